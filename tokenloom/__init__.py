@@ -1,0 +1,28 @@
+"""Hospital event records and text, turned into tokens for models."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tokenloom.events.tokenizer import Tokenizer
+    from tokenloom.project.project import Project
+    from tokenloom.support.errors import TokenloomError
+
+__all__ = ["Project", "Tokenizer", "TokenloomError"]
+
+# Imported on first use, so that a command pays only for what it needs.
+_HOMES = {
+    "Project": "tokenloom.project.project",
+    "Tokenizer": "tokenloom.events.tokenizer",
+    "TokenloomError": "tokenloom.support.errors",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tokenloom' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

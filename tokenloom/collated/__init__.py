@@ -1,0 +1,1 @@
+"""The collated format: `meds.parquet` and `subject_splits.parquet`."""

@@ -1,0 +1,1 @@
+"""Events to bins, lookup and token timelines."""

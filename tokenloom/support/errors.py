@@ -1,0 +1,36 @@
+"""The one error that users are meant to see, and help with wording it."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class TokenloomError(Exception):
+    """A mistake in input or settings. The message names the place, the cause and the remedy.
+
+    `private` holds what comes from a patient's rows, such as an id or a value. It is part of
+    `str(error)`, for the user's own terminal. Logs and Dagster get `shareable`, which lacks it.
+    """
+
+    def __init__(self, shareable: str, private: str = "") -> None:
+        super().__init__(shareable, private)
+        self.shareable = shareable
+        self.private = private
+
+    def __str__(self) -> str:
+        return f"{self.shareable}\n{self.private}" if self.private else self.shareable
+
+
+def nearest(name: str, known: Iterable[str]) -> str | None:
+    """The known name most like `name`, in any letter case, if one is close."""
+    by_folded = {candidate.casefold(): candidate for candidate in known}
+    matches = difflib.get_close_matches(name.casefold(), by_folded, n=1)
+    return by_folded[matches[0]] if matches else None
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or else lists them."""
+    names = list(known)
+    if match := nearest(name, names):
+        return f'Did you mean "{match}"?'
+    listed = ", ".join(names[:30]) + (", ..." if len(names) > 30 else "")
+    return f"Choose from: {listed}." if names else "There are none."
