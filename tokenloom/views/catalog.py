@@ -1,0 +1,87 @@
+"""What a view is, and the statements that create one over the outputs that exist."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tokenloom.views.quoting import identifier, literal
+from tokenloom.views.stored import Stored
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """What a project declares. Other folders under `root` are left over, and stay out of view."""
+
+    root: Path
+    datasets: Sequence[str]
+    tokenizers: Sequence[str]
+    pairs: Sequence[tuple[str, str]]  # (dataset, tokenizer)
+
+
+@dataclass(frozen=True)
+class Partition:
+    """One dataset, tokenizer or pair: the columns that name it, and the folder of its files."""
+
+    keys: Mapping[str, str]
+    folder: Path
+    root: Path
+
+
+def datasets(outputs: Outputs) -> Iterator[Partition]:
+    for name in outputs.datasets:
+        yield Partition({"dataset": name}, outputs.root / "datasets" / name, outputs.root)
+
+
+def tokenizers(outputs: Outputs) -> Iterator[Partition]:
+    for name in outputs.tokenizers:
+        yield Partition({"tokenizer": name}, tokenizer_folder(outputs.root, name), outputs.root)
+
+
+def pairs(outputs: Outputs) -> Iterator[Partition]:
+    for dataset, tokenizer in outputs.pairs:
+        folder = outputs.root / "timelines" / f"{dataset}@{tokenizer}"
+        yield Partition({"dataset": dataset, "tokenizer": tokenizer}, folder, outputs.root)
+
+
+def tokenizer_folder(root: Path, name: str) -> Path:
+    return root / "tokenizers" / name
+
+
+@dataclass(frozen=True)
+class View:
+    """The rows of one file in every partition, one after another."""
+
+    name: str
+    comment: str
+    columns: Mapping[str, str]  # name -> SQL type, the partition's keys included
+    partitions: Callable[[Outputs], Iterator[Partition]]
+    file: str
+    select: Callable[[Stored, Partition], str]  # a query with the other columns, in any type
+
+    def statements(self, outputs: Outputs) -> list[str]:
+        """SQL that depends on nothing in the session, so it also serves a database file."""
+        parts = [
+            self._rows(partition)
+            for partition in self.partitions(outputs)
+            if (partition.folder / self.file).is_file()
+        ]
+        body = "\nUNION ALL\n".join(parts) or self._no_rows()
+        return [
+            f"CREATE VIEW {identifier(self.name)} AS\n{body}",
+            f"COMMENT ON VIEW {identifier(self.name)} IS {literal(self.comment)}",
+        ]
+
+    def _rows(self, partition: Partition) -> str:
+        # Keys are constants, so a filter on them drops the other partitions before any is read.
+        keys = {name: literal(value) for name, value in partition.keys.items()}
+        values = {name: identifier(name) for name in self.columns} | keys
+        query = self.select(Stored.open(partition.folder / self.file), partition)
+        return f"SELECT {self._typed(values)} FROM ({query})"
+
+    def _no_rows(self) -> str:
+        return f"SELECT {self._typed(dict.fromkeys(self.columns, 'NULL'))} WHERE false"
+
+    def _typed(self, values: Mapping[str, str]) -> str:
+        return ", ".join(
+            f"{values[name]}::{kind} AS {identifier(name)}" for name, kind in self.columns.items()
+        )

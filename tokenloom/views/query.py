@@ -1,0 +1,57 @@
+"""Running SQL against the views, in memory, so that no query locks a file."""
+
+import re
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import duckdb
+import pyarrow as pa
+
+from tokenloom.support.errors import TokenloomError
+from tokenloom.views.catalog import Outputs
+from tokenloom.views.event_views import EVENT_VIEWS
+
+VIEWS = EVENT_VIEWS
+
+
+def view_statements(outputs: Outputs) -> list[str]:
+    return [statement for view in VIEWS for statement in view.statements(outputs)]
+
+
+def connect(outputs: Outputs) -> duckdb.DuckDBPyConnection:
+    connection = duckdb.connect(
+        config={
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "python_enable_replacements": False,
+            # Rows that spill stay with the outputs, not in whatever folder the user is in.
+            "temp_directory": str(outputs.root.absolute() / f".spill-{uuid.uuid4().hex}"),
+        }
+    )
+    connection.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+    for statement in view_statements(outputs):
+        connection.execute(statement)
+    return connection
+
+
+@contextmanager
+def open_query(outputs: Outputs, query: str) -> Iterator[duckdb.DuckDBPyRelation | None]:
+    """The query's rows, not yet fetched, or None for a statement that gives none."""
+    try:
+        with connect(outputs) as connection:
+            yield connection.sql(query)
+    except duckdb.Error as error:
+        # DuckDB quotes the query and the offending value, either of which may be a patient's.
+        raise TokenloomError("The query failed.", _one_line(error)) from error
+
+
+def run_query(outputs: Outputs, query: str) -> pa.Table:
+    with open_query(outputs, query) as rows:
+        return pa.table({}) if rows is None else rows.to_arrow_table()
+
+
+def _one_line(error: duckdb.Error) -> str:
+    """The cause and DuckDB's suggestion, without its copy of the query or lists of overloads."""
+    cause = re.split(r"\n\s*(?:LINE \d+:|Candidate functions:)", str(error))[0]
+    return " ".join(cause.split())
