@@ -1,0 +1,30 @@
+"""The `tokenloom` command."""
+
+import sys
+
+from tokenloom.cli.console import fail
+from tokenloom.support.errors import TokenloomError
+
+_INTERRUPTED = 130  # what shells expect after Ctrl-C
+
+
+def main() -> None:
+    """Run a command, and turn the failures that a user can mend into plain messages."""
+    try:
+        # Imported here so that Ctrl-C during start-up is handled too.
+        from tokenloom.cli.app import app
+
+        app(prog_name="tokenloom")
+    except TokenloomError as error:
+        fail(str(error))
+    except OSError as error:
+        # Typer has already dealt with a closed pipe, by leaving quietly.
+        cause = error.strerror or str(error)
+        fail(f"{error.filename}: {cause}" if error.filename else cause)
+    except MemoryError:
+        fail("Out of memory. Try fewer --threads.")
+    except (KeyboardInterrupt, SystemExit) as stop:
+        if isinstance(stop, SystemExit) and stop.code != _INTERRUPTED:
+            raise
+        print("Interrupted.", file=sys.stderr)
+        sys.exit(_INTERRUPTED)

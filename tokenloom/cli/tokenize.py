@@ -1,0 +1,90 @@
+"""`tokenloom tokenize`: timelines for one folder of collated events, with no project."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tokenloom.cli.console import progress_bars, say, warn
+from tokenloom.cli.options import ThreadsOption
+
+if TYPE_CHECKING:
+    from tokenloom.events.learned import Learned
+
+
+def tokenize(
+    folder: Annotated[
+        Path,
+        typer.Option(
+            "-p",
+            "--processed-data-home",
+            metavar="DIR",
+            help="The folder with meds.parquet and subject_splits.parquet.",
+        ),
+    ],
+    overrides: Annotated[
+        list[str] | None,
+        typer.Argument(help="key=value changes a setting; ~key deletes one.", show_default=False),
+    ] = None,
+    config: Annotated[
+        Path | None,
+        typer.Option(
+            "-c", "--tokenization-config", metavar="FILE", help="A YAML file of settings."
+        ),
+    ] = None,
+    saved: Annotated[
+        Path | None,
+        typer.Option(
+            "-t",
+            "--tokenizer-home",
+            metavar="FILE",
+            help="Apply this tokenizer.yaml, with its own settings, instead of learning one.",
+        ),
+    ] = None,
+    verbose: Annotated[
+        bool, typer.Option("-v", "--verbose", help="Also show the totals of each split.")
+    ] = False,
+    threads: ThreadsOption = None,
+) -> None:
+    """Turn a folder of collated events into token timelines.
+
+    Learns bins and words from the training subjects, then writes tokens_times.parquet and
+    tokenizer.yaml into the same folder.
+
+    \b
+    Examples:
+      tokenloom tokenize -p data/processed n_bins=20 insert_spacers=true
+      tokenloom tokenize -p other/processed -t data/processed/tokenizer.yaml
+    """
+    from tokenloom.events.settings import load_settings
+
+    overrides = overrides or []
+    folder = folder.expanduser()
+    tokenizer = _frozen(saved, config, overrides) if saved else load_settings(config, overrides)
+
+    from tokenloom.events.tuned.jobs import tokenize_folder
+    from tokenloom.support.compute import Compute, available_cores
+
+    with progress_bars() as progress:
+        compute = Compute(threads=threads or available_cores(), progress=progress)
+        _, summary = tokenize_folder(folder, tokenizer, compute)
+
+    for notice in summary.notices:
+        warn(notice.message)
+    say(
+        f"{summary.timelines:,} timelines, {summary.tokens:,} tokens "
+        f"({summary.unknown_tokens:,} unknown), {summary.words:,} words"
+    )
+    if verbose:
+        say(summary.describe_splits())
+    say(f"Wrote tokens_times.parquet and tokenizer.yaml in {folder}")
+
+
+def _frozen(saved: Path, config: Path | None, overrides: list[str]) -> "Learned":
+    from tokenloom.events.settings import ignored_settings
+    from tokenloom.events.tokenizer_file import read_tokenizer
+
+    learned = read_tokenizer(saved.expanduser())
+    if ignored := ignored_settings(learned.settings, config, overrides):
+        warn(f"{saved} is frozen and keeps its own settings. Ignored: {', '.join(ignored)}.")
+    return learned

@@ -1,0 +1,139 @@
+"""The event tokenizer's settings, and how a file, keywords and overrides combine into them."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, Field, field_serializer, field_validator, model_validator
+
+from tokenloom.support.errors import TokenloomError
+from tokenloom.support.overrides import apply_overrides, merge, override_keys
+from tokenloom.support.settings import Integer, Number, Settings, parse_settings
+from tokenloom.support.yaml_files import read_yaml
+
+MAX_BINS = 1000
+
+Config = Path | str | Mapping[str, Any] | None
+
+_ORDERING = (
+    "BOS", "TIME", "CLCK", "AGE", "SEX", "RACE", "ETHN", "ADMN", "XFR-OUT", "XFR-IN", "MED-CTS",
+    "MED-INT", "LAB-ORD", "LAB-RES", "CODE", "VTL", "ASMT", "RESP", "POSN", "CRRT", "SOFA", "DSCG",
+    "LABEL", "EOS",
+)  # fmt: skip
+
+_HOUR = 60
+_DAY = 24 * _HOUR
+_HALF_YEAR = 262_980  # of 365.25 days
+_SPACERS: dict[str, float] = {
+    "5m-15m": 5,
+    "15m-1h": 15,
+    "1h-2h": _HOUR,
+    "2h-6h": 2 * _HOUR,
+    "6h-12h": 6 * _HOUR,
+    "12h-1d": 12 * _HOUR,
+    "1d-3d": _DAY,
+    "3d-1w": 3 * _DAY,
+    "1w-2w": 7 * _DAY,
+    "2w-1mt": 14 * _DAY,
+    "1mt-3mt": 30 * _DAY,
+    "3mt-6mt": _HALF_YEAR // 2,
+    "6mt+": _HALF_YEAR,
+}
+
+
+def _check_hour(hour: int) -> int:
+    if not 0 <= hour <= 23:
+        raise ValueError(f"{hour} is not an hour from 0 to 23. Midnight is 0.")
+    return hour
+
+
+class TokenizerSettings(Settings):
+    """Everything, apart from the training data, that decides a subject's tokens."""
+
+    n_bins: Integer = Field(default=10, ge=1, le=MAX_BINS)
+    fused: bool = True
+    ordering: tuple[str, ...] = _ORDERING
+    insert_clocks: bool = False
+    clocks: tuple[Annotated[Integer, AfterValidator(_check_hour)], ...] = (0, 4, 8, 12, 16, 20)
+    insert_spacers: bool = False
+    spacers: dict[str, Annotated[Number, Field(ge=0)]] = _SPACERS  # label -> least gap in minutes
+    min_training_ct: Integer = Field(default=0, ge=0)
+    include_numeric_values: bool = False
+    include_hours_to_end_time: bool = False
+    shuffle_rows: bool = False
+
+    @field_validator("ordering")
+    @classmethod
+    def _each_prefix_once(cls, ordering: tuple[str, ...]) -> tuple[str, ...]:
+        for prefix, count in Counter(ordering).items():
+            if count > 1:
+                raise ValueError(f'"{prefix}" is listed {count} times. Keep one.')
+        return ordering
+
+    @field_validator("clocks")
+    @classmethod
+    def _sort_clocks(cls, clocks: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(sorted(set(clocks)))
+
+    @field_validator("spacers")
+    @classmethod
+    def _sort_spacers(cls, spacers: dict[str, float]) -> dict[str, float]:
+        ranked = sorted(spacers.items(), key=lambda spacer: spacer[1])
+        for (first, bound), (second, next_bound) in pairwise(ranked):
+            if bound == next_bound:
+                raise ValueError(
+                    f'"{first}" and "{second}" both start at {bound:g} minutes. Give each its own '
+                    "bound. Keywords and overrides add to the spacers; a config replaces them."
+                )
+        return {label: int(bound) if bound.is_integer() else bound for label, bound in ranked}
+
+    @model_validator(mode="after")
+    def _spacers_to_insert(self) -> Self:
+        if self.insert_spacers and not self.spacers:
+            raise ValueError("insert_spacers is on, but spacers is empty. List at least one.")
+        return self
+
+    @field_serializer("clocks", when_used="json")
+    def _two_digits(self, clocks: tuple[int, ...]) -> list[str]:
+        return [f"{hour:02d}" for hour in clocks]
+
+    @field_serializer("spacers")
+    def _keep_whole_minutes(self, spacers: dict[str, float]) -> dict[str, Any]:
+        return dict(spacers)
+
+
+def load_settings(
+    config: Config = None, overrides: Sequence[str] = (), **settings: Any
+) -> TokenizerSettings:
+    """The defaults, changed by a config, then by keywords, then by overrides.
+
+    As in cocoa, the `spacers` of a config replace the default ones, while those of a keyword or
+    an override are added to them.
+    """
+    return _combine(TokenizerSettings(), config, overrides, settings)[0]
+
+
+def ignored_settings(
+    frozen: TokenizerSettings, config: Config = None, overrides: Sequence[str] = (), **settings: Any
+) -> list[str]:
+    """The keys that were given a value other than the frozen one."""
+    wanted, given = _combine(frozen, config, overrides, settings)
+    return [key for key, value in wanted if key in given and value != getattr(frozen, key)]
+
+
+def _combine(
+    base: TokenizerSettings, config: Config, overrides: Sequence[str], keywords: Mapping[str, Any]
+) -> tuple[TokenizerSettings, set[str]]:
+    """The resulting settings, and the keys that the user gave."""
+    source = Path(config).expanduser() if isinstance(config, str | Path) else None
+    configured = read_yaml(source) if source else {} if config is None else config
+    origin = str(source) if source else "tokenizer settings"
+    if not isinstance(configured, Mapping):
+        raise TokenloomError(f'{origin}: expected lines of key: value, such as "n_bins: 10".')
+    if source and (overrides or keywords):
+        origin += " with overrides"
+    data = apply_overrides(merge({**base.model_dump(), **configured}, keywords), overrides)
+    given = {*configured, *keywords, *(override_keys(override)[0] for override in overrides)}
+    return parse_settings(TokenizerSettings, data, origin, source), given
