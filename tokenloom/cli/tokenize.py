@@ -71,8 +71,9 @@ def tokenize(
 
     for notice in summary.notices:
         warn(notice.message)
+    timelines = "1 timeline" if summary.timelines == 1 else f"{summary.timelines:,} timelines"
     say(
-        f"{summary.timelines:,} timelines, {summary.tokens:,} tokens "
+        f"{timelines}, {summary.tokens:,} tokens "
         f"({summary.unknown_tokens:,} unknown), {summary.words:,} words"
     )
     if verbose:

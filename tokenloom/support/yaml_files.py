@@ -81,6 +81,9 @@ def _describe(error: yaml.MarkedYAMLError, origin: str) -> str:
         return f"{place}: YAML does not allow a tab here. Use spaces."
     if isinstance(error, _RefusedError):
         return f"{place}: {problem}"
+    if mark and mark.buffer and (space := mark.buffer.find("\xa0", 0, mark.pointer)) >= 0:
+        line = mark.buffer.count("\n", 0, space) + 1
+        problem += f"; line {line} has a non-breaking space, which YAML does not read as a space"
     if error.context and error.context_mark:
         problem = f"{error.context} from line {error.context_mark.line + 1}, {problem}"
     return f"{place}: not valid YAML ({problem}). Check the indentation, brackets and quotes."
@@ -103,11 +106,13 @@ class _Loader(yaml.SafeLoader):
         self._depth = 0
         self._extents: dict[yaml.Node, tuple[int, int]] = {}  # values and levels under a node
 
-    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
         event = self.peek_event()  # type: ignore[no-untyped-call]
         mark = event.start_mark
         if getattr(event, "tag", None) not in (None, _TAG + "str"):
             raise _RefusedError('tags are not supported. Quote text that starts with "!".', mark)
+        if isinstance(parent, yaml.SequenceNode) and _swallows_next_item(event):
+            raise _RefusedError("the next item of this list is indented further. Align them.", mark)
         self._check_depth(1, mark)
         self._depth += 1
         node = super().compose_node(parent, index)
@@ -142,6 +147,12 @@ class _Loader(yaml.SafeLoader):
             children = [value for _, value in node.value]
         extents = [self._extents[child] for child in children]
         return 1 + sum(v for v, _ in extents), 1 + max((n for _, n in extents), default=0)
+
+
+def _swallows_next_item(event: Any) -> bool:
+    # YAML joins "- a" and a further indented "- b" into the one item "a - b".
+    unquoted = isinstance(event, yaml.ScalarEvent) and event.style is None
+    return unquoted and event.end_mark.line > event.start_mark.line and " - " in event.value
 
 
 def _check_keys(keys: Sequence[yaml.Node]) -> None:
