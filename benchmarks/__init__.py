@@ -1,0 +1,1 @@
+"""Whole-process benchmarks. Run one from the checkout: python -m benchmarks.NAME --help."""

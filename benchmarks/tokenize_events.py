@@ -1,0 +1,86 @@
+"""Time `tokenloom tokenize` against `cocoa tokenize` on the same events, and compare the results.
+
+Example: python -m benchmarks.tokenize_events --copies 10 100 --set insert_clocks=true
+"""
+
+import argparse
+import shutil
+import sys
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+from benchmarks import harness
+
+TOOLS = ("tokenloom", "cocoa")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--source",
+        type=Path,
+        default=harness.SHARED / "data" / "clif_demo" / "collated",
+        help="a folder with meds.parquet and subject_splits.parquet",
+    )
+    parser.add_argument(
+        "--scaler",
+        type=Path,
+        default=harness.SHARED / "tools" / "scale_events.py",
+        help="a script that grows the data, run as: SCALER SOURCE TARGET COPIES",
+    )
+    parser.add_argument("--copies", type=int, nargs="+", default=[10, 100], help="sizes to time")
+    parser.add_argument("--runs", type=int, default=3, help="runs of each tool at each size")
+    parser.add_argument(
+        "--set", nargs="+", default=[], metavar="KEY=VALUE", help="overrides for both tools"
+    )
+    args = parser.parse_args()
+
+    print(harness.describe_machine("tokenloom", "cocoa-tokenizer", "polars", "pyarrow"))
+    print(f"Settings: {' '.join(args.set) or 'the defaults'}. Runs of each: {args.runs}.\n")
+    print(harness.markdown_table([compare(copies, args) for copies in args.copies]))
+
+
+def compare(copies: int, args: argparse.Namespace) -> dict[str, str]:
+    with tempfile.TemporaryDirectory() as scratch:
+        ours, theirs = (Path(scratch, tool) for tool in TOOLS)
+        harness.measure([sys.executable, args.scaler, args.source, ours, str(copies)])
+        shutil.copytree(ours, theirs)
+        commands = {
+            tool: [harness.program(tool), "tokenize", "-p", str(Path(scratch, tool)), *args.set]
+            for tool in TOOLS
+        }
+        runs = harness.measure_in_turn(commands, args.runs)
+        # In a process of its own, because this one's memory would count towards later peaks.
+        with ProcessPoolExecutor(1) as pool:
+            events, subjects = pool.submit(check_agreement, ours, theirs).result()
+    speedup = harness.median_seconds(runs["cocoa"]) / harness.median_seconds(runs["tokenloom"])
+    return {
+        "copies": str(copies),
+        "events": f"{events:,}",
+        **{f"{tool} time": harness.describe_time(runs[tool]) for tool in TOOLS},
+        "times faster": f"{speedup:.1f}",
+        **{f"{tool} memory": harness.describe_memory(runs[tool]) for tool in TOOLS},
+        "equal timelines": f"{subjects:,} of {subjects:,}",
+    }
+
+
+def check_agreement(ours: Path, theirs: Path) -> tuple[int, int]:
+    """The numbers of events and subjects, if every subject has the same tokens and times."""
+    import polars as pl
+
+    left, right = (
+        pl.read_parquet(folder / "tokens_times.parquet", columns=["subject_id", "tokens", "times"])
+        for folder in (ours, theirs)
+    )
+    both = left.join(right, on="subject_id", how="full", validate="1:1")
+    differs = pl.any_horizontal(
+        pl.col(c).ne_missing(pl.col(f"{c}_right")) for c in ("tokens", "times")
+    )
+    if different := both.select(differs.sum()).item():
+        sys.exit(f"The tools disagree on {different:,} of {both.height:,} subjects.")
+    return pl.scan_parquet(ours / "meds.parquet").select(pl.len()).collect().item(), both.height
+
+
+if __name__ == "__main__":
+    main()
