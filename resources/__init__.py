@@ -1,0 +1,1 @@
+"""What the Dagster assets are given to work with."""

@@ -6,9 +6,15 @@ from typing import Annotated
 import typer
 
 from tokenloom.cli.console import say
+from tokenloom.cli.init import init
+from tokenloom.cli.run import run
 from tokenloom.cli.tokenize import tokenize
+from tokenloom.cli.ui import ui
 
 COMMANDS: list[Callable[..., None]] = [
+    init,
+    run,
+    ui,
     tokenize,
 ]
 

@@ -1,0 +1,1 @@
+"""Sources of events and splits, checked and stored in the collated format."""

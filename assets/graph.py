@@ -1,0 +1,85 @@
+"""A project's steps as Dagster assets and jobs."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import dagster as dg
+from tokenloom.assets.stages import STAGES
+from tokenloom.resources.project import ProjectResource
+
+from tokenloom.project.building import Outcome
+from tokenloom.project.fingerprints import fingerprint
+from tokenloom.project.step import Step
+
+
+def build_definitions(resource: ProjectResource) -> dg.Definitions:
+    steps: dict[str, list[Step]] = defaultdict(list)
+    for step in resource.project.steps:
+        steps[step.name].append(step)
+    stages = [stage for stage in STAGES if steps.keys() & stage.assets.keys()]
+    return dg.Definitions(
+        assets=[
+            _asset(steps[name], stage.group, description)
+            for stage in stages
+            for name, description in stage.assets.items()
+        ],
+        jobs=[
+            dg.define_asset_job(stage.job, list(stage.assets), description=stage.purpose)
+            for stage in stages
+        ],
+        resources={"project": resource},
+        # A step uses every core itself, and a process for each would add seconds.
+        executor=dg.in_process_executor,
+    )
+
+
+def _asset(steps: Sequence[Step], group: str, description: str) -> dg.AssetsDefinition:
+    """The asset whose partitions are these steps of one name."""
+    name = steps[0].name
+    recipes = {step.partition: [step.version, step.settings] for step in steps}
+
+    @dg.asset(
+        name=name,
+        group_name=group,
+        description=description,
+        partitions_def=dg.StaticPartitionsDefinition(list(recipes)),
+        deps=_dependencies(steps),
+        code_version=fingerprint(recipes)[:16],
+        kinds={"parquet"},
+    )
+    def build(
+        context: dg.AssetExecutionContext, project: dg.ResourceParam[ProjectResource]
+    ) -> dg.MaterializeResult[None]:
+        outcome = project.build(name, context.partition_key)
+        for notice in outcome.manifest.notices:
+            context.log.warning(notice.message)
+        return _describe(project.project.step(name, context.partition_key), outcome)
+
+    return build
+
+
+def _dependencies(steps: Sequence[Step]) -> list[dg.AssetDep]:
+    feeds: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for step in steps:
+        for above in step.upstream:
+            feeds[above.name][above.partition].append(step.partition)
+    return [
+        dg.AssetDep(name, partition_mapping=dg.StaticPartitionMapping(dict(partitions)))
+        for name, partitions in feeds.items()
+    ]
+
+
+def _describe(step: Step, outcome: Outcome) -> dg.MaterializeResult[None]:
+    manifest = outcome.manifest
+    return dg.MaterializeResult(
+        data_version=dg.DataVersion(manifest.fingerprint),
+        metadata={
+            **manifest.counts,
+            "bytes": sum(record.size for record in manifest.files.values()),
+            "notices": len(manifest.notices),
+            "folder": dg.MetadataValue.path(step.folder),
+            "work": f"Built because {'; '.join(outcome.reasons)}."
+            if outcome.reasons
+            else "None: it was up to date.",
+        },
+    )

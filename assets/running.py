@@ -1,0 +1,81 @@
+"""Materialising steps in this process, as runs of the project's Dagster instance."""
+
+from collections.abc import Sequence
+
+import dagster as dg
+from filelock import FileLock
+from tokenloom.assets.graph import build_definitions
+from tokenloom.assets.stages import STAGES
+from tokenloom.resources.project import ProjectResource
+
+from tokenloom.project.instance import prepare_instance
+from tokenloom.project.project import Project
+from tokenloom.project.step import Step
+from tokenloom.support.compute import Compute
+from tokenloom.support.errors import TokenloomError
+
+# The instance still records every event.
+_QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+
+
+def open_instance(project: Project) -> dg.DagsterInstance:
+    home = prepare_instance(project.folder)
+    # The first opening creates the tables, which two processes cannot do at once.
+    with FileLock(home / ".lock"):
+        return dg.DagsterInstance.from_config(str(home))
+
+
+def materialise(
+    project: Project, due: Sequence[Step], compute: Compute, force: bool
+) -> tuple[list[Step], dict[str, TokenloomError]]:
+    """The steps that were built, and the errors by step. What needs a failed step is not run."""
+    resource = ProjectResource(project, compute, force)
+    definitions = build_definitions(resource)
+    built: list[Step] = []
+    with open_instance(project) as instance:
+        for stage in STAGES:
+            staged = [step for step in due if step.name in stage.assets]
+            for partition in dict.fromkeys(step.partition for step in staged):
+                unbuilt = set(due) - set(built) - set(staged)
+                ready = [
+                    step
+                    for step in staged
+                    if step.partition == partition and unbuilt.isdisjoint(step.upstream)
+                ]
+                if ready:
+                    job = definitions.resolve_job_def(stage.job)
+                    built += _run(job, ready, instance, resource)
+    errors = {}
+    for label, error in resource.errors.items():
+        if not isinstance(error, TokenloomError):
+            raise error
+        errors[label] = error
+    return built, errors
+
+
+def _run(
+    job: dg.JobDefinition,
+    steps: Sequence[Step],
+    instance: dg.DagsterInstance,
+    resource: ProjectResource,
+) -> list[Step]:
+    result = job.execute_in_process(
+        run_config=_QUIET,
+        instance=instance,
+        partition_key=steps[0].partition,
+        asset_selection=[dg.AssetKey(step.name) for step in steps],
+        raise_on_error=False,
+    )
+    # Dagster reports Ctrl-C as one more failure, which would let the next run start.
+    failures = [
+        error
+        for event in result.all_events
+        if (error := getattr(event.event_specific_data, "error", None))
+    ]
+    if any("Interrupt" in (error.cls_name or "") for error in failures):
+        raise KeyboardInterrupt
+    if not result.success and not any(step.label in resource.errors for step in steps):
+        causes = " ".join(error.message.strip() for error in failures)
+        raise TokenloomError(f"Dagster could not finish run {result.run_id}. {causes}")
+    made = {event.asset_key for event in result.get_asset_materialization_events()}
+    return [step for step in steps if dg.AssetKey(step.name) in made]

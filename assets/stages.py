@@ -1,0 +1,41 @@
+"""The assets by name, in the groups that share a set of partitions and a job."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Stage:
+    group: str
+    job: str
+    purpose: str
+    assets: Mapping[str, str]  # the name of a library step, and its description
+
+
+# In the order in which they can run.
+STAGES = (
+    Stage(
+        group="datasets",
+        job="ingest_dataset",
+        purpose="Check and store one dataset's events and splits.",
+        assets={
+            "meds": "A dataset's events, checked and stored under the standard column names.",
+            "subject_splits": "Each subject's split. Only `train` subjects are learned from.",
+        },
+    ),
+    Stage(
+        group="tokenizers",
+        job="learn_tokenizer",
+        purpose="Learn one tokenizer's bins and words from its training subjects.",
+        assets={
+            "bins": "Quantile cut points for each numeric code, from training subjects only.",
+            "lookup": "The training subjects' words with their tokens, and `tokenizer.yaml`.",
+        },
+    ),
+    Stage(
+        group="timelines",
+        job="tokenize_dataset",
+        purpose="Apply one tokenizer to one dataset.",
+        assets={"tokens_times": "One timeline of tokens and their times for each subject."},
+    ),
+)

@@ -1,0 +1,41 @@
+"""The project as a Dagster resource: it builds steps, and keeps patients' rows out of Dagster."""
+
+import traceback
+from dataclasses import dataclass, field
+
+import dagster as dg
+
+from tokenloom.project.building import Outcome, build_step
+from tokenloom.project.project import Project
+from tokenloom.support.compute import Compute
+from tokenloom.support.errors import TokenloomError
+
+
+@dataclass(frozen=True)
+class ProjectResource:
+    project: Project
+    compute: Compute
+    force: bool = False
+    # The whole errors by step, for a caller in this process to show on the user's own terminal.
+    errors: dict[str, Exception] = field(default_factory=dict)
+
+    def build(self, name: str, partition: str) -> Outcome:
+        step = self.project.step(name, partition)
+        try:
+            return build_step(step, self.project.hashes, self.compute, self.force)
+        except Exception as error:
+            self.errors[step.label] = error
+            description = _shareable(error)
+        # Raised outside the handler, because Dagster records an exception's whole chain.
+        raise dg.Failure(description, allow_retries=False)
+
+
+def _shareable(error: Exception) -> str:
+    if isinstance(error, TokenloomError):
+        more = " `tokenloom run` shows the id or value." if error.private else ""
+        return error.shareable + more
+    # A library's own message may quote a value.
+    return (
+        f"An unexpected {type(error).__name__} was raised. `tokenloom run` shows its message.\n"
+        + "".join(traceback.format_tb(error.__traceback__))
+    )

@@ -1,0 +1,117 @@
+import signal
+import socket
+import subprocess
+import sys
+from dataclasses import replace
+
+import dagster as dg
+import pytest
+from tokenloom.assets.definitions import defs
+from tokenloom.assets.running import open_instance
+
+from tests.project.hospitals import write_dataset, write_project
+from tokenloom import Project, TokenloomError
+from tokenloom.cli.ui import ui
+
+
+def recorded(project):
+    """Everything that the project's Dagster instance holds about its runs."""
+    with open_instance(project) as instance:
+        runs = instance.get_runs()
+        return "\n".join(dg.serialize_value(e) for r in runs for e in instance.all_logs(r.run_id))
+
+
+def with_build(project, build):
+    project.steps[0] = replace(project.steps[0], build=build)
+    return project
+
+
+def test_the_clif_demo_runs_through_to_timelines(shared, tmp_path):
+    source = shared / "data/clif_demo/collated"
+    (tmp_path / "tokenloom.yaml").write_text(f"datasets: {{clif: {{collated: '{source}'}}}}")
+    command = [sys.executable, "-c", "from tokenloom.cli import main; main()", "run"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert "clif@clif: 310 timelines, 297,680 tokens" in done.stdout
+    assert "1,115 words" in done.stdout
+    assert "dagster" not in done.stderr.lower()
+    project = Project.load(tmp_path)
+    assert project.sql("SELECT count(*) FROM tokens").item() == 297_680
+    with open_instance(project) as instance:
+        assert not instance.telemetry_enabled
+        event = instance.get_latest_materialization_event(dg.AssetKey("tokens_times"))
+    assert event.asset_materialization.partition == "clif@clif"
+    assert event.asset_materialization.metadata["tokens"].value == 297_680
+
+
+def test_a_failing_dataset_stops_only_what_needs_it_and_keeps_ids_out_of_dagster(tmp_path):
+    write_dataset(tmp_path / "data/a", splits=[("mrn-x71", "train"), ("mrn-x71", "held_out")])
+    project = write_project(tmp_path, ["a", "b"])
+    with pytest.raises(TokenloomError, match="mrn-x71") as raised:
+        project.run()
+    summary = raised.value.summary
+    assert summary.failed == ["subject_splits[a]"]
+    assert summary.skipped == ["bins[a]", "lookup[a]", "tokens_times[a@a]"]
+    assert summary.counts["tokens_times[b@b]"]["timelines"] == 2
+    history = recorded(project)
+    assert "data/a/subject_splits.parquet" in history
+    assert "mrn-x71" not in history
+
+
+def test_the_message_of_an_unexpected_error_stays_out_of_dagster(tmp_path):
+    value = "mrn-x71"
+    project = with_build(write_project(tmp_path, tokenizers={}), lambda *_: float(value))
+    with pytest.raises(ValueError, match=value):
+        project.run()
+    history = recorded(project)
+    assert "unexpected ValueError" in history
+    assert value not in history
+
+
+def test_ctrl_c_ends_the_whole_run(tmp_path):
+    project = write_project(tmp_path, ["a", "b"], tokenizers={})
+    with pytest.raises(KeyboardInterrupt):
+        with_build(project, lambda *_: signal.raise_signal(signal.SIGINT)).run()
+    assert not (project.output / "datasets/b").exists()
+
+
+def test_one_dataset_runs_with_what_it_needs_and_force_rebuilds_it(tmp_path):
+    tokenizers = {"t": {"train_on": ["a"], "apply_to": ["b"]}}
+    project = write_project(tmp_path / "it's #1 at 5%? é", ["a", "b", "c"], tokenizers=tokenizers)
+    built = project.run("b").built
+    assert built[-3:] == ["bins[t]", "lookup[t]", "tokens_times[b@t]"]
+    assert len(built) == 7
+    assert project.run("b").fresh == built
+    assert project.run("b", force=True).built == built
+    with pytest.raises(TokenloomError, match='no dataset "d"'):
+        project.run("d")
+
+
+def test_a_pair_depends_on_its_own_dataset_and_tokenizer(tmp_path, monkeypatch):
+    write_project(tmp_path, ["a", "b"], tokenizers={"t": {"train_on": ["a"], "apply_to": ["b"]}})
+    monkeypatch.setenv("TOKENLOOM_PROJECT", str(tmp_path))
+    definitions = defs()
+    dg.Definitions.validate_loadable(definitions)
+    spec = definitions.get_assets_def("tokens_times").get_asset_spec()
+    mappings = {dep.asset_key.to_user_string(): dep.partition_mapping for dep in spec.deps}
+    by_dataset = dg.StaticPartitionMapping({"a": ["a@t"], "b": ["b@t"]})
+    assert mappings == {
+        "meds": by_dataset,
+        "subject_splits": by_dataset,
+        "lookup": dg.StaticPartitionMapping({"t": ["a@t", "b@t"]}),
+    }
+
+
+def test_with_no_project_the_definitions_show_the_demo(tmp_path, monkeypatch):
+    monkeypatch.delenv("TOKENLOOM_PROJECT", raising=False)
+    monkeypatch.chdir(tmp_path)
+    partitions = defs().get_assets_def("meds").partitions_def.get_partition_keys()
+    assert partitions == list(Project.load(tmp_path / "tokenloom-demo").plan.datasets)
+
+
+def test_a_busy_port_is_refused(tmp_path):
+    write_project(tmp_path)
+    with (
+        socket.create_server(("127.0.0.1", 0)) as mine,
+        pytest.raises(TokenloomError, match="Choose another with --port"),
+    ):
+        ui(tmp_path, mine.getsockname()[1])

@@ -1,0 +1,71 @@
+import re
+
+import pytest
+
+from tests.project.hospitals import write_project
+from tokenloom import Project, TokenloomError
+from tokenloom.cli.init import init
+
+ONE = "datasets: {mimic: {collated: data}}\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "there is no dataset"),
+        ("dataset: {}", 'Did you mean "datasets"'),
+        ("datasets: {a: {colated: x}}", 'Did you mean "collated"'),
+        ("datasets: {../a: {collated: x}}", '"../a" cannot be a name'),
+        ("datasets: {a@b: {collated: x}}", '"a@b" cannot be a name'),
+        ("datasets: {2019: {collated: x}}", "Put it in quotes"),
+        ("datasets: {a: {collated: x}, A: {collated: y}}", "differ only in letter case"),
+        ("datasets: {a: {collated: out/datasets/a}}", "a run would overwrite it"),
+        (ONE + "tokenizers: {t: {train_on: [mimc]}}", 'Did you mean "mimic"'),
+        (ONE + "tokenizers: {t: {train_on: []}}", "at least one dataset"),
+        (ONE + "tokenizers: {t: {train_on: mimic, apply_to: [x]}}", "apply_to: there is no"),
+        (ONE + "tokenizers: {t: {train_on: mimic, config: {n_bin: 5}}}", 'mean "n_bins"'),
+        (ONE + "tokenizers: {t: {train_on: mimic, config: absent.yaml}}", "absent.yaml"),
+        (ONE + "compute: {threads: 0}", "compute.threads"),
+    ],
+)
+def test_a_mistake_is_refused_with_its_cause(tmp_path, text, message):
+    (tmp_path / "tokenloom.yaml").write_text(text)
+    with pytest.raises(TokenloomError, match=re.escape(message)):
+        Project.load(tmp_path)
+
+
+def test_each_dataset_gets_its_own_tokenizer_by_default(tmp_path):
+    assert write_project(tmp_path, ["a", "b"]).plan.pairs == [("a", "a"), ("b", "b")]
+
+
+def test_a_tokenizer_is_applied_once_to_what_it_learned_from(tmp_path):
+    tokenizers = {"t": {"train_on": ["a", "a"], "apply_to": ["b", "a"]}}
+    plan = write_project(tmp_path, ["a", "b"], tokenizers=tokenizers).plan
+    assert plan.pairs == [("a", "t"), ("b", "t")]
+    assert plan.tokenizers["t"].train_on == ("a",)
+
+
+def test_paths_are_relative_to_the_project_that_the_environment_names(tmp_path, monkeypatch):
+    (tmp_path / "t.yaml").write_text("n_bins: 3")
+    write_project(tmp_path, output="o", tokenizers={"t": {"train_on": "a", "config": "t.yaml"}})
+    monkeypatch.setenv("TOKENLOOM_PROJECT", str(tmp_path))
+    project = Project.load()
+    assert project.output == tmp_path / "o"
+    assert project.plan.tokenizers["t"].settings.n_bins == 3
+
+
+def test_the_template_is_valid_with_its_examples_switched_on(tmp_path):
+    init(tmp_path / "new")
+    path = tmp_path / "new" / "tokenloom.yaml"
+    assert Project.load(path.parent).plan.pairs == [("my_hospital", "my_hospital")]
+    path.write_text(re.sub(r"(?m)^# (?= |\w+:$)", "", path.read_text()))
+    project = Project.load(path.parent)
+    assert project.plan.pairs == [("my_hospital", "my_tokenizer")]
+    assert project.compute().threads == 4
+
+
+def test_init_never_overwrites(tmp_path):
+    (tmp_path / "tokenloom.yaml").write_text("mine")
+    with pytest.raises(TokenloomError, match="already exists"):
+        init(tmp_path)
+    assert (tmp_path / "tokenloom.yaml").read_text() == "mine"

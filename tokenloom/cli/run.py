@@ -1,0 +1,62 @@
+"""`tokenloom run`: materialise what is out of date."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tokenloom.cli.console import progress_bars, say, warn
+from tokenloom.cli.options import ProjectOption, ThreadsOption
+
+if TYPE_CHECKING:
+    from tokenloom.project.project import Project
+    from tokenloom.project.summary import RunSummary
+
+
+def run(
+    project: ProjectOption = None,
+    dataset: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Only this dataset's outputs, and what they need."),
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Rebuild what is up to date too.")] = False,
+    threads: ThreadsOption = None,
+) -> None:
+    """Build the project's outputs that are out of date."""
+    from tokenloom.project.project import Project
+
+    run_project(Project.load(project), dataset, force, threads)
+
+
+def run_project(
+    project: "Project", dataset: str | None = None, force: bool = False, threads: int | None = None
+) -> None:
+    from tokenloom.project.summary import RunFailedError
+
+    try:
+        with progress_bars() as progress:
+            summary = project.run(dataset, force, threads=threads, progress=progress)
+    except RunFailedError as error:
+        _report(project, error.summary)
+        raise
+    _report(project, summary)
+
+
+def _report(project: "Project", summary: "RunSummary") -> None:
+    for label, notices in summary.notices.items():
+        for notice in notices:
+            warn(f"{label}: {notice.message}")
+    for step in project.steps:
+        if step.name == "tokens_times" and (counts := summary.counts.get(step.label)):
+            say(
+                f"{step.partition}: {counts['timelines']:,} timelines, "
+                f"{counts['tokens']:,} tokens ({counts['unknown_tokens']:,} unknown), "
+                f"{counts['words']:,} words"
+            )
+    tallies = {
+        "built": summary.built,
+        "up to date": summary.fresh,
+        "failed": summary.failed,
+        "not run": summary.skipped,
+    }
+    tally = ", ".join(f"{len(steps)} {state}" for state, steps in tallies.items() if steps)
+    say(f"Steps: {tally}. Outputs are in {project.output}")

@@ -1,0 +1,80 @@
+"""Running one step: under a lock, only if needed, and publishing all of its files or none."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+
+from tokenloom.project.fingerprints import FileHashes, fingerprint, hash_file
+from tokenloom.project.freshness import present_inputs, why_stale
+from tokenloom.project.manifest import FORMAT_VERSION, FileRecord, Manifest, read_manifest
+from tokenloom.project.step import Step
+from tokenloom.support.compute import Compute
+from tokenloom.support.errors import TokenloomError
+from tokenloom.support.publishing import publish
+
+
+@dataclass(frozen=True)
+class Outcome:
+    manifest: Manifest
+    reasons: list[str]  # why it was built; empty if it was already fresh
+
+
+def build_step(step: Step, hashes: FileHashes, compute: Compute, force: bool = False) -> Outcome:
+    try:
+        step.folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(step.folder / f".{step.name}.lock"):
+            _require_fresh_upstream(step, hashes)
+            reasons = ["it was forced"] if force else why_stale(step, hashes)
+            stored = read_manifest(step.manifest_path)
+            if stored and not reasons:
+                return Outcome(stored, [])
+            return Outcome(_build(step, hashes, compute), reasons)
+    except OSError as error:
+        raise TokenloomError(
+            f"{error.filename or step.folder}: {error.strerror or error}. "
+            f"Check the path, its permissions and the free space, then build {step.label} again."
+        ) from error
+
+
+def _require_fresh_upstream(step: Step, hashes: FileHashes) -> None:
+    for above in step.upstream:
+        if reasons := why_stale(above, hashes):
+            raise TokenloomError(
+                f"{step.label} needs {above.label}, which is not up to date: "
+                f"{'; '.join(reasons)}. Materialise that first, or use `tokenloom run`."
+            )
+
+
+def _build(step: Step, hashes: FileHashes, compute: Compute) -> Manifest:
+    inputs = present_inputs(step, hashes)
+    with publish(step.folder) as staging:
+        made = step.build(staging, compute)
+        # Otherwise the manifest would vouch for files that were made from something else.
+        if present_inputs(step, hashes) != inputs:
+            raise TokenloomError(
+                f"A source of {step.label} changed while it was being built. "
+                "Run again once the file is complete."
+            )
+        _require_fresh_upstream(step, hashes)
+        manifest = Manifest(
+            format_version=FORMAT_VERSION,
+            step=step.name,
+            partition=step.partition,
+            fingerprint=fingerprint(inputs),
+            inputs=inputs,
+            files={name: _record(staging.path(name)) for name in staging.names},
+            counts=dict(made.counts),
+            notices=list(made.notices),
+        )
+        # Staged last, so published last: files that got there without it do not match the old one.
+        staging.path(step.manifest_path.name).write_text(
+            manifest.model_dump_json(indent=2) + "\n", "utf-8"
+        )
+    for name, record in manifest.files.items():
+        hashes.remember(step.folder / name, record.sha256)
+    return manifest
+
+
+def _record(path: Path) -> FileRecord:
+    return FileRecord(size=path.stat().st_size, sha256=hash_file(path))

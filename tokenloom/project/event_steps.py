@@ -1,0 +1,127 @@
+"""The steps from a dataset's events to its timelines."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+from tokenloom.collated.dataset import EVENTS_FILE, SPLITS_FILE, Collated
+from tokenloom.events.bins import Bins
+from tokenloom.events.tokenizer_file import read_tokenizer, write_tokenizer
+from tokenloom.events.tuned.jobs import learn_bins, learn_lookup, write_timelines
+from tokenloom.ingest.collated_source import store_events, store_splits
+from tokenloom.project.project_file import Plan
+from tokenloom.project.step import Made, Step
+from tokenloom.support.compute import Compute
+from tokenloom.support.errors import TokenloomError
+from tokenloom.support.publishing import Staging
+
+BINS_FILE = "bins.parquet"
+LOOKUP_FILE = "lookup.parquet"
+TOKENIZER_FILE = "tokenizer.yaml"
+TIMELINES_FILE = "tokens_times.parquet"
+
+
+def pair_name(dataset: str, tokenizer: str) -> str:
+    return f"{dataset}@{tokenizer}"
+
+
+def event_steps(plan: Plan) -> list[Step]:
+    """Every step comes after those that it depends on."""
+    datasets = {name: [_meds(plan, name), _subject_splits(plan, name)] for name in plan.datasets}
+    steps = [step for both in datasets.values() for step in both]
+    for name, tokenizer in plan.tokenizers.items():
+        bins = _bins(plan, name, [step for d in tokenizer.train_on for step in datasets[d]])
+        lookup = _lookup(plan, bins)
+        steps += [bins, lookup]
+        steps += [_tokens_times(plan, d, datasets[d], lookup) for d in tokenizer.applies_to]
+    return steps
+
+
+def _meds(plan: Plan, dataset: str) -> Step:
+    source = plan.datasets[dataset].events
+
+    def build(staging: Staging, compute: Compute) -> Made:
+        return Made({"events": store_events(source, staging.path(EVENTS_FILE), compute)})
+
+    folder = plan.output / "datasets" / dataset
+    return Step("meds", dataset, folder, build, version=1, sources={"source events": source})
+
+
+def _subject_splits(plan: Plan, dataset: str) -> Step:
+    source = plan.datasets[dataset].splits
+
+    def build(staging: Staging, compute: Compute) -> Made:
+        sizes: Counter[str] = store_splits(source, staging.path(SPLITS_FILE))
+        by_split = {f"{split}_subjects": sizes[split] for split in ("train", "tuning", "held_out")}
+        return Made({"subjects": sizes.total(), **by_split})
+
+    folder = plan.output / "datasets" / dataset
+    sources = {"source splits": source}
+    return Step("subject_splits", dataset, folder, build, version=1, sources=sources)
+
+
+def _bins(plan: Plan, name: str, training: Sequence[Step]) -> Step:
+    tokenizer = plan.tokenizers[name]
+
+    def build(staging: Staging, compute: Compute) -> Made:
+        with _stored(plan, tokenizer.train_on) as datasets:
+            bins, notices = learn_bins(datasets, tokenizer.settings, compute)
+        bins.write_parquet(staging.path(BINS_FILE))
+        counts = {"numeric_codes": len(bins), "collapsed_codes": len(bins.collapsed_codes())}
+        return Made(counts, notices)
+
+    folder = plan.output / "tokenizers" / name
+    settings = tokenizer.settings.model_dump(mode="json")
+    return Step("bins", name, folder, build, version=1, settings=settings, upstream=training)
+
+
+def _lookup(plan: Plan, bins: Step) -> Step:
+    tokenizer = plan.tokenizers[bins.partition]
+
+    def build(staging: Staging, compute: Compute) -> Made:
+        breaks = Bins.read_parquet(bins.folder / BINS_FILE)
+        with _stored(plan, tokenizer.train_on) as datasets:
+            learned, notices = learn_lookup(datasets, tokenizer.settings, breaks, compute)
+        learned.lookup.write_parquet(staging.path(LOOKUP_FILE))
+        write_tokenizer(learned, staging.path(TOKENIZER_FILE))
+        return Made({"words": len(learned.lookup)}, notices)
+
+    upstream = [*bins.upstream, bins]
+    return replace(bins, name="lookup", build=build, version=1, upstream=upstream, read_with=[bins])
+
+
+def _tokens_times(plan: Plan, dataset: str, data: Sequence[Step], lookup: Step) -> Step:
+    def build(staging: Staging, compute: Compute) -> Made:
+        learned = read_tokenizer(lookup.folder / TOKENIZER_FILE)
+        with _stored(plan, [dataset]) as (collated,):
+            summary = write_timelines(collated, learned, staging.path(TIMELINES_FILE), compute)
+        counts = {
+            "timelines": summary.timelines,
+            "events": summary.events,
+            "tokens": summary.tokens,
+            "unknown_tokens": summary.unknown_tokens,
+            "words": summary.words,
+        }
+        return Made(counts, summary.notices)
+
+    pair = pair_name(dataset, lookup.partition)
+    folder = plan.output / "timelines" / pair
+    return Step(
+        "tokens_times", pair, folder, build, version=1, upstream=[*data, lookup], read_with=[lookup]
+    )
+
+
+@contextmanager
+def _stored(plan: Plan, names: Sequence[str]) -> Iterator[list[Collated]]:
+    """The stored datasets. An error about one names its source, which is the file to mend."""
+    stored = [Collated.in_folder(plan.output / "datasets" / name) for name in names]
+    try:
+        yield stored
+    except TokenloomError as error:
+        message = error.shareable
+        for name, copy in zip(names, stored, strict=True):
+            source = plan.datasets[name]
+            message = message.replace(str(copy.events), str(source.events))
+            message = message.replace(str(copy.splits), str(source.splits))
+        raise TokenloomError(message, error.private) from error

@@ -1,0 +1,52 @@
+"""Whether a step's stored output is whole and up to date, and if not, why."""
+
+from tokenloom.project.fingerprints import FileHashes, fingerprint
+from tokenloom.project.manifest import Manifest, read_manifest
+from tokenloom.project.step import Step
+
+_NOT_BUILT = "it has not been built"
+
+
+def present_inputs(step: Step, hashes: FileHashes) -> dict[str, str]:
+    """The fingerprint of each input as it is now. No path enters, so a project can move."""
+    return {
+        "step version": str(step.version),
+        "settings": fingerprint(step.settings),
+        **{name: hashes.of(path) or "unreadable" for name, path in step.sources.items()},
+        **{above.label: fingerprint(present_inputs(above, hashes)) for above in step.upstream},
+    }
+
+
+def why_stale(step: Step, hashes: FileHashes) -> list[str]:
+    """The reasons to build the step. There are none if it is fresh."""
+    manifest = read_manifest(step.manifest_path)
+    if manifest is None:
+        return [_NOT_BUILT]
+    inputs = present_inputs(step, hashes)
+    changed = [
+        name for name in inputs | manifest.inputs if inputs.get(name) != manifest.inputs.get(name)
+    ]
+    return [f"{name} changed" for name in changed] + _damage(step, manifest, hashes)
+
+
+def why_unreadable(step: Step, hashes: FileHashes) -> list[str]:
+    """The reasons not to trust the stored output. One that is merely old can still be read."""
+    manifest = read_manifest(step.manifest_path)
+    if manifest is None:
+        return [_NOT_BUILT]
+    reasons = _damage(step, manifest, hashes)
+    for partner in step.read_with:
+        theirs = read_manifest(partner.manifest_path)
+        if theirs is None or theirs.fingerprint != manifest.inputs.get(partner.label):
+            reasons.append(f"it was made with another {partner.label} than the stored one")
+        elif why_unreadable(partner, hashes):
+            reasons.append(f"it needs {partner.label}, which cannot be read")
+    return reasons
+
+
+def _damage(step: Step, manifest: Manifest, hashes: FileHashes) -> list[str]:
+    return [
+        f"{name} is missing or is not the file that its manifest records"
+        for name, record in manifest.files.items()
+        if hashes.of(step.folder / name) != record.sha256
+    ]

@@ -1,0 +1,48 @@
+"""The record that a step writes after its files: what they are and what they were made from."""
+
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from tokenloom.support.errors import TokenloomError
+from tokenloom.support.notices import Notice
+
+FORMAT_VERSION = 1
+
+
+class FileRecord(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    size: int
+    sha256: str
+
+
+class _Versioned(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    format_version: int
+
+
+class Manifest(_Versioned):
+    step: str
+    partition: str
+    fingerprint: str
+    inputs: dict[str, str]
+    files: dict[str, FileRecord]
+    counts: dict[str, int]
+    notices: list[Notice]
+
+
+def read_manifest(path: Path) -> Manifest | None:
+    """None if it is absent or damaged: either way the step has to run again."""
+    try:
+        text = path.read_bytes()
+        version = _Versioned.model_validate_json(text).format_version
+        if version > FORMAT_VERSION:
+            raise TokenloomError(
+                f"{path} has format version {version}, and this Tokenloom reads up to "
+                f"{FORMAT_VERSION}. Upgrade Tokenloom, or choose another output folder."
+            )
+        return Manifest.model_validate_json(text)
+    except (OSError, ValidationError):
+        return None

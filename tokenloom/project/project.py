@@ -1,0 +1,169 @@
+"""A project as Python sees it: load it, run it, and read what it made."""
+
+import warnings
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from tokenloom.collated.dataset import EVENTS_FILE, SPLITS_FILE
+from tokenloom.project.event_steps import TIMELINES_FILE, TOKENIZER_FILE, event_steps, pair_name
+from tokenloom.project.fingerprints import FileHashes
+from tokenloom.project.freshness import why_stale, why_unreadable
+from tokenloom.project.location import PROJECT_FILE, find_project, state_folder
+from tokenloom.project.manifest import read_manifest
+from tokenloom.project.project_file import Plan, read_plan
+from tokenloom.project.step import Step, with_upstream
+from tokenloom.project.summary import RunFailedError, RunSummary
+from tokenloom.support.compute import Compute, Progress
+from tokenloom.support.errors import TokenloomError, TokenloomWarning, suggest
+from tokenloom.views.catalog import Outputs
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from tokenloom.events.tokenizer import Tokenizer
+
+
+class Project:
+    """A folder with a `tokenloom.yaml`, as that file stood when it was loaded."""
+
+    def __init__(self, folder: Path, plan: Plan) -> None:
+        self.folder = folder
+        self.output = plan.output
+        self.plan = plan
+        self.steps = event_steps(plan)
+        self.hashes = FileHashes(state_folder(folder) / "hashes", folder)
+
+    @classmethod
+    def load(cls, folder: Path | str | None = None) -> Self:
+        """The project in `folder`, else in TOKENLOOM_PROJECT, else in the current folder."""
+        found = find_project(folder)
+        return cls(found, read_plan(found))
+
+    def run(
+        self,
+        dataset: str | None = None,
+        force: bool = False,
+        *,
+        threads: int | None = None,
+        progress: Progress | None = None,
+    ) -> RunSummary:
+        """Build what is out of date. A failure is raised once all independent steps have run."""
+        steps = self.steps if dataset is None else self._steps_for(dataset)
+        due = [step for step in steps if force or why_stale(step, self.hashes)]
+        built: list[Step] = []
+        errors: dict[str, TokenloomError] = {}
+        if due:
+            # Here only, so that reading a project never pays for importing Dagster.
+            from tokenloom.assets.running import materialise
+
+            built, errors = materialise(self, due, self.compute(threads, progress), force)
+        fresh = [step for step in steps if step not in due]
+        manifests = {
+            step.label: manifest
+            for step in steps
+            if (step in built or step in fresh) and (manifest := read_manifest(step.manifest_path))
+        }
+        summary = RunSummary(
+            built=[step.label for step in built],
+            fresh=[step.label for step in fresh],
+            failed=list(errors),
+            skipped=[step.label for step in due if step not in built and step.label not in errors],
+            counts={label: manifest.counts for label, manifest in manifests.items()},
+            notices={label: m.notices for label, m in manifests.items() if m.notices},
+        )
+        if errors:
+            raise RunFailedError(summary, errors)
+        return summary
+
+    def sql(self, query: str) -> "pl.DataFrame":
+        """The result of a DuckDB query on the project's views."""
+        import polars as pl
+
+        from tokenloom.views.query import run_query
+
+        return pl.DataFrame(run_query(self.outputs(), query))
+
+    def events(self, dataset: str) -> "pl.LazyFrame":
+        return self._scan(self.step("meds", dataset), EVENTS_FILE)
+
+    def subject_splits(self, dataset: str) -> "pl.LazyFrame":
+        return self._scan(self.step("subject_splits", dataset), SPLITS_FILE)
+
+    def timelines(self, dataset: str, tokenizer: str | None = None) -> "pl.LazyFrame":
+        """`tokenizer` may be left out if only one is applied to the dataset."""
+        self._check_name("dataset", dataset, self.plan.datasets)
+        applied = [t for d, t in self.plan.pairs if d == dataset]
+        if tokenizer is None:
+            if len(applied) != 1:
+                raise TokenloomError(f'Name a tokenizer for "{dataset}". {suggest("", applied)}')
+            tokenizer = applied[0]
+        return self._scan(self.step("tokens_times", pair_name(dataset, tokenizer)), TIMELINES_FILE)
+
+    def tokenizer(self, name: str) -> "Tokenizer":
+        from tokenloom.events.tokenizer import Tokenizer
+
+        return Tokenizer().load(self._checked(self.step("lookup", name)) / TOKENIZER_FILE)
+
+    def outputs(self) -> Outputs:
+        """What the views may read. An output that would mislead is left out, with a warning."""
+        unfit = set()
+        for step in self.steps:
+            if step.manifest_path.exists() and (reasons := why_unreadable(step, self.hashes)):
+                unfit.add(step.folder)
+                warnings.warn(
+                    f"{step.folder} is left out of the views. {_unreadable(step, reasons)}",
+                    TokenloomWarning,
+                    stacklevel=2,
+                )
+
+        def fit(name: str, partition: str) -> bool:
+            return self.step(name, partition).folder not in unfit
+
+        return Outputs(
+            root=self.output,
+            datasets=[name for name in self.plan.datasets if fit("meds", name)],
+            tokenizers=[name for name in self.plan.tokenizers if fit("lookup", name)],
+            pairs=[pair for pair in self.plan.pairs if fit("tokens_times", pair_name(*pair))],
+        )
+
+    def compute(self, threads: int | None = None, progress: Progress | None = None) -> Compute:
+        compute = Compute()
+        return replace(
+            compute,
+            threads=threads or self.plan.threads or compute.threads,
+            progress=progress or compute.progress,
+        )
+
+    def step(self, name: str, partition: str) -> Step:
+        partitions = {step.partition: step for step in self.steps if step.name == name}
+        self._check_name(f"{name} for", partition, partitions)
+        return partitions[partition]
+
+    def _steps_for(self, dataset: str) -> list[Step]:
+        self._check_name("dataset", dataset, self.plan.datasets)
+        own = {self.step("meds", dataset), self.step("subject_splits", dataset)}
+        pairs = [pair_name(d, t) for d, t in self.plan.pairs if d == dataset]
+        needed = with_upstream(own | {self.step("tokens_times", pair) for pair in pairs})
+        return [step for step in self.steps if step in needed]
+
+    def _check_name(self, kind: str, name: str, known: Iterable[str]) -> None:
+        if name not in known:
+            raise TokenloomError(
+                f'{self.folder / PROJECT_FILE} has no {kind} "{name}". {suggest(name, known)}'
+            )
+
+    def _checked(self, step: Step) -> Path:
+        if reasons := why_unreadable(step, self.hashes):
+            raise TokenloomError(_unreadable(step, reasons))
+        return step.folder
+
+    def _scan(self, step: Step, name: str) -> "pl.LazyFrame":
+        import polars as pl
+
+        return pl.scan_parquet(self._checked(step) / name, glob=False, hive_partitioning=False)
+
+
+def _unreadable(step: Step, reasons: list[str]) -> str:
+    return f"{step.label} cannot be read: {'; '.join(reasons)}. Use `tokenloom run` to build it."

@@ -1,0 +1,45 @@
+"""A step: one asset's work for one partition, described as a value."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tokenloom.support.compute import Compute
+from tokenloom.support.notices import Notice
+from tokenloom.support.publishing import Staging
+
+
+@dataclass(frozen=True)
+class Made:
+    """What a build reports. It reaches Dagster, so it holds aggregates only."""
+
+    counts: Mapping[str, int]
+    notices: Sequence[Notice] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    name: str
+    partition: str
+    folder: Path
+    build: Callable[[Staging, Compute], Made]
+    version: int  # raise it when the same inputs would give other files
+    sources: Mapping[str, Path] = field(default_factory=dict)
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    upstream: Sequence["Step"] = ()
+    # Upstream steps whose files give these their meaning, as a lookup does to tokens.
+    read_with: Sequence["Step"] = ()
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}[{self.partition}]"
+
+    @property
+    def manifest_path(self) -> Path:
+        return self.folder / f"{self.name}.manifest.json"
+
+
+def with_upstream(steps: Iterable[Step]) -> set[Step]:
+    """The steps and all that they depend on."""
+    return {found for step in steps for found in (step, *with_upstream(step.upstream))}

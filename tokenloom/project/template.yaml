@@ -1,0 +1,21 @@
+# A Tokenloom project. Paths are relative to this file.
+# `tokenloom run` builds what is out of date, and `tokenloom ui` shows it.
+
+output: out
+
+# Names use letters, digits, _ and -.
+datasets:
+  my_hospital:
+    collated: data/collated  # a folder with meds.parquet and subject_splits.parquet
+
+# Without this section, each dataset gets a tokenizer of its own name, with default settings.
+# tokenizers:
+#   my_tokenizer:
+#     train_on: [my_hospital]  # learned from the train subjects of one or more datasets
+#     apply_to: []  # further datasets to tokenize with it
+#     config:  # or the path of a YAML file with these settings
+#       n_bins: 10
+#       insert_spacers: true
+
+# compute:
+#   threads: 4  # one per core if left out
