@@ -6,15 +6,19 @@ from typing import Annotated
 import typer
 
 from tokenloom.cli.console import say
+from tokenloom.cli.demo import demo
 from tokenloom.cli.init import init
 from tokenloom.cli.run import run
+from tokenloom.cli.sql import sql
 from tokenloom.cli.tokenize import tokenize
 from tokenloom.cli.ui import ui
 
 COMMANDS: list[Callable[..., None]] = [
+    demo,
     init,
     run,
     ui,
+    sql,
     tokenize,
 ]
 

@@ -1,0 +1,1 @@
+"""Two synthetic hospitals, and a project that tokenizes them."""

@@ -47,7 +47,7 @@ def _tokens_times(file: Stored, _: Partition) -> str:
 def _tokens(file: Stored, pair: Partition) -> str:
     lookup = tokenizer_folder(pair.root, pair.keys["tokenizer"]) / "lookup.parquet"
     if lookup.is_file():
-        words = f"(SELECT list(word ORDER BY token) FROM {Stored.open(lookup).rows})"
+        words = _words_by_token(Stored.open(lookup))
         # Compared when the query runs, since a connection or a database file may outlive a run.
         same_tokenizer = f"{_fingerprint(file.path)} = {_fingerprint(lookup)}"
     else:
@@ -69,6 +69,14 @@ def _tokens(file: Stored, pair: Partition) -> str:
             FROM {file.rows}, (SELECT {words} AS words)
             WHERE CASE WHEN {same_tokenizer} THEN true ELSE error({refusal}) END
         )"""
+
+
+def _words_by_token(lookup: Stored) -> str:
+    """A list to index by token. A token that the lookup skips leaves a hole, not a shift."""
+    return f"""(
+        SELECT list(word ORDER BY token)
+        FROM (SELECT unnest(range(max(token) + 1)) AS token FROM {lookup.rows})
+        LEFT JOIN {lookup.rows} USING (token))"""
 
 
 def _fingerprint(path: Path) -> str:

@@ -1,0 +1,68 @@
+import json
+import os
+import shlex
+import subprocess
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+SCRIPTS = sysconfig.get_path("scripts")
+FOLDER = "Zoë's [demo]"
+
+
+def tokenloom(home, *arguments, **variables):
+    environment = {**os.environ, "PATH": SCRIPTS + os.pathsep + os.environ["PATH"]}
+    environment.pop("UV_RUN_RECURSION_DEPTH", None)
+    return subprocess.run(
+        [Path(SCRIPTS, "tokenloom"), *arguments],
+        cwd=home,
+        env=environment | variables,
+        capture_output=True,
+        encoding="utf-8",
+    )
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    return tmp_path_factory.mktemp("home")
+
+
+@pytest.fixture(scope="module")
+def shown(home):
+    result = tokenloom(home, "demo", FOLDER)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def test_the_demo_says_it_is_generated_and_shows_a_timeline(shown):
+    for expected in ["generated", "BOS", "VTL//heart_rate_Q", "percent_unknown"]:
+        assert expected in shown
+
+
+def test_the_suggested_queries_work_as_printed_and_show_both_differences(home, shown):
+    commands = [shlex.split(line) for line in shown.splitlines() if "  tokenloom sql" in line]
+    views, codes, creatinine = (
+        json.loads(tokenloom(home, *command[1:], "--format", "json").stdout) for command in commands
+    )
+    assert {"events", "tokens"} <= {row["view"] for row in views}
+    assert "MED-INT//paracetamol" in {row["code"] for row in codes}
+    at_hillcrest = [row["word"] for row in creatinine if row["dataset"] == "hillcrest"]
+    assert at_hillcrest == ["LAB-RES//creatinine_Q9"]
+
+
+def test_a_second_run_remakes_nothing_and_suggests_uv_under_uv(home, shown):
+    timelines = home / FOLDER / "out/timelines/hillcrest@lakeside/tokens_times.parquet"
+    before = timelines.stat().st_mtime_ns
+    again = tokenloom(home, "demo", FOLDER, UV_RUN_RECURSION_DEPTH="1")
+    assert "  uv run tokenloom ui --project" in again.stdout
+    assert timelines.stat().st_mtime_ns == before
+
+
+def test_bad_sql_fails_with_a_message_and_no_output(home, shown):
+    result = tokenloom(
+        home, "sql", "--project", FOLDER, "--format", "json", "SELECT wrd FROM tokens"
+    )
+    assert (result.returncode, result.stdout) == (1, "")
+    assert '"wrd" not found' in result.stderr
+    assert "Traceback" not in result.stderr

@@ -1,0 +1,70 @@
+"""`tokenloom demo`: write a project with generated data, run it, and show what came out."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tokenloom.cli.console import say
+from tokenloom.cli.run import run_project
+from tokenloom.cli.sql import print_query
+from tokenloom.demo import tour
+
+if TYPE_CHECKING:
+    from tokenloom.views.catalog import Outputs
+
+
+def demo(
+    folder: Annotated[
+        Path, typer.Argument(metavar="[DIR]", help="A new or empty folder, or an earlier demo.")
+    ] = Path("tokenloom-demo"),
+) -> None:
+    """Tokenize two generated hospitals and show the results."""
+    from tokenloom.demo.project import write_demo
+    from tokenloom.project.project import Project
+
+    folder = folder.expanduser()
+    write_demo(folder)
+    say(f"The demo is in {folder}. Its two hospitals are generated: no patient is real.")
+    project = Project.load(folder)
+    run_project(project)
+    _show_results(project.outputs())
+    _suggest_commands(folder)
+
+
+def _show_results(outputs: "Outputs") -> None:
+    # The user may have edited the project since the demo was written.
+    if ("lakeside", "lakeside") in outputs.pairs:
+        say("\nThe start of stay L0001 at Lakeside. _Q and a number name the bin of a value.\n")
+        print_query(outputs, tour.START_OF_A_TIMELINE)
+    say("\nA tokenizer taken to another hospital meets words it does not know.\n")
+    print_query(outputs, tour.UNKNOWN_RATES)
+
+
+def _suggest_commands(folder: Path) -> None:
+    program, project = _program(), f"--project {_shell_word(str(folder))}"
+    commands = {
+        "List the SQL views": f"sql {project}",
+        **{purpose: f'sql {project} "{query}"' for purpose, query in tour.SUGGESTIONS.items()},
+        f"Change n_bins in {folder / 'tokenloom.yaml'}, then update": f"run {project}",
+        "Open the asset graph and its runs in Dagster": f"ui {project}",
+    }
+    say("\nTry next")
+    for purpose, command in commands.items():
+        say(f"\n  # {purpose}\n  {program} {command}")
+
+
+def _program() -> str:
+    """How to start Tokenloom from the user's shell, where its environment may not be active."""
+    if "UV_RUN_RECURSION_DEPTH" in os.environ:
+        return "uv run tokenloom"
+    return "tokenloom" if shutil.which("tokenloom") else _shell_word(sys.argv[0])
+
+
+def _shell_word(text: str) -> str:
+    return subprocess.list2cmdline([text]) if os.name == "nt" else shlex.quote(text)

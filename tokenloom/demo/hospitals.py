@@ -1,0 +1,32 @@
+"""The two hospitals of the demo: the same medicine, recorded in slightly different ways."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Hospital:
+    name: str
+    seed: int
+    patients: int
+    zone: str
+    local_names: Mapping[str, str] = field(default_factory=dict)
+    local_units: Mapping[str, tuple[str, float]] = field(default_factory=dict)  # unit, factor
+
+
+LAKESIDE = Hospital("lakeside", seed=1, patients=320, zone="America/Chicago")
+
+HILLCREST = Hospital(
+    "hillcrest",
+    seed=2,
+    patients=240,
+    zone="Europe/London",
+    local_names={
+        "acetaminophen": "paracetamol",
+        "norepinephrine": "noradrenaline",
+        "hemoglobin": "haemoglobin",
+    },
+    local_units={"creatinine": ("µmol/L", 88.4)},
+)
+
+HOSPITALS = (LAKESIDE, HILLCREST)

@@ -1,0 +1,23 @@
+"""The queries that the demo shows and suggests."""
+
+START_OF_A_TIMELINE = """
+    SELECT position, time, token, word FROM tokens
+    WHERE dataset = 'lakeside' AND tokenizer = 'lakeside' AND subject_id = 'L0001'
+    ORDER BY position LIMIT 14"""
+
+UNKNOWN_RATES = """
+    SELECT dataset, tokenizer, count(*) AS tokens,
+        round(100 * avg((token = 0)::INTEGER), 2) AS percent_unknown
+    FROM tokens GROUP BY ALL ORDER BY tokenizer DESC, dataset DESC"""
+
+# Each fits on a line, and holds nothing that a shell expands inside double quotes.
+SUGGESTIONS = {
+    "Find the codes that Lakeside has never seen": (
+        "SELECT code, count(*) AS events FROM events GROUP BY code "
+        "HAVING bool_and(dataset = 'hillcrest') ORDER BY code"
+    ),
+    "See a different unit push Hillcrest's creatinine into one bin, with no unknown token": (
+        "SELECT dataset, word, count(*) AS tokens FROM tokens "
+        "WHERE tokenizer = 'lakeside' AND contains(word, 'creatinine') GROUP BY ALL ORDER BY ALL"
+    ),
+}
