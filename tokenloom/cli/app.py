@@ -13,14 +13,18 @@ from tokenloom.cli.sql import sql
 from tokenloom.cli.tokenize import tokenize
 from tokenloom.cli.ui import ui
 
-COMMANDS: list[Callable[..., None]] = [
-    demo,
-    init,
-    run,
-    ui,
-    sql,
-    tokenize,
-]
+# Each command, with the examples that end its help.
+COMMANDS: dict[Callable[..., None], list[str]] = {
+    demo: ["my-demo"],
+    init: ["my-project"],
+    run: ["--project my-demo", "--dataset mimic --force"],
+    ui: ["--project my-demo --port 3001"],
+    sql: ['"SELECT word, count FROM lookup ORDER BY count DESC LIMIT 10" --format csv'],
+    tokenize: [
+        "-p data/processed n_bins=20 insert_spacers=true",
+        "-p other/processed -t data/processed/tokenizer.yaml",
+    ],
+}
 
 app = typer.Typer(
     add_completion=False,
@@ -53,5 +57,7 @@ def _tokenloom(
     """
 
 
-for command in COMMANDS:
-    app.command()(command)
+for command, examples in COMMANDS.items():
+    lines = "".join(f"\n  tokenloom {command.__name__} {example}" for example in examples)
+    # A paragraph that opens with \b is not wrapped.
+    app.command(epilog=f"\b\nExample{'s' if len(examples) > 1 else ''}:{lines}")(command)

@@ -50,11 +50,6 @@ def tokenize(
 
     Learns bins and words from the training subjects, then writes tokens_times.parquet and
     tokenizer.yaml into the same folder.
-
-    \b
-    Examples:
-      tokenloom tokenize -p data/processed n_bins=20 insert_spacers=true
-      tokenloom tokenize -p other/processed -t data/processed/tokenizer.yaml
     """
     from tokenloom.events.settings import load_settings
 
