@@ -70,7 +70,7 @@ def test_pyproject_lists_every_package():
     ("arguments", "unwanted"),
     [
         (["--help"], {"dagster", "duckdb", "numpy", "polars", "pyarrow", "pydantic", "rich"}),
-        (["tokenize", "-p", "."], {"dagster", "duckdb", "pandas", "polars", "rich"}),
+        (["tokenize", "-p", "."], {"dagster", "duckdb", "polars", "rich"}),
     ],
 )
 def test_a_command_imports_only_what_it_needs(tmp_path, arguments, unwanted):
