@@ -39,7 +39,9 @@ def test_first_vitals_and_labs_foretell_death(tables):
     assert 0.03 < died["died"].mean() < 0.2
     for table, name in [(tables.vitals, "heart_rate"), (tables.labs, "creatinine")]:
         first = table.filter(name=name).unique("stay_id", keep="first").join(died, on="stay_id")
-        assert first.select(pl.corr("value", pl.col("died").cast(int))).item() > 0.2
+        three_standard_errors = 3 / len(first) ** 0.5
+        correlation = first.select(pl.corr("value", pl.col("died").cast(int))).item()
+        assert correlation > three_standard_errors
 
 
 def test_the_second_hospital_differs_in_three_codes_and_one_unit():
