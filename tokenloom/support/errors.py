@@ -34,3 +34,7 @@ def suggest(name: str, known: Iterable[str]) -> str:
         return f'Did you mean "{match}"?'
     listed = ", ".join(names[:30]) + (", ..." if len(names) > 30 else "")
     return f"Choose from: {listed}." if names else "There are none."
+
+
+class TokenloomWarning(UserWarning):
+    """Something in the input that the run coped with, and that the user should know about."""

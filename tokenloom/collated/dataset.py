@@ -1,0 +1,18 @@
+"""Where a collated dataset's two files are."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+EVENTS_FILE = "meds.parquet"
+SPLITS_FILE = "subject_splits.parquet"
+TRAINING_SPLIT = "train"
+
+
+@dataclass(frozen=True)
+class Collated:
+    events: Path
+    splits: Path
+
+    @classmethod
+    def in_folder(cls, folder: Path) -> "Collated":
+        return cls(folder / EVENTS_FILE, folder / SPLITS_FILE)

@@ -1,0 +1,109 @@
+"""Opening a user's Parquet file, and finding its columns and subject ids."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tokenloom.support.errors import TokenloomError, suggest
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Name the file in whatever goes wrong while it is decoded."""
+    if not path.is_file():
+        problem = "is a folder, not a Parquet file" if path.is_dir() else "does not exist"
+        raise TokenloomError(f"{path} {problem}.")
+    try:
+        yield
+    except (PermissionError, MemoryError):
+        raise
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        raise TokenloomError(
+            f"{path} cannot be read as Parquet: it is empty, cut short, damaged or in another "
+            "format. Write or copy it again.",
+            private=str(error),
+        ) from error
+
+
+def find_columns(
+    path: Path, present: Sequence[str], required: Sequence[str], optional: Sequence[str] = ()
+) -> dict[str, str]:
+    """Map each wanted name to the file's own spelling, which may differ in case and padding."""
+    found = {}
+    for name in [*required, *optional]:
+        matches = [column for column in present if column == name] or [
+            column for column in present if column.strip().lower() == name
+        ]
+        if len(matches) > 1:
+            raise TokenloomError(f'{path} has {len(matches)} columns named "{name}". Keep one.')
+        if matches:
+            found[name] = matches[0]
+    others = [column for column in present if column not in found.values()]
+    missing = [
+        f'{path} has no column "{name}". ' + (suggest(name, others) if others else "Add it.")
+        for name in required
+        if name not in found
+    ]
+    if missing:
+        raise TokenloomError("\n".join(missing))
+    return found
+
+
+def plain_type(kind: pa.DataType) -> pa.DataType:
+    return kind.value_type if pa.types.is_dictionary(kind) else kind
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return plain_type(kind) in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def is_number(kind: pa.DataType) -> bool:
+    checks = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
+    return any(check(plain_type(kind)) for check in checks)
+
+
+def wrong_type(path: Path, column: str, kind: pa.DataType, wanted: str) -> TokenloomError:
+    held = "text" if is_text(kind) else str(kind)
+    return TokenloomError(f'{path}, column "{column}" holds {held}. Store it as {wanted}.')
+
+
+def id_type(path: Path, column: str, kind: pa.DataType) -> pa.DataType:
+    """Ids are text or int64. Floats count as integers: pandas makes them of any with a gap."""
+    if is_number(kind):
+        return pa.int64()
+    if is_text(kind) or pa.types.is_null(kind):
+        return pa.string()
+    raise wrong_type(path, column, kind, "text or integers")
+
+
+def as_ids(path: Path, column: str, values: pa.Array) -> pa.Array:
+    wanted = id_type(path, column, values.type)
+    if pa.types.is_floating(values.type):
+        values = pc.if_else(pc.is_nan(values), None, values)
+    try:
+        return values.cast(wanted)
+    except pa.ArrowInvalid as error:
+        raise TokenloomError(
+            f'{path}, column "{column}" holds numbers that are not 64-bit integers. '
+            "Store it as text.",
+            private=str(error),
+        ) from error
+
+
+def is_blank(values: pa.Array) -> pa.Array:
+    """True for nulls, and for text that is empty or all white space."""
+    if not is_text(values.type):
+        return values.is_null()
+    return pc.equal(pc.utf8_trim_whitespace(values), "").fill_null(True)
+
+
+def time_type(path: Path, column: str, kind: pa.DataType) -> pa.DataType:
+    """The timestamp type that a column is read as. A date is its midnight."""
+    if pa.types.is_timestamp(kind):
+        return kind
+    if pa.types.is_date(kind) or pa.types.is_null(kind):
+        return pa.timestamp("us")
+    raise wrong_type(path, column, kind, "timestamps")

@@ -1,0 +1,168 @@
+"""`tokenizer.yaml`: writing it, and rebuilding a tokenizer from ours or cocoa's."""
+
+import json
+import re
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import yaml
+from numpy.typing import NDArray
+
+from tokenloom.events.bins import Bins
+from tokenloom.events.learned import Learned
+from tokenloom.events.lookup import Lookup
+from tokenloom.events.settings import TokenizerSettings
+from tokenloom.events.tokenizer_sections import Entry, Sections, read_sections
+from tokenloom.events.words import UNKNOWN
+from tokenloom.support.errors import TokenloomError, TokenloomWarning
+from tokenloom.support.settings import parse_settings
+
+FORMAT_VERSION = 1
+
+# JSON leaves these bare, but YAML forbids them or reads them as line breaks.
+_UNPRINTABLE = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
+_LONGEST_PLAIN_KEY = 250  # characters; YAML allows 1,024, which some parsers count in bytes
+_NULLS = ("null", "~", "")
+
+
+def write_tokenizer(learned: Learned, path: Path, is_training: bool = True) -> None:
+    path.write_bytes(to_yaml(learned, is_training).encode())
+
+
+def read_tokenizer(path: Path) -> Learned:
+    if not path.is_file():
+        problem = "is a folder" if path.is_dir() else "does not exist"
+        raise TokenloomError(f"{path} {problem}. Give the path of a tokenizer.yaml.")
+    return from_yaml(path.read_bytes(), str(path))
+
+
+def to_yaml(learned: Learned, is_training: bool) -> str:
+    # The tables are formatted here, as PyYAML needs most of a minute for a million words.
+    bins, lookup = learned.bins, learned.lookup
+    header = {
+        "format_version": FORMAT_VERSION,
+        "created_dttm": learned.created_dttm,
+        "is_training": is_training,
+        "cfg": learned.settings.model_dump(mode="json"),
+    }
+    words, codes = [_key(word) for word in lookup.words], [_key(code) for code in bins.codes]
+    # `lookup` is last, so that a file cut short has lost words that `counts` still lists.
+    parts = [
+        yaml.safe_dump(header, sort_keys=False),
+        _table("bins", codes, (_floats(breaks) for breaks in bins.breaks)),
+    ]
+    if bins.counts is not None:
+        parts.append(_table("bin_counts", codes, (counts.tolist() for counts in bins.counts)))
+    if lookup.counts is not None:
+        parts.append(_table("counts", words, ("null" if n is None else n for n in lookup.counts)))
+    return "".join([*parts, _table("lookup", words, range(len(words)))])
+
+
+def from_yaml(text: str | bytes, origin: str) -> Learned:
+    sections = read_sections(text, origin)
+    version = sections.values.get("format_version")
+    if version not in (None, FORMAT_VERSION):
+        raise TokenloomError(
+            f"{origin} has format version {version}; this Tokenloom reads {FORMAT_VERSION}. "
+            "Upgrade Tokenloom."
+        )
+    for name in ("lookup", "bins", "cfg"):
+        if name not in sections.tables and name not in sections.values:
+            raise TokenloomError(
+                f'{origin} has no "{name}": it is cut short, or is not a saved tokenizer.'
+            )
+    created = str(sections.values.get("created_dttm", ""))
+    return Learned(_settings(sections), _bins(sections), _lookup(sections), created)
+
+
+def _key(word: str) -> str:
+    quoted = json.dumps(word, ensure_ascii=False)
+    quoted = _UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", quoted)
+    return quoted if len(quoted) <= _LONGEST_PLAIN_KEY else f"? {quoted}\n  "
+
+
+def _floats(values: NDArray[np.float32]) -> str:
+    # YAML 1.1 reads "1e-05" and "inf" as text.
+    return re.sub(r"(?<![\d.])(\d)e", r"\1.0e", str(values.tolist())).replace("inf", ".inf")
+
+
+def _table(name: str, keys: list[str], values: Iterable[object]) -> str:
+    rows = "".join(f"  {key}: {value}\n" for key, value in zip(keys, values, strict=True))
+    return f"{name}:\n{rows}" if rows else f"{name}: {{}}\n"
+
+
+def _settings(sections: Sections) -> TokenizerSettings:
+    saved = sections.values["cfg"]
+    if isinstance(saved, dict) and "format_version" not in sections.values:
+        # cocoa saves any key it was given, and was unfused before it had the setting.
+        if foreign := [str(key) for key in saved if key not in TokenizerSettings.model_fields]:
+            message = f"{sections.origin}: ignored unknown keys in cfg: {', '.join(foreign)}."
+            warnings.warn(message, TokenloomWarning, stacklevel=2)
+        saved = {"fused": False} | {key: saved[key] for key in saved if str(key) not in foreign}
+    return parse_settings(TokenizerSettings, saved, f"{sections.origin}, cfg")
+
+
+def _whole_number(sections: Sections, entry: Entry, text: object) -> int:
+    if not (isinstance(text, str) and text.isdecimal() and len(text) < 19):
+        raise sections.error(entry, "must have a whole number, 0 or more")
+    return int(text)
+
+
+def _lookup(sections: Sections) -> Lookup:
+    entries = sections.tables["lookup"]
+    by_token: dict[int, str] = {}
+    for word, entry in entries.items():
+        token = _whole_number(sections, entry, entry.value)
+        if token in by_token:
+            line = entries[by_token[token]].line
+            raise sections.error(entry, f"repeats the token {token} of line {line}")
+        if token >= len(entries):
+            raise sections.error(entry, f"has token {token}, so the tokens from 0 have a gap")
+        by_token[token] = word
+    if by_token.get(0) != UNKNOWN:
+        raise TokenloomError(f"{sections.origin}: lookup must give {UNKNOWN} the token 0.")
+    words = tuple(by_token[token] for token in range(len(by_token)))
+
+    counts: dict[str, int] = {}
+    for word, entry in sections.tables.get("counts", {}).items():
+        if word not in entries:
+            raise sections.error(entry, "has a count but no token; is the file cut short?")
+        if entry.value not in _NULLS:
+            counts[word] = _whole_number(sections, entry, entry.value)
+    return Lookup(words, tuple(counts.get(word) for word in words) if counts else None)
+
+
+def _breaks(sections: Sections, entry: Entry) -> NDArray[np.float32]:
+    if isinstance(entry.value, str):
+        raise sections.error(entry, "must have a list of breaks")
+    try:
+        numbers = [float(text.lower().replace(".inf", "inf")) for text in entry.value]
+    except ValueError:
+        raise sections.error(entry, "has a break that is not a number") from None
+    with np.errstate(over="ignore"):
+        breaks = np.array(numbers, np.float32)
+    if np.isnan(breaks).any() or (breaks[1:] < breaks[:-1]).any():
+        raise sections.error(entry, "must have breaks that rise from first to last")
+    return breaks
+
+
+def _bins(sections: Sections) -> Bins:
+    entries = sections.tables["bins"]
+    codes = sorted(entries)
+    breaks = [_breaks(sections, entries[code]) for code in codes]
+    saved_counts = sections.tables.get("bin_counts")
+    if saved_counts is None:
+        return Bins(codes, breaks)
+    counts = []
+    for code, code_breaks in zip(codes, breaks, strict=True):
+        entry = saved_counts.get(code)
+        if (
+            entry is None
+            or isinstance(entry.value, str)
+            or len(entry.value) != len(code_breaks) + 1
+        ):
+            raise sections.error(entries[code], "needs one count per bin under bin_counts")
+        counts.append(np.array([_whole_number(sections, entry, n) for n in entry.value], np.int64))
+    return Bins(codes, breaks, counts)

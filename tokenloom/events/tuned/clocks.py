@@ -1,0 +1,68 @@
+"""When each subject's clock tokens fall. Equals the readable step `add_clocks`."""
+
+import numpy as np
+
+from tokenloom.events.tuned import arrays
+from tokenloom.events.tuned.arrays import Ints
+from tokenloom.events.tuned.scan import Dataset
+from tokenloom.support.errors import TokenloomError
+
+MOST_CLOCKS = 1_000_000
+_DAY = 86_400
+
+
+def expected_clocks(dataset: Dataset, hours: tuple[int, ...]) -> Ints:
+    """Each subject's clock tokens, to within a day's worth. Refuses one with too many."""
+    after, until = _seconds(dataset, slice(None))
+    expected: Ints = np.maximum(until - after, 0) // _DAY * len(hours)
+    if (expected > MOST_CLOCKS).any():
+        subject = int(expected.argmax())
+        raise TokenloomError(
+            f"{dataset.source.events}: one subject's times span "
+            f"{(until[subject] - after[subject]) // _DAY // 365:,} years, which would take more "
+            f"than the limit of {MOST_CLOCKS:,} clock tokens. Remove its placeholder dates, or "
+            "turn insert_clocks off.",
+            private=f'The subject is "{dataset.roster.subjects["subject_id"][subject]}".',
+        )
+    return expected
+
+
+def find_clocks(
+    dataset: Dataset, subjects: Ints, hours: tuple[int, ...]
+) -> tuple[Ints, Ints, Ints]:
+    """For each clock token: its place in `subjects`, its time, and its place in `hours`."""
+    after, until = _seconds(dataset, subjects)
+    # A wall clock is less than a day from UTC, so one more day at each end covers every zone.
+    days = np.where(until > after, until // _DAY - after // _DAY + 3, 0)
+    calendar = np.unique(arrays.ranges(after // _DAY - 1, days))
+    instants = (calendar[:, None] * _DAY + np.array(hours) * 3600).ravel()
+    which = np.tile(np.arange(len(hours)), len(calendar))
+    if dataset.time_type.tz not in (None, "UTC"):
+        instants, which = _instants_showing(instants, which, dataset.time_type.tz)
+    starts = instants.searchsorted(after, "right")
+    counts = np.maximum(instants.searchsorted(until, "right") - starts, 0)
+    chosen = arrays.ranges(starts, counts)
+    times = instants[chosen] * arrays.ticks_per_second(dataset.time_type)
+    return np.repeat(np.arange(len(subjects)), counts), times, which[chosen]
+
+
+def _seconds(dataset: Dataset, subjects: Ints | slice) -> tuple[Ints, Ints]:
+    """Clocks fall after the first of these, and up to the second."""
+    second = arrays.ticks_per_second(dataset.time_type)
+    spans = dataset.spans
+    return spans.first_after_birth[subjects] // second, spans.last[subjects] // second
+
+
+def _instants_showing(wall: Ints, which: Ints, zone: str) -> tuple[Ints, Ints]:
+    """None for a skipped hour and two for a repeated one, in order."""
+    # Polars' zone rules, not Arrow's, which stop following daylight saving after 2037.
+    import polars as pl
+
+    shown = pl.Series(wall * 1000).cast(pl.Datetime("ms"))
+    readings = [
+        shown.dt.replace_time_zone(zone, ambiguous=choice, non_existent="null").dt.epoch("s")
+        for choice in ("earliest", "latest")
+    ]
+    found = pl.DataFrame({"instant": pl.concat(readings), "which": np.tile(which, 2)}).drop_nulls()
+    instants, firsts = np.unique(found["instant"].to_numpy(), return_index=True)
+    return instants, found["which"].to_numpy()[firsts]

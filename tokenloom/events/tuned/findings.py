@@ -1,0 +1,106 @@
+"""What the passes found in a dataset: notices, and the faults that stop a run."""
+
+from collections import Counter
+
+import numpy as np
+
+from tokenloom.collated.dataset import TRAINING_SPLIT
+from tokenloom.events.tuned import arrays
+from tokenloom.events.tuned.arrays import NO_TIME
+from tokenloom.events.tuned.binning import Phrases
+from tokenloom.events.tuned.phrasebook import Phrasebook
+from tokenloom.events.tuned.scan import Dataset
+from tokenloom.support.errors import TokenloomError
+from tokenloom.support.notices import Notice, first_few, plural, worst_codes
+
+_LONGEST_LIFE_SECONDS = int(120 * 365.25 * 86_400)
+_YEAR_1, _YEAR_10000 = -62_135_596_800, 253_402_300_800  # in seconds from the epoch
+
+_ABOUT_EVENTS = {
+    "no_code": "Dropped {} with no code",
+    "no_subject": "Dropped {} with no subject",
+    "static_events": "Placed {} with no time directly after BOS",
+    "infinite_values": "Gave no bin to {} with an infinite value",
+    "nan_values": "Gave no bin to {} whose value is NaN",
+    "values_without_breaks": "Gave Q0 to {} whose code had no training values",
+}
+
+
+def require_training_events(dataset: Dataset) -> None:
+    if dataset.spans.events[dataset.roster.trains].any():
+        return
+    source = dataset.source
+    if not dataset.spans.events.any():
+        cause = "It has no row with both a subject and a code."
+    elif dataset.roster.trains.any():
+        cause = f"Check that its subject ids are spelled as in {source.splits}."
+    else:
+        names = sorted(dataset.roster.subjects["split"].unique().drop_null().to_pylist())
+        cause = (
+            f'Give the split "{TRAINING_SPLIT}" to some of its subjects in {source.splits}, where '
+            f"they have: {first_few(names) or 'no split'}."
+        )
+    raise TokenloomError(
+        f"{source.events}: no training subject has an event, so nothing can be learned. {cause}"
+    )
+
+
+def require_calendar_times(dataset: Dataset) -> None:
+    second = arrays.ticks_per_second(dataset.time_type)
+    wild = (dataset.spans.first // second < _YEAR_1) | (dataset.spans.last // second >= _YEAR_10000)
+    if wild.any():
+        subject = dataset.roster.subjects["subject_id"][int(wild.argmax())]
+        raise TokenloomError(
+            f'{dataset.source.events}, column "time" goes outside the years 1 to 9999. '
+            "Check the unit that it was written with.",
+            private=f'One such subject is "{subject}".',
+        )
+
+
+def dataset_notices(dataset: Dataset) -> list[Notice]:
+    spans = dataset.spans
+    has_events = spans.events > 0
+    has_split = dataset.roster.subjects["split"].is_valid().to_numpy()
+    second = arrays.ticks_per_second(dataset.time_type)
+    timed = spans.last != NO_TIME
+    lengths = spans.last[timed] // second - spans.first[timed] // second
+    about_subjects = {
+        "subjects_without_split": (
+            np.count_nonzero(has_events & ~has_split),
+            "Tokenized {} with no split, and learned nothing from them.",
+        ),
+        "subjects_without_events": (
+            dataset.subjects_with_split - np.count_nonzero(has_events & has_split),
+            "Made no timeline for {} with a split but no events.",
+        ),
+        "long_timelines": (
+            np.count_nonzero(lengths > _LONGEST_LIFE_SECONDS),
+            "Found {} with times over 120 years apart: look for placeholder dates.",
+        ),
+    }
+    return _event_notices(dataset.flaws) + [
+        Notice(kind, int(count), message.format(plural(int(count), "subject")))
+        for kind, (count, message) in about_subjects.items()
+        if count
+    ]
+
+
+def word_notices(phrases: Phrases, book: Phrasebook) -> list[Notice]:
+    notices = _event_notices({"values_without_breaks": phrases.values_without_breaks})
+    if book.colliding_words:
+        message = (
+            f"Found a collision in {plural(book.colliding_words, 'word')}: different codes, bins "
+            f"or texts are spelled alike and share a token: {first_few(book.colliding_codes)}."
+        )
+        notices.append(Notice("word_collisions", book.colliding_words, message))
+    return notices
+
+
+def _event_notices(flaws: dict[str, Counter[str]]) -> list[Notice]:
+    notices = []
+    for kind, template in _ABOUT_EVENTS.items():
+        if counts := flaws.get(kind):
+            codes = "" if kind == "no_code" else f": {worst_codes(counts)}"
+            message = template.format(plural(counts.total(), "event")) + f"{codes}."
+            notices.append(Notice(kind, counts.total(), message))
+    return notices

@@ -1,0 +1,109 @@
+"""The tuned path's entry points. Each chains the passes that it needs over one reading."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tokenloom.collated.dataset import EVENTS_FILE, Collated
+from tokenloom.events.bins import Bins
+from tokenloom.events.learned import Learned
+from tokenloom.events.settings import TokenizerSettings
+from tokenloom.events.summary import Summary
+from tokenloom.events.tokenizer_file import write_tokenizer
+from tokenloom.events.tuned import findings
+from tokenloom.events.tuned.binning import Phrases, bin_values
+from tokenloom.events.tuned.phrasebook import Phrasebook, spell_phrases
+from tokenloom.events.tuned.quantiles import learn_breaks
+from tokenloom.events.tuned.scan import Dataset, Stems, scan
+from tokenloom.events.tuned.timelines import write_shards
+from tokenloom.events.tuned.vocabulary import learn_words
+from tokenloom.support.compute import Compute
+from tokenloom.support.errors import TokenloomError
+from tokenloom.support.notices import Notice
+from tokenloom.support.publishing import publish
+
+TIMELINES_FILE = "tokens_times.parquet"
+TOKENIZER_FILE = "tokenizer.yaml"
+
+
+@dataclass(frozen=True)
+class _Binned:
+    datasets: list[Dataset]
+    phrases: Phrases
+    book: Phrasebook
+
+
+def learn_bins(
+    datasets: Sequence[Collated], settings: TokenizerSettings, compute: Compute
+) -> tuple[Bins, list[Notice]]:
+    bins = learn_breaks(
+        *_read(datasets, settings, compute, to_learn=True), settings.n_bins, compute
+    )
+    return bins, bins.notices()
+
+
+def learn_lookup(
+    datasets: Sequence[Collated], settings: TokenizerSettings, bins: Bins, compute: Compute
+) -> tuple[Learned, list[Notice]]:
+    """The notices are empty: those about words come with each dataset's timelines."""
+    binned = _bin(*_read(datasets, settings, compute, to_learn=True), bins, settings, compute)
+    lookup = learn_words(binned.datasets, binned.phrases, binned.book, settings, compute)
+    return Learned(settings, bins, lookup), []
+
+
+def write_timelines(dataset: Collated, learned: Learned, path: Path, compute: Compute) -> Summary:
+    read = _read([dataset], learned.settings, compute, to_learn=False)
+    return _write(_bin(*read, learned.bins, learned.settings, compute), learned, path, compute)
+
+
+def tokenize_to(
+    dataset: Collated, tokenizer: TokenizerSettings | Learned, path: Path, compute: Compute
+) -> tuple[Learned, Summary]:
+    """Write timelines with a learned tokenizer, or with one learned now by these settings."""
+    if isinstance(tokenizer, Learned):
+        return tokenizer, write_timelines(dataset, tokenizer, path, compute)
+    datasets, stems = _read([dataset], tokenizer, compute, to_learn=True)
+    bins = learn_breaks(datasets, stems, tokenizer.n_bins, compute)
+    binned = _bin(datasets, stems, bins, tokenizer, compute)
+    lookup = learn_words(datasets, binned.phrases, binned.book, tokenizer, compute)
+    learned = Learned(tokenizer, bins, lookup)
+    summary = _write(binned, learned, path, compute)
+    summary.notices.extend(bins.notices())
+    return learned, summary
+
+
+def tokenize_folder(
+    folder: Path, tokenizer: TokenizerSettings | Learned, compute: Compute
+) -> tuple[Learned, Summary]:
+    dataset = Collated.in_folder(folder)
+    if not folder.is_dir():
+        raise TokenloomError(f"{folder} is not a folder. Give the one that holds {EVENTS_FILE}.")
+    with publish(folder) as staging:
+        learned, summary = tokenize_to(dataset, tokenizer, staging.path(TIMELINES_FILE), compute)
+        write_tokenizer(learned, staging.path(TOKENIZER_FILE), is_training=learned is not tokenizer)
+    return learned, summary
+
+
+def _read(
+    sources: Sequence[Collated], settings: TokenizerSettings, compute: Compute, *, to_learn: bool
+) -> tuple[list[Dataset], Stems]:
+    datasets, stems = scan(sources, settings, compute)
+    for dataset in datasets:
+        findings.require_calendar_times(dataset)
+        if to_learn:
+            findings.require_training_events(dataset)
+    return datasets, stems
+
+
+def _bin(
+    datasets: list[Dataset], stems: Stems, bins: Bins, settings: TokenizerSettings, compute: Compute
+) -> _Binned:
+    phrases = bin_values(datasets, stems, bins, compute)
+    return _Binned(datasets, phrases, spell_phrases(phrases, stems, settings))
+
+
+def _write(binned: _Binned, learned: Learned, path: Path, compute: Compute) -> Summary:
+    (dataset,) = binned.datasets
+    splits = write_shards(dataset, binned.book, learned, path, compute)
+    notices = findings.dataset_notices(dataset) + findings.word_notices(binned.phrases, binned.book)
+    return Summary(int(dataset.spans.events.sum()), len(learned.lookup), splits, notices)

@@ -1,0 +1,165 @@
+"""One piece of the events file as plain arrays, grouped by subject.
+
+Every run lists its subjects in roster order, so a shard of subjects is one slice of each run.
+A stem is a distinct pair of code and text value: the only strings that a run keeps.
+"""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tokenloom.collated.parquet_input import is_blank
+from tokenloom.events.tuned import arrays
+from tokenloom.events.tuned.arrays import LATEST_TIME, NO_TIME, Floats, Ints, Mask
+from tokenloom.events.tuned.roster import STRANGER, Roster
+from tokenloom.events.words import BEGIN, BIRTH, END
+from tokenloom.support.errors import TokenloomError
+
+Flaws = dict[str, Counter[str]]
+"""Affected events by kind of flaw, then by code."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """`subjects[i]` owns rows `offsets[i]:offsets[i + 1]`. A row's kind is `kinds[labels[row]]`.
+
+    Kinds number stems after the scan, and phrases in timeline order once values are binned.
+    """
+
+    subjects: Ints
+    offsets: Ints
+    times: Ints
+    values: Floats
+    labels: Ints
+    kinds: Ints
+
+    def rows_of(self, chosen_subjects: Mask) -> Mask:
+        return np.repeat(chosen_subjects[self.subjects], np.diff(self.offsets))
+
+
+@dataclass(frozen=True)
+class Spans:
+    """Per subject. With no timed event, `first` is LATEST_TIME and `last` is NO_TIME."""
+
+    events: Ints
+    first: Ints
+    last: Ints
+    first_after_birth: Ints
+
+
+@dataclass(frozen=True)
+class Piece:
+    """What reading some rows gave. There is no run if they hold strangers, or no events."""
+
+    flaws: Flaws
+    strangers: pa.Array
+    stems: pa.Table
+    content: tuple[Run, Spans] | None
+
+
+def read_piece(table: pa.Table, roster: Roster, path: Path, first_row: int, fused: bool) -> Piece:
+    flaws: Flaws = {}
+    _refuse_reserved_words(table, path, first_row, fused)
+    table = _complete_rows(table, flaws)
+    subjects, times, codes, values, texts = (column.combine_chunks() for column in table.columns)
+
+    stems, labels = _stems(codes, texts)
+    used, subject_of_row = arrays.renumber(subjects.indices.to_numpy(), len(subjects.dictionary))
+    ids = subjects.dictionary.take(used)
+    numbers = roster.numbers(ids)
+    strangers = ids.filter(numbers == STRANGER)
+    if len(strangers) or not len(table):
+        return Piece(flaws, strangers, stems, None)
+
+    if times.null_count:
+        flaws["static_events"] = _by_code(codes, times.is_null())
+    ticks = arrays.filled(times.view(pa.int64()), NO_TIME)
+    floats = _floats(values, codes, flaws)
+    members, offsets, order = _group(numbers, subject_of_row)
+    if order is not None:
+        ticks, floats, labels = ticks.take(order), floats.take(order), labels.take(order)
+    run = Run(members, offsets, ticks, floats, labels, np.arange(len(stems)))
+    return Piece(flaws, strangers, stems, (run, _spans(run, stems, times.null_count > 0)))
+
+
+def _refuse_reserved_words(table: pa.Table, path: Path, first_row: int, fused: bool) -> None:
+    for column in ["code"] if fused else ["code", "text_value"]:
+        for chunk in table[column].chunks:
+            for word in (BEGIN, END):
+                entry = chunk.dictionary.index(word).as_py()
+                if entry >= 0 and (row := chunk.indices.index(entry).as_py()) >= 0:
+                    example = f"LAB//{word.lower()}" if column == "code" else word.lower()
+                    raise TokenloomError(
+                        f'{path}, column "{column}", row {first_row + row + 1}: "{word}" is '
+                        "reserved for the ends of a timeline. Rename it in the data, for example "
+                        f'to "{example}".'
+                    )
+
+
+def _by_code(codes: pa.DictionaryArray, rows: pa.Array) -> Counter[str]:
+    counted = codes.filter(rows).dictionary_decode().fill_null("").value_counts()
+    names, counts = counted.flatten()
+    return Counter(dict(zip(names.to_pylist(), counts.to_pylist(), strict=True)))
+
+
+def _complete_rows(table: pa.Table, flaws: Flaws) -> pa.Table:
+    for column, kind in (("code", "no_code"), ("subject_id", "no_subject")):
+        values = table[column].combine_chunks()
+        blank = is_blank(values.dictionary)
+        if values.null_count or blank.true_count:
+            missing = blank.take(values.indices).fill_null(True)
+            flaws[kind] = _by_code(table["code"].combine_chunks(), missing)
+            table = table.filter(pc.invert(missing))
+    return table
+
+
+def _stems(codes: pa.DictionaryArray, texts: pa.DictionaryArray) -> tuple[pa.Table, Ints]:
+    no_text = len(texts.dictionary) if texts.null_count < len(texts) else 0
+    keys = codes.indices.to_numpy()
+    if no_text:
+        keys = keys.astype(np.int64) * (no_text + 1) + arrays.filled(texts.indices, no_text)
+    distinct, labels = arrays.renumber(keys, len(codes.dictionary) * (no_text + 1))
+    code, text = np.divmod(distinct, no_text + 1)
+    stems = {
+        "code": codes.dictionary.take(code),
+        "text": texts.dictionary.take(pa.array(text, mask=text == no_text)),
+    }
+    return pa.table(stems), labels
+
+
+def _floats(values: pa.Array, codes: pa.DictionaryArray, flaws: Flaws) -> Floats:
+    if pc.is_finite(values).false_count:
+        flaws["infinite_values"] = _by_code(codes, pc.is_inf(values))
+        flaws["nan_values"] = _by_code(codes, pc.is_nan(values))
+        values = pc.if_else(pc.is_nan(values), np.float32("nan"), values)
+    # Adding zero turns -0.0 into 0.0, so that equal values have equal bits.
+    bits = pc.add(values, np.float32(0)).view(pa.uint32())
+    return arrays.filled(bits, arrays.NO_VALUE_BITS).view(np.float32)
+
+
+def _group(numbers: Ints, subject_of_row: Ints) -> tuple[Ints, Ints, Ints | None]:
+    """The run's subjects, their offsets, and the order of rows, unless they have it already."""
+    # A subject's rows mostly lie in a few stretches, so sort those instead of the rows.
+    members, ranks = np.unique(numbers, return_inverse=True)
+    starts = np.flatnonzero(arrays.changes(subject_of_row))
+    lengths = np.diff(starts, append=len(subject_of_row))
+    owners = ranks.astype(subject_of_row.dtype).take(subject_of_row.take(starts))
+    offsets = arrays.offsets_of(arrays.totals(owners, lengths, len(members)))
+    if (owners[1:] >= owners[:-1]).all():
+        return members, offsets, None
+    order = np.argsort(owners, kind="stable")
+    return members, offsets, arrays.ranges(starts.take(order), lengths.take(order))
+
+
+def _spans(run: Run, stems: pa.Table, has_static: bool) -> Spans:
+    starts = run.offsets[:-1]
+    timed = np.where(run.times == NO_TIME, LATEST_TIME, run.times) if has_static else run.times
+    first = after_birth = np.minimum.reduceat(timed, starts)
+    births = pc.equal(stems["code"], BIRTH).to_numpy()
+    if births.any():
+        after_birth = np.minimum.reduceat(np.where(births[run.labels], LATEST_TIME, timed), starts)
+    return Spans(np.diff(run.offsets), first, np.maximum.reduceat(run.times, starts), after_birth)

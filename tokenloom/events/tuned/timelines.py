@@ -1,0 +1,155 @@
+"""The last pass: each shard becomes one row group of `tokens_times.parquet`."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tokenloom.collated.parquet_input import time_type
+from tokenloom.events import stored
+from tokenloom.events.learned import Learned
+from tokenloom.events.settings import TokenizerSettings
+from tokenloom.events.summary import NO_SPLIT, SplitSummary
+from tokenloom.events.tuned import arrays
+from tokenloom.events.tuned.arrays import NO_TIME, NO_VALUE_BITS, Ints
+from tokenloom.events.tuned.phrasebook import NO_WORD, Phrasebook
+from tokenloom.events.tuned.scan import Dataset
+from tokenloom.events.tuned.shards import Shard, order_shard, plan_shards
+from tokenloom.support.compute import Compute
+from tokenloom.support.errors import TokenloomError
+
+
+@dataclass(frozen=True)
+class _Spelled:
+    """Rank r has `widths[r]` tokens, in row r of `tokens`."""
+
+    tokens: Ints
+    widths: Ints
+
+
+def write_shards(
+    dataset: Dataset, book: Phrasebook, learned: Learned, path: Path, compute: Compute
+) -> dict[str, SplitSummary]:
+    settings = learned.settings
+    schema = _schema(dataset, settings).with_metadata(stored.marks(learned.fingerprint))
+    spelled = _Spelled(
+        book.tokens(learned.lookup)[book.spelling], (book.spelling != NO_WORD).sum(axis=1)
+    )
+    end_times = _end_times(dataset) if settings.include_hours_to_end_time else None
+    make = partial(_timelines, dataset, book, spelled, settings, end_times)
+    shards = plan_shards(dataset, settings, compute.rows_per_task)
+    lengths, unknown = np.zeros((2, len(dataset.roster)), np.int64)
+    with pq.ParquetWriter(
+        path,
+        schema,
+        compression="zstd",
+        use_dictionary=False,
+        column_encoding={"times.list.element": "DELTA_BINARY_PACKED"},
+        write_statistics=["subject_id"],
+        write_batch_size=1 << 14,
+    ) as writer:
+        made = compute.map("Writing timelines", make, shards)
+        for subjects, (columns, *counts) in zip(shards, made, strict=True):
+            writer.write_table(pa.table(columns, schema=schema))
+            lengths[subjects], unknown[subjects] = counts
+    return _by_split(dataset, lengths, unknown)
+
+
+def _schema(dataset: Dataset, settings: TokenizerSettings) -> pa.Schema:
+    lists = {"tokens": pa.uint32(), "times": dataset.time_type}
+    if settings.include_numeric_values:
+        lists["numeric_values"] = pa.float32()
+    if settings.include_hours_to_end_time:
+        lists["hours_to_end_time"] = pa.float64()
+    ids = dataset.roster.subjects.field("subject_id")
+    return pa.schema([ids, *((name, pa.list_(kind)) for name, kind in lists.items())])
+
+
+def _timelines(
+    dataset: Dataset,
+    book: Phrasebook,
+    spelled: _Spelled,
+    settings: TokenizerSettings,
+    end_times: pa.Array | None,
+    subjects: Ints,
+) -> tuple[list[pa.Array], Ints, Ints]:
+    """A shard's columns, and each timeline's count of tokens and of unknown ones."""
+    shard, tokens = _to_tokens(order_shard(dataset, book, settings, subjects), spelled)
+    untimed = dataset.spans.last[subjects] == NO_TIME
+    no_time = np.repeat(untimed, shard.lengths) if untimed.any() else None
+    times = pa.array(shard.times, mask=no_time).view(dataset.time_type)
+    lists = [pa.array(tokens), times]
+    if shard.values is not None:
+        lists.append(pa.array(shard.values, mask=shard.values.view(np.uint32) == NO_VALUE_BITS))
+    if end_times is not None:
+        lists.append(_hours_between(times, end_times.take(np.repeat(subjects, shard.lengths))))
+
+    offsets = arrays.offsets_of(shard.lengths)
+    unknown = np.diff(np.flatnonzero(tokens == 0).searchsorted(offsets))
+    columns = [pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), flat) for flat in lists]
+    return [dataset.roster.subjects["subject_id"].take(subjects), *columns], shard.lengths, unknown
+
+
+def _to_tokens(shard: Shard, spelled: _Spelled) -> tuple[Shard, Ints]:
+    """The shard with one row per token, and those tokens."""
+    most_words = spelled.tokens.shape[1]
+    if most_words == 1:
+        return shard, spelled.tokens.ravel().take(shard.ranks)
+    widths = spelled.widths.take(shard.ranks)
+    event = np.repeat(np.arange(len(widths)), widths)
+    offsets = arrays.offsets_of(widths)
+    places = (shard.ranks * most_words - offsets[:-1]).take(event)
+    places += np.arange(len(event))
+    lengths = np.diff(offsets[arrays.offsets_of(shard.lengths)])
+    values = None if shard.values is None else shard.values.take(event)
+    by_token = Shard(shard.subjects, lengths, shard.ranks, shard.times.take(event), values)
+    return by_token, spelled.tokens.ravel().take(places)
+
+
+def _end_times(dataset: Dataset) -> pa.Array:
+    path, subjects = dataset.source.splits, dataset.roster.subjects
+    if "end_time" not in subjects.column_names:
+        raise TokenloomError(
+            f'{path} has no column "end_time". Add it, or turn include_hours_to_end_time off.'
+        )
+    kind = time_type(path, "end_time", subjects["end_time"].type)
+    ends = subjects["end_time"].combine_chunks().cast(kind)
+    if (kind.tz is None) != (dataset.time_type.tz is None) and ends.null_count < len(ends):
+        raise TokenloomError(
+            f'{path}, column "end_time" and the events\' times cannot be compared: only one of '
+            "them has a time zone. Give both a zone, or neither."
+        )
+    return ends
+
+
+def _hours_between(starts: pa.Array, ends: pa.Array) -> pa.Array:
+    """Whole seconds, rounded towards zero, in hours. The two may differ in unit."""
+    (start, start_rest), (end, end_rest) = _split_seconds(starts), _split_seconds(ends)
+    seconds = end - start
+    seconds += (seconds < 0) & (end_rest > start_rest)
+    seconds -= (seconds > 0) & (end_rest < start_rest)
+    missing = starts.is_null().to_numpy(False) | ends.is_null().to_numpy(False)
+    return pa.array(seconds / 3600, mask=missing)
+
+
+def _split_seconds(times: pa.Array) -> tuple[Ints, Ints]:
+    """Seconds, and the nanoseconds that remain."""
+    second = arrays.ticks_per_second(times.type)
+    ticks = arrays.filled(times.view(pa.int64()), 0)
+    seconds = ticks // second
+    return seconds, (ticks - seconds * second) * (10**9 // second)
+
+
+def _by_split(dataset: Dataset, lengths: Ints, unknown: Ints) -> dict[str, SplitSummary]:
+    splits = dataset.roster.subjects["split"].combine_chunks().fill_null(NO_SPLIT)
+    encoded = splits.dictionary_encode()
+    sums = [
+        arrays.totals(encoded.indices.to_numpy(), counts, len(encoded.dictionary)).tolist()
+        for counts in (np.sign(lengths), lengths, unknown)
+    ]
+    summaries = zip(encoded.dictionary.to_pylist(), map(SplitSummary, *sums), strict=True)
+    largest_first = sorted(summaries, key=lambda item: (-item[1].timelines, item[0]))
+    return {name: summary for name, summary in largest_first if summary.timelines}
