@@ -76,7 +76,7 @@ def test_ctrl_c_ends_the_whole_run(tmp_path):
 
 def test_one_dataset_runs_with_what_it_needs_and_force_rebuilds_it(tmp_path):
     tokenizers = {"t": {"train_on": ["a"], "apply_to": ["b"]}}
-    project = write_project(tmp_path / "it's #1 at 5%? é", ["a", "b", "c"], tokenizers=tokenizers)
+    project = write_project(tmp_path / "it's #1 at 5% [é]", ["a", "b", "c"], tokenizers=tokenizers)
     built = project.run("b").built
     assert built[-3:] == ["bins[t]", "lookup[t]", "tokens_times[b@t]"]
     assert len(built) == 7
@@ -84,6 +84,14 @@ def test_one_dataset_runs_with_what_it_needs_and_force_rebuilds_it(tmp_path):
     assert project.run("b", force=True).built == built
     with pytest.raises(TokenloomError, match='no dataset "d"'):
         project.run("d")
+
+
+@pytest.mark.parametrize("name", ["why?", "my%20study"])
+def test_a_folder_that_would_be_misread_in_a_url_still_runs(tmp_path, monkeypatch, name):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    project = write_project(tmp_path / name, tokenizers={})
+    assert project.run().built == ["meds[a]", "subject_splits[a]"]
+    assert {path.name for path in tmp_path.iterdir()} == {name, "home"}
 
 
 def test_a_pair_depends_on_its_own_dataset_and_tokenizer(tmp_path, monkeypatch):

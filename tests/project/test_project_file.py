@@ -17,7 +17,7 @@ ONE = "datasets: {mimic: {collated: data}}\n"
         ("datasets: {a: {colated: x}}", 'Did you mean "collated"'),
         ("datasets: {../a: {collated: x}}", '"../a" cannot be a name'),
         ("datasets: {a@b: {collated: x}}", '"a@b" cannot be a name'),
-        ("datasets: {2019: {collated: x}}", "Put it in quotes"),
+        (ONE + "tokenizers: {t: {train_on: [2019]}}", "Put it in quotes"),
         ("datasets: {a: {collated: x}, A: {collated: y}}", "differ only in letter case"),
         ("datasets: {a: {collated: out/datasets/a}}", "a run would overwrite it"),
         (ONE + "tokenizers: {t: {train_on: [mimc]}}", 'Did you mean "mimic"'),

@@ -8,7 +8,13 @@ from dataclasses import replace
 from tokenloom.collated.dataset import EVENTS_FILE, SPLITS_FILE, Collated
 from tokenloom.events.bins import Bins
 from tokenloom.events.tokenizer_file import read_tokenizer, write_tokenizer
-from tokenloom.events.tuned.jobs import learn_bins, learn_lookup, write_timelines
+from tokenloom.events.tuned.jobs import (
+    TIMELINES_FILE,
+    TOKENIZER_FILE,
+    learn_bins,
+    learn_lookup,
+    write_timelines,
+)
 from tokenloom.ingest.collated_source import store_events, store_splits
 from tokenloom.project.project_file import Plan
 from tokenloom.project.step import Made, Step
@@ -18,8 +24,6 @@ from tokenloom.support.publishing import Staging
 
 BINS_FILE = "bins.parquet"
 LOOKUP_FILE = "lookup.parquet"
-TOKENIZER_FILE = "tokenizer.yaml"
-TIMELINES_FILE = "tokens_times.parquet"
 
 
 def pair_name(dataset: str, tokenizer: str) -> str:
@@ -83,7 +87,7 @@ def _lookup(plan: Plan, bins: Step) -> Step:
         breaks = Bins.read_parquet(bins.folder / BINS_FILE)
         with _stored(plan, tokenizer.train_on) as datasets:
             learned, notices = learn_lookup(datasets, tokenizer.settings, breaks, compute)
-        learned.lookup.write_parquet(staging.path(LOOKUP_FILE))
+        learned.lookup.write_parquet(staging.path(LOOKUP_FILE), learned.fingerprint)
         write_tokenizer(learned, staging.path(TOKENIZER_FILE))
         return Made({"words": len(learned.lookup)}, notices)
 

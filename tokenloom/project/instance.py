@@ -1,7 +1,9 @@
 """The folder of the project's Dagster instance, which `run` and `ui` share."""
 
+import re
 from pathlib import Path
 
+from tokenloom.project.fingerprints import fingerprint
 from tokenloom.project.location import state_folder
 from tokenloom.support.publishing import publish
 
@@ -25,6 +27,9 @@ concurrency:
 def prepare_instance(project: Path) -> Path:
     state = state_folder(project)
     home = state / "dagster"
+    # Dagster puts this path into SQLite URLs unescaped, where these would name another file.
+    if re.search(r"\?|%[0-9A-Fa-f]{2}", str(home)):
+        home = state_folder(Path.home()) / "instances" / fingerprint(str(project))[:16]
     for path, text in ((state / ".gitignore", "*\n"), (home / "dagster.yaml", _SETTINGS)):
         if not path.exists():
             with publish(path.parent) as staging:

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from tokenloom.collated.dataset import EVENTS_FILE, SPLITS_FILE
-from tokenloom.project.event_steps import TIMELINES_FILE, TOKENIZER_FILE, event_steps, pair_name
+from tokenloom.events.tuned.jobs import TIMELINES_FILE, TOKENIZER_FILE
+from tokenloom.project.event_steps import event_steps, pair_name
 from tokenloom.project.fingerprints import FileHashes
 from tokenloom.project.freshness import why_stale, why_unreadable
 from tokenloom.project.location import PROJECT_FILE, find_project, state_folder
