@@ -67,7 +67,7 @@ class EventsFile:
                 raise parquet.wrong_type(self.path, name, kind, "text")
 
     def _canonical(self, table: pa.Table) -> pa.Table:
-        found = {name: _one_chunk(table[column]) for name, column in self.columns.items()}
+        found = {name: parquet.one_chunk(table[column]) for name, column in self.columns.items()}
         absent = pa.nulls(table.num_rows)
         subjects = found["subject_id"]
         if not parquet.is_text(subjects.type):
@@ -87,10 +87,6 @@ class EventsFile:
             # Whole numbers are spelled without ".0"; any other float has lost its spelling.
             values = parquet.as_ids(self.path, name, values)
         return _encoded(values if parquet.is_text(values.type) else values.cast(pa.string()))
-
-
-def _one_chunk(column: pa.ChunkedArray) -> pa.Array:
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 def _encoded(values: pa.Array) -> pa.DictionaryArray:

@@ -52,6 +52,11 @@ def find_columns(
     return found
 
 
+def one_chunk(column: pa.ChunkedArray) -> pa.Array:
+    # combine_chunks copies even a lone chunk.
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
 def plain_type(kind: pa.DataType) -> pa.DataType:
     return kind.value_type if pa.types.is_dictionary(kind) else kind
 

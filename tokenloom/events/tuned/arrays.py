@@ -61,6 +61,7 @@ def renumber(keys: Ints, bound: int) -> tuple[Ints, Ints]:
     if bound > 4 * len(keys):
         distinct, places = np.unique(keys, return_inverse=True)
         return distinct, places.astype(np.min_scalar_type(len(distinct)))
+    keys = keys.astype(np.intp, copy=False)  # once, or each use as an index converts them
     present = np.zeros(bound, np.bool_)
     present[keys] = True
     distinct = np.flatnonzero(present)

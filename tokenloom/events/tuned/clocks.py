@@ -36,7 +36,7 @@ def find_clocks(
     days = np.where(until > after, until // _DAY - after // _DAY + 3, 0)
     calendar = np.unique(arrays.ranges(after // _DAY - 1, days))
     instants = (calendar[:, None] * _DAY + np.array(hours) * 3600).ravel()
-    which = np.tile(np.arange(len(hours)), len(calendar))
+    which: Ints = np.tile(np.arange(len(hours)), len(calendar))
     if dataset.time_type.tz not in (None, "UTC"):
         instants, which = _instants_showing(instants, which, dataset.time_type.tz)
     starts = instants.searchsorted(after, "right")

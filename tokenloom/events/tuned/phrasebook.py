@@ -71,7 +71,8 @@ def spell_phrases(phrases: Phrases, stems: Stems, settings: TokenizerSettings) -
         meanings = np.bincount(parts[0], minlength=len(words))
     else:
         words, parts = _number([codes, bins, texts])
-        meanings = sum(np.bincount(part + 1, minlength=len(words) + 1)[1:] > 0 for part in parts)
+        roles = [np.bincount(part + 1, minlength=len(words) + 1)[1:] > 0 for part in parts]
+        meanings = np.sum(roles, axis=0)
     meanings = meanings + pc.equal(words, reserved.UNKNOWN).to_numpy(zero_copy_only=False)
     collides = np.append(meanings > 1, False)[parts].any(axis=0)
     if not settings.fused:

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tokenloom.collated.parquet_input import is_blank
+from tokenloom.collated.parquet_input import is_blank, one_chunk
 from tokenloom.events.tuned import arrays
 from tokenloom.events.tuned.arrays import LATEST_TIME, NO_TIME, Floats, Ints, Mask
 from tokenloom.events.tuned.roster import STRANGER, Roster
@@ -65,7 +65,7 @@ def read_piece(table: pa.Table, roster: Roster, path: Path, first_row: int, fuse
     flaws: Flaws = {}
     _refuse_reserved_words(table, path, first_row, fused)
     table = _complete_rows(table, flaws)
-    subjects, times, codes, values, texts = (column.combine_chunks() for column in table.columns)
+    subjects, times, codes, values, texts = map(one_chunk, table.columns)
 
     stems, labels = _stems(codes, texts)
     used, subject_of_row = arrays.renumber(subjects.indices.to_numpy(), len(subjects.dictionary))
@@ -108,11 +108,11 @@ def _by_code(codes: pa.DictionaryArray, rows: pa.Array) -> Counter[str]:
 
 def _complete_rows(table: pa.Table, flaws: Flaws) -> pa.Table:
     for column, kind in (("code", "no_code"), ("subject_id", "no_subject")):
-        values = table[column].combine_chunks()
+        values = one_chunk(table[column])
         blank = is_blank(values.dictionary)
         if values.null_count or blank.true_count:
             missing = blank.take(values.indices).fill_null(True)
-            flaws[kind] = _by_code(table["code"].combine_chunks(), missing)
+            flaws[kind] = _by_code(one_chunk(table["code"]), missing)
             table = table.filter(pc.invert(missing))
     return table
 

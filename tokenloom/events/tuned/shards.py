@@ -39,7 +39,7 @@ def plan_shards(dataset: Dataset, settings: TokenizerSettings, rows_per_shard: i
         rows = rows + expected_clocks(dataset, settings.clocks)
     work = np.maximum(rows[subjects], -(-rows_per_shard // _MOST_SUBJECTS))
     cuts = np.flatnonzero(arrays.changes(arrays.offsets_of(work)[:-1] // rows_per_shard))
-    return np.split(subjects, cuts)[1:]
+    return [*np.split(subjects, cuts)[1:]]
 
 
 def order_shard(
@@ -73,7 +73,8 @@ def _gather(
     dataset: Dataset, book: Phrasebook, settings: TokenizerSettings, subjects: Ints
 ) -> tuple[Ints, Ints, Ints, Floats | None]:
     """The shard's events, ends and clocks: place in `subjects`, time, rank and value."""
-    owners, times, ranks, values = [], [], [], []
+    owners: list[Ints] = []
+    times, ranks, values = [], [], []
     for run in dataset.runs:
         start, end = run.subjects.searchsorted([subjects[0], subjects[-1] + 1])
         if start == end:

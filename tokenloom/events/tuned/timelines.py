@@ -49,7 +49,6 @@ def write_shards(
         use_dictionary=False,
         column_encoding={"times.list.element": "DELTA_BINARY_PACKED"},
         write_statistics=["subject_id"],
-        write_batch_size=1 << 14,
     ) as writer:
         made = compute.map("Writing timelines", make, shards)
         for subjects, (columns, *counts) in zip(shards, made, strict=True):
