@@ -1,0 +1,104 @@
+"""The Polars frames that the readable steps take and give, to and from files and learned values."""
+
+import numpy as np
+import polars as pl
+
+from tokenloom.collated.dataset import Collated
+from tokenloom.collated.events_file import EventsFile
+from tokenloom.collated.parquet_input import time_type
+from tokenloom.collated.splits_file import read_splits
+from tokenloom.events import steps
+from tokenloom.events.bins import Bins
+from tokenloom.events.lookup import Lookup
+from tokenloom.events.settings import TokenizerSettings
+from tokenloom.support.errors import TokenloomError
+
+
+def read_events(dataset: Collated, settings: TokenizerSettings) -> pl.LazyFrame:
+    """The events that have a subject and a code."""
+    file = EventsFile(dataset.events)
+    if not file.rows:
+        raise TokenloomError(f"{dataset.events} holds no events.")
+    parts = [pl.DataFrame(table) for table in file.read(range(len(file.row_groups)))]
+    value = pl.col("numeric_value").cast(pl.Float32)
+    events = (
+        pl.concat(part.with_columns(pl.col(pl.Categorical).cast(pl.String)) for part in parts)
+        .filter(_is_given("subject_id"), _is_given("code"))
+        .select(
+            "subject_id",
+            "time",
+            "code",
+            numeric_value=pl.when(value == 0).then(value.abs()).otherwise(value),
+            text_value=pl.col("text_value").cast(pl.String),
+        )
+    )
+    for column in ["code"] if settings.fused else ["code", "text_value"]:
+        if events[column].is_in(steps.ENDS).any():
+            raise TokenloomError(
+                f'{dataset.events}, column "{column}": BOS and EOS mark the ends of a timeline. '
+                'Rename them in the data, for example EOS to "eosinophils".'
+            )
+    return events.lazy()
+
+
+def _is_given(column: str) -> pl.Expr:
+    return pl.col(column).cast(pl.String).str.strip_chars() != ""
+
+
+def read_end_times(dataset: Collated) -> pl.LazyFrame:
+    splits = read_splits(dataset.splits)
+    if "end_time" not in splits.column_names:
+        raise TokenloomError(
+            f'{dataset.splits} has no column "end_time". '
+            "Add it, or turn include_hours_to_end_time off."
+        )
+    ends = splits["end_time"].cast(time_type(dataset.splits, "end_time", splits["end_time"].type))
+    comparable = (ends.type.tz is None) == (EventsFile(dataset.events).time_type.tz is None)
+    if not comparable and ends.null_count < len(ends):
+        raise TokenloomError(
+            f'{dataset.splits}, column "end_time" and the events\' times cannot be compared: only '
+            "one of them has a time zone. Give both a zone, or neither."
+        )
+    return pl.LazyFrame(splits.select(["subject_id"]).append_column("end_time", ends))
+
+
+def training_events(events: pl.LazyFrame, dataset: Collated) -> pl.LazyFrame:
+    splits = pl.DataFrame(read_splits(dataset.splits).select(["subject_id", "split"]))
+    training = steps.keep_training(events, splits.lazy()).collect()
+    if training.is_empty():
+        raise TokenloomError(
+            f"{dataset.splits}: no training subject has an event, so there is nothing to learn "
+            'from. Give the split "train" to some of the subjects that have events.'
+        )
+    return training.lazy()
+
+
+def bins_frame(bins: Bins, n_bins: int) -> pl.DataFrame:
+    width = max(map(len, bins.breaks), default=n_bins - 1)
+    breaks = np.full((len(bins.codes), width), np.nan, dtype=np.float32)
+    for row, values in zip(breaks, bins.breaks, strict=True):
+        row[: len(values)] = values
+    columns = [pl.Series(f"break_{i + 1}", breaks[:, i], nan_to_null=True) for i in range(width)]
+    return pl.DataFrame([pl.Series("code", bins.codes, dtype=pl.String), *columns])
+
+
+def to_bins(breaks: pl.DataFrame, binned_training: pl.LazyFrame) -> Bins:
+    codes = breaks["code"].to_list()
+    counts = {code: np.zeros(breaks.width, dtype=np.int64) for code in codes}
+    sizes = binned_training.drop_nulls("binned_value").group_by("code", "binned_value").len()
+    for code, label, size in sizes.collect().iter_rows():
+        counts[code][int(label.removeprefix("Q"))] = size
+    rows = [np.array(row[1:], dtype=np.float32) for row in breaks.iter_rows()]
+    return Bins(codes, rows, list(counts.values()))
+
+
+def lookup_frame(lookup: Lookup) -> pl.DataFrame:
+    counts = lookup.counts or [None] * len(lookup)
+    return pl.DataFrame(
+        {"to_tokenize": lookup.words, "token": range(len(lookup)), "count": counts},
+        schema={"to_tokenize": pl.String, "token": pl.UInt32, "count": pl.Int64},
+    )
+
+
+def to_lookup(frame: pl.DataFrame) -> Lookup:
+    return Lookup(tuple(frame["to_tokenize"]), tuple(frame["count"]))

@@ -1,0 +1,211 @@
+"""The rules that turn events into timelines, one plain Polars function each.
+
+These are written to be read. The tuned path must give the same result, and a property test holds
+it to that. An event with no time keeps its null until `tokenize_data` places it.
+"""
+
+import hashlib
+import math
+
+import polars as pl
+
+from tokenloom.events.settings import TokenizerSettings
+from tokenloom.support.errors import TokenloomError
+
+ENDS = ["BOS", "EOS"]
+MAX_CLOCKS = 1_000_000  # per subject
+
+subject, time, code = pl.col("subject_id"), pl.col("time"), pl.col("code")
+value, word = pl.col("numeric_value"), pl.col("to_tokenize")
+
+
+def add_ends(events: pl.LazyFrame) -> pl.LazyFrame:
+    """`BOS` at each subject's first time and `EOS` at the last."""
+    first = events.group_by(subject).agg(time.min()).with_columns(code=pl.lit("BOS"))
+    last = events.group_by(subject).agg(time.max()).with_columns(code=pl.lit("EOS"))
+    return pl.concat([events, first, last], how="diagonal")
+
+
+def add_clocks(events: pl.LazyFrame, settings: TokenizerSettings) -> pl.LazyFrame:
+    """`CLCK//HH` whenever the wall clock shows a listed hour, in (first time, last time]."""
+    if not settings.insert_clocks:
+        return events
+    time_type = events.collect_schema()["time"]
+    assert isinstance(time_type, pl.Datetime)
+    first, last, hour = pl.col("first"), pl.col("last"), pl.col("hour")
+    spans = (
+        events.filter(~code.is_in([*ENDS, "MEDS_BIRTH"]), time.is_not_null())
+        .group_by(subject)
+        .agg(first=time.min())
+        .join(events.group_by(subject).agg(last=time.max()), on="subject_id")
+    )
+    _refuse_too_many_clocks(spans, len(settings.clocks))
+    hours = pl.LazyFrame({"hour": settings.clocks}, schema={"hour": pl.Int64})
+    # The night the clocks go back shows an hour twice. The night they go forward skips one.
+    readings = pl.LazyFrame({"reading": ["earliest", "latest"]})
+    wall = pl.col("day").cast(pl.Datetime(time_type.time_unit)) + pl.duration(hours=hour)
+    instant = wall.dt.replace_time_zone(
+        time_type.time_zone, ambiguous=pl.col("reading"), non_existent="null"
+    )
+    clocks = (
+        spans.with_columns(day=pl.date_ranges(first.dt.date(), last.dt.date()))
+        .explode("day")
+        .join(hours.join(readings, how="cross"), how="cross")
+        .with_columns(time=instant.cast(time_type))
+        .filter(time > first, time <= last)
+        .select(subject, time, code="CLCK//" + hour.cast(pl.String).str.zfill(2))
+        .unique()
+    )
+    return pl.concat([events, clocks], how="diagonal")
+
+
+def _refuse_too_many_clocks(spans: pl.LazyFrame, per_day: int) -> None:
+    days = (pl.col("last").dt.date() - pl.col("first").dt.date()).dt.total_days()
+    overlong = spans.filter(days * per_day > MAX_CLOCKS).select(subject.min()).collect().item()
+    if overlong is not None:
+        raise TokenloomError(
+            f"A subject would get more than {MAX_CLOCKS:,} clock tokens. "
+            "Look for a placeholder date, such as 9999-12-31, among its events.",
+            private=f"The subject is {overlong}.",
+        )
+
+
+def keep_training(events: pl.LazyFrame, splits: pl.LazyFrame) -> pl.LazyFrame:
+    """The only events that anything is learned from."""
+    training = splits.filter(pl.col("split") == "train")
+    return events.join(training, on=subject.cast(pl.String), how="semi")
+
+
+def get_bins(training: pl.LazyFrame, settings: TokenizerSettings) -> pl.DataFrame:
+    """Each code's breaks: values at evenly spaced places among its sorted finite values."""
+    last_index = (pl.len() - 1).cast(pl.Float64)
+    breaks = {
+        f"break_{i}": value.sort().get((last_index * (i / settings.n_bins) + 0.5).floor().cast(int))
+        for i in range(1, settings.n_bins)
+    }
+    return training.filter(value.is_finite()).group_by(code).agg(**breaks).sort(code).collect()
+
+
+def bin_data(events: pl.LazyFrame, bins: pl.DataFrame) -> pl.LazyFrame:
+    """`binned_value` is `Q<k>` for a finite value with k of its code's breaks at or below it."""
+    breaks = bins.columns[1:]
+    passed = pl.sum_horizontal(pl.lit(0), *(pl.col(name) <= value for name in breaks))
+    return (
+        events.join(bins.lazy(), on="code", how="left", maintain_order="left")
+        .with_columns(binned_value=pl.when(value.is_finite()).then("Q" + passed.cast(pl.String)))
+        .drop(breaks)
+    )
+
+
+def insert_time_spacers(events: pl.LazyFrame, settings: TokenizerSettings) -> pl.LazyFrame:
+    """`TIME//label` at the end of each long enough gap between a subject's distinct times."""
+    if not settings.insert_spacers:
+        return events
+    labels = {index: f"TIME//{label}" for index, label in enumerate(settings.spacers)}
+    smallest, *later = settings.spacers.values()
+    gap = pl.col("gap")
+    exceeded = pl.sum_horizontal(pl.lit(0), *(gap > bound for bound in later))
+    elapsed = _nanoseconds(time) - _nanoseconds(time.shift().over(subject))
+    spacers = (
+        events.select(subject, time)
+        .drop_nulls()
+        .unique()
+        .sort(subject, time)
+        .with_columns(gap=(elapsed // (60 * 10**9)).cast(pl.Int64))
+        .filter(gap >= smallest)
+        .select(subject, time, code=exceeded.replace_strict(labels, return_dtype=pl.String))
+    )
+    return pl.concat([events, spacers], how="diagonal")
+
+
+def get_pretokenized(events: pl.LazyFrame, settings: TokenizerSettings) -> pl.LazyFrame:
+    """`to_tokenize` lists each event's words: its code, bin and text, joined or apart."""
+    parts = pl.concat_list("code", "binned_value", "text_value").list.drop_nulls()
+    words = pl.concat_list(parts.list.join("_")) if settings.fused else parts
+    return events.with_columns(to_tokenize=words)
+
+
+def get_lookup(training: pl.LazyFrame, settings: TokenizerSettings) -> pl.DataFrame:
+    """`UNK` as token 0, then the training words that are common enough, in byte order."""
+    exempt = word.is_in(ENDS) | word.str.starts_with("CLCK//") | word.str.starts_with("TIME//")
+    words = (
+        training.select(word.explode())
+        .group_by(word)
+        .len("count")
+        .filter(word != "UNK", exempt | (pl.col("count") >= settings.min_training_ct))
+        .sort(word)
+    )
+    return (
+        pl.concat([pl.LazyFrame({"to_tokenize": ["UNK"]}), words], how="diagonal")
+        .with_row_index("token")
+        .select(word, "token", pl.col("count").cast(pl.Int64))
+        .collect()
+    )
+
+
+def get_priority(settings: TokenizerSettings) -> pl.DataFrame:
+    """The place of each listed code prefix among simultaneous events."""
+    prefixes = pl.Series("code_type", settings.ordering, dtype=pl.String)
+    return prefixes.unique(maintain_order=True).to_frame().with_row_index("priority")
+
+
+def tokenize_data(
+    events: pl.LazyFrame,
+    lookup: pl.DataFrame,
+    end_times: pl.LazyFrame | None,
+    settings: TokenizerSettings,
+) -> pl.LazyFrame:
+    """A row per subject, with its tokens and their times in timeline order."""
+    token = word.replace_strict(
+        lookup["to_tokenize"], lookup["token"], default=0, return_dtype=pl.UInt32
+    )
+    tokens = (
+        _in_timeline_order(events, get_priority(settings))
+        .with_columns(time.fill_null(time.min().over(subject)))
+        .explode("to_tokenize")
+        .with_columns(token=token)
+    )
+    lists = {"tokens": pl.col("token"), "times": time}
+    if settings.include_numeric_values:
+        lists["numeric_values"] = value
+    if end_times is not None:
+        tokens = _with_hours_to_end_time(tokens, end_times)
+        lists["hours_to_end_time"] = pl.col("hours")
+    timelines = tokens.group_by(subject, maintain_order=True).agg(**lists)
+    if settings.shuffle_rows:
+        return timelines.sort(subject.map_elements(_shuffle_key, return_dtype=pl.Binary))
+    return timelines
+
+
+def _in_timeline_order(events: pl.LazyFrame, priority: pl.DataFrame) -> pl.LazyFrame:
+    section = (
+        pl.when(code == "BOS").then(0)
+        .when(code == "EOS").then(3)
+        .when(time.is_null()).then(1)
+        .otherwise(2)
+    )  # fmt: skip
+    prefix = code.str.split("//").list.first()
+    unlisted = pl.when(prefix == "TIME").then(-math.inf).otherwise(math.inf)
+    place = prefix.replace_strict(
+        priority["code_type"], priority["priority"], default=unlisted, return_dtype=pl.Float64
+    )
+    return events.sort(subject, section, time, place, word, value)
+
+
+def _with_hours_to_end_time(tokens: pl.LazyFrame, end_times: pl.LazyFrame) -> pl.LazyFrame:
+    ends = end_times.select(ending=subject.cast(pl.String), end_time="end_time")
+    left = _nanoseconds(pl.col("end_time")) - _nanoseconds(time)
+    whole_seconds = (left.abs() // 10**9).cast(pl.Int64) * left.sign().cast(pl.Int64)
+    return tokens.join(
+        ends, left_on=subject.cast(pl.String), right_on="ending", how="left", maintain_order="left"
+    ).with_columns(hours=whole_seconds / 3600)
+
+
+def _nanoseconds(times: pl.Expr) -> pl.Expr:
+    """Since 1970, in 128 bits: 64 hold only 292 years, less than a placeholder date can span."""
+    seconds = times.dt.epoch("ms").cast(pl.Int128) // 1000
+    return seconds * 10**9 + times.dt.nanosecond()
+
+
+def _shuffle_key(subject_id: str | int) -> bytes:
+    return hashlib.blake2b(str(subject_id).encode(), digest_size=8).digest()

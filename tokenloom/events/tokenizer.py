@@ -1,0 +1,276 @@
+"""The public `Tokenizer`: settings, what was learned from them, and the folder to work on."""
+
+from __future__ import annotations
+
+import tempfile
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from types import MethodType
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec
+
+from tokenloom.collated.dataset import Collated
+from tokenloom.events import tokenizer_file
+from tokenloom.events.bins import Bins
+from tokenloom.events.learned import Learned
+from tokenloom.events.settings import TokenizerSettings, ignored_settings, load_settings
+from tokenloom.events.summary import Summary
+from tokenloom.events.tuned import jobs
+from tokenloom.support.compute import Compute
+from tokenloom.support.errors import TokenloomError, TokenloomWarning
+from tokenloom.support.notices import Notice
+from tokenloom.support.publishing import publish
+
+if TYPE_CHECKING:
+    import polars as pl
+
+Arguments = ParamSpec("Arguments")
+
+
+class _OnClassOrInstance(Generic[Arguments]):
+    """A method that, called on the class, acts on a new tokenizer with the default settings."""
+
+    def __init__(self, method: Callable[Concatenate[Tokenizer, Arguments], Tokenizer]) -> None:
+        self._method = method
+
+    def __get__(
+        self, instance: Tokenizer | None, owner: type[Tokenizer]
+    ) -> Callable[Arguments, Tokenizer]:
+        return MethodType(self._method, owner() if instance is None else instance)
+
+
+class Tokenizer:
+    """Turns the collated events in `processed_data_home` into token timelines.
+
+    `tokenization_cfg` is a YAML file or a mapping of settings, and keywords override it. A training
+    tokenizer learns afresh on each run. One made by `load` or `from_yaml` is frozen.
+    """
+
+    def __init__(
+        self,
+        tokenization_cfg: Path | str | Mapping[str, Any] | None = None,
+        processed_data_home: Path | str | None = None,
+        is_training: bool = True,
+        **settings: Any,
+    ) -> None:
+        self.processed_data_home = processed_data_home
+        self.notices: list[Notice] = []
+        self._cfg = load_settings(tokenization_cfg, **settings)
+        self._given = (tokenization_cfg, settings)
+        self._is_training = is_training
+        self._bins: Bins | None = None
+        self._learned: Learned | None = None
+
+    @property
+    def cfg(self) -> TokenizerSettings:
+        return self._cfg
+
+    @property
+    def is_training(self) -> bool:
+        return self._is_training
+
+    @property
+    def created_dttm(self) -> str | None:
+        """When the lookup was learned, or None before then."""
+        return None if self._learned is None else self._learned.created_dttm
+
+    @property
+    def bins(self) -> pl.DataFrame | None:
+        """`code`, `break_1`, `break_2`..., or None before learning."""
+        from tokenloom.events import frames
+
+        return None if self._bins is None else frames.bins_frame(self._bins, self.cfg.n_bins)
+
+    @property
+    def lookup(self) -> pl.DataFrame | None:
+        """`to_tokenize`, `token` and `count`, or None before learning."""
+        from tokenloom.events import frames
+
+        return None if self._learned is None else frames.lookup_frame(self._learned.lookup)
+
+    # Whole runs, by the tuned path.
+
+    def save_all(self, verbose: bool = False) -> None:
+        """Write `tokens_times.parquet` and `tokenizer.yaml` beside the events."""
+        self._finish(*jobs.tokenize_folder(self._folder(), self._recipe(), Compute()), verbose)
+
+    def get_all(self, verbose: bool = False) -> pl.LazyFrame:
+        """The timelines, held in memory. Nothing is written to the data folder."""
+        import polars as pl
+
+        with tempfile.TemporaryDirectory(prefix="tokenloom-") as scratch:
+            path = Path(scratch) / "timelines.parquet"
+            learned, summary = jobs.tokenize_to(self._dataset(), self._recipe(), path, Compute())
+            with path.open("rb") as file:
+                timelines = pl.read_parquet(file)
+        self._finish(learned, summary, verbose)
+        return timelines.lazy()
+
+    # The steps one at a time, for inspection. Only these need Polars, which is slow to import.
+
+    def get_data(self) -> pl.LazyFrame:
+        """The events that have a subject and a code."""
+        from tokenloom.events import frames
+
+        return frames.read_events(self._dataset(), self.cfg)
+
+    @staticmethod
+    def add_ends(df: pl.LazyFrame) -> pl.LazyFrame:
+        """Add each subject's `BOS` and `EOS`."""
+        from tokenloom.events import steps
+
+        return steps.add_ends(df)
+
+    def add_clocks(self, df: pl.LazyFrame) -> pl.LazyFrame:
+        """Add the `CLCK//HH` events, if `insert_clocks` is set."""
+        from tokenloom.events import steps
+
+        return steps.add_clocks(df, self.cfg)
+
+    def get_bins(self, df: pl.LazyFrame) -> pl.DataFrame:
+        """Learn breaks from the training subjects in `df`, unless frozen, and return them."""
+        from tokenloom.events import frames, steps
+
+        if self.is_training:
+            training = frames.training_events(df, self._dataset())
+            breaks = steps.get_bins(training, self.cfg)
+            self._bins = frames.to_bins(breaks, steps.bin_data(training, breaks))
+            self._learned = None  # Its words named the earlier bins.
+            return breaks
+        return frames.bins_frame(self._require_learned().bins, self.cfg.n_bins)
+
+    def bin_data(self, df: pl.LazyFrame) -> pl.LazyFrame:
+        """Add `binned_value`. Learns the breaks first if there are none yet."""
+        from tokenloom.events import steps
+
+        bins = self.bins
+        return steps.bin_data(df, self.get_bins(df) if bins is None else bins)
+
+    def insert_time_spacers(self, df: pl.LazyFrame) -> pl.LazyFrame:
+        """Add the `TIME//label` events, if `insert_spacers` is set."""
+        from tokenloom.events import steps
+
+        return steps.insert_time_spacers(df, self.cfg)
+
+    def get_pretokenized(self, df: pl.LazyFrame) -> pl.LazyFrame:
+        """Add `to_tokenize`, the list of each binned event's words."""
+        from tokenloom.events import steps
+
+        return steps.get_pretokenized(df, self.cfg)
+
+    def get_lookup(self, pt: pl.LazyFrame) -> pl.DataFrame:
+        """Learn the lookup from the training subjects in `pt`, unless frozen, and return it."""
+        from tokenloom.events import frames, steps
+
+        if self.is_training:
+            if self._bins is None:
+                self.get_bins(pt)
+            assert self._bins is not None
+            words = steps.get_lookup(frames.training_events(pt, self._dataset()), self.cfg)
+            self._learned = Learned(self.cfg, self._bins, frames.to_lookup(words))
+        return frames.lookup_frame(self._require_learned().lookup)
+
+    def get_priority(self) -> pl.DataFrame:
+        """`priority` and `code_type`: the order of simultaneous events."""
+        from tokenloom.events import steps
+
+        return steps.get_priority(self.cfg)
+
+    def tokenize_data(self, pt: pl.LazyFrame) -> pl.LazyFrame:
+        """Gather words into timelines. Learns the lookup first if there is none yet."""
+        from tokenloom.events import frames, steps
+
+        lookup = self.lookup
+        if lookup is None:
+            lookup = self.get_lookup(pt)
+        end_times = None
+        if self.cfg.include_hours_to_end_time:
+            end_times = frames.read_end_times(self._dataset())
+        return steps.tokenize_data(pt, lookup, end_times, self.cfg)
+
+    # Saving and loading.
+
+    def to_yaml(self) -> str:
+        return tokenizer_file.to_yaml(self._require_learned(), self.is_training)
+
+    def save(self, path: Path | str) -> None:
+        learned, path = self._require_learned(), Path(path).expanduser()
+        with publish(path.parent) as staging:
+            tokenizer_file.write_tokenizer(learned, staging.path(path.name), self.is_training)
+
+    @_OnClassOrInstance
+    def from_yaml(self, yaml_str: str, done_training: bool = True) -> Tokenizer:
+        """A new tokenizer from the text of a `tokenizer.yaml`, on the same data folder."""
+        return self._restore(tokenizer_file.from_yaml(yaml_str, "the YAML text"), done_training)
+
+    @_OnClassOrInstance
+    def load(self, path: Path | str, done_training: bool = True) -> Tokenizer:
+        """A new tokenizer from a `tokenizer.yaml`, on the same data folder."""
+        return self._restore(tokenizer_file.read_tokenizer(Path(path).expanduser()), done_training)
+
+    # Words and tokens.
+
+    def __call__(self, word: str) -> int:
+        """The word's token, or 0 if it is unknown."""
+        return 0 if self._learned is None else self._learned.lookup.token(word)
+
+    def __contains__(self, word: object) -> bool:
+        return isinstance(word, str) and self(word) != 0
+
+    def __len__(self) -> int:
+        return 0 if self._learned is None else len(self._learned.lookup)
+
+    def __repr__(self) -> str:
+        return f"Tokenizer of {len(self)} words, {'training' if self.is_training else 'frozen'}"
+
+    def decode(self, tokens: Iterable[int]) -> list[str]:
+        words = self._require_learned().lookup.words
+        tokens = list(tokens)
+        if tokens and (min(tokens) < 0 or max(tokens) >= len(words)):
+            raise TokenloomError(
+                f"This tokenizer's tokens run from 0 to {len(words) - 1}, and these run from "
+                f"{min(tokens)} to {max(tokens)}. Decode them with the tokenizer that made them."
+            )
+        return [words[token] for token in tokens]
+
+    def _folder(self) -> Path:
+        if self.processed_data_home is None:
+            raise TokenloomError(
+                "This tokenizer has no data. Set processed_data_home to the folder that holds "
+                "meds.parquet and subject_splits.parquet."
+            )
+        return Path(self.processed_data_home).expanduser()
+
+    def _dataset(self) -> Collated:
+        return Collated.in_folder(self._folder())
+
+    def _recipe(self) -> TokenizerSettings | Learned:
+        return self.cfg if self.is_training else self._require_learned()
+
+    def _require_learned(self) -> Learned:
+        if self._learned is not None:
+            return self._learned
+        if self.is_training:
+            raise TokenloomError(
+                "This tokenizer has no lookup yet. Call save_all or get_all first."
+            )
+        raise TokenloomError(
+            "This tokenizer is frozen (is_training=False) but has nothing loaded. "
+            'Use the one that Tokenizer.load("tokenizer.yaml") returns.'
+        )
+
+    def _finish(self, learned: Learned, summary: Summary, verbose: bool) -> None:
+        self._bins, self._learned, self.notices = learned.bins, learned, list(summary.notices)
+        for notice in self.notices:
+            warnings.warn(notice.message, TokenloomWarning, stacklevel=3)
+        if verbose:
+            print(summary.describe_splits())
+
+    def _restore(self, learned: Learned, frozen: bool) -> Tokenizer:
+        config, keywords = self._given
+        if ignored := ignored_settings(learned.settings, config, **keywords):
+            message = f"The saved tokenizer keeps its own settings. Ignored: {', '.join(ignored)}."
+            warnings.warn(message, TokenloomWarning, stacklevel=3)
+        restored = type(self)(None, self.processed_data_home, is_training=not frozen)
+        restored._cfg, restored._bins, restored._learned = learned.settings, learned.bins, learned
+        return restored
