@@ -1,3 +1,5 @@
+from importlib.resources import files
+
 import pytest
 
 from tokenloom.events.settings import TokenizerSettings, ignored_settings, load_settings
@@ -78,3 +80,9 @@ def test_only_given_settings_that_differ_from_the_frozen_ones_count_as_ignored()
     frozen = load_settings(n_bins=5, fused=False, clocks=[4])
     assert ignored_settings(frozen, None, ["~fused"]) == ["fused"]
     assert ignored_settings(frozen, {"clocks": ["04"]}, ["n_bins=10"]) == ["n_bins"]
+
+
+def test_cocoas_own_config_with_its_type_tags_gives_the_defaults():
+    config = files("cocoa.config") / "tokenization.yaml"
+    assert "!!int" in config.read_text()
+    assert load_settings(str(config)) == TokenizerSettings()

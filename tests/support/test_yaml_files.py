@@ -58,7 +58,7 @@ REFUSALS = {
     "uneven list": ("a:\n  - x\n   - y", "line 2: the next item of this list is indented"),
     "open bracket": ("a: 1\nb: [1, 2\nc: 3", "line 3: not valid YAML .*from line 2"),
     "two documents": ("a: 1\n---\na: 2", "line 2: not valid YAML .*single document"),
-    "tag": ("a: !!python/name:len", "line 1: tags are not supported"),
+    "tag": ("a: !!python/name:len", "line 1: this tag is not supported"),
     "list as key": ("[a]: 1", "line 1: a key must be a name"),
     "latin-1": ("a: é b".encode("latin-1"), "Save the file as UTF-8"),
     "size": ("#" * (MAX_BYTES + 1), "limit of 1 MiB"),

@@ -26,6 +26,8 @@ _PLAIN_VALUES = {
     "float": r"[-+]?((0|[1-9][0-9]*)\.[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?",
     "merge": r"<<",
 }
+# cocoa's configs are written with these, and the settings check the same types anyway.
+_REDUNDANT_TAGS = {_TAG + name for name in ("null", "bool", "int", "float", "seq", "map")}
 
 
 def read_yaml(path: Path | str) -> Any:
@@ -109,8 +111,11 @@ class _Loader(yaml.SafeLoader):
     def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
         event = self.peek_event()  # type: ignore[no-untyped-call]
         mark = event.start_mark
-        if getattr(event, "tag", None) not in (None, _TAG + "str"):
-            raise _RefusedError('tags are not supported. Quote text that starts with "!".', mark)
+        tag = getattr(event, "tag", None)
+        if tag in _REDUNDANT_TAGS:
+            event.tag, event.implicit = None, (True, False)
+        elif tag not in (None, _TAG + "str"):
+            raise _RefusedError('this tag is not supported. Quote text that starts with "!".', mark)
         if isinstance(parent, yaml.SequenceNode) and _swallows_next_item(event):
             raise _RefusedError("the next item of this list is indented further. Align them.", mark)
         self._check_depth(1, mark)
