@@ -1,8 +1,10 @@
 """The `tokenloom` command."""
 
+import os
 import sys
+import warnings
 
-from tokenloom.cli.console import fail
+from tokenloom.cli.console import fail, warn
 from tokenloom.support.errors import TokenloomError
 
 _INTERRUPTED = 130  # what shells expect after Ctrl-C
@@ -10,6 +12,9 @@ _INTERRUPTED = 130  # what shells expect after Ctrl-C
 
 def main() -> None:
     """Run a command, and turn the failures that a user can mend into plain messages."""
+    # Nothing here multiplies matrices, and starting a BLAS thread per core slows every command.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    warnings.showwarning = lambda message, *_, **__: warn(str(message))
     try:
         # Imported here so that Ctrl-C during start-up is handled too.
         from tokenloom.cli.app import app
