@@ -7,16 +7,23 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokenloom.collated import parquet_input as parquet
+from tokenloom.support.errors import nearest
+from tokenloom.support.notices import Notice
 
 REQUIRED_COLUMNS = ("subject_id", "time", "code")
 OPTIONAL_COLUMNS = ("numeric_value", "text_value")
 _DICTIONARY_COLUMNS = ("subject_id", "code", "text_value")
 
 
+def events_schema(id_type: pa.DataType, time_type: pa.DataType) -> pa.Schema:
+    kinds = (id_type, time_type, pa.string(), pa.float32(), pa.string())
+    return pa.schema(zip(REQUIRED_COLUMNS + OPTIONAL_COLUMNS, kinds, strict=True))
+
+
 class EventsFile:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._metadata = None
+        self._metadata: pq.FileMetaData = None
         with parquet.reading(path), self._open() as file:
             self._metadata, schema = file.metadata, file.schema_arrow
         self.rows: int = self._metadata.num_rows
@@ -29,10 +36,35 @@ class EventsFile:
         self.id_type = parquet.id_type(path, "subject_id", kinds["subject_id"])
         self.time_type = parquet.time_type(path, "time", kinds["time"])
         self._check_types(kinds)
+        self._kinds = kinds
+        self._unused = [name for name in schema.names if name not in self.columns.values()]
         self._text_columns = [
             self.columns[name]
             for name in _DICTIONARY_COLUMNS
             if name in kinds and parquet.is_text(kinds[name])
+        ]
+
+    @property
+    def is_standard(self) -> bool:
+        """Whether any Parquet reader would see the same names and values as `read` gives."""
+        kinds, stored = self._kinds, self._metadata.schema
+        return (
+            all(name == column for name, column in self.columns.items())
+            and all(column.physical_type != "INT96" for column in stored)
+            and kinds["time"] == self.time_type
+            and (parquet.is_text(kinds["subject_id"]) or pa.types.is_integer(kinds["subject_id"]))
+            and all(
+                parquet.is_text(kinds[name]) for name in ("code", "text_value") if name in kinds
+            )
+            and pa.types.is_floating(kinds.get("numeric_value", pa.float32()))
+        )
+
+    def notices(self) -> list[Notice]:
+        """An optional column under a mistaken name would otherwise go unread without a word."""
+        return [
+            Notice("ignored_column", 1, f'Ignored the column "{near}". Is it "{name}"? Rename it.')
+            for name in OPTIONAL_COLUMNS
+            if name not in self.columns and (near := nearest(name, self._unused))
         ]
 
     def read(self, row_groups: Sequence[int], most_rows: int = 1 << 20) -> Iterator[pa.Table]:
@@ -59,12 +91,11 @@ class EventsFile:
         for name, kind in kinds.items():
             if pa.types.is_null(kind):
                 continue
-            if name == "numeric_value" and not (parquet.is_number(kind) or kind == pa.bool_()):
-                raise parquet.wrong_type(self.path, name, kind, "numbers")
-            # A column with no text in it often arrives typed as float: that is checked on reading.
+            # An empty column arrives with any type, so text for numbers is refused on reading.
             readable = parquet.is_text(kind) or parquet.is_number(kind) or kind == pa.bool_()
-            if name in ("code", "text_value") and not readable:
-                raise parquet.wrong_type(self.path, name, kind, "text")
+            if name != "time" and not readable:
+                wanted = "numbers" if name == "numeric_value" else "text"
+                raise parquet.wrong_type(self.path, name, kind, wanted)
 
     def _canonical(self, table: pa.Table) -> pa.Table:
         found = {name: parquet.one_chunk(table[column]) for name, column in self.columns.items()}
@@ -77,10 +108,15 @@ class EventsFile:
                 "subject_id": _encoded(subjects),
                 "time": found["time"].cast(self.time_type),
                 "code": self._text("code", found["code"]),
-                "numeric_value": found.get("numeric_value", absent).cast(pa.float32(), safe=False),
+                "numeric_value": self._numbers(found.get("numeric_value", absent)),
                 "text_value": self._text("text_value", found.get("text_value", absent)),
             }
         )
+
+    def _numbers(self, values: pa.Array) -> pa.Array:
+        if parquet.is_text(values.type) and values.null_count < len(values):
+            raise parquet.wrong_type(self.path, "numeric_value", values.type, "numbers")
+        return values.cast(pa.float32(), safe=False)
 
     def _text(self, name: str, values: pa.Array) -> pa.DictionaryArray:
         if pa.types.is_floating(values.type):

@@ -1,5 +1,7 @@
 """Opening a user's Parquet file, and finding its columns and subject ids."""
 
+import re
+import zoneinfo
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,12 +11,14 @@ import pyarrow.compute as pc
 
 from tokenloom.support.errors import TokenloomError, suggest
 
+_EXACT_BELOW = {16: 2**11, 32: 2**24, 64: 2**53}  # whole numbers, by the width of a float
+
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
     """Name the file in whatever goes wrong while it is decoded."""
     if not path.is_file():
-        problem = "is a folder, not a Parquet file" if path.is_dir() else "does not exist"
+        problem = "is a folder. Join its parts in one file" if path.is_dir() else "does not exist"
         raise TokenloomError(f"{path} {problem}.")
     try:
         yield
@@ -88,6 +92,11 @@ def as_ids(path: Path, column: str, values: pa.Array) -> pa.Array:
     wanted = id_type(path, column, values.type)
     if pa.types.is_floating(values.type):
         values = pc.if_else(pc.is_nan(values), None, values)
+        if (pc.max(pc.abs(values)).as_py() or 0) >= _EXACT_BELOW[values.type.bit_width]:
+            raise TokenloomError(
+                f'{path}, column "{column}" holds floats so large that different ones may have '
+                "been rounded together. Export it again as text or integers."
+            )
     try:
         return values.cast(wanted)
     except pa.ArrowInvalid as error:
@@ -108,7 +117,24 @@ def is_blank(values: pa.Array) -> pa.Array:
 def time_type(path: Path, column: str, kind: pa.DataType) -> pa.DataType:
     """The timestamp type that a column is read as. A date is its midnight."""
     if pa.types.is_timestamp(kind):
-        return kind
+        return pa.timestamp(kind.unit, kind.tz and _zone(path, column, kind.tz))
     if pa.types.is_date(kind) or pa.types.is_null(kind):
         return pa.timestamp("us")
     raise wrong_type(path, column, kind, "timestamps")
+
+
+def _zone(path: Path, column: str, zone: str) -> str:
+    """A zone that Polars and DuckDB can read too."""
+    if zone in ("Z", "utc", "+00:00"):
+        return "UTC"
+    # The Etc zones count their hours the other way.
+    hours = re.fullmatch(r"([+-]\d\d):?00", zone)
+    name = f"Etc/GMT{-int(hours[1]):+d}" if hours else zone
+    try:
+        zoneinfo.ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise TokenloomError(
+            f'{path}, column "{column}" has the time zone "{zone}". Convert it to a named zone, '
+            'such as "Asia/Kolkata" or "UTC".'
+        ) from None
+    return name

@@ -22,7 +22,7 @@ def read_splits(path: Path) -> pa.Table:
     splits = _split_names(path, table[columns["split"]].combine_chunks())
     renamed = {column: name for name, column in columns.items()}
     others = {
-        renamed.get(column, column): values
+        renamed.get(column, column): _standard(path, column, values)
         for column, values in zip(table.column_names, table.columns, strict=True)
         if renamed.get(column) not in ("subject_id", "split")
     }
@@ -33,6 +33,14 @@ def read_splits(path: Path) -> pa.Table:
         raise TokenloomError(f"{path}, row {row + 1} has a split but no subject_id. Remove it.")
     rows = np.flatnonzero(~blank.to_numpy(zero_copy_only=False))
     return _one_row_each(path, table.take(rows), rows)
+
+
+def _standard(path: Path, column: str, values: pa.ChunkedArray) -> pa.ChunkedArray:
+    if pa.types.is_timestamp(values.type):
+        return values.cast(parquet.time_type(path, column, values.type))
+    # Arrow cannot take rows from view types.
+    plain = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+    return values.cast(plain.get(values.type, values.type))
 
 
 def _split_names(path: Path, values: pa.Array) -> pa.Array:

@@ -68,13 +68,14 @@ def from_yaml(text: str | bytes, origin: str) -> Learned:
             f"{origin} has format version {version}; this Tokenloom reads {FORMAT_VERSION}. "
             "Upgrade Tokenloom."
         )
-    for name in ("lookup", "bins", "cfg"):
+    # cocoa writes the date after the settings, so it shows that those are whole.
+    for name in ("lookup", "bins", "cfg", "created_dttm"):
         if name not in sections.tables and name not in sections.values:
             raise TokenloomError(
                 f'{origin} has no "{name}": it is cut short, or is not a saved tokenizer.'
             )
-    created = str(sections.values.get("created_dttm", ""))
-    return Learned(_settings(sections), _bins(sections), _lookup(sections), created)
+    settings, created = _settings(sections), str(sections.values["created_dttm"])
+    return Learned(settings, _bins(sections, settings), _lookup(sections), created)
 
 
 def _key(word: str) -> str:
@@ -148,13 +149,19 @@ def _breaks(sections: Sections, entry: Entry) -> NDArray[np.float32]:
     return breaks
 
 
-def _bins(sections: Sections) -> Bins:
+def _bins(sections: Sections, settings: TokenizerSettings) -> Bins:
     entries = sections.tables["bins"]
     codes = sorted(entries)
     breaks = [_breaks(sections, entries[code]) for code in codes]
+    for code, code_breaks in zip(codes, breaks, strict=True):
+        if len(code_breaks) != settings.n_bins - 1:
+            problem = f"has {len(code_breaks)} breaks, but n_bins is {settings.n_bins}"
+            raise sections.error(entries[code], problem)
     saved_counts = sections.tables.get("bin_counts")
     if saved_counts is None:
         return Bins(codes, breaks)
+    for code in saved_counts.keys() - entries.keys():
+        raise sections.error(saved_counts[code], "has counts but no breaks under bins")
     counts = []
     for code, code_breaks in zip(codes, breaks, strict=True):
         entry = saved_counts.get(code)

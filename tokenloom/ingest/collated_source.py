@@ -6,28 +6,28 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from tokenloom.collated.events_file import EventsFile
+from tokenloom.collated.events_file import EventsFile, events_schema
 from tokenloom.collated.splits_file import read_splits
 from tokenloom.support.compute import Compute
 
 
-def store_events(source: Path, target: Path, compute: Compute) -> int:
-    """Copy the events, with their columns under the standard names, and count them."""
+def store_events(source: Path, target: Path, compute: Compute) -> EventsFile:
+    """Copy the events, with standard column names and types. Returns the source, as read."""
     events = EventsFile(source)
-
-    def check(group: int) -> None:
-        for _ in events.read([group]):
+    groups = range(len(events.row_groups))
+    if events.is_standard:
+        # A damaged page shows only when decoded, and must not replace a good stored copy.
+        for _ in compute.map("Checking events", lambda g: sum(map(len, events.read([g]))), groups):
             pass
-
-    # A damaged page shows only when decoded, and must not replace a good stored copy.
-    for _ in compute.map("Checking events", check, range(len(events.row_groups))):
-        pass
-    renamed = {found: name for name, found in events.columns.items() if found != name}
-    if renamed:
-        _copy_renamed(source, target, renamed, compute.rows_per_task)
-    else:
         shutil.copyfile(source, target)
-    return events.rows
+        return events
+    schema = events_schema(events.id_type, events.time_type)
+    with pq.ParquetWriter(target, schema, compression="zstd") as writer:
+        for group in groups:
+            for table in events.read([group]):
+                writer.write_table(table.cast(schema))
+            compute.progress("Converting events", group + 1, len(groups))
+    return events
 
 
 def store_splits(source: Path, target: Path) -> Counter[str]:
@@ -36,12 +36,3 @@ def store_splits(source: Path, target: Path) -> Counter[str]:
     pq.write_table(splits, target)
     sizes = splits["split"].value_counts().to_pylist()
     return Counter({size["values"]: size["counts"] for size in sizes})
-
-
-def _copy_renamed(source: Path, target: Path, renamed: dict[str, str], batch_rows: int) -> None:
-    with pq.ParquetFile(source) as file:
-        names = [renamed.get(name, name) for name in file.schema_arrow.names]
-        schema = file.schema_arrow.empty_table().rename_columns(names).schema.remove_metadata()
-        with pq.ParquetWriter(target, schema, compression="zstd") as writer:
-            for batch in file.iter_batches(batch_rows):
-                writer.write_batch(batch.rename_columns(names))

@@ -46,7 +46,9 @@ def _meds(plan: Plan, dataset: str) -> Step:
     source = plan.datasets[dataset].events
 
     def build(staging: Staging, compute: Compute) -> Made:
-        return Made({"events": store_events(source, staging.path(EVENTS_FILE), compute)})
+        events = store_events(source, staging.path(EVENTS_FILE), compute)
+        # A standard file is copied whole, so its notices come with its timelines.
+        return Made({"events": events.rows}, [] if events.is_standard else events.notices())
 
     folder = plan.output / "datasets" / dataset
     return Step("meds", dataset, folder, build, version=1, sources={"source events": source})

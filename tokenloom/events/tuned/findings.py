@@ -3,6 +3,7 @@
 from collections import Counter
 
 import numpy as np
+import pyarrow.compute as pc
 
 from tokenloom.collated.dataset import TRAINING_SPLIT
 from tokenloom.events.tuned import arrays
@@ -29,19 +30,19 @@ _ABOUT_EVENTS = {
 def require_training_events(dataset: Dataset) -> None:
     if dataset.spans.events[dataset.roster.trains].any():
         return
-    source = dataset.source
+    source, found = dataset.source, ""
     if not dataset.spans.events.any():
         cause = "It has no row with both a subject and a code."
     elif dataset.roster.trains.any():
         cause = f"Check that its subject ids are spelled as in {source.splits}."
     else:
         names = sorted(dataset.roster.subjects["split"].unique().drop_null().to_pylist())
-        cause = (
-            f'Give the split "{TRAINING_SPLIT}" to some of its subjects in {source.splits}, where '
-            f"they have: {first_few(names) or 'no split'}."
-        )
+        cause = f'Give the split "{TRAINING_SPLIT}" to some of its subjects in {source.splits}.'
+        # Private, since these are ids if the file's two columns were swapped.
+        found = f"Its splits are: {first_few(names) or 'none'}."
     raise TokenloomError(
-        f"{source.events}: no training subject has an event, so nothing can be learned. {cause}"
+        f"{source.events}: no training subject has an event, so nothing can be learned. {cause}",
+        private=found,
     )
 
 
@@ -60,7 +61,9 @@ def require_calendar_times(dataset: Dataset) -> None:
 def dataset_notices(dataset: Dataset) -> list[Notice]:
     spans = dataset.spans
     has_events = spans.events > 0
-    has_split = dataset.roster.subjects["split"].is_valid().to_numpy()
+    splits = dataset.roster.subjects["split"]
+    has_split = splits.is_valid().to_numpy()
+    like_train = pc.match_substring(splits, TRAINING_SPLIT).fill_null(False).to_numpy()
     second = arrays.ticks_per_second(dataset.time_type)
     timed = spans.last != NO_TIME
     lengths = spans.last[timed] // second - spans.first[timed] // second
@@ -73,16 +76,24 @@ def dataset_notices(dataset: Dataset) -> list[Notice]:
             dataset.subjects_with_split - np.count_nonzero(has_events & has_split),
             "Made no timeline for {} with a split but no events.",
         ),
+        "splits_like_train": (
+            np.count_nonzero(has_events & like_train & ~dataset.roster.trains),
+            'Learned nothing from {} whose split resembles "train" but is spelled otherwise.',
+        ),
         "long_timelines": (
             np.count_nonzero(lengths > _LONGEST_LIFE_SECONDS),
             "Found {} with times over 120 years apart: look for placeholder dates.",
         ),
     }
-    return _event_notices(dataset.flaws) + [
-        Notice(kind, int(count), message.format(plural(int(count), "subject")))
-        for kind, (count, message) in about_subjects.items()
-        if count
-    ]
+    return (
+        dataset.file_notices
+        + _event_notices(dataset.flaws)
+        + [
+            Notice(kind, int(count), message.format(plural(int(count), "subject")))
+            for kind, (count, message) in about_subjects.items()
+            if count
+        ]
+    )
 
 
 def word_notices(phrases: Phrases, book: Phrasebook) -> list[Notice]:

@@ -17,6 +17,7 @@ from tokenloom.events.tuned.arrays import LATEST_TIME, NO_TIME, Ints
 from tokenloom.events.tuned.roster import Roster, make_roster
 from tokenloom.events.tuned.runs import Flaws, Piece, Run, Spans, read_piece
 from tokenloom.support.compute import Compute
+from tokenloom.support.notices import Notice
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Dataset:
     roster: Roster
     spans: Spans
     flaws: Flaws
+    file_notices: list[Notice]
     runs: list[Run]
 
 
@@ -67,7 +69,14 @@ def _scan_dataset(
     roster = make_roster(splits, strangers, settings.shuffle_rows)
     with_split = len(splits) - splits["split"].null_count
     dataset = Dataset(
-        source, file.time_type, with_split, roster, _no_spans(len(roster)), defaultdict(Counter), []
+        source,
+        file.time_type,
+        with_split,
+        roster,
+        _no_spans(len(roster)),
+        defaultdict(Counter),
+        file.notices(),
+        [],
     )
     stems, unlisted = [], []
     read = partial(_read_task, file, roster, settings.fused, 2 * compute.rows_per_task)
