@@ -77,6 +77,7 @@ def test_near_misses_of_names_are_reported(tmp_path):
 
 
 def test_swapped_split_columns_keep_ids_out_of_logs(tmp_path):
+    swapped = {"subject_id": ["train"], "split": ["mrn777"]}
     with pytest.raises(TokenloomError, match="mrn777") as refusal:
-        build(project_with(tmp_path, {"subject_id": ["train"], "split": ["mrn777"]}))
+        build(project_with(tmp_path, swapped, subject_id=["mrn777"] * 2))
     assert "mrn777" not in refusal.value.shareable
