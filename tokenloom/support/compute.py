@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -35,17 +35,22 @@ class Compute:
     def map(
         self, stage: str, work: Callable[[Task], Result], tasks: Sequence[Task]
     ) -> Iterator[Result]:
-        """Results in task order. Few tasks run ahead of the consumer, which bounds memory."""
+        """Results in task order, with progress."""
         self.progress(stage, 0, len(tasks))
+        for done, result in enumerate(self.stream(work, tasks), 1):
+            yield result
+            self.progress(stage, done, len(tasks))
+
+    def stream(self, work: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
+        """Results in task order. Few tasks run ahead of the consumer, which bounds memory."""
         pool = ThreadPoolExecutor(self.threads)
         try:
-            ahead = self.threads + 1
-            running: deque[Future[Result]] = deque(pool.submit(work, t) for t in tasks[:ahead])
-            for index in range(len(tasks)):
-                result = running.popleft().result()
-                if index + ahead < len(tasks):
-                    running.append(pool.submit(work, tasks[index + ahead]))
-                yield result
-                self.progress(stage, index + 1, len(tasks))
+            running: deque[Future[Result]] = deque()
+            for task in tasks:
+                running.append(pool.submit(work, task))
+                if len(running) > self.threads + 1:
+                    yield running.popleft().result()
+            while running:
+                yield running.popleft().result()
         finally:
             pool.shutdown(cancel_futures=True)
