@@ -7,6 +7,8 @@ import typer
 
 from tokenloom.cli.console import say
 from tokenloom.cli.demo import demo
+from tokenloom.cli.export_meds import export_meds
+from tokenloom.cli.import_meds import import_meds
 from tokenloom.cli.init import init
 from tokenloom.cli.run import run
 from tokenloom.cli.sql import sql
@@ -24,6 +26,8 @@ COMMANDS: dict[Callable[..., None], list[str]] = {
         "-p data/processed n_bins=20 insert_spacers=true",
         "-p other/processed -t data/processed/tokenizer.yaml",
     ],
+    import_meds: ["data/meds -p data/processed"],
+    export_meds: ["-p data/processed -o data/meds"],
 }
 
 app = typer.Typer(
@@ -58,6 +62,7 @@ def _tokenloom(
 
 
 for command, examples in COMMANDS.items():
-    lines = "".join(f"\n  tokenloom {command.__name__} {example}" for example in examples)
+    name = command.__name__.replace("_", "-")
+    lines = "".join(f"\n  tokenloom {name} {example}" for example in examples)
     # A paragraph that opens with \b is not wrapped.
-    app.command(epilog=f"\b\nExample{'s' if len(examples) > 1 else ''}:{lines}")(command)
+    app.command(name, epilog=f"\b\nExample{'s' if len(examples) > 1 else ''}:{lines}")(command)

@@ -114,6 +114,19 @@ EVENT_VIEWS = (
         select=_as_stored,
     ),
     View(
+        name="codes",
+        comment="A code that a MEDS dataset describes. Join it USING (dataset, code).",
+        columns={
+            "dataset": "VARCHAR",
+            "code": "VARCHAR",
+            "description": "VARCHAR",
+            "parent_codes": "VARCHAR[]",
+        },
+        partitions=datasets,
+        file="code_descriptions.parquet",
+        select=_as_stored,
+    ),
+    View(
         name="bins",
         comment="A bin of a code: lower <= value < upper, and its count of training values.",
         columns={

@@ -1,0 +1,44 @@
+"""`tokenloom export-meds`: collated events as a standard MEDS folder, with no project."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tokenloom.cli.console import progress_bars, say, warn
+from tokenloom.cli.options import ThreadsOption
+
+
+def export_meds(
+    folder: Annotated[
+        Path,
+        typer.Option(
+            "-p",
+            "--processed-data-home",
+            metavar="DIR",
+            help="The folder with meds.parquet and subject_splits.parquet.",
+        ),
+    ],
+    target: Annotated[
+        Path,
+        typer.Option(
+            "-o",
+            "--output",
+            metavar="MEDS_DIR",
+            help="A new or empty folder, or an earlier export to replace.",
+        ),
+    ],
+    threads: ThreadsOption = None,
+) -> None:
+    """Write collated events as a standard MEDS folder."""
+    from tokenloom.ingest.meds.exporting import export_folder
+    from tokenloom.support.compute import Compute, available_cores
+
+    target = target.expanduser()
+    with progress_bars() as progress:
+        compute = Compute(threads=threads or available_cores(), progress=progress)
+        report = export_folder(folder.expanduser(), target, compute)
+    for notice in report.notices:
+        warn(notice.message)
+    say(report.describe())
+    say(f"Wrote a MEDS folder in {target}")

@@ -1,0 +1,1 @@
+"""Standard MEDS folders, in and out."""

@@ -1,0 +1,58 @@
+"""Putting a whole export in place, over nothing but an earlier one."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from tokenloom.ingest.meds import layout
+from tokenloom.ingest.meds.export_record import read_record
+from tokenloom.support.errors import TokenloomError
+from tokenloom.support.publishing import STAGING_PREFIX
+
+
+@contextmanager
+def publish_export(target: Path) -> Iterator[tuple[Path, Path]]:
+    """A new folder that becomes `target` if the block succeeds, and a folder for scratch files."""
+    target = target.resolve()
+    _require_replaceable(target)
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        scratch = Path(tempfile.mkdtemp(prefix=STAGING_PREFIX, dir=target.parent))
+    except OSError as error:
+        raise TokenloomError(f"{target.parent}: cannot write here ({error.strerror}).") from error
+    new, old = scratch / "new", scratch / "old"
+    try:
+        for part in (layout.DATA, "metadata"):
+            (new / part).mkdir(parents=True)
+        yield new, scratch
+        _require_replaceable(target)
+        if target.exists():
+            shutil.copymode(target, new)
+            target.rename(old)
+        new.rename(target)
+    finally:
+        if old.exists() and new.exists():
+            old.rename(target)
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def list_files(folder: Path) -> list[str]:
+    paths = (path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
+    return sorted(path.relative_to(folder).as_posix() for path in paths)
+
+
+def _require_replaceable(target: Path) -> None:
+    if not target.exists() or (target.is_dir() and not any(target.iterdir())):
+        return
+    record = read_record(target)
+    if record is None:
+        raise TokenloomError(
+            f"{target} exists and is not an earlier export. Choose a new or empty folder."
+        )
+    if added := sorted(set(list_files(target)) - {*record.files, layout.DATASET}):
+        raise TokenloomError(
+            f"{target / added[0]} is not part of the earlier export, and would be lost with it. "
+            "Move it, or choose another folder."
+        )

@@ -1,0 +1,166 @@
+"""From collated events to a standard MEDS folder, in bounded memory."""
+
+import glob
+import json
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from importlib.metadata import version
+from itertools import groupby
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from tokenloom.collated.dataset import Collated
+from tokenloom.collated.events_file import EventsFile, events_schema
+from tokenloom.collated.splits_file import read_splits
+from tokenloom.ingest.accounting import Ledger, Report
+from tokenloom.ingest.meds import layout
+from tokenloom.ingest.meds.descriptions import CODES_SCHEMA, DESCRIPTIONS_FILE, read_descriptions
+from tokenloom.ingest.meds.export_folder import list_files, publish_export
+from tokenloom.ingest.meds.export_record import ORIGINAL_ID, RECORD_KEY, ExportRecord
+from tokenloom.ingest.meds.export_subjects import keeps_ids, plan_subjects
+from tokenloom.ingest.meds.rows import loss_notices, usable_rows, with_column
+from tokenloom.support.compute import Compute
+from tokenloom.support.errors import TokenloomError
+from tokenloom.support.notices import Notice, plural
+
+MEDS_VERSION = "0.4.1"
+ROWS_PER_SHARD = 5_000_000
+SORT_MEMORY = "768MB"
+
+_SHARD = pl.struct("folder", "part").rank("dense")
+_DATA_SCHEMA = events_schema(pa.int64(), pa.timestamp("us")).set(
+    4, pa.field("text_value", pa.large_string())
+)
+
+
+def export_folder(
+    folder: Path, target: Path, compute: Compute, rows_per_shard: int = ROWS_PER_SHARD
+) -> Report:
+    source = Collated.in_folder(folder)
+    events, splits = EventsFile(source.events), read_splits(source.splits)
+    descriptions = read_descriptions(folder / DESCRIPTIONS_FILE)
+    ledger = Ledger(source.events.name)
+    with publish_export(target) as (new, scratch):
+        subjects = plan_subjects(events, splits, rows_per_shard)
+        unsorted = scratch / "unsorted.parquet"
+        codes = _convert(events, subjects, unsorted, ledger, compute)
+        if not codes:
+            raise TokenloomError(f"{source.events} has no event with a subject and a code.")
+        for name, pieces in groupby(_sorted(unsorted, subjects, compute), lambda piece: piece[0]):
+            path = new / layout.DATA / name
+            path.parent.mkdir(exist_ok=True)
+            with pq.ParquetWriter(path, _DATA_SCHEMA, compression="zstd") as writer:
+                for _, table in pieces:
+                    writer.write_table(table)
+                    ledger.kept += len(table)
+                    compute.progress("Writing shards", ledger.kept, events.rows)
+        described = pl.DataFrame({"code": list(codes)}).join(
+            descriptions, on="code", how="full", coalesce=True
+        )
+        pq.write_table(described.sort("code").to_arrow().cast(CODES_SCHEMA), new / layout.CODES)
+        _write_subjects(new, subjects, splits)
+        _write_dataset(new, folder.resolve().name, events, subjects)
+        return Report([ledger], events.notices() + loss_notices(ledger) + _notices(subjects))
+
+
+def _convert(
+    events: EventsFile, subjects: pl.DataFrame, target: Path, ledger: Ledger, compute: Compute
+) -> set[str]:
+    """Write the events with MEDS ids and times, and what to sort them by. Returns their codes."""
+    plain = events_schema(events.id_type, events.time_type)
+    schema = _DATA_SCHEMA.append(pa.field("shard", pa.uint32())).append(pa.field("row", pa.int64()))
+    known = subjects.select("original", "subject_id", shard=_SHARD).to_arrow()
+    codes: set[str] = set()
+    with pq.ParquetWriter(target, schema) as writer:
+        for table in events.read(range(len(events.row_groups)), compute.rows_per_task):
+            first_row = ledger.read
+            table = usable_rows(table.cast(plain), ledger)
+            places = _places(table["subject_id"], known["original"])
+            table = with_column(table, "subject_id", known["subject_id"].take(places))
+            table = table.append_column("shard", known["shard"].take(places))
+            table = table.append_column("row", pa.array(first_row + np.arange(len(table))))
+            writer.write_table(table.cast(schema))
+            codes.update(table["code"].unique().to_pylist())
+            compute.progress("Converting events", ledger.read, events.rows)
+    return codes
+
+
+def _places(ids: pa.ChunkedArray, originals: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.index_in(ids.cast(originals.type), value_set=originals)
+
+
+def _sorted(path: Path, subjects: pl.DataFrame, compute: Compute) -> Iterator[tuple[str, pa.Table]]:
+    """Pieces of the shards, in order, each with its shard's name. Ties keep their order."""
+    names = dict(
+        subjects.select(shard=_SHARD, name=pl.format("{}/{}.parquet", "folder", "part"))
+        .unique()
+        .iter_rows()
+    )
+    config = {
+        "threads": str(min(compute.threads, 4)),  # each needs its own share of the memory
+        "memory_limit": SORT_MEMORY,
+        "temp_directory": str(path.parent / "spill"),
+    }
+    with duckdb.connect(config=dict(config)) as connection:
+        connection.execute("SET enable_progress_bar = false")
+        rows = connection.read_parquet(glob.escape(path.as_posix()), hive_partitioning=False)
+        ordered = rows.order('shard, subject_id, "time" NULLS FIRST, "row"')
+        for batch in ordered.to_arrow_reader(compute.rows_per_task):
+            table = pa.table(batch).select(_DATA_SCHEMA.names).cast(_DATA_SCHEMA)
+            runs = np.unique(batch["shard"].to_numpy(), return_index=True, return_counts=True)
+            for shard, start, length in zip(*runs, strict=True):
+                yield names[shard], table.slice(start, length)
+
+
+def _write_subjects(new: Path, subjects: pl.DataFrame, splits: pa.Table) -> None:
+    known = subjects.to_arrow()
+    ids = known["subject_id"].take(_places(splits["subject_id"], known["original"]))
+    splits = with_column(splits, "subject_id", ids)
+    # The standard allows no other columns here, and no subject without a split.
+    standard = splits.select(["subject_id", "split"]).drop_null()
+    pq.write_table(standard, new / layout.SPLITS)
+    if standard.shape != splits.shape:
+        pq.write_table(splits.drop_columns("split"), new / layout.SUBJECT_DETAILS)
+    if not keeps_ids(subjects):
+        mapping = subjects.select("subject_id", pl.col("original").alias(ORIGINAL_ID))
+        pq.write_table(mapping.to_arrow(), new / layout.ORIGINAL_IDS)
+
+
+def _write_dataset(new: Path, name: str, events: EventsFile, subjects: pl.DataFrame) -> None:
+    are_text = events.id_type == pa.string()
+    record = ExportRecord(
+        format_version=1,
+        subject_ids="mapped" if not keeps_ids(subjects) else "text" if are_text else "integers",
+        time_unit=events.time_type.unit,
+        time_zone=events.time_type.tz,
+        files=list_files(new),
+    )
+    content = {
+        "dataset_name": name,
+        "etl_name": "tokenloom",
+        "etl_version": version("tokenloom"),
+        "meds_version": MEDS_VERSION,
+        "created_at": datetime.now(UTC).isoformat(timespec="seconds"),
+        RECORD_KEY: record.model_dump(),
+    }
+    (new / layout.DATASET).write_text(json.dumps(content, indent=2) + "\n", "utf-8")
+
+
+def _notices(subjects: pl.DataFrame) -> list[Notice]:
+    notices = []
+    if not keeps_ids(subjects):
+        message = (
+            f"MEDS ids are integers, so the subjects were numbered. {layout.ORIGINAL_IDS} "
+            "holds their own ids."
+        )
+        notices.append(Notice("numbered_subjects", len(subjects), message))
+    if unsplit := subjects["split"].null_count():
+        message = f"Found {plural(unsplit, 'subject')} with no split. Any events are in data/other."
+        notices.append(Notice("no_split", unsplit, message))
+    return notices
