@@ -1,0 +1,1 @@
+"""Finding and streaming raw tables, and reading their numbers and times."""

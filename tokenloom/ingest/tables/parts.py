@@ -1,0 +1,30 @@
+"""What the readers of CSV and Parquet files have in common."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import polars as pl
+
+ROW = "__row__"
+
+
+@dataclass(frozen=True)
+class Batch:
+    frame: pl.DataFrame  # the columns asked for, and ROW
+    blank_rows: int = 0  # wholly empty rows left out of the frame
+
+
+class Part(Protocol):
+    """One file of a table."""
+
+    @property
+    def path(self) -> Path: ...
+
+    @property
+    def columns(self) -> Sequence[tuple[str, pl.DataType]]:
+        """Trimmed names, which may be empty or repeated."""
+
+    def batches(self, positions: Sequence[int], rows: int) -> Iterator[Batch]:
+        """Columns are named by their position, and ROW is the row's number in this file."""
