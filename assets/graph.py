@@ -71,10 +71,12 @@ def _dependencies(steps: Sequence[Step]) -> list[dg.AssetDep]:
 
 def _describe(step: Step, outcome: Outcome) -> dg.MaterializeResult[None]:
     manifest = outcome.manifest
+    rows = manifest.accounting
     return dg.MaterializeResult(
         data_version=dg.DataVersion(manifest.fingerprint),
         metadata={
             **manifest.counts,
+            **({"row_accounting": dg.MetadataValue.md(rows.entries)} if rows else {}),
             "bytes": sum(record.size for record in manifest.files.values()),
             "notices": len(manifest.notices),
             "folder": dg.MetadataValue.path(step.folder),

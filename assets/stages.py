@@ -17,9 +17,9 @@ STAGES = (
     Stage(
         group="datasets",
         job="ingest_dataset",
-        purpose="Check and store one dataset's events and splits.",
+        purpose="Collate or import one dataset's events and splits.",
         assets={
-            "meds": "A dataset's events, checked and stored under the standard column names.",
+            "meds": "A dataset's events, from raw tables, a MEDS folder or collated files.",
             "subject_splits": "Each subject's split. Only `train` subjects are learned from.",
         },
     ),

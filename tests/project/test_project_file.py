@@ -15,6 +15,13 @@ ONE = "datasets: {mimic: {collated: data}}\n"
         ("", "there is no dataset"),
         ("dataset: {}", 'Did you mean "datasets"'),
         ("datasets: {a: {colated: x}}", 'Did you mean "collated"'),
+        ("datasets: {a: {}}", "exactly one of tables, meds and collated"),
+        ("datasets: {a: {meds: x, collated: y}}", "exactly one of"),
+        ("datasets: {a: {tables: x}}", "tables needs a collation"),
+        ("datasets: {a: {meds: x, collation: clif}}", "collation goes with tables"),
+        ("datasets: {a: {collated: x, text_value: never}}", "text_value goes with meds"),
+        ("datasets: {a: {tables: x, collation: cliff}}", "The presets are clif and eicu"),
+        ("datasets: {a: {tables: x, collation: {subject: id}}}", 'Did you mean "subject_id"'),
         ("datasets: {../a: {collated: x}}", '"../a" cannot be a name'),
         ("datasets: {a@b: {collated: x}}", '"a@b" cannot be a name'),
         (ONE + "tokenizers: {t: {train_on: [2019]}}", "Put it in quotes"),
@@ -58,9 +65,10 @@ def test_the_template_is_valid_with_its_examples_switched_on(tmp_path):
     init(tmp_path / "new")
     path = tmp_path / "new" / "tokenloom.yaml"
     assert Project.load(path.parent).plan.pairs == [("my_hospital", "my_hospital")]
-    path.write_text(re.sub(r"(?m)^# (?= |\w+:$)", "", path.read_text()))
+    path.write_text(re.sub(r"(?m)^( *)# (?= |\w+:$)", r"\1", path.read_text()))
     project = Project.load(path.parent)
     assert project.plan.pairs == [("my_hospital", "my_tokenizer")]
+    assert list(project.plan.datasets) == ["my_hospital", "standard", "ready"]
     assert project.compute().threads == 4
 
 

@@ -46,6 +46,8 @@ def _report(project: "Project", summary: "RunSummary") -> None:
         for notice in notices:
             warn(f"{label}: {notice.message}")
     for step in project.steps:
+        if rows := summary.accounting.get(step.label):
+            say(f"{step.partition}: " + rows.replace("\n", "\n  "))
         if step.name == "tokens_times" and (counts := summary.counts.get(step.label)):
             say(
                 f"{step.partition}: {counts['timelines']:,} timelines, "

@@ -48,6 +48,7 @@ def _require_fresh_upstream(step: Step, hashes: FileHashes) -> None:
 
 def _build(step: Step, hashes: FileHashes, compute: Compute) -> Manifest:
     inputs = present_inputs(step, hashes)
+    earlier = read_manifest(step.manifest_path)
     with publish(step.folder) as staging:
         made = step.build(staging, compute)
         # Otherwise the manifest would vouch for files that were made from something else.
@@ -66,11 +67,16 @@ def _build(step: Step, hashes: FileHashes, compute: Compute) -> Manifest:
             files={name: _record(staging.path(name)) for name in staging.names},
             counts=dict(made.counts),
             notices=list(made.notices),
+            accounting=made.accounting,
         )
         # Staged last, so published last: files that got there without it do not match the old one.
         staging.path(step.manifest_path.name).write_text(
             manifest.model_dump_json(indent=2) + "\n", "utf-8"
         )
+    # Another kind of source writes other files, and those of the last one would mislead.
+    for path in step.folder.iterdir():
+        if earlier and path.name in earlier.files and path.name not in manifest.files:
+            path.unlink()
     for name, record in manifest.files.items():
         hashes.remember(step.folder / name, record.sha256)
     return manifest

@@ -1,11 +1,10 @@
 """The steps from a dataset's events to its timelines."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-from tokenloom.collated.dataset import EVENTS_FILE, SPLITS_FILE, Collated
+from tokenloom.collated.dataset import Collated
 from tokenloom.events.bins import Bins
 from tokenloom.events.tokenizer_file import read_tokenizer, write_tokenizer
 from tokenloom.events.tuned.jobs import (
@@ -15,7 +14,6 @@ from tokenloom.events.tuned.jobs import (
     learn_lookup,
     write_timelines,
 )
-from tokenloom.ingest.collated_source import store_events, store_splits
 from tokenloom.project.project_file import Plan
 from tokenloom.project.step import Made, Step
 from tokenloom.support.compute import Compute
@@ -32,7 +30,7 @@ def pair_name(dataset: str, tokenizer: str) -> str:
 
 def event_steps(plan: Plan) -> list[Step]:
     """Every step comes after those that it depends on."""
-    datasets = {name: [_meds(plan, name), _subject_splits(plan, name)] for name in plan.datasets}
+    datasets = {name: _dataset(plan, name) for name in plan.datasets}
     steps = [step for both in datasets.values() for step in both]
     for name, tokenizer in plan.tokenizers.items():
         bins = _bins(plan, name, [step for d in tokenizer.train_on for step in datasets[d]])
@@ -42,29 +40,12 @@ def event_steps(plan: Plan) -> list[Step]:
     return steps
 
 
-def _meds(plan: Plan, dataset: str) -> Step:
-    source = plan.datasets[dataset].events
-
-    def build(staging: Staging, compute: Compute) -> Made:
-        events = store_events(source, staging.path(EVENTS_FILE), compute)
-        # A standard file is copied whole, so its notices come with its timelines.
-        return Made({"events": events.rows}, [] if events.is_standard else events.notices())
-
-    folder = plan.output / "datasets" / dataset
-    return Step("meds", dataset, folder, build, version=1, sources={"source events": source})
-
-
-def _subject_splits(plan: Plan, dataset: str) -> Step:
-    source = plan.datasets[dataset].splits
-
-    def build(staging: Staging, compute: Compute) -> Made:
-        sizes: Counter[str] = store_splits(source, staging.path(SPLITS_FILE))
-        by_split = {f"{split}_subjects": sizes[split] for split in ("train", "tuning", "held_out")}
-        return Made({"subjects": sizes.total(), **by_split})
-
-    folder = plan.output / "datasets" / dataset
-    sources = {"source splits": source}
-    return Step("subject_splits", dataset, folder, build, version=1, sources=sources)
+def _dataset(plan: Plan, name: str) -> list[Step]:
+    source, folder = plan.datasets[name], plan.output / "datasets" / name
+    return [
+        Step(step, name, folder, how.build, version=1, sources=how.files, settings=how.settings)
+        for step, how in (("meds", source.events), ("subject_splits", source.splits))
+    ]
 
 
 def _bins(plan: Plan, name: str, training: Sequence[Step]) -> Step:
@@ -127,7 +108,7 @@ def _stored(plan: Plan, names: Sequence[str]) -> Iterator[list[Collated]]:
     except TokenloomError as error:
         message = error.shareable
         for name, copy in zip(names, stored, strict=True):
-            source = plan.datasets[name]
-            message = message.replace(str(copy.events), str(source.events))
-            message = message.replace(str(copy.splits), str(source.splits))
+            if source := plan.datasets[name].copied_from:
+                message = message.replace(str(copy.events), str(source.events))
+                message = message.replace(str(copy.splits), str(source.splits))
         raise TokenloomError(message, error.private) from error

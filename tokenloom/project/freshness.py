@@ -3,7 +3,9 @@
 from tokenloom.project.fingerprints import FileHashes, fingerprint
 from tokenloom.project.manifest import Manifest, read_manifest
 from tokenloom.project.step import Step
+from tokenloom.support.notices import plural
 
+_CHANGES_NAMED = 8
 _NOT_BUILT = "it has not been built"
 
 
@@ -12,7 +14,7 @@ def present_inputs(step: Step, hashes: FileHashes) -> dict[str, str]:
     return {
         "step version": str(step.version),
         "settings": fingerprint(step.settings),
-        **{name: hashes.of(path) or "unreadable" for name, path in step.sources.items()},
+        **{name: hashes.of(path) or "unreadable" for name, path in step.sources().items()},
         **{above.label: fingerprint(present_inputs(above, hashes)) for above in step.upstream},
     }
 
@@ -26,7 +28,10 @@ def why_stale(step: Step, hashes: FileHashes) -> list[str]:
     changed = [
         name for name in inputs | manifest.inputs if inputs.get(name) != manifest.inputs.get(name)
     ]
-    return [f"{name} changed" for name in changed] + _damage(step, manifest, hashes)
+    reasons = [f"{name} changed" for name in changed[:_CHANGES_NAMED]]
+    if more := len(changed) - len(reasons):
+        reasons.append(f"{plural(more, 'more input')} changed")
+    return reasons + _damage(step, manifest, hashes)
 
 
 def why_unreadable(step: Step, hashes: FileHashes) -> list[str]:

@@ -17,6 +17,15 @@ class FileRecord(BaseModel):
     sha256: str
 
 
+class Accounting(BaseModel):
+    """Where the source's rows went, in words."""
+
+    model_config = ConfigDict(frozen=True)
+
+    totals: str
+    entries: str  # a table in Markdown
+
+
 class _Versioned(BaseModel):
     model_config = ConfigDict(frozen=True)
 
@@ -31,6 +40,7 @@ class Manifest(_Versioned):
     files: dict[str, FileRecord]
     counts: dict[str, int]
     notices: list[Notice]
+    accounting: Accounting | None = None
 
 
 def read_manifest(path: Path) -> Manifest | None:

@@ -73,6 +73,7 @@ class Project:
             skipped=[step.label for step in due if step not in built and step.label not in errors],
             counts={label: manifest.counts for label, manifest in manifests.items()},
             notices={label: m.notices for label, m in manifests.items() if m.notices},
+            accounting={k: m.accounting.totals for k, m in manifests.items() if m.accounting},
         )
         if errors:
             raise RunFailedError(summary, errors)

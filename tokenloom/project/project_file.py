@@ -4,13 +4,15 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
-from tokenloom.collated.dataset import Collated
 from tokenloom.events.settings import TokenizerSettings, load_settings
+from tokenloom.ingest.config import PRESETS, CollationConfig, load_collation
+from tokenloom.ingest.meds.text_use import TextUse
 from tokenloom.project.location import PROJECT_FILE
+from tokenloom.project.sources import Source, collated_source, meds_source, tables_source
 from tokenloom.support.errors import TokenloomError, suggest
 from tokenloom.support.settings import Integer, Settings, parse_settings
 from tokenloom.support.yaml_files import read_yaml
@@ -26,7 +28,31 @@ Location = Annotated[str, Field(min_length=1)]
 
 
 class DatasetEntry(Settings):
-    collated: Location
+    tables: Location | None = None
+    collation: CollationConfig | Location | None = None
+    meds: Location | None = None
+    text_value: TextUse | None = None
+    collated: Location | None = None
+
+    @property
+    def locations(self) -> dict[str, str]:
+        given = {"tables": self.tables, "meds": self.meds, "collated": self.collated}
+        return {kind: location for kind, location in given.items() if location}
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if len(self.locations) != 1:
+            raise ValueError("give exactly one of tables, meds and collated")
+        if self.tables and self.collation is None:
+            raise ValueError(
+                "tables needs a collation: a mapping, the path of a YAML file, "
+                f"or a preset ({', '.join(PRESETS)})"
+            )
+        if self.collation is not None and not self.tables:
+            raise ValueError("collation goes with tables only. Remove it")
+        if self.text_value and not self.meds:
+            raise ValueError("text_value goes with meds only. Remove it")
+        return self
 
 
 class TokenizerEntry(Settings):
@@ -58,7 +84,7 @@ class Plan:
     """What the project file asks for, with defaults filled in and paths made absolute."""
 
     output: Path
-    datasets: Mapping[str, Collated]
+    datasets: Mapping[str, Source]
     tokenizers: Mapping[str, TokenizerPlan]
     threads: int | None
 
@@ -79,29 +105,29 @@ def read_plan(folder: Path) -> Plan:
     if not file.datasets:
         raise TokenloomError(
             f"{path}: there is no dataset. Add one, such as "
-            "datasets: {my_hospital: {collated: data/collated}}."
+            "datasets: {my_hospital: {tables: data/raw, collation: clif}}."
         )
     entries = file.tokenizers
     if entries is None:
         entries = {name: TokenizerEntry(train_on=(name,)) for name in file.datasets}
     output = _locate(folder, file.output)
-    sources = {name: _locate(folder, entry.collated) for name, entry in file.datasets.items()}
     problems = [
         *_name_problems("datasets", file.datasets),
         *_name_problems("tokenizers", file.tokenizers or {}),
         *_reference_problems(entries, list(file.datasets)),
         *(
-            f"datasets.{name}.collated: {source} is among the outputs, where a run would "
+            f"datasets.{name}.{kind}: {source} is among the outputs, where a run would "
             "overwrite it. Move the data, or choose another output."
-            for name, source in sources.items()
-            if source.is_relative_to(output / "datasets")
+            for name, entry in file.datasets.items()
+            for kind, location in entry.locations.items()
+            if (source := _locate(folder, location)).is_relative_to(output / "datasets")
         ),
     ]
     if problems:
         raise TokenloomError("\n".join(f"{path}: {problem}" for problem in problems))
     return Plan(
         output=output,
-        datasets={name: Collated.in_folder(source) for name, source in sources.items()},
+        datasets={name: _plan_source(entry, folder) for name, entry in file.datasets.items()},
         tokenizers={name: _plan_tokenizer(entry, folder) for name, entry in entries.items()},
         threads=file.compute.threads if file.compute else None,
     )
@@ -139,6 +165,17 @@ def _reference_problems(
                         f'tokenizers.{name}.{key}: there is no dataset "{dataset}". '
                         + suggest(dataset, datasets)
                     )
+
+
+def _plan_source(entry: DatasetEntry, folder: Path) -> Source:
+    (location,) = entry.locations.values()
+    data, collation = _locate(folder, location), entry.collation
+    if isinstance(collation, str):
+        is_preset = collation.lower() in PRESETS
+        collation = load_collation(collation if is_preset else _locate(folder, collation))
+    if collation is not None:
+        return tables_source(data, collation)
+    return meds_source(data, entry.text_value) if entry.meds else collated_source(data)
 
 
 def _plan_tokenizer(entry: TokenizerEntry, folder: Path) -> TokenizerPlan:

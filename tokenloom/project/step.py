@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from tokenloom.project.manifest import Accounting
 from tokenloom.support.compute import Compute
 from tokenloom.support.notices import Notice
 from tokenloom.support.publishing import Staging
@@ -16,6 +17,7 @@ class Made:
 
     counts: Mapping[str, int]
     notices: Sequence[Notice] = ()
+    accounting: Accounting | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +27,8 @@ class Step:
     folder: Path
     build: Callable[[Staging, Compute], Made]
     version: int  # raise it when the same inputs would give other files
-    sources: Mapping[str, Path] = field(default_factory=dict)
+    # Listed anew at each look, since tables and parts come and go.
+    sources: Callable[[], Mapping[str, Path]] = dict
     settings: Mapping[str, Any] = field(default_factory=dict)
     upstream: Sequence["Step"] = ()
     # Upstream steps whose files give these their meaning, as a lookup does to tokens.

@@ -17,6 +17,7 @@ class RunSummary:
     skipped: Sequence[str]  # because something that they need failed
     counts: Mapping[str, Mapping[str, int]]  # of the steps that are built or fresh
     notices: Mapping[str, Sequence[Notice]]
+    accounting: Mapping[str, str]  # where the rows of tables and of MEDS folders went
 
 
 class RunFailedError(TokenloomError):

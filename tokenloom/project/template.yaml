@@ -3,10 +3,15 @@
 
 output: out
 
-# Names use letters, digits, _ and -.
+# Names use letters, digits, _ and -. A dataset has one source: tables, meds or collated.
 datasets:
   my_hospital:
-    collated: data/collated  # a folder with meds.parquet and subject_splits.parquet
+    tables: data/raw  # a folder of Parquet or CSV tables
+    collation: clif  # a preset (clif, eicu), the path of a YAML file, or the settings themselves
+  # standard:
+  #   meds: data/meds  # a MEDS folder, with data/ and metadata/
+  # ready:
+  #   collated: data/collated  # a folder with meds.parquet and subject_splits.parquet
 
 # Without this section, each dataset gets a tokenizer of its own name, with default settings.
 # tokenizers:
