@@ -17,6 +17,7 @@ from pydantic import (
     model_validator,
 )
 
+from tokenloom.ingest.expressions import parse_expression
 from tokenloom.support.errors import TokenloomError, nearest
 from tokenloom.support.overrides import apply_overrides
 from tokenloom.support.settings import Integer, Number, Settings, parse_settings
@@ -48,6 +49,7 @@ def _listed(value: Any) -> Any:
 
 
 def _expression(text: str) -> str:
+    parse_expression(text)
     return text
 
 

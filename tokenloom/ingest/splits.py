@@ -1,0 +1,141 @@
+"""Giving each subject its split. The subjects of one group always share one."""
+
+import hashlib
+import math
+from datetime import date, datetime, time
+
+import polars as pl
+
+from tokenloom.ingest.config import SplitSettings
+from tokenloom.support.errors import TokenloomError
+from tokenloom.support.notices import Notice, plural
+
+_NAMES = ("train", "tuning", "held_out")
+_HASH_BYTES = 7
+# Subjects with no group are told apart by their own id, in `alone`.
+_GROUP = ("group", "alone")
+
+
+def assign_splits(
+    subjects: pl.DataFrame, settings: SplitSettings, supplied: pl.DataFrame | None = None
+) -> tuple[pl.Series, list[Notice]]:
+    """The split of each row of `subjects`: subject_id, group, start_time and perhaps stratum.
+
+    `supplied` holds subject_id and split, for the file method.
+    """
+    subjects = subjects.with_columns(alone=pl.when(pl.col("group").is_null()).then("subject_id"))
+    if settings.method == "file":
+        assert supplied is not None
+        splits = _from_file(subjects, supplied, f'The splits table "{settings.table}"')
+    else:
+        groups = _split_groups(subjects, settings).select(*_GROUP, "split")
+        joined = subjects.select(_GROUP).join(
+            groups, on=_GROUP, how="left", nulls_equal=True, maintain_order="left"
+        )
+        splits = joined["split"]
+    return splits, _notices(subjects, settings, splits)
+
+
+def _split_groups(subjects: pl.DataFrame, settings: SplitSettings) -> pl.DataFrame:
+    groups = subjects.group_by(_GROUP).agg(pl.col("start_time").min())
+    if settings.method == "dates":
+        start = pl.col("start_time").dt.replace_time_zone(None)
+        days = (settings.tuning_from, settings.held_out_from)
+        split = _name(*(_reaches(start, day) for day in days))
+        return groups.with_columns(split=pl.when(start.is_not_null()).then(split))
+    if settings.method == "chronological":
+        groups = groups.sort("start_time", *_GROUP)
+        place = pl.int_range(pl.len())
+        cuts = [math.floor(cut * len(groups)) for cut in settings.cuts]
+    elif settings.method == "hash":
+        place = pl.lit(_draws(groups, settings.seed))
+        cuts = [math.floor(cut * 256**_HASH_BYTES) for cut in settings.cuts]
+    else:
+        return _stratified(subjects, settings)
+    return groups.with_columns(split=_name(*(place >= cut for cut in cuts)))
+
+
+def _stratified(subjects: pl.DataFrame, settings: SplitSettings) -> pl.DataFrame:
+    """Deals the groups out, stratum by stratum, so that rounding evens out over small strata."""
+    earliest_first = subjects.sort("start_time", "subject_id", nulls_last=True)
+    groups = earliest_first.group_by(_GROUP).agg(pl.col("stratum").drop_nulls().first())
+    groups = groups.with_columns(
+        pl.col("stratum").cast(pl.String), draw=_draws(groups, settings.seed)
+    )
+    train, tuned = settings.cuts
+    place = pl.int_range(pl.len(), dtype=pl.Int64)
+    trains = _is_dealt(place, float(train))
+    tunes = _is_dealt((~trains).cum_sum() - 1.0, float((tuned - train) / ((1 - train) or 1)))
+    split = _name(~trains, ~trains & ~tunes)
+    return groups.sort("stratum", "draw", *_GROUP).with_columns(split=split)
+
+
+def _is_dealt(place: pl.Expr, share: float) -> pl.Expr:
+    """True at evenly spaced places, which are `share` of any run of places to within one."""
+    return ((place + 1) * share + 0.5).floor() > (place * share + 0.5).floor()
+
+
+def _draws(groups: pl.DataFrame, seed: int) -> pl.Series:
+    """A number for each group from its id and the seed alone. Polars' hash varies by version."""
+    ids = pl.col("group").cast(pl.String)
+    if groups.schema["group"].is_float():
+        ids = ids.str.strip_suffix(".0")
+    digests = (
+        hashlib.sha256(f"{seed}:{name}".encode()).digest()
+        for name in groups.select(ids.fill_null(pl.col("alone"))).to_series()
+    )
+    return pl.Series([int.from_bytes(digest[:_HASH_BYTES]) for digest in digests], dtype=pl.Int64)
+
+
+def _reaches(start: pl.Expr, day: date | None) -> pl.Expr:
+    return pl.lit(False) if day is None else start >= datetime.combine(day, time())
+
+
+def _name(past_training: pl.Expr, past_tuning: pl.Expr) -> pl.Expr:
+    train, tuning, held_out = map(pl.lit, _NAMES)
+    return pl.when(past_tuning).then(held_out).when(past_training).then(tuning).otherwise(train)
+
+
+def _from_file(subjects: pl.DataFrame, supplied: pl.DataFrame, origin: str) -> pl.Series:
+    names = pl.col("split").cast(pl.String).str.strip_chars().str.to_lowercase()
+    listed = (
+        supplied.select("subject_id", names.str.replace(r"^held[ -]?out$", "held_out"))
+        .filter(pl.col("split") != "", pl.col("subject_id").is_not_null())
+        .unique(maintain_order=True)
+    )
+    if len(twice := listed.filter(pl.col("subject_id").is_duplicated())):
+        raise TokenloomError(
+            f"{origin} gives {plural(twice['subject_id'].n_unique(), 'subject')} more than one "
+            "split. Keep one row for each.",
+            private=f'The first is "{twice["subject_id"][0]}".',
+        )
+    joined = subjects.select("subject_id", *_GROUP).join(
+        listed, on="subject_id", how="left", maintain_order="left"
+    )
+    if len(torn := joined.filter(pl.col("split").drop_nulls().n_unique().over(_GROUP) > 1)):
+        raise TokenloomError(
+            f"{origin} spreads {plural(torn['group'].n_unique(), 'group')} over several splits. "
+            "Give the subjects of a group one split, or remove group_id.",
+            private=f'The first is "{torn["group"][0]}".',
+        )
+    if len(joined) and joined["split"].is_null().all():
+        raise TokenloomError(f"{origin} gives a split to none of the subjects. Check its ids.")
+    return joined["split"]
+
+
+def _notices(subjects: pl.DataFrame, settings: SplitSettings, splits: pl.Series) -> list[Notice]:
+    undated = subjects.select(pl.col("start_time").is_null().all().over(_GROUP).sum()).item()
+    why = "no start time" if settings.method == "dates" else "no split in the splits table"
+    counts = {
+        "no_group": (subjects["group"].null_count(), "had no group_id; each is its own group"),
+        "no_split": (splits.null_count(), f"had {why}, and got no split"),
+        "no_start_time": (
+            undated if settings.method == "chronological" else 0,
+            "had no start time, and came first in the order of the splits",
+        ),
+    }
+    return [
+        Notice(kind, count, f"{plural(count, 'subject')} {message}.")
+        for kind, (count, message) in counts.items()
+        if count
+    ]
