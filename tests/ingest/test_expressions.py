@@ -106,6 +106,7 @@ def test_the_polars_form_gives_what_polars_gives_on_typed_columns(text, frame):
         "upper(substr(id, 2, 2)) || trim(id) || concat(id, null, 'x')",
         "nullif(id, '7')",
         "greatest(a, b)",
+        "split_part(id, '.', 2) || split_part(id, '.', -1)",
         "sum(a) + avg(b) + count(*) + count(distinct id)",
         "count(*) filter (where b > 9)",
         "first(id order by b desc)",

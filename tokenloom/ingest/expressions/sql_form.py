@@ -51,7 +51,7 @@ _FUNCTIONS = {
     ("replace", 3): "a.str.replace_all(b, c, literal=True)",
     ("right", 2): "a.str.tail(b)",
     ("rtrim", 1): "a.str.strip_chars_end()",
-    ("split_part", 3): "a.str.split(b).list.get(c - 1, null_on_oob=True)",
+    ("split_part", 3): "a.str.split(b).list.slice(c - (c > 0).cast(int), 1).list.join('')",
     ("stddev", 1): "a.std()",
     ("sum", 1): "pl.when(a.count() > 0).then(a.sum())",
     ("trim", 1): "a.str.strip_chars()",

@@ -153,9 +153,9 @@ class TextUses:
             kind = "time"
         elif kind is None and name == "sub":
             kind = self._held(nodes) or "number"
-        elif (
-            kind is None and all(map(self._sources, nodes)) and self._held(nodes) == "number"
-        ) or kind == "boolean":
+        elif kind is None and all(map(self._sources, nodes)):
+            kind = "number" if self._held(nodes) == "number" else None
+        elif kind == "boolean":
             kind = "number"
         return [self.read(node, kind) for node in nodes] if kind else nodes
 
@@ -183,8 +183,7 @@ class TextUses:
         if len(set(kinds.values())) > 1:
             held = " and ".join(f'"{name}" ({kind})' for name, kind in kinds.items())
             raise ValueError(f"{held} hold different kinds of value. Cast each to the one you mean")
-        kind = next(iter(kinds.values()), "text")
-        return None if kind == "text" else kind
+        return next((kind for kind in kinds.values() if kind != "text"), None)
 
     def _sources(self, node: Any) -> list[str]:
         """The text columns whose values `node` hands on unchanged. Empty if it computes text."""
