@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from tokenloom.cli.collate import collate
 from tokenloom.cli.console import say
 from tokenloom.cli.demo import demo
 from tokenloom.cli.export_meds import export_meds
@@ -22,6 +23,10 @@ COMMANDS: dict[Callable[..., None], list[str]] = {
     run: ["--project my-demo", "--dataset mimic --force"],
     ui: ["--project my-demo --port 3001"],
     sql: ['"SELECT word, count FROM lookup ORDER BY count DESC LIMIT 10" --format csv'],
+    collate: [
+        "-c collation.yaml -r data/raw -p data/processed",
+        "-c clif -r data/clif -p data/processed default_timezone=America/Chicago",
+    ],
     tokenize: [
         "-p data/processed n_bins=20 insert_spacers=true",
         "-p other/processed -t data/processed/tokenizer.yaml",

@@ -1,0 +1,52 @@
+"""`tokenloom collate`: events and splits from one folder of raw tables, with no project."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tokenloom.cli.console import progress_bars, say, warn
+from tokenloom.cli.options import ThreadsOption
+
+
+def collate(
+    config: Annotated[
+        str,
+        typer.Option(
+            "-c", "--collation-config", metavar="CONFIG", help="A YAML file, or clif or eicu."
+        ),
+    ],
+    raw: Annotated[
+        Path, typer.Option("-r", "--raw-data-home", metavar="DIR", help="The folder of raw tables.")
+    ],
+    folder: Annotated[
+        Path, typer.Option("-p", "--processed-data-home", metavar="DIR", help="Where to write.")
+    ],
+    overrides: Annotated[
+        list[str] | None,
+        typer.Argument(help="key=value changes a setting; ~key deletes one.", show_default=False),
+    ] = None,
+    verbose: Annotated[
+        bool, typer.Option("-v", "--verbose", help="Also account for the rows of each entry.")
+    ] = False,
+    threads: ThreadsOption = None,
+) -> None:
+    """Turn raw Parquet or CSV tables into events and splits.
+
+    Writes meds.parquet, subject_splits.parquet and collation_report.json, which accounts for
+    every row.
+    """
+    from tokenloom.ingest.collating.jobs import collate_folder
+    from tokenloom.ingest.config import load_collation
+    from tokenloom.support.compute import Compute, available_cores
+
+    collation, folder = load_collation(config, overrides or []), folder.expanduser()
+    with progress_bars() as progress:
+        compute = Compute(threads=threads or available_cores(), progress=progress)
+        report = collate_folder(collation, raw.expanduser(), folder, compute)
+    for notice in report.notices:
+        warn(notice.message)
+    if verbose:
+        say(report.describe_entries())
+    say(report.describe())
+    say(f"Wrote meds.parquet, subject_splits.parquet and collation_report.json in {folder}")

@@ -1,0 +1,1 @@
+"""Raw tables to events and splits, streamed, with every row accounted for."""

@@ -1,0 +1,88 @@
+"""Where an entry's rows go once they are read: aggregation, duplicates, then `meds.parquet`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tokenloom.collated.events_file import events_schema
+from tokenloom.ingest.collating.buckets import Buckets
+from tokenloom.ingest.collating.entries import EntryReader
+from tokenloom.ingest.collating.tally import Tally
+from tokenloom.ingest.config import CollationConfig
+from tokenloom.support.compute import Compute
+
+_ROWS_PER_GROUP = 1 << 18
+
+
+class EventsWriter:
+    """Gathers small frames, so that the file has few, even row groups."""
+
+    def __init__(self, writer: pq.ParquetWriter) -> None:
+        self._writer = writer
+        self._held = writer.schema.empty_table()
+
+    def write(self, events: pl.DataFrame) -> None:
+        self._held = pa.concat_tables([self._held, events.to_arrow().cast(self._writer.schema)])
+        if full := len(self._held) // _ROWS_PER_GROUP * _ROWS_PER_GROUP:
+            self._writer.write_table(self._held.slice(0, full), _ROWS_PER_GROUP)
+            self._held = self._held.slice(full)
+
+    def flush(self) -> None:
+        if len(self._held):
+            self._writer.write_table(self._held)
+
+
+@contextmanager
+def writing_events(path: Path, config: CollationConfig) -> Iterator[EventsWriter]:
+    schema = events_schema(
+        pa.string(), pa.timestamp(config.default_time_unit, config.default_timezone)
+    )
+    with pq.ParquetWriter(
+        path,
+        schema,
+        compression="zstd",
+        use_dictionary=["subject_id", "code", "text_value"],
+        write_statistics=["subject_id"],
+    ) as file:
+        writer = EventsWriter(file)
+        yield writer
+        writer.flush()
+
+
+class EntrySink:
+    """Takes an entry's batches in order, and holds back what needs all of them."""
+
+    def __init__(self, reader: EntryReader, out: EventsWriter, scratch: Path, compute: Compute):
+        self.reader, self.tally = reader, Tally(reader.shape.use.label)
+        self._out = out
+        self._groups = Buckets(reader.shape.use.group_key, scratch, compute.rows_per_task)
+        self._repeats = Buckets(["subject_id", "time", "code"], scratch, compute.rows_per_task)
+
+    def take(self, rows: pl.DataFrame, tally: Tally) -> None:
+        self.tally.add(tally)
+        if self.reader.shape.aggregates:
+            self._groups.add(rows)
+        else:
+            self._take_events(rows)
+
+    def finish(self) -> None:
+        for events, tally in map(self.reader.read_groups, self._groups.drain()):
+            self.tally.add(tally)
+            self._take_events(events)
+        for events in self._repeats.drain():
+            repeated = events.select(~pl.struct(pl.all()).is_first_distinct()).to_series()
+            self._write(self.tally.drop(events, repeated, "duplicate"))
+
+    def _take_events(self, events: pl.DataFrame) -> None:
+        if self.reader.config.drop_duplicate_events:
+            self._repeats.add(events)
+        else:
+            self._write(events)
+
+    def _write(self, events: pl.DataFrame) -> None:
+        self._out.write(events)
+        self.tally.kept += len(events)

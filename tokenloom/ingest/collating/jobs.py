@@ -1,0 +1,138 @@
+"""Collation's entry points. Each table is streamed once, for all the entries that read it."""
+
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import polars as pl
+
+from tokenloom.collated.dataset import EVENTS_FILE, SPLITS_FILE
+from tokenloom.ingest.accounting import REPORT_FILE, Report
+from tokenloom.ingest.collating.entries import EntryReader
+from tokenloom.ingest.collating.events_output import EntrySink, writing_events
+from tokenloom.ingest.collating.opening import Opened
+from tokenloom.ingest.collating.reference import Subjects, augment, find_subjects, read_whole
+from tokenloom.ingest.collating.shaping import Shape, whole
+from tokenloom.ingest.collating.splits_output import write_splits
+from tokenloom.ingest.collating.tally import Tally, notices_of
+from tokenloom.ingest.config import REFERENCE, CollationConfig
+from tokenloom.ingest.tables.finding import find_table
+from tokenloom.ingest.tables.reading import Table
+from tokenloom.support.compute import Compute
+from tokenloom.support.errors import TokenloomError
+from tokenloom.support.notices import Notice
+from tokenloom.support.publishing import publish
+
+
+def collate_folder(config: CollationConfig, raw: Path, out: Path, compute: Compute) -> Report:
+    opened = Opened(config, raw, with_entries=True)
+    if clash := {(out / n).resolve() for n in (EVENTS_FILE, SPLITS_FILE)}.intersection(
+        path.resolve() for path in event_files(config, raw) + split_files(config, raw)
+    ):
+        raise TokenloomError(f"{min(clash)} is a raw table and an output. Choose another folder.")
+    with publish(out) as staging:
+        events_path = staging.path(EVENTS_FILE)
+        subjects = _load_subjects(config, opened, events_path, compute)
+        notices = write_splits(config, raw, subjects, staging.path(SPLITS_FILE))
+        report = _write_events(config, opened, subjects, events_path, compute)
+        report.notices.extend(notices)
+        report.write(staging.path(REPORT_FILE))
+    return report
+
+
+def collate_events(config: CollationConfig, raw: Path, path: Path, compute: Compute) -> Report:
+    opened = Opened(config, raw, with_entries=True)
+    subjects = _load_subjects(config, opened, path, compute)
+    return _write_events(config, opened, subjects, path, compute)
+
+
+def collate_splits(
+    config: CollationConfig, raw: Path, path: Path, compute: Compute
+) -> list[Notice]:
+    opened = Opened(config, raw, with_entries=False)
+    return write_splits(config, raw, _load_subjects(config, opened, path, compute), path)
+
+
+def event_files(config: CollationConfig, raw: Path) -> list[Path]:
+    return _files(config, raw, (entry.table for entry in config.entries))
+
+
+def split_files(config: CollationConfig, raw: Path) -> list[Path]:
+    return _files(config, raw, filter(None, [config.subject_splits.table]))
+
+
+def _files(config: CollationConfig, raw: Path, tables: Iterable[str]) -> list[Path]:
+    reference = config.reference
+    names = {reference.table, *(table.table for table in reference.augmentation_tables), *tables}
+    files: set[Path] = set()
+    for name in names - {REFERENCE}:
+        # What is wrong with a table is for the run to say.
+        with suppress(TokenloomError, OSError):
+            files.update(found.files if (found := find_table(raw, name)) else ())
+    return sorted(files)
+
+
+@contextmanager
+def _scratch(beside: Path) -> Iterator[Path]:
+    # Not the system's temporary folder, which may be small and is no place for patients' rows.
+    with tempfile.TemporaryDirectory(dir=beside.parent) as folder:
+        yield Path(folder)
+
+
+def _load_subjects(
+    config: CollationConfig, opened: Opened, out: Path, compute: Compute
+) -> Subjects:
+    tally = Tally(opened.reference.label)
+    with _scratch(out) as scratch:
+        base = Shape(
+            opened.reference, opened.source(opened.reference), judged=True, all_columns=True
+        )
+        rows = read_whole(base, tally, scratch, compute)
+        for use in opened.augmentations:
+            shape = Shape(
+                use, opened.source(use), judged=True, all_columns=not use.settings.agg_expr
+            )
+            own = Tally(use.label)
+            rows = augment(rows, shape, read_whole(shape, own, scratch, compute), tally)
+            tally.add_notes(own)
+    return find_subjects(config, base, rows, tally)
+
+
+def _write_events(
+    config: CollationConfig, opened: Opened, subjects: Subjects, path: Path, compute: Compute
+) -> Report:
+    with _scratch(path) as scratch, writing_events(path, config) as out:
+        sinks = []
+        for entry, use in opened.entries:
+            source = subjects.spelling if entry.table == REFERENCE else opened.source(use)
+            shape = Shape(use, source, judged=True, all_columns=False)
+            sinks.append(
+                EntrySink(EntryReader(config, entry, shape, subjects), out, scratch, compute)
+            )
+        passes: dict[tuple[Table, bool], list[EntrySink]] = defaultdict(list)
+        for sink in sinks:
+            passes[sink.reader.shape.table, sink.reader.shape.row_wise].append(sink)
+        for done, ((table, row_wise), readers) in enumerate(passes.items()):
+            compute.progress("Collating tables", done, len(passes))
+            _stream(table, row_wise, readers, compute)
+        compute.progress("Collating tables", len(passes), len(passes))
+    tallies = [sink.tally for sink in sinks]
+    notices = opened.notices + notices_of([*tallies, subjects.tally])
+    return Report([*tallies], notices, subjects.tally)
+
+
+def _stream(table: Table, row_wise: bool, sinks: Sequence[EntrySink], compute: Compute) -> None:
+    def read(raw: pl.DataFrame) -> list[tuple[pl.DataFrame, Tally]]:
+        return [sink.reader.read(raw) for sink in sinks]
+
+    columns = [own for sink in sinks for own in sink.reader.shape.inputs.values()]
+    blanks = Tally("")
+    frames = map(blanks.without_blanks, table.batches(columns, compute.rows_per_task // 2 or 1))
+    for results in compute.stream(read, frames if row_wise else whole(frames)):
+        for sink, result in zip(sinks, results, strict=True):
+            sink.take(*result)
+    for sink in sinks:
+        sink.tally.add(blanks)
+        sink.finish()

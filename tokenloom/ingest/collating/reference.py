@@ -1,0 +1,147 @@
+"""The reference: one row per subject, with the augmentation tables joined on, held in memory."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from tokenloom.ingest.collating.buckets import Buckets
+from tokenloom.ingest.collating.derived import DerivedTable, resolve
+from tokenloom.ingest.collating.shaping import Shape, evaluating, whole
+from tokenloom.ingest.collating.spelling import Spelling
+from tokenloom.ingest.collating.tally import Tally
+from tokenloom.ingest.collating.timing import check_readable, read_offsets
+from tokenloom.ingest.config import Augmentation, CollationConfig
+from tokenloom.ingest.tables.reading import ROW
+from tokenloom.ingest.tables.times import ReadTimes, TimeReading, read_times
+from tokenloom.ingest.tables.values import as_text
+from tokenloom.support.compute import Compute
+from tokenloom.support.errors import TokenloomError
+
+SUBJECT, START, END = "__subject__", "__start__", "__end__"
+
+
+@dataclass(frozen=True)
+class Subjects:
+    """`bounds` holds SUBJECT, START and END for each row of `rows`."""
+
+    rows: pl.DataFrame
+    bounds: pl.DataFrame
+    spelling: Spelling
+    reading: TimeReading
+    tally: Tally
+
+    def values(self, name: str) -> pl.Series:
+        return self.rows[resolve(name, self.rows.columns) or name].alias(name)
+
+    def times(self, name: str) -> ReadTimes:
+        reading = self.spelling.time(resolve(name, self.rows.columns) or name, self.reading)
+        return read_times(self.values(name), reading)
+
+
+def text_of(values: pl.Series) -> pl.Series:
+    return values.to_frame("value").select(as_text(pl.col("value"), values.dtype)).to_series()
+
+
+def read_whole(shape: Shape, tally: Tally, scratch: Path, compute: Compute) -> pl.DataFrame:
+    """A table's shaped rows. Only what aggregation leaves of it has to fit in memory."""
+    groups = Buckets(shape.use.group_key, scratch, 2 * compute.rows_per_task)
+    held = [shape.empty]
+    batches = shape.table.batches(list(shape.inputs.values()), compute.rows_per_task)
+    frames = (tally.without_blanks(batch) for batch in batches)
+    with evaluating(shape.use.label):
+        for frame in frames if shape.row_wise else whole(frames):
+            (groups.add if shape.aggregates else held.append)(shape.prepare(frame, tally))
+        if shape.aggregates:
+            shape.plan_aggregation(shape.empty.schema)
+            held = [shape.aggregate(shape.empty, tally)]
+            held += (shape.aggregate(rows, tally) for rows in groups.drain())
+    return pl.concat(held).sort(ROW)
+
+
+def augment(rows: pl.DataFrame, shape: Shape, more: pl.DataFrame, tally: Tally) -> pl.DataFrame:
+    settings = shape.use.settings
+    assert isinstance(settings, Augmentation)
+    own_keys = [resolve(name, rows.columns) or name for name in settings.key]
+    left = pl.DataFrame({str(at): text_of(rows[name]) for at, name in enumerate(own_keys)})
+    right = pl.DataFrame({str(at): text_of(more[name]) for at, name in enumerate(settings.key)})
+    for side, keys, frame in ((0, left, rows), (-1, right, more)):
+        repeated = (
+            keys.is_duplicated() & keys.select(pl.all_horizontal(pl.all().is_not_null()))[:, 0]
+        )
+        if settings.validation[side] == "1" and repeated.any():
+            first = repeated.arg_true()[0]
+            place = shape.table.locate(frame[ROW][first]) if side else "The reference"
+            raise TokenloomError(
+                f"{place}: the key {', '.join(settings.key)} is repeated, which validation "
+                f'"{settings.validation}" of {shape.use.label} forbids. Remove the repeats, or '
+                "merge them with agg_expr.",
+                private=f"The key is {', '.join(keys.row(first))}.",
+            )
+    pairs = left.with_row_index("left").join(
+        right.with_row_index("right"), on=left.columns, how="left", maintain_order="left_right"
+    )
+    tally.added_by_joins += int((~pairs["left"].is_first_distinct()).sum())
+    tally.note("no_match", settings.table, pairs["right"].is_null())
+    keys_as_spelled = {shape.inputs.get(name, name) for name in settings.key}
+    added = [name for name in more.columns if name not in {ROW, *settings.key, *keys_as_spelled}]
+    renamed = {name: f"{name}_right" for name in added if name in rows.columns}
+    with evaluating(shape.use.label):
+        gathered = [
+            more[name].gather(pairs["right"]).alias(renamed.get(name, name)) for name in added
+        ]
+        return rows[pairs["left"]].hstack(gathered)
+
+
+def find_subjects(
+    config: CollationConfig, shape: Shape, rows: pl.DataFrame, tally: Tally
+) -> Subjects:
+    """The joined rows, checked to be one per subject, with their start and end times."""
+    id_column = resolve(config.subject_id, rows.columns) or config.subject_id
+    rows = tally.drop(rows, text_of(rows[id_column]).is_null(), "no_subject")
+    ids = text_of(rows[id_column])
+    _refuse_repeats(ids, rows, shape)
+    spelling = Spelling(DerivedTable.of_frame(shape.table, rows))
+    subjects = Subjects(rows, ids.to_frame(SUBJECT), spelling, shape.use.reading, tally)
+
+    reference = config.reference
+    start = _bound(subjects, config, reference.start_time, None)
+    end = start.clear(len(start))
+    if reference.end_time:
+        end = _bound(subjects, config, reference.end_time, start)
+    tally.kept += len(rows)
+    bounds = pl.DataFrame({SUBJECT: ids, START: start, END: end})
+    return Subjects(rows, bounds, spelling, shape.use.reading, tally)
+
+
+def _bound(
+    subjects: Subjects, config: CollationConfig, name: str, start: pl.Series | None
+) -> pl.Series:
+    own = resolve(name, subjects.rows.columns) or name
+    if start is not None and config.reference.offset_unit:
+        mark = subjects.spelling.decimal_mark([own])
+        read = read_offsets(subjects.rows[own], mark, config.reference.offset_unit, start)
+    else:
+        read = subjects.times(own)
+    check_readable(read.unreadable, subjects.rows, own, subjects.spelling.table, config.reference)
+    subjects.tally.note("unreadable_bound", name, read.unreadable)
+    subjects.tally.note("moved_out_of_skipped_hour", name, read.moved)
+    return read.times
+
+
+def _refuse_repeats(ids: pl.Series, rows: pl.DataFrame, shape: Shape) -> None:
+    if ids.n_unique() == len(ids):
+        return
+    second = (~ids.is_first_distinct()).arg_true()[0]
+    places: Sequence[int] = rows[ROW].filter(ids == ids[second]).head(2).to_list()
+    cause = (
+        f"repeats the subject of {shape.table.locate(places[0])}"
+        if places[0] != places[1]
+        else "matches several rows of an augmentation table"
+    )
+    raise TokenloomError(
+        f"{shape.table.locate(places[1])} {cause}. The reference needs one row per subject: "
+        "remove the repeats, or merge them with agg_expr.",
+        private=f'The subject is "{ids[second]}".',
+    )

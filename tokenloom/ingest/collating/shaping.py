@@ -1,0 +1,192 @@
+"""What any use of a table does first: alias the id, filter, add columns, and aggregate."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import polars as pl
+
+from tokenloom.ingest.collating.derived import DerivedTable, column
+from tokenloom.ingest.collating.spelling import Kind, Spelling
+from tokenloom.ingest.collating.tally import Tally
+from tokenloom.ingest.collating.uses import Use
+from tokenloom.ingest.expressions import TextReaders
+from tokenloom.ingest.expressions.text_uses import as_boolean
+from tokenloom.ingest.tables.reading import ROW, DecimalMark, Table
+from tokenloom.ingest.tables.times import TimeReading, wall_clock
+from tokenloom.ingest.tables.values import as_number
+from tokenloom.support.errors import TokenloomError
+
+
+@contextmanager
+def evaluating(where: str) -> Iterator[None]:
+    """Polars quotes values in its errors, so they are for the user's terminal only."""
+    try:
+        yield
+    except ValueError as error:
+        raise TokenloomError(f"{where}: {error}.") from error
+    except pl.exceptions.PolarsError as error:
+        cause = str(error).partition("\n\n")[0]
+        raise TokenloomError(f"{where}: an expression or a column's type failed.", cause) from error
+
+
+@dataclass(frozen=True)
+class _Stage:
+    """Built expressions, and how each text column in them is converted."""
+
+    expressions: list[pl.Expr]
+    conversions: dict[str, pl.Expr]
+
+    def note_unreadable(self, rows: pl.DataFrame, tally: Tally) -> None:
+        for name, converted in self.conversions.items():
+            lost = rows.select(converted.is_null() & (column(name) != "")).to_series()
+            tally.note("unreadable_in_expression", name, lost)
+
+
+class Shape:
+    """With `judged` off nothing but headers is read, which is enough to check a config."""
+
+    def __init__(self, use: Use, source: Spelling, *, judged: bool, all_columns: bool) -> None:
+        self.use, self.source, self.table, self.judged = use, source, source.table, judged
+        self.row_wise = all(expression.row_wise for expression in use.row_expressions)
+        self.aggregates = bool(use.settings.agg_expr)
+        self.inputs = find_inputs(use, self.table, all_columns)
+        schema = {name: self.table.schema[own] for name, own in self.inputs.items()}
+        self._new_columns: set[str] = set()
+        self._aggregate = _Stage([], {})
+        with evaluating(use.label):
+            self._filter = self._stage("filter_expr", schema)
+            self._add = self._stage("with_col_expr", schema)
+            empty = pl.DataFrame(schema={**self.table.schema, ROW: pl.Int64})
+            self.empty = self.prepare(empty, Tally(""))
+            added = empty.lazy().select(self._selection).select(self._add.expressions)
+            self._new_columns = set(added.collect_schema())
+        self._prepared = Spelling(DerivedTable(self.table, self.empty.schema, self._prepared_rows))
+
+    def prepare(self, raw: pl.DataFrame, tally: Tally) -> pl.DataFrame:
+        rows = raw.select(self._selection)
+        tally.read += len(rows)
+        # Expressions never see ROW, which a wildcard would take in.
+        if self._filter.expressions:
+            self._filter.note_unreadable(rows, tally)
+            condition = pl.all_horizontal(self._filter.expressions).alias(ROW)
+            passes = rows.drop(ROW).with_columns(condition)[ROW]
+            rows = tally.drop(rows, ~passes.fill_null(False), "filtered_out")
+        if not self._add.expressions:
+            return rows
+        self._add.note_unreadable(rows, tally)
+        return rows.drop(ROW).with_columns(self._add.expressions).with_columns(rows[ROW])
+
+    def plan_aggregation(self, schema: Mapping[str, pl.DataType]) -> None:
+        """`schema` is that of the rows which `aggregate` will get."""
+        with evaluating(self.use.label):
+            self._aggregate = self._stage("agg_expr", schema)
+
+    def aggregate(self, rows: pl.DataFrame, tally: Tally) -> pl.DataFrame:
+        """One row per key. Expressions see each group's rows in the order given."""
+        self._aggregate.note_unreadable(rows, tally)
+        key = [column(name) for name in self.use.group_key]
+        is_first = rows.select(pl.struct(key).is_first_distinct()).to_series()
+        groups = rows.drop(ROW).group_by(key, maintain_order=True).agg(self._aggregate.expressions)
+        tally.merged += int((~is_first).sum())
+        return groups.with_columns(rows[ROW].filter(is_first))
+
+    def before_aggregation(self, name: str) -> str:
+        """The prepared column that a column of the aggregated rows is made from."""
+        for expression in self._aggregate.expressions:
+            roots = expression.meta.root_names()
+            if roots and expression.meta.output_name(raise_if_undetermined=False) == name:
+                return roots[0]
+        return name
+
+    def _is_changed(self, name: str) -> bool:
+        return name in self._new_columns
+
+    def decimal_mark(self, names: Collection[str]) -> DecimalMark:
+        if not self.judged:
+            return "."
+        if any(map(self._is_changed, names)):
+            return self._prepared.decimal_mark(names)
+        return self.source.decimal_mark(self.inputs[name] for name in names)
+
+    def time_reading(self, name: str) -> TimeReading:
+        if not self.judged:
+            return self.use.reading
+        spelling, own = self._origin(name)
+        try:
+            return spelling.time(own, self.use.reading)
+        except TokenloomError:
+            # The rows that confuse it may be those that the filter removes.
+            return self._prepared.time(name, self.use.reading)
+
+    @property
+    def _selection(self) -> list[pl.Expr]:
+        return [*(column(own).alias(name) for name, own in self.inputs.items()), pl.col(ROW)]
+
+    def _prepared_rows(self, rows: int) -> Iterator[pl.DataFrame]:
+        frames: Iterable[pl.DataFrame] = (
+            batch.frame for batch in self.table.batches(list(self.inputs.values()), rows)
+        )
+        for frame in frames if self.row_wise else whole(frames):
+            with evaluating(self.use.label):
+                prepared = self.prepare(frame, Tally(""))
+            yield prepared
+
+    def _stage(self, key: str, schema: Mapping[str, pl.DataType]) -> _Stage:
+        expressions = self.use.expressions(key)
+        if key != "agg_expr" and not all(expression.keeps_rows for expression in expressions):
+            raise ValueError(f"{key} must give one value for each row")
+        kinds: dict[str, Kind] = {}
+
+        def kind_of(name: str) -> Kind:
+            if name not in kinds:
+                kinds[name] = self.use.fields.get(name) or self._guess_kind(name)
+            return kinds[name]
+
+        condition = key == "filter_expr"
+        converted = [
+            p for e in expressions for p in e.converted(schema, kind_of, condition).items()
+        ]
+        mark = self.decimal_mark({name for name, kind in converted if kind == "number"})
+        times = {name: self._expression_time(name) for name, kind in converted if kind == "time"}
+
+        def read_time(text: pl.Expr) -> pl.Expr:
+            names = text.meta.root_names()
+            return wall_clock(text, times.get(names[0] if names else "", self.use.reading))
+
+        readers = TextReaders(lambda text: as_number(text, mark), read_time, kind_of)
+        by_kind = {"number": readers.number, "time": readers.time, "boolean": as_boolean}
+        return _Stage(
+            [e.build(schema, readers, condition) for e in expressions],
+            {name: by_kind[kind](column(name)) for name, kind in converted if kind in by_kind},
+        )
+
+    def _origin(self, name: str) -> tuple[Spelling, str]:
+        return (
+            (self._prepared, name) if self._is_changed(name) else (self.source, self.inputs[name])
+        )
+
+    def _guess_kind(self, name: str) -> Kind:
+        spelling, own = self._origin(name)
+        return spelling.kind(own, self.use.reading)
+
+    def _expression_time(self, name: str) -> TimeReading:
+        spelling, own = self._origin(name)
+        return spelling.time(own, self.use.reading) if self.judged else self.use.reading
+
+
+def find_inputs(use: Use, table: Table, all_columns: bool) -> dict[str, str]:
+    """The table's own name for each column that the use reads, under the config's spelling."""
+    inputs = {name: own for name in use.names if (own := table.resolve(name))}
+    expressions = use.row_expressions + use.expressions("agg_expr")
+    if all_columns or any(expression.all_columns for expression in expressions):
+        inputs = {own: own for own in table.schema} | inputs
+    if use.settings.subject_id_str in inputs:
+        inputs[use.subject_id] = inputs[use.settings.subject_id_str]
+    return inputs
+
+
+def whole(frames: Iterable[pl.DataFrame]) -> list[pl.DataFrame]:
+    """All rows in one frame, for expressions that compare a row with the others."""
+    held = list(frames)
+    return [pl.concat(held)] if held else []
