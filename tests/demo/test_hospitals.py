@@ -1,31 +1,65 @@
 import polars as pl
 import pytest
 
+from tests.ingest.test_presets import collate
 from tokenloom import TokenloomError
-from tokenloom.demo.collate import events, splits
-from tokenloom.demo.hospitals import HILLCREST, HOSPITALS, LAKESIDE
+from tokenloom.demo.hospitals import HOSPITALS, LAKESIDE
 from tokenloom.demo.project import write_demo
 from tokenloom.demo.simulate import simulate
 from tokenloom.events.settings import TokenizerSettings
 
 
 @pytest.fixture(scope="module", params=HOSPITALS, ids=lambda hospital: hospital.name)
-def tables(request):
-    return simulate(request.param)
+def hospital(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def tables(hospital):
+    return simulate(hospital)
+
+
+@pytest.fixture(scope="module")
+def collated(tmp_path_factory):
+    demo = tmp_path_factory.mktemp("demo")
+    write_demo(demo)
+    return {
+        name: collate(demo / f"{name}.yaml", demo / "data" / name, demo / "out" / name)
+        for name in (hospital.name for hospital in HOSPITALS)
+    }
 
 
 def test_a_hospital_is_the_same_every_time():
-    assert events(simulate(LAKESIDE)).equals(events(simulate(LAKESIDE)))
+    first, second = vars(simulate(LAKESIDE)), vars(simulate(LAKESIDE))
+    assert all(table.equals(second[name]) for name, table in first.items())
 
 
-def test_events_lie_within_their_stay_and_use_the_default_prefixes(tables):
-    found = events(tables).join(splits(tables), on="subject_id")
+def test_every_recorded_fact_becomes_one_event_at_the_time_on_the_wards_clock(
+    hospital, tables, collated
+):
+    stays = tables.stays
+    recorded = pl.concat(
+        [table["time"] for name, table in vars(tables).items() if name != "stays"]
+        + [stays["admitted_at"]] * 3
+        + [stays["discharged_at"]]
+    )
+    found = collated[hospital.name].events["time"]
+    assert found.dtype == pl.Datetime("us", hospital.zone)
+    assert (
+        found.dt.replace_time_zone(None).sort().equals(recorded.dt.replace_time_zone(None).sort())
+    )
+
+
+def test_events_lie_within_their_stay_and_use_the_default_prefixes(hospital, collated):
+    events, splits, _ = collated[hospital.name]
+    found = events.join(splits, on="subject_id")
     assert found["time"].is_between(found["start_time"], found["end_time"]).all()
     assert set(found["code"].str.split("//").list.first()) <= set(TokenizerSettings().ordering)
 
 
-def test_patients_return_only_after_leaving_alive_and_stay_in_one_split(tables):
-    stays = tables.stays.with_columns(splits(tables)["split"])
+def test_patients_return_only_after_leaving_alive_and_stay_in_one_split(hospital, tables, collated):
+    splits = collated[hospital.name].splits.select("split", stay_id="subject_id")
+    stays = tables.stays.join(splits, on="stay_id", maintain_order="left")
     before = pl.col("discharged_at", "outcome", "split").shift().over("patient_id")
     returns = stays.with_columns(before.name.prefix("last_")).drop_nulls()
     assert len(returns) > 30
@@ -44,10 +78,10 @@ def test_first_vitals_and_labs_foretell_death(tables):
         assert correlation > three_standard_errors
 
 
-def test_the_second_hospital_differs_in_three_codes_and_one_unit():
+def test_the_second_hospital_differs_in_three_codes_and_one_unit(collated):
     first, second = (
-        dict(events(simulate(hospital)).group_by("code").agg(pl.median("numeric_value")).rows())
-        for hospital in (LAKESIDE, HILLCREST)
+        dict(collated[name].events.group_by("code").agg(pl.median("numeric_value")).rows())
+        for name in ("lakeside", "hillcrest")
     )
     assert second.keys() - first.keys() == {
         "LAB-RES//haemoglobin",
@@ -60,14 +94,16 @@ def test_the_second_hospital_differs_in_three_codes_and_one_unit():
 
 def test_writing_again_keeps_edits_and_restores_what_is_missing(tmp_path):
     write_demo(tmp_path)
-    edited = [tmp_path / "tokenloom.yaml", tmp_path / "data/lakeside/meds.parquet"]
-    deleted = tmp_path / "data/lakeside/subject_splits.parquet"
+    edited = [
+        tmp_path / name for name in ("tokenloom.yaml", "lakeside.yaml", "data/hillcrest/labs.csv")
+    ]
+    deleted = tmp_path / "data/hillcrest/stays.csv"
     original = deleted.read_bytes()
     deleted.unlink()
     for path in edited:
         path.write_text("mine")
     write_demo(tmp_path)
-    assert [path.read_text() for path in edited] == ["mine", "mine"]
+    assert [path.read_text() for path in edited] == ["mine"] * 3
     assert deleted.read_bytes() == original
 
 

@@ -1,5 +1,6 @@
 """`tokenloom demo`: write a project with generated data, run it, and show what came out."""
 
+import json
 import os
 import shlex
 import shutil
@@ -33,8 +34,22 @@ def demo(
     say(f"The demo is in {folder}. Its two hospitals are generated: no patient is real.")
     project = Project.load(folder)
     run_project(project)
+    _show_accounting(project.output)
     _show_results(project.outputs())
     _suggest_commands(folder)
+
+
+def _show_accounting(output: Path) -> None:
+    from tokenloom.ingest.accounting import REPORT_FILE
+
+    say("\nEvery row of the raw tables is accounted for, with the reason for each drop.\n")
+    for report in sorted((output / "datasets").glob(f"*/{REPORT_FILE}")):
+        totals = json.loads(report.read_bytes())["totals"]
+        say(
+            f"  {report.parent.name}: {totals['rows_read']:,} rows read, "
+            f"{totals['events_kept']:,} events kept, "
+            f"{sum(totals['rows_dropped'].values()):,} rows dropped\n    {report}"
+        )
 
 
 def _show_results(outputs: "Outputs") -> None:

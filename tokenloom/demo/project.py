@@ -1,10 +1,10 @@
-"""Writing the demo project: its data, its project file and a note on what it is."""
+"""Writing the demo project: its tables, its configs and a note on what it is."""
 
+from importlib.resources import files
 from pathlib import Path
 
-from tokenloom.demo.collate import write_collated
+from tokenloom.demo.export import write_tables
 from tokenloom.demo.hospitals import HOSPITALS
-from tokenloom.demo.simulate import simulate
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.publishing import STAGING_PREFIX, publish
 
@@ -16,8 +16,8 @@ PROJECT_FILE = """\
 output: out
 
 datasets:
-  lakeside: {collated: data/lakeside}
-  hillcrest: {collated: data/hillcrest}
+  lakeside: {tables: data/lakeside, collation: lakeside.yaml}
+  hillcrest: {tables: data/hillcrest, collation: hillcrest.yaml}
 
 tokenizers:
   lakeside:
@@ -36,8 +36,10 @@ The data here is generated. Both hospitals and all their patients are invented, 
 no clinical reference.
 
 - `tokenloom.yaml` declares two datasets and a tokenizer for each.
-- `data/` holds the events and splits of each hospital. A subject is one stay.
+- `data/` holds each hospital's raw tables: Lakeside's in Parquet, Hillcrest's in CSV.
+- `lakeside.yaml` and `hillcrest.yaml` say how those tables become events. A subject is one stay.
 - `out/` holds what `tokenloom run` makes. `tokenloom sql` lists the views over it.
+- `out/datasets/*/collation_report.json` says what became of every row of the tables.
 
 Hillcrest says paracetamol, noradrenaline and haemoglobin, which Lakeside's tokenizer does not know.
 It also reports creatinine in µmol/L, not mg/dL, which puts every result in Lakeside's top bin.
@@ -50,12 +52,14 @@ def write_demo(folder: Path) -> None:
     """Write the files of the demo that are missing, and replace none."""
     _refuse_other_uses(folder)
     texts = {MARKER: "format_version: 1\n", "README.md": README, "tokenloom.yaml": PROJECT_FILE}
+    for config in (f"{hospital.name}.yaml" for hospital in HOSPITALS):
+        texts[config] = files("tokenloom.demo").joinpath(config).read_text(encoding="utf-8")
     with publish(folder) as staging:
         for name, text in texts.items():
             if not (folder / name).exists():
                 staging.path(name).write_text(text, encoding="utf-8")
     for hospital in HOSPITALS:
-        write_collated(simulate(hospital), folder / "data" / hospital.name)
+        write_tables(hospital, folder / "data" / hospital.name)
 
 
 def _refuse_other_uses(folder: Path) -> None:

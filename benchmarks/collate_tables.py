@@ -1,0 +1,136 @@
+"""Time `tokenloom collate` against `cocoa collate` on grown CLIF tables, and compare the results.
+
+Both use cocoa's default collation config. Example: python -m benchmarks.collate_tables --copies 10
+"""
+
+import argparse
+import sys
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from importlib.metadata import distribution
+from pathlib import Path
+from typing import Any, TypeVar
+
+from benchmarks import harness
+
+TOOLS = ("tokenloom", "cocoa")
+IDS = ("patient_id", "hospitalization_id")
+EVENT_COLUMNS = ("subject_id", "time", "code", "numeric_value", "text_value")
+
+Result = TypeVar("Result")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--source",
+        type=Path,
+        default=harness.SHARED / "data" / "clif_demo" / "raw",
+        help="a folder of CLIF tables in Parquet, the derived ones included",
+    )
+    parser.add_argument("--copies", type=int, default=100, help="how many times to grow them")
+    parser.add_argument("--runs", type=int, default=3, help="runs of each tool")
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="leave the grown tables here")
+    args = parser.parse_args()
+    if not any(args.source.glob("*.parquet")):
+        parser.error(f"{args.source} holds no Parquet tables")
+    if args.keep and args.keep.resolve() == args.source.resolve():
+        parser.error("--keep would overwrite the source tables")
+
+    print(harness.describe_machine("tokenloom", "cocoa-tokenizer", "polars", "pyarrow"))
+    print(f"Config: cocoa's default. Runs of each: {args.runs}.\n")
+    print(harness.markdown_table([compare(args)]))
+
+
+def compare(args: argparse.Namespace) -> dict[str, str]:
+    config = str(distribution("cocoa-tokenizer").locate_file("cocoa/config/collation.yaml"))
+    with tempfile.TemporaryDirectory() as scratch:
+        raw = args.keep or Path(scratch, "raw")
+        rows = _apart(grow, args.source, raw, args.copies)
+        out = {tool: Path(scratch, tool) for tool in TOOLS}
+        commands = {
+            tool: [harness.program(tool), "collate", "-c", config, "-r", raw, "-p", out[tool]]
+            for tool in TOOLS
+        }
+        runs = harness.measure_in_turn(commands, args.runs)
+        events = _apart(check_events, *out.values())
+        equal, subjects = _apart(check_splits, raw, *out.values())
+    speedup = harness.median_seconds(runs["cocoa"]) / harness.median_seconds(runs["tokenloom"])
+    return {
+        "copies": str(args.copies),
+        "table rows": f"{rows:,}",
+        **{f"{tool} time": harness.describe_time(runs[tool]) for tool in TOOLS},
+        "times faster": f"{speedup:.1f}",
+        **{f"{tool} memory": harness.describe_memory(runs[tool]) for tool in TOOLS},
+        "equal events": f"{events:,} of {events:,}",
+        "equal splits": f"{equal:,} of {subjects:,}",
+    }
+
+
+def grow(source: Path, target: Path, copies: int) -> int:
+    """Write each table `copies` times over, each copy a day later and under new ids."""
+    import polars as pl
+
+    target.mkdir(parents=True, exist_ok=True)
+    rows = 0
+    for path in sorted(source.glob("*.parquet")):
+        table = pl.read_parquet(path, glob=False)
+        ids = pl.col([name for name in IDS if name in table.columns])
+        pl.concat(
+            table.lazy().with_columns(
+                ids + f"-{copy}", pl.selectors.datetime() + pl.duration(days=copy)
+            )
+            for copy in range(copies)
+        ).sink_parquet(target / path.name)
+        rows += table.height * copies
+    return rows
+
+
+def check_events(ours: Path, theirs: Path) -> int:
+    """The number of events, if each occurs equally often in both results."""
+    import duckdb
+
+    with duckdb.connect(config={"temp_directory": str(ours / "spill")}) as database:
+        left, right = (
+            database.read_parquet(str(folder / "meds.parquet")).select(*EVENT_COLUMNS)
+            for folder in (ours, theirs)
+        )
+        both = left.select("*, 1 AS side").union(right.select("*, -1 AS side"))
+        surplus = both.aggregate("abs(sum(side)) AS n", ", ".join(EVENT_COLUMNS))
+        [(different,)] = surplus.sum("n").fetchall()
+        if different:
+            sys.exit(f"{different:,} events are in only one tool's result.")
+        return len(left)
+
+
+def check_splits(raw: Path, ours: Path, theirs: Path) -> tuple[int, int]:
+    """The numbers of subjects in the same split and in all.
+
+    In floating point 0.7 + 0.1 is just under 0.8, so cocoa may hold out the last tuning patient.
+    Any other difference stops the benchmark.
+    """
+    import polars as pl
+
+    left, right = (
+        pl.read_parquet(folder / "subject_splits.parquet", columns=["subject_id", "split"])
+        for folder in (ours, theirs)
+    )
+    both = left.join(right, on="subject_id", how="full", validate="1:1")
+    different = both.filter(pl.col("split").ne_missing(pl.col("split_right")))
+    stays = pl.read_parquet(raw / "clif_hospitalization.parquet", columns=list(IDS))
+    patients = stays.join(different, left_on="hospitalization_id", right_on="subject_id")
+    moves = set(different.select("split", "split_right").rows())
+    if patients["patient_id"].n_unique() > 1 or moves - {("tuning", "held_out")}:
+        sys.exit(f"The tools split {different.height:,} of {both.height:,} subjects differently.")
+    return both.height - different.height, both.height
+
+
+def _apart(function: Callable[..., Result], *arguments: Any) -> Result:
+    """Call in a process of its own, because this one's memory would count towards later peaks."""
+    with ProcessPoolExecutor(1) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+if __name__ == "__main__":
+    main()
