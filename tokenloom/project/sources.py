@@ -23,7 +23,7 @@ from tokenloom.support.notices import Notice
 from tokenloom.support.publishing import Staging
 
 # Any other setting of a collation counts for both steps.
-_ONLY_FOR_SPLITS = {"subject_splits", "pass_through_columns", "group_id"}
+_ONLY_FOR_SPLITS = {"subject_splits", "pass_through_columns"}
 _ONLY_FOR_EVENTS = {"entries", "drop_duplicate_events", "max_lookback_days", "max_lookahead_days"}
 
 
