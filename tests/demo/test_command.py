@@ -42,11 +42,10 @@ def test_the_demo_says_it_is_generated_and_shows_a_timeline(shown):
 
 def test_the_demo_shows_the_row_accounting_of_both_hospitals(home, shown):
     for name in ("lakeside", "hillcrest"):
-        report = home / FOLDER / "out/datasets" / name / "collation_report.json"
-        totals = json.loads(report.read_bytes())["totals"]
-        assert (
-            f"{name}: {totals['rows_read']:,} rows read, {totals['events_kept']:,} events" in shown
-        )
+        report = Path(FOLDER, "out/datasets", name, "collation_report.json")
+        totals = json.loads((home / report).read_bytes())["totals"]
+        assert f"{name}: {totals['rows_read']:,} rows read" in shown
+        assert str(report) in shown
 
 
 def test_the_suggested_queries_work_as_printed_and_show_both_differences(home, shown):

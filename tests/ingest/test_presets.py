@@ -4,10 +4,10 @@ from typing import NamedTuple
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
-from tokenloom.ingest.collating.jobs import collate_folder
 
 from tokenloom.events.settings import TokenizerSettings
 from tokenloom.ingest.accounting import Report
+from tokenloom.ingest.collating.jobs import collate_folder
 from tokenloom.ingest.config import load_collation
 from tokenloom.support.compute import Compute
 

@@ -1,6 +1,5 @@
 """`tokenloom demo`: write a project with generated data, run it, and show what came out."""
 
-import json
 import os
 import shlex
 import shutil
@@ -42,14 +41,9 @@ def demo(
 def _show_accounting(output: Path) -> None:
     from tokenloom.ingest.accounting import REPORT_FILE
 
-    say("\nEvery row of the raw tables is accounted for, with the reason for each drop.\n")
+    say("\nEvery row of the raw tables is accounted for. The counts of each entry are in")
     for report in sorted((output / "datasets").glob(f"*/{REPORT_FILE}")):
-        totals = json.loads(report.read_bytes())["totals"]
-        say(
-            f"  {report.parent.name}: {totals['rows_read']:,} rows read, "
-            f"{totals['events_kept']:,} events kept, "
-            f"{sum(totals['rows_dropped'].values()):,} rows dropped\n    {report}"
-        )
+        say(f"  {report}")
 
 
 def _show_results(outputs: "Outputs") -> None:
