@@ -121,7 +121,7 @@ def test_version_is_the_installed_one(run):
     assert run("--version") == (0, f"tokenloom {version('tokenloom')}\n", "")
 
 
-@pytest.mark.parametrize("name", [command.__name__ for command in COMMANDS])
+@pytest.mark.parametrize("name", [command.__name__.replace("_", "-") for command in COMMANDS])
 def test_every_command_s_help_has_an_example(run, name):
     status, out, _ = run(name, "-h")
     assert status == 0

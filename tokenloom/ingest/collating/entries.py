@@ -3,13 +3,14 @@
 import polars as pl
 
 from tokenloom.ingest.collating.derived import resolve
-from tokenloom.ingest.collating.reference import END, START, SUBJECT, Subjects, text_of
+from tokenloom.ingest.collating.reference import END, START, SUBJECT, Subjects
 from tokenloom.ingest.collating.shaping import Shape, evaluating
 from tokenloom.ingest.collating.spelling import numbers_in
 from tokenloom.ingest.collating.tally import Tally
+from tokenloom.ingest.collating.texts import spell_codes, spell_texts, stretches, text_of
 from tokenloom.ingest.collating.timing import check_readable, end_of_day_for_dates, read_offsets
 from tokenloom.ingest.config import CollationConfig, Entry
-from tokenloom.ingest.tables.reading import DecimalMark
+from tokenloom.ingest.tables.reading import ROW, DecimalMark
 from tokenloom.ingest.tables.times import ReadTimes, TimeReading, read_times
 
 _ANCHOR, _ORDER, _CODE, _TIME = "__anchor__", "__order__", "__code__", "__time__"
@@ -80,8 +81,12 @@ class EntryReader:
             anchors = subjects.bounds[END]
         elif entry.offset_from:
             anchors = subjects.times(entry.offset_from).times
-        return subjects.bounds.with_columns(
-            anchors.alias(_ANCHOR),
+        limits = (self.config.max_lookback_days, self.config.max_lookahead_days)
+        is_limited = entry.reference_key or limits != (None, None)
+        return subjects.bounds.select(
+            SUBJECT,
+            *([START, END] if is_limited else []),
+            *([anchors.alias(_ANCHOR)] if entry.offset_unit else []),
             pl.lit(True).alias(_KNOWN),
             *(subjects.values(name) for name in self._borrowed),
             *(text_of(subjects.values(key)).alias(_key(key)) for key in entry.reference_key),
@@ -105,8 +110,9 @@ class EntryReader:
 
     def _events(self, rows: pl.DataFrame, tally: Tally) -> pl.DataFrame:
         entry = self.entry
+        rows = rows[[name for name in (*self.shape.use.fields, ROW) if name in rows.columns]]
         rows = self._by_key(rows, tally) if entry.reference_key else self._by_subject(rows, tally)
-        rows = rows.with_columns(_codes(rows[entry.code], entry.prefix).alias(_CODE))
+        rows = rows.hstack([spell_codes(rows[entry.code], entry.prefix).alias(_CODE)])
         rows = tally.drop(rows, rows[_CODE].is_null(), "no_code")
         if entry.time is None:
             rows = rows.with_columns(pl.lit(None, self._time_type).alias(_TIME))
@@ -114,30 +120,30 @@ class EntryReader:
             rows = self._within_limits(self._timed(rows, entry.time, tally), tally)
         tally.note_codes("subject_not_in_reference", rows[_CODE], rows[_KNOWN].is_null())
 
-        numbers = texts = pl.Series([]).clear(len(rows))
+        numbers = pl.Series(dtype=pl.Float32).clear(len(rows))
+        texts = pl.Series(dtype=pl.Enum([])).clear(len(rows))
         if entry.numeric_value:
             numbers, not_numbers = numbers_in(rows[entry.numeric_value], self._number_mark)
             tally.note_codes("not_a_number", rows[_CODE], not_numbers)
         if entry.text_value:
-            texts = _respell(rows[entry.text_value], r"\s+")
+            texts = spell_texts(rows[entry.text_value])
         return pl.DataFrame(
             {
                 "subject_id": rows[SUBJECT],
                 "time": rows[_TIME],
                 "code": rows[_CODE],
                 "numeric_value": numbers.cast(pl.Float32),
-                "text_value": texts.cast(pl.String),
+                "text_value": texts,
             }
         )
 
     def _by_subject(self, rows: pl.DataFrame, tally: Tally) -> pl.DataFrame:
-        rows = rows.with_columns(text_of(rows[self.config.subject_id]).alias(SUBJECT))
+        rows = rows.hstack([text_of(rows[self.config.subject_id]).alias(SUBJECT)])
         rows = tally.drop(rows, rows[SUBJECT].is_null(), "no_subject")
         # A subject's rows mostly lie together, so look up each stretch and not each row.
-        stretch = rows[SUBJECT].rle_id()
-        firsts = rows[SUBJECT].filter(stretch.diff().fill_null(1) != 0).to_frame()
-        found = firsts.join(self._bounds, on=SUBJECT, how="left", maintain_order="left")
-        return rows.hstack(found.drop(SUBJECT)[stretch])
+        ids, stretch = stretches(rows[SUBJECT])
+        found = ids.to_frame().join(self._bounds, on=SUBJECT, how="left", maintain_order="left")
+        return rows.hstack([found[name].gather(stretch) for name in found.columns[1:]])
 
     def _by_key(self, rows: pl.DataFrame, tally: Tally) -> pl.DataFrame:
         """One row for each subject that has the row's key."""
@@ -161,7 +167,7 @@ class EntryReader:
         check_readable(read.unreadable, rows, name, self.shape.table, self.entry)
         tally.note_codes("moved_out_of_skipped_hour", rows[_CODE], read.moved)
         times = end_of_day_for_dates(read.times) if self.entry.fix_date_to_time else read.times
-        rows = tally.drop(rows.with_columns(times.alias(_TIME)), read.unreadable, "bad_time")
+        rows = tally.drop(rows.hstack([times.alias(_TIME)]), read.unreadable, "bad_time")
         return tally.drop(rows, rows[_TIME].is_null(), "no_time")
 
     def _within_limits(self, rows: pl.DataFrame, tally: Tally) -> pl.DataFrame:
@@ -183,15 +189,3 @@ def _key(name: str) -> str:
 
 def _days_from(start: pl.Series, end: pl.Series) -> pl.Series:
     return (end.dt.epoch("us") - start.dt.epoch("us")) / 86_400_000_000
-
-
-def _codes(values: pl.Series, prefix: str | None) -> pl.Series:
-    return _respell(values, r"[\s,_]+", f"{prefix}//" if prefix else "")
-
-
-def _respell(values: pl.Series, runs: str, prefix: str = "") -> pl.Series:
-    """In lower case, with each of the runs made one underscore. Distinct values are done once."""
-    text = text_of(values)
-    distinct = text.unique().drop_nulls()
-    spelled = prefix + distinct.str.to_lowercase().str.replace_all(runs, "_")
-    return spelled.gather(text.cast(pl.Enum(distinct)).to_physical())

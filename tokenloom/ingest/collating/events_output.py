@@ -1,5 +1,6 @@
 """Where an entry's rows go once they are read: aggregation, duplicates, then `meds.parquet`."""
 
+import base64
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,10 +13,12 @@ from tokenloom.collated.events_file import events_schema
 from tokenloom.ingest.collating.buckets import Buckets
 from tokenloom.ingest.collating.entries import EntryReader
 from tokenloom.ingest.collating.tally import Tally
+from tokenloom.ingest.collating.texts import stretches
 from tokenloom.ingest.config import CollationConfig
 from tokenloom.support.compute import Compute
 
 _ROWS_PER_GROUP = 1 << 18
+_TEXT = pa.dictionary(pa.int32(), pa.string())
 
 
 class EventsWriter:
@@ -23,34 +26,41 @@ class EventsWriter:
 
     def __init__(self, writer: pq.ParquetWriter) -> None:
         self._writer = writer
-        self._held = writer.schema.empty_table()
+        self._held: list[pa.Table] = []
 
     def write(self, events: pl.DataFrame) -> None:
-        self._held = pa.concat_tables([self._held, events.to_arrow().cast(self._writer.schema)])
-        if full := len(self._held) // _ROWS_PER_GROUP * _ROWS_PER_GROUP:
-            self._writer.write_table(self._held.slice(0, full), _ROWS_PER_GROUP)
-            self._held = self._held.slice(full)
+        ids, stretch = stretches(events["subject_id"])
+        distinct = ids.to_arrow().dictionary_encode()
+        table = events.drop("subject_id").to_arrow()
+        table = table.add_column(0, "subject_id", distinct.take(stretch.to_arrow()))
+        self._held.append(table.cast(self._writer.schema))
+        if sum(map(len, self._held)) >= _ROWS_PER_GROUP:
+            self.flush()
 
     def flush(self) -> None:
-        if len(self._held):
-            self._writer.write_table(self._held)
+        held, self._held = [table for table in self._held if len(table)], []
+        if held:
+            self._writer.write_table(pa.concat_tables(held).combine_chunks(), 2 * _ROWS_PER_GROUP)
 
 
 @contextmanager
 def writing_events(path: Path, config: CollationConfig) -> Iterator[EventsWriter]:
-    schema = events_schema(
-        pa.string(), pa.timestamp(config.default_time_unit, config.default_timezone)
-    )
+    times = pa.timestamp(config.default_time_unit, config.default_timezone)
+    schema = events_schema(pa.string(), times)
+    # The writer is twice as fast on dictionaries, but readers are to see plain text.
+    encoded = pa.schema(f.with_type(_TEXT) if f.type == pa.string() else f for f in schema)
     with pq.ParquetWriter(
         path,
-        schema,
+        encoded,
         compression="zstd",
         use_dictionary=["subject_id", "code", "text_value"],
-        write_statistics=["subject_id"],
+        write_statistics=False,
+        store_schema=False,
     ) as file:
         writer = EventsWriter(file)
         yield writer
         writer.flush()
+        file.add_key_value_metadata({"ARROW:schema": base64.b64encode(schema.serialize())})
 
 
 class EntrySink:
@@ -79,7 +89,7 @@ class EntrySink:
 
     def _take_events(self, events: pl.DataFrame) -> None:
         if self.reader.config.drop_duplicate_events:
-            self._repeats.add(events)
+            self._repeats.add(events.cast({"code": pl.String, "text_value": pl.String}))
         else:
             self._write(events)
 

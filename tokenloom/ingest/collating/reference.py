@@ -11,11 +11,11 @@ from tokenloom.ingest.collating.derived import DerivedTable, resolve
 from tokenloom.ingest.collating.shaping import Shape, evaluating, whole
 from tokenloom.ingest.collating.spelling import Spelling
 from tokenloom.ingest.collating.tally import Tally
+from tokenloom.ingest.collating.texts import text_of
 from tokenloom.ingest.collating.timing import check_readable, read_offsets
 from tokenloom.ingest.config import Augmentation, CollationConfig
 from tokenloom.ingest.tables.reading import ROW
 from tokenloom.ingest.tables.times import ReadTimes, TimeReading, read_times
-from tokenloom.ingest.tables.values import as_text
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 
@@ -38,10 +38,6 @@ class Subjects:
     def times(self, name: str) -> ReadTimes:
         reading = self.spelling.time(resolve(name, self.rows.columns) or name, self.reading)
         return read_times(self.values(name), reading)
-
-
-def text_of(values: pl.Series) -> pl.Series:
-    return values.to_frame("value").select(as_text(pl.col("value"), values.dtype)).to_series()
 
 
 def read_whole(shape: Shape, tally: Tally, scratch: Path, compute: Compute) -> pl.DataFrame:

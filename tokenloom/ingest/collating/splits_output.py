@@ -4,7 +4,8 @@ from pathlib import Path
 
 import polars as pl
 
-from tokenloom.ingest.collating.reference import END, START, SUBJECT, Subjects, text_of
+from tokenloom.ingest.collating.reference import END, START, SUBJECT, Subjects
+from tokenloom.ingest.collating.texts import text_of
 from tokenloom.ingest.config import CollationConfig
 from tokenloom.ingest.splits import assign_splits
 from tokenloom.ingest.tables.finding import find_table, table_names
