@@ -51,6 +51,9 @@ def judge_time_format(table: Table, column: str, reading: TimeReading) -> TimeRe
 def read_times(values: pl.Series, reading: TimeReading) -> ReadTimes:
     if isinstance(values.dtype, pl.Categorical | pl.Enum):
         values = values.cast(pl.String)
+    if _is_already_read(values, reading):
+        none = pl.repeat(False, len(values), eager=True)
+        return ReadTimes(values.dt.convert_time_zone(reading.zone), none, none)
     present = _present(values)
     if not present.any():
         times = pl.repeat(None, len(values), dtype=pl.Datetime(reading.unit), eager=True)
@@ -79,6 +82,15 @@ def wall_clock(text: pl.Expr, reading: TimeReading) -> pl.Expr:
         pl.Datetime("us"),
         is_elementwise=True,
     )
+
+
+def _is_already_read(values: pl.Series, reading: TimeReading) -> bool:
+    dtype = values.dtype
+    if not (isinstance(dtype, pl.Datetime) and dtype.time_zone and dtype.time_unit == reading.unit):
+        return False
+    ticks = values.to_physical()
+    extremes = pl.Series([ticks.min(), ticks.max()], dtype=pl.Int64)
+    return not _from_ticks(extremes, reading.unit, reading.unit).has_nulls()
 
 
 def _present(values: pl.Series) -> pl.Series:
