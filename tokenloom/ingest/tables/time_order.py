@@ -77,11 +77,11 @@ def find_date_format(table: Table, column: str) -> str | None:
             cause = f"this date has the day first, but {other} has the month first."
             raise refusal(proofs[day_first], f"{cause} Correct the wrong one. {remedy}")
         if best not in proofs and best in doubts:
-            one, two = map(int, re.findall(r"\d+", doubts[best][1])[:2])
+            first, second = map(int, re.findall(r"\d+", doubts[best][1])[:2])
             raise refusal(
                 doubts[best],
                 f"the day or the month could come first. {remedy}",
-                f"could be {one} {_MONTHS[two - 1]} or {two} {_MONTHS[one - 1]}",
+                f"could be {first} {_MONTHS[second - 1]} or {second} {_MONTHS[first - 1]}",
             )
     return best
 

@@ -12,8 +12,8 @@ from tokenloom.support.errors import TokenloomError
 TimeUnit = Literal["ms", "us", "ns"]
 
 _ISO = (
-    r"(?i)^(?<year>\d{4})(?:-(?<month>\d\d?)-(?<day>\d\d?)|(?<month2>\d\d)(?<day2>\d\d)T)"
-    r"(?:(?:T|\s*)(?<hour>\d\d?)(?::?(?<minute>\d\d)(?::?(?<second>\d\d)"
+    r"(?i)^(?<year>\d{4})(?:-(?<month>\d\d?)-(?<day>\d\d?)|(?<month2>\d\d)(?<day2>\d\d))"
+    r"(?:(?:T|\s+)(?<hour>\d\d?)(?::?(?<minute>\d\d)(?::?(?<second>\d\d)"
     r"(?:[.,](?<fraction>\d+))?)?)?\s*(?<zone>Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)?)?$"
 )
 _CLOCKS = ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f %p", "%I:%M %p")
@@ -95,7 +95,8 @@ def _attempts(time_format: str | None, first: str) -> Iterator[tuple[str, bool]]
 
 
 def _tidy_iso(text: pl.Series) -> pl.Series:
-    """Every spelling of ISO 8601 as one."""
+    """Every spelling of ISO 8601 as one. Digits alone could be a count, so they are not one."""
+    text = text.set(text.str.contains(r"^\d+$").fill_null(False), None)
     return (
         text.str.extract_groups(_ISO)
         .struct.unnest()
