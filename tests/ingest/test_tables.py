@@ -113,6 +113,7 @@ def test_a_faulty_line_is_refused_by_number_without_sharing_it(tmp_path, line, c
         ("labs.csv", "1,a,2\n" + CLEAN, "row 1 looks like data"),
         ("labs.csv", "id,test,result,test\n1,a,2,b\n", '2 columns named "test"'),
         ("labs.csv", CLEAN.encode("utf-16"), "Set encoding"),
+        ("labs.csv", CLEAN.encode("utf-16-le"), "Set encoding"),
         ("labs.csv.gz", gzip.compress(CLEAN.encode())[:-12], "cut short"),
         ("labs.parquet", "PAR1", "labs.parquet cannot be read as Parquet"),
         ("labs.xlsx", "PK", "CSV UTF-8"),
@@ -189,6 +190,7 @@ def numbers(folder, cells, **options):
         (["1,25", "1,234", "1.234,5", "1 234,5", "1.000"], [1.25, 1.234, 1234.5, 1234.5, 1000]),
         (["1.25", "1,234", "1,234.5"], [1.25, 1234, 1234.5]),
         (["1.234", "1e3", "+5", "\u22122", " 3 "], [1.234, 1000, 5, -2, 3]),
+        (["\uff11\uff14.5", "10²", "(5)", "2-"], [14.5, None, None, None]),
         (["<0.01", "POS", "inf", "NaN", "", "1,2,3", "-"], [None] * 7),
     ],
 )

@@ -140,7 +140,9 @@ def _checked(path: Path, encoding: str, lines: Iterator[str]) -> Iterator[str]:
             if line.startswith("ï»¿"):  # the mark of UTF-8, read as single bytes
                 raise _wrong_encoding(path, encoding, 1)
             line = line.removeprefix("\ufeff")
-        if _WRONG_BYTE in line or "\0" in line:
+        if _WRONG_BYTE in line:
+            raise _wrong_encoding(path, encoding, number)
+        if "\0" in line and number == 1:  # UTF-16 with no byte-order mark
             raise _wrong_encoding(path, encoding, number)
         if len(line) > MAX_ROW_BYTES:
             raise TokenloomError(

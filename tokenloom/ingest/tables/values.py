@@ -11,6 +11,8 @@ from tokenloom.support.errors import TokenloomError
 
 JUDGED_ROWS = 250_000  # at a time
 _GAPS = "'\u2019 \u00a0\u202f\u2009"  # also found between thousands
+# Full-width forms and the minus sign. Unicode normalization would also turn 10² into 102.
+_ASCII = {chr(ord(plain) + 0xFEE0): plain for plain in "0123456789+-."} | {"\u2212": "-"}
 
 
 def as_text(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
@@ -47,7 +49,7 @@ def _spelled_numbers(text: pl.Series, decimal_mark: DecimalMark) -> pl.Series:
     pattern = rf"^([+-]?(?:{whole})(?:[{decimal_mark}][0-9]*)?(?:[eE][+-]?[0-9]+)?)$"
     return (
         text.str.strip_chars()
-        .str.replace_all("\u2212", "-", literal=True)
+        .str.replace_many(_ASCII)
         .str.extract(pattern)
         .str.replace_all(between, "")
         .str.replace(",", ".", literal=True)
