@@ -207,3 +207,42 @@ def test_batches_threads_and_spilling_change_nothing(tmp_path_factory, rows):
     )
     assert_frame_equal(roomy.events, tight.events)
     assert roomy.totals == tight.totals
+
+
+def test_the_cells_of_a_file_with_no_header_stay_private(tmp_path):
+    with pytest.raises(TokenloomError, match="MRN77") as refusal:
+        Collation(tmp_path, {"labs": "MRN77,2020-01-03,HIV,1\n"}, [LABS])
+    assert "MRN77" not in refusal.value.shareable
+
+
+def test_a_new_column_counts_in_any_letter_case(tmp_path):
+    entry = LABS | {"with_col_expr": "value * 2 AS Value", "numeric_value": "value"}
+    assert Collation(tmp_path, labs("1,2020-01-03,a,5"), [entry]).rows("numeric_value") == [(10,)]
+
+
+def test_a_joined_column_in_another_case_does_not_hide_the_references_own(tmp_path):
+    reference = REFERENCE | {"augmentation_tables": [{"table": "more", "key": "id"}]}
+    entries = [
+        {"table": "REFERENCE", "code": code, "static": True, "filter_expr": "id = 1"}
+        for code in ("Patient", "patient_right")
+    ]
+    run = Collation(tmp_path, {"more": "id,PATIENT\n1,other\n"}, entries, reference=reference)
+    assert run.events["code"].to_list() == ["p", "other"]
+
+
+def test_an_expression_does_not_hide_a_bad_time(tmp_path):
+    entry = LABS | {"with_col_expr": 'pl.col("at") + pl.duration(minutes=1)'}
+    with pytest.raises(TokenloomError, match='row 3, column "at"'):
+        Collation(tmp_path, labs("1,2020-01-03,a,", "1,pending,a,"), [entry])
+
+
+def test_an_aggregated_time_is_ordered_by_its_time_column(tmp_path):
+    later = '(pl.duration(hours=pl.col("value").min()) + pl.col("at").last()).alias("w")'
+    entry = LABS | {"time": "w", "agg_expr": [later, 'pl.col("test").last()']}
+    run = Collation(tmp_path, labs("1,2020-01-04,b,1", "1,2020-01-03,a,2"), [entry])
+    assert run.rows("code", "time") == [("L//b", day(4, 1))]
+
+
+def test_a_value_too_large_for_float32_is_counted(tmp_path):
+    run = Collation(tmp_path, labs("1,2020-01-03,a,1e40"), [LABS | {"numeric_value": "value"}])
+    assert run.totals.noted == {"not_finite": 1}

@@ -9,11 +9,22 @@ from tokenloom.support.errors import TokenloomError
 
 _INTERRUPTED = 130  # what shells expect after Ctrl-C
 
+# Libraries read these when they are imported.
+_TUNING = {
+    # Nothing here multiplies matrices, and starting a BLAS thread per core slows every command.
+    "OPENBLAS_NUM_THREADS": "1",
+    # Arrow's and Polars' allocators otherwise return each batch's memory, and fault it in again.
+    "ARROW_DEFAULT_MEMORY_POOL": "system",
+    "_RJEM_MALLOC_CONF": "dirty_decay_ms:5000,muzzy_decay_ms:0,oversize_threshold:0",
+}
+
 
 def main() -> None:
     """Run a command, and turn the failures that a user can mend into plain messages."""
-    # Nothing here multiplies matrices, and starting a BLAS thread per core slows every command.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    for name, value in _TUNING.items():
+        os.environ.setdefault(name, value)
+    # Threads take turns between short calls into libraries; the default 5 ms leaves a core idle.
+    sys.setswitchinterval(0.0002)
     warnings.showwarning = lambda message, *_, **__: warn(str(message))
     try:
         # Imported here so that Ctrl-C during start-up is handled too.

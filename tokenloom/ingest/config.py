@@ -75,6 +75,8 @@ def _time_format(text: str) -> str:
 
 
 def _zone(name: str) -> str:
+    if name == "UTC":  # listing the zones reads hundreds of files
+        return name
     # "localtime" is a different zone on each machine.
     zones = available_timezones() - {"localtime", "Factory"}
     match = name if name in zones else nearest(name, sorted(zones))

@@ -54,9 +54,9 @@ def _apply(data: dict[str, Any], override: str) -> None:
         del parent[slot]
     else:
         text = override.partition("=")[2]
-    # YAML reserves these signs, but users mean a time format or a delimiter by them.
-    value = text if text.startswith("%") or text in ("|", ",") else parse_yaml(text, origin)
-    parent[slot] = merge(parent[slot], _copy(value))
+        # YAML reserves these signs, but users mean a time format or a delimiter by them.
+        value = text if text.startswith("%") or text in ("|", ",") else parse_yaml(text, origin)
+        parent[slot] = merge(parent[slot], _copy(value))
 
 
 def _slot(parent: Any, key: str, place: str) -> str | int:

@@ -13,9 +13,9 @@ def column(name: str) -> pl.Expr:
 
 
 def resolve(name: str, names: Iterable[str]) -> str | None:
-    """The name itself, or else the last that differs from it only in letter case."""
+    """The name itself, or else the first that differs from it only in letter case."""
     known = list(names)
-    by_folded = {candidate.casefold(): candidate for candidate in known}
+    by_folded = {candidate.casefold(): candidate for candidate in reversed(known)}
     return name if name in known else by_folded.get(name.strip().casefold())
 
 

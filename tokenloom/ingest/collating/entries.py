@@ -7,7 +7,7 @@ from tokenloom.ingest.collating.reference import END, START, SUBJECT, Subjects
 from tokenloom.ingest.collating.shaping import Shape, evaluating
 from tokenloom.ingest.collating.spelling import numbers_in
 from tokenloom.ingest.collating.tally import Tally
-from tokenloom.ingest.collating.texts import spell_codes, spell_texts, stretches, text_of
+from tokenloom.ingest.collating.texts import code_speller, stretches, text_of, text_speller
 from tokenloom.ingest.collating.timing import check_readable, end_of_day_for_dates, read_offsets
 from tokenloom.ingest.config import CollationConfig, Entry
 from tokenloom.ingest.tables.reading import ROW, DecimalMark
@@ -18,7 +18,7 @@ _KNOWN, _PLACE = "__known__", "__place__"
 
 
 class EntryReader:
-    """Building one settles how its numbers and times are spelled. Its methods keep no state."""
+    """Building one settles how its numbers and times are spelled. Threads may share it."""
 
     def __init__(self, config: CollationConfig, entry: Entry, shape: Shape, subjects: Subjects):
         self.config, self.entry, self.shape, self.subjects = config, entry, shape, subjects
@@ -34,6 +34,7 @@ class EntryReader:
         self._offset_mark = self._decimal_mark(entry.time if entry.offset_unit else None)
         self._reading = self._time_reading()
         self._bounds = self._subject_table()
+        self._codes, self._texts = code_speller(entry.prefix), text_speller()
         if shape.aggregates and (own := self._prepared_name(entry.time)):
             self._order_column = own
             shape.plan_aggregation(self._ordered(shape.empty, Tally("")).schema)
@@ -112,7 +113,7 @@ class EntryReader:
         entry = self.entry
         rows = rows[[name for name in (*self.shape.use.fields, ROW) if name in rows.columns]]
         rows = self._by_key(rows, tally) if entry.reference_key else self._by_subject(rows, tally)
-        rows = rows.hstack([spell_codes(rows[entry.code], entry.prefix).alias(_CODE)])
+        rows = rows.hstack([self._codes.spell(rows[entry.code]).alias(_CODE)])
         rows = tally.drop(rows, rows[_CODE].is_null(), "no_code")
         if entry.time is None:
             rows = rows.with_columns(pl.lit(None, self._time_type).alias(_TIME))
@@ -125,14 +126,16 @@ class EntryReader:
         if entry.numeric_value:
             numbers, not_numbers = numbers_in(rows[entry.numeric_value], self._number_mark)
             tally.note_codes("not_a_number", rows[_CODE], not_numbers)
+            numbers = numbers.cast(pl.Float32)
+            tally.note_codes("not_finite", rows[_CODE], ~numbers.is_finite())
         if entry.text_value:
-            texts = spell_texts(rows[entry.text_value])
+            texts = self._texts.spell(rows[entry.text_value])
         return pl.DataFrame(
             {
                 "subject_id": rows[SUBJECT],
                 "time": rows[_TIME],
                 "code": rows[_CODE],
-                "numeric_value": numbers.cast(pl.Float32),
+                "numeric_value": numbers,
                 "text_value": texts,
             }
         )
@@ -142,8 +145,10 @@ class EntryReader:
         rows = tally.drop(rows, rows[SUBJECT].is_null(), "no_subject")
         # A subject's rows mostly lie together, so look up each stretch and not each row.
         ids, stretch = stretches(rows[SUBJECT])
-        found = ids.to_frame().join(self._bounds, on=SUBJECT, how="left", maintain_order="left")
-        return rows.hstack([found[name].gather(stretch) for name in found.columns[1:]])
+        found = self._bounds[self.subjects.places(ids)].drop(SUBJECT)
+        if found.columns == [_KNOWN] and not found[_KNOWN].has_nulls():
+            return rows.with_columns(pl.lit(True).alias(_KNOWN))
+        return rows.hstack(found[stretch])
 
     def _by_key(self, rows: pl.DataFrame, tally: Tally) -> pl.DataFrame:
         """One row for each subject that has the row's key."""

@@ -53,6 +53,7 @@ def writing_events(path: Path, config: CollationConfig) -> Iterator[EventsWriter
         path,
         encoded,
         compression="zstd",
+        compression_level=-1,
         use_dictionary=["subject_id", "code", "text_value"],
         write_statistics=False,
         store_schema=False,

@@ -25,6 +25,8 @@ from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice
 from tokenloom.support.publishing import publish
 
+_Task = tuple[Sequence[EntrySink], pl.DataFrame | None]
+
 
 def collate_folder(config: CollationConfig, raw: Path, out: Path, compute: Compute) -> Report:
     opened = Opened(config, raw, with_entries=True)
@@ -111,28 +113,35 @@ def _write_events(
             sinks.append(
                 EntrySink(EntryReader(config, entry, shape, subjects), out, scratch, compute)
             )
-        passes: dict[tuple[Table, bool], list[EntrySink]] = defaultdict(list)
-        for sink in sinks:
-            passes[sink.reader.shape.table, sink.reader.shape.row_wise].append(sink)
-        for done, ((table, row_wise), readers) in enumerate(passes.items()):
-            compute.progress("Collating tables", done, len(passes))
-            _stream(table, row_wise, readers, compute)
-        compute.progress("Collating tables", len(passes), len(passes))
+        for results in compute.stream(_read, _batches(sinks, compute)):
+            for sink, result in results:
+                if result:
+                    sink.take(*result)
+                else:
+                    sink.finish()
     tallies = [sink.tally for sink in sinks]
     notices = opened.notices + notices_of([*tallies, subjects.tally])
     return Report([*tallies], notices, subjects.tally)
 
 
-def _stream(table: Table, row_wise: bool, sinks: Sequence[EntrySink], compute: Compute) -> None:
-    def read(raw: pl.DataFrame) -> list[tuple[pl.DataFrame, Tally]]:
-        return [sink.reader.read(raw) for sink in sinks]
-
-    columns = [own for sink in sinks for own in sink.reader.shape.inputs.values()]
-    blanks = Tally("")
-    frames = map(blanks.without_blanks, table.batches(columns, compute.rows_per_task // 2 or 1))
-    for results in compute.stream(read, frames if row_wise else whole(frames)):
-        for sink, result in zip(sinks, results, strict=True):
-            sink.take(*result)
+def _batches(sinks: Sequence[EntrySink], compute: Compute) -> Iterator[_Task]:
+    """All tables as one stream, so that no core waits between two. None ends a table."""
+    passes: dict[tuple[Table, bool], list[EntrySink]] = defaultdict(list)
     for sink in sinks:
-        sink.tally.add(blanks)
-        sink.finish()
+        passes[sink.reader.shape.table, sink.reader.shape.row_wise].append(sink)
+    for done, ((table, row_wise), readers) in enumerate(passes.items(), 1):
+        columns = [own for sink in readers for own in sink.reader.shape.inputs.values()]
+        blanks = Tally("")
+        frames = map(blanks.without_blanks, table.batches(columns, compute.rows_per_task // 2 or 1))
+        for frame in frames if row_wise else whole(frames):
+            yield readers, frame
+            compute.progress("Collating tables", done - 1, len(passes))
+        for sink in readers:
+            sink.tally.add(blanks)
+        yield readers, None
+        compute.progress("Collating tables", done, len(passes))
+
+
+def _read(task: _Task) -> list[tuple[EntrySink, tuple[pl.DataFrame, Tally] | None]]:
+    sinks, raw = task
+    return [(sink, None if raw is None else sink.reader.read(raw)) for sink in sinks]

@@ -15,7 +15,7 @@ from tokenloom.ingest.collating.uses import Use, augmentation_uses, entry_uses, 
 from tokenloom.ingest.config import REFERENCE, CollationConfig, Entry
 from tokenloom.ingest.tables.finding import find_table, table_names
 from tokenloom.ingest.tables.reading import ReadOptions, open_table
-from tokenloom.support.errors import TokenloomError, suggest
+from tokenloom.support.errors import TokenloomError, nearest, suggest
 from tokenloom.support.notices import Notice, first_few
 
 
@@ -38,13 +38,15 @@ class Opened:
             self._wanted[use.settings.table.casefold()].update(use.names)
         self._sources: dict[tuple[Path, ReadOptions], Spelling] = {}
         self._problems: dict[str, list[str]] = defaultdict(list)
+        self._private: list[str] = []
         self._skipped: dict[str, list[str]] = defaultdict(list)
 
         self.augmentations: list[Use] = []
         joined = self._check_reference(config, augmentations)
         self.entries = [pair for pair in entries if self._check_entry(*pair, joined)]
         if self._problems:
-            raise TokenloomError("\n".join(_describe(*item) for item in self._problems.items()))
+            problems = "\n".join(_describe(*item) for item in self._problems.items())
+            raise TokenloomError(problems, "\n".join(dict.fromkeys(self._private)))
 
     @property
     def notices(self) -> list[Notice]:
@@ -70,6 +72,8 @@ class Opened:
             found = self._skipped if _is_optional(use) else self._problems
             for line in error.shareable.splitlines():
                 found[line].append(use.label)
+            if error.private and not _is_optional(use):
+                self._private.append(error.private)
         elif error.private:
             raise error
         else:
@@ -160,7 +164,14 @@ def _dry_run(use: Use, source: Spelling, all_columns: bool) -> tuple[Shape, pl.D
     _require(table.path, use.aggregation_inputs, shape.empty.columns, table.schema)
     shape.plan_aggregation(shape.empty.schema)
     with evaluating(use.label):
-        return shape, shape.aggregate(shape.empty, Tally(""))
+        rows = shape.aggregate(shape.empty, Tally(""))
+    for name in use.fields:
+        if isinstance(rows.schema.get(name), pl.List):
+            raise TokenloomError(
+                f'{use.label}: agg_expr leaves several values of "{name}" in each row. '
+                "End its expression with .first(), .max() or the like."
+            )
+    return shape, rows
 
 
 def _require(
@@ -168,13 +179,15 @@ def _require(
 ) -> None:
     known = [name for name in dict.fromkeys([*others, *present]) if not name.startswith("__")]
     where = "" if others else " after agg_expr"
+    guesses = {name: nearest(name, known) for name in names if name not in present}
     lines = [
-        f'{path} has no column "{name}"{where}. {suggest(name, known)}'
-        for name in dict.fromkeys(names)
-        if name not in present
+        f'{path} has no column "{name}"{where}.' + (f' Did you mean "{guess}"?' if guess else "")
+        for name, guess in guesses.items()
     ]
     if lines:
-        raise _MissingError("\n".join(lines))
+        # Private, because in a file with no header these are a patient's values.
+        listed = "" if all(guesses.values()) else f"{path} has: {', '.join(known[:50])}."
+        raise _MissingError("\n".join(lines), listed)
 
 
 def _require_of_reference(path: Path, names: Iterable[str], columns: Iterable[str]) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import polars as pl
@@ -34,6 +35,19 @@ class Subjects:
 
     def values(self, name: str) -> pl.Series:
         return self.rows[resolve(name, self.rows.columns) or name].alias(name)
+
+    def places(self, ids: pl.Series) -> pl.Series:
+        """The row of each id, or null. A join would hash all subjects again for every batch."""
+        order, known = self._in_order
+        if known.is_empty():
+            return order.clear(len(ids))
+        found = known.search_sorted(ids).clip(upper_bound=len(known) - 1)
+        return order.gather(found).set(known.gather(found) != ids, None)
+
+    @cached_property
+    def _in_order(self) -> tuple[pl.Series, pl.Series]:
+        order = self.bounds[SUBJECT].arg_sort()
+        return order, self.bounds[SUBJECT].gather(order)
 
     def times(self, name: str) -> ReadTimes:
         reading = self.spelling.time(resolve(name, self.rows.columns) or name, self.reading)
@@ -82,11 +96,11 @@ def augment(rows: pl.DataFrame, shape: Shape, more: pl.DataFrame, tally: Tally) 
     tally.note("no_match", settings.table, pairs["right"].is_null())
     keys_as_spelled = {shape.inputs.get(name, name) for name in settings.key}
     added = [name for name in more.columns if name not in {ROW, *settings.key, *keys_as_spelled}]
-    renamed = {name: f"{name}_right" for name in added if name in rows.columns}
+    # Under its own name too where only the case differs, as cocoa tells "AGE" from "age".
+    renamed = {f"{name}_right": name for name in added if resolve(name, rows.columns)}
+    renamed |= {name: name for name in added if name not in rows.columns}
     with evaluating(shape.use.label):
-        gathered = [
-            more[name].gather(pairs["right"]).alias(renamed.get(name, name)) for name in added
-        ]
+        gathered = [more[own].gather(pairs["right"]).alias(new) for new, own in renamed.items()]
         return rows[pairs["left"]].hstack(gathered)
 
 

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from tokenloom.ingest.collating.derived import DerivedTable, column
+from tokenloom.ingest.collating.derived import DerivedTable, column, resolve
 from tokenloom.ingest.collating.spelling import Kind, Spelling
 from tokenloom.ingest.collating.tally import Tally
+from tokenloom.ingest.collating.timing import check_readable
 from tokenloom.ingest.collating.uses import Use
 from tokenloom.ingest.expressions import TextReaders
 from tokenloom.ingest.expressions.text_uses import as_boolean
@@ -36,11 +37,17 @@ class _Stage:
 
     expressions: list[pl.Expr]
     conversions: dict[str, pl.Expr]
+    times: Collection[str] = ()
 
-    def note_unreadable(self, rows: pl.DataFrame, tally: Tally) -> None:
-        for name, converted in self.conversions.items():
-            lost = rows.select(converted.is_null() & (column(name) != "")).to_series()
-            tally.note("unreadable_in_expression", name, lost)
+    def note_unreadable(self, rows: pl.DataFrame, tally: Tally) -> dict[str, pl.Series]:
+        """Returns where each column of times is unreadable."""
+        lost = {
+            name: rows.select(converted.is_null() & (column(name) != "")).to_series()
+            for name, converted in self.conversions.items()
+        }
+        for name, where in lost.items():
+            tally.note("unreadable_in_expression", name, where)
+        return {name: lost[name] for name in self.times}
 
 
 class Shape:
@@ -74,7 +81,8 @@ class Shape:
             rows = tally.drop(rows, ~passes.fill_null(False), "filtered_out")
         if not self._add.expressions:
             return rows
-        self._add.note_unreadable(rows, tally)
+        for name, unreadable in self._add.note_unreadable(rows, tally).items():
+            check_readable(unreadable, rows, name, self.table, self.use.settings)
         return rows.drop(ROW).with_columns(self._add.expressions).with_columns(rows[ROW])
 
     def plan_aggregation(self, schema: Mapping[str, pl.DataType]) -> None:
@@ -96,8 +104,21 @@ class Shape:
         for expression in self._aggregate.expressions:
             roots = expression.meta.root_names()
             if roots and expression.meta.output_name(raise_if_undetermined=False) == name:
-                return roots[0]
+                if name not in roots and self.use.fields.get(name) == "time":
+                    roots.sort(key=lambda root: not self._holds_times(root))
+                return name if name in roots else roots[0]
         return name
+
+    def _holds_times(self, name: str) -> bool:
+        dtype = self.empty.schema[name]
+        return dtype.is_temporal() or (dtype == pl.String and self._guess_kind(name) == "time")
+
+    def _as_named_later(self, expression: pl.Expr) -> pl.Expr:
+        """A new column that is named later in another letter case is that column."""
+        name = expression.meta.output_name(raise_if_undetermined=False)
+        later = [*self.use.aggregation_inputs, *self.use.fields]
+        used = resolve(name, later) if name else None
+        return expression.alias(used) if used else expression
 
     def _is_changed(self, name: str) -> bool:
         return name in self._new_columns
@@ -156,9 +177,11 @@ class Shape:
 
         readers = TextReaders(lambda text: as_number(text, mark), read_time, kind_of)
         by_kind = {"number": readers.number, "time": readers.time, "boolean": as_boolean}
+        built = [expression.build(schema, readers, condition) for expression in expressions]
         return _Stage(
-            [e.build(schema, readers, condition) for e in expressions],
+            built if condition else list(map(self._as_named_later, built)),
             {name: by_kind[kind](column(name)) for name, kind in converted if kind in by_kind},
+            times.keys(),
         )
 
     def _origin(self, name: str) -> tuple[Spelling, str]:

@@ -41,6 +41,8 @@ class Spelling:
 
 def numbers_in(values: pl.Series, mark: DecimalMark) -> tuple[pl.Series, pl.Series]:
     """Floats, and where a value is there but is not a number."""
+    if values.dtype.is_temporal():
+        raise ValueError(f'the column "{values.name}" holds times, where numbers are needed')
     if not isinstance(values.dtype, pl.String | pl.Categorical | pl.Enum):
         return values.cast(pl.Float64), pl.repeat(False, len(values), eager=True)
     numbers = read_numbers(values, mark)

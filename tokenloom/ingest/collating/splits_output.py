@@ -60,8 +60,8 @@ def _supplied(config: CollationConfig, raw: Path, name: str, subjects: Subjects)
     id_column, split_column = table.resolve(listed_by or ""), table.resolve("split")
     if not (listed_by and id_column and split_column):
         raise TokenloomError(
-            f'{table.path} needs the columns "split" and one of: {", ".join(ids)}. '
-            f"It has: {', '.join(table.schema)}."
+            f'{table.path} needs the columns "split" and one of: {", ".join(ids)}.',
+            private=f"It has: {', '.join(table.schema)}.",
         )
     parts = [pl.DataFrame(schema={"subject_id": pl.String, "split": pl.String})]
     for batch in table.batches([id_column, split_column], 1 << 20):

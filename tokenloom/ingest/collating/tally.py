@@ -12,6 +12,7 @@ from tokenloom.support.notices import Notice, first_few, plural, worst_codes
 
 _MESSAGES = {
     "not_a_number": "Kept {} with no numeric value, since theirs is not a number",
+    "not_finite": "Kept {} whose value is NaN or, as a float32, infinite",
     "unreadable_in_expression": "Read as missing, in {}, text that an expression needs as a "
     "number, time or boolean",
     "moved_out_of_skipped_hour": "Moved the time of {} out of an hour that the clocks skipped",

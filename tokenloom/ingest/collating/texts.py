@@ -12,14 +12,6 @@ def text_of(values: pl.Series) -> pl.Series:
     return values.to_frame("value").select(as_text(pl.col("value"), values.dtype)).to_series()
 
 
-def spell_codes(values: pl.Series, prefix: str | None) -> pl.Series:
-    return _respell(values, r"[\s,_]+", f"{prefix}//" if prefix else "")
-
-
-def spell_texts(values: pl.Series) -> pl.Series:
-    return _respell(values, r"\s+", "")
-
-
 def stretches(values: pl.Series) -> tuple[pl.Series, pl.Series]:
     """The value of each stretch of equal rows, and each row's stretch."""
     lengths, firsts = values.rle().struct.unnest()
@@ -27,10 +19,32 @@ def stretches(values: pl.Series) -> tuple[pl.Series, pl.Series]:
     return firsts.alias(values.name), pl.Series(numbers)
 
 
-def _respell(values: pl.Series, runs: str, prefix: str) -> pl.Series:
-    """An Enum in lower case, with each of the runs made one underscore."""
-    text = text_of(values)
-    distinct = text.unique(maintain_order=True).drop_nulls()
-    spelled = prefix + distinct.str.to_lowercase().str.replace_all(runs, "_")
-    spelled = spelled.cast(pl.Enum(spelled.unique(maintain_order=True)))
-    return spelled.gather(text.cast(pl.Enum(distinct)).to_physical())
+class Speller:
+    """Lower case, with each of the `runs` made one underscore, as an Enum."""
+
+    def __init__(self, runs: str, prefix: str) -> None:
+        self._runs, self._prefix = runs, prefix
+        self._last: tuple[pl.Enum, pl.Series] | None = None
+
+    def spell(self, values: pl.Series) -> pl.Series:
+        text = text_of(values)
+        # A batch seldom has a value that the one before lacked.
+        known, spelled = self._last = self._last or self._learn(text)
+        places = text.cast(known, strict=False)
+        if places.null_count() > text.null_count():
+            known, spelled = self._last = self._learn(text)
+            places = text.cast(known)
+        return spelled.gather(places.to_physical())
+
+    def _learn(self, text: pl.Series) -> tuple[pl.Enum, pl.Series]:
+        distinct = text.unique(maintain_order=True).drop_nulls()
+        spelled = self._prefix + distinct.str.to_lowercase().str.replace_all(self._runs, "_")
+        return pl.Enum(distinct), spelled.cast(pl.Enum(spelled.unique(maintain_order=True)))
+
+
+def code_speller(prefix: str | None) -> Speller:
+    return Speller(r"[\s,_]+", f"{prefix}//" if prefix else "")
+
+
+def text_speller() -> Speller:
+    return Speller(r"\s+", "")

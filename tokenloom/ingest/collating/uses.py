@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from tokenloom.ingest.collating.derived import resolve
 from tokenloom.ingest.collating.spelling import Kind
 from tokenloom.ingest.config import REFERENCE, CollationConfig, Entry, TableUse
 from tokenloom.ingest.expressions import Expression, parse_expression
@@ -104,10 +105,10 @@ def _use(
 def _with_reference_time(config: CollationConfig, entry: Entry) -> Entry:
     """An entry that is timed by the reference's start or end reads it as the reference does."""
     reference = config.reference
-    shared = entry.table == REFERENCE and entry.time in (reference.start_time, reference.end_time)
-    if not shared or entry.static or entry.epoch_unit or entry.offset_unit:
+    bound = resolve(entry.time or "", filter(None, [reference.start_time, reference.end_time]))
+    if entry.table != REFERENCE or not bound or entry.epoch_unit or entry.offset_unit:
         return entry
-    if entry.time == reference.end_time and reference.offset_unit:
+    if bound == reference.end_time and reference.offset_unit:
         return entry.model_copy(update={"offset_unit": reference.offset_unit})
     time_format = reference.time_format or entry.time_format
     return entry.model_copy(update={"time_format": time_format, "epoch_unit": reference.epoch_unit})

@@ -8,7 +8,6 @@ import re
 from datetime import datetime, timedelta
 from typing import Any
 
-import duckdb
 import polars as pl
 
 from tokenloom.ingest.expressions.polars_form import read_polars
@@ -86,6 +85,8 @@ _PLAIN_SELECT = {"type", "select_list", "from_table", "aggregate_handling", "cte
 
 
 def read_sql(text: str) -> Any:
+    import duckdb  # here, so that a config with no SQL starts faster
+
     with duckdb.connect(config={"enable_external_access": False, "threads": 1}) as parser:
         rows = parser.execute(
             "select json_serialize_sql(?, skip_empty := true, skip_null := true)",
