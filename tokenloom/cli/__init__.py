@@ -1,5 +1,6 @@
 """The `tokenloom` command."""
 
+import gc
 import os
 import sys
 import warnings
@@ -25,6 +26,8 @@ def main() -> None:
         os.environ.setdefault(name, value)
     # Threads take turns between short calls into libraries; the default 5 ms leaves a core idle.
     sys.setswitchinterval(0.0002)
+    # Imports make many objects and no garbage, and the default has them searched again and again.
+    gc.set_threshold(100_000)
     warnings.showwarning = lambda message, *_, **__: warn(str(message))
     try:
         # Imported here so that Ctrl-C during start-up is handled too.

@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -22,25 +23,41 @@ _TEXT = pa.dictionary(pa.int32(), pa.string())
 
 
 class EventsWriter:
-    """Gathers small frames, so that the file has few, even row groups."""
+    """Gathers small frames into row groups. One is encoded while the next is prepared."""
 
-    def __init__(self, writer: pq.ParquetWriter) -> None:
-        self._writer = writer
-        self._held: list[pa.Table] = []
+    def __init__(self, writer: pq.ParquetWriter, thread: ThreadPoolExecutor) -> None:
+        self._writer, self._thread = writer, thread
+        self._held: list[pl.DataFrame] = []
+        self._writing: Future[None] | None = None
 
     def write(self, events: pl.DataFrame) -> None:
-        ids, stretch = stretches(events["subject_id"])
-        distinct = ids.to_arrow().dictionary_encode()
-        table = events.drop("subject_id").to_arrow()
-        table = table.add_column(0, "subject_id", distinct.take(stretch.to_arrow()))
-        self._held.append(table.cast(self._writer.schema))
+        if len(events):
+            self._held.append(events)
         if sum(map(len, self._held)) >= _ROWS_PER_GROUP:
-            self.flush()
+            self._hand_over()
 
-    def flush(self) -> None:
-        held, self._held = [table for table in self._held if len(table)], []
+    def finish(self) -> None:
+        self._hand_over()
+        self._wait()
+
+    def _hand_over(self) -> None:
+        held, self._held = self._held, []
         if held:
-            self._writer.write_table(pa.concat_tables(held).combine_chunks(), 2 * _ROWS_PER_GROUP)
+            group = pa.concat_tables(map(self._encoded, held)).combine_chunks()
+            self._wait()
+            self._writing = self._thread.submit(self._writer.write_table, group, len(group))
+
+    def _wait(self) -> None:
+        if self._writing:
+            self._writing.result()
+
+    def _encoded(self, events: pl.DataFrame) -> pa.Table:
+        ids, stretch = stretches(events["subject_id"])
+        subjects = ids.to_arrow().dictionary_encode().take(stretch.to_arrow())
+        table = pa.table(
+            {"subject_id": subjects} | {n: events[n].to_arrow() for n in events.columns[1:]}
+        )
+        return table.cast(self._writer.schema)
 
 
 @contextmanager
@@ -49,18 +66,19 @@ def writing_events(path: Path, config: CollationConfig) -> Iterator[EventsWriter
     schema = events_schema(pa.string(), times)
     # The writer is twice as fast on dictionaries, but readers are to see plain text.
     encoded = pa.schema(f.with_type(_TEXT) if f.type == pa.string() else f for f in schema)
-    with pq.ParquetWriter(
+    file = pq.ParquetWriter(
         path,
         encoded,
-        compression="zstd",
-        compression_level=-1,
+        compression="snappy",
         use_dictionary=["subject_id", "code", "text_value"],
         write_statistics=False,
+        write_batch_size=1 << 14,
         store_schema=False,
-    ) as file:
-        writer = EventsWriter(file)
+    )
+    with file, ThreadPoolExecutor(1) as thread:
+        writer = EventsWriter(file, thread)
         yield writer
-        writer.flush()
+        writer.finish()
         file.add_key_value_metadata({"ARROW:schema": base64.b64encode(schema.serialize())})
 
 

@@ -132,7 +132,7 @@ def _batches(sinks: Sequence[EntrySink], compute: Compute) -> Iterator[_Task]:
     for done, ((table, row_wise), readers) in enumerate(passes.items(), 1):
         columns = [own for sink in readers for own in sink.reader.shape.inputs.values()]
         blanks = Tally("")
-        frames = map(blanks.without_blanks, table.batches(columns, compute.rows_per_task // 2 or 1))
+        frames = map(blanks.without_blanks, table.batches(columns, compute.rows_per_task))
         for frame in frames if row_wise else whole(frames):
             yield readers, frame
             compute.progress("Collating tables", done - 1, len(passes))
