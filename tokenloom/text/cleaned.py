@@ -1,0 +1,133 @@
+"""Cleaned documents, and the map from their positions back to the raw text.
+
+The map is a list of edits per document. An edit says that `cleaned[start:end]` stands for
+`raw[raw_start:raw_end]` as one piece: either stretch may be empty. Edits are in order and never
+overlap, and between them the two texts run in step, one character for one.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+Ints = NDArray[np.integer[Any]]
+
+POSITIONS = pa.list_(pa.int32())
+CLEANING_SCHEMA = pa.schema(
+    {
+        "cleaned": pa.large_string(),
+        "raw_length": pa.int32(),
+        "edit_starts": POSITIONS,
+        "edit_ends": POSITIONS,
+        "edit_raw_starts": POSITIONS,
+        "edit_raw_ends": POSITIONS,
+        # Where in the cleaned text each one after the first begins.
+        "sentence_breaks": POSITIONS,
+        "paragraph_breaks": POSITIONS,
+    }
+)
+
+
+def offsets_of(lengths: Ints) -> NDArray[np.int64]:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+class Ragged(NamedTuple):
+    """A list of numbers for each document: number d has `values[offsets[d]:offsets[d + 1]]`."""
+
+    values: Ints
+    offsets: Ints
+
+    @classmethod
+    def from_arrow(cls, lists: pa.Array | pa.ChunkedArray) -> "Ragged":
+        lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
+        return cls(pc.list_flatten(lists).to_numpy(), offsets_of(lengths))
+
+    def to_arrow(self, kind: pa.DataType = POSITIONS) -> pa.Array:
+        values = pa.array(self.values, kind.value_type)
+        return pa.ListArray.from_arrays(pa.array(self.offsets, pa.int32()), values)
+
+    def shifted(self, by_document: Ints) -> NDArray[np.int64]:
+        """The values, with a number added to those of each document."""
+        shifts = by_document[: len(self.offsets) - 1].astype(np.int64, copy=False)
+        shifted = np.repeat(shifts, np.diff(self.offsets))
+        shifted += self.values
+        return shifted
+
+
+@dataclass(frozen=True, eq=False)
+class Cleaned:
+    """One row per document, with at least the columns of CLEANING_SCHEMA."""
+
+    table: pa.Table
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    @cached_property
+    def texts(self) -> pa.LargeStringArray:
+        return self.table["cleaned"].combine_chunks()
+
+    @cached_property
+    def lengths(self) -> Ints:
+        """In code points."""
+        lengths: Ints = pc.utf8_length(self.texts).to_numpy()
+        return lengths
+
+    @cached_property
+    def byte_offsets(self) -> Ints:
+        return offsets_of(pc.binary_length(self.texts).to_numpy())
+
+    @cached_property
+    def utf8(self) -> NDArray[np.uint8]:
+        """All the texts end to end."""
+        if not self.byte_offsets[-1]:
+            return np.zeros(0, np.uint8)
+        _, offsets, data = self.texts.buffers()
+        first = np.frombuffer(offsets, np.int64)[self.texts.offset]
+        return np.frombuffer(data, np.uint8)[first : first + self.byte_offsets[-1]]
+
+    def code_points(self) -> NDArray[np.uint8] | NDArray[np.uint32]:
+        """All the texts end to end. ASCII stays in bytes."""
+        if self.lengths.sum() == len(self.utf8):
+            return self.utf8
+        return np.frombuffer(self.utf8.tobytes().decode().encode("utf-32-le"), np.uint32)
+
+    def lists(self, name: str) -> Ragged:
+        return Ragged.from_arrow(self.table[name])
+
+    def raw_spans(self, starts: Ints, ends: Ints, offsets: Ints) -> NDArray[np.int32]:
+        """The raw span of each cleaned span. Document d has spans `offsets[d]:offsets[d + 1]`.
+
+        A span that touches part of an edit gets all of it. What was deleted at its edges is left
+        out, so a word does not take in the comma after it.
+        """
+        # All documents go on one line, each opened by an empty edit that sets the texts in step.
+        origins = offsets_of(self.lengths + 2)
+        edit_offsets = self.lists("edit_starts").offsets
+
+        def opened(values: Ints, opening: Ints | int) -> Ints:
+            return np.insert(values, edit_offsets[:-1], opening)
+
+        edit_starts = opened(self.lists("edit_starts").shifted(origins), origins[:-1] - 1)
+        edit_ends = opened(self.lists("edit_ends").shifted(origins), origins[:-1])
+        raw_starts = opened(self.lists("edit_raw_starts").values, 0)
+        raw_ends = opened(self.lists("edit_raw_ends").values, 0)
+
+        spans = np.empty((len(starts), 2), np.int32)
+        first = Ragged(starts, offsets).shifted(origins)
+        edit = edit_starts.searchsorted(first, "right") - 1
+        past = first - edit_ends[edit]
+        spans[:, 0] = np.where(past < 0, raw_starts[edit], raw_ends[edit] + past)
+        last = Ragged(ends, offsets).shifted(origins)
+        edit = edit_starts.searchsorted(last, "left") - 1
+        spans[:, 1] = raw_ends[edit] + np.maximum(last - edit_ends[edit], 0)
+        empty = np.flatnonzero(starts == ends)
+        spans[empty, 1] = spans[empty, 0]
+        return spans
