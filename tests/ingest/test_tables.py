@@ -7,10 +7,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tokenloom.ingest.tables.finding import find_table, table_names
-from tokenloom.ingest.tables.reading import ROW, ReadOptions, open_table
-from tokenloom.ingest.tables.values import as_number, as_text, judge_decimal_mark
 from tokenloom.support.errors import TokenloomError
+from tokenloom.tables.finding import find_table, table_names
+from tokenloom.tables.reading import ROW, ReadOptions, open_table
+from tokenloom.tables.values import as_number, as_text, judge_decimal_mark
 
 CLEAN = "id,test,result\n007,NA,1\n7,Cré,\n"
 ROWS = [("007", "NA", "1"), ("7", "Cré", None)]

@@ -4,8 +4,8 @@ import polars as pl
 import pytest
 
 from tests.ingest.test_tables import labs
-from tokenloom.ingest.tables.times import TimeReading, judge_time_format, read_times, wall_clock
 from tokenloom.support.errors import TokenloomError
+from tokenloom.tables.times import TimeReading, judge_time_format, read_times, wall_clock
 
 
 def in_utc(values, zone="UTC", unit="us", **settings):

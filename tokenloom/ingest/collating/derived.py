@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import polars as pl
 
-from tokenloom.ingest.tables.reading import ROW, Batch, Table
+from tokenloom.tables.reading import ROW, Batch, Table
 
 
 def column(name: str) -> pl.Expr:

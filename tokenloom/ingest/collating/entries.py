@@ -10,8 +10,8 @@ from tokenloom.ingest.collating.tally import Tally
 from tokenloom.ingest.collating.texts import code_speller, stretches, text_of, text_speller
 from tokenloom.ingest.collating.timing import check_readable, end_of_day_for_dates, read_offsets
 from tokenloom.ingest.config import CollationConfig, Entry
-from tokenloom.ingest.tables.reading import ROW, DecimalMark
-from tokenloom.ingest.tables.times import ReadTimes, TimeReading, read_times
+from tokenloom.tables.reading import ROW, DecimalMark
+from tokenloom.tables.times import ReadTimes, TimeReading, read_times
 
 _ANCHOR, _ORDER, _CODE, _TIME = "__anchor__", "__order__", "__code__", "__time__"
 _KNOWN, _PLACE = "__known__", "__place__"

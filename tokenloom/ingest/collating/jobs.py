@@ -18,12 +18,12 @@ from tokenloom.ingest.collating.shaping import Shape, whole
 from tokenloom.ingest.collating.splits_output import write_splits
 from tokenloom.ingest.collating.tally import Tally, notices_of
 from tokenloom.ingest.config import REFERENCE, CollationConfig
-from tokenloom.ingest.tables.finding import find_table
-from tokenloom.ingest.tables.reading import Table
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice
 from tokenloom.support.publishing import publish
+from tokenloom.tables.finding import find_table
+from tokenloom.tables.reading import Table
 
 _Task = tuple[Sequence[EntrySink], pl.DataFrame | None]
 

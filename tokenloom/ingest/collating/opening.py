@@ -13,10 +13,10 @@ from tokenloom.ingest.collating.spelling import Spelling
 from tokenloom.ingest.collating.tally import Tally
 from tokenloom.ingest.collating.uses import Use, augmentation_uses, entry_uses, reference_use
 from tokenloom.ingest.config import REFERENCE, CollationConfig, Entry
-from tokenloom.ingest.tables.finding import find_table, table_names
-from tokenloom.ingest.tables.reading import ReadOptions, open_table
 from tokenloom.support.errors import TokenloomError, nearest, suggest
 from tokenloom.support.notices import Notice, first_few
+from tokenloom.tables.finding import find_table, table_names
+from tokenloom.tables.reading import ReadOptions, open_table
 
 
 class _MissingError(TokenloomError):

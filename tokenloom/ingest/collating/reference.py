@@ -15,10 +15,10 @@ from tokenloom.ingest.collating.tally import Tally
 from tokenloom.ingest.collating.texts import text_of
 from tokenloom.ingest.collating.timing import check_readable, read_offsets
 from tokenloom.ingest.config import Augmentation, CollationConfig
-from tokenloom.ingest.tables.reading import ROW
-from tokenloom.ingest.tables.times import ReadTimes, TimeReading, read_times
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
+from tokenloom.tables.reading import ROW
+from tokenloom.tables.times import ReadTimes, TimeReading, read_times
 
 SUBJECT, START, END = "__subject__", "__start__", "__end__"
 

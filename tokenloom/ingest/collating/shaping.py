@@ -13,10 +13,10 @@ from tokenloom.ingest.collating.timing import check_readable
 from tokenloom.ingest.collating.uses import Use
 from tokenloom.ingest.expressions import TextReaders
 from tokenloom.ingest.expressions.text_uses import as_boolean
-from tokenloom.ingest.tables.reading import ROW, DecimalMark, Table
-from tokenloom.ingest.tables.times import TimeReading, wall_clock
-from tokenloom.ingest.tables.values import as_number
 from tokenloom.support.errors import TokenloomError
+from tokenloom.tables.reading import ROW, DecimalMark, Table
+from tokenloom.tables.times import TimeReading, wall_clock
+from tokenloom.tables.values import as_number
 
 
 @contextmanager

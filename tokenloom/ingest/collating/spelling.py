@@ -6,9 +6,9 @@ from typing import Literal
 
 import polars as pl
 
-from tokenloom.ingest.tables.reading import DecimalMark, Table
-from tokenloom.ingest.tables.times import TimeReading, judge_time_format, read_times
-from tokenloom.ingest.tables.values import judge_decimal_mark, read_numbers
+from tokenloom.tables.reading import DecimalMark, Table
+from tokenloom.tables.times import TimeReading, judge_time_format, read_times
+from tokenloom.tables.values import judge_decimal_mark, read_numbers
 
 Kind = Literal["number", "time", "text"]
 _SAMPLE = 10_000

@@ -8,10 +8,10 @@ from tokenloom.ingest.collating.reference import END, START, SUBJECT, Subjects
 from tokenloom.ingest.collating.texts import text_of
 from tokenloom.ingest.config import CollationConfig
 from tokenloom.ingest.splits import assign_splits
-from tokenloom.ingest.tables.finding import find_table, table_names
-from tokenloom.ingest.tables.reading import ReadOptions, open_table
 from tokenloom.support.errors import TokenloomError, suggest
 from tokenloom.support.notices import Notice
+from tokenloom.tables.finding import find_table, table_names
+from tokenloom.tables.reading import ReadOptions, open_table
 
 
 def write_splits(

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from tokenloom.ingest.accounting import Ledger
-from tokenloom.ingest.tables.reading import Batch
 from tokenloom.support.notices import Notice, first_few, plural, worst_codes
+from tokenloom.tables.reading import Batch
 
 _MESSAGES = {
     "not_a_number": "Kept {} with no numeric value, since theirs is not a number",

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from tokenloom.ingest.tables.values import as_text
+from tokenloom.tables.values import as_text
 
 
 def text_of(values: pl.Series) -> pl.Series:

@@ -4,9 +4,9 @@ import polars as pl
 
 from tokenloom.ingest.collating.spelling import numbers_in
 from tokenloom.ingest.config import OffsetUnit, TableUse
-from tokenloom.ingest.tables.reading import ROW, DecimalMark, Table
-from tokenloom.ingest.tables.times import ReadTimes
 from tokenloom.support.errors import TokenloomError
+from tokenloom.tables.reading import ROW, DecimalMark, Table
+from tokenloom.tables.times import ReadTimes
 
 _SECONDS = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86_400}
 _TICKS_PER_SECOND = {"ms": 10**3, "us": 10**6, "ns": 10**9}

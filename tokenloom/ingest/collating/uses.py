@@ -7,8 +7,8 @@ from tokenloom.ingest.collating.derived import resolve
 from tokenloom.ingest.collating.spelling import Kind
 from tokenloom.ingest.config import REFERENCE, CollationConfig, Entry, TableUse
 from tokenloom.ingest.expressions import Expression, parse_expression
-from tokenloom.ingest.tables.reading import ReadOptions
-from tokenloom.ingest.tables.times import TimeReading
+from tokenloom.tables.reading import ReadOptions
+from tokenloom.tables.times import TimeReading
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ from collections import Counter
 
 import polars as pl
 
-from tokenloom.ingest.tables.reading import ROW, Table
-from tokenloom.ingest.tables.time_text import parse_times, strptime
-from tokenloom.ingest.tables.values import JUDGED_ROWS, read_numbers
 from tokenloom.support.errors import TokenloomError
+from tokenloom.tables.reading import ROW, Table
+from tokenloom.tables.time_text import parse_times, strptime
+from tokenloom.tables.values import JUDGED_ROWS, read_numbers
 
 NUMBERS_REMEDY = (
     "Set epoch_unit if they count from 1970, offset_unit if they count from a reference time, "

@@ -5,11 +5,11 @@ from typing import Literal
 
 import polars as pl
 
-from tokenloom.ingest.tables.reading import Table
-from tokenloom.ingest.tables.time_order import NUMBERS_REMEDY, find_date_format
-from tokenloom.ingest.tables.time_text import TimeUnit, parse_times, parser_format
-from tokenloom.ingest.tables.values import as_text, read_numbers
 from tokenloom.support.errors import TokenloomError
+from tokenloom.tables.reading import Table
+from tokenloom.tables.time_order import NUMBERS_REMEDY, find_date_format
+from tokenloom.tables.time_text import TimeUnit, parse_times, parser_format
+from tokenloom.tables.values import as_text, read_numbers
 
 EpochUnit = Literal["s", "ms", "us", "ns"]
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}

@@ -10,9 +10,9 @@ import polars as pl
 import pyarrow as pa
 from pyarrow import csv
 
-from tokenloom.ingest.tables.csv_layout import MAX_ROW_BYTES, Layout, check_rows, is_gzip
-from tokenloom.ingest.tables.parts import ROW, Batch
 from tokenloom.support.errors import TokenloomError
+from tokenloom.tables.csv_layout import MAX_ROW_BYTES, Layout, check_rows, is_gzip
+from tokenloom.tables.parts import ROW, Batch
 
 
 @dataclass

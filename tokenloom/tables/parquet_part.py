@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokenloom.collated import parquet_input
-from tokenloom.ingest.tables.parts import ROW, Batch
 from tokenloom.support.errors import TokenloomError
+from tokenloom.tables.parts import ROW, Batch
 
 _Fields = Mapping[str, pa.Field]
 _LARGEST_GROUP = 1 << 20  # rows

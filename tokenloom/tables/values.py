@@ -6,8 +6,8 @@ from functools import partial
 
 import polars as pl
 
-from tokenloom.ingest.tables.reading import ROW, DecimalMark, Table
 from tokenloom.support.errors import TokenloomError
+from tokenloom.tables.reading import ROW, DecimalMark, Table
 
 JUDGED_ROWS = 250_000  # at a time
 _GAPS = "'\u2019 \u00a0\u202f\u2009"  # also found between thousands

@@ -8,12 +8,12 @@ from urllib.parse import unquote
 
 import polars as pl
 
-from tokenloom.ingest.tables.csv_layout import find_layout
-from tokenloom.ingest.tables.csv_part import CsvPart
-from tokenloom.ingest.tables.finding import TableFiles, is_parquet
-from tokenloom.ingest.tables.parquet_part import ParquetPart
-from tokenloom.ingest.tables.parts import ROW, Batch, Part
 from tokenloom.support.errors import TokenloomError
+from tokenloom.tables.csv_layout import find_layout
+from tokenloom.tables.csv_part import CsvPart
+from tokenloom.tables.finding import TableFiles, is_parquet
+from tokenloom.tables.parquet_part import ParquetPart
+from tokenloom.tables.parts import ROW, Batch, Part
 
 __all__ = ["ROW", "Batch", "DecimalMark", "ReadOptions", "Table", "open_table"]
 
