@@ -1,0 +1,206 @@
+"""The settings of a text bundle: how documents are read, cleaned, split and counted."""
+
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator
+
+from tokenloom.support.errors import TokenloomError, TokenloomWarning, suggest
+from tokenloom.support.overrides import apply_overrides
+from tokenloom.support.settings import Integer, Settings, parse_settings
+from tokenloom.support.yaml_files import read_yaml
+
+MAX_SENTINEL_CHARACTERS = 64
+TOKENIZER_NAMES = ("whitespace", "unicode", "byte", "char")
+_OFF_WHEN_COOPERATIVE = (
+    "lowercase",
+    "strip_accents",
+    "remove_punctuation",
+    "replace_urls",
+    "replace_emails",
+    "replace_numbers",
+)
+
+
+def _one_of(*names: str, **aliases: str) -> BeforeValidator:
+    """Accepts these names and their aliases, in any letter case."""
+    meanings = {name.casefold(): name for name in names} | aliases
+
+    def choose(value: Any) -> Any:
+        typed = "none" if value is None else str(value)
+        if typed.casefold() not in meanings:
+            raise ValueError(f'"{typed}" is not a choice. {suggest(typed, names)}')
+        return meanings[typed.casefold()]
+
+    return BeforeValidator(choose)
+
+
+def _check_sentinel(sentinel: str) -> str:
+    if not (0 < len(sentinel) <= MAX_SENTINEL_CHARACTERS and sentinel.isprintable()) or (
+        " " in sentinel
+    ):
+        raise ValueError(
+            f"a sentinel is 1 to {MAX_SENTINEL_CHARACTERS} visible characters with no space, "
+            "such as <URL>"
+        )
+    return sentinel
+
+
+Sentinel = Annotated[str, AfterValidator(_check_sentinel)]
+Name = Annotated[str, Field(min_length=1)]
+Count = Annotated[Integer, Field(ge=1, lt=2**31)]
+
+
+class _Cleaning(Settings):
+    """In the order of the steps."""
+
+    cleaning_profile: Annotated[
+        Literal["classic", "subword_cooperative"],
+        _one_of(
+            "classic",
+            "subword_cooperative",
+            subword_safe="subword_cooperative",
+            cooperative="subword_cooperative",
+        ),
+    ] = "classic"
+    unicode_normalisation_form: Annotated[
+        Literal["none", "NFC", "NFD", "NFKC", "NFKD"], _one_of("none", "NFC", "NFD", "NFKC", "NFKD")
+    ] = "none"
+    strip_html_tags: bool = False
+    html_entity_decode: bool = True
+    strip_markdown: bool = False
+    preserve_md_code: bool = True
+    squeeze_repeat_chars: bool = False
+    max_char_run: Count = 3
+    map_confusables: bool = False
+    emoji_handling: Annotated[
+        Literal["keep", "remove", "sentinel"], _one_of("keep", "remove", "sentinel")
+    ] = "keep"
+    emoji_sentinel: Sentinel = "<EMOJI>"
+    replace_numbers: bool = False
+    number_sentinel: Sentinel = "<NUM>"
+    keep_number_decimal: bool = False
+    keep_number_sign: bool = False
+    keep_number_commas: bool = False
+    map_unicode_punctuation: bool = False
+    replace_emails: bool = True
+    mail_sentinel: Sentinel = "<EMAIL>"
+    replace_urls: bool = True
+    url_sentinel: Sentinel = "<URL>"
+    keep_url_scheme: bool = False
+    lowercase: bool = True
+    strip_accents: bool = True
+    remove_control_characters: bool = True
+    remove_zero_width_chars: bool = True
+    normalise_whitespace: bool = True
+    collapse_spaces: bool = True
+    trim_edges: bool = True
+    preserve_newlines: bool = True
+    remove_punctuation: bool = True
+
+    # Breaks are found while cleaning, before the marks that show them are gone.
+    record_sentence_offsets: bool = True
+    record_paragraph_offsets: bool = False
+    sentence_language: Name = "en"
+    sentence_short_forms: tuple[Name, ...] = ()
+
+
+CLEANING_KEYS = tuple(_Cleaning.model_fields)
+"""The settings that change what `clean` returns."""
+
+
+class _AllSettings(_Cleaning):
+    tokenizer_name: str | Callable[[str], Iterable[str]] = "whitespace"
+    preserve_empty_tokens: bool = False
+    record_byte_offsets: bool = False
+    record_character_offsets: bool = False
+    record_word_offsets: bool = True
+    record_document_offsets: bool = True
+    minimum_token_frequency: Count = 1
+    special_tokens: dict[str, Name] = Field(
+        default_factory=lambda: {"unk": "<UNK>", "pad": "<PAD>"}
+    )
+
+    text_column: Name = "text"
+    id_column: Name | None = None
+    split_column: Name | None = None
+    encoding: str = "utf-8"
+
+    @field_validator("tokenizer_name", mode="before")
+    @classmethod
+    def _check_tokenizer(cls, name: Any) -> Any:
+        if callable(name):
+            return name
+        if str(name).lower() not in TOKENIZER_NAMES:
+            raise ValueError(f'no tokenizer "{name}". {suggest(str(name), TOKENIZER_NAMES)}')
+        return str(name).lower()
+
+    @field_validator("special_tokens")
+    @classmethod
+    def _check_special_tokens(cls, tokens: dict[str, str]) -> dict[str, str]:
+        if "unk" not in tokens:
+            raise ValueError('"unk" is needed, for unknown words. Add it, as in unk: <UNK>')
+        if len(set(tokens.values())) < len(tokens):
+            raise ValueError("two names have the same string. Give each its own")
+        return tokens
+
+    @field_validator("encoding")
+    @classmethod
+    def _check_encoding(cls, encoding: str) -> str:
+        try:
+            "a".encode(encoding)
+        except (LookupError, ValueError):
+            raise ValueError(
+                f'no text encoding "{encoding}". Common ones are utf-8, utf-16, cp1252 and latin-1'
+            ) from None
+        return encoding
+
+
+class PreprocessConfiguration(_AllSettings):
+    """Every setting of a text bundle. A mistake raises `TokenloomError`."""
+
+    def __init__(self, **settings: Any) -> None:
+        parse_settings(_AllSettings, settings, "PreprocessConfiguration")
+        super().__init__(**settings)
+
+    def effective(self, *, with_subwords: bool = False) -> Self:
+        """These settings with the cleaning profile applied."""
+        if self.cleaning_profile == "classic":
+            return self
+        if with_subwords:
+            return self.model_copy(update=dict.fromkeys(_OFF_WHEN_COOPERATIVE, False))
+        warnings.warn(
+            "The cleaning profile subword_cooperative needs a subword tokenizer, and there is "
+            "none. Cleaning with the classic profile.",
+            TokenloomWarning,
+            stacklevel=2,
+        )
+        return self.model_copy(update={"cleaning_profile": "classic"})
+
+    def as_json(self) -> dict[str, Any]:
+        """Plain values. A callable tokenizer leaves only its name, as `tokenizer_callable`."""
+        values = self.model_dump(mode="json", exclude={"tokenizer_name"})
+        tokenizer = self.tokenizer_name
+        if isinstance(tokenizer, str):
+            return values | {"tokenizer_name": tokenizer}
+        name = getattr(tokenizer, "__qualname__", type(tokenizer).__qualname__)
+        return values | {"tokenizer_callable": name}
+
+
+def load_text_config(
+    config: Path | str | Mapping[str, Any] | None, overrides: Sequence[str] = ()
+) -> PreprocessConfiguration:
+    """The settings in a YAML file or a mapping, or the defaults, with `key=value` overrides."""
+    source = Path(config) if isinstance(config, Path | str) else None
+    origin = str(source) if source else "text configuration"
+    data = read_yaml(source) if source else config or {}
+    if not isinstance(data, Mapping):
+        raise TokenloomError(
+            f"{origin}: expected a mapping of key: value, such as lowercase: false."
+        )
+    checked = parse_settings(_AllSettings, apply_overrides(data, overrides), origin, source)
+    return PreprocessConfiguration(
+        **{key: getattr(checked, key) for key in checked.model_fields_set}
+    )
