@@ -1,0 +1,63 @@
+"""Sentence starts as sentencex finds them, in linear time."""
+
+from functools import partial
+from itertools import accumulate, chain, pairwise
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import sentencex
+
+from tokenloom.support.errors import TokenloomError
+from tokenloom.text.cleaned import Ints, offsets_of
+from tokenloom.text.segmenting.utf8 import Bytes, strings_between
+
+# Those with rules of their own. For any other code, sentencex silently takes another's rules.
+_LANGUAGES = """
+    am ar bg bn ca da de el en es fi fr gu hi hy it ja kk kn ml mr my nl pa pl pt ru sk ta te uk
+"""
+LANGUAGES = tuple(_LANGUAGES.split())
+
+# sentencex takes quadratic time over quotes, brackets and lists, so it sees this much at most.
+WINDOW = 3000
+# A break this near the end of a window is left to the next, which sees what follows it.
+MARGIN = 400
+
+
+def check_language(language: str) -> None:
+    if language not in LANGUAGES:
+        raise TokenloomError(
+            f'sentence_language: there are no sentence rules for "{language}". Choose from: '
+            f'{", ".join(LANGUAGES)}. The rules of "en" know the full stops of other scripts too.'
+        )
+
+
+def sentence_starts(utf8: Bytes, paragraph_edges: Ints, language: str) -> Ints:
+    """The byte at which each sentence starts. Each paragraph is read on its own."""
+    paragraphs = strings_between(utf8, paragraph_edges).to_pylist()
+    sentences = list(chain.from_iterable(map(partial(_split, language), paragraphs)))
+    lengths = pc.binary_length(pa.array(sentences, pa.large_string())).to_numpy()
+    if lengths.sum() != len(utf8):
+        raise TokenloomError(
+            f'sentencex changed a text while splitting it by the rules of "{language}", so '
+            "positions would be wrong. Choose another sentence_language."
+        )
+    starts: Ints = offsets_of(lengths)[np.flatnonzero(lengths)]
+    return starts
+
+
+def _split(language: str, paragraph: str) -> list[str]:
+    if len(paragraph) <= WINDOW:
+        sentences: list[str] = sentencex.segment(language, paragraph)
+        return sentences
+    cuts = [0]
+    start = settled = 0
+    while settled < len(paragraph):
+        end = start + WINDOW
+        limit = end - MARGIN if end < len(paragraph) else len(paragraph)
+        lengths = map(len, sentencex.segment(language, paragraph[start:end]))
+        cuts += [cut for cut in accumulate(lengths, initial=start) if settled < cut <= limit]
+        settled = limit
+        # A window that opens with a sentence does not open inside a quotation.
+        start = cuts[-1] if cuts[-1] > start + WINDOW // 3 else limit - MARGIN
+    return [paragraph[first:last] for first, last in pairwise([*cuts, len(paragraph)])]
