@@ -1,28 +1,22 @@
 """Where a CSV file's header is, what separates its cells, and which line breaks its rules."""
 
-import codecs
 import csv
-import gzip
 import re
-import zlib
 from collections import Counter
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
 from tokenloom.support.errors import TokenloomError
+from tokenloom.tables.lines import LineLimit, open_lines
 
 MAX_ROW_BYTES = 4 * 2**20
 _HEAD_LINES = 200
 _DELIMITERS = ",;\t|"
-_WRONG_BYTE = "\udcff"  # no decoder gives this
+_TABLE_LINES = LineLimit(MAX_ROW_BYTES, f"{MAX_ROW_BYTES >> 20} MiB. Store the table as Parquet.")
 
-codecs.register_error(
-    "tokenloom.mark",
-    lambda error: (_WRONG_BYTE, getattr(error, "end")),  # noqa: B009
-)
 csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_ROW_BYTES))
 
 
@@ -35,16 +29,20 @@ class Layout:
     has_rows: bool
 
 
-def is_gzip(path: Path) -> bool:
-    return path.suffix.lower() == ".gz"
-
-
 def find_layout(
-    path: Path, encoding: str, delimiter: str | None, wanted: Collection[str]
+    path: Path,
+    encoding: str,
+    delimiter: str | None,
+    wanted: Collection[str],
+    limit: LineLimit = _TABLE_LINES,
 ) -> Layout | None:
     """The header is the first row with the most `wanted` names. None if the file is empty."""
-    with _lines(path, encoding) as lines:
-        head = list(islice(lines, _HEAD_LINES))
+    head, size = [], 0
+    with open_lines(path, encoding, limit) as lines:
+        for line in islice(lines, _HEAD_LINES):
+            head.append(line)
+            if (size := size + len(line)) > 2 * MAX_ROW_BYTES:
+                break
     if not any(line.strip() for line in head):
         return None
     if stated := re.match(r'"?sep=(.)"?[,;\s]*$', head[0], re.IGNORECASE):
@@ -88,7 +86,7 @@ def _header(
 
 def check_rows(path: Path, encoding: str, layout: Layout) -> None:
     """Refuse the first faulty line. This is slow, so it runs only when there is cause."""
-    with _lines(path, encoding) as lines:
+    with open_lines(path, encoding, _TABLE_LINES) as lines:
         reader = csv.reader(
             islice(lines, layout.header_line, None), delimiter=layout.delimiter, strict=True
         )
@@ -109,51 +107,3 @@ def check_rows(path: Path, encoding: str, layout: Layout) -> None:
                 f"{path}, line {line} opens a quote that does not close at the end of a value. "
                 'Close it, and write a quote inside a quoted value twice ("").'
             ) from error
-
-
-@contextmanager
-def _lines(path: Path, encoding: str) -> Iterator[Iterator[str]]:
-    opener = gzip.open if is_gzip(path) else open
-    try:
-        with opener(path, "rt", encoding=encoding, errors="tokenloom.mark", newline="") as file:
-            yield _checked(path, encoding, iter(lambda: file.readline(2 * MAX_ROW_BYTES), ""))
-    except UnicodeError as error:
-        raise _wrong_encoding(path, encoding, 1) from error
-    except LookupError as error:
-        raise TokenloomError(
-            f'{path}: the encoding "{encoding}" is unknown. Try utf-8, utf-16, cp1252 or latin-1.'
-        ) from error
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise TokenloomError(
-            f"{path} is cut short, damaged or not gzip. Write or copy it again."
-        ) from error
-
-
-def _checked(path: Path, encoding: str, lines: Iterator[str]) -> Iterator[str]:
-    for number, line in enumerate(lines, 1):
-        if number == 1:
-            if line.startswith(("PK\x03\x04", "PAR1\x15")):
-                raise TokenloomError(
-                    f"{path} is a workbook, an archive or Parquet under another name. "
-                    "Save it as CSV, or correct its suffix."
-                )
-            if line.startswith("ï»¿"):  # the mark of UTF-8, read as single bytes
-                raise _wrong_encoding(path, encoding, 1)
-            line = line.removeprefix("\ufeff")
-        if _WRONG_BYTE in line:
-            raise _wrong_encoding(path, encoding, number)
-        if "\0" in line and number == 1:  # UTF-16 with no byte-order mark
-            raise _wrong_encoding(path, encoding, number)
-        if len(line) > MAX_ROW_BYTES:
-            raise TokenloomError(
-                f"{path}, line {number} is longer than the limit of {MAX_ROW_BYTES >> 20} MiB. "
-                "Store the table as Parquet."
-            )
-        yield line
-
-
-def _wrong_encoding(path: Path, encoding: str, line: int) -> TokenloomError:
-    return TokenloomError(
-        f"{path}, line {line} is not {encoding} text. Set encoding to the one that the file was "
-        "saved in, such as utf-8, cp1252, latin-1 or utf-16."
-    )

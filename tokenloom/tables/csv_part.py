@@ -11,7 +11,8 @@ import pyarrow as pa
 from pyarrow import csv
 
 from tokenloom.support.errors import TokenloomError
-from tokenloom.tables.csv_layout import MAX_ROW_BYTES, Layout, check_rows, is_gzip
+from tokenloom.tables.csv_layout import MAX_ROW_BYTES, Layout, check_rows
+from tokenloom.tables.lines import is_gzip
 from tokenloom.tables.parts import ROW, Batch
 
 

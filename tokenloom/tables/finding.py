@@ -31,10 +31,10 @@ def find_table(raw: Path, name: str) -> TableFiles | None:
             folders = [
                 child
                 for folder in folders
-                for child in _children(folder)
+                for child in children(folder)
                 if child.name.casefold() == step.casefold()
             ]
-    nearby = [child for folder in folders for child in _children(folder)]
+    nearby = [child for folder in folders for child in children(folder)]
     wanted = last.casefold()
     found = [
         TableFiles(name, path, files)
@@ -67,18 +67,18 @@ def find_table(raw: Path, name: str) -> TableFiles | None:
 def table_names(raw: Path) -> list[str]:
     """Names to suggest: the tables in the folder, and the files one folder further down."""
     names = set()
-    for path in _children(raw):
+    for path in children(raw):
         if path.is_dir() or _TABLE_SUFFIX.search(path.name):
             names.add(_TABLE_SUFFIX.sub("", path.name))
         names.update(
             f"{path.name}/{_TABLE_SUFFIX.sub('', child.name)}"
-            for child in _children(path)
+            for child in children(path)
             if _TABLE_SUFFIX.search(child.name) and not re.match(r"part|\d", child.name)
         )
     return sorted(names)
 
 
-def _children(folder: Path) -> list[Path]:
+def children(folder: Path) -> list[Path]:
     """What a folder holds, with part-2 before part-10."""
     if not folder.is_dir():
         return []
@@ -93,7 +93,7 @@ def _parts(path: Path) -> Iterator[Path]:
         if _TABLE_SUFFIX.search(path.name):
             yield path
         return
-    for child in _children(path):
+    for child in children(path):
         if child.name == "_delta_log":
             raise TokenloomError(
                 f"{path} is a Delta table, whose files include deleted rows. "

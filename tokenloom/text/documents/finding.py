@@ -1,0 +1,128 @@
+"""Which files a path, folder or glob stands for, and what each one holds."""
+
+import glob
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from tokenloom.support.errors import TokenloomError
+from tokenloom.tables.finding import children
+
+Kind = Literal["text", "jsonl", "csv", "parquet"]
+
+_KINDS: dict[str, Kind] = {
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".csv": "csv",
+    ".tsv": "csv",
+    ".parquet": "parquet",
+    ".pq": "parquet",
+}
+_NOT_TEXT = re.compile(
+    r"\.(json|pdf|rtf|doc[xm]?|xls[xmb]?|pptx?|od[tsp]|pages|numbers|epub|msg"
+    r"|png|jpe?g|gif|bmp|tiff?|webp|heic|svg|dcm|wav|mp[34]|mov"
+    r"|zip|tar|tgz|bz2|xz|zst|7z|rar|arrow|feather|avro|orc|db|sqlite|duckdb|np[yz]|pkl|h5)"
+)
+# What Windows, macOS and Spark leave beside the files of users.
+_HOUSEKEEPING = re.compile(
+    r"Thumbs\.db|desktop\.ini|__MACOSX|_SUCCESS|_(common_)?metadata|_(committed|started)_\d+"
+)
+_LONGEST_PATH = 4096
+_LONGEST_SHOWN = 200
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    path: Path
+    name: str  # relative to the source, with forward slashes
+    kind: Kind
+
+
+def source_files(source: Path | str) -> list[Path]:
+    """The files that a source stands for, in the order in which they are read."""
+    return [file.path for file in find_files([source])]
+
+
+def find_files(sources: Sequence[Path | str]) -> list[SourceFile]:
+    """Names are relative to the deepest folder that holds all the sources."""
+    found = [_match(source) for source in sources]
+    try:
+        home = os.path.commonpath([os.path.abspath(folder) for folder, _ in found])  # noqa: PTH100
+    except ValueError:  # on different drives
+        home = None
+    return [_source_file(path, home) for _, paths in found for path in paths]
+
+
+def _source_file(path: Path, home: str | None) -> SourceFile:
+    name = Path(os.path.relpath(path, home) if home else path).as_posix()
+    if re.search("[\ud800-\udfff]", name):
+        raise TokenloomError(f"The file name {str(path)!a} is not valid Unicode. Rename the file.")
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if _NOT_TEXT.fullmatch(suffix):
+        remedy = "Save it as plain text, JSON Lines, CSV or Parquet"
+        if suffix == ".json":
+            remedy = "Save it as JSON Lines (.jsonl), with one object on each line"
+        raise TokenloomError(
+            f"{path} cannot be read as documents. {remedy}, or leave it out with a glob such as "
+            '"notes/**/*.txt".'
+        )
+    return SourceFile(path, name, _KINDS.get(suffix, "text"))
+
+
+def _match(source: Path | str) -> tuple[Path, list[Path]]:
+    """The folder that names start from, and the files."""
+    written = str(source)
+    if not written.strip() or len(written) > _LONGEST_PATH or "\0" in written:
+        raise _no_match(source)
+    path = Path(os.path.expanduser(written))  # noqa: PTH111  (pathlib raises on "~5 mg")
+    # The part that exists is taken literally, since folders may have brackets in their names.
+    folder = next((step for step in (path, *path.parents) if os.path.exists(step)), None)  # noqa: PTH110
+    if folder is None:
+        raise _no_match(source)
+    if folder == path:
+        if files := list(_walk(path, ())):
+            return (path if path.is_dir() else path.parent), files
+        raise TokenloomError(f"{path} holds no files, apart from hidden ones.")
+    matches = glob.glob(str(path.relative_to(folder)), root_dir=folder, recursive=True)  # noqa: PTH207
+    visible = [
+        folder / match
+        for match in sorted(matches, key=_in_natural_order)
+        if not any(_HOUSEKEEPING.fullmatch(step) or step[:2] == "~$" for step in Path(match).parts)
+    ]
+    if files := list(dict.fromkeys(file for match in visible for file in _walk(match, ()))):
+        return folder, files
+    raise _no_match(source)
+
+
+def _in_natural_order(path: str) -> list[tuple[str, str]]:
+    return [(re.sub(r"\d+", lambda run: run[0].zfill(20), step), step) for step in Path(path).parts]
+
+
+def _walk(path: Path, above: tuple[Path, ...]) -> Iterator[Path]:
+    if path.is_file():
+        yield path
+    elif not path.is_dir():
+        raise TokenloomError(f"{path} is a broken link, a pipe or a device. Name ordinary files.")
+    elif (real := path.resolve()) not in above:  # a link may lead back up
+        for child in children(path):
+            if not _HOUSEKEEPING.fullmatch(child.name):
+                yield from _walk(child, (*above, real))
+
+
+def _no_match(source: Path | str) -> TokenloomError:
+    written = str(source)
+    remedy = (
+        "Check the path."
+        if isinstance(source, Path)
+        else ("Check the path. In Python, a lone string is a path: pass one document as [text].")
+    )
+    looks_like_path = isinstance(source, Path) or re.fullmatch(r"\S+", written)
+    if len(written) <= _LONGEST_SHOWN and looks_like_path:
+        return TokenloomError(f'No file, folder or glob matches "{written}". {remedy}')
+    return TokenloomError(
+        f"No file, folder or glob matches the source. {remedy}",
+        private=f"The source starts with {written[:_LONGEST_SHOWN]!r}.",
+    )

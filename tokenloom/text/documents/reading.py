@@ -1,0 +1,176 @@
+"""Any source as batches of documents."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, islice
+from pathlib import Path
+
+import pyarrow as pa
+
+from tokenloom.support.errors import TokenloomError
+from tokenloom.support.notices import Notice, plural
+from tokenloom.text.config import PreprocessConfiguration
+from tokenloom.text.documents.csv_files import csv_rows
+from tokenloom.text.documents.finding import SourceFile, find_files
+from tokenloom.text.documents.json_lines import json_rows
+from tokenloom.text.documents.parquet_files import parquet_rows
+from tokenloom.text.documents.repeats import SeenIds
+from tokenloom.text.documents.rows import Columns, Place, Row, as_document
+from tokenloom.text.documents.text_files import text_row
+
+Source = str | Path | Iterable[str] | Iterable[Path]
+
+_MOST_DOCUMENTS = 100_000  # in a batch: empty ones take memory too
+_NOTICES = {
+    "empty_documents": ("empty document", "kept in place, with no words"),
+    "documents_without_split": ("document", "with no split, so not learned from"),
+    "blank_rows": ("blank CSV row", "skipped"),
+    "rows_above_header": ("row", "above a CSV header skipped"),
+}
+
+
+@dataclass(frozen=True)
+class Documents:
+    ids: list[str]
+    texts: list[str]
+    splits: list[str | None] | None = None  # None unless split_column is set
+    notices: Counter[str] = field(default_factory=Counter)
+    extra: dict[str, pa.Array] = field(default_factory=dict)  # text, unless from Parquet
+
+
+def read_documents(
+    source: Source,
+    config: PreprocessConfiguration,
+    characters_per_batch: int,
+    extra_columns: Sequence[str] = (),
+) -> Iterator[Documents]:
+    """Whole documents in order. Only a batch of one exceeds `characters_per_batch`."""
+    columns = Columns(
+        config.text_column, config.id_column, config.split_column, tuple(extra_columns)
+    )
+    notices: Counter[str] = Counter()
+    items = _items(source)
+    head = list(islice(items, 1))
+    if not (head and (isinstance(source, str) or isinstance(head[0], os.PathLike))):
+        _refuse_columns("A list of strings", columns)
+        rows = _listed_rows(chain(head, items))
+        yield from _batches(rows, columns, characters_per_batch, notices)
+        return
+    files = find_files([source] if isinstance(source, str) else _paths(chain(head, items)))
+    if plain := next((file for file in files if file.kind == "text"), None):
+        _refuse_columns(f"{plain.path} is a text file, which", columns)
+    seen = SeenIds(lambda: _file_rows(files, columns, config.encoding, Counter()))
+    rows = _file_rows(files, columns, config.encoding, notices)
+    batch = None
+    for batch in _batches(rows, columns, characters_per_batch, notices):
+        seen.add(batch.ids)
+        yield batch
+    if batch is None:
+        others = ", nor do the other files" if len(files) > 1 else ""
+        raise TokenloomError(f"{files[0].path} holds no documents{others}. Check the export.")
+
+
+def notices_of(counts: Counter[str]) -> list[Notice]:
+    return [
+        Notice(kind, counts[kind], f"{plural(counts[kind], noun)} {fate}.")
+        for kind, (noun, fate) in _NOTICES.items()
+        if counts[kind]
+    ]
+
+
+def _items(source: object) -> Iterator[object]:
+    if isinstance(source, str | os.PathLike):
+        return iter([source])
+    # A data frame or a mapping would give its column names as documents.
+    is_table = isinstance(source, Mapping) or hasattr(source, "columns")
+    if is_table or isinstance(source, bytes | bytearray) or not isinstance(source, Iterable):
+        raise TokenloomError(
+            f"Documents cannot be read from {type(source).__name__}. Pass a list of strings, "
+            "such as a table's text column, or a path."
+        )
+    return iter(source)
+
+
+def _paths(items: Iterable[object]) -> list[Path]:
+    paths = []
+    for index, item in enumerate(items):
+        if not isinstance(item, os.PathLike):
+            raise TokenloomError(
+                f"The source starts with a Path, but has {type(item).__name__} at index {index}. "
+                "Pass only strings, which are documents, or only Paths."
+            )
+        paths.append(Path(item))
+    return paths
+
+
+def _refuse_columns(subject: str, columns: Columns) -> None:
+    if columns.optional:
+        setting = "split_column" if columns.split is not None else "the column"
+        raise TokenloomError(
+            f'{subject} has no column "{columns.optional[0]}". Leave {setting} out, or give the '
+            "documents as JSON Lines, CSV or Parquet."
+        )
+
+
+def _listed_rows(texts: Iterable[object]) -> Iterator[Row]:
+    for index, text in enumerate(texts):
+        place = Place(None, index)
+        yield Row(place, str(index), as_document(place, text))
+
+
+def _file_rows(
+    files: Sequence[SourceFile], columns: Columns, encoding: str, notices: Counter[str]
+) -> Iterator[Row]:
+    for file in files:
+        try:
+            match file.kind:
+                case "text":
+                    yield text_row(file, encoding)
+                case "jsonl":
+                    yield from json_rows(file, columns, encoding)
+                case "csv":
+                    yield from csv_rows(file, columns, encoding, notices)
+                case "parquet":
+                    yield from parquet_rows(file, columns)
+        except OSError as error:
+            raise TokenloomError(f"{file.path} cannot be read: {error.strerror}.") from error
+
+
+def _batches(
+    rows: Iterable[Row], columns: Columns, characters: int, notices: Counter[str]
+) -> Iterator[Documents]:
+    held: list[Row] = []
+    size = 0
+    for row in rows:
+        size += len(row.text)
+        if held and (
+            size > characters
+            or len(held) == _MOST_DOCUMENTS
+            # An extra column may have another type in the next file.
+            or (columns.extra and row.place.file is not held[0].place.file)
+        ):
+            yield _documents(held, columns, notices)
+            held, size = [], len(row.text)
+        held.append(row)
+    if held:
+        yield _documents(held, columns, notices)
+
+
+def _documents(rows: Sequence[Row], columns: Columns, notices: Counter[str]) -> Documents:
+    """Takes over what was counted since the last batch."""
+    texts = [row.text for row in rows]
+    splits = None if columns.split is None else [row.split for row in rows]
+    counts = notices + Counter(
+        empty_documents=sum(not text or text.isspace() for text in texts),
+        documents_without_split=splits.count(None) if splits else 0,
+    )
+    notices.clear()
+    extra = {
+        name: pa.array(
+            [row.extra[at] for row in rows], getattr(rows[0].extra[at], "type", pa.large_string())
+        )
+        for at, name in enumerate(columns.extra)
+    }
+    return Documents([row.id for row in rows], texts, splits, counts, extra)
