@@ -70,11 +70,21 @@ def _records(file: SourceFile, encoding: str, layout: Layout) -> Iterator[tuple[
     delimiter = layout.delimiter if len(layout.names) > 1 else WRONG_BYTE
     place = Place(file, layout.header_line + 1)
     with open_lines(file.path, encoding, _LIMIT) as lines:
-        reader = csv.reader(
-            islice(lines, layout.header_line, None), delimiter=delimiter, strict=True
-        )
+        *above, header = islice(lines, layout.header_line)
+        if len(layout.names) == 1 and any(line.strip() and "sep=" not in line for line in above):
+            raise TokenloomError(
+                f"{file.path}, line {layout.header_line} names the text column, but the lines "
+                "above it could be documents. Delete them, or set text_column to the first line."
+            )
+        is_padded = f"{delimiter} " in header
+        reader = csv.reader(lines, delimiter=delimiter, strict=True)
         try:
             for cells in reader:
+                if is_padded and any(cell.startswith(' "') for cell in cells):
+                    raise TokenloomError(
+                        f"{place} has a space before a quote, so the quote could be part of the "
+                        "text. Remove the spaces after the separators, in the header too."
+                    )
                 yield place, cells
                 place = Place(file, layout.header_line + reader.line_num + 1)
         except csv.Error as error:

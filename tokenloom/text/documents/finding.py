@@ -119,7 +119,7 @@ def _no_match(source: Path | str) -> TokenloomError:
         if isinstance(source, Path)
         else ("Check the path. In Python, a lone string is a path: pass one document as [text].")
     )
-    looks_like_path = isinstance(source, Path) or re.fullmatch(r"\S+", written)
+    looks_like_path = isinstance(source, Path) or re.fullmatch(r"[-\w./\\*?~:=\[\]]+", written)
     if len(written) <= _LONGEST_SHOWN and looks_like_path:
         return TokenloomError(f'No file, folder or glob matches "{written}". {remedy}')
     return TokenloomError(
