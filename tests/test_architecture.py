@@ -13,7 +13,8 @@ ROOT = Path(__file__).resolve().parents[1]
 # A package may import only from the layers before its own.
 LAYERS = [
     {"support"},
-    {"collated", "tables"},
+    {"collated"},
+    {"tables"},
     {"ingest", "events", "text"},
     {"views", "training", "demo"},
     {"project"},
