@@ -20,7 +20,6 @@ class Ends(IntEnum):
     BEFORE_CAPITAL = 2
 
 
-# Words that are also plain English (`no`, `sat`, `fib`) or diagnoses (`MS`, `MR`) are left out.
 ENGLISH = {
     Ends.NEVER: "approx cf dr drs e.g i.e incl mrs prof viz vs",
     # A drug or a diagnosis may follow these, so a capital alone proves nothing.
@@ -29,12 +28,14 @@ ENGLISH = {
         fx h.o hosp hx i.m i.v inj lt max med meds mod neg p.o p.r pos postop preop prev pt pts
         r.o resp rt rx s.c s.l s.p sig soln subcut subq supp surg susp sx sxs temp tx vit vol y.o
     """,
-    # Times, schedules and units close a phrase.
+    # Times, schedules and units close a phrase. The last line holds what sentencex takes for
+    # short forms, mostly of American states, but which are whole words in a note.
     Ends.BEFORE_CAPITAL: """
         a.c a.m b.d b.i.d h.s n.p.o o.d p.c p.m p.r.n q.a.m q.d q.d.s q.h q.h.s q.i.d q.o.d q.p.m
         q.2h q.4h q.6h q.8h q.12h t.d.s t.i.d w.n.l
         caps cc cm gtt gtts hr hrs kg lb lbs mcg meq mg min mins ml mm mmol mo mos oz sec tab tabs
         tbsp tsp wk wks yr yrs
+        ca ct dc id ill me mi no ok pa pd ph va vt
     """,
 }
 

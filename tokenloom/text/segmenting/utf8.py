@@ -68,4 +68,5 @@ def in_code_points(utf8: Bytes, positions: Ints) -> Ints:
     if len(continuations) > len(positions):
         return positions - continuations.searchsorted(positions)
     following = positions.searchsorted(continuations, "right")
-    return positions - np.bincount(following, minlength=len(positions) + 1)[:-1].cumsum()
+    skipped: Ints = np.bincount(following, minlength=len(positions) + 1)[:-1].cumsum()
+    return positions - skipped

@@ -71,7 +71,8 @@ def _at_every_space(cleaned: Cleaned) -> Words:
     filled = np.diff(documents) > 0
     edges = np.concatenate((documents[:-1][filled], documents[1:][filled], spaces, after))
     edges.sort(kind="stable")
-    return _from_edges(cleaned, edges, spaces.searchsorted(documents) + offsets_of(filled))
+    offsets = np.add(spaces.searchsorted(documents), offsets_of(filled.astype(np.int64)))
+    return _from_edges(cleaned, edges, offsets)
 
 
 def _by_unicode_rules(cleaned: Cleaned, config: PreprocessConfiguration) -> Words:
@@ -90,7 +91,7 @@ def _by_unicode_rules(cleaned: Cleaned, config: PreprocessConfiguration) -> Word
 def _sentinel_pattern(config: PreprocessConfiguration) -> re.Pattern[str]:
     """Finds the sentinels that the rules would cut up. A plain word such as NUM needs no help."""
     named = config.url_sentinel, config.mail_sentinel, config.number_sentinel, config.emoji_sentinel
-    cut_up = [name.strip() for name in named if len(split_word_bounds(name.strip())) > 1]
+    cut_up = [name for name in named if len(split_word_bounds(name)) > 1]
     longest_first = sorted(cut_up, key=len, reverse=True)
     return re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
 
