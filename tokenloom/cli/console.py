@@ -51,8 +51,8 @@ def progress_bars() -> Iterator["Progress"]:
 
     def advance(stage: str, done: int, total: int) -> None:
         if stage not in tasks:
-            tasks[stage] = bars.add_task(stage)
-        bars.update(tasks[stage], completed=done, total=total)
+            tasks[stage] = bars.add_task(stage, total=None)
+        bars.update(tasks[stage], completed=done, total=total or None)
 
     with bars:
         yield advance
@@ -64,9 +64,9 @@ class _ProgressLines:
 
     def __call__(self, stage: str, done: int, total: int) -> None:
         now = time.monotonic()
-        if total and now - self._last_line >= SECONDS_BETWEEN_LINES:
+        if done and now - self._last_line >= SECONDS_BETWEEN_LINES:
             self._last_line = now
-            _write(f"{stage}: {done / total:.0%}", sys.stderr)
+            _write(f"{stage}: {done / total:.0%}" if total else f"{stage}: {done:,}", sys.stderr)
 
 
 def _write(text: str, stream: TextIO) -> None:

@@ -11,7 +11,7 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 Progress = Callable[[str, int, int], None]
-"""Called with a stage's name, its finished tasks and its total."""
+"""Called with a stage's name, its finished tasks, and its total or 0 if that is unknown."""
 
 
 def available_cores() -> int:

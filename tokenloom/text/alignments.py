@@ -1,0 +1,74 @@
+"""Maps from the units of a finer level to those of a coarser one."""
+
+from collections.abc import Iterable
+from functools import partial
+from itertools import combinations
+
+import numpy as np
+
+from tokenloom.support.errors import TokenloomError
+from tokenloom.text.bundle import CrossMap, LevelBundle, Pair, PreprocessBundle, level_of, origin_of
+from tokenloom.text.cleaned import Ints
+from tokenloom.text.corpus import LEVEL_TO_OFFSETS_FIELD, LEVELS, validate_offsets
+from tokenloom.text.on_demand import OnDemand
+from tokenloom.text.units import Units, character_of_bytes
+
+
+def build_alignments(
+    bundle: PreprocessBundle, pairs: Iterable[Pair] | None = None
+) -> PreprocessBundle:
+    """Add the maps for these (fine, coarse) pairs, or for all levels. Returns the same bundle."""
+    possible = list(combinations((level for level in LEVELS if level in bundle.levels), 2))
+    wanted = possible if pairs is None else [tuple(pair) for pair in pairs]
+    for pair in wanted:
+        if pair not in possible:
+            for name in pair if len(pair) == 2 else ():
+                level_of(bundle, name)
+            raise TokenloomError(
+                f"No map can be built for {pair}. Give a list of (fine, coarse) pairs, in this "
+                f"order: {', '.join(LEVELS)}."
+            )
+    promise_alignments(bundle, [pair for pair in possible if pair in wanted])
+    return bundle
+
+
+def promise_alignments(bundle: PreprocessBundle, pairs: Iterable[Pair]) -> None:
+    for pair in pairs:
+        bundle.alignments.promise(pair, partial(_cross_map, bundle.levels, *pair))
+
+
+def holders(offsets: Ints, places: Ints) -> Ints:
+    """The unit of an offset vector that each place falls in."""
+    return offsets.searchsorted(places, "right") - 1
+
+
+def _cross_map(levels: OnDemand[str, LevelBundle], fine: str, coarse: str) -> CrossMap:
+    return CrossMap(
+        fine, coarse, _alignment(levels[fine], fine, levels[coarse], coarse).astype(np.int32)
+    )
+
+
+def _alignment(inner: LevelBundle, fine: str, outer: LevelBundle, coarse: str) -> Ints:
+    # Offsets are exact where there are any, also for empty tokens and levels that have no text.
+    outer_offsets = getattr(inner.corpus, LEVEL_TO_OFFSETS_FIELD[coarse])
+    if outer_offsets is not None:
+        validate_offsets(inner.corpus, coarse)
+        if fine not in ("sentence", "paragraph"):
+            return np.repeat(np.arange(len(outer_offsets) - 1), np.diff(outer_offsets))
+        if (offsets := getattr(inner.corpus, LEVEL_TO_OFFSETS_FIELD[fine])) is not None:
+            validate_offsets(inner.corpus, fine)
+            return holders(outer_offsets, offsets[:-1])
+    if (fine, coarse) == ("byte", "character"):
+        return character_of_bytes(origin_of(inner).source.documents)
+    if coarse == "document":
+        return origin_of(inner).units.document_of
+    return by_overlap(origin_of(inner).units, origin_of(outer).units)
+
+
+def by_overlap(fine: Units, coarse: Units) -> Ints:
+    """The first coarse unit that shares a character with each fine one, or -1."""
+    (starts, ends), (outer_starts, outer_ends) = fine.on_one_line(), coarse.on_one_line()
+    filled = np.flatnonzero(outer_ends > outer_starts)
+    first = np.append(filled, -1)[outer_ends[filled].searchsorted(starts, "right")]
+    overlaps = (np.append(outer_starts, 0)[first] < ends) & (starts < ends)
+    return np.where(overlaps, first, -1)

@@ -1,0 +1,156 @@
+"""The bundle and its parts."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tokenloom.support.errors import TokenloomError, suggest
+from tokenloom.text.cleaned import Ints
+from tokenloom.text.config import PreprocessConfiguration
+from tokenloom.text.corpus import Corpus
+from tokenloom.text.encoded import Encoded
+from tokenloom.text.extras import equal_extras
+from tokenloom.text.on_demand import OnDemand
+from tokenloom.text.units import Units, find_units
+from tokenloom.text.vocabulary import Vocabulary
+
+SCHEMA_VERSION = 1
+Pair = tuple[str, str]
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """What a level was made from. It travels with the level into any bundle built from it."""
+
+    source: Encoded
+    level: str
+
+    @cached_property
+    def units(self) -> Units:
+        return find_units(self.source, self.level)
+
+
+@dataclass(frozen=True)
+class LevelBundle:
+    corpus: Corpus
+    vocabulary: Vocabulary
+    _origin: Origin | None = field(default=None, compare=False, repr=False)
+
+
+@dataclass(frozen=True, eq=False)
+class CrossMap:
+    """`alignment[i]` is the coarse unit that holds fine unit i, or -1."""
+
+    source_level: str
+    destination_level: str
+    alignment: Ints
+
+    def __len__(self) -> int:
+        return len(self.alignment)
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, CrossMap)
+            and self.source_level == other.source_level
+            and self.destination_level == other.destination_level
+            and np.array_equal(self.alignment, other.alignment)
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class PipelineMetadata:
+    configuration: PreprocessConfiguration = field(default_factory=PreprocessConfiguration)
+    schema_version: int = SCHEMA_VERSION
+
+    def __eq__(self, other: object) -> bool:
+        # As JSON, since a callable is not saved and its name must do.
+        return (
+            isinstance(other, PipelineMetadata)
+            and self.schema_version == other.schema_version
+            and self.configuration.as_json() == other.configuration.as_json()
+        )
+
+
+class PreprocessBundle:
+    """A corpus at several levels, with the maps between them and the user's own `extras`."""
+
+    def __init__(
+        self,
+        levels: Mapping[str, LevelBundle],
+        metadata: PipelineMetadata | None = None,
+        alignments: Mapping[Pair, CrossMap] | None = None,
+        extras: Any = None,
+    ) -> None:
+        self.levels = OnDemand(levels, _LEVEL_ADVICE)
+        self.metadata = metadata or PipelineMetadata()
+        self.alignments = OnDemand(alignments or {}, _ALIGNMENT_ADVICE)
+        self.extras = extras
+
+    @property
+    def document_ids(self) -> list[str]:
+        ids: list[str] = source_of(self).documents.table["document_id"].to_pylist()
+        return ids
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, PreprocessBundle)
+            and self.metadata == other.metadata
+            and self.levels == other.levels
+            and self.alignments == other.alignments
+            and all(_same_origin(level, other.levels[name]) for name, level in self.levels.items())
+            and equal_extras(self.extras, other.extras)
+        )
+
+    def __repr__(self) -> str:
+        return f"PreprocessBundle(levels={list(self.levels)}, alignments={list(self.alignments)})"
+
+
+_LEVEL_ADVICE = (
+    "ensure_lower_levels(bundle) adds byte and character, and the settings record_<level>_offsets "
+    "add sentence, paragraph and document."
+)
+_ALIGNMENT_ADVICE = (
+    "A map runs from a finer level to a coarser one. Build it with build_alignments(bundle, "
+    "[{!r}]), or all of them with build_ensure_alignments(bundle)."
+)
+
+
+def level_of(bundle: PreprocessBundle, name: str) -> LevelBundle:
+    if name not in bundle.levels:
+        advice = suggest(name, bundle.levels)
+        raise TokenloomError(f'The bundle has no level "{name}". {advice} {_LEVEL_ADVICE}')
+    return bundle.levels[name]
+
+
+def origin_of(level: LevelBundle) -> Origin:
+    if level._origin is None:
+        raise TokenloomError(
+            "This needs the text, which a level built from token ids alone does not have. "
+            "Use the levels that preprocess_corpus makes."
+        )
+    return level._origin
+
+
+def source_of(bundle: PreprocessBundle) -> Encoded:
+    """The fullest of the sources of its levels, which share their documents."""
+    levels = bundle.levels.made.values() or bundle.levels.values()
+    if not levels:
+        raise TokenloomError("The bundle has no levels.")
+    return max((origin_of(level).source for level in levels), key=lambda each: len(each.tokens))
+
+
+def _same_origin(one: LevelBundle, other: LevelBundle) -> bool:
+    if one._origin is None or other._origin is None:
+        return one._origin is other._origin
+    ours, theirs = one._origin, other._origin
+    name = ours.level
+    return bool(
+        ours.source.documents.table.equals(theirs.source.documents.table)
+        and (
+            name not in ours.source.tokens
+            or ours.source.tokens[name].equals(theirs.source.tokens[name])
+        )
+    )

@@ -1,0 +1,135 @@
+"""Streamed work from files to files, for the command and for a project's steps."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tokenloom.support.compute import Compute
+from tokenloom.support.errors import TokenloomError
+from tokenloom.support.notices import Notice
+from tokenloom.support.publishing import Staging, publish
+from tokenloom.text import stored
+from tokenloom.text.alignments import holders
+from tokenloom.text.cleaned import POSITIONS, Cleaned, Ragged
+from tokenloom.text.config import PreprocessConfiguration
+from tokenloom.text.documents import Documents, notices_of, read_documents, source_files
+from tokenloom.text.encoded import DOCUMENTS_SCHEMA
+from tokenloom.text.loading import configuration_of, read_manifest
+from tokenloom.text.passes import CHARACTERS_PER_BATCH, clean_batch, encode
+from tokenloom.text.saving import check_replaceable, write_parts
+from tokenloom.text.spool import disk_spool
+
+_WITH_RAW_TEXT = DOCUMENTS_SCHEMA.insert(2, pa.field("text", pa.large_string()))
+_ALIGNMENTS_SCHEMA = pa.schema(
+    dict.fromkeys(("document_id", "source_level", "target_level"), pa.string())
+    | {"targets": POSITIONS}
+)
+
+
+@dataclass(frozen=True)
+class Result:
+    counts: dict[str, int]
+    notices: list[Notice]
+
+
+def bundle_to_folder(
+    sources: Sequence[str | Path], config: PreprocessConfiguration, out: Path, compute: Compute
+) -> Result:
+    config = config.effective()
+    files = [file for source in sources for file in source_files(source)]
+    if inside := [file for file in files if file.resolve().is_relative_to(out.resolve())]:
+        raise TokenloomError(f"{inside[0]} is an input inside the output. Choose another folder.")
+    check_replaceable(out)
+    noticed = Counter[str]()
+    source = sources[0] if len(sources) == 1 else list(map(Path, files))
+    batches = _reading(source, config, noticed, compute)
+    with publish(out) as staging, disk_spool(out) as spool:
+        counts = write_parts(encode(batches, config, None, compute, spool), staging, None)
+    return Result(dict(counts), notices_of(noticed))
+
+
+def write_documents(
+    source: str | Path, config: PreprocessConfiguration, path: Path, compute: Compute
+) -> Result:
+    config = config.effective()
+
+    def with_raw_text(batch: Documents) -> tuple[Cleaned, pa.Array]:
+        return clean_batch(config, batch), pa.array(batch.texts, pa.large_string())
+
+    noticed, counts = Counter[str](), Counter(documents=0, characters=0, cleaned_characters=0)
+    with stored.MarkedWriter(path, _WITH_RAW_TEXT) as file:
+        for cleaned, raw in compute.stream(
+            with_raw_text, _reading(source, config, noticed, compute)
+        ):
+            file.write(cleaned.table.add_column(2, "text", raw))
+            counts["documents"] += len(cleaned)
+            counts["characters"] += int(cleaned.table["raw_length"].to_numpy().sum())
+            counts["cleaned_characters"] += int(cleaned.lengths.sum())
+    return Result(dict(counts), notices_of(noticed))
+
+
+def write_word_bundle(
+    documents_path: Path, config: PreprocessConfiguration, staging: Staging, compute: Compute
+) -> Result:
+    mark = stored.read_mark(documents_path)
+    batches = map(Cleaned, _groups(documents_path, DOCUMENTS_SCHEMA, "Splitting words", compute))
+    with disk_spool(documents_path.parent) as spool:
+        parts = encode(batches, config.effective(), None, compute, spool)
+        return Result(dict(write_parts(parts, staging, mark)), [])
+
+
+def write_alignments(folder: Path, path: Path, compute: Compute) -> Result:
+    manifest = read_manifest(folder)
+    config = configuration_of(manifest)
+    runs = [name for name in ("sentence", "paragraph") if getattr(config, f"record_{name}_offsets")]
+    columns = dict.fromkeys(["starts", *(f"{level}_starts" for level in runs)], POSITIONS)
+    schema = pa.schema({"document_id": pa.string()} | columns)
+    counts = Counter(links=0)
+    with stored.MarkedWriter(path, _ALIGNMENTS_SCHEMA) as file:
+        file.mark = manifest["bundle"]
+        for words in _groups(folder / stored.level_file("word"), schema, "Aligning", compute):
+            for fine, coarse, targets in _links(words, runs):
+                levels = [pa.repeat(level, len(words)) for level in (fine, coarse)]
+                rows = [words["document_id"], *levels, targets.to_arrow()]
+                file.write(pa.table(rows, schema=_ALIGNMENTS_SCHEMA))
+                counts["links"] += len(targets.values)
+    return Result(dict(counts), [])
+
+
+def _links(words: pa.Table, runs: list[str]) -> Iterator[tuple[str, str, Ragged]]:
+    """For each pair of levels, the position within its document of each fine unit's holder."""
+    documents = Ragged.from_arrow(words["starts"]).offsets
+    firsts = {"word": Ragged(np.arange(documents[-1]), documents)}
+    for level in runs:
+        own = Ragged.from_arrow(words[f"{level}_starts"])
+        firsts[level] = Ragged(own.shifted(documents), own.offsets)
+    for (fine, inner), (coarse, outer) in combinations(firsts.items(), 2):
+        targets = Ragged(holders(outer.values, inner.values), inner.offsets).shifted(-outer.offsets)
+        yield fine, coarse, Ragged(targets, inner.offsets)
+
+
+def _reading(
+    source: str | Path | list[Path],
+    config: PreprocessConfiguration,
+    noticed: Counter[str],
+    compute: Compute,
+) -> Iterator[Documents]:
+    documents = 0
+    for batch in read_documents(source, config, CHARACTERS_PER_BATCH):
+        noticed.update(batch.notices)
+        documents += len(batch.ids)
+        compute.progress("Reading documents", documents, 0)
+        yield batch
+
+
+def _groups(path: Path, schema: pa.Schema, stage: str, compute: Compute) -> Iterable[pa.Table]:
+    total = pq.read_metadata(path).num_row_groups
+    for done, table in enumerate(stored.row_groups(path, schema), 1):
+        yield table
+        compute.progress(stage, done, total)

@@ -1,0 +1,105 @@
+"""Making a bundle's levels from its tables."""
+
+from collections.abc import Iterable
+from functools import partial
+
+import numpy as np
+
+from tokenloom.text.alignments import promise_alignments
+from tokenloom.text.bundle import (
+    LevelBundle,
+    Origin,
+    Pair,
+    PipelineMetadata,
+    PreprocessBundle,
+    source_of,
+)
+from tokenloom.text.cleaned import Ints, offsets_of
+from tokenloom.text.corpus import LEVEL_TO_OFFSETS_FIELD, Corpus
+from tokenloom.text.encoded import Encoded
+from tokenloom.text.units import opens_character, word_offsets
+from tokenloom.text.vocabulary import Vocabulary, ids_of
+
+LOWER_LEVELS = ("byte", "character")
+RUNS_OF_WORDS = ("sentence", "paragraph", "document")
+_LOWER_PAIRS = (("byte", "character"), ("byte", "word"), ("character", "word"))
+
+
+def assemble(source: Encoded) -> PreprocessBundle:
+    bundle = PreprocessBundle({}, PipelineMetadata(source.config))
+    _add_lower_levels(bundle, source)
+    add_word_levels(bundle, source)
+    promise_alignments(bundle, _LOWER_PAIRS)
+    return bundle
+
+
+def rebuild(source: Encoded, levels: Iterable[str], pairs: Iterable[Pair]) -> PreprocessBundle:
+    """The bundle with those of these levels and maps that the tables give."""
+    bundle, wanted = assemble(source), set(levels)
+    for level in set(bundle.levels) - wanted:
+        del bundle.levels[level]
+    for pair in list(bundle.alignments):
+        del bundle.alignments[pair]
+    promise_alignments(bundle, (pair for pair in pairs if set(pair) <= set(bundle.levels)))
+    return bundle
+
+
+def ensure_lower_levels(bundle: PreprocessBundle) -> PreprocessBundle:
+    """Add the byte and character levels where they are missing. Returns the same bundle."""
+    if not all(level in bundle.levels for level in LOWER_LEVELS):
+        _add_lower_levels(bundle, source_of(bundle))
+    return bundle
+
+
+def add_word_levels(bundle: PreprocessBundle, source: Encoded) -> None:
+    tokens, documents = source.lists("word", "tokens")
+    offsets = {"word": np.arange(len(tokens) + 1), "document": documents}
+    for level in ("sentence", "paragraph"):
+        if _is_recorded(source, level):
+            offsets[level] = word_offsets(source, level)
+    corpus = _corpus(source, tokens, offsets)
+    for level in ("word", *RUNS_OF_WORDS):
+        if level not in bundle.levels and (level == "word" or _is_recorded(source, level)):
+            origin = Origin(source, level)
+            bundle.levels[level] = LevelBundle(corpus, source.vocabularies["word"], origin)
+
+
+def _add_lower_levels(bundle: PreprocessBundle, source: Encoded) -> None:
+    for level in LOWER_LEVELS:
+        bundle.levels.promise(level, partial(_lower_level, source, level))
+
+
+def _lower_level(source: Encoded, level: str) -> LevelBundle:
+    documents, vocabulary = source.documents, source.vocabularies[level]
+    numbers = documents.utf8 if level == "byte" else documents.code_points()
+    offsets: dict[str, Ints] = {"document": offsets_of(documents.lengths)}
+    if _is_recorded(source, level):
+        offsets[level] = np.arange(len(numbers) + 1)
+    if level == "byte":
+        offsets["document"] = documents.byte_offsets
+        if _is_recorded(source, "character"):
+            offsets["character"] = np.flatnonzero(np.append(opens_character(documents), True))
+    corpus = _corpus(source, _ids_of_numbers(numbers, vocabulary), offsets)
+    return LevelBundle(corpus, vocabulary, Origin(source, level))
+
+
+def _ids_of_numbers(numbers: Ints, vocabulary: Vocabulary) -> Ints:
+    """A byte is spelled as the character with its number, as in Latin-1."""
+    table = np.zeros(int(numbers.max(initial=0)) + 1, np.int32)
+    table[numbers] = 1
+    present = np.flatnonzero(table)
+    table[present] = ids_of(list(map(chr, present.tolist())), vocabulary)
+    return table[numbers]
+
+
+def _is_recorded(source: Encoded, level: str) -> bool:
+    return bool(getattr(source.config, f"record_{level}_offsets"))
+
+
+def _corpus(source: Encoded, tokens: Ints, offsets: dict[str, Ints]) -> Corpus:
+    recorded = {
+        LEVEL_TO_OFFSETS_FIELD[level]: vector
+        for level, vector in offsets.items()
+        if _is_recorded(source, level)
+    }
+    return Corpus(tokens, **recorded)

@@ -1,0 +1,88 @@
+"""Opening a stored bundle."""
+
+import json
+from pathlib import Path
+from typing import Any, NoReturn
+
+import pyarrow.compute as pc
+
+from tokenloom.support.errors import TokenloomError
+from tokenloom.text import stored
+from tokenloom.text.bundle import PreprocessBundle
+from tokenloom.text.cleaned import Cleaned
+from tokenloom.text.config import PreprocessConfiguration
+from tokenloom.text.encoded import DOCUMENTS_SCHEMA, WORDS_SCHEMA, Encoded
+from tokenloom.text.extras import unpack_extras
+from tokenloom.text.levels import rebuild
+from tokenloom.text.saving import EXTRAS_SCHEMA, VOCABULARY_SCHEMA
+from tokenloom.text.vocabulary import Vocabulary
+
+
+def load_bundle(path: Path | str) -> PreprocessBundle:
+    """The bundle in a folder written by `save_bundle`, `tokenloom bundle` or a project."""
+    folder = Path(path).expanduser()
+    manifest = read_manifest(folder)
+    documents = Cleaned(stored.read_table(folder / stored.DOCUMENTS_FILE, DOCUMENTS_SCHEMA))
+    tokens = {"word": stored.read_table(folder / stored.level_file("word"), WORDS_SCHEMA)}
+    source = Encoded(configuration_of(manifest), documents, tokens, _vocabularies(folder, manifest))
+    bundle = rebuild(source, manifest["levels"], map(tuple, manifest["alignments"]))
+    arrays = []
+    if manifest["extra_arrays"]:
+        arrays = stored.read_table(folder / stored.EXTRAS_FILE, EXTRAS_SCHEMA)["array"].to_pylist()
+    bundle.extras = unpack_extras(manifest["extras"], arrays)
+    return bundle
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    """The content of `bundle.json`, once the files beside it are known to be its own."""
+    path = folder / stored.MANIFEST_FILE
+    if not path.is_file():
+        raise TokenloomError(f"{folder} holds no saved bundle: it has no {stored.MANIFEST_FILE}.")
+    try:
+        manifest: dict[str, Any] = json.loads(path.read_bytes())
+        stored.check_version(path, manifest["format_version"])
+        own = [stored.level_file("word"), stored.VOCABULARY_FILE]
+        own += [stored.EXTRAS_FILE] if manifest["extra_arrays"] else []
+        marks = dict.fromkeys(own, manifest["bundle"]) | {
+            stored.DOCUMENTS_FILE: manifest["documents"]
+        }
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise TokenloomError(f"{path} is damaged. Save or build the bundle again.") from error
+    for name, mark in marks.items():
+        if stored.read_mark(folder / name) != mark:
+            raise TokenloomError(
+                f"{folder / name} and {stored.MANIFEST_FILE} come from different runs. "
+                "Save or build the bundle again."
+            )
+    return manifest
+
+
+def configuration_of(manifest: dict[str, Any]) -> PreprocessConfiguration:
+    settings = dict(manifest["configuration"])
+    if name := settings.pop("tokenizer_callable", None):
+        settings["tokenizer_name"] = _UnsavedCallable(name)
+    return PreprocessConfiguration(**settings)
+
+
+class _UnsavedCallable:
+    """Stands where the user's tokenizer stood, so that the settings never pass for others."""
+
+    def __init__(self, name: str) -> None:
+        self.__qualname__ = name
+
+    def __call__(self, text: str) -> NoReturn:
+        raise TokenloomError(
+            f"The tokenizer {self.__qualname__} is code, which is not saved with a bundle. "
+            "Pass it again as tokenizer_name."
+        )
+
+
+def _vocabularies(folder: Path, manifest: dict[str, Any]) -> dict[str, Vocabulary]:
+    table = stored.read_table(folder / stored.VOCABULARY_FILE, VOCABULARY_SCHEMA)
+    vocabularies = {}
+    for level, specials in manifest["special_tokens"].items():
+        own = table.filter(pc.equal(table["level"], level))
+        vocabularies[level] = Vocabulary(
+            own["piece"].to_pylist(), own["count"].to_numpy(), specials
+        )
+    return vocabularies

@@ -1,0 +1,129 @@
+"""The entry points: documents to one bundle, or to a stream of them."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tokenloom.support.compute import Compute
+from tokenloom.support.errors import TokenloomError
+from tokenloom.text.bundle import PreprocessBundle
+from tokenloom.text.cleaned import Ints, offsets_of
+from tokenloom.text.cleaning import clean
+from tokenloom.text.config import PreprocessConfiguration, load_text_config
+from tokenloom.text.documents import read_documents
+from tokenloom.text.encoded import Encoded, join, main_level
+from tokenloom.text.levels import assemble
+from tokenloom.text.passes import CHARACTERS_PER_BATCH, encode
+from tokenloom.text.spool import Spool, disk_spool
+from tokenloom.text.vocabulary import Vocabulary
+
+Source = Iterable[str] | Iterable[Path] | Path | str
+Config = PreprocessConfiguration | Mapping[str, Any] | Path | str | None
+CHUNK_TOKENS = 500_000
+
+
+def clean_documents(documents: Source, config: Config = None) -> list[str]:
+    """The cleaned text of each document."""
+    unbroken = {"record_sentence_offsets": False, "record_paragraph_offsets": False}
+    settings = _settings(config).model_copy(update=unbroken)
+    batches = read_documents(documents, settings, CHARACTERS_PER_BATCH)
+    tables = Compute().stream(lambda batch: clean(batch.texts, settings), batches)
+    return [text for table in tables for text in table["cleaned"].to_pylist()]
+
+
+def preprocess_corpus(
+    documents: Source, config: Config = None, vocab: Vocabulary | None = None
+) -> PreprocessBundle:
+    """Clean, split and number the documents. A list of strings is text; one string is a path."""
+    return assemble(join(list(_encode(documents, _settings(config), vocab, Spool()))))
+
+
+def preprocess_corpus_streaming(
+    documents: Source,
+    config: Config = None,
+    vocab: Vocabulary | None = None,
+    chunk_tokens: int = CHUNK_TOKENS,
+    *,
+    cfg: Config = None,
+) -> Iterator[PreprocessBundle]:
+    """Bundles of whole documents that share one vocabulary, with one in memory at a time."""
+    chunks = _stream(documents, _settings(config, cfg), vocab, _checked(chunk_tokens))
+    return (assemble(chunk) for chunk in chunks if len(chunk))
+
+
+def preprocess_corpus_streaming_chunks(
+    documents: Source,
+    config: Config = None,
+    vocab: Vocabulary | None = None,
+    chunk_tokens: int = CHUNK_TOKENS,
+    *,
+    cfg: Config = None,
+) -> list[PreprocessBundle]:
+    """The bundles of `preprocess_corpus_streaming`, as a list."""
+    return list(preprocess_corpus_streaming(documents, config, vocab, chunk_tokens, cfg=cfg))
+
+
+def preprocess_corpus_streaming_full(
+    documents: Source,
+    config: Config = None,
+    vocab: Vocabulary | None = None,
+    chunk_tokens: int = CHUNK_TOKENS,
+    *,
+    cfg: Config = None,
+) -> PreprocessBundle:
+    """The chunks merged into one bundle, which equals that of `preprocess_corpus`."""
+    chunks = _stream(documents, _settings(config, cfg), vocab, _checked(chunk_tokens))
+    return assemble(join(list(chunks)))
+
+
+def _settings(config: Config, cfg: Config = None) -> PreprocessConfiguration:
+    if config is not None and cfg is not None:
+        raise TokenloomError("config and cfg are one argument. Give only one of them.")
+    given = cfg if config is None else config
+    loaded = given if isinstance(given, PreprocessConfiguration) else load_text_config(given)
+    return loaded.effective()
+
+
+def _checked(chunk_tokens: int) -> int:
+    if not isinstance(chunk_tokens, int | np.integer) or chunk_tokens < 1:
+        raise TokenloomError(f"chunk_tokens must be a whole number from 1, not {chunk_tokens!r}.")
+    return chunk_tokens
+
+
+def _encode(
+    documents: Source, config: PreprocessConfiguration, vocab: Vocabulary | None, spool: Spool
+) -> Iterator[Encoded]:
+    batches = read_documents(documents, config, CHARACTERS_PER_BATCH)
+    return encode(batches, config, vocab, Compute(), spool)
+
+
+def _stream(
+    documents: Source, config: PreprocessConfiguration, vocab: Vocabulary | None, most: int
+) -> Iterator[Encoded]:
+    """Each chunk takes documents while they fit. One that is too long alone is a chunk."""
+    held: list[Encoded] = []
+    held_tokens = 0
+    with disk_spool() as spool:
+        for part in _encode(documents, config, vocab, spool):
+            held.append(part)
+            held_tokens += int(_sizes(part).sum())
+            if held_tokens <= most:
+                continue
+            whole = join(held)
+            ends, start = offsets_of(_sizes(whole)), 0
+            while ends[-1] - ends[start] > most:
+                end = max(int(ends.searchsorted(ends[start] + most, "right")) - 1, start + 1)
+                yield whole.slice(start, end)
+                start = end
+            held, held_tokens = [whole.slice(start, len(whole))], int(ends[-1] - ends[start])
+    yield join(held)
+
+
+def _sizes(part: Encoded) -> Ints:
+    """Each document's tokens at the main level."""
+    level = main_level(part.config)
+    if level in part.tokens:
+        return np.diff(part.lists(level, "tokens").offsets)
+    return np.diff(part.documents.byte_offsets) if level == "byte" else part.documents.lengths

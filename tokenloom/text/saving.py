@@ -1,0 +1,167 @@
+"""Writing a bundle as Parquet and JSON, from memory or from a stream of parts."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tokenloom.support.errors import TokenloomError
+from tokenloom.support.publishing import Staging, publish
+from tokenloom.text import stored
+from tokenloom.text.bundle import SCHEMA_VERSION, PreprocessBundle, source_of
+from tokenloom.text.cleaned import POSITIONS, Ragged, offsets_of
+from tokenloom.text.encoded import DOCUMENTS_SCHEMA, WORDS_SCHEMA, Encoded
+from tokenloom.text.extras import pack_extras
+from tokenloom.text.levels import assemble, rebuild
+from tokenloom.text.passes import CHARACTERS_PER_BATCH
+from tokenloom.text.units import find_units
+from tokenloom.text.vocabulary import Vocabulary
+
+VOCABULARY_SCHEMA = pa.schema(
+    {"level": pa.string(), "token": pa.int32(), "piece": pa.large_string(), "count": pa.int64()}
+)
+EXTRAS_SCHEMA = pa.schema({"array": pa.large_binary()})
+_FOR_SQL = pa.schema({"document_id": pa.string(), "raw_starts": POSITIONS, "raw_ends": POSITIONS})
+
+
+def save_bundle(bundle: PreprocessBundle, path: Path | str) -> None:
+    """Write the bundle into a folder, in place of any bundle that is there."""
+    folder, source = Path(path).expanduser(), source_of(bundle)
+    _require_derivable(bundle, source)
+    check_replaceable(folder)
+    with publish(folder) as staging:
+        write_parts(_in_batches(source), staging, None, bundle)
+
+
+def check_replaceable(folder: Path) -> None:
+    names = (stored.DOCUMENTS_FILE, stored.VOCABULARY_FILE, stored.EXTRAS_FILE, "word.parquet")
+    for path in (folder / name for name in names):
+        try:
+            if path.exists() and not (folder / stored.MANIFEST_FILE).exists():
+                stored.read_mark(path)
+        except TokenloomError:
+            raise TokenloomError(
+                f"{path} is not part of a bundle, and would be overwritten. Choose another folder."
+            ) from None
+
+
+def write_parts(
+    parts: Iterable[Encoded],
+    staging: Staging,
+    documents_mark: str | None,
+    whole: PreprocessBundle | None = None,
+) -> Counter[str]:
+    """Stage a bundle's files, and count what they hold.
+
+    `documents_mark` is that of a documents file that is in place already. `whole` gives the
+    levels, maps and extras where they are not the usual ones.
+    """
+    arrays: list[bytes] = []
+    extras = pack_extras(whole.extras if whole else None, arrays)
+    counts = Counter[str]()
+    with ExitStack() as files:
+
+        def opened(name: str, schema: pa.Schema) -> stored.MarkedWriter:
+            return files.enter_context(stored.MarkedWriter(staging.path(name), schema))
+
+        documents = None if documents_mark else opened(stored.DOCUMENTS_FILE, DOCUMENTS_SCHEMA)
+        words = opened(stored.level_file("word"), pa.schema([*_FOR_SQL, *WORDS_SCHEMA]))
+        for part in parts:
+            if documents:
+                documents.write(part.documents.table)
+            words.write(_with_raw_spans(part, "word"))
+            counts.update(_count(part))
+        vocabulary = opened(stored.VOCABULARY_FILE, VOCABULARY_SCHEMA)
+        vocabulary.write(_vocabulary_table(part.vocabularies))
+        marked = [words, vocabulary]
+        if arrays:
+            marked.append(opened(stored.EXTRAS_FILE, EXTRAS_SCHEMA))
+            marked[-1].write(pa.table([arrays], schema=EXTRAS_SCHEMA))
+        mark = hashlib.sha256("".join(file.content_hash for file in marked).encode()).hexdigest()[
+            :32
+        ]
+        for file in marked:
+            file.mark = mark
+
+    counts["vocabulary_size"] = len(part.vocabularies["word"])
+    shape = whole or assemble(part)
+    manifest: dict[str, Any] = {
+        "format_version": stored.FORMAT_VERSION,
+        "schema_version": SCHEMA_VERSION,
+        "bundle": mark,
+        "documents": documents.content_hash if documents else documents_mark,
+        "counts": counts,
+        "levels": list(shape.levels),
+        "alignments": list(shape.alignments),
+        "special_tokens": {level: v.special_tokens for level, v in part.vocabularies.items()},
+        "configuration": part.config.as_json(),
+        "extra_arrays": len(arrays),
+        "extras": extras,
+    }
+    staging.path(stored.MANIFEST_FILE).write_text(json.dumps(manifest, indent=2) + "\n", "utf-8")
+    return counts
+
+
+def _require_derivable(bundle: PreprocessBundle, source: Encoded) -> None:
+    """Only the tables are stored, so anything put in their place by hand would be lost."""
+    derived = rebuild(source, bundle.levels, bundle.alignments)
+    changed: list[object] = [
+        n for n, made in bundle.levels.made.items() if derived.levels.get(n) != made
+    ]
+    changed += [
+        p for p, made in bundle.alignments.made.items() if derived.alignments.get(p) != made
+    ]
+    if bundle.metadata != derived.metadata:
+        changed.append("metadata")
+    if changed:
+        raise TokenloomError(
+            f"The bundle cannot be saved, since {changed[0]} is not as preprocess_corpus made it. "
+            "Keep your own arrays in extras."
+        )
+
+
+def _in_batches(source: Encoded) -> Iterator[Encoded]:
+    batch = offsets_of(source.documents.lengths + 1)[:-1] // CHARACTERS_PER_BATCH
+    starts = np.flatnonzero(np.diff(batch, prepend=-1)).tolist() or [0]
+    return map(source.slice, starts, [*starts[1:], len(source)])
+
+
+def _with_raw_spans(part: Encoded, level: str) -> pa.Table:
+    units, table = find_units(part, level), part.tokens[level]
+    raw = [Ragged(edge, units.offsets).to_arrow() for edge in units.raw_spans.T]
+    columns = [part.documents.table["document_id"], *raw, *table.columns]
+    return pa.table(columns, schema=pa.schema([*_FOR_SQL, *table.schema]))
+
+
+def _count(part: Encoded) -> dict[str, int]:
+    tokens = part.lists("word", "tokens").values
+    unknown = part.vocabularies["word"].special_tokens.get("unk", -1)
+    runs = {
+        f"{level}s": len(part.lists("word", f"{level}_starts").values)
+        for level in ("sentence", "paragraph")
+        if getattr(part.config, f"record_{level}_offsets")
+    }
+    unknowns = int(np.count_nonzero(tokens == unknown))
+    return {"documents": len(part), "words": len(tokens), "unknown_words": unknowns, **runs}
+
+
+def _vocabulary_table(vocabularies: Mapping[str, Vocabulary]) -> pa.Table:
+    tables = [
+        pa.table(
+            [
+                pa.repeat(level, len(v)),
+                np.arange(len(v)),
+                v.id_to_token_strings,
+                v.token_frequencies,
+            ],
+            schema=VOCABULARY_SCHEMA,
+        )
+        for level, v in vocabularies.items()
+    ]
+    return pa.concat_tables(tables)

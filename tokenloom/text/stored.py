@@ -1,0 +1,91 @@
+"""The Parquet files of a stored bundle: written in batches, and marked as belonging together."""
+
+import hashlib
+from collections.abc import Iterator
+from pathlib import Path
+from types import TracebackType
+from typing import Self
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tokenloom.collated.parquet_input import reading
+from tokenloom.support.errors import TokenloomError
+
+FORMAT_VERSION = 1
+MANIFEST_FILE = "bundle.json"
+DOCUMENTS_FILE = "documents.parquet"
+VOCABULARY_FILE = "vocabulary.parquet"
+EXTRAS_FILE = "extras.parquet"
+ALIGNMENTS_FILE = "alignments.parquet"
+
+_VERSION_KEY = "tokenloom.format_version"
+_BUNDLE_KEY = "tokenloom.bundle"
+
+
+def level_file(level: str) -> str:
+    return f"{level}.parquet"
+
+
+class MarkedWriter:
+    """Each table is a row group. The file's mark is `mark` if set, else a hash of its content."""
+
+    def __init__(self, path: Path, schema: pa.Schema) -> None:
+        positions = [
+            f.name for f in schema if f.type == pa.list_(pa.int32()) and f.name != "tokens"
+        ]
+        self.mark: str | None = None
+        self._digest = hashlib.sha256()
+        self._writer = pq.ParquetWriter(
+            path,
+            schema,
+            compression="zstd",
+            use_dictionary=False,
+            column_encoding={f"{name}.list.element": "DELTA_BINARY_PACKED" for name in positions},
+            write_statistics=["document_id"],
+        )
+
+    @property
+    def content_hash(self) -> str:
+        return self._digest.hexdigest()[:32]
+
+    def write(self, table: pa.Table) -> None:
+        if len(table):
+            self._writer.write_table(table, len(table))
+            for batch in table.to_batches():
+                self._digest.update(batch.serialize())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        with self._writer:
+            marks = {_VERSION_KEY: str(FORMAT_VERSION), _BUNDLE_KEY: self.mark or self.content_hash}
+            self._writer.add_key_value_metadata(marks)
+
+
+def read_mark(path: Path) -> str:
+    with reading(path):
+        marks = pq.read_metadata(path).metadata or {}
+    check_version(path, marks.get(_VERSION_KEY.encode(), b"none").decode())
+    return str(marks[_BUNDLE_KEY.encode()].decode())
+
+
+def check_version(path: Path, version: object) -> None:
+    if str(version) != str(FORMAT_VERSION):
+        raise TokenloomError(
+            f"{path} has format version {version}; this Tokenloom reads {FORMAT_VERSION}. "
+            "Upgrade Tokenloom, or make the bundle again."
+        )
+
+
+def row_groups(path: Path, schema: pa.Schema) -> Iterator[pa.Table]:
+    with reading(path), pq.ParquetFile(path, pre_buffer=False) as file:
+        for group in range(file.num_row_groups):
+            yield pa.table(file.read_row_group(group, schema.names).columns, schema=schema)
+
+
+def read_table(path: Path, schema: pa.Schema) -> pa.Table:
+    return pa.concat_tables([schema.empty_table(), *row_groups(path, schema)])
