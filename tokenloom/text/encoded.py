@@ -12,9 +12,10 @@ from tokenloom.text.vocabulary import Vocabulary
 DOCUMENTS_SCHEMA = pa.schema(
     [("document_id", pa.string()), ("split", pa.string()), *CLEANING_SCHEMA]
 )
+SPAN_COLUMNS = ("starts", "ends", "raw_starts", "raw_ends")
 # A sentence or paragraph is given by the position of its first word, or is null if not recorded.
 WORDS_SCHEMA = pa.schema(
-    dict.fromkeys(("tokens", "starts", "ends", "sentence_starts", "paragraph_starts"), POSITIONS)
+    dict.fromkeys(("tokens", *SPAN_COLUMNS, "sentence_starts", "paragraph_starts"), POSITIONS)
 )
 
 

@@ -112,11 +112,10 @@ def _count(config: PreprocessConfiguration, batch: Documents | Cleaned) -> _Coun
     words = split_words(documents, config)
     tokens = Ragged(words.tokens.indices.to_numpy(), words.offsets)
     counts = np.bincount(_of_training(tokens, trains), minlength=len(words.tokens.dictionary))
+    raw = documents.raw_spans(words.starts, words.ends, words.offsets)
+    per_word = (tokens.values, words.starts, words.ends, *raw.T)
     columns = [
-        *(
-            Ragged(values, words.offsets).to_arrow()
-            for values in (tokens.values, words.starts, words.ends)
-        ),
+        *(Ragged(values, words.offsets).to_arrow() for values in per_word),
         *(_first_words(config, documents, words, level) for level in ("sentence", "paragraph")),
     ]
     table = pa.table(columns, schema=WORDS_SCHEMA)

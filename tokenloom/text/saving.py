@@ -15,19 +15,18 @@ from tokenloom.support.errors import TokenloomError
 from tokenloom.support.publishing import Staging, publish
 from tokenloom.text import stored
 from tokenloom.text.bundle import SCHEMA_VERSION, PreprocessBundle, source_of
-from tokenloom.text.cleaned import POSITIONS, Ragged, offsets_of
+from tokenloom.text.cleaned import offsets_of
 from tokenloom.text.encoded import DOCUMENTS_SCHEMA, WORDS_SCHEMA, Encoded
 from tokenloom.text.extras import pack_extras
 from tokenloom.text.levels import assemble, rebuild
 from tokenloom.text.passes import CHARACTERS_PER_BATCH
-from tokenloom.text.units import find_units
 from tokenloom.text.vocabulary import Vocabulary
 
 VOCABULARY_SCHEMA = pa.schema(
     {"level": pa.string(), "token": pa.int32(), "piece": pa.large_string(), "count": pa.int64()}
 )
 EXTRAS_SCHEMA = pa.schema({"array": pa.large_binary()})
-_FOR_SQL = pa.schema({"document_id": pa.string(), "raw_starts": POSITIONS, "raw_ends": POSITIONS})
+_ID = DOCUMENTS_SCHEMA.field("document_id")
 
 
 def save_bundle(bundle: PreprocessBundle, path: Path | str) -> None:
@@ -71,11 +70,11 @@ def write_parts(
             return files.enter_context(stored.MarkedWriter(staging.path(name), schema))
 
         documents = None if documents_mark else opened(stored.DOCUMENTS_FILE, DOCUMENTS_SCHEMA)
-        words = opened(stored.level_file("word"), pa.schema([*_FOR_SQL, *WORDS_SCHEMA]))
+        words = opened(stored.level_file("word"), WORDS_SCHEMA.insert(0, _ID))
         for part in parts:
             if documents:
                 documents.write(part.documents.table)
-            words.write(_with_raw_spans(part, "word"))
+            words.write(_with_ids(part, "word"))
             counts.update(_count(part))
         vocabulary = opened(stored.VOCABULARY_FILE, VOCABULARY_SCHEMA)
         vocabulary.write(_vocabulary_table(part.vocabularies))
@@ -132,11 +131,8 @@ def _in_batches(source: Encoded) -> Iterator[Encoded]:
     return map(source.slice, starts, [*starts[1:], len(source)])
 
 
-def _with_raw_spans(part: Encoded, level: str) -> pa.Table:
-    units, table = find_units(part, level), part.tokens[level]
-    raw = [Ragged(edge, units.offsets).to_arrow() for edge in units.raw_spans.T]
-    columns = [part.documents.table["document_id"], *raw, *table.columns]
-    return pa.table(columns, schema=pa.schema([*_FOR_SQL, *table.schema]))
+def _with_ids(part: Encoded, level: str) -> pa.Table:
+    return part.tokens[level].add_column(0, _ID, part.documents.table["document_id"])
 
 
 def _count(part: Encoded) -> dict[str, int]:

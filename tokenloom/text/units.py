@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokenloom.text.cleaned import Cleaned, Ints, Ragged, offsets_of
@@ -40,7 +41,8 @@ def find_units(source: Encoded, level: str) -> Units:
     documents = source.documents
     if level in source.tokens:
         starts, offsets = source.lists(level, "starts")
-        return Units(documents, starts, source.lists(level, "ends").values, offsets)
+        ends = source.lists(level, "ends").values
+        return _StoredUnits(documents, starts, ends, offsets, source.tokens[level])
     if level == "document":
         return _WholeDocuments(
             documents,
@@ -83,3 +85,13 @@ class _WholeDocuments(Units):
         """All of the raw text, with whatever cleaning trimmed from its edges."""
         lengths = self.documents.table["raw_length"].to_numpy()
         return np.column_stack([np.zeros_like(lengths), lengths])
+
+
+@dataclass(frozen=True, eq=False)
+class _StoredUnits(Units):
+    table: pa.Table
+
+    @cached_property
+    def raw_spans(self) -> NDArray[np.int32]:
+        edges = (Ragged.from_arrow(self.table[name]).values for name in ("raw_starts", "raw_ends"))
+        return np.column_stack(list(edges)).astype(np.int32, copy=False)
