@@ -1,0 +1,207 @@
+"""Documents part of the way through cleaning, end to end, and the ways to change them."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import regex
+from numpy.typing import NDArray
+
+from tokenloom.text.cleaned import Ints, offsets_of
+
+Mask = NDArray[np.bool_]
+Change = tuple[int, int, str]
+"""The start and end of a stretch, and what takes its place."""
+
+HIDDEN = "\0"
+"""What patterns see in place of a protected character."""
+
+
+def encode(text: str) -> Ints:
+    """Code points, in one byte each where they fit."""
+    try:
+        return np.frombuffer(text.encode("latin-1"), np.uint8)
+    except UnicodeEncodeError:
+        return np.frombuffer(text.encode("utf-32-le"), np.uint32)
+
+
+def decode(points: Ints) -> str:
+    return points.tobytes().decode("latin-1" if points.itemsize == 1 else "utf-32-le")
+
+
+def lengths_of(texts: Sequence[str]) -> Ints:
+    return np.fromiter(map(len, texts), np.int64, len(texts))
+
+
+def ranges(starts: Ints, lengths: Ints) -> Ints:
+    """Every position of every range, in order."""
+    positions: Ints = np.repeat(starts - offsets_of(lengths)[:-1], lengths)
+    positions += np.arange(len(positions))
+    return positions
+
+
+def distinct(points: Ints) -> list[int]:
+    """At least the code points that occur."""
+    if points.itemsize == 1:
+        return list(range(256))
+    found: list[int] = np.flatnonzero(np.bincount(points, minlength=1) > 0).tolist()
+    return found
+
+
+def look_up(points: Ints, value_of: Callable[[str], int], kind: type) -> NDArray[Any]:
+    """`value_of` each character, asked once for each distinct one."""
+    present = distinct(points)
+    table: NDArray[Any] = np.zeros(max(present, default=0) + 1, kind)
+    table[present] = [value_of(chr(point)) for point in present]
+    return table.take(points)
+
+
+@dataclass(frozen=True, eq=False)
+class Draft:
+    """Character i stands for `starts[i]:ends[i]` of the raw texts, laid end to end.
+
+    That stretch is never empty, and neither array ever falls.
+    """
+
+    points: Ints
+    starts: Ints
+    ends: Ints
+    protected: Mask  # part of a sentinel, which no step may change
+    raw_offsets: Ints
+
+    @classmethod
+    def of(cls, texts: Sequence[str]) -> "Draft":
+        points = encode("".join(texts))
+        edges = np.arange(len(points) + 1, dtype=np.int32)
+        raw_offsets = offsets_of(lengths_of(texts)).astype(np.int32)
+        return cls(points, edges[:-1], edges[1:], np.zeros(len(points), bool), raw_offsets)
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    @cached_property
+    def offsets(self) -> Ints:
+        """Where each document begins, and where the last one ends."""
+        return self.starts.searchsorted(self.raw_offsets)
+
+    @cached_property
+    def opens_document(self) -> Mask:
+        """One longer than the text, and true at the end."""
+        opens = np.zeros(len(self) + 1, bool)
+        opens[self.offsets] = True
+        return opens
+
+    def split(self, points: Ints) -> list[str]:
+        """`points`, which run in step with this draft, as a string for each document."""
+        text = decode(points)
+        return [text[start:end] for start, end in pairwise(self.offsets.tolist())]
+
+    def masked(self, also: Mask | None = None) -> Ints:
+        hidden = self.protected if also is None else self.protected | also
+        return self.points * ~hidden if hidden.any() else self.points
+
+    @cached_property
+    def visible(self) -> list[str]:
+        """The documents, with protected characters hidden."""
+        return self.split(self.masked())
+
+    def matches(
+        self, pattern: regex.Pattern[str], cues: Iterable[str] = ("",), hiding: Mask | None = None
+    ) -> Iterator[tuple[int, regex.Match[str]]]:
+        """Each match, after its document's offset. A document with none of `cues` is skipped."""
+        texts = self.visible if hiding is None else self.split(self.masked(hiding))
+        for offset, text in zip(self.offsets.tolist(), texts, strict=False):
+            if any(map(text.__contains__, cues)):
+                for match in pattern.finditer(text, concurrent=False):
+                    yield offset, match
+
+    def covered(self, spans: Iterable[tuple[int, int]]) -> Mask:
+        edges = np.fromiter(spans, np.dtype((np.int64, 2)))
+        inside = np.zeros(len(self), bool)
+        inside[ranges(edges[:, 0], edges[:, 1] - edges[:, 0])] = True
+        return inside
+
+    def without(self, dropped: Mask) -> "Draft":
+        if not dropped.any():
+            return self
+        kept = np.flatnonzero(~dropped)
+        columns = (self.points, self.starts, self.ends)
+        points, starts, ends = (column.take(kept) for column in columns)
+        return Draft(points, starts, ends, self.protected.take(kept), self.raw_offsets)
+
+    def runs(self, members: Mask) -> tuple[Ints, Ints]:
+        """Where each run of members starts and ends. None crosses into the next document."""
+        goes_on = np.zeros(len(self) + 1, bool)
+        goes_on[1:-1] = members[1:] & members[:-1]
+        goes_on[self.offsets] = False
+        return np.flatnonzero(members & ~goes_on[:-1]), np.flatnonzero(members & ~goes_on[1:]) + 1
+
+    def absorbed(self, dropped: Mask) -> "Draft":
+        """Without these characters, whose raw text goes to the one before them."""
+        if not dropped.any():
+            return self
+        firsts, ends = self.runs(dropped)
+        held = ~self.opens_document[firsts]
+        raw_ends = self.ends.copy()
+        raw_ends[firsts[held] - 1] = raw_ends[ends[held] - 1]
+        return replace(self, ends=raw_ends).without(dropped)
+
+    def changed(self, changes: Iterable[Change], protect: bool = False) -> "Draft":
+        texts: list[str] = []
+
+        def spans() -> Iterator[tuple[int, int]]:
+            for start, end, text in changes:
+                texts.append(text)
+                yield start, end
+
+        edges = np.fromiter(spans(), np.dtype((np.int64, 2)))
+        return self.spliced(edges[:, 0], edges[:, 1], texts, protect)
+
+    def spliced(
+        self, starts: Ints, ends: Ints, texts: Sequence[str], protect: bool = False
+    ) -> "Draft":
+        """Each text in place of its stretch. Stretches are in order, apart and not empty."""
+        if not texts:
+            return self
+        added, lengths = encode("".join(texts)), lengths_of(texts)
+        # Old and new pieces alternate, and are read from the old characters followed by the new.
+        firsts = np.empty(2 * len(texts) + 1, np.int64)
+        firsts[0::2], firsts[1::2] = np.append(0, ends), len(self) + offsets_of(lengths)[:-1]
+        sizes = np.empty_like(firsts)
+        sizes[0::2], sizes[1::2] = np.append(starts, len(self)) - firsts[0::2], lengths
+        order = ranges(firsts, sizes)
+
+        def merged(old: NDArray[Any], new: NDArray[Any]) -> NDArray[Any]:
+            return np.concatenate([old, new]).take(order)
+
+        return Draft(
+            merged(self.points, added),
+            merged(self.starts, self.starts[starts].repeat(lengths)),
+            merged(self.ends, self.ends[ends - 1].repeat(lengths)),
+            merged(self.protected, np.full(len(added), protect)),
+            self.raw_offsets,
+        )
+
+    def translated(self, change: Callable[[str], str]) -> "Draft":
+        """Each unprotected character replaced by any number of others."""
+        present = distinct(self.points)
+        results = {point: change(chr(point)) for point in present}
+        sizes = np.zeros(max(present, default=0) + 1, np.uint8)
+        sizes[present] = [len(result) for result in results.values()]
+        table = np.zeros(len(sizes), np.uint32)
+        table[present] = [ord(result[:1] or HIDDEN) for result in results.values()]
+
+        points = (table.astype(np.uint8) if table.max() < 256 else table).take(self.points)
+        counts = sizes.take(self.points)
+        if self.protected.any():
+            points = np.where(self.protected, self.points, points)
+            counts[self.protected] = 1
+        draft = replace(self, points=points).without(counts == 0)
+        if counts.max(initial=0) < 2:
+            return draft
+        longer = np.flatnonzero(counts[counts > 0] > 1)
+        texts = list(map(results.__getitem__, self.points[counts > 1].tolist()))
+        return draft.spliced(longer, longer + 1, texts)
