@@ -38,4 +38,14 @@ STAGES = (
         purpose="Apply one tokenizer to one dataset.",
         assets={"tokens_times": "One timeline of tokens and their times for each subject."},
     ),
+    Stage(
+        group="corpora",
+        job="bundle_corpus",
+        purpose="Clean one corpus, split it into words and align its levels.",
+        assets={
+            "documents": "A corpus's raw and cleaned texts, and the map between them.",
+            "word_bundle": "Each document's words with their raw spans, and the vocabulary.",
+            "alignments": "For each word and sentence, the coarser unit that holds it.",
+        },
+    ),
 )

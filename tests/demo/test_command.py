@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shlex
 import subprocess
 import sysconfig
@@ -38,6 +39,11 @@ def shown(home):
 def test_the_demo_says_it_is_generated_and_shows_a_timeline(shown):
     for expected in ["generated", "BOS", "VTL//heart_rate_Q", "percent_unknown"]:
         assert expected in shown
+
+
+def test_the_demo_shows_words_beside_their_raw_text(shown):
+    assert re.search(r"lakeside_notes: [\d,]+ documents", shown)
+    assert re.search(r"\badmission\b.*\b0\b.*\b9\b.*\bAdmission\b", shown)
 
 
 def test_the_demo_shows_the_row_accounting_of_both_hospitals(home, shown):

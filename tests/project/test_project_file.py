@@ -32,6 +32,14 @@ ONE = "datasets: {mimic: {collated: data}}\n"
         (ONE + "tokenizers: {t: {train_on: mimic, apply_to: [x]}}", "apply_to: there is no"),
         (ONE + "tokenizers: {t: {train_on: mimic, config: {n_bin: 5}}}", 'mean "n_bins"'),
         (ONE + "tokenizers: {t: {train_on: mimic, config: absent.yaml}}", "absent.yaml"),
+        ("corpora: {n: {text_column: t}}", "corpora.n.source: this key is required"),
+        ("corpora: {n: {source: x, txt_column: t}}", 'Did you mean "text_column"'),
+        ("corpora: {n: {source: x, config: {lowercas: no}}}", "corpora.n.config.lowercas: unk"),
+        ("corpora: {n: {source: x, config: {lowercas: no}}}", 'Did you mean "lowercase"'),
+        ("corpora: {n: {source: x, config: absent.yaml}}", "absent.yaml"),
+        ("corpora: {n/m: {source: x}}", '"n/m" cannot be a name'),
+        ("corpora: {n: {source: .}}", "overlaps the outputs"),
+        ("corpora: {n: {source: out/corpora/n/documents.parquet}}", "overlaps the outputs"),
         (ONE + "compute: {threads: 0}", "compute.threads"),
     ],
 )
@@ -69,6 +77,7 @@ def test_the_template_is_valid_with_its_examples_switched_on(tmp_path):
     project = Project.load(path.parent)
     assert project.plan.pairs == [("my_hospital", "my_tokenizer")]
     assert list(project.plan.datasets) == ["my_hospital", "standard", "ready"]
+    assert project.plan.corpora["my_notes"].config.split_column == "split"
     assert project.compute().threads == 4
 
 

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from tokenloom.cli.bundle import bundle
 from tokenloom.cli.collate import collate
 from tokenloom.cli.console import say
 from tokenloom.cli.demo import demo
@@ -33,6 +34,7 @@ COMMANDS: dict[Callable[..., None], list[str]] = {
     ],
     import_meds: ["data/meds -p data/processed"],
     export_meds: ["-p data/processed -o data/meds"],
+    bundle: ["notes.jsonl -o notes-bundle", '"letters/*.txt" -o letters-bundle -c text.yaml'],
 }
 
 app = typer.Typer(
@@ -60,7 +62,7 @@ def _tokenloom(
         typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
     ] = False,
 ) -> None:
-    """Turn hospital event records into tokens for models.
+    """Turn hospital event records and text into tokens for models.
 
     To see it work on generated data, run: tokenloom demo
     """

@@ -24,7 +24,7 @@ def demo(
         Path, typer.Argument(metavar="[DIR]", help="A new or empty folder, or an earlier demo.")
     ] = Path("tokenloom-demo"),
 ) -> None:
-    """Tokenize two generated hospitals and show the results."""
+    """Tokenize the events and notes of two generated hospitals."""
     from tokenloom.demo.project import write_demo
     from tokenloom.project.project import Project
 
@@ -53,6 +53,9 @@ def _show_results(outputs: "Outputs") -> None:
         print_query(outputs, tour.START_OF_A_TIMELINE)
     say("\nA tokenizer taken to another hospital meets words it does not know.\n")
     print_query(outputs, tour.UNKNOWN_RATES)
+    if ("lakeside_notes", "word") in outputs.levels:
+        say("\nThe first note of that stay. Each word points back to the raw text.\n")
+        print_query(outputs, tour.START_OF_A_NOTE)
 
 
 def _suggest_commands(folder: Path) -> None:

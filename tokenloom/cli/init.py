@@ -29,4 +29,4 @@ def init(
             file.write(template)
     except FileExistsError as error:
         raise TokenloomError(f"{path} already exists. Edit it, or name another folder.") from error
-    say(f"Wrote {path}\nPoint its dataset at your data, then use `tokenloom run` in that folder.")
+    say(f"Wrote {path}\nPoint it at your data, then use `tokenloom run` in that folder.")

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tokenloom.cli.bundle import describe_bundle
 from tokenloom.cli.console import progress_bars, say, warn
 from tokenloom.cli.options import ProjectOption, ThreadsOption
 
@@ -54,6 +55,8 @@ def _report(project: "Project", summary: "RunSummary") -> None:
                 f"{counts['tokens']:,} tokens ({counts['unknown_tokens']:,} unknown), "
                 f"{counts['words']:,} words"
             )
+        if step.name == "word_bundle" and (counts := summary.counts.get(step.label)):
+            say(f"{step.partition}: {describe_bundle(counts)}")
     tallies = {
         "built": summary.built,
         "up to date": summary.fresh,

@@ -38,12 +38,12 @@ def sql(
         ),
     ] = Format.TABLE,
 ) -> None:
-    """Query the events, bins, words and timelines of a project."""
+    """Query the events, timelines, vocabularies and documents of a project."""
     from tokenloom.project.project import Project
 
     outputs = Project.load(project).outputs()
     if query and query.strip():
-        if not (outputs.root / "datasets").is_dir():
+        if not any((outputs.root / kind).is_dir() for kind in ("datasets", "corpora")):
             warn("The project has no outputs yet, so its views are empty. Run: tokenloom run")
         print_query(outputs, query, output_format)
     elif output_format is Format.TABLE:

@@ -1,10 +1,10 @@
-"""Writing the demo project: its tables, its configs and a note on what it is."""
+"""Writing the demo project: its tables, its notes, its configs and a README."""
 
 from importlib.resources import files
 from pathlib import Path
 
-from tokenloom.demo.export import write_tables
-from tokenloom.demo.hospitals import HOSPITALS
+from tokenloom.demo.export import write_notes_file, write_tables
+from tokenloom.demo.hospitals import HOSPITALS, LAKESIDE
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.publishing import STAGING_PREFIX, publish
 
@@ -27,6 +27,12 @@ tokenizers:
   hillcrest:
     train_on: [hillcrest]
     config: {n_bins: 10, insert_spacers: true}
+
+corpora:
+  lakeside_notes:
+    source: data/lakeside_notes.parquet
+    split_column: split  # the vocabulary is learned from the notes of training stays only
+    config: {record_paragraph_offsets: true}
 """
 
 README = """\
@@ -35,8 +41,9 @@ README = """\
 The data here is generated. Both hospitals and all their patients are invented, and the values are
 no clinical reference.
 
-- `tokenloom.yaml` declares two datasets and a tokenizer for each.
+- `tokenloom.yaml` declares two datasets, a tokenizer for each, and a corpus of notes.
 - `data/` holds each hospital's raw tables: Lakeside's in Parquet, Hillcrest's in CSV.
+- `data/lakeside_notes.parquet` holds generated clinical notes about Lakeside's stays.
 - `lakeside.yaml` and `hillcrest.yaml` say how those tables become events. A subject is one stay.
 - `out/` holds what `tokenloom run` makes. `tokenloom sql` lists the views over it.
 - `out/datasets/*/collation_report.json` says what became of every row of the tables.
@@ -60,6 +67,7 @@ def write_demo(folder: Path) -> None:
                 staging.path(name).write_text(text, encoding="utf-8")
     for hospital in HOSPITALS:
         write_tables(hospital, folder / "data" / hospital.name)
+    write_notes_file(LAKESIDE, folder / "data" / f"{LAKESIDE.name}_notes.parquet")
 
 
 def _refuse_other_uses(folder: Path) -> None:

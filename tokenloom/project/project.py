@@ -16,6 +16,7 @@ from tokenloom.project.manifest import read_manifest
 from tokenloom.project.project_file import Plan, read_plan
 from tokenloom.project.step import Step, with_upstream
 from tokenloom.project.summary import RunFailedError, RunSummary
+from tokenloom.project.text_steps import LEVEL_STEPS, text_steps
 from tokenloom.support.compute import Compute, Progress
 from tokenloom.support.errors import TokenloomError, TokenloomWarning, suggest
 from tokenloom.views.catalog import Outputs
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     import polars as pl
 
     from tokenloom.events.tokenizer import Tokenizer
+    from tokenloom.text import PreprocessBundle
 
 
 class Project:
@@ -33,7 +35,7 @@ class Project:
         self.folder = folder
         self.output = plan.output
         self.plan = plan
-        self.steps = event_steps(plan)
+        self.steps = event_steps(plan) + text_steps(plan)
         self.hashes = FileHashes(state_folder(folder) / "hashes", folder)
 
     @classmethod
@@ -108,26 +110,41 @@ class Project:
 
         return Tokenizer().load(self._checked(self.step("lookup", name)) / TOKENIZER_FILE)
 
+    def bundle(self, corpus: str) -> "PreprocessBundle":
+        """The corpus's whole bundle, in memory."""
+        from tokenloom.text import load_bundle
+
+        self._check_name("corpus", corpus, self.plan.corpora)
+        return load_bundle(self._checked(self.step("word_bundle", corpus)))
+
     def outputs(self) -> Outputs:
         """What the views may read. An output that would mislead is left out, with a warning."""
         unfit = set()
         for step in self.steps:
             if step.manifest_path.exists() and (reasons := why_unreadable(step, self.hashes)):
-                unfit.add(step.folder)
+                unfit.add(_viewed_as(step))
                 warnings.warn(
-                    f"{step.folder} is left out of the views. {_unreadable(step, reasons)}",
+                    f"{_viewed_as(step)} is left out of the views. {_unreadable(step, reasons)}",
                     TokenloomWarning,
                     stacklevel=2,
                 )
 
         def fit(name: str, partition: str) -> bool:
-            return self.step(name, partition).folder not in unfit
+            return _viewed_as(self.step(name, partition)) not in unfit
 
         return Outputs(
             root=self.output,
             datasets=[name for name in self.plan.datasets if fit("meds", name)],
             tokenizers=[name for name in self.plan.tokenizers if fit("lookup", name)],
             pairs=[pair for pair in self.plan.pairs if fit("tokens_times", pair_name(*pair))],
+            corpora=[name for name in self.plan.corpora if fit("documents", name)],
+            levels=[
+                (name, level)
+                for name in self.plan.corpora
+                for level, step in LEVEL_STEPS.items()
+                if fit(step, name)
+            ],
+            aligned=[name for name in self.plan.corpora if fit("alignments", name)],
         )
 
     def compute(self, threads: int | None = None, progress: Progress | None = None) -> Compute:
@@ -165,6 +182,11 @@ class Project:
         import polars as pl
 
         return pl.scan_parquet(self._checked(step) / name, glob=False, hive_partitioning=False)
+
+
+def _viewed_as(step: Step) -> str:
+    """What the views take or leave as one: a folder, or a single step of a corpus."""
+    return step.label if step.folder.parent.name == "corpora" else str(step.folder)
 
 
 def _unreadable(step: Step, reasons: list[str]) -> str:

@@ -11,11 +11,13 @@ from pydantic import BeforeValidator, Field, model_validator
 from tokenloom.events.settings import TokenizerSettings, load_settings
 from tokenloom.ingest.config import PRESETS, CollationConfig, load_collation
 from tokenloom.ingest.meds.text_use import TextUse
+from tokenloom.project.corpora import CorpusPlan
 from tokenloom.project.location import PROJECT_FILE
 from tokenloom.project.sources import Source, collated_source, meds_source, tables_source
 from tokenloom.support.errors import TokenloomError, suggest
 from tokenloom.support.settings import Integer, Settings, parse_settings
 from tokenloom.support.yaml_files import read_yaml
+from tokenloom.text.config import PreprocessConfiguration, load_text_config
 
 # Names become folders. Two of them and an "@" must fit in one file name.
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,100}")
@@ -25,6 +27,7 @@ Names = Annotated[
     BeforeValidator(lambda names: [names] if isinstance(names, str) else names or []),
 ]
 Location = Annotated[str, Field(min_length=1)]
+Column = Annotated[str, Field(min_length=1)]
 
 
 class DatasetEntry(Settings):
@@ -61,6 +64,20 @@ class TokenizerEntry(Settings):
     config: TokenizerSettings | Location | None = None
 
 
+class InlineTextConfig(PreprocessConfiguration):
+    """With the plain constructor, so that a mistake is reported at its line of the project file."""
+
+    __init__ = Settings.__init__
+
+
+class CorpusEntry(Settings):
+    source: Location
+    text_column: Column | None = None
+    id_column: Column | None = None
+    split_column: Column | None = None
+    config: InlineTextConfig | Location | None = None
+
+
 class ComputeEntry(Settings):
     threads: Annotated[Integer, Field(ge=1)] | None = None
 
@@ -69,6 +86,7 @@ class ProjectFile(Settings):
     output: Location = "out"
     datasets: dict[str, DatasetEntry] | None = None
     tokenizers: dict[str, TokenizerEntry] | None = None
+    corpora: dict[str, CorpusEntry] | None = None
     compute: ComputeEntry | None = None
 
 
@@ -86,6 +104,7 @@ class Plan:
     output: Path
     datasets: Mapping[str, Source]
     tokenizers: Mapping[str, TokenizerPlan]
+    corpora: Mapping[str, CorpusPlan]
     threads: int | None
 
     @property
@@ -102,23 +121,27 @@ def read_plan(folder: Path) -> Plan:
             "or start one with `tokenloom init` or `tokenloom demo`."
         )
     file = parse_settings(ProjectFile, read_yaml(path) or {}, str(path), source=path)
-    if not file.datasets:
+    datasets, corpora = file.datasets or {}, file.corpora or {}
+    if not datasets and not corpora:
         raise TokenloomError(
-            f"{path}: there is no dataset. Add one, such as "
-            "datasets: {my_hospital: {tables: data/raw, collation: clif}}."
+            f"{path}: there is no dataset and no corpus. Add one, such as "
+            "datasets: {my_hospital: {tables: data/raw, collation: clif}} "
+            "or corpora: {notes: {source: data/notes.jsonl}}."
         )
     entries = file.tokenizers
     if entries is None:
-        entries = {name: TokenizerEntry(train_on=(name,)) for name in file.datasets}
+        entries = {name: TokenizerEntry(train_on=(name,)) for name in datasets}
     output = _locate(folder, file.output)
     problems = [
-        *_name_problems("datasets", file.datasets),
+        *_name_problems("datasets", datasets),
         *_name_problems("tokenizers", file.tokenizers or {}),
-        *_reference_problems(entries, list(file.datasets)),
+        *_name_problems("corpora", corpora),
+        *_reference_problems(entries, list(datasets)),
+        *_overlap_problems(corpora, folder, output),
         *(
             f"datasets.{name}.{kind}: {source} is among the outputs, where a run would "
             "overwrite it. Move the data, or choose another output."
-            for name, entry in file.datasets.items()
+            for name, entry in datasets.items()
             for kind, location in entry.locations.items()
             if (source := _locate(folder, location)).is_relative_to(output / "datasets")
         ),
@@ -127,8 +150,9 @@ def read_plan(folder: Path) -> Plan:
         raise TokenloomError("\n".join(f"{path}: {problem}" for problem in problems))
     return Plan(
         output=output,
-        datasets={name: _plan_source(entry, folder) for name, entry in file.datasets.items()},
+        datasets={name: _plan_source(entry, folder) for name, entry in datasets.items()},
         tokenizers={name: _plan_tokenizer(entry, folder) for name, entry in entries.items()},
+        corpora={name: _plan_corpus(entry, folder) for name, entry in corpora.items()},
         threads=file.compute.threads if file.compute else None,
     )
 
@@ -165,6 +189,31 @@ def _reference_problems(
                         f'tokenizers.{name}.{key}: there is no dataset "{dataset}". '
                         + suggest(dataset, datasets)
                     )
+
+
+def _overlap_problems(
+    corpora: Mapping[str, CorpusEntry], folder: Path, output: Path
+) -> Iterable[str]:
+    for name, entry in corpora.items():
+        source = _locate(folder, entry.source)
+        if source.is_relative_to(output / "corpora") or output.is_relative_to(source):
+            yield (
+                f"corpora.{name}.source: {source} overlaps the outputs, which a run would read "
+                "as documents. Move the data, or choose another output."
+            )
+
+
+def _plan_corpus(entry: CorpusEntry, folder: Path) -> CorpusPlan:
+    if isinstance(entry.config, str):
+        config = load_text_config(_locate(folder, entry.config))
+    else:
+        config = load_text_config(
+            entry.config.model_dump(exclude_unset=True) if entry.config else {}
+        )
+    columns = entry.model_dump(exclude={"source", "config"}, exclude_none=True)
+    # Not resolved, since a file's own name gives its format and its document's id.
+    source = folder / Path(entry.source).expanduser()
+    return CorpusPlan(source, config.model_copy(update=columns).effective())
 
 
 def _plan_source(entry: DatasetEntry, folder: Path) -> Source:

@@ -22,5 +22,15 @@ datasets:
 #       n_bins: 10
 #       insert_spacers: true
 
+# Text to clean and split into words. A project may have datasets, corpora or both.
+# corpora:
+#   my_notes:
+#     source: data/notes.jsonl  # a file, folder or glob of text, JSON Lines, CSV or Parquet
+#     text_column: text
+#     id_column: id
+#     split_column: split  # the vocabulary is learned from the train documents only
+#     config:  # or the path of a YAML file with these settings
+#       minimum_token_frequency: 2
+
 # compute:
 #   threads: 4  # one per core if left out

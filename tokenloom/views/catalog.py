@@ -16,11 +16,14 @@ class Outputs:
     datasets: Sequence[str]
     tokenizers: Sequence[str]
     pairs: Sequence[tuple[str, str]]  # (dataset, tokenizer)
+    corpora: Sequence[str] = ()
+    levels: Sequence[tuple[str, str]] = ()  # (corpus, a level of tokens)
+    aligned: Sequence[str] = ()  # corpora
 
 
 @dataclass(frozen=True)
 class Partition:
-    """One dataset, tokenizer or pair: the columns that name it, and the folder of its files."""
+    """One dataset, tokenizer, pair or corpus: the columns that name it, and its folder."""
 
     keys: Mapping[str, str]
     folder: Path
@@ -55,7 +58,7 @@ class View:
     comment: str
     columns: Mapping[str, str]  # name -> SQL type, the partition's keys included
     partitions: Callable[[Outputs], Iterator[Partition]]
-    file: str
+    file: str  # may name a key of the partition, in braces
     select: Callable[[Stored, Partition], str]  # a query with the other columns, in any type
 
     def statements(self, outputs: Outputs) -> list[str]:
@@ -63,7 +66,7 @@ class View:
         parts = [
             self._rows(partition)
             for partition in self.partitions(outputs)
-            if (partition.folder / self.file).is_file()
+            if self._path(partition).is_file()
         ]
         body = "\nUNION ALL\n".join(parts) or self._no_rows()
         return [
@@ -71,11 +74,14 @@ class View:
             f"COMMENT ON VIEW {identifier(self.name)} IS {literal(self.comment)}",
         ]
 
+    def _path(self, partition: Partition) -> Path:
+        return partition.folder / self.file.format_map(partition.keys)
+
     def _rows(self, partition: Partition) -> str:
         # Keys are constants, so a filter on them drops the other partitions before any is read.
         keys = {name: literal(value) for name, value in partition.keys.items()}
         values = {name: identifier(name) for name in self.columns} | keys
-        query = self.select(Stored.open(partition.folder / self.file), partition)
+        query = self.select(Stored.open(self._path(partition)), partition)
         return f"SELECT {self._typed(values)} FROM ({query})"
 
     def _no_rows(self) -> str:

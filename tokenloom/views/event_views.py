@@ -1,9 +1,7 @@
 """The views over events, tokenizers and timelines."""
 
-from pathlib import Path
-
 from tokenloom.views.catalog import Partition, View, datasets, pairs, tokenizer_folder, tokenizers
-from tokenloom.views.quoting import literal, path_literal
+from tokenloom.views.decoding import or_refuse, same_fingerprint, strings_by_token
 from tokenloom.views.stored import Stored
 
 FINGERPRINT_KEY = "tokenloom.tokenizer"
@@ -47,12 +45,11 @@ def _tokens_times(file: Stored, _: Partition) -> str:
 def _tokens(file: Stored, pair: Partition) -> str:
     lookup = tokenizer_folder(pair.root, pair.keys["tokenizer"]) / "lookup.parquet"
     if lookup.is_file():
-        words = _words_by_token(Stored.open(lookup))
-        # Compared when the query runs, since a connection or a database file may outlive a run.
-        same_tokenizer = f"{_fingerprint(file.path)} = {_fingerprint(lookup)}"
+        words = strings_by_token(Stored.open(lookup).rows, "word")
+        same_tokenizer = same_fingerprint(FINGERPRINT_KEY, file.path, lookup)
     else:
         words, same_tokenizer = "[]::VARCHAR[]", "false"
-    refusal = literal(
+    refusal = (
         f"The timelines of {pair.folder.name} were not made with the lookup that is stored now, "
         "so they cannot be decoded. Run again: tokenloom run"
     )
@@ -67,23 +64,8 @@ def _tokens(file: Stored, pair: Partition) -> str:
         FROM (
             SELECT subject_id, tokens, times, words, unnest(range(len(tokens))) AS position
             FROM {file.rows}, (SELECT {words} AS words)
-            WHERE CASE WHEN {same_tokenizer} THEN true ELSE error({refusal}) END
+            WHERE {or_refuse(same_tokenizer, refusal)}
         )"""
-
-
-def _words_by_token(lookup: Stored) -> str:
-    """A list to index by token. A token that the lookup skips leaves a hole, not a shift."""
-    return f"""(
-        SELECT list(word ORDER BY token)
-        FROM (SELECT unnest(range(max(token) + 1)) AS token FROM {lookup.rows})
-        LEFT JOIN {lookup.rows} USING (token))"""
-
-
-def _fingerprint(path: Path) -> str:
-    return (
-        f"(SELECT any_value(value) FROM parquet_kv_metadata({path_literal(path)}) "
-        f"WHERE key = {literal(FINGERPRINT_KEY)})"
-    )
 
 
 _PAIR = {"dataset": "VARCHAR", "tokenizer": "VARCHAR"}

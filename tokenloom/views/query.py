@@ -11,8 +11,9 @@ import pyarrow as pa
 from tokenloom.support.errors import TokenloomError
 from tokenloom.views.catalog import Outputs
 from tokenloom.views.event_views import EVENT_VIEWS
+from tokenloom.views.text_views import TEXT_VIEWS
 
-VIEWS = EVENT_VIEWS
+VIEWS = EVENT_VIEWS + TEXT_VIEWS
 
 
 def view_statements(outputs: Outputs) -> list[str]:

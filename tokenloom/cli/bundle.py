@@ -1,0 +1,50 @@
+"""`tokenloom bundle`: a saved text bundle from files of documents, with no project."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tokenloom.cli.console import progress_bars, say, warn
+from tokenloom.cli.options import ThreadsOption
+
+
+def bundle(
+    sources: Annotated[
+        list[Path],
+        typer.Argument(metavar="INPUT...", help="Files, folders or globs.", show_default=False),
+    ],
+    folder: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="Where to write.")],
+    config: Annotated[
+        Path | None,
+        typer.Option("-c", "--config", metavar="CONFIG", help="A YAML file of text settings."),
+    ] = None,
+    threads: ThreadsOption = None,
+) -> None:
+    """Turn documents into a saved text bundle.
+
+    A text file is one document. JSON Lines, CSV and Parquet files give one for each row. Open the
+    result with tokenloom.text.load_bundle.
+    """
+    from tokenloom.support.compute import Compute, available_cores
+    from tokenloom.text.config import load_text_config
+    from tokenloom.text.jobs import bundle_to_folder
+
+    settings, folder = load_text_config(config and config.expanduser()), folder.expanduser()
+    with progress_bars() as progress:
+        compute = Compute(threads=threads or available_cores(), progress=progress)
+        result = bundle_to_folder([s.expanduser() for s in sources], settings, folder, compute)
+    for notice in result.notices:
+        warn(notice.message)
+    say(describe_bundle(result.counts))
+    say(f"Wrote the bundle in {folder}")
+
+
+def describe_bundle(counts: Mapping[str, int]) -> str:
+    from tokenloom.support.notices import plural
+
+    return (
+        f"{plural(counts['documents'], 'document')}, {plural(counts['words'], 'word')} "
+        f"({counts['unknown_words']:,} unknown), a vocabulary of {counts['vocabulary_size']:,}"
+    )

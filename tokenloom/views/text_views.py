@@ -1,0 +1,112 @@
+"""The views over corpora: their documents, tokens and alignments."""
+
+from collections.abc import Iterator
+
+from tokenloom.views.catalog import Outputs, Partition, View
+from tokenloom.views.decoding import or_refuse, same_fingerprint, strings_by_token
+from tokenloom.views.quoting import literal
+from tokenloom.views.stored import Stored
+
+FINGERPRINT_KEY = "tokenloom.bundle"
+
+
+def _corpus(outputs: Outputs, name: str, **keys: str) -> Partition:
+    return Partition({"corpus": name, **keys}, outputs.root / "corpora" / name, outputs.root)
+
+
+def _corpora(outputs: Outputs) -> Iterator[Partition]:
+    return (_corpus(outputs, name) for name in outputs.corpora)
+
+
+def _levels(outputs: Outputs) -> Iterator[Partition]:
+    return (_corpus(outputs, name, level=level) for name, level in outputs.levels)
+
+
+def _aligned(outputs: Outputs) -> Iterator[Partition]:
+    return (_corpus(outputs, name) for name in outputs.aligned)
+
+
+def _documents(file: Stored, _: Partition) -> str:
+    return f"SELECT document_id, text, split, cleaned AS cleaned_text FROM {file.rows}"
+
+
+def _text_tokens(file: Stored, level: Partition) -> str:
+    vocabulary = level.folder / "vocabulary.parquet"
+    if vocabulary.is_file():
+        rows = f"(FROM {Stored.open(vocabulary).rows} WHERE level = {literal(level.keys['level'])})"
+        pieces = strings_by_token(rows, "piece")
+        same_bundle = same_fingerprint(FINGERPRINT_KEY, file.path, vocabulary)
+    else:
+        pieces, same_bundle = "[]::VARCHAR[]", "false"
+    refusal = (
+        f"The tokens of {level.keys['corpus']} were not made with the vocabulary that is stored "
+        "now, so they cannot be decoded. Run again: tokenloom run"
+    )
+    # Only positions are unnested, so a query that asks for no spans does not read them.
+    return f"""
+        SELECT document_id, position,
+            tokens[position + 1] AS token,
+            pieces[tokens[position + 1] + 1] AS piece,
+            raw_starts[position + 1] AS raw_start,
+            raw_ends[position + 1] AS raw_end
+        FROM (
+            SELECT document_id, tokens, raw_starts, raw_ends, pieces,
+                unnest(range(len(tokens))) AS position
+            FROM {file.rows}, (SELECT {pieces} AS pieces)
+            WHERE {or_refuse(same_bundle, refusal)}
+        )"""
+
+
+def _alignments(file: Stored, _: Partition) -> str:
+    return f"""
+        FROM (
+            SELECT document_id, source_level, target_level,
+                unnest(range(len(targets))) AS source_position,
+                unnest(targets) AS target_position
+            FROM {file.rows}
+        )
+        WHERE target_position >= 0"""
+
+
+_DOCUMENT = {"corpus": "VARCHAR", "document_id": "VARCHAR"}
+
+TEXT_VIEWS = (
+    View(
+        name="documents",
+        comment="A document: its raw text, its split if it has one, and its cleaned text.",
+        columns={**_DOCUMENT, "text": "VARCHAR", "split": "VARCHAR", "cleaned_text": "VARCHAR"},
+        partitions=_corpora,
+        file="documents.parquet",
+        select=_documents,
+    ),
+    View(
+        name="text_tokens",
+        comment="A word, decoded, with its span in the raw text. Positions count from 0.",
+        columns={
+            **_DOCUMENT,
+            "level": "VARCHAR",
+            "position": "BIGINT",
+            "token": "INTEGER",
+            "piece": "VARCHAR",
+            "raw_start": "INTEGER",
+            "raw_end": "INTEGER",
+        },
+        partitions=_levels,
+        file="{level}.parquet",
+        select=_text_tokens,
+    ),
+    View(
+        name="alignments",
+        comment="A link from a unit of a document to the coarser unit that holds it.",
+        columns={
+            **_DOCUMENT,
+            "source_level": "VARCHAR",
+            "source_position": "BIGINT",
+            "target_level": "VARCHAR",
+            "target_position": "BIGINT",
+        },
+        partitions=_aligned,
+        file="alignments.parquet",
+        select=_alignments,
+    ),
+)
