@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -119,7 +119,7 @@ class Draft:
                     yield offset, match
 
     def covered(self, spans: Iterable[tuple[int, int]]) -> Mask:
-        edges = np.fromiter(spans, np.dtype((np.int64, 2)))
+        edges = np.fromiter(chain.from_iterable(spans), np.int64).reshape(-1, 2)
         inside = np.zeros(len(self), bool)
         inside[ranges(edges[:, 0], edges[:, 1] - edges[:, 0])] = True
         return inside
@@ -157,7 +157,7 @@ class Draft:
                 texts.append(text)
                 yield start, end
 
-        edges = np.fromiter(spans(), np.dtype((np.int64, 2)))
+        edges = np.fromiter(chain.from_iterable(spans()), np.int64).reshape(-1, 2)
         return self.spliced(edges[:, 0], edges[:, 1], texts, protect)
 
     def spliced(
