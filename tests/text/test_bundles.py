@@ -188,3 +188,31 @@ def test_saving_loses_neither_a_hand_made_level_nor_a_users_file(bundle, tmp_pat
     bundle.alignments["word", "sentence"] = tt.CrossMap("word", "sentence", np.zeros(9, int))
     with pytest.raises(TokenloomError, match="cannot be saved"):
         tt.save_bundle(bundle, tmp_path / "other")
+
+
+def test_a_users_own_bundle_json_is_never_overwritten(bundle, tmp_path):
+    (tmp_path / "bundle.json").write_text('{"resourceType": "Bundle"}')
+    with pytest.raises(TokenloomError, match="would be overwritten"):
+        tt.save_bundle(bundle, tmp_path)
+
+
+def test_a_bundle_built_from_parts_stays_true_to_them(bundle):
+    assert tt.PreprocessBundle(bundle.levels).metadata == bundle.metadata
+    other = tt.preprocess_corpus(["other"]).levels["byte"]
+    with pytest.raises(TokenloomError, match="same documents"):
+        tt.PreprocessBundle({"word": bundle.levels["word"], "byte": other})
+    with pytest.raises(ValueError, match="read-only"):
+        tt.get_raw_spans(bundle, "word")[:] += 1
+
+
+def test_documents_with_no_split_and_a_misfit_vocabulary_are_warned_of(bundle, tmp_path):
+    (path := tmp_path / "notes.csv").write_text("text,split\na,train\nb,\n")
+    with pytest.warns(UserWarning, match="1 document with no split"):
+        tt.preprocess_corpus(path, {"split_column": "split"})
+    with pytest.warns(UserWarning, match="lacks 100%"):
+        tt.preprocess_corpus(NOTES, vocab=bundle.levels["character"].vocabulary)
+
+
+def test_a_unit_per_litre_can_end_a_sentence():
+    bundle = tt.preprocess_corpus(["Na 130 mmol/L. Potassium is low."])
+    assert bundle.levels["word"].corpus.sentence_offsets.tolist() == [0, 3, 6]

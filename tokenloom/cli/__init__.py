@@ -24,8 +24,6 @@ def main() -> None:
     """Run a command, and turn the failures that a user can mend into plain messages."""
     for name, value in _TUNING.items():
         os.environ.setdefault(name, value)
-    # Threads take turns between short calls into libraries; the default 5 ms leaves a core idle.
-    sys.setswitchinterval(0.0002)
     # Imports make many objects and no garbage, and the default has them searched again and again.
     gc.set_threshold(100_000)
     warnings.showwarning = lambda message, *_, **__: warn(str(message))

@@ -1,11 +1,14 @@
 """Running independent tasks on this machine's cores, and reporting how far they are."""
 
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import TypeVar
+
+_SWITCH_SECONDS = 2**-13
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -44,6 +47,9 @@ class Compute:
     def stream(self, work: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
         """Results in task order. Few tasks run ahead of the consumer, which bounds memory."""
         pool = ThreadPoolExecutor(self.threads)
+        # Threads take turns between short calls into libraries: the usual 5 ms leaves a core idle.
+        usual_interval = sys.getswitchinterval()
+        sys.setswitchinterval(_SWITCH_SECONDS)
         try:
             running: deque[Future[Result]] = deque()
             for task in tasks:
@@ -54,3 +60,5 @@ class Compute:
                 yield running.popleft().result()
         finally:
             pool.shutdown(cancel_futures=True)
+            if usual_interval > _SWITCH_SECONDS:  # else an overlapping stream restores it
+                sys.setswitchinterval(usual_interval)

@@ -17,18 +17,18 @@ def get_token_ids(bundle: PreprocessBundle, level: str) -> Ints:
 
 def get_raw_spans(bundle: PreprocessBundle, level: str) -> NDArray[np.int32]:
     """An (n, 2) array of each unit's start and end in its raw document, in code points."""
-    return origin_of(level_of(bundle, level)).units.raw_spans
+    return origin_of(level_of(bundle, level)).raw_spans
 
 
 def get_covering_units(
     bundle: PreprocessBundle, level: str, document: int, raw_start: int, raw_end: int
 ) -> Ints:
     """The indices, within the whole level, of the units that overlap a span of a raw document."""
-    units = origin_of(level_of(bundle, level)).units
-    first, last = document_range(units.offsets, document)
+    origin = origin_of(level_of(bundle, level))
+    first, last = document_range(origin.units.offsets, document)
     if not 0 <= raw_start <= raw_end:
         raise TokenloomError(f"({raw_start}, {raw_end}) is no span: it must run forward from 0.")
-    starts, ends = units.raw_spans[first:last].T
+    starts, ends = origin.raw_spans[first:last].T
     return first + np.flatnonzero(np.maximum(starts, raw_start) < np.minimum(ends, raw_end))
 
 

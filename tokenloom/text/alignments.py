@@ -19,7 +19,7 @@ def build_alignments(
 ) -> PreprocessBundle:
     """Add the maps for these (fine, coarse) pairs, or for all levels. Returns the same bundle."""
     possible = list(combinations((level for level in LEVELS if level in bundle.levels), 2))
-    wanted = possible if pairs is None else [tuple(pair) for pair in pairs]
+    wanted = possible if pairs is None else [p if isinstance(p, str) else tuple(p) for p in pairs]
     for pair in wanted:
         if pair not in possible:
             for name in pair if len(pair) == 2 else ():

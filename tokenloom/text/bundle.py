@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tokenloom.support.errors import TokenloomError, suggest
 from tokenloom.text.cleaned import Ints
@@ -14,7 +15,7 @@ from tokenloom.text.corpus import Corpus
 from tokenloom.text.encoded import Encoded
 from tokenloom.text.extras import equal_extras
 from tokenloom.text.on_demand import OnDemand
-from tokenloom.text.units import Units, find_units
+from tokenloom.text.units import Units, find_raw_spans, find_units
 from tokenloom.text.vocabulary import Vocabulary
 
 SCHEMA_VERSION = 1
@@ -31,6 +32,12 @@ class Origin:
     @cached_property
     def units(self) -> Units:
         return find_units(self.source, self.level)
+
+    @cached_property
+    def raw_spans(self) -> NDArray[np.int32]:
+        spans = find_raw_spans(self.source, self.level)
+        spans.flags.writeable = False  # every caller gets this one array
+        return spans
 
 
 @dataclass(frozen=True)
@@ -85,7 +92,10 @@ class PreprocessBundle:
         extras: Any = None,
     ) -> None:
         self.levels = OnDemand(levels, _LEVEL_ADVICE)
-        self.metadata = metadata or PipelineMetadata()
+        sources = [each._origin.source for each in self.levels.made.values() if each._origin]
+        if not all(each.documents.same_as(sources[0].documents) for each in sources):
+            raise TokenloomError("The levels of a bundle must come from the same documents.")
+        self.metadata = metadata or PipelineMetadata(*(each.config for each in sources[:1]))
         self.alignments = OnDemand(alignments or {}, _ALIGNMENT_ADVICE)
         self.extras = extras
 
@@ -148,7 +158,7 @@ def _same_origin(one: LevelBundle, other: LevelBundle) -> bool:
     ours, theirs = one._origin, other._origin
     name = ours.level
     return bool(
-        ours.source.documents.table.equals(theirs.source.documents.table)
+        ours.source.documents.same_as(theirs.source.documents)
         and (
             name not in ours.source.tokens
             or ours.source.tokens[name].equals(theirs.source.tokens[name])

@@ -38,6 +38,10 @@ def offsets_of(lengths: Ints) -> NDArray[np.int64]:
     return offsets
 
 
+def list_offsets(lists: pa.Array | pa.ChunkedArray) -> NDArray[np.int64]:
+    return offsets_of(pc.list_value_length(lists).fill_null(0).to_numpy())
+
+
 class Ragged(NamedTuple):
     """A list of numbers for each document: number d has `values[offsets[d]:offsets[d + 1]]`."""
 
@@ -46,8 +50,7 @@ class Ragged(NamedTuple):
 
     @classmethod
     def from_arrow(cls, lists: pa.Array | pa.ChunkedArray) -> "Ragged":
-        lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
-        return cls(pc.list_flatten(lists).to_numpy(), offsets_of(lengths))
+        return cls(pc.list_flatten(lists).to_numpy(), list_offsets(lists))
 
     def to_arrow(self, kind: pa.DataType = POSITIONS) -> pa.Array:
         values = pa.array(self.values, kind.value_type)
@@ -98,6 +101,9 @@ class Cleaned:
         if self.lengths.sum() == len(self.utf8):
             return self.utf8
         return np.frombuffer(self.utf8.tobytes().decode().encode("utf-32-le"), np.uint32)
+
+    def same_as(self, other: "Cleaned") -> bool:
+        return self is other or bool(self.table.equals(other.table))
 
     def lists(self, name: str) -> Ragged:
         return Ragged.from_arrow(self.table[name])

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
-from tokenloom.text.cleaned import CLEANING_SCHEMA, POSITIONS, Cleaned, Ragged
+from tokenloom.text.cleaned import CLEANING_SCHEMA, POSITIONS, Cleaned, Ints, Ragged, list_offsets
 from tokenloom.text.config import PreprocessConfiguration
 from tokenloom.text.vocabulary import Vocabulary
 
@@ -33,6 +33,10 @@ class Encoded:
 
     def lists(self, level: str, column: str) -> Ragged:
         return Ragged.from_arrow(self.tokens[level][column])
+
+    def offsets(self, level: str) -> Ints:
+        """Where each document's tokens start, then their number."""
+        return list_offsets(self.tokens[level]["tokens"])
 
     def slice(self, start: int, end: int) -> "Encoded":
         documents = Cleaned(self.documents.table[start:end])

@@ -51,7 +51,7 @@ def equal_extras(one: Any, other: Any) -> bool:
         return one.keys() == other.keys() and all(equal_extras(v, other[k]) for k, v in one.items())
     if isinstance(one, list | tuple) and isinstance(other, list | tuple):
         return len(one) == len(other) and all(map(equal_extras, one, other))
-    floats = all(np.asarray(side).dtype.kind == "f" for side in (one, other))
+    floats = all(np.asarray(side).dtype.kind in "fcmM" for side in (one, other))
     return one is other or np.array_equal(one, other, equal_nan=floats)
 
 

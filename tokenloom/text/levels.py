@@ -53,7 +53,7 @@ def ensure_lower_levels(bundle: PreprocessBundle) -> PreprocessBundle:
 
 def add_word_levels(bundle: PreprocessBundle, source: Encoded) -> None:
     tokens, documents = source.lists("word", "tokens")
-    offsets = {"word": np.arange(len(tokens) + 1), "document": documents}
+    offsets = {"word": _one_each(tokens), "document": documents}
     for level in ("sentence", "paragraph"):
         if _is_recorded(source, level):
             offsets[level] = word_offsets(source, level)
@@ -74,7 +74,7 @@ def _lower_level(source: Encoded, level: str) -> LevelBundle:
     numbers = documents.utf8 if level == "byte" else documents.code_points()
     offsets: dict[str, Ints] = {"document": offsets_of(documents.lengths)}
     if _is_recorded(source, level):
-        offsets[level] = np.arange(len(numbers) + 1)
+        offsets[level] = _one_each(numbers)
     if level == "byte":
         offsets["document"] = documents.byte_offsets
         if _is_recorded(source, "character"):
@@ -90,6 +90,10 @@ def _ids_of_numbers(numbers: Ints, vocabulary: Vocabulary) -> Ints:
     present = np.flatnonzero(table)
     table[present] = ids_of(list(map(chr, present.tolist())), vocabulary)
     return table[numbers]
+
+
+def _one_each(tokens: Ints) -> Ints:
+    return np.arange(len(tokens) + 1, dtype=np.int32 if len(tokens) < 2**31 - 1 else np.int64)
 
 
 def _is_recorded(source: Encoded, level: str) -> bool:

@@ -3,6 +3,7 @@
 Between them the batches wait in memory, or in a file, so that nothing is read or cleaned twice.
 """
 
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -15,17 +16,18 @@ from numpy.typing import NDArray
 
 from tokenloom.collated.dataset import TRAINING_SPLIT
 from tokenloom.support.compute import Compute
-from tokenloom.support.errors import TokenloomError
+from tokenloom.support.errors import TokenloomError, TokenloomWarning
 from tokenloom.text.cleaned import POSITIONS, Cleaned, Ints, Ragged, offsets_of
 from tokenloom.text.cleaning import clean
 from tokenloom.text.config import PreprocessConfiguration
+from tokenloom.text.counting import TokenCounter
 from tokenloom.text.documents import Documents
 from tokenloom.text.encoded import DOCUMENTS_SCHEMA, WORDS_SCHEMA, Encoded, main_level
 from tokenloom.text.segmenting import Words, split_words
 from tokenloom.text.spool import Spool
-from tokenloom.text.vocabulary import TokenCounter, Vocabulary, ids_of, learn_vocabulary
+from tokenloom.text.vocabulary import Vocabulary, ids_of, learn_vocabulary
 
-CHARACTERS_PER_BATCH = 1 << 19
+CHARACTERS_PER_BATCH = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -59,13 +61,12 @@ def encode(
     _check_supplied(vocab)
     if callable(config.tokenizer_name):  # the user's code need not be safe for threads
         compute = replace(compute, threads=1)
-    words, characters = TokenCounter(), Counter[str]()
+    numbers = spool.another()
+    words, characters = TokenCounter(numbers), Counter[str]()
     documents = training_documents = 0
     for counted in compute.stream(partial(_count, config), batches):
-        numbers = words.add(counted.distinct_words, counted.word_counts)
-        spool.write(
-            {"documents": counted.documents.table, "word": _relabel(counted.words, numbers)}
-        )
+        words.add(counted.distinct_words, counted.word_counts)
+        spool.write({"documents": counted.documents.table, "word": counted.words})
         characters.update(counted.characters)
         documents += len(counted.documents)
         training_documents += counted.training_documents
@@ -75,18 +76,18 @@ def encode(
             "vocabulary can be learned. Mark the training documents, or remove split_column."
         )
 
-    counts = {"byte": _byte_counts(characters), "character": characters, "word": words.counts}
+    words.merge()
     vocabularies = {
-        level: _vocabulary(config, level, counts.pop(level), vocab) for level in list(counts)
+        level: _vocabulary(config, level, *_as_arrays(counts), vocab)[0]
+        for level, counts in (("byte", _byte_counts(characters)), ("character", characters))
     }
-    ids = ids_of(words.strings, vocabularies["word"])
+    vocabularies["word"], ids = _vocabulary(config, "word", words.strings, words.counts, vocab)
     del words
     if not documents:
-        spool.write(
-            {"documents": DOCUMENTS_SCHEMA.empty_table(), "word": WORDS_SCHEMA.empty_table()}
-        )
-    for tables in spool.read():
-        tokens = {"word": _relabel(tables["word"], ids)}
+        empty = {"word": WORDS_SCHEMA.empty_table()}
+        yield Encoded(config, Cleaned(DOCUMENTS_SCHEMA.empty_table()), empty, vocabularies)
+    for tables, own in zip(spool.read(), numbers.read(), strict=True):
+        tokens = {"word": _relabel(tables["word"], ids[own["numbers"]["number"].to_numpy()])}
         yield Encoded(config, Cleaned(tables["documents"]), tokens, vocabularies)
 
 
@@ -166,11 +167,28 @@ def _byte_counts(characters: Counter[str]) -> Counter[str]:
     return counts
 
 
+def _as_arrays(counts: Counter[str]) -> tuple[pa.Array, Ints]:
+    return pa.array(list(counts), pa.large_string()), np.array(list(counts.values()), np.int64)
+
+
 def _vocabulary(
-    config: PreprocessConfiguration, level: str, counts: dict[str, int], supplied: Vocabulary | None
-) -> Vocabulary:
+    config: PreprocessConfiguration,
+    level: str,
+    strings: pa.Array,
+    counts: Ints,
+    supplied: Vocabulary | None,
+) -> tuple[Vocabulary, Ints]:
+    """The level's vocabulary, and the id in it of each of the strings."""
     if level != main_level(config):
-        return learn_vocabulary(counts, config.special_tokens)
+        return learn_vocabulary(strings, counts, config.special_tokens)
     if supplied is not None:
-        return supplied
-    return learn_vocabulary(counts, config.special_tokens, config.minimum_token_frequency)
+        ids = ids_of(strings.to_pylist(), supplied)
+        unknown = counts[ids == supplied.special_tokens.get("unk", -1)].sum()
+        if 2 * unknown > counts.sum():
+            message = (
+                f"The supplied vocabulary lacks {unknown / counts.sum():.0%} of the tokens. "
+                f"Check that it is for the {level} level, and for these cleaning settings."
+            )
+            warnings.warn(message, TokenloomWarning, stacklevel=2)
+        return supplied, ids
+    return learn_vocabulary(strings, counts, config.special_tokens, config.minimum_token_frequency)

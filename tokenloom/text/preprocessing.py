@@ -1,5 +1,7 @@
 """The entry points: documents to one bundle, or to a stream of them."""
 
+import warnings
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -7,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from tokenloom.support.compute import Compute
-from tokenloom.support.errors import TokenloomError
+from tokenloom.support.errors import TokenloomError, TokenloomWarning
 from tokenloom.text.bundle import PreprocessBundle
 from tokenloom.text.cleaned import Ints, offsets_of
 from tokenloom.text.cleaning import clean
 from tokenloom.text.config import PreprocessConfiguration, load_text_config
-from tokenloom.text.documents import read_documents
+from tokenloom.text.documents import Documents, notices_of, read_documents
 from tokenloom.text.encoded import Encoded, join, main_level
 from tokenloom.text.levels import assemble
 from tokenloom.text.passes import CHARACTERS_PER_BATCH, encode
@@ -28,7 +30,7 @@ def clean_documents(documents: Source, config: Config = None) -> list[str]:
     """The cleaned text of each document."""
     unbroken = {"record_sentence_offsets": False, "record_paragraph_offsets": False}
     settings = _settings(config).model_copy(update=unbroken)
-    batches = read_documents(documents, settings, CHARACTERS_PER_BATCH)
+    batches = _read(documents, settings)
     tables = Compute().stream(lambda batch: clean(batch.texts, settings), batches)
     return [text for table in tables for text in table["cleaned"].to_pylist()]
 
@@ -95,8 +97,17 @@ def _checked(chunk_tokens: int) -> int:
 def _encode(
     documents: Source, config: PreprocessConfiguration, vocab: Vocabulary | None, spool: Spool
 ) -> Iterator[Encoded]:
-    batches = read_documents(documents, config, CHARACTERS_PER_BATCH)
-    return encode(batches, config, vocab, Compute(), spool)
+    return encode(_read(documents, config), config, vocab, Compute(), spool)
+
+
+def _read(documents: Source, config: PreprocessConfiguration) -> Iterator[Documents]:
+    noticed = Counter[str]()
+    for batch in read_documents(documents, config, CHARACTERS_PER_BATCH):
+        noticed.update(batch.notices)
+        yield batch
+    for notice in notices_of(noticed):
+        if notice.kind != "empty_documents":  # they are there for the caller to see
+            warnings.warn(notice.message, TokenloomWarning, stacklevel=2)
 
 
 def _stream(
@@ -125,5 +136,5 @@ def _sizes(part: Encoded) -> Ints:
     """Each document's tokens at the main level."""
     level = main_level(part.config)
     if level in part.tokens:
-        return np.diff(part.lists(level, "tokens").offsets)
+        return np.diff(part.offsets(level))
     return np.diff(part.documents.byte_offsets) if level == "byte" else part.documents.lengths

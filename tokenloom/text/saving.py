@@ -19,7 +19,7 @@ from tokenloom.text.cleaned import offsets_of
 from tokenloom.text.encoded import DOCUMENTS_SCHEMA, WORDS_SCHEMA, Encoded
 from tokenloom.text.extras import pack_extras
 from tokenloom.text.levels import assemble, rebuild
-from tokenloom.text.passes import CHARACTERS_PER_BATCH
+from tokenloom.text.passes import CHARACTERS_PER_BATCH, training_mask
 from tokenloom.text.vocabulary import Vocabulary
 
 VOCABULARY_SCHEMA = pa.schema(
@@ -39,15 +39,20 @@ def save_bundle(bundle: PreprocessBundle, path: Path | str) -> None:
 
 
 def check_replaceable(folder: Path) -> None:
+    """A user's file may have one of our names: bundle.json is common among FHIR exports."""
     names = (stored.DOCUMENTS_FILE, stored.VOCABULARY_FILE, stored.EXTRAS_FILE, "word.parquet")
-    for path in (folder / name for name in names):
-        try:
-            if path.exists() and not (folder / stored.MANIFEST_FILE).exists():
+    try:
+        path = folder / stored.MANIFEST_FILE
+        if path.exists():
+            stored.check_version(path, json.loads(path.read_bytes())["format_version"])
+            return
+        for path in (folder / name for name in names):
+            if path.exists():
                 stored.read_mark(path)
-        except TokenloomError:
-            raise TokenloomError(
-                f"{path} is not part of a bundle, and would be overwritten. Choose another folder."
-            ) from None
+    except (TokenloomError, ValueError, KeyError, TypeError, RecursionError):
+        raise TokenloomError(
+            f"{path} is not part of a bundle, and would be overwritten. Choose another folder."
+        ) from None
 
 
 def write_parts(
@@ -144,7 +149,14 @@ def _count(part: Encoded) -> dict[str, int]:
         if getattr(part.config, f"record_{level}_offsets")
     }
     unknowns = int(np.count_nonzero(tokens == unknown))
-    return {"documents": len(part), "words": len(tokens), "unknown_words": unknowns, **runs}
+    trained_on = int(training_mask(part.config, part.documents).sum())
+    return {
+        "documents": len(part),
+        "training_documents": trained_on,
+        "words": len(tokens),
+        "unknown_words": unknowns,
+        **runs,
+    }
 
 
 def _vocabulary_table(vocabularies: Mapping[str, Vocabulary]) -> pa.Table:

@@ -18,23 +18,31 @@ class Spool:
     def __init__(self, file: IO[bytes] | None = None) -> None:
         self._file = file
         self._held: deque[Tables] = deque()
-        self._sizes: list[dict[str, int]] = []
+        self._places: list[dict[str, tuple[int, int]]] = []
+
+    def another(self) -> "Spool":
+        """A second queue, in the same file."""
+        return Spool(self._file)
 
     def write(self, tables: Tables) -> None:
-        if self._file is None:
+        if (file := self._file) is None:
             self._held.append(tables)
         else:
-            write = self._file.write
-            self._sizes.append({name: write(_pack(table)) for name, table in tables.items()})
+            places = {
+                name: (file.tell(), file.write(_pack(table))) for name, table in tables.items()
+            }
+            self._places.append(places)
 
     def read(self) -> Iterator[Tables]:
         while self._held:
             yield self._held.popleft()
-        if self._file is not None:
-            self._file.seek(0)
-            read = self._file.read
-            for sizes in self._sizes:
-                yield {name: pa.ipc.open_stream(read(n)).read_all() for name, n in sizes.items()}
+        for places in self._places:
+            yield {name: self._read(*place) for name, place in places.items()}
+
+    def _read(self, start: int, size: int) -> pa.Table:
+        assert self._file is not None
+        self._file.seek(start)
+        return pa.ipc.open_stream(self._file.read(size)).read_all()
 
 
 @contextmanager

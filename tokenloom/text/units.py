@@ -1,10 +1,9 @@
 """Where each level's units lie in the cleaned text, and so in the raw text."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
-import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tokenloom.text.cleaned import Cleaned, Ints, Ragged, offsets_of
@@ -19,10 +18,6 @@ class Units:
     starts: Ints
     ends: Ints
     offsets: Ints
-
-    @cached_property
-    def raw_spans(self) -> NDArray[np.int32]:
-        return self.documents.raw_spans(self.starts, self.ends, self.offsets)
 
     @property
     def document_of(self) -> Ints:
@@ -41,10 +36,9 @@ def find_units(source: Encoded, level: str) -> Units:
     documents = source.documents
     if level in source.tokens:
         starts, offsets = source.lists(level, "starts")
-        ends = source.lists(level, "ends").values
-        return _StoredUnits(documents, starts, ends, offsets, source.tokens[level])
+        return Units(documents, starts, source.lists(level, "ends").values, offsets)
     if level == "document":
-        return _WholeDocuments(
+        return Units(
             documents,
             np.zeros_like(documents.lengths),
             documents.lengths,
@@ -66,7 +60,7 @@ def find_units(source: Encoded, level: str) -> Units:
 
 def word_offsets(source: Encoded, level: str) -> Ints:
     """The first word of each sentence or paragraph, then the number of words."""
-    documents = source.lists("word", "tokens").offsets
+    documents = source.offsets("word")
     return np.append(source.lists("word", f"{level}_starts").shifted(documents), documents[-1])
 
 
@@ -79,19 +73,17 @@ def character_of_bytes(documents: Cleaned) -> Ints:
     return np.cumsum(opens_character(documents)) - 1
 
 
-class _WholeDocuments(Units):
-    @cached_property
-    def raw_spans(self) -> NDArray[np.int32]:
-        """All of the raw text, with whatever cleaning trimmed from its edges."""
-        lengths = self.documents.table["raw_length"].to_numpy()
+def find_raw_spans(source: Encoded, level: str) -> NDArray[np.int32]:
+    if level == "document":  # all of it, with whatever cleaning trimmed from its edges
+        lengths = source.documents.table["raw_length"].to_numpy()
         return np.column_stack([np.zeros_like(lengths), lengths])
-
-
-@dataclass(frozen=True, eq=False)
-class _StoredUnits(Units):
-    table: pa.Table
-
-    @cached_property
-    def raw_spans(self) -> NDArray[np.int32]:
-        edges = (Ragged.from_arrow(self.table[name]).values for name in ("raw_starts", "raw_ends"))
-        return np.column_stack(list(edges)).astype(np.int32, copy=False)
+    if level not in source.tokens:
+        units = find_units(source, level)
+        return source.documents.raw_spans(units.starts, units.ends, units.offsets)
+    spans = np.empty((source.offsets(level)[-1], 2), np.int32)
+    for side, name in enumerate(("raw_starts", "raw_ends")):
+        chunks = pc.list_flatten(source.tokens[level][name]).chunks
+        np.concatenate(
+            [spans[:0, side], *(chunk.to_numpy() for chunk in chunks)], out=spans[:, side]
+        )
+    return spans

@@ -1,13 +1,13 @@
 """Token strings and their ids, and learning them from counts."""
 
 import itertools
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import ArrayLike, NDArray
 
 from tokenloom.support.errors import TokenloomError
@@ -60,15 +60,20 @@ class Vocabulary:
 
 
 def learn_vocabulary(
-    counts: Mapping[str, int], special_tokens: Mapping[str, str], minimum_frequency: int = 1
-) -> Vocabulary:
-    """The special tokens, then the others that are frequent enough, in string order."""
-    specials = set(special_tokens.values())
-    least = max(minimum_frequency, 1)
-    frequent = sorted(s for s, count in counts.items() if count >= least and s not in specials)
-    strings = [*special_tokens.values(), *frequent]
-    frequencies = [counts.get(string, 0) for string in strings]
-    return Vocabulary(strings, frequencies, dict(zip(special_tokens, itertools.count())))
+    strings: pa.Array, counts: Ints, special_tokens: Mapping[str, str], minimum_frequency: int = 1
+) -> tuple[Vocabulary, NDArray[np.int32]]:
+    """The special tokens, then the frequent strings in order. Also the id of each string."""
+    specials = list(special_tokens.values())
+    names = dict(zip(special_tokens, itertools.count()))
+    ids = np.array(pc.index_in(strings, pa.array(specials, strings.type)).fill_null(-1), np.int32)
+    frequencies = np.zeros(len(specials), np.int64)
+    frequencies[ids[ids >= 0]] = counts[ids >= 0]
+    kept = np.flatnonzero((ids < 0) & (counts >= max(minimum_frequency, 1)))
+    kept = kept[pc.sort_indices(strings.take(kept)).to_numpy()]
+    ids[ids < 0] = names["unk"]
+    ids[kept] = np.arange(len(specials), len(specials) + len(kept))
+    listed = specials + strings.take(kept).to_numpy(zero_copy_only=False).tolist()
+    return Vocabulary(listed, np.append(frequencies, counts[kept]), names), ids
 
 
 def ids_of(strings: Sequence[str], vocabulary: Vocabulary) -> NDArray[np.int32]:
@@ -81,28 +86,3 @@ def ids_of(strings: Sequence[str], vocabulary: Vocabulary) -> NDArray[np.int32]:
             'token "unk" to give them. Add one.'
         )
     return ids
-
-
-class TokenCounter:
-    """Numbers strings as they first appear, since their ids are known only once all are counted."""
-
-    def __init__(self) -> None:
-        self._numbers: dict[str, int] = defaultdict(itertools.count().__next__)
-        self._counts = np.zeros(0, np.int64)
-
-    @property
-    def strings(self) -> list[str]:
-        return list(self._numbers)
-
-    @property
-    def counts(self) -> dict[str, int]:
-        return dict(zip(self._numbers, self._counts.tolist(), strict=False))
-
-    def add(self, distinct: pa.Array, counts: Ints) -> NDArray[np.int32]:
-        """The number of each of these strings."""
-        found = map(self._numbers.__getitem__, distinct.to_pylist())
-        numbers = np.fromiter(found, np.int32, len(distinct))
-        if len(self._numbers) > len(self._counts):
-            self._counts = np.append(self._counts, np.zeros(len(self._numbers), np.int64))
-        np.add.at(self._counts, numbers, counts)
-        return numbers

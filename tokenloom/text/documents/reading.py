@@ -85,7 +85,13 @@ def _items(source: object) -> Iterator[object]:
         return iter([source])
     # A data frame or a mapping would give its column names as documents.
     is_table = isinstance(source, Mapping) or hasattr(source, "columns")
-    if is_table or isinstance(source, bytes | bytearray) or not isinstance(source, Iterable):
+    is_unordered = isinstance(source, set | frozenset)
+    if (
+        is_table
+        or is_unordered
+        or isinstance(source, bytes | bytearray)
+        or not isinstance(source, Iterable)
+    ):
         raise TokenloomError(
             f"Documents cannot be read from {type(source).__name__}. Pass a list of strings, "
             "such as a table's text column, or a path."

@@ -35,6 +35,7 @@ ENGLISH = {
         q.2h q.4h q.6h q.8h q.12h t.d.s t.i.d w.n.l
         caps cc cm gtt gtts hr hrs kg lb lbs mcg meq mg min mins ml mm mmol mo mos oz sec tab tabs
         tbsp tsp wk wks yr yrs
+        g/l iu/l mcg/l meq/l mg/l miu/l mmol/l ng/l nmol/l pmol/l u/l ug/l umol/l µg/l µmol/l
         ca ct dc id ill me mi no ok pa pd ph va vt
     """,
 }
