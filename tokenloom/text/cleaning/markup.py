@@ -2,6 +2,7 @@
 
 Parsers for these do not say where in the source each character was, and they read `<b and c>` as
 a tag. Each pattern here gives up at the next place where it could start again, so it is linear.
+Repeated groups are bounded, because the engine takes memory for every turn.
 """
 
 import html
@@ -27,11 +28,11 @@ _FLAGS = (
 )
 _HTML = regex.compile(
     rf"""<(?:
-      !-- (?:[^<-]++ | (?!<!--|-->).)*+ -->
+      !-- (?>.*?(?=<!--|-->)) -->
     | (?:!doctype|\?xml|!\[(?:end)?if) [^<>]*+ >
-    | (?P<code>script|style)\b [^<>]*+ > (?:[^<]++ | (?!</?(?P=code)\b)<)*+ </(?P=code)\s*+>
+    | (?P<code>script|style)\b [^<>]*+ > (?>.*?(?=</?(?P=code)\b)) </(?P=code)\s*+>
     | (?P<closing>/)? (?P<name> (?P<line>br|li|tr|dt|dd)(?=[\s/>]) | [a-z][a-z0-9:-]*+ )
-      (?: \s++ (?: [\w:@.-]++ \s*+=\s*+ (?:"[^"]*+" | '[^']*+' | [^\s"'<>]++) | {_FLAGS} ) )*+
+      (?:\s++(?: [\w:@.-]++ \s*+=\s*+ (?:"[^"]*+"|'[^']*+'|[^\s"'<>]++) | {_FLAGS} )){{0,256}}+
       \s*+ /?> (?(line)\s*+)
     )""",
     regex.X | regex.I | regex.S,
@@ -55,14 +56,14 @@ _LINE_MARKS = regex.compile(
     regex.X | regex.M,
 )
 _LINK = regex.compile(
-    r"""(?P<mark>!?\[) [^\[\]\n]*+ (?P<mark>\]\( (?:[^()\n]++|\([^()\n]*+\))*+ \))
+    r"""(?P<mark>!?\[) [^\[\]\n]*+ (?P<mark>\]\( (?:[^()\n]++|\([^()\n]*+\)){0,256}+ \))
     | (?P<mark><) (?P<literal>https?://[^\s<>]++ | [^\s<>@]++@[^\s<>]++) (?P<mark>>)""",
     regex.X,
 )
 _EMPHASIS = regex.compile(
     "|".join(
-        rf"(?<![\w{sign}])(?P<mark>(?P<run>{sign}{{{least},3}}+))(?=\S)(?:{inner})++(?<=\S)"
-        rf"(?P<mark>(?P=run))(?![\w{sign}])"
+        rf"(?<![\w{sign}])(?P<mark>(?P<run>{sign}{{{least},3}}+))(?=\S)(?:{inner}){{1,256}}+"
+        rf"(?<=\S)(?P<mark>(?P=run))(?![\w{sign}])"
         for sign, least, inner in (
             (r"\*", 1, r"[^*\n]++"),
             ("_", 1, r"[^_\n]++|(?<=[^\W_])_(?=[^\W_])"),

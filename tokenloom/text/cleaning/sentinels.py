@@ -24,7 +24,7 @@ _WORD = rf"[\w--[{_UNSPACED}]]"
 _NUMBER = regex.compile(
     rf"""(?=[-+\u2212.\d]) (?<![{_WORD}--_])
     (?P<sign>(?<![-+%)\]])[-+\u2212])?
-    (?: (?P<whole>\d{{1,3}}+(?:,\d{{3}}(?!\d))++ | \d++) (?P<fraction>\.\d++)?
+    (?: (?P<whole>\d{{1,3}}+(?:,\d{{3}}(?!\d)){{1,64}}+ | \d++) (?P<fraction>\.\d++)?
       | (?<![^\s(<>=+\u2212-]) (?P<fraction>\.\d++) )""",
     regex.X | regex.V1,
 )
@@ -32,7 +32,7 @@ _NUMBER = regex.compile(
 _URL_CHARACTER = rf"[{_WORD}\-.~:/?\#@!$&'*+,;=%|]"
 _URL = regex.compile(
     rf"""(?: (?P<scheme>(?i:https?|ftps?)://) (?=[\w\[]) | (?<![{_WORD}@.])[wW]{{3}}\.(?=\w) )
-    (?P<rest>(?: {_URL_CHARACTER}++ | \({_URL_CHARACTER}*+\) | \[{_URL_CHARACTER}*+\] )++)""",
+    (?P<rest>(?: {_URL_CHARACTER}++ | \({_URL_CHARACTER}*+\) | \[{_URL_CHARACTER}*+\] ){{1,256}}+)""",
     regex.X | regex.V1,
 )
 _AFTER_URL = ".,;:!?'*|"
