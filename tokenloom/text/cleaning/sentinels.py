@@ -32,7 +32,7 @@ _NUMBER = regex.compile(
 _URL_CHARACTER = rf"[{_WORD}\-.~:/?\#@!$&'*+,;=%|]"
 _URL = regex.compile(
     rf"""(?: (?P<scheme>(?i:https?|ftps?)://) (?=[\w\[]) | (?<![{_WORD}@.])[wW]{{3}}\.(?=\w) )
-    (?P<rest>(?: {_URL_CHARACTER}++ | \({_URL_CHARACTER}*+\) | \[{_URL_CHARACTER}*+\] ){{1,256}}+)""",
+    (?P<rest>(?:{_URL_CHARACTER}++ | \({_URL_CHARACTER}*+\) | \[{_URL_CHARACTER}*+\]){{1,256}}+)""",
     regex.X | regex.V1,
 )
 _AFTER_URL = ".,;:!?'*|"
