@@ -46,5 +46,6 @@ def describe_bundle(counts: Mapping[str, int]) -> str:
 
     return (
         f"{plural(counts['documents'], 'document')}, {plural(counts['words'], 'word')} "
-        f"({counts['unknown_words']:,} unknown), a vocabulary of {counts['vocabulary_size']:,}"
+        f"({counts['unknown_words']:,} unknown), a vocabulary of {counts['vocabulary_size']:,} "
+        f"learned from {plural(counts['training_documents'], 'document')}"
     )

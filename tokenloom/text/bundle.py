@@ -20,6 +20,7 @@ from tokenloom.text.vocabulary import Vocabulary
 
 SCHEMA_VERSION = 1
 Pair = tuple[str, str]
+_DEFAULTS = PreprocessConfiguration()
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +70,7 @@ class CrossMap:
 
 @dataclass(frozen=True, eq=False)
 class PipelineMetadata:
-    configuration: PreprocessConfiguration = field(default_factory=PreprocessConfiguration)
+    configuration: PreprocessConfiguration
     schema_version: int = SCHEMA_VERSION
 
     def __eq__(self, other: object) -> bool:
@@ -95,7 +96,7 @@ class PreprocessBundle:
         sources = [each._origin.source for each in self.levels.made.values() if each._origin]
         if not all(each.documents.same_as(sources[0].documents) for each in sources):
             raise TokenloomError("The levels of a bundle must come from the same documents.")
-        self.metadata = metadata or PipelineMetadata(*(each.config for each in sources[:1]))
+        self.metadata = metadata or PipelineMetadata(sources[0].config if sources else _DEFAULTS)
         self.alignments = OnDemand(alignments or {}, _ALIGNMENT_ADVICE)
         self.extras = extras
 
