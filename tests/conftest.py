@@ -1,4 +1,5 @@
 import os
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -24,3 +25,23 @@ def shared():
             pytest.fail(reason)
         pytest.skip(reason)
     return folder
+
+
+@pytest.fixture(scope="session")
+def hub_tokenizer():
+    """Gives a model's tokenizer as its own library loads it, with truncation and padding off."""
+
+    @cache
+    def load(name):
+        from tokenizers import Tokenizer
+
+        try:
+            tokenizer = Tokenizer.from_pretrained(name)
+        except Exception as error:
+            reason = f"{name} cannot be downloaded from Hugging Face: {error}"
+            (pytest.fail if os.environ.get("TOKENLOOM_REQUIRE_DATA") else pytest.skip)(reason)
+        tokenizer.no_truncation()
+        tokenizer.no_padding()
+        return tokenizer
+
+    return load

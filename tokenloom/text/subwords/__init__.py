@@ -1,0 +1,1 @@
+"""Pretrained and trained subword tokenizers, behind one interface."""
