@@ -1,0 +1,103 @@
+"""Training a subword tokenizer on the training documents of a corpus."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import pyarrow as pa
+from pydantic import Field
+
+from tokenloom.support.compute import Compute
+from tokenloom.support.errors import TokenloomError
+from tokenloom.support.settings import Integer, Settings, parse_settings
+from tokenloom.text.config import Count, PreprocessConfiguration, _one_of, load_text_config
+from tokenloom.text.documents import Documents
+from tokenloom.text.learning import no_training_documents, training_mask
+from tokenloom.text.passes import clean_batch
+from tokenloom.text.preprocessing import Config, Source, _read
+from tokenloom.text.spool import Spool, disk_spool
+
+if TYPE_CHECKING:
+    from tokenloom.text.subwords.hugging_face import HuggingFaceTokenizer
+
+MAX_VOCAB_SIZE = 1_000_000
+VOCAB_SIZE = 8_000
+MIN_FREQUENCY = 2
+
+
+class TrainingSettings(Settings):
+    model: Annotated[
+        Literal["bpe", "byte_bpe", "wordpiece", "unigram"],
+        _one_of("bpe", "byte_bpe", "wordpiece", "unigram"),
+    ] = "bpe"
+    vocab_size: Annotated[Integer, Field(ge=1, le=MAX_VOCAB_SIZE)] = VOCAB_SIZE
+    min_frequency: Count = MIN_FREQUENCY
+
+
+def train_tokenizer(
+    documents: Source,
+    model: str = "bpe",
+    vocab_size: int = VOCAB_SIZE,
+    *,
+    min_frequency: int = MIN_FREQUENCY,
+    config: Config = None,
+) -> "HuggingFaceTokenizer":
+    """Learn from the training documents, read and cleaned as `preprocess_corpus` would."""
+    given = {"model": model, "vocab_size": vocab_size, "min_frequency": min_frequency}
+    settings = parse_settings(TrainingSettings, given, "train_tokenizer")
+    loaded = config if isinstance(config, PreprocessConfiguration) else load_text_config(config)
+    return train_on_cleaned(
+        _training_texts(documents, loaded.effective(with_subwords=True)), settings
+    )
+
+
+def train_on_cleaned(
+    texts: Iterable[list[str]], settings: TrainingSettings, scratch: Path | None = None
+) -> "HuggingFaceTokenizer":
+    """The batches are read once, and wait in a temporary file in the folder `scratch`."""
+    from tokenloom.text.subwords.hugging_face import HuggingFaceTokenizer
+    from tokenloom.text.subwords.trainers import special_tokens_of, train
+
+    with disk_spool(scratch) as spool:
+        has_text = False
+        for batch in texts:
+            spool.write({"texts": pa.table({"text": pa.array(batch, pa.large_string())})})
+            has_text = has_text or any(map(str.strip, batch))
+        if not has_text:
+            raise TokenloomError(
+                "The training documents hold no text after cleaning, so no tokenizer can be "
+                "trained. Check the documents and the cleaning settings."
+            )
+        trained = train(
+            _Rereadable(spool), settings.model, settings.vocab_size, settings.min_frequency
+        )
+    return HuggingFaceTokenizer(
+        trained, f"trained {settings.model}", "hf_tokenizer_json", special_tokens_of(settings.model)
+    )
+
+
+@dataclass(frozen=True)
+class _Rereadable:
+    on_disk: Spool
+
+    def __iter__(self) -> Iterator[list[str]]:
+        return (tables["texts"]["text"].to_pylist() for tables in self.on_disk.read())
+
+
+def _training_texts(documents: Source, config: PreprocessConfiguration) -> Iterator[list[str]]:
+    unbroken = config.model_copy(
+        update={"record_sentence_offsets": False, "record_paragraph_offsets": False}
+    )
+
+    def of_training(batch: Documents) -> list[str]:
+        cleaned = clean_batch(unbroken, batch)
+        texts: list[str] = cleaned.texts.filter(training_mask(config, cleaned)).to_pylist()
+        return texts
+
+    count = 0
+    for texts in Compute().stream(of_training, _read(documents, config)):
+        count += len(texts)
+        yield texts
+    if not count and config.split_column:
+        raise no_training_documents(config)
