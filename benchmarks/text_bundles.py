@@ -1,6 +1,6 @@
-"""Time a word bundle against Hugging Face `tokenizers`, and measure the memory of streaming.
+"""Time text bundles against Hugging Face `tokenizers`, and measure the memory of streaming.
 
-Example: python -m benchmarks.text_bundles --megabytes 20 --runs 3
+Example: python -m benchmarks.text_bundles --megabytes 20 --runs 3 --only bert gpt2
 """
 
 import argparse
@@ -14,8 +14,16 @@ from pathlib import Path
 
 from benchmarks import harness, text_contenders
 
-# Each task, with Tokenloom's contender and its peer's.
-RACES = {"words with raw spans": ("tokenloom_words", "tokenizers_words")}
+MODELS = {
+    "bert": "google-bert/bert-base-uncased",
+    "gpt2": "openai-community/gpt2",
+    "xlm-roberta": "FacebookAI/xlm-roberta-base",
+    "minilm": "sentence-transformers/all-MiniLM-L6-v2",
+}
+# Each task, with its subword model if it has one.
+RACES = {"words": None, **MODELS}
+STREAMS = {"stream-words": None, "stream-bert": MODELS["bert"]}
+TOOLS = ("tokenloom", "tokenizers")
 COPIES = 10
 
 
@@ -31,6 +39,7 @@ class Run(harness.Measurement):
     """Its seconds are those of the work alone."""
 
     tokens: int
+    ids_digest: str | None
 
 
 def main() -> None:
@@ -43,25 +52,37 @@ def main() -> None:
     )
     parser.add_argument("--megabytes", type=float, default=20, help="how much of it to use")
     parser.add_argument("--runs", type=int, default=3, help="timed runs of each contender")
+    tasks = [*RACES, *STREAMS]
+    parser.add_argument("--only", nargs="+", choices=tasks, default=tasks, help="the tasks to run")
     args = parser.parse_args()
     if not args.dictionary.is_file():
         sys.exit(f"{args.dictionary} is missing. Install dict-gcide, or give --dictionary.")
 
     print(harness.describe_machine("tokenloom", "tokenizers", "numpy", "pyarrow"))
     with tempfile.TemporaryDirectory() as scratch:
-        once, repeated = (prepare(args, copies, Path(scratch)) for copies in (1, COPIES))
+        once = prepare(args, 1, Path(scratch))
         print(
             f"{once.megabytes:.1f} MB of {args.dictionary.name} in {once.documents:,} documents. "
-            f"Runs of each: {args.runs}. Times leave out start-up and reading the documents.\n"
-            "Tokenloom also removes punctuation and finds sentences, so token counts differ.\n"
+            "Times leave out start-up, loading a tokenizer and, unless streaming, reading the "
+            "documents."
         )
-        rows = [row for task in RACES for row in race(task, once, args.runs)]
-        print(harness.markdown_table(rows))
-        print(
-            f"\nStreaming from JSON Lines, one run each. The larger file is the same documents "
-            f"{COPIES} times over under new ids, so its vocabulary is the same.\n"
-        )
-        print(harness.markdown_table(stream([once, repeated])))
+        if races := [task for task in RACES if task in args.only]:
+            print(
+                f"\nRuns of each: {args.runs}. Words have raw spans. Tokenloom also removes "
+                "punctuation and finds sentences, so word counts differ.\n"
+                "Subwords have ids, offsets and three masks, and the ids must agree. Tokenloom's "
+                "time includes cleaning. The peer's text is cleaned beforehand, in its process.\n"
+            )
+            rows = [row for task in races for row in race(task, once, args.runs)]
+            print(harness.markdown_table(rows))
+        if streams := [task for task in STREAMS if task in args.only]:
+            print(
+                f"\nStreaming from JSON Lines, one run each. The larger file is the same documents "
+                f"{COPIES} times over under new ids, so its vocabulary is the same.\n"
+            )
+            corpora = [once, prepare(args, COPIES, Path(scratch))]
+            rows = [row for task in streams for row in stream(task, corpora)]
+            print(harness.markdown_table(rows))
 
 
 def prepare(args: argparse.Namespace, copies: int, scratch: Path) -> Corpus:
@@ -75,36 +96,42 @@ def prepare(args: argparse.Namespace, copies: int, scratch: Path) -> Corpus:
     return Corpus(path, documents, size / 1e6)
 
 
-def run(contender: str, corpus: Corpus) -> Run:
+def run(contender: str, corpus: Corpus, model: str | None) -> Run:
     report = corpus.path.with_name("report.json")
+    models = [model] if model else []
     process = harness.measure(
-        [sys.executable, "-m", text_contenders.__name__, contender, corpus.path, report]
+        [sys.executable, "-m", text_contenders.__name__, contender, corpus.path, report, *models]
     )
-    seconds, tokens = json.loads(report.read_text())
-    print(f"{contender}, {corpus.megabytes:.0f} MB: {seconds:.2f} s", file=sys.stderr)
-    return Run(seconds, process.peak_bytes, tokens)
+    seconds, tokens, ids_digest = json.loads(report.read_text())
+    print(contender, *models, f"on {corpus.megabytes:.0f} MB: {seconds:.2f} s", file=sys.stderr)
+    return Run(seconds, process.peak_bytes, tokens, ids_digest)
 
 
 def race(task: str, corpus: Corpus, runs: int) -> list[dict[str, str]]:
+    model = RACES[task]
+    level = "subwords" if model else "words"
     # In turn, so that a slow spell of the machine hits all of them.
-    rounds = [[run(contender, corpus) for contender in RACES[task]] for _ in range(runs)]
+    rounds = [[run(f"{tool}_{level}", corpus, model) for tool in TOOLS] for _ in range(runs)]
+    if any(own.ids_digest != theirs.ids_digest for own, theirs in rounds):
+        sys.exit(f"With {model}, Tokenloom's ids differ from those of tokenizers.")
     results = list(zip(*rounds, strict=True))
     peer = harness.median_seconds(results[-1])
     return [
         {
             "task": task,
-            "tool": contender.partition("_")[0],
+            "tool": tool,
             **describe(corpus, own),
             "times faster": f"{peer / harness.median_seconds(own):.1f}",
         }
-        for contender, own in zip(RACES[task], results, strict=True)
+        for tool, own in zip(TOOLS, results, strict=True)
     ]
 
 
-def stream(corpora: Sequence[Corpus]) -> list[dict[str, str]]:
-    runs = [run("tokenloom_streaming", corpus) for corpus in corpora]
+def stream(task: str, corpora: Sequence[Corpus]) -> list[dict[str, str]]:
+    runs = [run("tokenloom_streaming", corpus, STREAMS[task]) for corpus in corpora]
     return [
         {
+            "task": task,
             "text": f"{corpus.megabytes:.0f} MB",
             **describe(corpus, [own]),
             "times the memory": f"{own.peak_bytes / runs[0].peak_bytes:.2f}",

@@ -1,10 +1,11 @@
 """The work that `text_bundles` times, one piece to a process.
 
 A contender imports its libraries and returns its work, so that only the work is timed. The work
-returns the number of tokens that it made.
+returns the number of tokens that it made, or their ids if its peer must give the same.
 """
 
 import gzip
+import hashlib
 import json
 import re
 import sys
@@ -15,8 +16,10 @@ from pathlib import Path
 from typing import Any
 
 DOCUMENT_CHARACTERS = 2_000
+PROFILE = "subword_cooperative"
+MASKS = ("attention_mask", "type_ids", "special_tokens_mask")
 
-Work = Callable[[], int]
+Work = Callable[[], Any]
 
 
 def tokenloom_words(corpus: Path) -> Work:
@@ -42,26 +45,67 @@ def tokenizers_words(corpus: Path) -> Work:
             vocab_size=1 << 30, special_tokens=["<UNK>", "<PAD>"], show_progress=False
         )
         tokenizer.train_from_iterator(documents, trainer)
-        return _into_numpy(tokenizer.encode_batch(documents))
+        return len(_into_numpy(tokenizer.encode_batch(documents))[0])
 
     return work
 
 
-def tokenloom_streaming(corpus: Path) -> Work:
+def tokenloom_subwords(corpus: Path, model: str) -> Work:
+    from tokenloom import text
+
+    documents, config = _read(corpus), _with_subwords(model)
+
+    def work() -> Any:
+        bundle = text.preprocess_corpus(documents, config)
+        text.get_subword_offsets(bundle)
+        text.get_subword_attention_mask(bundle)
+        text.get_subword_token_type_ids(bundle)
+        text.get_subword_special_tokens_mask(bundle)
+        return text.get_token_ids(bundle, "subword")
+
+    return work
+
+
+def tokenizers_subwords(corpus: Path, model: str) -> Work:
+    from tokenizers import Tokenizer
+
+    from tokenloom.text import clean_documents
+
+    config = {"cleaning_profile": PROFILE, "subword": {"source": model}}
+    cleaned = clean_documents(_read(corpus), config)
+    tokenizer = Tokenizer.from_pretrained(model)
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return lambda: _into_numpy(tokenizer.encode_batch(cleaned), MASKS)[0]
+
+
+def tokenloom_streaming(corpus: Path, model: str | None = None) -> Work:
     from tokenloom.text import get_token_ids, preprocess_corpus_streaming
 
+    level, config = ("subword", _with_subwords(model)) if model else ("word", None)
     return lambda: sum(
-        len(get_token_ids(chunk, "word")) for chunk in preprocess_corpus_streaming(corpus)
+        len(get_token_ids(chunk, level)) for chunk in preprocess_corpus_streaming(corpus, config)
     )
 
 
-def _into_numpy(encodings: Sequence[Any]) -> int:
+def _with_subwords(model: str) -> Any:
+    from tokenloom.text import PreprocessConfiguration, SubwordOptions, load_tokenizer
+
+    subword = SubwordOptions(source=load_tokenizer(model))
+    return PreprocessConfiguration(cleaning_profile=PROFILE, subword=subword)
+
+
+def _into_numpy(encodings: Sequence[Any], masks: Sequence[str] = ()) -> list[Any]:
+    """The ids, the offsets and the masks."""
     import numpy as np
 
-    ids = np.fromiter(chain.from_iterable(each.ids for each in encodings), np.int32)
-    spans = chain.from_iterable(each.offsets for each in encodings)
-    offsets = np.fromiter(chain.from_iterable(spans), np.int32, 2 * len(ids))
-    return len(offsets.reshape(-1, 2))
+    def values(name: str) -> Iterator[Any]:
+        return chain.from_iterable(getattr(each, name) for each in encodings)
+
+    ids = np.fromiter(values("ids"), np.int32)
+    offsets = np.fromiter(chain.from_iterable(values("offsets")), np.int32, 2 * len(ids))
+    flags = [np.fromiter(values(name), np.int8, len(ids)) for name in masks]
+    return [ids, offsets.reshape(-1, 2), *flags]
 
 
 def _read(corpus: Path) -> list[str]:
@@ -93,14 +137,25 @@ def _cut_at_blank_lines(text: str) -> Iterator[str]:
         yield text[start:]
 
 
-CONTENDERS = {
+CONTENDERS: dict[str, Callable[..., Work]] = {
     contender.__name__: contender
-    for contender in (tokenloom_words, tokenizers_words, tokenloom_streaming)
+    for contender in (
+        tokenloom_words,
+        tokenizers_words,
+        tokenloom_subwords,
+        tokenizers_subwords,
+        tokenloom_streaming,
+    )
 }
 
 if __name__ == "__main__":
-    name, corpus, report = sys.argv[1:]
-    work = CONTENDERS[name](Path(corpus))
+    name, corpus, report, *model = sys.argv[1:]
+    work = CONTENDERS[name](Path(corpus), *model)
     started = time.perf_counter()
-    tokens = work()
-    Path(report).write_text(json.dumps([time.perf_counter() - started, tokens]))
+    made = work()
+    seconds = time.perf_counter() - started
+    if isinstance(made, int):
+        tokens, digest = made, None
+    else:
+        tokens, digest = len(made), hashlib.sha256(made.astype("int32").tobytes()).hexdigest()
+    Path(report).write_text(json.dumps([seconds, tokens, digest]))

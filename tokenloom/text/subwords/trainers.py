@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import polars as pl
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
@@ -32,7 +33,8 @@ def train(texts: Iterable[list[str]], model: str, vocab_size: int, min_frequency
             f"{least:,} pieces. Raise it above that."
         )
 
-    shared = {"vocab_size": vocab_size, "show_progress": False}
+    trainer: trainers.Trainer
+    shared: dict[str, Any] = {"vocab_size": vocab_size, "show_progress": False}
     if model == "unigram":
         learner = Tokenizer(models.Unigram())
         trainer = trainers.UnigramTrainer(**shared, special_tokens=special, unk_token=special[1])
@@ -109,12 +111,26 @@ def _without_rare_pieces(
     for batch in texts:
         if not rare:
             break
-        marked = pl.Series(batch, dtype=pl.String).str.replace_all(r"^\s*|\s+", WORD_START)
-        found = marked.str.extract_many(list(rare), overlapping=True).explode().drop_nulls()
-        counts.update(dict(found.value_counts().iter_rows()))
+        counts.update(_occurrences(list(rare), batch))
         rare = {piece for piece in rare if counts[piece] < min_frequency}
     # In the order of their strings, because scores vary a little from run to run.
     kept = [
         (piece, learned[piece]) for piece in sorted(learned.keys() - rare - {*_SPECIAL.values()})
     ]
     return models.Unigram([*map(tuple, special), *kept], unk_id=list(_SPECIAL).index("unk"))
+
+
+def _occurrences(pieces: list[str], texts: list[str]) -> dict[str, int]:
+    marked = pl.col("text").str.replace_all(r"^\s*|\s+", f" {WORD_START}")
+    words = marked.str.extract_all(f"[^ ]{{1,{MAX_WORD_CHARACTERS}}}")
+    found = (
+        pl.DataFrame({"text": texts}, schema={"text": pl.String})
+        .select(words)
+        .explode("text")
+        .group_by("text")
+        .len()
+        .with_columns(pl.col("text").str.extract_many(pieces, overlapping=True))
+        .explode("text")
+        .drop_nulls()
+    )
+    return dict(found.group_by("text").sum().iter_rows())
