@@ -49,6 +49,19 @@ Integer = Annotated[int, BeforeValidator(_refuse_boolean)]
 Number = Annotated[float, BeforeValidator(_refuse_boolean)]
 
 
+def choose(value: Any, names: Sequence[str], aliases: Mapping[str, str]) -> str:
+    """The name that `value` spells or stands for, in any letter case. Raises ValueError."""
+    meanings = {**{name.casefold(): name for name in names}, **aliases}
+    typed = "none" if value is None else str(value)
+    if typed.casefold() not in meanings:
+        raise ValueError(f'"{typed}" is not a choice. {suggest(typed, names)}')
+    return meanings[typed.casefold()]
+
+
+def one_of(*names: str, **aliases: str) -> BeforeValidator:
+    return BeforeValidator(lambda value: choose(value, names, aliases))
+
+
 class Settings(BaseModel):
     """The base of all settings: frozen, and with no unknown keys."""
 

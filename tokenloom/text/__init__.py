@@ -20,29 +20,51 @@ from tokenloom.text.preprocessing import (
     preprocess_corpus_streaming_full,
 )
 from tokenloom.text.saving import save_bundle
+from tokenloom.text.subword_access import (
+    get_subword_attention_mask,
+    get_subword_metadata,
+    get_subword_offsets,
+    get_subword_special_tokens_mask,
+    get_subword_token_type_ids,
+)
+from tokenloom.text.subwords.loading import load_tokenizer
+from tokenloom.text.subwords.options import FilesSpec, SubwordOptions
+from tokenloom.text.subwords.results import as_callable, encode_result
+from tokenloom.text.subwords.training import train_tokenizer
 from tokenloom.text.vocabulary import Vocabulary
 
 __all__ = [
     "LEVEL_TO_OFFSETS_FIELD",
     "Corpus",
     "CrossMap",
+    "FilesSpec",
     "LevelBundle",
     "PipelineMetadata",
     "PreprocessBundle",
     "PreprocessConfiguration",
+    "SubwordOptions",
     "Vocabulary",
+    "as_callable",
     "build_alignments",
     "build_ensure_alignments",
     "clean_documents",
+    "encode_result",
     "ensure_lower_levels",
     "get_covering_units",
     "get_raw_spans",
+    "get_subword_attention_mask",
+    "get_subword_metadata",
+    "get_subword_offsets",
+    "get_subword_special_tokens_mask",
+    "get_subword_token_type_ids",
     "get_token_ids",
     "load_bundle",
+    "load_tokenizer",
     "preprocess_corpus",
     "preprocess_corpus_streaming",
     "preprocess_corpus_streaming_chunks",
     "preprocess_corpus_streaming_full",
     "save_bundle",
+    "train_tokenizer",
     "validate_offsets",
 ]

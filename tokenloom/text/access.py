@@ -5,9 +5,10 @@ from numpy.typing import NDArray
 
 from tokenloom.support.errors import TokenloomError
 from tokenloom.text.alignments import build_alignments
-from tokenloom.text.bundle import PreprocessBundle, level_of, origin_of
+from tokenloom.text.bundle import PreprocessBundle, level_of, origin_of, source_of, subword_name
 from tokenloom.text.cleaned import Ints
-from tokenloom.text.levels import ensure_lower_levels
+from tokenloom.text.levels import add_word_levels, ensure_lower_levels
+from tokenloom.text.passes import with_words
 
 
 def get_token_ids(bundle: PreprocessBundle, level: str) -> Ints:
@@ -25,21 +26,21 @@ def get_covering_units(
 ) -> Ints:
     """The indices, within the whole level, of the units that overlap a span of a raw document."""
     origin = origin_of(level_of(bundle, level))
-    first, last = document_range(origin.units.offsets, document)
+    check_document(document, len(origin.source))
+    first, last = origin.units.offsets[document : document + 2]
     if not 0 <= raw_start <= raw_end:
         raise TokenloomError(f"({raw_start}, {raw_end}) is no span: it must run forward from 0.")
     starts, ends = origin.raw_spans[first:last].T
-    return first + np.flatnonzero(np.maximum(starts, raw_start) < np.minimum(ends, raw_end))
+    return int(first) + np.flatnonzero(np.maximum(starts, raw_start) < np.minimum(ends, raw_end))
 
 
 def build_ensure_alignments(bundle: PreprocessBundle) -> PreprocessBundle:
     """Add the missing levels, and every map between levels. Returns the same bundle."""
+    if subword_name(bundle) and "word" not in bundle.levels:
+        add_word_levels(bundle, with_words(source_of(bundle)))
     return build_alignments(ensure_lower_levels(bundle))
 
 
-def document_range(offsets: Ints, document: int) -> tuple[int, int]:
-    if not 0 <= document < len(offsets) - 1:
-        raise IndexError(
-            f"There is no document {document} among {len(offsets) - 1}, counted from 0."
-        )
-    return int(offsets[document]), int(offsets[document + 1])
+def check_document(document: int, documents: int) -> None:
+    if not 0 <= document < documents:
+        raise IndexError(f"There is no document {document} among {documents}, counted from 0.")

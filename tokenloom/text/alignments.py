@@ -1,24 +1,35 @@
 """Maps from the units of a finer level to those of a coarser one."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import combinations
 
 import numpy as np
+import pyarrow as pa
 
 from tokenloom.support.errors import TokenloomError
-from tokenloom.text.bundle import CrossMap, LevelBundle, Pair, PreprocessBundle, level_of, origin_of
-from tokenloom.text.cleaned import Ints
+from tokenloom.text.bundle import (
+    CrossMap,
+    LevelBundle,
+    Pair,
+    PreprocessBundle,
+    level_of,
+    origin_of,
+    subword_name,
+)
+from tokenloom.text.cleaned import Ints, Ragged
 from tokenloom.text.corpus import LEVEL_TO_OFFSETS_FIELD, LEVELS, validate_offsets
 from tokenloom.text.on_demand import OnDemand
-from tokenloom.text.units import Units, character_of_bytes
+from tokenloom.text.units import Units, character_of_bytes, stored_units, word_offsets
 
 
 def build_alignments(
     bundle: PreprocessBundle, pairs: Iterable[Pair] | None = None
 ) -> PreprocessBundle:
     """Add the maps for these (fine, coarse) pairs, or for all levels. Returns the same bundle."""
-    possible = list(combinations((level for level in LEVELS if level in bundle.levels), 2))
+    order = [*LEVELS[:2], subword_name(bundle), *LEVELS[2:]]
+    present = [level for level in order if level and level in bundle.levels]
+    possible = list(combinations(present, 2))
     wanted = possible if pairs is None else [p if isinstance(p, str) else tuple(p) for p in pairs]
     for pair in wanted:
         if pair not in possible:
@@ -26,7 +37,7 @@ def build_alignments(
                 level_of(bundle, name)
             raise TokenloomError(
                 f"No map can be built for {pair}. Give a list of (fine, coarse) pairs, in this "
-                f"order: {', '.join(LEVELS)}."
+                f"order: {', '.join(present)}."
             )
     promise_alignments(bundle, [pair for pair in possible if pair in wanted])
     return bundle
@@ -50,7 +61,7 @@ def _cross_map(levels: OnDemand[str, LevelBundle], fine: str, coarse: str) -> Cr
 
 def _alignment(inner: LevelBundle, fine: str, outer: LevelBundle, coarse: str) -> Ints:
     # Offsets are exact where there are any, also for empty tokens and levels that have no text.
-    outer_offsets = getattr(inner.corpus, LEVEL_TO_OFFSETS_FIELD[coarse])
+    outer_offsets = getattr(inner.corpus, LEVEL_TO_OFFSETS_FIELD.get(coarse, ""), None)
     if outer_offsets is not None:
         validate_offsets(inner.corpus, coarse)
         if fine not in ("sentence", "paragraph"):
@@ -72,3 +83,20 @@ def by_overlap(fine: Units, coarse: Units) -> Ints:
     first = np.append(filled, -1)[outer_ends[filled].searchsorted(starts, "right")]
     overlaps = (np.append(outer_starts, 0)[first] < ends) & (starts < ends)
     return np.where(overlaps, first, -1)
+
+
+def links_within_documents(
+    words: pa.Table, runs: Sequence[str], subwords: pa.Table | None
+) -> Iterator[tuple[str, str, Ragged]]:
+    """For each pair of stored levels, where in its document each fine unit's holder is, or -1."""
+    units = {"word": stored_units(words)} | {level: stored_units(words, level) for level in runs}
+    firsts = {level: word_offsets(words, level)[:-1] for level in runs}
+    firsts["word"] = np.arange(len(units["word"].starts))
+    if subwords is not None:
+        units = {"subword": stored_units(subwords)} | units
+    for (fine, inner), (coarse, outer) in combinations(units.items(), 2):
+        found = (
+            holders(firsts[coarse], firsts[fine]) if fine in firsts else by_overlap(inner, outer)
+        )
+        within = Ragged(found, inner.offsets).shifted(-outer.offsets)
+        yield fine, coarse, Ragged(np.where(found < 0, -1, within), inner.offsets)

@@ -121,7 +121,7 @@ class PreprocessBundle:
 
 _LEVEL_ADVICE = (
     "ensure_lower_levels(bundle) adds byte and character, and the settings record_<level>_offsets "
-    "add sentence, paragraph and document."
+    "add sentence, paragraph and document. build_ensure_alignments(bundle) adds words to subwords."
 )
 _ALIGNMENT_ADVICE = (
     "A map runs from a finer level to a coarser one. Build it with build_alignments(bundle, "
@@ -134,6 +134,13 @@ def level_of(bundle: PreprocessBundle, name: str) -> LevelBundle:
         advice = suggest(name, bundle.levels)
         raise TokenloomError(f'The bundle has no level "{name}". {advice} {_LEVEL_ADVICE}')
     return bundle.levels[name]
+
+
+def subword_name(bundle: PreprocessBundle) -> str | None:
+    made = bundle.levels.made.items()
+    return next(
+        (name for name, each in made if each._origin and each._origin.level == "subword"), None
+    )
 
 
 def origin_of(level: LevelBundle) -> Origin:

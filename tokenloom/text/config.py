@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator
+from pydantic import AfterValidator, Field, field_validator
 
 from tokenloom.support.errors import TokenloomError, TokenloomWarning, suggest
 from tokenloom.support.overrides import apply_overrides
-from tokenloom.support.settings import Integer, Settings, parse_settings
+from tokenloom.support.settings import Integer, Settings, one_of, parse_settings
 from tokenloom.support.yaml_files import read_yaml
+from tokenloom.text.subwords.options import SubwordOptions
 
 MAX_SENTINEL_CHARACTERS = 64
 TOKENIZER_NAMES = ("whitespace", "unicode", "byte", "char")
@@ -22,19 +23,6 @@ _OFF_WHEN_COOPERATIVE = (
     "replace_emails",
     "replace_numbers",
 )
-
-
-def _one_of(*names: str, **aliases: str) -> BeforeValidator:
-    """Accepts these names and their aliases, in any letter case."""
-    meanings = {name.casefold(): name for name in names} | aliases
-
-    def choose(value: Any) -> Any:
-        typed = "none" if value is None else str(value)
-        if typed.casefold() not in meanings:
-            raise ValueError(f'"{typed}" is not a choice. {suggest(typed, names)}')
-        return meanings[typed.casefold()]
-
-    return BeforeValidator(choose)
 
 
 def _check_sentinel(sentinel: str) -> str:
@@ -58,7 +46,7 @@ class _Cleaning(Settings):
 
     cleaning_profile: Annotated[
         Literal["classic", "subword_cooperative"],
-        _one_of(
+        one_of(
             "classic",
             "subword_cooperative",
             subword_safe="subword_cooperative",
@@ -66,7 +54,7 @@ class _Cleaning(Settings):
         ),
     ] = "classic"
     unicode_normalisation_form: Annotated[
-        Literal["none", "NFC", "NFD", "NFKC", "NFKD"], _one_of("none", "NFC", "NFD", "NFKC", "NFKD")
+        Literal["none", "NFC", "NFD", "NFKC", "NFKD"], one_of("none", "NFC", "NFD", "NFKC", "NFKD")
     ] = "none"
     strip_html_tags: bool = False
     html_entity_decode: bool = True
@@ -76,7 +64,7 @@ class _Cleaning(Settings):
     max_char_run: Count = 3
     map_confusables: bool = False
     emoji_handling: Annotated[
-        Literal["keep", "remove", "sentinel"], _one_of("keep", "remove", "sentinel")
+        Literal["keep", "remove", "sentinel"], one_of("keep", "remove", "sentinel")
     ] = "keep"
     emoji_sentinel: Sentinel = "<EMOJI>"
     replace_numbers: bool = False
@@ -113,6 +101,7 @@ CLEANING_KEYS = tuple(_Cleaning.model_fields)
 
 class _AllSettings(_Cleaning):
     tokenizer_name: str | Callable[[str], Iterable[str]] = "whitespace"
+    subword: SubwordOptions | None = None
     preserve_empty_tokens: bool = False
     record_byte_offsets: bool = False
     record_character_offsets: bool = False
@@ -165,11 +154,19 @@ class PreprocessConfiguration(_AllSettings):
         parse_settings(_AllSettings, settings, "PreprocessConfiguration")
         super().__init__(**settings)
 
+    @property
+    def main_level(self) -> str:
+        """The level that a supplied vocabulary, the minimum frequency and chunk sizes apply to."""
+        if self.subword:
+            return "subword"
+        name = self.tokenizer_name
+        return "byte" if name == "byte" else "character" if name == "char" else "word"
+
     def effective(self, *, with_subwords: bool = False) -> Self:
         """These settings with the cleaning profile applied."""
         if self.cleaning_profile == "classic":
             return self
-        if with_subwords:
+        if with_subwords or self.subword:
             return self.model_copy(update=dict.fromkeys(_OFF_WHEN_COOPERATIVE, False))
         warnings.warn(
             "The cleaning profile subword_cooperative needs a subword tokenizer, and there is "
@@ -181,7 +178,8 @@ class PreprocessConfiguration(_AllSettings):
 
     def as_json(self) -> dict[str, Any]:
         """Plain values. A callable tokenizer leaves only its name, as `tokenizer_callable`."""
-        values = self.model_dump(mode="json", exclude={"tokenizer_name"})
+        values = self.model_dump(mode="json", exclude={"tokenizer_name", "subword"})
+        values["subword"] = self.subword and self.subword.as_json()
         tokenizer = self.tokenizer_name
         if isinstance(tokenizer, str):
             return values | {"tokenizer_name": tokenizer}

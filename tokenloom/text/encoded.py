@@ -1,22 +1,42 @@
 """What a bundle is made from: tables with a row per document, which slice, join and store alike."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from tokenloom.text.cleaned import CLEANING_SCHEMA, POSITIONS, Cleaned, Ints, Ragged, list_offsets
+from tokenloom.text.cleaned import (
+    CLEANING_SCHEMA,
+    POSITIONS,
+    Cleaned,
+    Ints,
+    Ragged,
+    list_offsets,
+    offsets_of,
+)
 from tokenloom.text.config import PreprocessConfiguration
 from tokenloom.text.vocabulary import Vocabulary
+
+CHARACTERS_PER_BATCH = 1 << 18
 
 DOCUMENTS_SCHEMA = pa.schema(
     [("document_id", pa.string()), ("split", pa.string()), *CLEANING_SCHEMA]
 )
 SPAN_COLUMNS = ("starts", "ends", "raw_starts", "raw_ends")
-# A sentence or paragraph is given by the position of its first word, or is null if not recorded.
-WORDS_SCHEMA = pa.schema(
-    dict.fromkeys(("tokens", *SPAN_COLUMNS, "sentence_starts", "paragraph_starts"), POSITIONS)
-)
+FLAGS = pa.list_(pa.int8())
+_TOKENS = dict.fromkeys(("tokens", *SPAN_COLUMNS), POSITIONS)
+SCHEMAS = {
+    # A sentence or paragraph is given by the position of its first word; null if not recorded.
+    "word": pa.schema(_TOKENS | {"sentence_starts": POSITIONS, "paragraph_starts": POSITIONS}),
+    # The view's columns are null if it is off.
+    "subword": pa.schema(
+        _TOKENS
+        | {"type_ids": FLAGS, "is_added": FLAGS}
+        | {"view": pa.large_string(), "view_starts": POSITIONS, "view_ends": POSITIONS}
+    ),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +47,7 @@ class Encoded:
     documents: Cleaned
     tokens: Mapping[str, pa.Table]
     vocabularies: Mapping[str, Vocabulary]
+    tokenizer: Mapping[str, Any] | None = None  # describes the one that made the subwords
 
     def __len__(self) -> int:
         return len(self.documents)
@@ -43,6 +64,11 @@ class Encoded:
         tokens = {level: table[start:end] for level, table in self.tokens.items()}
         return replace(self, documents=documents, tokens=tokens)
 
+    def in_batches(self) -> Iterator["Encoded"]:
+        batch = offsets_of(self.documents.lengths + 1)[:-1] // CHARACTERS_PER_BATCH
+        starts = np.flatnonzero(np.diff(batch, prepend=-1)).tolist() or [0]
+        return map(self.slice, starts, [*starts[1:], len(self)])
+
 
 def join(parts: Sequence[Encoded]) -> Encoded:
     """Parts that share their vocabularies, end to end."""
@@ -51,11 +77,3 @@ def join(parts: Sequence[Encoded]) -> Encoded:
         level: pa.concat_tables(part.tokens[level] for part in parts) for level in parts[0].tokens
     }
     return replace(parts[0], documents=documents, tokens=tokens)
-
-
-def main_level(config: PreprocessConfiguration) -> str:
-    """The level that a supplied vocabulary, the minimum frequency and chunk sizes apply to."""
-    name = config.tokenizer_name
-    return (
-        {"byte": "byte", "char": "character"}.get(name, "word") if isinstance(name, str) else "word"
-    )

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
@@ -15,15 +15,17 @@ from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice
 from tokenloom.support.publishing import Staging, publish
 from tokenloom.text import stored
-from tokenloom.text.alignments import holders
-from tokenloom.text.cleaned import POSITIONS, Cleaned, Ragged
+from tokenloom.text.alignments import links_within_documents
+from tokenloom.text.cleaned import POSITIONS, Cleaned
 from tokenloom.text.config import PreprocessConfiguration
 from tokenloom.text.documents import Documents, notices_of, read_documents, source_files
-from tokenloom.text.encoded import DOCUMENTS_SCHEMA
+from tokenloom.text.encoded import DOCUMENTS_SCHEMA, SCHEMAS
+from tokenloom.text.learning import no_training_documents, training_mask
 from tokenloom.text.loading import configuration_of, read_manifest
 from tokenloom.text.passes import CHARACTERS_PER_BATCH, clean_batch, encode
 from tokenloom.text.saving import check_replaceable, write_parts
 from tokenloom.text.spool import disk_spool
+from tokenloom.text.subwords.training import TrainingSettings, train_on_cleaned
 
 _WITH_RAW_TEXT = DOCUMENTS_SCHEMA.insert(2, pa.field("text", pa.large_string()))
 _ALIGNMENTS_SCHEMA = pa.schema(
@@ -77,41 +79,76 @@ def write_documents(
 def write_word_bundle(
     documents_path: Path, config: PreprocessConfiguration, staging: Staging, compute: Compute
 ) -> Result:
-    mark = stored.read_mark(documents_path)
-    batches = map(Cleaned, _groups(documents_path, DOCUMENTS_SCHEMA, "Splitting words", compute))
-    with disk_spool(documents_path.parent) as spool:
-        parts = encode(batches, config.effective(), None, compute, spool)
-        return Result(dict(write_parts(parts, staging, mark)), [])
+    words_only = config.effective().model_copy(update={"subword": None})
+    return _write_bundle(documents_path, words_only, "Splitting words", staging, compute)
 
 
-def write_alignments(folder: Path, path: Path, compute: Compute) -> Result:
+def write_subword_bundle(
+    documents_path: Path, config: PreprocessConfiguration, staging: Staging, compute: Compute
+) -> Result:
+    """`staging` is for a subfolder of the one that holds the documents."""
+    return _write_bundle(documents_path, config.effective(), "Encoding subwords", staging, compute)
+
+
+def write_trained_tokenizer(
+    documents_path: Path,
+    config: PreprocessConfiguration,
+    settings: TrainingSettings,
+    path: Path,
+    compute: Compute,
+) -> Result:
+    def training_texts(documents: Cleaned) -> pa.Array:
+        return documents.texts.filter(training_mask(config, documents))
+
+    splits = Cleaned(
+        stored.read_table(documents_path, pa.schema([DOCUMENTS_SCHEMA.field("split")]))
+    )
+    if not (trained_on := int(training_mask(config, splits).sum())):
+        raise no_training_documents(config)
+    batches = map(Cleaned, _groups(documents_path, DOCUMENTS_SCHEMA, "Training", compute))
+    texts = (training_texts(each).to_pylist() for each in batches)
+    tokenizer = train_on_cleaned(texts, settings, scratch=documents_path.parent)
+    tokenizer.save(path)
+    return Result({"training_documents": trained_on, "vocabulary_size": len(tokenizer)}, [])
+
+
+def write_alignments(
+    folder: Path, path: Path, compute: Compute, subwords: Path | None = None
+) -> Result:
     manifest = read_manifest(folder)
     config = configuration_of(manifest)
     runs = [name for name in ("sentence", "paragraph") if getattr(config, f"record_{name}_offsets")]
-    columns = dict.fromkeys(["starts", *(f"{level}_starts" for level in runs)], POSITIONS)
-    schema = pa.schema({"document_id": pa.string()} | columns)
+    words = SCHEMAS["word"].insert(0, DOCUMENTS_SCHEMA.field("document_id"))
+    pieces: Iterable[pa.Table | None] = repeat(None)
+    if subwords:
+        read_manifest(subwords)
+        spans = pa.schema({"starts": POSITIONS, "ends": POSITIONS})
+        pieces = stored.row_groups(subwords / stored.level_file("subword"), spans)
     counts = Counter(links=0)
     with stored.MarkedWriter(path, _ALIGNMENTS_SCHEMA) as file:
         file.mark = manifest["bundle"]
-        for words in _groups(folder / stored.level_file("word"), schema, "Aligning", compute):
-            for fine, coarse, targets in _links(words, runs):
-                levels = [pa.repeat(level, len(words)) for level in (fine, coarse)]
-                rows = [words["document_id"], *levels, targets.to_arrow()]
+        groups = _groups(folder / stored.level_file("word"), words, "Aligning", compute)
+        for group, own_pieces in zip(groups, pieces, strict=False):
+            for fine, coarse, targets in links_within_documents(group, runs, own_pieces):
+                levels = [pa.repeat(level, len(group)) for level in (fine, coarse)]
+                rows = [group["document_id"], *levels, targets.to_arrow()]
                 file.write(pa.table(rows, schema=_ALIGNMENTS_SCHEMA))
-                counts["links"] += len(targets.values)
+                counts["links"] += int(np.count_nonzero(targets.values >= 0))
     return Result(dict(counts), [])
 
 
-def _links(words: pa.Table, runs: list[str]) -> Iterator[tuple[str, str, Ragged]]:
-    """For each pair of levels, the position within its document of each fine unit's holder."""
-    documents = Ragged.from_arrow(words["starts"]).offsets
-    firsts = {"word": Ragged(np.arange(documents[-1]), documents)}
-    for level in runs:
-        own = Ragged.from_arrow(words[f"{level}_starts"])
-        firsts[level] = Ragged(own.shifted(documents), own.offsets)
-    for (fine, inner), (coarse, outer) in combinations(firsts.items(), 2):
-        targets = Ragged(holders(outer.values, inner.values), inner.offsets).shifted(-outer.offsets)
-        yield fine, coarse, Ragged(targets, inner.offsets)
+def _write_bundle(
+    documents_path: Path,
+    config: PreprocessConfiguration,
+    stage: str,
+    staging: Staging,
+    compute: Compute,
+) -> Result:
+    mark = stored.read_mark(documents_path)
+    batches = map(Cleaned, _groups(documents_path, DOCUMENTS_SCHEMA, stage, compute))
+    with disk_spool(documents_path.parent) as spool:
+        parts = encode(batches, config, None, compute, spool)
+        return Result(dict(write_parts(parts, staging, mark)), [])
 
 
 def _reading(

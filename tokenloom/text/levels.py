@@ -26,16 +26,26 @@ _LOWER_PAIRS = (("byte", "character"), ("byte", "word"), ("character", "word"))
 
 
 def assemble(source: Encoded) -> PreprocessBundle:
+    """A new bundle: subwords alone, or else all levels with the maps among the lowest three."""
     bundle = PreprocessBundle({}, PipelineMetadata(source.config))
-    _add_lower_levels(bundle, source)
-    add_word_levels(bundle, source)
-    promise_alignments(bundle, _LOWER_PAIRS)
+    if source.config.subword:
+        tokens, documents = source.lists("subword", "tokens")
+        corpus, origin = Corpus(tokens, document_offsets=documents), Origin(source, "subword")
+        level = LevelBundle(corpus, source.vocabularies["subword"], origin)
+        bundle.levels[source.config.subword.level_name] = level
+    else:
+        _add_lower_levels(bundle, source)
+        add_word_levels(bundle, source)
+        promise_alignments(bundle, _LOWER_PAIRS)
     return bundle
 
 
 def rebuild(source: Encoded, levels: Iterable[str], pairs: Iterable[Pair]) -> PreprocessBundle:
     """The bundle with those of these levels and maps that the tables give."""
     bundle, wanted = assemble(source), set(levels)
+    _add_lower_levels(bundle, source)
+    if "word" in source.tokens and "word" not in bundle.levels:
+        add_word_levels(bundle, source)
     for level in set(bundle.levels) - wanted:
         del bundle.levels[level]
     for pair in list(bundle.alignments):
@@ -56,7 +66,7 @@ def add_word_levels(bundle: PreprocessBundle, source: Encoded) -> None:
     offsets = {"word": _one_each(tokens), "document": documents}
     for level in ("sentence", "paragraph"):
         if _is_recorded(source, level):
-            offsets[level] = word_offsets(source, level)
+            offsets[level] = word_offsets(source.tokens["word"], level)
     corpus = _corpus(source, tokens, offsets)
     for level in ("word", *RUNS_OF_WORDS):
         if level not in bundle.levels and (level == "word" or _is_recorded(source, level)):

@@ -11,7 +11,7 @@ from tokenloom.text import stored
 from tokenloom.text.bundle import PreprocessBundle
 from tokenloom.text.cleaned import Cleaned
 from tokenloom.text.config import PreprocessConfiguration
-from tokenloom.text.encoded import DOCUMENTS_SCHEMA, WORDS_SCHEMA, Encoded
+from tokenloom.text.encoded import DOCUMENTS_SCHEMA, SCHEMAS, Encoded
 from tokenloom.text.extras import unpack_extras
 from tokenloom.text.levels import rebuild
 from tokenloom.text.saving import EXTRAS_SCHEMA, VOCABULARY_SCHEMA
@@ -22,9 +22,13 @@ def load_bundle(path: Path | str) -> PreprocessBundle:
     """The bundle in a folder written by `save_bundle`, `tokenloom bundle` or a project."""
     folder = Path(path).expanduser()
     manifest = read_manifest(folder)
-    documents = Cleaned(stored.read_table(folder / stored.DOCUMENTS_FILE, DOCUMENTS_SCHEMA))
-    tokens = {"word": stored.read_table(folder / stored.level_file("word"), WORDS_SCHEMA)}
-    source = Encoded(configuration_of(manifest), documents, tokens, _vocabularies(folder, manifest))
+    documents = Cleaned(stored.read_table(_documents_path(folder, manifest), DOCUMENTS_SCHEMA))
+    tokens = {
+        level: stored.read_table(folder / stored.level_file(level), SCHEMAS[level])
+        for level in manifest["tables"]
+    }
+    config, vocabularies = configuration_of(manifest), _vocabularies(folder, manifest)
+    source = Encoded(config, documents, tokens, vocabularies, manifest["tokenizer"])
     bundle = rebuild(source, manifest["levels"], map(tuple, manifest["alignments"]))
     arrays = []
     if manifest["extra_arrays"]:
@@ -41,17 +45,16 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     try:
         manifest: dict[str, Any] = json.loads(path.read_bytes())
         stored.check_version(path, manifest["format_version"])
-        own = [stored.level_file("word"), stored.VOCABULARY_FILE]
-        own += [stored.EXTRAS_FILE] if manifest["extra_arrays"] else []
-        marks = dict.fromkeys(own, manifest["bundle"]) | {
-            stored.DOCUMENTS_FILE: manifest["documents"]
-        }
+        own = [stored.level_file(level) for level in SCHEMAS if level in manifest["tables"]]
+        own += [stored.VOCABULARY_FILE, *([stored.EXTRAS_FILE] if manifest["extra_arrays"] else [])]
+        marks = {folder / name: manifest["bundle"] for name in own}
+        marks[_documents_path(folder, manifest)] = manifest["documents"]
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise TokenloomError(f"{path} is damaged. Save or build the bundle again.") from error
-    for name, mark in marks.items():
-        if stored.read_mark(folder / name) != mark:
+    for file, mark in marks.items():
+        if stored.read_mark(file) != mark:
             raise TokenloomError(
-                f"{folder / name} and {stored.MANIFEST_FILE} come from different runs. "
+                f"{file} and {stored.MANIFEST_FILE} come from different runs. "
                 "Save or build the bundle again."
             )
     return manifest
@@ -75,6 +78,12 @@ class _UnsavedCallable:
             f"The tokenizer {self.__qualname__} is code, which is not saved with a bundle. "
             "Pass it again as tokenizer_name."
         )
+
+
+def _documents_path(folder: Path, manifest: dict[str, Any]) -> Path:
+    """In a project, the subword bundle shares the documents of the word bundle above it."""
+    home = folder.resolve().parent if manifest["documents_in_parent"] else folder
+    return home / stored.DOCUMENTS_FILE
 
 
 def _vocabularies(folder: Path, manifest: dict[str, Any]) -> dict[str, Vocabulary]:

@@ -15,7 +15,7 @@ from tokenloom.text.cleaned import Ints, offsets_of
 from tokenloom.text.cleaning import clean
 from tokenloom.text.config import PreprocessConfiguration, load_text_config
 from tokenloom.text.documents import Documents, notices_of, read_documents
-from tokenloom.text.encoded import Encoded, join, main_level
+from tokenloom.text.encoded import Encoded, join
 from tokenloom.text.levels import assemble
 from tokenloom.text.passes import CHARACTERS_PER_BATCH, encode
 from tokenloom.text.spool import Spool, disk_spool
@@ -30,7 +30,7 @@ def clean_documents(documents: Source, config: Config = None) -> list[str]:
     """The cleaned text of each document."""
     unbroken = {"record_sentence_offsets": False, "record_paragraph_offsets": False}
     settings = _settings(config).model_copy(update=unbroken)
-    batches = _read(documents, settings)
+    batches = read_batches(documents, settings)
     tables = Compute().stream(lambda batch: clean(batch.texts, settings), batches)
     return [text for table in tables for text in table["cleaned"].to_pylist()]
 
@@ -97,10 +97,10 @@ def _checked(chunk_tokens: int) -> int:
 def _encode(
     documents: Source, config: PreprocessConfiguration, vocab: Vocabulary | None, spool: Spool
 ) -> Iterator[Encoded]:
-    return encode(_read(documents, config), config, vocab, Compute(), spool)
+    return encode(read_batches(documents, config), config, vocab, Compute(), spool)
 
 
-def _read(documents: Source, config: PreprocessConfiguration) -> Iterator[Documents]:
+def read_batches(documents: Source, config: PreprocessConfiguration) -> Iterator[Documents]:
     noticed = Counter[str]()
     for batch in read_documents(documents, config, CHARACTERS_PER_BATCH):
         noticed.update(batch.notices)
@@ -134,7 +134,7 @@ def _stream(
 
 def _sizes(part: Encoded) -> Ints:
     """Each document's tokens at the main level."""
-    level = main_level(part.config)
+    level = part.config.main_level
     if level in part.tokens:
         return np.diff(part.offsets(level))
     return np.diff(part.documents.byte_offsets) if level == "byte" else part.documents.lengths

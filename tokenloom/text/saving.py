@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -15,11 +15,10 @@ from tokenloom.support.errors import TokenloomError
 from tokenloom.support.publishing import Staging, publish
 from tokenloom.text import stored
 from tokenloom.text.bundle import SCHEMA_VERSION, PreprocessBundle, source_of
-from tokenloom.text.cleaned import offsets_of
-from tokenloom.text.encoded import DOCUMENTS_SCHEMA, WORDS_SCHEMA, Encoded
+from tokenloom.text.encoded import DOCUMENTS_SCHEMA, SCHEMAS, Encoded
 from tokenloom.text.extras import pack_extras
 from tokenloom.text.levels import assemble, rebuild
-from tokenloom.text.passes import CHARACTERS_PER_BATCH, training_mask
+from tokenloom.text.totals import count_part
 from tokenloom.text.vocabulary import Vocabulary
 
 VOCABULARY_SCHEMA = pa.schema(
@@ -35,12 +34,13 @@ def save_bundle(bundle: PreprocessBundle, path: Path | str) -> None:
     _require_derivable(bundle, source)
     check_replaceable(folder)
     with publish(folder) as staging:
-        write_parts(_in_batches(source), staging, None, bundle)
+        write_parts(source.in_batches(), staging, None, bundle)
 
 
 def check_replaceable(folder: Path) -> None:
     """A user's file may have one of our names: bundle.json is common among FHIR exports."""
-    names = (stored.DOCUMENTS_FILE, stored.VOCABULARY_FILE, stored.EXTRAS_FILE, "word.parquet")
+    names = [stored.DOCUMENTS_FILE, stored.VOCABULARY_FILE, stored.EXTRAS_FILE]
+    names += map(stored.level_file, SCHEMAS)
     try:
         path = folder / stored.MANIFEST_FILE
         if path.exists():
@@ -75,31 +75,36 @@ def write_parts(
             return files.enter_context(stored.MarkedWriter(staging.path(name), schema))
 
         documents = None if documents_mark else opened(stored.DOCUMENTS_FILE, DOCUMENTS_SCHEMA)
-        words = opened(stored.level_file("word"), WORDS_SCHEMA.insert(0, _ID))
+        levels: dict[str, stored.MarkedWriter] = {}
         for part in parts:
             if documents:
                 documents.write(part.documents.table)
-            words.write(_with_ids(part, "word"))
-            counts.update(_count(part))
+            for level, table in part.tokens.items():
+                if level not in levels:
+                    levels[level] = opened(stored.level_file(level), table.schema.insert(0, _ID))
+                levels[level].write(table.add_column(0, _ID, part.documents.table["document_id"]))
+            counts.update(count_part(part))
         vocabulary = opened(stored.VOCABULARY_FILE, VOCABULARY_SCHEMA)
         vocabulary.write(_vocabulary_table(part.vocabularies))
-        marked = [words, vocabulary]
+        marked = [*levels.values(), vocabulary]
         if arrays:
             marked.append(opened(stored.EXTRAS_FILE, EXTRAS_SCHEMA))
             marked[-1].write(pa.table([arrays], schema=EXTRAS_SCHEMA))
-        mark = hashlib.sha256("".join(file.content_hash for file in marked).encode()).hexdigest()[
-            :32
-        ]
+        hashes = "".join(file.content_hash for file in marked)
+        mark = hashlib.sha256(hashes.encode()).hexdigest()[:32]
         for file in marked:
             file.mark = mark
 
-    counts["vocabulary_size"] = len(part.vocabularies["word"])
+    counts["vocabulary_size"] = len(part.vocabularies[next(iter(levels))])
     shape = whole or assemble(part)
     manifest: dict[str, Any] = {
         "format_version": stored.FORMAT_VERSION,
         "schema_version": SCHEMA_VERSION,
         "bundle": mark,
         "documents": documents.content_hash if documents else documents_mark,
+        "documents_in_parent": bool(documents_mark and part.config.subword),
+        "tables": list(levels),
+        "tokenizer": part.tokenizer,
         "counts": counts,
         "levels": list(shape.levels),
         "alignments": list(shape.alignments),
@@ -128,35 +133,6 @@ def _require_derivable(bundle: PreprocessBundle, source: Encoded) -> None:
             f"The bundle cannot be saved, since {changed[0]} is not as preprocess_corpus made it. "
             "Keep your own arrays in extras."
         )
-
-
-def _in_batches(source: Encoded) -> Iterator[Encoded]:
-    batch = offsets_of(source.documents.lengths + 1)[:-1] // CHARACTERS_PER_BATCH
-    starts = np.flatnonzero(np.diff(batch, prepend=-1)).tolist() or [0]
-    return map(source.slice, starts, [*starts[1:], len(source)])
-
-
-def _with_ids(part: Encoded, level: str) -> pa.Table:
-    return part.tokens[level].add_column(0, _ID, part.documents.table["document_id"])
-
-
-def _count(part: Encoded) -> dict[str, int]:
-    tokens = part.lists("word", "tokens").values
-    unknown = part.vocabularies["word"].special_tokens.get("unk", -1)
-    runs = {
-        f"{level}s": len(part.lists("word", f"{level}_starts").values)
-        for level in ("sentence", "paragraph")
-        if getattr(part.config, f"record_{level}_offsets")
-    }
-    unknowns = int(np.count_nonzero(tokens == unknown))
-    trained_on = int(training_mask(part.config, part.documents).sum())
-    return {
-        "documents": len(part),
-        "training_documents": trained_on,
-        "words": len(tokens),
-        "unknown_words": unknowns,
-        **runs,
-    }
 
 
 def _vocabulary_table(vocabularies: Mapping[str, Vocabulary]) -> pa.Table:

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tokenloom.text.cleaned import Cleaned, Ints, Ragged, offsets_of
+from tokenloom.text.cleaned import Cleaned, Ints, Ragged, list_offsets, offsets_of
 from tokenloom.text.encoded import Encoded
 
 
@@ -14,40 +15,47 @@ from tokenloom.text.encoded import Encoded
 class Units:
     """Document d has units `offsets[d]:offsets[d + 1]`. Spans count within the document."""
 
-    documents: Cleaned
     starts: Ints
     ends: Ints
     offsets: Ints
 
     @property
     def document_of(self) -> Ints:
-        return np.repeat(np.arange(len(self.documents), dtype=np.int32), np.diff(self.offsets))
+        return np.repeat(np.arange(len(self.offsets) - 1, dtype=np.int32), np.diff(self.offsets))
 
     def on_one_line(self) -> tuple[Ints, Ints]:
-        """Starts and ends with all documents end to end, one position apart."""
-        origins = offsets_of(self.documents.lengths + 1)
+        """Starts and ends with the documents one after another, far apart."""
+        origins = np.arange(len(self.offsets)) << 32
         starts, ends = (
             Ragged(edge, self.offsets).shifted(origins) for edge in (self.starts, self.ends)
         )
         return starts, ends
 
 
+def stored_units(table: pa.Table, level: str | None = None) -> Units:
+    """The tokens of a level's table, or the sentences or paragraphs that they form."""
+    (starts, offsets), ends = (
+        Ragged.from_arrow(table["starts"]),
+        Ragged.from_arrow(table["ends"]).values,
+    )
+    if level is None:
+        return Units(starts, ends, offsets)
+    firsts = word_offsets(table, level)
+    return Units(starts[firsts[:-1]], ends[firsts[1:] - 1], list_offsets(table[f"{level}_starts"]))
+
+
 def find_units(source: Encoded, level: str) -> Units:
     documents = source.documents
     if level in source.tokens:
-        starts, offsets = source.lists(level, "starts")
-        return Units(documents, starts, source.lists(level, "ends").values, offsets)
+        return stored_units(source.tokens[level])
     if level == "document":
         return Units(
-            documents,
             np.zeros_like(documents.lengths),
             documents.lengths,
             np.arange(len(source) + 1),
         )
     if level in ("sentence", "paragraph"):
-        words, firsts = find_units(source, "word"), word_offsets(source, level)
-        offsets = source.lists("word", f"{level}_starts").offsets
-        return Units(documents, words.starts[firsts[:-1]], words.ends[firsts[1:] - 1], offsets)
+        return stored_units(source.tokens["word"], level)
 
     characters = offsets_of(documents.lengths)
     if level == "byte":
@@ -55,13 +63,13 @@ def find_units(source: Encoded, level: str) -> Units:
     else:
         places, offsets = np.arange(characters[-1]), characters
     starts = Ragged(places, offsets).shifted(-characters).astype(np.int32)
-    return Units(documents, starts, starts + 1, offsets)
+    return Units(starts, starts + 1, offsets)
 
 
-def word_offsets(source: Encoded, level: str) -> Ints:
+def word_offsets(words: pa.Table, level: str) -> Ints:
     """The first word of each sentence or paragraph, then the number of words."""
-    documents = source.offsets("word")
-    return np.append(source.lists("word", f"{level}_starts").shifted(documents), documents[-1])
+    documents = list_offsets(words["starts"])
+    return np.append(Ragged.from_arrow(words[f"{level}_starts"]).shifted(documents), documents[-1])
 
 
 def opens_character(documents: Cleaned) -> NDArray[np.bool_]:

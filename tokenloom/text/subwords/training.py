@@ -10,12 +10,12 @@ from pydantic import Field
 
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
-from tokenloom.support.settings import Integer, Settings, parse_settings
-from tokenloom.text.config import Count, PreprocessConfiguration, _one_of, load_text_config
+from tokenloom.support.settings import Integer, Settings, one_of, parse_settings
+from tokenloom.text.config import Count, PreprocessConfiguration, load_text_config
 from tokenloom.text.documents import Documents
 from tokenloom.text.learning import no_training_documents, training_mask
 from tokenloom.text.passes import clean_batch
-from tokenloom.text.preprocessing import Config, Source, _read
+from tokenloom.text.preprocessing import Config, Source, read_batches
 from tokenloom.text.spool import Spool, disk_spool
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ MIN_FREQUENCY = 2
 class TrainingSettings(Settings):
     model: Annotated[
         Literal["bpe", "byte_bpe", "wordpiece", "unigram"],
-        _one_of("bpe", "byte_bpe", "wordpiece", "unigram"),
+        one_of("bpe", "byte_bpe", "wordpiece", "unigram"),
     ] = "bpe"
     vocab_size: Annotated[Integer, Field(ge=1, le=MAX_VOCAB_SIZE)] = VOCAB_SIZE
     min_frequency: Count = MIN_FREQUENCY
@@ -96,7 +96,7 @@ def _training_texts(documents: Source, config: PreprocessConfiguration) -> Itera
         return texts
 
     count = 0
-    for texts in Compute().stream(of_training, _read(documents, config)):
+    for texts in Compute().stream(of_training, read_batches(documents, config)):
         count += len(texts)
         yield texts
     if not count and config.split_column:

@@ -1,0 +1,165 @@
+from functools import cache
+from itertools import pairwise
+from unittest.mock import patch
+
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from tokenizers import AddedToken, Tokenizer, normalizers, pre_tokenizers, processors
+
+from tokenloom import TokenloomError
+from tokenloom import text as tt
+from tokenloom.text.subwords.parts import cuts_between_words
+
+BERT, GPT2 = "google-bert/bert-base-uncased", "openai-community/gpt2"
+XLMR, ROBERTA = "FacebookAI/xlm-roberta-base", "FacebookAI/roberta-base"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+WORDS = [
+    *("Fever", "it's", "3.5", "mg", "ΟΔΟΣ", "İ", "ß", "ﬁ", "é", "e\u0301", "\u0301", "¨", "한글"),
+    *("🩺", "👩\u200d⚕\ufe0f", "发烧", "حمى", "\u0600", "▁", "'", "##", "x" * 101, "\ufffd"),
+    *(" ", " ", " ", "  ", "\n", "\r\n", "\r", "\t", "\xa0", "\u3000", "\u2028", "\x85", "\u200b"),
+]
+CONTROLS = ["\x00", "\x01", "\x0b", "\x1c"]
+LITERALS = ["[SEP]", "[sep]", "<s>", "<mask>", "<|endoftext|>", "\uff1cs\uff1e", "HbA1c", "St John"]
+
+
+def batches(parts):
+    return st.lists(st.lists(st.sampled_from(parts), max_size=12).map("".join), max_size=5)
+
+
+def prefix_space(library):
+    library.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=True)
+
+
+def trimmed(library):
+    library.post_processor = processors.ByteLevel(trim_offsets=True)
+
+
+def first_only(library):
+    library.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first")
+    library.normalizer = normalizers.NFKC()
+
+
+def prepending(library):
+    library.normalizer = normalizers.Sequence(
+        [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
+    )
+    library.pre_tokenizer = None
+
+
+def added_word(library):
+    library.add_tokens(["HbA1c"])
+
+
+def added_phrase(library):
+    library.add_tokens([AddedToken("St John", lstrip=True)])
+
+
+T5 = "google-t5/t5-small"
+TUNED = [(model, None) for model in (BERT, GPT2, XLMR, MINILM, ROBERTA)]
+TUNED += [(BERT, added_word), (GPT2, added_phrase)]
+PLAIN = [(GPT2, prefix_space), (GPT2, trimmed), (BERT, added_phrase)]
+PLAIN += [(T5, first_only), (T5, prepending)]
+
+
+@pytest.fixture(scope="module")
+def pair(hub_tokenizer):
+    @cache
+    def load(model, change=None):
+        library = hub_tokenizer(model)
+        if change:
+            change(library := Tokenizer.from_str(library.to_str()))
+        return library, tt.load_tokenizer(library)
+
+    return load
+
+
+def encoded(tokenizer, texts, **options):
+    own = tokenizer.encode(pa.array(texts, pa.large_string()), **options)
+    return own, [slice(*edges) for edges in pairwise(own.offsets)]
+
+
+def spans(own, at):
+    return list(zip(own.starts[at].tolist(), own.ends[at].tolist(), strict=True))
+
+
+def test_only_tokenizers_that_split_at_white_space_take_the_tuned_path(pair):
+    assert all(cuts_between_words(pair(*each)[0]) for each in TUNED)
+    assert not any(cuts_between_words(pair(*each)[0]) for each in PLAIN)
+
+
+@pytest.mark.parametrize(("model", "change"), TUNED + PLAIN)
+@settings(max_examples=60)
+@given(batches(WORDS) | batches(WORDS + CONTROLS) | batches(WORDS + LITERALS), st.booleans())
+def test_pieces_equal_the_librarys(pair, model, change, texts, add):
+    library, tokenizer = pair(model, change)
+    own, places = encoded(tokenizer, texts, add_special_tokens=add)
+    for text, at in zip(texts, places, strict=True):
+        expected = library.encode(text, add_special_tokens=add)
+        assert own.ids[at].tolist() == expected.ids
+        assert own.type_ids[at].tolist() == expected.type_ids
+        assert own.is_added[at].tolist() == expected.special_tokens_mask
+        if not (model == XLMR and text.startswith(tuple(CONTROLS))):
+            assert spans(own, at) == expected.offsets
+
+
+@pytest.mark.parametrize("model", [BERT, XLMR, MINILM])
+@settings(max_examples=60)
+@given(batches(WORDS + CONTROLS) | batches(WORDS + CONTROLS + LITERALS))
+def test_each_piece_points_at_its_own_stretch_of_the_view(pair, model, texts):
+    library, tokenizer = pair(model)
+    own, places = encoded(tokenizer, texts, add_special_tokens=False, with_view=True)
+    for number, (text, at) in enumerate(zip(texts, places, strict=True)):
+        alone = tt.encode_result(tokenizer, text, add_special_tokens=False)
+        view = own.view.texts[number].as_py()
+        assert (view, spans(own.view, at)) == (alone.tokenization_text, alone.offsets)
+        if not any(literal in text for literal in LITERALS):
+            assert view == library.normalizer.normalize_str(text)
+        for piece, (start, end) in zip(alone.pieces, alone.offsets, strict=True):
+            if piece not in ("[UNK]", "<unk>", "▁") and "\uff1c" not in text:
+                stretch = view[start:end].strip().lstrip("▁")
+                assert stretch in (piece.removeprefix("##"), piece.lstrip("▁"))
+
+
+@pytest.mark.parametrize("text", ["\x01ab cd", "\x01\x02 ab cd", "x <s>\x01ab cd"])
+def test_a_deleted_first_character_does_not_shift_the_spans(pair, text):
+    result = tt.encode_result(pair(XLMR)[1], text, apply_tokenization_view=False)
+    assert [text[start:end] for start, end in result.offsets[-3:-1]] == ["ab", "cd"]
+
+
+def test_a_token_that_only_normalising_spells_gets_a_view(pair):
+    library, tokenizer = pair(XLMR)
+    result = tt.encode_result(tokenizer, text := "\uff1cmask\uff1e ﬁne")
+    assert result.ids == library.encode(text).ids
+    assert result.tokenization_text == "<mask> fine"
+    assert result.tokenization_text[slice(*result.offsets[-2])] == "fine"
+
+
+def test_the_pieces_of_an_emoji_share_its_span(pair):
+    result = tt.encode_result(pair(GPT2)[1], "a🩺 b")
+    assert result.offsets == [(0, 1), *[(1, 2)] * (len(result.ids) - 2), (2, 4)]
+    assert len(result.ids) > 3
+
+
+def test_forgetting_words_changes_nothing(pair):
+    library, tokenizer = pair(BERT)
+    with patch("tokenloom.text.subwords.distinct_words.MAX_WORDS", 2):
+        for text in ("one two three", "two four", "Five one six"):
+            assert tt.encode_result(tokenizer, text).ids == library.encode(text).ids
+
+
+def test_truncation_padding_and_dropout_are_off_in_our_copy_alone(pair):
+    library, text = Tokenizer.from_str(pair(GPT2)[0].to_str()), "hypoxemia " * 400
+    expected = library.encode(text).ids
+    library.enable_truncation(8)
+    library.enable_padding(length=5000)
+    library.model.dropout = 0.5
+    assert tt.encode_result(library, text).ids == expected
+    assert (library.truncation["max_length"], library.model.dropout) == (8, 0.5)
+
+
+def test_anything_but_one_text_is_refused(pair):
+    for text, message in ((["a"], "Expected one text"), ("\ud800", "surrogate")):
+        with pytest.raises(TokenloomError, match=message):
+            tt.encode_result(pair(BERT)[1], text)

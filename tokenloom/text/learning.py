@@ -1,0 +1,78 @@
+"""What every level's first pass shares: which documents count, and which vocabulary results."""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from tokenloom.collated.dataset import TRAINING_SPLIT
+from tokenloom.support.errors import TokenloomError, TokenloomWarning
+from tokenloom.text.cleaned import Cleaned, Ints, Ragged
+from tokenloom.text.config import PreprocessConfiguration
+from tokenloom.text.vocabulary import Vocabulary, ids_of, learn_vocabulary
+
+Mask = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Split:
+    """A batch's tokens, numbered by `strings`, with the count of each in training documents."""
+
+    table: pa.Table
+    strings: pa.Array
+    counts: Ints
+
+
+def training_mask(config: PreprocessConfiguration, documents: Cleaned) -> Mask:
+    if config.split_column is None:
+        return np.ones(len(documents), np.bool_)
+    trains = pc.equal(documents.table["split"], TRAINING_SPLIT).fill_null(False)
+    return np.asarray(trains.to_numpy(), np.bool_)
+
+
+def no_training_documents(config: PreprocessConfiguration) -> TokenloomError:
+    return TokenloomError(
+        f'No document has "{TRAINING_SPLIT}" in the column "{config.split_column}", so no '
+        "vocabulary can be learned. Mark the training documents, or remove split_column."
+    )
+
+
+def count_training(numbers: Ragged, trains: Mask, size: int = 0) -> Ints:
+    values = numbers.values
+    if not trains.all():
+        values = values[np.repeat(trains, np.diff(numbers.offsets))]
+    return np.bincount(values, minlength=size)
+
+
+def relabel(table: pa.Table, new_of_old: Ints | None) -> pa.Table:
+    if new_of_old is None:
+        return table
+    tokens, offsets = Ragged.from_arrow(table["tokens"])
+    return table.set_column(0, "tokens", Ragged(new_of_old.take(tokens), offsets).to_arrow())
+
+
+def choose_vocabulary(
+    config: PreprocessConfiguration,
+    level: str,
+    strings: pa.Array,
+    counts: Ints,
+    supplied: Vocabulary | None,
+) -> tuple[Vocabulary, Ints]:
+    """The level's vocabulary, and the id in it of each of the strings."""
+    if level != config.main_level:
+        return learn_vocabulary(strings, counts, config.special_tokens)
+    if supplied is None:
+        least = config.minimum_token_frequency
+        return learn_vocabulary(strings, counts, config.special_tokens, least)
+    ids = ids_of(strings.to_pylist(), supplied)
+    unknown = counts[ids == supplied.special_tokens.get("unk", -1)].sum()
+    if 2 * unknown > counts.sum():
+        message = (
+            f"The supplied vocabulary lacks {unknown / counts.sum():.0%} of the tokens. "
+            f"Check that it is for the {level} level, and for these cleaning settings."
+        )
+        warnings.warn(message, TokenloomWarning, stacklevel=2)
+    return supplied, ids

@@ -1,0 +1,101 @@
+"""A subword bundle's offsets, masks and description.
+
+Each accessor gives a list with an array per document, or the array of one `document`.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenloom.support.errors import TokenloomError
+from tokenloom.text.access import check_document
+from tokenloom.text.bundle import PreprocessBundle, origin_of, subword_name
+from tokenloom.text.cleaned import Ragged
+from tokenloom.text.encoded import Encoded
+from tokenloom.text.subwords.options import SubwordOptions
+
+PerDocument = list[NDArray[Any]] | NDArray[Any] | None
+
+
+@dataclass(frozen=True)
+class SubwordMetadata:
+    """`special_tokens` and `vocabulary_size` are the tokenizer's own, in either mode."""
+
+    source: str
+    format: str
+    fingerprint: str
+    vocabulary_size: int
+    special_tokens: dict[str, int]
+    mode: str
+    level_name: str
+    add_special_tokens: bool
+    apply_tokenization_view: bool
+    tokenization_texts: list[str] = field(repr=False)
+
+
+def get_subword_offsets(bundle: PreprocessBundle, document: int | None = None) -> PerDocument:
+    """(n, 2) spans in the metadata's `tokenization_texts`. None if `return_offsets` was off."""
+    source, options = _subwords(bundle)
+    names = ("view_starts", "view_ends") if options.apply_tokenization_view else ("starts", "ends")
+    return _read(source, names, document) if options.return_offsets else None
+
+
+def get_subword_attention_mask(
+    bundle: PreprocessBundle, document: int | None = None
+) -> PerDocument:
+    """All ones, as nothing is padded. This and the other masks are None without `return_masks`."""
+    masks = get_subword_special_tokens_mask(bundle, document)
+    if isinstance(masks, list):
+        return [np.ones_like(mask) for mask in masks]
+    return None if masks is None else np.ones_like(masks)
+
+
+def get_subword_token_type_ids(
+    bundle: PreprocessBundle, document: int | None = None
+) -> PerDocument:
+    source, options = _subwords(bundle)
+    return _read(source, ("type_ids",), document) if options.return_masks else None
+
+
+def get_subword_special_tokens_mask(
+    bundle: PreprocessBundle, document: int | None = None
+) -> PerDocument:
+    """1 for the special tokens that the tokenizer added."""
+    source, options = _subwords(bundle)
+    return _read(source, ("is_added",), document) if options.return_masks else None
+
+
+def get_subword_metadata(bundle: PreprocessBundle) -> SubwordMetadata:
+    source, options = _subwords(bundle)
+    viewed = options.apply_tokenization_view
+    texts = source.tokens["subword"]["view"] if viewed else source.documents.texts
+    return SubwordMetadata(
+        **(source.tokenizer or {}),
+        mode=options.mode,
+        level_name=options.level_name,
+        add_special_tokens=options.add_special_tokens,
+        apply_tokenization_view=viewed,
+        tokenization_texts=texts.to_pylist(),
+    )
+
+
+def _subwords(bundle: PreprocessBundle) -> tuple[Encoded, SubwordOptions]:
+    if (name := subword_name(bundle)) is None:
+        raise TokenloomError(
+            "The bundle has no subword level. Build it with subword=SubwordOptions(source=...)."
+        )
+    source = origin_of(bundle.levels[name]).source
+    assert source.config.subword is not None
+    return source, source.config.subword
+
+
+def _read(source: Encoded, columns: tuple[str, ...], document: int | None) -> PerDocument:
+    table = source.tokens["subword"]
+    if document is not None:
+        check_document(document, len(table))
+        table = table.slice(document, 1)
+    lists = [Ragged.from_arrow(table[name]) for name in columns]
+    values = np.column_stack([each.values for each in lists]) if len(lists) > 1 else lists[0].values
+    return values if document is not None else np.split(values, lists[0].offsets[1:])[:-1]

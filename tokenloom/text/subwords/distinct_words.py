@@ -1,0 +1,176 @@
+"""The tuned path: each distinct word is encoded once, and its pieces are gathered.
+
+It equals `BatchEncoder` for the tokenizers that `cuts_between_words` accepts. A word here keeps the
+white space before it, so the words of a text, end to end, are that text.
+"""
+
+from itertools import repeat
+from threading import Lock
+from typing import Any
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import DTypeLike, NDArray
+
+from tokenloom.text.cleaned import Cleaned, Ints, offsets_of
+from tokenloom.text.segmenting.utf8 import in_code_points, space_mask, strings_between
+from tokenloom.text.subwords.batches import BatchEncoder, Spans, as_documents
+from tokenloom.text.subwords.parts import CUT_CHARACTERS
+from tokenloom.text.subwords.tokenizer import View
+
+# Past either limit the words are forgotten, which keeps them under about 200 MB.
+MAX_WORDS = 750_000
+MAX_PIECES = 4_000_000
+_WORDS_PER_LINE = 256
+
+
+class WordEncoder:
+    def __init__(self, plain: BatchEncoder) -> None:
+        self._plain = plain
+        added = plain.tokenizer.get_added_tokens_decoder().values()
+        self._added = [token.content for token in added]
+        self._known = {with_view: _KnownWords(with_view) for with_view in (False, True)}
+
+    def encode(self, texts: pa.LargeStringArray, with_view: bool) -> Spans:
+        documents = as_documents(texts)
+        # An added token changes how the white space beside it is split.
+        if not len(documents.utf8) or pl.Series(texts).str.contains_any(self._added).any():
+            return self._plain.encode(texts, with_view)
+        with_view = with_view and self._plain.normalises
+        if (known := self._known[with_view]).is_full:
+            known = self._known[with_view] = _KnownWords(with_view)
+
+        edges = _word_edges(documents)
+        words = strings_between(documents.utf8, edges).dictionary_encode()
+        rows = known.find(words.dictionary)
+        if (new := np.flatnonzero(rows < 0)).size:
+            regular = np.array(_is_regular(words.dictionary.take(new)), np.bool_)
+            for places, encode in ((new[regular], self._joined), (new[~regular], self._apart)):
+                if len(places):
+                    own = words.dictionary.take(places)
+                    spans = encode(own)
+                    spans = self._plain.viewed(own, spans) if with_view else spans
+                    rows[places] = known.add(own, spans)
+        first_words = edges.searchsorted(documents.byte_offsets)
+        positions = in_code_points(documents.utf8, edges)
+        return known.gather(rows[words.indices.to_numpy()], positions, first_words)
+
+    def _apart(self, words: pa.LargeStringArray) -> Spans:
+        return self._plain.spans(words.to_pylist())
+
+    def _joined(self, words: pa.LargeStringArray) -> Spans:
+        """Many words to a line, since the library spends as long on a text as on a word."""
+        own = as_documents(words)
+        first_words = np.append(np.arange(0, len(words), _WORDS_PER_LINE), len(words))
+        lines = strings_between(own.utf8, own.byte_offsets[first_words])
+        if pl.Series(lines).str.contains_any(self._added).any():
+            return self._apart(words)
+        spans = self._plain.spans(lines.to_pylist())
+        positions = offsets_of(own.lengths)
+        line_starts = np.repeat(positions[first_words[:-1]], np.diff(spans.offsets))
+        word = positions.searchsorted(spans.starts + line_starts, "right") - 1
+        shifts = line_starts - positions[word]
+        offsets = offsets_of(np.bincount(word, minlength=len(words)))
+        return Spans(offsets, spans.ids, spans.starts + shifts, spans.ends + shifts)
+
+
+def _word_edges(documents: Cleaned) -> Ints:
+    """In bytes. Cuts fall where white space begins, and before a space that a word follows."""
+    utf8, is_space = documents.utf8, space_mask(documents.utf8)
+    cuts = np.zeros(len(utf8) + 1, np.bool_)
+    for character in CUT_CHARACTERS.encode():
+        cuts[1:-1] |= utf8[1:] == character
+    cuts[1:-1] &= ~is_space[:-1]
+    before_word = (utf8[:-1] == ord(" ")) & ~is_space[1:]
+    last = documents.byte_offsets - 1
+    before_word[last[(last >= 0) & (last < len(before_word))]] = False
+    cuts[:-2] |= before_word
+    cuts[documents.byte_offsets] = True
+    return np.flatnonzero(cuts)
+
+
+def _is_regular(words: pa.LargeStringArray) -> pa.BooleanArray:
+    """A space and then none: such words can follow each other in any order."""
+    return pc.match_substring_regex(words, r"^ [^\pZ\pC]+$")
+
+
+class _Growing:
+    """An array that is only appended to, so what a thread has read of it stays true."""
+
+    def __init__(self, dtype: DTypeLike, size: int = 0) -> None:
+        self._room: NDArray[Any] = np.zeros(size, dtype)
+        self.values = self._room
+
+    def extend(self, more: NDArray[Any]) -> None:
+        size = len(self.values) + len(more)
+        if size > len(self._room):
+            self._room = np.empty(2 * size, self._room.dtype)
+            self._room[: len(self.values)] = self.values
+        self._room[len(self.values) : size] = more
+        self.values = self._room[:size]
+
+
+class _KnownWords:
+    """A row for each word met so far: its pieces, their spans within it, and its view."""
+
+    def __init__(self, with_view: bool) -> None:
+        self._with_view, self._lock = with_view, Lock()
+        self._rows: dict[str, int] = {}
+        self._offsets, self._view_offsets = _Growing(np.int64, 1), _Growing(np.int64, 1)
+        self._columns = [_Growing(np.int32) for _ in range(5 if with_view else 3)]
+        self._view_bytes = _Growing(np.uint8)
+        self._bytes = 0
+
+    @property
+    def is_full(self) -> bool:
+        # An unknown word is one piece however long it is, so bytes count too.
+        pieces = max(self._offsets.values[-1], self._bytes // 8)
+        return len(self._rows) > MAX_WORDS or bool(pieces > MAX_PIECES)
+
+    def find(self, words: pa.LargeStringArray) -> Ints:
+        """The row of each, or -1."""
+        return np.fromiter(map(self._rows.get, words.to_pylist(), repeat(-1)), np.int64, len(words))
+
+    def add(self, words: pa.LargeStringArray, spans: Spans) -> Ints:
+        columns = [spans.ids, spans.starts, spans.ends]
+        with self._lock:
+            first = len(self._offsets.values) - 1
+            if view := spans.view:
+                columns += [view.starts, view.ends]
+                texts = as_documents(view.texts)
+                self._view_bytes.extend(texts.utf8)
+                self._view_offsets.extend(texts.byte_offsets[1:] + self._view_offsets.values[-1])
+            for column, values in zip(self._columns, columns, strict=True):
+                column.extend(values)
+            self._offsets.extend(spans.offsets[1:] + self._offsets.values[-1])
+            self._rows.update(zip(words.to_pylist(), range(first, first + len(words)), strict=True))
+            self._bytes += words.nbytes
+        return np.arange(first, first + len(words))
+
+    def gather(self, rows: Ints, positions: Ints, first_words: Ints) -> Spans:
+        """Word w is row `rows[w]` and starts at `positions[w]`; text t starts at a first word."""
+        with self._lock:
+            stored, columns = self._offsets.values, [each.values for each in self._columns]
+            views = strings_between(self._view_bytes.values, self._view_offsets.values)
+        firsts = stored[rows]
+        counts = stored[rows + 1] - firsts
+        offsets = offsets_of(counts)
+        word = np.repeat(np.arange(len(rows)), counts)
+        picks = (firsts - offsets[:-1])[word] + np.arange(offsets[-1])
+        ids, *edges = (column[picks] for column in columns)
+
+        def place(positions: Ints, starts: Ints, ends: Ints) -> None:
+            in_text = positions[:-1] - np.repeat(positions[first_words[:-1]], np.diff(first_words))
+            shifts = in_text.astype(np.int32)[word]
+            starts += shifts
+            ends += shifts
+
+        place(positions, *edges[:2])
+        view = None
+        if self._with_view:
+            own = as_documents(views.take(rows))
+            place(in_code_points(own.utf8, own.byte_offsets), *edges[2:])
+            view = View(strings_between(own.utf8, own.byte_offsets[first_words]), *edges[2:])
+        return Spans(offsets[first_words], ids, edges[0], edges[1], view)

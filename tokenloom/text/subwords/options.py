@@ -1,0 +1,141 @@
+"""The settings of a subword level, and of the files that a tokenizer is read from."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
+
+from tokenloom.support.settings import Integer, Settings, choose, one_of, parse_settings
+
+BUILT_IN = ("core_bpe_en",)
+FORMATS = ("hf_tokenizer_json", "bpe_gpt2", "wordpiece", "sentencepiece", "tiktoken")
+_FORMAT_ALIASES = {"gpt2": "bpe_gpt2", "wordpiece_vocab": "wordpiece", "spm": "sentencepiece"}
+_SUFFIXES = (".json", ".txt", ".model", ".tiktoken", ".bpe", ".spm")
+_OTHER_LEVELS = ("byte", "character", "word", "sentence", "paragraph", "document")
+
+
+def format_named(text: Any) -> str:
+    """Raises ValueError for a name that is no format's."""
+    return choose(text, FORMATS, _FORMAT_ALIASES)
+
+
+def is_local(source: str | Path) -> bool:
+    return (
+        isinstance(source, Path)
+        or source.startswith((".", "/", "~"))
+        or source.lower().endswith(_SUFFIXES)
+        or Path(source).is_absolute()
+    )
+
+
+def _check_level_name(name: str) -> str:
+    if name in _OTHER_LEVELS:
+        raise ValueError(f'"{name}" is the name of another level. Choose one of your own')
+    return name
+
+
+Format = Annotated[str, BeforeValidator(format_named)]
+
+
+class _Files(Settings):
+    format: Format | None = None
+    path: Path | None = None
+    vocab: Path | None = None
+    merges: Path | None = None
+    lowercase: bool | None = None
+    pattern: str | None = None
+    special_tokens: dict[str, Integer] = Field(default_factory=dict)
+
+    @property
+    def paths(self) -> dict[str, Path]:
+        given = {"path": self.path, "vocab": self.vocab, "merges": self.merges}
+        return {name: path for name, path in given.items() if path is not None}
+
+
+class FilesSpec(_Files):
+    """A tokenizer's files, and what they do not say themselves."""
+
+    def __init__(self, **settings: Any) -> None:
+        parse_settings(_Files, settings, "FilesSpec")
+        super().__init__(**settings)
+
+    # Nested in other settings, it is checked with them, so that errors name the file and line.
+    __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
+
+
+class _Options(Settings):
+    source: Any = None
+    format: Format | None = None
+    mode: Annotated[
+        Literal["tokenizer_native", "bundle_reindexed"],
+        one_of(
+            "tokenizer_native",
+            "bundle_reindexed",
+            native="tokenizer_native",
+            tokenizer="tokenizer_native",
+            corpus="bundle_reindexed",
+            bundle="bundle_reindexed",
+        ),
+    ] = "tokenizer_native"
+    level_name: Annotated[str, Field(min_length=1), AfterValidator(_check_level_name)] = "subword"
+    add_special_tokens: bool = True
+    split_special_tokens: bool = False
+    return_offsets: bool = True
+    return_masks: bool = True
+    apply_tokenization_view: bool = True
+
+    @field_validator("source", mode="before")
+    @classmethod
+    def _read_source(cls, source: Any, info: ValidationInfo) -> Any:
+        if isinstance(source, Mapping):
+            return FilesSpec.model_validate(source, context=info.context)
+        if isinstance(source, bool | int | float | list | tuple) or source == "":
+            raise ValueError("expected a built-in key, a model name, a path or a mapping of files")
+        return source
+
+
+class SubwordOptions(_Options):
+    """Which tokenizer a subword level uses, and how. A mistake raises `TokenloomError`."""
+
+    def __init__(self, source: Any = None, **settings: Any) -> None:
+        parse_settings(_Options, settings | {"source": source}, "SubwordOptions")
+        super().__init__(source=source, **settings)
+
+    __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
+
+    def as_json(self) -> dict[str, Any]:
+        """Plain values. A loaded tokenizer leaves only a description of itself."""
+        source = self.source
+        if isinstance(source, FilesSpec):
+            source = source.model_dump(mode="json", exclude_defaults=True)
+        elif isinstance(source, Path):
+            source = str(source)
+        elif not isinstance(source, str | None):
+            source = f"loaded {type(source).__name__}"
+        return self.model_dump(mode="json", exclude={"source"}) | {"source": source}
+
+    def relative_to(self, folder: Path) -> Self:
+        """With local paths read from `folder`."""
+        source = self.source
+        if isinstance(source, FilesSpec):
+            paths = {name: folder / path.expanduser() for name, path in source.paths.items()}
+            source = source.model_copy(update=paths)
+        elif isinstance(source, str | Path) and is_local(source):
+            source = folder / Path(source).expanduser()
+        return self.model_copy(update={"source": source})
+
+    def local_files(self) -> list[Path]:
+        """The files that the tokenizer may be read from. A model's weights are not among them."""
+        source = self.source
+        if isinstance(source, FilesSpec):
+            named = list(source.paths.values())
+        else:
+            named = [Path(source)] if isinstance(source, str | Path) and is_local(source) else []
+        return [file for path in named for file in _files_at(path.expanduser())]
+
+
+def _files_at(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    return sorted(file for file in path.iterdir() if file.suffix.lower() in _SUFFIXES)

@@ -1,0 +1,71 @@
+"""The word level's part in the two passes."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from tokenloom.text.cleaned import POSITIONS, Cleaned, Ints, Ragged, offsets_of
+from tokenloom.text.config import PreprocessConfiguration
+from tokenloom.text.counting import TokenCounter
+from tokenloom.text.encoded import SCHEMAS
+from tokenloom.text.learning import Mask, Split, choose_vocabulary, count_training
+from tokenloom.text.segmenting import Words, split_words
+from tokenloom.text.spool import Spool
+from tokenloom.text.vocabulary import Vocabulary
+
+
+class WordPass:
+    level = "word"
+
+    def __init__(self, config: PreprocessConfiguration, vocab: Vocabulary | None, spool: Spool):
+        self.learns = vocab is None
+        self._config, self._supplied, self._numbers = config, vocab, spool.another()
+        self._counter = TokenCounter(self._numbers)
+
+    def split(self, documents: Cleaned, trains: Mask) -> Split:
+        words = split_words(documents, self._config)
+        tokens, strings = words.tokens.indices.to_numpy(), words.tokens.dictionary
+        raw = documents.raw_spans(words.starts, words.ends, words.offsets)
+        columns = [
+            *(
+                Ragged(each, words.offsets).to_arrow()
+                for each in (tokens, words.starts, words.ends, *raw.T)
+            ),
+            *(
+                _first_words(self._config, documents, words, run)
+                for run in ("sentence", "paragraph")
+            ),
+        ]
+        counts = count_training(Ragged(tokens, words.offsets), trains, len(strings))
+        return Split(pa.table(columns, schema=SCHEMAS[self.level]), strings, counts)
+
+    def add(self, split: Split) -> None:
+        self._counter.add(split.strings, split.counts)
+
+    def finish(self) -> tuple[Vocabulary, Iterator[Ints | None]]:
+        """The vocabulary, and for each batch the ids of its strings."""
+        counter = self._counter
+        counter.merge()
+        vocabulary, ids = choose_vocabulary(
+            self._config, self.level, counter.strings, counter.counts, self._supplied
+        )
+        return vocabulary, (
+            ids[own["numbers"]["number"].to_numpy()] for own in self._numbers.read()
+        )
+
+
+def _first_words(
+    config: PreprocessConfiguration, documents: Cleaned, words: Words, level: str
+) -> pa.Array:
+    """A break inside a word counts after it, and breaks with no word between them are one."""
+    if not getattr(config, f"record_{level}_offsets"):
+        return pa.nulls(len(documents), POSITIONS)
+    origins = offsets_of(documents.lengths + 1)
+    starts = Ragged(words.starts, words.offsets).shifted(origins)
+    opens = np.zeros(len(starts) + 1, np.bool_)
+    opens[words.offsets] = True
+    opens[starts.searchsorted(documents.lists(f"{level}_breaks").shifted(origins))] = True
+    firsts = np.flatnonzero(opens[:-1])
+    offsets = firsts.searchsorted(words.offsets)
+    return Ragged(Ragged(firsts, offsets).shifted(-words.offsets), offsets).to_arrow()
