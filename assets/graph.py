@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 import dagster as dg
-from tokenloom.assets.stages import STAGES
+from tokenloom.assets.stages import STAGES, Stage
 from tokenloom.resources.project import ProjectResource
 
 from tokenloom.project.building import Outcome
@@ -19,7 +19,7 @@ def build_definitions(resource: ProjectResource) -> dg.Definitions:
     stages = [stage for stage in STAGES if steps.keys() & stage.assets.keys()]
     return dg.Definitions(
         assets=[
-            _asset(steps[name], stage.group, description)
+            _asset(steps[name], stage, description)
             for stage in stages
             for name, description in stage.assets.items()
         ],
@@ -33,19 +33,19 @@ def build_definitions(resource: ProjectResource) -> dg.Definitions:
     )
 
 
-def _asset(steps: Sequence[Step], group: str, description: str) -> dg.AssetsDefinition:
+def _asset(steps: Sequence[Step], stage: Stage, description: str) -> dg.AssetsDefinition:
     """The asset whose partitions are these steps of one name."""
     name = steps[0].name
     recipes = {step.partition: [step.version, step.settings] for step in steps}
 
     @dg.asset(
         name=name,
-        group_name=group,
+        group_name=stage.group,
         description=description,
         partitions_def=dg.StaticPartitionsDefinition(list(recipes)),
         deps=_dependencies(steps),
         code_version=fingerprint(recipes)[:16],
-        kinds={"parquet"},
+        kinds={stage.kind},
     )
     def build(
         context: dg.AssetExecutionContext, project: dg.ResourceParam[ProjectResource]

@@ -1,4 +1,4 @@
-"""The assets by name, in the groups that share a set of partitions and a job."""
+"""The assets by name, in the stages that share a set of partitions and a job."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ class Stage:
     job: str
     purpose: str
     assets: Mapping[str, str]  # the name of a library step, and its description
+    kind: str = "parquet"
 
 
 # In the order in which they can run.
@@ -41,11 +42,30 @@ STAGES = (
     Stage(
         group="corpora",
         job="bundle_corpus",
-        purpose="Clean one corpus, split it into words and align its levels.",
+        purpose="Clean one corpus and split it into words.",
         assets={
             "documents": "A corpus's raw and cleaned texts, and the map between them.",
             "word_bundle": "Each document's words with their raw spans, and the vocabulary.",
-            "alignments": "For each word and sentence, the coarser unit that holds it.",
         },
+    ),
+    # Only some corpora have these two, and the assets of a job must have the same partitions.
+    Stage(
+        group="corpora",
+        job="train_subwords",
+        purpose="Train one corpus's own subword tokenizer.",
+        assets={"subword_tokenizer": "A `tokenizer.json`, learned from training documents only."},
+        kind="json",
+    ),
+    Stage(
+        group="corpora",
+        job="bundle_subwords",
+        purpose="Encode one corpus's cleaned text with its subword tokenizer.",
+        assets={"subword_bundle": "Each document's subwords with their raw spans and masks."},
+    ),
+    Stage(
+        group="corpora",
+        job="align_corpus",
+        purpose="Align the levels of one corpus.",
+        assets={"alignments": "For each subword, word and sentence, the unit that holds it."},
     ),
 )

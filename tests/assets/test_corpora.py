@@ -1,10 +1,12 @@
 import dagster as dg
 import pytest
+from tokenloom.assets.graph import build_definitions
 from tokenloom.assets.running import open_instance
+from tokenloom.resources.project import ProjectResource
 
 from tests.assets.test_runs import recorded
-from tests.project.hospitals import write_project
-from tests.project.notes import write_corpus_project, write_notes
+from tests.project.hospitals import stale, write_project
+from tests.project.notes import write_corpus_project, write_notes, write_wordpiece
 from tokenloom import TokenloomError
 from tokenloom.cli.run import run_project
 
@@ -33,3 +35,57 @@ def test_a_broken_corpus_stops_no_dataset_and_a_datasets_run_leaves_it_alone(tmp
     assert (summary.failed, len(summary.built)) == (["documents[a]"], 5)
     assert "Zebrafish" not in recorded(project)
     assert project.run("a").fresh == summary.built
+
+
+def three_corpora(folder):
+    write_notes(folder / "notes.jsonl", {"a": "No fevers.", "b": "Zebrafish home."})
+    write_wordpiece(folder / "vocab.txt")
+    entries = {
+        "plain": {},
+        "given": {"config": {"subword": {"source": "vocab.txt"}}},
+        "own": {"train_tokenizer": {"model": "unigram", "vocab_size": 40, "min_frequency": 1}},
+    }
+    corpora = {name: {"source": "notes.jsonl", **entry} for name, entry in entries.items()}
+    return write_project(folder, datasets=(), corpora=corpora)
+
+
+def test_corpora_with_and_without_subwords_run_together_and_report_their_fit(tmp_path, capsys):
+    project = three_corpora(tmp_path)
+    run_project(project)
+    printed = capsys.readouterr().out
+    assert "given: 2 documents, 9 subwords (1 unknown, 20.00%), 1.25 pieces per word" in printed
+    assert "own: a subword tokenizer with a vocabulary of" in printed
+    assert "Steps: 12 built." in printed
+    with open_instance(project) as instance:
+        of_given = dg.AssetRecordsFilter(dg.AssetKey("subword_bundle"), asset_partitions=["given"])
+        (record,) = instance.fetch_materializations(of_given, limit=2).records
+    metadata = record.asset_materialization.metadata
+    assert (metadata["unknown_rate"].value, metadata["pieces_per_word"].value) == (0.2, 1.25)
+    assert "zebrafish" not in recorded(project).lower()
+
+    # Unigram may come out differently each time, so a bundle must follow its tokenizer's file.
+    (tmp_path / "out/corpora/own/tokenizer/subword_tokenizer.manifest.json").unlink()
+    assert project.run().built[0] == "subword_tokenizer[own]"
+    assert stale(project) == {}
+
+
+def test_a_missing_tokenizer_fails_only_the_steps_that_need_it(tmp_path):
+    project = write_corpus_project(tmp_path, config={"subword": {"source": "absent.json"}})
+    with pytest.raises(TokenloomError, match=r"absent\.json") as raised:
+        project.run()
+    summary = raised.value.summary
+    assert summary.built == ["documents[n]", "word_bundle[n]"]
+    assert (summary.failed, summary.skipped) == (["subword_bundle[n]"], ["alignments[n]"])
+
+
+def test_the_graph_gives_each_corpus_only_the_parents_that_it_has(tmp_path):
+    project = three_corpora(tmp_path)
+    definitions = build_definitions(ProjectResource(project, project.compute()))
+    dg.Definitions.validate_loadable(definitions)
+    links = {
+        dep.asset_key.path[0]: set(
+            dep.partition_mapping.downstream_partition_keys_by_upstream_partition_key
+        )
+        for dep in definitions.get_assets_def("alignments").get_asset_spec().deps
+    }
+    assert links == {"word_bundle": {"plain", "given", "own"}, "subword_bundle": {"given", "own"}}

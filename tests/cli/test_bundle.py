@@ -1,7 +1,7 @@
 import subprocess
 import sys
 
-from tests.project.notes import write_notes
+from tests.project.notes import write_notes, write_wordpiece
 from tokenloom.text import get_token_ids, load_bundle
 
 # The command, in a process where importing Dagster fails.
@@ -36,3 +36,13 @@ def test_bad_input_is_refused_with_its_place_and_keeps_the_earlier_bundle(tmp_pa
 
 def test_no_input_is_wrong_usage(tmp_path):
     assert bundle(tmp_path, "-o", "out").returncode == 2
+
+
+def test_subwords_come_from_a_tokenizer_beside_the_config(tmp_path):
+    write_notes(tmp_path / "notes.jsonl", {"a": "No fevers today."})
+    write_wordpiece(tmp_path / "configs/vocab.txt")
+    (tmp_path / "configs/text.yaml").write_text("subword: {source: vocab.txt}")
+    done = bundle(tmp_path, "notes.jsonl", "-o", "out", "-c", "configs/text.yaml")
+    assert done.returncode == 0, done.stderr
+    assert "1 document, 6 subwords (1 unknown, 25.00%), 1.33 pieces per word" in done.stdout
+    assert get_token_ids(load_bundle(tmp_path / "out"), "subword").tolist() == [2, 5, 6, 7, 1, 3]

@@ -41,9 +41,11 @@ def test_the_demo_says_it_is_generated_and_shows_a_timeline(shown):
         assert expected in shown
 
 
-def test_the_demo_shows_words_beside_their_raw_text(shown):
+def test_the_demo_shows_words_and_subwords_beside_their_raw_text(shown):
     assert re.search(r"lakeside_notes: [\d,]+ documents", shown)
-    assert re.search(r"\badmission\b.*\b0\b.*\b9\b.*\bAdmission\b", shown)
+    assert re.search(r"\bword\b.*\bAdmission\b.*\b0\b.*\b9\b.*\bAdmission\b", shown)
+    assert re.search(r"subwords \(0 unknown, 0.00%\), \d\.\d\d pieces per word", shown)
+    assert re.search(r"\bsubword\b.*Ġnote\b.*\b14\b.*\bnote\b", shown)
 
 
 def test_the_demo_shows_the_row_accounting_of_both_hospitals(home, shown):

@@ -24,3 +24,9 @@ def write_corpus_project(folder, source="data/notes.jsonl", **entry):
     corpora = {"n": {"source": source, **entry}}
     (folder / "tokenloom.yaml").write_text(yaml.safe_dump({"corpora": corpora}))
     return Project.load(folder)
+
+
+def write_wordpiece(path, *more):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "no", "fever", "##s", "home", *more]
+    path.write_text("\n".join(pieces) + "\n")

@@ -78,6 +78,9 @@ def test_the_template_is_valid_with_its_examples_switched_on(tmp_path):
     assert project.plan.pairs == [("my_hospital", "my_tokenizer")]
     assert list(project.plan.datasets) == ["my_hospital", "standard", "ready"]
     assert project.plan.corpora["my_notes"].config.split_column == "split"
+    assert {"subword_bundle[my_notes]", "subword_tokenizer[my_letters]"} <= {
+        step.label for step in project.steps
+    }
     assert project.compute().threads == 4
 
 

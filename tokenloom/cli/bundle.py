@@ -24,14 +24,17 @@ def bundle(
 ) -> None:
     """Turn documents into a saved text bundle.
 
-    A text file is one document. JSON Lines, CSV and Parquet files give one for each row. Open the
-    result with tokenloom.text.load_bundle.
+    A text file is one document. JSON Lines, CSV and Parquet files give one for each row. The bundle
+    holds words, or subwords if CONFIG sets subword. Open it with tokenloom.text.load_bundle.
     """
     from tokenloom.support.compute import Compute, available_cores
     from tokenloom.text.config import load_text_config
     from tokenloom.text.jobs import bundle_to_folder
 
     settings, folder = load_text_config(config and config.expanduser()), folder.expanduser()
+    if config and settings.subword:
+        subword = settings.subword.relative_to(config.expanduser().parent)
+        settings = settings.model_copy(update={"subword": subword})
     with progress_bars() as progress:
         compute = Compute(threads=threads or available_cores(), progress=progress)
         result = bundle_to_folder([s.expanduser() for s in sources], settings, folder, compute)
@@ -41,11 +44,31 @@ def bundle(
     say(f"Wrote the bundle in {folder}")
 
 
-def describe_bundle(counts: Mapping[str, int]) -> str:
+def describe_bundle(counts: Mapping[str, float]) -> str:
+    from tokenloom.project.rates import subword_rates
+
+    if "subwords" not in counts:
+        return (
+            f"{_count(counts['documents'], 'document')}, {_count(counts['words'], 'word')} "
+            f"({counts['unknown_words']:,} unknown), {describe_vocabulary(counts)}"
+        )
+    rates = subword_rates(counts)
+    return (
+        f"{_count(counts['documents'], 'document')}, {_count(counts['subwords'], 'subword')} "
+        f"({counts['unknown_subwords']:,} unknown, {rates['unknown_rate']:.2%}), "
+        f"{rates['pieces_per_word']:.2f} pieces per word, "
+        f"a vocabulary of {counts['vocabulary_size']:,}"
+    )
+
+
+def describe_vocabulary(counts: Mapping[str, float]) -> str:
+    return (
+        f"a vocabulary of {counts['vocabulary_size']:,} "
+        f"learned from {_count(counts['training_documents'], 'document')}"
+    )
+
+
+def _count(number: float, noun: str) -> str:
     from tokenloom.support.notices import plural
 
-    return (
-        f"{plural(counts['documents'], 'document')}, {plural(counts['words'], 'word')} "
-        f"({counts['unknown_words']:,} unknown), a vocabulary of {counts['vocabulary_size']:,} "
-        f"learned from {plural(counts['training_documents'], 'document')}"
-    )
+    return plural(int(number), noun)

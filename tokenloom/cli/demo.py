@@ -54,7 +54,7 @@ def _show_results(outputs: "Outputs") -> None:
     say("\nA tokenizer taken to another hospital meets words it does not know.\n")
     print_query(outputs, tour.UNKNOWN_RATES)
     if ("lakeside_notes", "word") in outputs.levels:
-        say("\nThe first note of that stay. Each word points back to the raw text.\n")
+        say("\nThe first note of that stay. Each word and subword points back to the raw text.\n")
         print_query(outputs, tour.START_OF_A_NOTE)
 
 

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tokenloom.cli.bundle import describe_bundle
+from tokenloom.cli.bundle import describe_bundle, describe_vocabulary
 from tokenloom.cli.console import progress_bars, say, warn
 from tokenloom.cli.options import ProjectOption, ThreadsOption
 
@@ -49,13 +49,17 @@ def _report(project: "Project", summary: "RunSummary") -> None:
     for step in project.steps:
         if rows := summary.accounting.get(step.label):
             say(f"{step.partition}: " + rows.replace("\n", "\n  "))
-        if step.name == "tokens_times" and (counts := summary.counts.get(step.label)):
+        if not (counts := summary.counts.get(step.label)):
+            continue
+        if step.name == "tokens_times":
             say(
                 f"{step.partition}: {counts['timelines']:,} timelines, "
                 f"{counts['tokens']:,} tokens ({counts['unknown_tokens']:,} unknown), "
                 f"{counts['words']:,} words"
             )
-        if step.name == "word_bundle" and (counts := summary.counts.get(step.label)):
+        if step.name == "subword_tokenizer":
+            say(f"{step.partition}: a subword tokenizer with {describe_vocabulary(counts)}")
+        if step.name in ("word_bundle", "subword_bundle"):
             say(f"{step.partition}: {describe_bundle(counts)}")
     tallies = {
         "built": summary.built,

@@ -32,7 +32,11 @@ corpora:
   lakeside_notes:
     source: data/lakeside_notes.parquet
     split_column: split  # the vocabulary is learned from the notes of training stays only
-    config: {record_paragraph_offsets: true}
+    config:
+      cleaning_profile: subword_cooperative  # keeps case and punctuation
+      tokenizer_name: unicode  # for the words
+      subword: {source: core_bpe_en}  # built in, so nothing is downloaded
+      record_paragraph_offsets: true
 """
 
 README = """\
@@ -41,7 +45,8 @@ README = """\
 The data here is generated. Both hospitals and all their patients are invented, and the values are
 no clinical reference.
 
-- `tokenloom.yaml` declares two datasets, a tokenizer for each, and a corpus of notes.
+- `tokenloom.yaml` declares two datasets, a tokenizer for each, and a corpus of notes that is
+  split into words and subwords.
 - `data/` holds each hospital's raw tables: Lakeside's in Parquet, Hillcrest's in CSV.
 - `data/lakeside_notes.parquet` holds generated clinical notes about Lakeside's stays.
 - `lakeside.yaml` and `hillcrest.yaml` say how those tables become events. A subject is one stay.

@@ -11,11 +11,11 @@ UNKNOWN_RATES = """
     FROM tokens GROUP BY ALL ORDER BY tokenizer DESC, dataset DESC"""
 
 START_OF_A_NOTE = """
-    SELECT position, token, piece, raw_start, raw_end,
+    SELECT level, position, token, piece, raw_start, raw_end,
         substring(text, raw_start + 1, raw_end - raw_start) AS raw_text
     FROM text_tokens JOIN documents USING (corpus, document_id)
-    WHERE corpus = 'lakeside_notes' AND document_id = 'L0001-01' AND level = 'word'
-    ORDER BY position LIMIT 8"""
+    WHERE corpus = 'lakeside_notes' AND document_id = 'L0001-01' AND raw_end BETWEEN 1 AND 25
+    ORDER BY level DESC, position"""
 
 # Each fits on a line, and holds nothing that a shell expands inside double quotes.
 SUGGESTIONS = {

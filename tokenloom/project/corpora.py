@@ -4,15 +4,35 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tokenloom.project.fingerprints import fingerprint
+from tokenloom.project.location import PROJECT_FILE, locate
 from tokenloom.support.errors import TokenloomError
-from tokenloom.text.config import PreprocessConfiguration
+from tokenloom.support.settings import Settings
+from tokenloom.text.config import Name, PreprocessConfiguration, load_text_config
 from tokenloom.text.documents.finding import find_files
+from tokenloom.text.subwords.options import SubwordOptions
+from tokenloom.text.subwords.training import TrainingSettings
+
+
+class InlineTextConfig(PreprocessConfiguration):
+    """With the plain constructor, so that a mistake is reported at its line of the project file."""
+
+    __init__ = Settings.__init__
+
+
+class CorpusEntry(Settings):
+    source: Name
+    text_column: Name | None = None
+    id_column: Name | None = None
+    split_column: Name | None = None
+    config: InlineTextConfig | Name | None = None
+    train_tokenizer: TrainingSettings | None = None
 
 
 @dataclass(frozen=True)
 class CorpusPlan:
     source: Path  # a file, folder or glob
     config: PreprocessConfiguration
+    training: TrainingSettings | None  # for a subword tokenizer of its own
 
     def named_files(self) -> dict[str, Path]:
         """The source's files, under names that hold when the project moves."""
@@ -25,3 +45,37 @@ class CorpusPlan:
             f"source {fingerprint(f.name)[:16] if f.kind == 'text' else f.name}": f.path
             for f in files
         }
+
+
+def plan_corpus(name: str, entry: CorpusEntry, folder: Path) -> CorpusPlan:
+    if isinstance(entry.config, str):
+        path = locate(folder, entry.config)
+        config, home = load_text_config(path), path.parent
+    else:
+        inline = entry.config.model_dump(exclude_unset=True) if entry.config else {}
+        config, home = load_text_config(inline), folder
+    subword = _subword_options(entry, config.subword, f"{folder / PROJECT_FILE}: corpora.{name}")
+    changes = entry.model_dump(exclude={"source", "config", "train_tokenizer"}, exclude_none=True)
+    changes["subword"] = subword and subword.relative_to(home)
+    # Not resolved, since a file's own name gives its format and its document's id.
+    source = folder / Path(entry.source).expanduser()
+    return CorpusPlan(source, config.model_copy(update=changes).effective(), entry.train_tokenizer)
+
+
+def _subword_options(
+    entry: CorpusEntry, given: SubwordOptions | None, place: str
+) -> SubwordOptions | None:
+    if entry.train_tokenizer is None:
+        if given and given.source is None:
+            raise TokenloomError(
+                f"{place}: subword has no source. Name one, such as core_bpe_en or a file, "
+                "or give the corpus a train_tokenizer."
+            )
+        return given
+    for key in ("source", "format"):
+        if given and getattr(given, key) is not None:
+            raise TokenloomError(
+                f"{place}: train_tokenizer makes the corpus's tokenizer, and subword.{key} in "
+                "its config is for an existing one. Remove one of the two."
+            )
+    return given or SubwordOptions()

@@ -41,6 +41,8 @@ def why_unreadable(step: Step, hashes: FileHashes) -> list[str]:
         return [_NOT_BUILT]
     reasons = _damage(step, manifest, hashes)
     for partner in step.read_with:
+        if partner.label not in manifest.inputs:
+            continue  # added to the project since, so nothing stored refers to it
         theirs = read_manifest(partner.manifest_path)
         if theirs is None or theirs.fingerprint != manifest.inputs.get(partner.label):
             reasons.append(f"it was made with another {partner.label} than the stored one")

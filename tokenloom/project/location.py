@@ -16,3 +16,8 @@ def find_project(folder: Path | str | None = None) -> Path:
 def state_folder(project: Path) -> Path:
     """Holds run history and remembered hashes. Deleting it loses no output."""
     return project / ".tokenloom"
+
+
+def locate(folder: Path, location: str) -> Path:
+    """Where a path in the project file leads."""
+    return (folder / Path(location).expanduser()).resolve()

@@ -38,7 +38,7 @@ class Manifest(_Versioned):
     fingerprint: str
     inputs: dict[str, str]
     files: dict[str, FileRecord]
-    counts: dict[str, int]
+    counts: dict[str, int | float]
     notices: list[Notice]
     accounting: Accounting | None = None
 

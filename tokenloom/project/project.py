@@ -110,27 +110,37 @@ class Project:
 
         return Tokenizer().load(self._checked(self.step("lookup", name)) / TOKENIZER_FILE)
 
-    def bundle(self, corpus: str) -> "PreprocessBundle":
-        """The corpus's whole bundle, in memory."""
+    def bundle(self, corpus: str, level: str = "word") -> "PreprocessBundle":
+        """The corpus's whole bundle of words or of subwords, in memory."""
         from tokenloom.text import load_bundle
 
         self._check_name("corpus", corpus, self.plan.corpora)
-        return load_bundle(self._checked(self.step("word_bundle", corpus)))
+        if level not in LEVEL_STEPS:
+            raise TokenloomError(
+                f'No bundle has the level "{level}". {suggest(level, LEVEL_STEPS)}'
+            )
+        if level == "subword" and not self.plan.corpora[corpus].config.subword:
+            raise TokenloomError(
+                f'{self.folder / PROJECT_FILE}: the corpus "{corpus}" has no subwords. '
+                "Add subword to its config, or give it a train_tokenizer."
+            )
+        return load_bundle(self._checked(self.step(LEVEL_STEPS[level], corpus)))
 
     def outputs(self) -> Outputs:
         """What the views may read. An output that would mislead is left out, with a warning."""
         unfit = set()
         for step in self.steps:
             if step.manifest_path.exists() and (reasons := why_unreadable(step, self.hashes)):
-                unfit.add(_viewed_as(step))
+                unfit.add(self._viewed_as(step))
                 warnings.warn(
-                    f"{_viewed_as(step)} is left out of the views. {_unreadable(step, reasons)}",
+                    f"{self._viewed_as(step)} is left out of the views. "
+                    + _unreadable(step, reasons),
                     TokenloomWarning,
                     stacklevel=2,
                 )
 
         def fit(name: str, partition: str) -> bool:
-            return _viewed_as(self.step(name, partition)) not in unfit
+            return self._viewed_as(self.step(name, partition)) not in unfit
 
         return Outputs(
             root=self.output,
@@ -139,10 +149,10 @@ class Project:
             pairs=[pair for pair in self.plan.pairs if fit("tokens_times", pair_name(*pair))],
             corpora=[name for name in self.plan.corpora if fit("documents", name)],
             levels=[
-                (name, level)
-                for name in self.plan.corpora
-                for level, step in LEVEL_STEPS.items()
-                if fit(step, name)
+                (step.partition, level)
+                for step in self.steps
+                for level, name in LEVEL_STEPS.items()
+                if step.name == name and fit(name, step.partition)
             ],
             aligned=[name for name in self.plan.corpora if fit("alignments", name)],
         )
@@ -183,10 +193,10 @@ class Project:
 
         return pl.scan_parquet(self._checked(step) / name, glob=False, hive_partitioning=False)
 
-
-def _viewed_as(step: Step) -> str:
-    """What the views take or leave as one: a folder, or a single step of a corpus."""
-    return step.label if step.folder.parent.name == "corpora" else str(step.folder)
+    def _viewed_as(self, step: Step) -> str:
+        """What the views take or leave as one: a folder, or a single step of a corpus."""
+        of_corpus = step.folder.is_relative_to(self.output / "corpora")
+        return step.label if of_corpus else str(step.folder)
 
 
 def _unreadable(step: Step, reasons: list[str]) -> str:

@@ -11,13 +11,12 @@ from pydantic import BeforeValidator, Field, model_validator
 from tokenloom.events.settings import TokenizerSettings, load_settings
 from tokenloom.ingest.config import PRESETS, CollationConfig, load_collation
 from tokenloom.ingest.meds.text_use import TextUse
-from tokenloom.project.corpora import CorpusPlan
-from tokenloom.project.location import PROJECT_FILE
+from tokenloom.project.corpora import CorpusEntry, CorpusPlan, plan_corpus
+from tokenloom.project.location import PROJECT_FILE, locate
 from tokenloom.project.sources import Source, collated_source, meds_source, tables_source
 from tokenloom.support.errors import TokenloomError, suggest
 from tokenloom.support.settings import Integer, Settings, parse_settings
 from tokenloom.support.yaml_files import read_yaml
-from tokenloom.text.config import PreprocessConfiguration, load_text_config
 
 # Names become folders. Two of them and an "@" must fit in one file name.
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,100}")
@@ -27,7 +26,6 @@ Names = Annotated[
     BeforeValidator(lambda names: [names] if isinstance(names, str) else names or []),
 ]
 Location = Annotated[str, Field(min_length=1)]
-Column = Annotated[str, Field(min_length=1)]
 
 
 class DatasetEntry(Settings):
@@ -62,20 +60,6 @@ class TokenizerEntry(Settings):
     train_on: Names
     apply_to: Names = ()
     config: TokenizerSettings | Location | None = None
-
-
-class InlineTextConfig(PreprocessConfiguration):
-    """With the plain constructor, so that a mistake is reported at its line of the project file."""
-
-    __init__ = Settings.__init__
-
-
-class CorpusEntry(Settings):
-    source: Location
-    text_column: Column | None = None
-    id_column: Column | None = None
-    split_column: Column | None = None
-    config: InlineTextConfig | Location | None = None
 
 
 class ComputeEntry(Settings):
@@ -131,7 +115,7 @@ def read_plan(folder: Path) -> Plan:
     entries = file.tokenizers
     if entries is None:
         entries = {name: TokenizerEntry(train_on=(name,)) for name in datasets}
-    output = _locate(folder, file.output)
+    output = locate(folder, file.output)
     problems = [
         *_name_problems("datasets", datasets),
         *_name_problems("tokenizers", file.tokenizers or {}),
@@ -143,7 +127,7 @@ def read_plan(folder: Path) -> Plan:
             "overwrite it. Move the data, or choose another output."
             for name, entry in datasets.items()
             for kind, location in entry.locations.items()
-            if (source := _locate(folder, location)).is_relative_to(output / "datasets")
+            if (source := locate(folder, location)).is_relative_to(output / "datasets")
         ),
     ]
     if problems:
@@ -152,13 +136,9 @@ def read_plan(folder: Path) -> Plan:
         output=output,
         datasets={name: _plan_source(entry, folder) for name, entry in datasets.items()},
         tokenizers={name: _plan_tokenizer(entry, folder) for name, entry in entries.items()},
-        corpora={name: _plan_corpus(entry, folder) for name, entry in corpora.items()},
+        corpora={name: plan_corpus(name, entry, folder) for name, entry in corpora.items()},
         threads=file.compute.threads if file.compute else None,
     )
-
-
-def _locate(folder: Path, location: str) -> Path:
-    return (folder / Path(location).expanduser()).resolve()
 
 
 def _name_problems(section: str, names: Iterable[str]) -> Iterable[str]:
@@ -195,7 +175,7 @@ def _overlap_problems(
     corpora: Mapping[str, CorpusEntry], folder: Path, output: Path
 ) -> Iterable[str]:
     for name, entry in corpora.items():
-        source = _locate(folder, entry.source)
+        source = locate(folder, entry.source)
         if source.is_relative_to(output / "corpora") or output.is_relative_to(source):
             yield (
                 f"corpora.{name}.source: {source} overlaps the outputs, which a run would read "
@@ -203,25 +183,12 @@ def _overlap_problems(
             )
 
 
-def _plan_corpus(entry: CorpusEntry, folder: Path) -> CorpusPlan:
-    if isinstance(entry.config, str):
-        config = load_text_config(_locate(folder, entry.config))
-    else:
-        config = load_text_config(
-            entry.config.model_dump(exclude_unset=True) if entry.config else {}
-        )
-    columns = entry.model_dump(exclude={"source", "config"}, exclude_none=True)
-    # Not resolved, since a file's own name gives its format and its document's id.
-    source = folder / Path(entry.source).expanduser()
-    return CorpusPlan(source, config.model_copy(update=columns).effective())
-
-
 def _plan_source(entry: DatasetEntry, folder: Path) -> Source:
     (location,) = entry.locations.values()
-    data, collation = _locate(folder, location), entry.collation
+    data, collation = locate(folder, location), entry.collation
     if isinstance(collation, str):
         is_preset = collation.lower() in PRESETS
-        collation = load_collation(collation if is_preset else _locate(folder, collation))
+        collation = load_collation(collation if is_preset else locate(folder, collation))
     if collation is not None:
         return tables_source(data, collation)
     return meds_source(data, entry.text_value) if entry.meds else collated_source(data)
@@ -229,7 +196,7 @@ def _plan_source(entry: DatasetEntry, folder: Path) -> Source:
 
 def _plan_tokenizer(entry: TokenizerEntry, folder: Path) -> TokenizerPlan:
     if isinstance(entry.config, str):
-        settings = load_settings(_locate(folder, entry.config))
+        settings = load_settings(locate(folder, entry.config))
     else:
         settings = entry.config or TokenizerSettings()
     return TokenizerPlan(

@@ -15,7 +15,7 @@ from tokenloom.support.publishing import Staging
 class Made:
     """What a build reports. It reaches Dagster, so it holds aggregates only."""
 
-    counts: Mapping[str, int]
+    counts: Mapping[str, float]
     notices: Sequence[Notice] = ()
     accounting: Accounting | None = None
 

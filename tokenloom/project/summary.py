@@ -15,7 +15,7 @@ class RunSummary:
     fresh: Sequence[str]
     failed: Sequence[str]
     skipped: Sequence[str]  # because something that they need failed
-    counts: Mapping[str, Mapping[str, int]]  # of the steps that are built or fresh
+    counts: Mapping[str, Mapping[str, float]]  # of the steps that are built or fresh
     notices: Mapping[str, Sequence[Notice]]
     accounting: Mapping[str, str]  # where the rows of tables and of MEDS folders went
 

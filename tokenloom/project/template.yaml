@@ -22,7 +22,7 @@ datasets:
 #       n_bins: 10
 #       insert_spacers: true
 
-# Text to clean and split into words. A project may have datasets, corpora or both.
+# Text to clean and split into words and subwords. A project may have datasets, corpora or both.
 # corpora:
 #   my_notes:
 #     source: data/notes.jsonl  # a file, folder or glob of text, JSON Lines, CSV or Parquet
@@ -31,6 +31,11 @@ datasets:
 #     split_column: split  # the vocabulary is learned from the train documents only
 #     config:  # or the path of a YAML file with these settings
 #       minimum_token_frequency: 2
+#       cleaning_profile: subword_cooperative  # keeps the case and punctuation that models expect
+#       subword: {source: core_bpe_en}  # built in; or a tokenizer's file, folder or hub name
+#   my_letters:
+#     source: data/letters
+#     train_tokenizer: {model: bpe, vocab_size: 8000}  # its own, in place of subword.source
 
 # compute:
 #   threads: 4  # one per core if left out

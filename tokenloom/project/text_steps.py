@@ -1,9 +1,11 @@
-"""The steps from a corpus's files to its bundle. All of them write to the corpus's one folder."""
+"""The steps from a corpus's files to its bundles. All of them share one cleaned text."""
 
 from pathlib import Path
+from typing import Any
 
 from tokenloom.project.corpora import CorpusPlan
 from tokenloom.project.project_file import Plan
+from tokenloom.project.rates import subword_rates
 from tokenloom.project.step import Made, Step
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
@@ -11,23 +13,30 @@ from tokenloom.support.publishing import Staging
 from tokenloom.text import jobs
 from tokenloom.text.config import CLEANING_KEYS
 from tokenloom.text.documents import source_files
+from tokenloom.text.subwords.options import FilesSpec, SubwordOptions
+from tokenloom.text.subwords.training import TrainingSettings
+from tokenloom.views.text_views import SUBWORDS_FOLDER
 
 DOCUMENTS_FILE = "documents.parquet"
 ALIGNMENTS_FILE = "alignments.parquet"
+TOKENIZER_FILE = "tokenizer.json"
 
 # Each level of tokens, and the step that writes it.
-LEVEL_STEPS = {"word": "word_bundle"}
+LEVEL_STEPS = {"word": "word_bundle", "subword": "subword_bundle"}
 
 _READING_KEYS = ("text_column", "id_column", "split_column", "encoding")
 
 
 def text_steps(plan: Plan) -> list[Step]:
     """Every step comes after those that it depends on."""
-    steps = []
+    steps: list[Step] = []
     for name, corpus in plan.corpora.items():
         documents = _documents(name, corpus, plan.output / "corpora" / name)
-        bundles = [_word_bundle(corpus, documents)]
-        steps += [documents, *bundles, _alignments(bundles)]
+        words = _word_bundle(corpus, documents)
+        training, options = corpus.training, corpus.config.subword
+        trained = _subword_tokenizer(corpus, training, documents) if training else None
+        subwords = _subword_bundle(corpus, options, documents, trained) if options else None
+        steps += filter(None, [documents, words, trained, subwords, _alignments(words, subwords)])
     return steps
 
 
@@ -59,17 +68,76 @@ def _word_bundle(corpus: CorpusPlan, documents: Step) -> Step:
         documents.folder,
         build,
         version=1,
-        settings=corpus.config.as_json(),
+        settings={key: value for key, value in corpus.config.as_json().items() if key != "subword"},
         upstream=[documents],
         read_with=[documents],
     )
 
 
-def _alignments(bundles: list[Step]) -> Step:
-    name, folder = bundles[0].partition, bundles[0].folder
+def _subword_tokenizer(corpus: CorpusPlan, training: TrainingSettings, documents: Step) -> Step:
+    def build(staging: Staging, compute: Compute) -> Made:
+        texts, path = documents.folder / DOCUMENTS_FILE, staging.path(TOKENIZER_FILE)
+        return _made(jobs.write_trained_tokenizer(texts, corpus.config, training, path, compute))
+
+    return Step(
+        "subword_tokenizer",
+        documents.partition,
+        documents.folder / "tokenizer",
+        build,
+        version=1,
+        settings=training.model_dump(mode="json"),
+        upstream=[documents],
+    )
+
+
+def _subword_bundle(
+    corpus: CorpusPlan, options: SubwordOptions, documents: Step, trained: Step | None
+) -> Step:
+    if trained:
+        options = options.model_copy(update={"source": trained.folder / TOKENIZER_FILE})
+    config = corpus.config.model_copy(update={"subword": options})
 
     def build(staging: Staging, compute: Compute) -> Made:
-        return _made(jobs.write_alignments(folder, staging.path(ALIGNMENTS_FILE), compute))
+        path = documents.folder / DOCUMENTS_FILE
+        result = jobs.write_subword_bundle(path, config, staging, compute)
+        return Made({**result.counts, **subword_rates(result.counts)}, result.notices)
+
+    def sources() -> dict[str, Path]:
+        # Training Unigram again gives another file, so what was trained counts, not only how.
+        files = [*options.local_files(), *([trained.manifest_path] if trained else [])]
+        return {f"tokenizer file {n} ({path.name})": path for n, path in enumerate(files, 1)}
+
+    upstream = [documents, trained] if trained else [documents]
+    return Step(
+        "subword_bundle",
+        documents.partition,
+        documents.folder / SUBWORDS_FOLDER,
+        build,
+        version=1,
+        sources=sources,
+        settings=config.as_json() | {"subword": _without_paths(options)},
+        upstream=upstream,
+        read_with=upstream,
+    )
+
+
+def _without_paths(options: SubwordOptions) -> dict[str, Any]:
+    """The files' contents stand for them, so that a project can move."""
+    settings = options.as_json()
+    if isinstance(options.source, FilesSpec):
+        settings["source"] |= dict.fromkeys(options.source.paths)
+    elif isinstance(options.source, Path):
+        settings["source"] = None
+    return settings
+
+
+def _alignments(words: Step, subwords: Step | None) -> Step:
+    name, folder = words.partition, words.folder
+    bundles = [words, subwords] if subwords else [words]
+
+    def build(staging: Staging, compute: Compute) -> Made:
+        path, pieces = staging.path(ALIGNMENTS_FILE), subwords.folder if subwords else None
+        return _made(jobs.write_alignments(folder, path, compute, pieces))
 
     return Step("alignments", name, folder, build, version=1, upstream=bundles, read_with=bundles)
 

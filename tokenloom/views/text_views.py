@@ -8,10 +8,12 @@ from tokenloom.views.quoting import literal
 from tokenloom.views.stored import Stored
 
 FINGERPRINT_KEY = "tokenloom.bundle"
+SUBWORDS_FOLDER = "subwords"
 
 
-def _corpus(outputs: Outputs, name: str, **keys: str) -> Partition:
-    return Partition({"corpus": name, **keys}, outputs.root / "corpora" / name, outputs.root)
+def _corpus(outputs: Outputs, name: str, subfolder: str = "", **keys: str) -> Partition:
+    folder = outputs.root / "corpora" / name / subfolder
+    return Partition({"corpus": name, **keys}, folder, outputs.root)
 
 
 def _corpora(outputs: Outputs) -> Iterator[Partition]:
@@ -19,11 +21,15 @@ def _corpora(outputs: Outputs) -> Iterator[Partition]:
 
 
 def _levels(outputs: Outputs) -> Iterator[Partition]:
-    return (_corpus(outputs, name, level=level) for name, level in outputs.levels)
+    for name, level in outputs.levels:
+        yield _corpus(outputs, name, SUBWORDS_FOLDER if level == "subword" else "", level=level)
 
 
 def _aligned(outputs: Outputs) -> Iterator[Partition]:
-    return (_corpus(outputs, name) for name in outputs.aligned)
+    # Links of subwords stay in the file until the next run, after a corpus has given them up.
+    for name in outputs.aligned:
+        without = "" if (name, "subword") in outputs.levels else "subword"
+        yield _corpus(outputs, name, without=without)
 
 
 def _documents(file: Stored, _: Partition) -> str:
@@ -57,13 +63,14 @@ def _text_tokens(file: Stored, level: Partition) -> str:
         )"""
 
 
-def _alignments(file: Stored, _: Partition) -> str:
+def _alignments(file: Stored, corpus: Partition) -> str:
     return f"""
         FROM (
             SELECT document_id, source_level, target_level,
                 unnest(range(len(targets))) AS source_position,
                 unnest(targets) AS target_position
             FROM {file.rows}
+            WHERE source_level <> {literal(corpus.keys["without"])}
         )
         WHERE target_position >= 0"""
 
@@ -81,7 +88,7 @@ TEXT_VIEWS = (
     ),
     View(
         name="text_tokens",
-        comment="A word, decoded, with its span in the raw text. Positions count from 0.",
+        comment="A word or subword, decoded, with its raw span. Positions count from 0.",
         columns={
             **_DOCUMENT,
             "level": "VARCHAR",
