@@ -1,0 +1,122 @@
+"""SentencePiece models, run by their own library."""
+
+import hashlib
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from sentencepiece import SentencePieceProcessor
+
+from tokenloom.support.errors import TokenloomError
+from tokenloom.text.cleaned import Ints, Ragged, offsets_of
+from tokenloom.text.subwords.byte_spans import cover, spans_of
+from tokenloom.text.subwords.files import read_as, read_bytes
+from tokenloom.text.subwords.tokenizer import Pieces, SubwordTokenizer, View
+
+
+def read_sentencepiece(path: Path, source: str) -> "SentencePieceTokenizer":
+    with read_as(path, "sentencepiece"):
+        return SentencePieceTokenizer(SentencePieceProcessor(model_proto=read_bytes(path)), source)
+
+
+class SentencePieceTokenizer(SubwordTokenizer):
+    format = "sentencepiece"
+
+    def __init__(self, processor: SentencePieceProcessor, source: str) -> None:
+        self.source = source
+        if not (model := processor.serialized_model_proto()):
+            raise TokenloomError(f"{source} holds no SentencePiece model. Check its file.")
+        self._processor = SentencePieceProcessor(model_proto=model, num_threads=1)
+        # A model file adds nothing, but a processor can be made with add_bos or add_eos.
+        added = processor.encode("", return_type=int, enable_sampling=False)
+        self._before = [each for each in added if each == processor.bos_id()]
+        self._after = [each for each in added if each != processor.bos_id()]
+        self._digest = hashlib.sha256(model + repr(added).encode()).hexdigest()
+        self._is_byte = np.array(self._processor.is_byte(list(range(len(self.pieces)))))
+
+    @cached_property
+    def pieces(self) -> list[str]:
+        return list(self._processor.id_to_piece(list(range(self._processor.vocab_size()))))
+
+    @property
+    def special_tokens(self) -> dict[str, int]:
+        own = self._processor
+        ids = {"unk": own.unk_id(), "pad": own.pad_id(), "bos": own.bos_id(), "eos": own.eos_id()}
+        return {role: number for role, number in ids.items() if number >= 0}
+
+    @property
+    def fingerprint(self) -> str:
+        return self._digest
+
+    def encode(
+        self,
+        texts: pa.LargeStringArray,
+        *,
+        add_special_tokens: bool = True,
+        split_special_tokens: bool = False,
+        with_view: bool = False,
+    ) -> Pieces:
+        """The library never reads a control token out of text, so there is none to split."""
+        strings = texts.to_pylist()
+        ids, offsets = _ragged(self._processor.encode(strings, return_type="numpy"))
+        normalised = self._processor.normalize(strings, with_offsets=True)
+        view = pa.array([text for text, _ in normalised], pa.large_string())
+        sizes = self._sizes(strings, ids, offsets)
+        if not cover(view, sizes, offsets):
+            raise TokenloomError(
+                f"The pieces of {self.source} do not spell its normalised text, so they cannot be "
+                "placed. Use a Unigram or BPE model."
+            )
+        in_view = spans_of(view, sizes, offsets)
+        origins = [each for _, each in normalised]
+        columns = [ids, *_spans_in_texts(origins, *in_view, offsets), *in_view]
+
+        before, after = (self._before, self._after) if add_special_tokens else ([], [])
+        added = np.tile(np.array(before + after, np.int32), len(texts))
+        places = np.stack([offsets[:-1], offsets[1:]], 1)[:, [0] * len(before) + [1] * len(after)]
+        is_added = np.insert(np.zeros(len(ids), np.int8), places.ravel(), 1)
+        ids = np.insert(ids, places.ravel(), added)
+        starts, ends, *in_view_too = (np.insert(each, places.ravel(), 0) for each in columns[1:])
+        offsets = offsets + np.arange(len(offsets)) * len(before + after)
+        shown = View(view, *in_view_too) if with_view else None
+        return Pieces(offsets, ids, starts, ends, np.zeros_like(is_added), is_added, shown)
+
+    @cached_property
+    def _piece_sizes(self) -> Ints:
+        return np.where(self._is_byte, 1, pc.binary_length(pa.array(self.pieces)).to_numpy())
+
+    def _sizes(self, strings: list[str], ids: Ints, offsets: Ints) -> Ints:
+        """In bytes of normalised text. Only the library knows what an unknown piece stands for."""
+        sizes = self._piece_sizes[ids]
+        unknown = offsets_of(ids == self._processor.unk_id())
+        affected = np.diff(unknown[offsets]) > 0
+        if affected.any():
+            again = [strings[index] for index in np.flatnonzero(affected)]
+            spelled = chain.from_iterable(self._processor.encode(again, return_type=bytes))
+            sizes[np.repeat(affected, np.diff(offsets))] = np.fromiter(map(len, spelled), np.int64)
+        return sizes
+
+
+def _ragged(arrays: Sequence[Ints]) -> Ragged:
+    lengths = np.fromiter(map(len, arrays), np.int64)
+    return Ragged(np.concatenate([np.zeros(0, np.int32), *arrays]), offsets_of(lengths))
+
+
+def _spans_in_texts(
+    origins: list[list[int]], starts: Ints, ends: Ints, offsets: Ints
+) -> tuple[Ints, Ints]:
+    """`origins` has the place of each normalised character in its text, and then of the end.
+
+    The library's own spans are empty for all but the last piece of a character such as ½.
+    """
+    edges = offsets_of(np.fromiter(map(len, origins), np.int64))
+    places = np.fromiter(chain.from_iterable(origins), np.int32, edges[-1])
+    counts = np.diff(offsets)
+    firsts, lasts = np.repeat(edges[:-1], counts), np.repeat(edges[1:] - 1, counts)
+    moves = np.append(np.flatnonzero(np.diff(places)) + 1, len(places))
+    following = moves[np.searchsorted(moves, firsts + ends)]
+    return places[firsts + starts], places[np.minimum(following, lasts)]
