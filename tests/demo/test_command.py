@@ -45,7 +45,7 @@ def test_the_demo_shows_words_and_subwords_beside_their_raw_text(shown):
     assert re.search(r"lakeside_notes: [\d,]+ documents", shown)
     assert re.search(r"\bword\b.*\bAdmission\b.*\b0\b.*\b9\b.*\bAdmission\b", shown)
     assert re.search(r"subwords \(0 unknown, 0.00%\), \d\.\d\d pieces per word", shown)
-    assert re.search(r"\bsubword\b.*Ġnote\b.*\b14\b.*\bnote\b", shown)
+    assert re.search(r"\bsubword\b.*\bmission\b.*\b2\b.*\b9\b.*\bmission\b", shown)
 
 
 def test_the_demo_shows_the_row_accounting_of_both_hospitals(home, shown):

@@ -1,4 +1,6 @@
+import re
 import shutil
+from pathlib import Path
 
 import pytest
 from tokenizers import Tokenizer
@@ -7,7 +9,7 @@ from tests.project.hospitals import build, stale
 from tests.project.notes import NOTES, write_corpus_project, write_notes, write_wordpiece
 from tokenloom import Project, TokenloomError
 from tokenloom.support.errors import TokenloomWarning
-from tokenloom.text import get_raw_spans, get_token_ids, preprocess_corpus
+from tokenloom.text import get_raw_spans, get_token_ids, load_bundle, preprocess_corpus, save_bundle
 
 BUILT_IN = {"cleaning_profile": "subword_cooperative", "subword": {"source": "core_bpe_en"}}
 SUBWORDS = ["subword_bundle[n]", "alignments[n]"]
@@ -29,6 +31,10 @@ def test_a_projects_subword_bundle_is_the_one_that_python_builds(tmp_path):
     assert "subword" not in project.bundle("n").levels
     with pytest.raises(TokenloomError, match='No bundle has the level "subwords"'):
         project.bundle("n", "subwords")
+    save_bundle(stored, tmp_path / "copy")
+    shutil.rmtree(tmp_path / "out")
+    alone = load_bundle(tmp_path / "copy")
+    assert get_raw_spans(alone, "subword").tolist() == get_raw_spans(direct, "subword").tolist()
 
 
 def test_the_views_give_each_piece_its_raw_text_word_and_sentence(tmp_path):
@@ -122,6 +128,14 @@ def test_a_corpus_trains_on_its_training_documents_and_is_encoded_with_the_resul
     assert build(write_corpus_project(tmp_path, train_tokenizer=TRAINING, **entry)) == SUBWORDS
     retrained = write_corpus_project(tmp_path, train_tokenizer={}, **entry)
     assert build(retrained) == ["subword_tokenizer[n]", *SUBWORDS]
+
+
+def test_the_manuals_project_trains_a_tokenizer_where_it_says(tmp_path):
+    page = (Path(__file__).parents[2] / "docs/training-tokenizers.md").read_text("utf-8")
+    (tmp_path / "tokenloom.yaml").write_text(re.search(r"(?s)```yaml\n(.*?)```", page)[1])
+    write_notes(tmp_path / "data/notes.jsonl", split=["train", "held_out"])
+    assert "subword_bundle[notes]" in build(Project.load(tmp_path))
+    assert (tmp_path / re.search(r"`(out/\S+)`", page)[1]).is_file()
 
 
 @pytest.mark.parametrize(
