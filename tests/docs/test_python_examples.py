@@ -6,7 +6,7 @@ import pytest
 DOCS = Path(__file__).resolve().parents[2] / "docs"
 
 
-@pytest.mark.parametrize("page", ["text.md", "subwords.md"])
+@pytest.mark.parametrize("page", ["text.md", "subwords.md", "tokenizers.md"])
 def test_the_python_examples_hold(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)

@@ -77,16 +77,18 @@ def read_bytes(path: Path) -> bytes:
             raise TokenloomError(f"The tokenizer file {path} {cause}. {remedy}")
         require_small(path, path.stat().st_size)
         data = path.read_bytes()
+    if not data:
+        raise TokenloomError(f"The tokenizer file {path} is empty. Copy or download it again.")
     if data.startswith(b"version https://git-lfs"):
         raise TokenloomError(f"{path} is a Git LFS pointer. Fetch the file with `git lfs pull`.")
     return data
 
 
 def read_text(path: Path) -> str:
-    """With LF line ends. Only those end a line: a piece may hold any other separator."""
+    """With LF line ends. Only CR and LF end a line: a piece may hold any other separator."""
     data = read_bytes(path)
     with read_as(path, "UTF-8 text"):
-        return data.decode(_encoding(data)).replace("\r\n", "\n")
+        return re.sub(r"\r+\n?", "\n", data.decode(_encoding(data)))
 
 
 def read_lines(path: Path) -> list[str]:
@@ -114,7 +116,7 @@ def format_of(path: Path) -> str | None:
         return "bpe_gpt2" if all(type(each) is int for each in content.values()) else None
     if re.match(r"(?:[A-Za-z0-9+/]{4})*[A-Za-z0-9+/=]{4} \d+\s", text):
         return "tiktoken"
-    return "wordpiece" if re.search(r"^\[UNK\]\s*$", text, re.MULTILINE) else None
+    return "wordpiece" if re.search(r"(^|[\r\n])\[UNK\][ \t]*([\r\n]|$)", text) else None
 
 
 @contextmanager

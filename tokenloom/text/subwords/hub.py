@@ -6,6 +6,7 @@ from pathlib import Path
 
 import huggingface_hub as hf
 from huggingface_hub import constants, errors
+from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
 from tokenloom.support.errors import TokenloomError
 from tokenloom.text.subwords.files import SETTINGS_FILES, layouts, looked_for, require_small
@@ -17,6 +18,7 @@ TIMEOUT_SECONDS = 5
 def main_file_of(name: str, format: str | None) -> Path:
     """In the hub's cache, with the files that go with it. The cache wins, so ids stay the same."""
     try:
+        validate_repo_id(name)
         return _cached(name, format) or _download(name, format)
     except TokenloomError:
         raise

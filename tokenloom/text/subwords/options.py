@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 
 from tokenloom.support.settings import Integer, Settings, choose, one_of, parse_settings
+from tokenloom.text.subwords.files import SETTINGS_FILES
 
 BUILT_IN = ("core_bpe_en",)
 FORMATS = ("hf_tokenizer_json", "bpe_gpt2", "wordpiece", "sentencepiece", "tiktoken")
@@ -132,10 +133,14 @@ class SubwordOptions(_Options):
             named = list(source.paths.values())
         else:
             named = [Path(source)] if isinstance(source, str | Path) and is_local(source) else []
-        return [file for path in named for file in _files_at(path.expanduser())]
+        return list(dict.fromkeys(file for path in named for file in _files_at(path.expanduser())))
 
 
 def _files_at(path: Path) -> list[Path]:
     if not path.is_dir():
-        return [path]
+        # A bare vocabulary is read together with what lies beside it.
+        names = (
+            () if path.name == "tokenizer.json" else ("merges.txt", "vocab.bpe", *SETTINGS_FILES)
+        )
+        return [path, *(path.parent / name for name in names if (path.parent / name).is_file())]
     return sorted(file for file in path.iterdir() if file.suffix.lower() in _SUFFIXES)
