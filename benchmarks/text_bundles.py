@@ -19,6 +19,7 @@ MODELS = {
     "gpt2": "openai-community/gpt2",
     "xlm-roberta": "FacebookAI/xlm-roberta-base",
     "minilm": "sentence-transformers/all-MiniLM-L6-v2",
+    "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",  # takes the plain path
 }
 # Each task, with its subword model if it has one.
 RACES = {"words": None, **MODELS}

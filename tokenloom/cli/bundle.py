@@ -32,9 +32,6 @@ def bundle(
     from tokenloom.text.jobs import bundle_to_folder
 
     settings, folder = load_text_config(config and config.expanduser()), folder.expanduser()
-    if config and settings.subword:
-        subword = settings.subword.relative_to(config.expanduser().parent)
-        settings = settings.model_copy(update={"subword": subword})
     with progress_bars() as progress:
         compute = Compute(threads=threads or available_cores(), progress=progress)
         result = bundle_to_folder([s.expanduser() for s in sources], settings, folder, compute)

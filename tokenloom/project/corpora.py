@@ -49,14 +49,13 @@ class CorpusPlan:
 
 def plan_corpus(name: str, entry: CorpusEntry, folder: Path) -> CorpusPlan:
     if isinstance(entry.config, str):
-        path = locate(folder, entry.config)
-        config, home = load_text_config(path), path.parent
+        config = load_text_config(locate(folder, entry.config))
     else:
         inline = entry.config.model_dump(exclude_unset=True) if entry.config else {}
-        config, home = load_text_config(inline), folder
+        config = load_text_config(inline)
     subword = _subword_options(entry, config.subword, f"{folder / PROJECT_FILE}: corpora.{name}")
     changes = entry.model_dump(exclude={"source", "config", "train_tokenizer"}, exclude_none=True)
-    changes["subword"] = subword and subword.relative_to(home)
+    changes["subword"] = subword and subword.relative_to(folder)
     # Not resolved, since a file's own name gives its format and its document's id.
     source = folder / Path(entry.source).expanduser()
     return CorpusPlan(source, config.model_copy(update=changes).effective(), entry.train_tokenizer)

@@ -199,6 +199,7 @@ def load_text_config(
             f"{origin}: expected a mapping of key: value, such as lowercase: false."
         )
     checked = parse_settings(_AllSettings, apply_overrides(data, overrides), origin, source)
-    return PreprocessConfiguration(
-        **{key: getattr(checked, key) for key in checked.model_fields_set}
-    )
+    given = {key: getattr(checked, key) for key in checked.model_fields_set}
+    if source and checked.subword:
+        given["subword"] = checked.subword.relative_to(source.absolute().parent)
+    return PreprocessConfiguration(**given)

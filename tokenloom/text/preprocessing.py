@@ -102,7 +102,9 @@ def _encode(
 
 def read_batches(documents: Source, config: PreprocessConfiguration) -> Iterator[Documents]:
     noticed = Counter[str]()
-    for batch in read_documents(documents, config, CHARACTERS_PER_BATCH):
+    # Subwords look up each distinct word of a batch, and larger batches repeat fewer.
+    size = CHARACTERS_PER_BATCH * (4 if config.subword else 1)
+    for batch in read_documents(documents, config, size):
         noticed.update(batch.notices)
         yield batch
     for notice in notices_of(noticed):

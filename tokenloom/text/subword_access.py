@@ -4,6 +4,7 @@ Each accessor gives a list with an array per document, or the array of one `docu
 """
 
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from tokenloom.support.errors import TokenloomError
 from tokenloom.text.access import check_document
 from tokenloom.text.bundle import PreprocessBundle, origin_of, subword_name
-from tokenloom.text.cleaned import Ragged
+from tokenloom.text.cleaned import list_offsets
 from tokenloom.text.encoded import Encoded
 from tokenloom.text.subwords.options import SubwordOptions
 
@@ -96,6 +97,10 @@ def _read(source: Encoded, columns: tuple[str, ...], document: int | None) -> Pe
     if document is not None:
         check_document(document, len(table))
         table = table.slice(document, 1)
-    lists = [Ragged.from_arrow(table[name]) for name in columns]
-    values = np.column_stack([each.values for each in lists]) if len(lists) > 1 else lists[0].values
-    return values if document is not None else np.split(values, lists[0].offsets[1:])[:-1]
+    offsets = list_offsets(table[columns[0]])
+    values = np.empty((offsets[-1], len(columns)), np.int32 if len(columns) > 1 else np.int8)
+    for place, name in enumerate(columns):
+        parts = [chunk.flatten().to_numpy() for chunk in table[name].chunks]
+        np.concatenate([values[:0, place], *parts], out=values[:, place])
+    own = values if len(columns) > 1 else values[:, 0]
+    return own if document is not None else [own[a:b] for a, b in pairwise(offsets.tolist())]

@@ -14,6 +14,8 @@ def count_part(part: Encoded) -> dict[str, int]:
         tokens = part.lists(level, "tokens").values
         unknown = part.vocabularies[level].special_tokens.get("unk", -1)
         counts[f"{level}s"] = len(tokens)
+        if level == "subword":  # reindexing can make an added token unknown
+            tokens = tokens[part.lists(level, "is_added").values == 0]
         counts[f"unknown_{level}s"] = int(np.count_nonzero(tokens == unknown))
     for level in ("sentence", "paragraph"):
         if "word" in part.tokens and getattr(part.config, f"record_{level}_offsets"):

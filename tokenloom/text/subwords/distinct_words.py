@@ -4,12 +4,12 @@ It equals `BatchEncoder` for the tokenizers that `cuts_between_words` accepts. A
 white space before it, so the words of a text, end to end, are that text.
 """
 
+import re
 from itertools import repeat
 from threading import Lock
 from typing import Any
 
 import numpy as np
-import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import DTypeLike, NDArray
@@ -17,32 +17,32 @@ from numpy.typing import DTypeLike, NDArray
 from tokenloom.text.cleaned import Cleaned, Ints, offsets_of
 from tokenloom.text.segmenting.utf8 import in_code_points, space_mask, strings_between
 from tokenloom.text.subwords.batches import BatchEncoder, Spans, as_documents
-from tokenloom.text.subwords.parts import CUT_CHARACTERS
+from tokenloom.text.subwords.parts import CUT_CHARACTERS, cuts_at_punctuation
 from tokenloom.text.subwords.tokenizer import View
 
 # Past either limit the words are forgotten, which keeps them under about 200 MB.
 MAX_WORDS = 750_000
 MAX_PIECES = 4_000_000
-_WORDS_PER_LINE = 256
+_WORDS_PER_TEXT = 64
 
 
 class WordEncoder:
     def __init__(self, plain: BatchEncoder) -> None:
-        self._plain = plain
+        self._plain, self._at_punctuation = plain, cuts_at_punctuation(plain.tokenizer)
         added = plain.tokenizer.get_added_tokens_decoder().values()
-        self._added = [token.content for token in added]
+        self._added = "|".join(re.escape(token.content) for token in added)
         self._known = {with_view: _KnownWords(with_view) for with_view in (False, True)}
 
     def encode(self, texts: pa.LargeStringArray, with_view: bool) -> Spans:
         documents = as_documents(texts)
         # An added token changes how the white space beside it is split.
-        if not len(documents.utf8) or pl.Series(texts).str.contains_any(self._added).any():
+        if not len(documents.utf8) or self._spells_added(texts):
             return self._plain.encode(texts, with_view)
         with_view = with_view and self._plain.normalises
         if (known := self._known[with_view]).is_full:
             known = self._known[with_view] = _KnownWords(with_view)
 
-        edges = _word_edges(documents)
+        edges = _word_edges(documents, self._at_punctuation)
         words = strings_between(documents.utf8, edges).dictionary_encode()
         rows = known.find(words.dictionary)
         if (new := np.flatnonzero(rows < 0)).size:
@@ -57,43 +57,54 @@ class WordEncoder:
         positions = in_code_points(documents.utf8, edges)
         return known.gather(rows[words.indices.to_numpy()], positions, first_words)
 
+    def _spells_added(self, texts: pa.LargeStringArray) -> bool:
+        return bool(self._added and pc.match_substring_regex(texts, self._added).true_count)
+
     def _apart(self, words: pa.LargeStringArray) -> Spans:
         return self._plain.spans(words.to_pylist())
 
     def _joined(self, words: pa.LargeStringArray) -> Spans:
-        """Many words to a line, since the library spends as long on a text as on a word."""
-        own = as_documents(words)
-        first_words = np.append(np.arange(0, len(words), _WORDS_PER_LINE), len(words))
-        lines = strings_between(own.utf8, own.byte_offsets[first_words])
-        if pl.Series(lines).str.contains_any(self._added).any():
+        """Many words to a text, since the library spends as long on a text as on a word."""
+        lines = as_documents(pc.utf8_replace_slice(words, 0, 0, "\n"))
+        first_words = np.append(np.arange(0, len(words), _WORDS_PER_TEXT), len(words))
+        texts = strings_between(lines.utf8, lines.byte_offsets[first_words])
+        if self._spells_added(texts):
             return self._apart(words)
-        spans = self._plain.spans(lines.to_pylist())
-        positions = offsets_of(own.lengths)
-        line_starts = np.repeat(positions[first_words[:-1]], np.diff(spans.offsets))
-        word = positions.searchsorted(spans.starts + line_starts, "right") - 1
-        shifts = line_starts - positions[word]
-        offsets = offsets_of(np.bincount(word, minlength=len(words)))
-        return Spans(offsets, spans.ids, spans.starts + shifts, spans.ends + shifts)
+        spans = self._plain.spans(texts.to_pylist())
+        positions = offsets_of(lines.lengths)
+        text_starts = np.repeat(positions[first_words[:-1]], np.diff(spans.offsets))
+        word = positions.searchsorted(spans.starts + text_starts, "right") - 1
+        shifts = text_starts - positions[word] - 1
+        starts, ends = spans.starts + shifts, spans.ends + shifts
+        own = starts >= 0  # not the line break
+        offsets = offsets_of(np.bincount(word[own], minlength=len(words)))
+        return Spans(offsets, spans.ids[own], starts[own], ends[own])
 
 
-def _word_edges(documents: Cleaned) -> Ints:
+def _word_edges(documents: Cleaned, at_punctuation: bool) -> Ints:
     """In bytes. Cuts fall where white space begins, and before a space that a word follows."""
     utf8, is_space = documents.utf8, space_mask(documents.utf8)
     cuts = np.zeros(len(utf8) + 1, np.bool_)
-    for character in CUT_CHARACTERS.encode():
-        cuts[1:-1] |= utf8[1:] == character
-    cuts[1:-1] &= ~is_space[:-1]
-    before_word = (utf8[:-1] == ord(" ")) & ~is_space[1:]
-    last = documents.byte_offsets - 1
-    before_word[last[(last >= 0) & (last < len(before_word))]] = False
-    cuts[:-2] |= before_word
     cuts[documents.byte_offsets] = True
+    in_one_text = ~cuts[1:-1]  # of each byte and the next
+    for character in CUT_CHARACTERS.encode():
+        cuts[1:-1] |= (utf8[1:] == character) & ~is_space[:-1]
+    cuts[:-2] |= (utf8[:-1] == ord(" ")) & ~is_space[1:] & in_one_text
+    if at_punctuation:
+        # Bytes wrap round, so one comparison tests a range.
+        letter = (utf8 | np.uint8(0x20)) - np.uint8(ord("a")) < 26
+        mark = (utf8 - np.uint8(ord("!")) < 94) & ~letter & (utf8 - np.uint8(ord("0")) >= 10)
+        cuts[1:-1] |= letter[:-1] & mark[1:]
+        cuts[1:-1] |= mark[:-1] & letter[1:] & (utf8[:-1] != ord("'"))  # GPT-2 keeps "'s" whole
+        opens_line = (utf8[:-1] == ord("\n")) & (letter | mark)[1:] & in_one_text
+        cuts[:-2] |= opens_line
+        cuts[1:-1] |= opens_line
     return np.flatnonzero(cuts)
 
 
 def _is_regular(words: pa.LargeStringArray) -> pa.BooleanArray:
-    """A space and then none: such words can follow each other in any order."""
-    return pc.match_substring_regex(words, r"^ [^\pZ\pC]+$")
+    """At most a space, and then none: a line break before or after it changes nothing."""
+    return pc.match_substring_regex(words, r"^ ?[^\pZ\pC]+$")
 
 
 class _Growing:

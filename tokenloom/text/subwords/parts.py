@@ -8,6 +8,7 @@ from typing import Any
 from tokenizers import Tokenizer
 
 CUT_CHARACTERS = " \t\n\r"
+_MOST_ADDED_TOKENS = 2_000  # one pattern searches every batch for them
 # Each changes a character and its accents without looking past white space.
 _LOCAL_NORMALIZERS = {
     *("BertNormalizer", "Lowercase", "StripAccents", "Precompiled"),
@@ -44,7 +45,8 @@ def normalises_locally(tokenizer: Tokenizer) -> bool:
 def cuts_between_words(tokenizer: Tokenizer) -> bool:
     """Whether a text's pieces are those of its words in turn, if it spells out no added token."""
     splitting, normalizer = steps(tokenizer.pre_tokenizer), tokenizer.normalizer
-    if not splitting or _treats_the_start_apart(tokenizer):
+    added = tokenizer.get_added_tokens_decoder().values()
+    if not splitting or len(added) > _MOST_ADDED_TOKENS or _treats_the_start_apart(tokenizer):
         return False
     if (first := splitting[0])["type"] == "ByteLevel":
         return not normalizer and first["use_regex"] and not first["add_prefix_space"]
@@ -55,9 +57,20 @@ def cuts_between_words(tokenizer: Tokenizer) -> bool:
     # Such a token cannot be searched for in the text as given.
     reaching = any(
         token.normalized and (token.lstrip or token.rstrip or len(token.content.split()) > 1)
-        for token in tokenizer.get_added_tokens_decoder().values()
+        for token in added
     )
     return not reaching and all(normalizer.normalize_str(c).isspace() for c in CUT_CHARACTERS)
+
+
+def cuts_at_punctuation(tokenizer: Tokenizer) -> bool:
+    """Whether it also cuts between a letter and a mark, both in ASCII. That leaves fewer words."""
+    normalising = {step["type"] for step in steps(tokenizer.normalizer)}
+    added = tokenizer.get_added_tokens_decoder().values()
+    return (
+        steps(tokenizer.pre_tokenizer)[0]["type"] in ("ByteLevel", "BertPreTokenizer")
+        and normalising <= {"BertNormalizer", "Lowercase"}
+        and not (normalising and any(token.normalized for token in added))
+    )
 
 
 def _treats_the_start_apart(tokenizer: Tokenizer) -> bool:
