@@ -37,6 +37,13 @@ def trimmed(library):
     library.post_processor = processors.ByteLevel(trim_offsets=True)
 
 
+def trimmed_words(library):
+    library.pre_tokenizer = pre_tokenizers.Sequence(
+        [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.ByteLevel()]
+    )
+    library.post_processor = processors.ByteLevel(trim_offsets=True, add_prefix_space=False)
+
+
 def first_only(library):
     library.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first")
     library.normalizer = normalizers.NFKC()
@@ -61,7 +68,7 @@ T5 = "google-t5/t5-small"
 TUNED = [(model, None) for model in (BERT, GPT2, XLMR, MINILM, ROBERTA)]
 TUNED += [(BERT, added_word), (GPT2, added_phrase)]
 PLAIN = [(GPT2, prefix_space), (GPT2, trimmed), (BERT, added_phrase)]
-PLAIN += [(T5, first_only), (T5, prepending)]
+PLAIN += [(T5, first_only), (T5, prepending), (GPT2, trimmed_words)]
 
 
 @pytest.fixture(scope="module")
@@ -135,6 +142,14 @@ def test_a_token_that_only_normalising_spells_gets_a_view(pair):
     assert result.ids == library.encode(text).ids
     assert result.tokenization_text == "<mask> fine"
     assert result.tokenization_text[slice(*result.offsets[-2])] == "fine"
+
+
+@pytest.mark.parametrize("literal", ["", " [SEP]"])
+def test_an_added_word_that_normalising_respells_leaves_the_view_exact(pair, literal):
+    tokenizer = pair(BERT, added_word)[1]
+    result = tt.encode_result(tokenizer, f"中HbA1c{literal}", add_special_tokens=False)
+    stretches = [result.tokenization_text[start:end] for start, end in result.offsets]
+    assert stretches == ["中", "hba1c", *literal.split()]
 
 
 def test_the_pieces_of_an_emoji_share_its_span(pair):

@@ -15,7 +15,7 @@ from tokenizers import Tokenizer
 from tokenloom.support.errors import TokenloomError
 from tokenloom.text.cleaned import Cleaned, Ints, offsets_of
 from tokenloom.text.segmenting.utf8 import strings_between
-from tokenloom.text.subwords.parts import copy_of, normalises_locally, steps
+from tokenloom.text.subwords.parts import as_in_view, copy_of, normalises_locally, steps
 from tokenloom.text.subwords.tokenizer import View
 
 _PLAIN_ASCII = "\t\n" + "".join(map(chr, range(0x20, 0x7F)))
@@ -85,9 +85,11 @@ class BatchEncoder:
         own_views = {n: self._view_of(text, _one(spans, n)) for n, text in own_texts.items()}
         changed = [n for n in numbers if own_views[n] != own_texts[n]]
         again = self._run(self._without_normalizer, [own_views[n] for n in changed])
+        expected = replace(spans, ids=self._ids_in_view[spans.ids])
         for place, number in enumerate(changed):
             own, found = _one(spans, number), _one(again, place)
-            if not np.array_equal(own.ids, found.ids):  # as when normalising spells a token
+            # They differ when normalising spells a literal token.
+            if not np.array_equal(_one(expected, number).ids, found.ids):
                 own_views[number], found = self._view_by_piece(own_texts[number], own)
             at = slice(*spans.offsets[number : number + 2])
             starts[at], ends[at] = found.starts, found.ends
@@ -108,6 +110,16 @@ class BatchEncoder:
     @cached_property
     def _without_normalizer(self) -> Tokenizer:
         return copy_of(self.tokenizer, normalising=False)
+
+    @cached_property
+    def _ids_in_view(self) -> Ints:
+        """An added token that normalising respells can have another id there."""
+        ids = np.arange(max(self.tokenizer.get_vocab().values()) + 1, dtype=np.int32)
+        for token, added in self.tokenizer.get_added_tokens_decoder().items():
+            spelled = as_in_view(added, self.tokenizer).content
+            if (in_view := self._without_normalizer.token_to_id(spelled)) is not None:
+                ids[token] = in_view
+        return ids
 
     @cached_property
     def _ascii_table(self) -> NDArray[np.uint8] | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from copy import deepcopy
 from typing import Any
 
-from tokenizers import Tokenizer
+from tokenizers import AddedToken, Tokenizer
 
 CUT_CHARACTERS = " \t\n\r"
 _MOST_ADDED_TOKENS = 2_000  # one pattern searches every batch for them
@@ -29,8 +29,18 @@ def copy_of(tokenizer: Tokenizer, *, normalising: bool = True) -> Tokenizer:
     copy.post_processor = tokenizer.post_processor
     copy.encode_special_tokens = tokenizer.encode_special_tokens
     added = tokenizer.get_added_tokens_decoder()
-    copy.add_tokens([added[token] for token in sorted(added)])
+    tokens = [added[token] for token in sorted(added)]
+    copy.add_tokens(tokens if normalising else [as_in_view(each, tokenizer) for each in tokens])
     return copy
+
+
+def as_in_view(token: AddedToken, tokenizer: Tokenizer) -> AddedToken:
+    """An added token as the normalised text spells it."""
+    if not (token.normalized and tokenizer.normalizer):
+        return token
+    flags = ("single_word", "lstrip", "rstrip", "normalized", "special")
+    content = tokenizer.normalizer.normalize_str(token.content) or token.content
+    return AddedToken(content, **{flag: getattr(token, flag) for flag in flags})
 
 
 def steps(part: Any) -> list[dict[str, Any]]:
@@ -51,6 +61,9 @@ def cuts_between_words(tokenizer: Tokenizer) -> bool:
     if (first := splitting[0])["type"] == "ByteLevel":
         return not normalizer and first["use_regex"] and not first["add_prefix_space"]
     if first["type"] not in _SPLITTERS_AT_SPACE or not normalises_locally(tokenizer):
+        return False
+    # Trimming takes off a space that the text never had, which moves a piece out of its word.
+    if any(step.get("trim_offsets") for step in steps(tokenizer.post_processor)):
         return False
     if normalizer is None:
         return True
