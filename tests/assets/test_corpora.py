@@ -49,6 +49,15 @@ def three_corpora(folder):
     return write_project(folder, datasets=(), corpora=corpora)
 
 
+def test_reindexing_does_not_hide_the_tokenizers_unknown_pieces(tmp_path, capsys):
+    write_notes(tmp_path / "notes.jsonl", {"a": "No fevers.", "b": "Zebrafish home."})
+    write_wordpiece(tmp_path / "vocab.txt")
+    config = {"subword": {"source": "vocab.txt", "mode": "bundle_reindexed"}}
+    corpora = {"given": {"source": "notes.jsonl", "config": config}}
+    run_project(write_project(tmp_path, datasets=(), corpora=corpora))
+    assert "9 subwords (1 unknown, 20.00%)" in capsys.readouterr().out
+
+
 def test_corpora_with_and_without_subwords_run_together_and_report_their_fit(tmp_path, capsys):
     project = three_corpora(tmp_path)
     run_project(project)

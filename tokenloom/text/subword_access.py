@@ -34,6 +34,7 @@ class SubwordMetadata:
     add_special_tokens: bool
     apply_tokenization_view: bool
     tokenization_texts: list[str] = field(repr=False)
+    unknown_piece: str | None = None
 
 
 def get_subword_offsets(bundle: PreprocessBundle, document: int | None = None) -> PerDocument:

@@ -39,7 +39,11 @@ class SubwordPass:
     def description(self) -> dict[str, Any]:
         names = ("source", "format", "fingerprint", "special_tokens")
         described = {name: getattr(self._tokenizer, name) for name in names}
-        return described | {"vocabulary_size": len(self._tokenizer)}
+        unknown = self._tokenizer.special_tokens.get("unk")
+        return described | {
+            "vocabulary_size": len(self._tokenizer),
+            "unknown_piece": None if unknown is None else self._tokenizer.pieces[unknown],
+        }
 
     def split(self, documents: Cleaned, trains: Mask) -> Split:
         options = self._options
