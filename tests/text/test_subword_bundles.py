@@ -118,6 +118,15 @@ def test_a_subword_bundle_gains_words_and_maps_only_when_asked(bert):
     assert bundle.alignments["pieces", "document"].alignment.tolist() == [0] * 10
 
 
+def test_a_saved_subword_bundle_finds_the_sentences_that_cleaning_hid(tmp_path):
+    notes = ["Mild pain. Go home.", "", "Rest. Call us. Thanks."]
+    bundle = tt.preprocess_corpus(notes, configured(profile="classic"))
+    tt.save_bundle(bundle, tmp_path)
+    for each in (bundle, tt.load_bundle(tmp_path)):
+        aligned = tt.build_ensure_alignments(each).alignments["word", "sentence"]
+        assert aligned.alignment.tolist() == [0, 0, 1, 1, 2, 3, 3, 4]
+
+
 def test_a_piece_that_spans_two_words_belongs_to_the_first(hub_tokenizer):
     config = configured(hub_tokenizer(GPT2), settings={"tokenizer_name": list})
     bundle = tt.build_ensure_alignments(tt.preprocess_corpus(["the"], config))

@@ -103,7 +103,9 @@ class Cleaned:
         return np.frombuffer(self.utf8.tobytes().decode().encode("utf-32-le"), np.uint32)
 
     def same_as(self, other: "Cleaned") -> bool:
-        return self is other or bool(self.table.equals(other.table))
+        """The breaks are left out, as they may be yet to be found."""
+        names = ["document_id", "split", *(n for n in CLEANING_SCHEMA.names if "breaks" not in n)]
+        return self is other or bool(self.table.select(names).equals(other.table.select(names)))
 
     def lists(self, name: str) -> Ragged:
         return Ragged.from_arrow(self.table[name])

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
+from tokenloom.text.breaks_later import with_breaks, with_raw_text, without_breaks
 from tokenloom.text.cleaned import Cleaned, Ints, Ragged, offsets_of
 from tokenloom.text.cleaning import clean
 from tokenloom.text.config import PreprocessConfiguration
@@ -57,6 +58,8 @@ def encode(
     vocab: Vocabulary | None,
     compute: Compute,
     spool: Spool,
+    *,
+    breaks_later: bool = False,
 ) -> Iterator[Encoded]:
     """One part for each batch, and an empty one if there are none. All share the vocabularies."""
     _check_supplied(vocab)
@@ -68,7 +71,7 @@ def encode(
         else WordPass(config, vocab, spool)
     )
     characters, documents, training_documents = Counter[str](), 0, 0
-    for counted in compute.stream(partial(_count, config, job), batches):
+    for counted in compute.stream(partial(_count, config, job, breaks_later), batches):
         job.add(counted.split)
         spool.write({"documents": counted.documents.table, "tokens": counted.split.table})
         characters.update(counted.characters)
@@ -97,7 +100,8 @@ def with_words(source: Encoded) -> Encoded:
     """A subword bundle's tables and those of its words, whose vocabulary is learned from it."""
     job, tables = WordPass(source.config, None, Spool()), []
     for batch in source.in_batches():
-        split = job.split(batch.documents, training_mask(source.config, batch.documents))
+        documents = with_breaks(batch.documents, source.config)
+        split = job.split(documents, training_mask(source.config, documents))
         job.add(split)
         tables.append(split.table)
     vocabulary, relabellings = job.finish()
@@ -116,9 +120,17 @@ def _check_supplied(vocab: object) -> None:
 
 
 def _count(
-    config: PreprocessConfiguration, job: WordPass | SubwordPass, batch: Documents | Cleaned
+    config: PreprocessConfiguration,
+    job: WordPass | SubwordPass,
+    breaks_later: bool,
+    batch: Documents | Cleaned,
 ) -> _Counted:
-    documents = batch if isinstance(batch, Cleaned) else clean_batch(config, batch)
+    if isinstance(batch, Cleaned):
+        documents = batch
+    elif breaks_later:
+        documents = with_raw_text(clean_batch(without_breaks(config), batch), batch)
+    else:
+        documents = clean_batch(config, batch)
     trains = training_mask(config, documents)
     by_point = count_training(
         Ragged(documents.code_points(), offsets_of(documents.lengths)), trains

@@ -10,6 +10,7 @@ import numpy as np
 
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError, TokenloomWarning
+from tokenloom.text.breaks_later import without_breaks
 from tokenloom.text.bundle import PreprocessBundle
 from tokenloom.text.cleaned import Ints, offsets_of
 from tokenloom.text.cleaning import clean
@@ -28,8 +29,7 @@ CHUNK_TOKENS = 500_000
 
 def clean_documents(documents: Source, config: Config = None) -> list[str]:
     """The cleaned text of each document."""
-    unbroken = {"record_sentence_offsets": False, "record_paragraph_offsets": False}
-    settings = _settings(config).model_copy(update=unbroken)
+    settings = without_breaks(_settings(config))
     batches = read_batches(documents, settings)
     tables = Compute().stream(lambda batch: clean(batch.texts, settings), batches)
     return [text for table in tables for text in table["cleaned"].to_pylist()]
@@ -97,7 +97,8 @@ def _checked(chunk_tokens: int) -> int:
 def _encode(
     documents: Source, config: PreprocessConfiguration, vocab: Vocabulary | None, spool: Spool
 ) -> Iterator[Encoded]:
-    return encode(read_batches(documents, config), config, vocab, Compute(), spool)
+    batches = read_batches(documents, config)
+    return encode(batches, config, vocab, Compute(), spool, breaks_later=bool(config.subword))
 
 
 def read_batches(documents: Source, config: PreprocessConfiguration) -> Iterator[Documents]:

@@ -14,6 +14,7 @@ import pyarrow as pa
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.publishing import Staging, publish
 from tokenloom.text import stored
+from tokenloom.text.breaks_later import with_breaks
 from tokenloom.text.bundle import SCHEMA_VERSION, PreprocessBundle, source_of
 from tokenloom.text.encoded import DOCUMENTS_SCHEMA, SCHEMAS, Encoded
 from tokenloom.text.extras import pack_extras
@@ -78,7 +79,7 @@ def write_parts(
         levels: dict[str, stored.MarkedWriter] = {}
         for part in parts:
             if documents:
-                documents.write(part.documents.table)
+                documents.write(with_breaks(part.documents, part.config).table)
             for level, table in part.tokens.items():
                 if level not in levels:
                     levels[level] = opened(stored.level_file(level), table.schema.insert(0, _ID))

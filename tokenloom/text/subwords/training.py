@@ -11,6 +11,7 @@ from pydantic import Field
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.settings import Integer, Settings, one_of, parse_settings
+from tokenloom.text.breaks_later import without_breaks
 from tokenloom.text.config import Count, PreprocessConfiguration, load_text_config
 from tokenloom.text.documents import Documents
 from tokenloom.text.learning import no_training_documents, training_mask
@@ -86,12 +87,8 @@ class _Rereadable:
 
 
 def _training_texts(documents: Source, config: PreprocessConfiguration) -> Iterator[list[str]]:
-    unbroken = config.model_copy(
-        update={"record_sentence_offsets": False, "record_paragraph_offsets": False}
-    )
-
     def of_training(batch: Documents) -> list[str]:
-        cleaned = clean_batch(unbroken, batch)
+        cleaned = clean_batch(without_breaks(config), batch)
         texts: list[str] = cleaned.texts.filter(training_mask(config, cleaned)).to_pylist()
         return texts
 
