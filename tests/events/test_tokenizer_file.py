@@ -15,7 +15,7 @@ def saved(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("n_bins: 10", "n_bins: 3", "has 9 breaks, but n_bins is 3"),
+        ("n_bins: 10", "n_bins: 3", "has 9 breaks, but its settings give 3 bins"),
         ('bins:\n  "X": [2.0,', 'bins: {}\nother:\n  "X": [2.0,', "counts but no breaks"),
         ("[2.0,", "[200.0,", "breaks that rise"),
         ('"EOS": 2', '"EOS": 1', "repeats the token 1"),

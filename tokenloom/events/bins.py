@@ -13,14 +13,21 @@ from tokenloom.collated.parquet_input import reading
 from tokenloom.events import stored
 from tokenloom.support.notices import Notice, first_few, plural
 
+WITHHELD = -1
+
 
 @dataclass(frozen=True, eq=False)
 class Bins:
-    """`counts` holds each code's training values per bin. Files made by cocoa have none."""
+    """`counts` and `subjects` hold each code's training values and subjects per bin, or WITHHELD.
+
+    Files made by cocoa have neither, and `bins.parquet` has no subjects.
+    """
 
     codes: Sequence[str]
     breaks: Sequence[NDArray[np.float32]]
     counts: Sequence[NDArray[np.int64]] | None = None
+    subjects: Sequence[NDArray[np.int64]] | None = None
+    code_subjects: Sequence[int] | None = None
 
     def __len__(self) -> int:
         return len(self.codes)

@@ -27,10 +27,8 @@ class Learned:
     @cached_property
     def fingerprint(self) -> str:
         """Equal for tokenizers that give equal tokens, whenever and from whom they were learned."""
-        # Defaults are left out, so that a release which adds a setting moves no fingerprint.
-        settings = self.settings.model_dump(mode="json", exclude_defaults=True)
         sizes = [len(breaks) for breaks in self.bins.breaks]
-        described = [settings, self.lookup.words, list(self.bins.codes), sizes]
+        described = [self.settings.identity(), self.lookup.words, list(self.bins.codes), sizes]
         digest = hashlib.sha256(json.dumps(described, sort_keys=True).encode())
         if sizes:
             digest.update(np.concatenate(self.bins.breaks).astype("<f4").tobytes())

@@ -17,6 +17,7 @@ class Lookup:
 
     words: tuple[str, ...]
     counts: tuple[int | None, ...] | None = None
+    subjects: tuple[int | None, ...] | None = None  # training subjects that have each word
 
     def __len__(self) -> int:
         return len(self.words)

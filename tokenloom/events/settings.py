@@ -8,12 +8,12 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, field_serializer, field_validator, model_validator
 
+from tokenloom.events import code_rules
+from tokenloom.events.code_rules import BinCount, Edges, Lengths, Separator, ValueRange
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.overrides import apply_overrides, merge, override_keys
 from tokenloom.support.settings import Integer, Number, Settings, parse_settings
 from tokenloom.support.yaml_files import read_yaml
-
-MAX_BINS = 1000
 
 Config = Path | str | Mapping[str, Any] | None
 
@@ -42,6 +42,15 @@ _SPACERS: dict[str, float] = {
     "6mt+": _HALF_YEAR,
 }
 
+_BY_PATTERN = ("bins_by_code", "value_ranges", "code_parts")
+_OURS = (
+    *_BY_PATTERN,
+    "tie_aware_bins",
+    "min_training_subjects",
+    "bin_codes_without_breaks",
+    "fall_back_to_code",
+)
+
 
 def _check_hour(hour: int) -> int:
     if not 0 <= hour <= 23:
@@ -52,7 +61,7 @@ def _check_hour(hour: int) -> int:
 class TokenizerSettings(Settings):
     """Everything, apart from the training data, that decides a subject's tokens."""
 
-    n_bins: Integer = Field(default=10, ge=1, le=MAX_BINS)
+    n_bins: BinCount = 10
     fused: bool = True
     ordering: tuple[str, ...] = _ORDERING
     insert_clocks: bool = False
@@ -63,6 +72,40 @@ class TokenizerSettings(Settings):
     include_numeric_values: bool = False
     include_hours_to_end_time: bool = False
     shuffle_rows: bool = False
+
+    tie_aware_bins: bool = False
+    bins_by_code: dict[str, BinCount | Edges] = Field(default_factory=dict)
+    value_ranges: dict[str, ValueRange] = Field(default_factory=dict)
+    min_training_subjects: Integer = Field(default=0, ge=0)
+    bin_codes_without_breaks: bool = True
+    fall_back_to_code: bool = False
+    code_parts: dict[str, Lengths | Separator] = Field(default_factory=dict)
+
+    def bins_of(self, code: str) -> int | tuple[float, ...]:
+        """A number of bins, or fixed edges."""
+        return code_rules.rule_for(code, self.bins_by_code) or self.n_bins
+
+    def range_of(self, code: str) -> tuple[float | None, float | None] | None:
+        return code_rules.rule_for(code, self.value_ranges)
+
+    def parts_of(self, code: str) -> list[str]:
+        """The words that go before an event's own, if its code is hierarchical."""
+        cut_at = code_rules.rule_for(code, self.code_parts)
+        return code_rules.beginnings(code, cut_at) if cut_at else []
+
+    def as_saved(self) -> dict[str, Any]:
+        """cocoa's settings, and those of ours that are in use."""
+        changed = self.model_dump(mode="json", exclude_defaults=True)
+        saved = self.model_dump(mode="json")
+        return {key: value for key, value in saved.items() if key in changed or key not in _OURS}
+
+    def identity(self) -> dict[str, Any]:
+        """For fingerprints. Patterns keep their order, since the first that matches holds.
+
+        Defaults are left out, so that a release which adds a setting moves no fingerprint.
+        """
+        changed = self.model_dump(mode="json", exclude_defaults=True)
+        return changed | {key: list(changed[key].items()) for key in _BY_PATTERN if key in changed}
 
     @field_validator("ordering")
     @classmethod
@@ -90,9 +133,13 @@ class TokenizerSettings(Settings):
         return {label: int(bound) if bound.is_integer() else bound for label, bound in ranked}
 
     @model_validator(mode="after")
-    def _spacers_to_insert(self) -> Self:
+    def _consistent(self) -> Self:
         if self.insert_spacers and not self.spacers:
             raise ValueError("insert_spacers is on, but spacers is empty. List at least one.")
+        if self.fall_back_to_code and not self.fused:
+            raise ValueError(
+                "fall_back_to_code needs fused words. Unfused, a code is a word anyway."
+            )
         return self
 
     @field_serializer("clocks", when_used="json")

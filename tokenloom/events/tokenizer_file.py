@@ -10,11 +10,12 @@ import numpy as np
 import yaml
 from numpy.typing import NDArray
 
-from tokenloom.events.bins import Bins
+from tokenloom.events.bins import WITHHELD, Bins
 from tokenloom.events.learned import Learned
 from tokenloom.events.lookup import Lookup
 from tokenloom.events.settings import TokenizerSettings
 from tokenloom.events.tokenizer_sections import Entry, Sections, read_sections
+from tokenloom.events.tokenizer_subjects import subjects_section, with_subjects
 from tokenloom.events.words import UNKNOWN
 from tokenloom.support.errors import TokenloomError, TokenloomWarning
 from tokenloom.support.settings import parse_settings
@@ -45,7 +46,7 @@ def to_yaml(learned: Learned, is_training: bool) -> str:
         "format_version": FORMAT_VERSION,
         "created_dttm": learned.created_dttm,
         "is_training": is_training,
-        "cfg": learned.settings.model_dump(mode="json"),
+        "cfg": learned.settings.as_saved(),
     }
     words, codes = [_key(word) for word in lookup.words], [_key(code) for code in bins.codes]
     # `lookup` is last, so that a file cut short has lost words that `counts` still lists.
@@ -54,7 +55,8 @@ def to_yaml(learned: Learned, is_training: bool) -> str:
         _table("bins", codes, (_floats(breaks) for breaks in bins.breaks)),
     ]
     if bins.counts is not None:
-        parts.append(_table("bin_counts", codes, (counts.tolist() for counts in bins.counts)))
+        parts.append(_table("bin_counts", codes, map(_counts, bins.counts)))
+    parts.append(subjects_section(learned))
     if lookup.counts is not None:
         parts.append(_table("counts", words, ("null" if n is None else n for n in lookup.counts)))
     return "".join([*parts, _table("lookup", words, range(len(words)))])
@@ -75,7 +77,8 @@ def from_yaml(text: str | bytes, origin: str) -> Learned:
                 f'{origin} has no "{name}": it is cut short, or is not a saved tokenizer.'
             )
     settings, created = _settings(sections), str(sections.values["created_dttm"])
-    return Learned(settings, _bins(sections, settings), _lookup(sections), created)
+    learned = Learned(settings, _bins(sections, settings), _lookup(sections), created)
+    return with_subjects(learned, sections)
 
 
 def _key(word: str) -> str:
@@ -87,6 +90,10 @@ def _key(word: str) -> str:
 def _floats(values: NDArray[np.float32]) -> str:
     # YAML 1.1 reads "1e-05" and "inf" as text.
     return re.sub(r"(?<![\d.])(\d)e", r"\1.0e", str(values.tolist())).replace("inf", ".inf")
+
+
+def _counts(values: NDArray[np.int64]) -> str:
+    return str(values.tolist()).replace(str(WITHHELD), "null")
 
 
 def _table(name: str, keys: list[str], values: Iterable[object]) -> str:
@@ -154,8 +161,11 @@ def _bins(sections: Sections, settings: TokenizerSettings) -> Bins:
     codes = sorted(entries)
     breaks = [_breaks(sections, entries[code]) for code in codes]
     for code, code_breaks in zip(codes, breaks, strict=True):
-        if len(code_breaks) != settings.n_bins - 1:
-            problem = f"has {len(code_breaks)} breaks, but n_bins is {settings.n_bins}"
+        rule = settings.bins_of(code)
+        most = rule - 1 if isinstance(rule, int) else len(rule)
+        may_be_fewer = settings.tie_aware_bins and isinstance(rule, int)
+        if len(code_breaks) > most or (len(code_breaks) < most and not may_be_fewer):
+            problem = f"has {len(code_breaks)} breaks, but its settings give {most + 1} bins"
             raise sections.error(entries[code], problem)
     saved_counts = sections.tables.get("bin_counts")
     if saved_counts is None:
@@ -171,5 +181,8 @@ def _bins(sections: Sections, settings: TokenizerSettings) -> Bins:
             or len(entry.value) != len(code_breaks) + 1
         ):
             raise sections.error(entries[code], "needs one count per bin under bin_counts")
-        counts.append(np.array([_whole_number(sections, entry, n) for n in entry.value], np.int64))
+        numbers = [
+            WITHHELD if n in _NULLS else _whole_number(sections, entry, n) for n in entry.value
+        ]
+        counts.append(np.array(numbers, np.int64))
     return Bins(codes, breaks, counts)

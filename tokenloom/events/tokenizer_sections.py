@@ -13,7 +13,7 @@ import yaml
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.yaml_files import parse_yaml
 
-_TABLES = ("lookup", "counts", "bins", "bin_counts")
+_TABLES = ("lookup", "counts", "bins", "bin_counts", "subjects")
 _DEEPEST_SETTING = 16
 
 

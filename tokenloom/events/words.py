@@ -7,3 +7,9 @@ BIRTH = "MEDS_BIRTH"
 CLOCK_PREFIX = "CLCK"
 SPACER_PREFIX = "TIME"
 PREFIX_END = "//"
+# In a shared tokenizer, a word that was left out keeps its token under this prefix.
+WITHHELD_PREFIX = "WITHHELD//"
+
+
+def is_withheld(word: str) -> bool:
+    return word.startswith(WITHHELD_PREFIX)

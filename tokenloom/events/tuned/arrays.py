@@ -59,15 +59,25 @@ def unpack_values(keys: Keys) -> Floats:
 def renumber(keys: Ints, bound: int) -> tuple[Ints, Ints]:
     """The distinct keys in order, and each key's place among them. Keys are below `bound`."""
     if bound > 4 * len(keys):
-        distinct, places = np.unique(keys, return_inverse=True)
-        return distinct, places.astype(np.min_scalar_type(len(distinct)))
+        found, places = np.unique(keys, return_inverse=True)
+        return found, places.astype(np.min_scalar_type(len(found)))
     keys = keys.astype(np.intp, copy=False)  # once, or each use as an index converts them
     present = np.zeros(bound, np.bool_)
     present[keys] = True
-    distinct = np.flatnonzero(present)
-    table = np.zeros(bound, np.min_scalar_type(len(distinct)))
-    table[distinct] = np.arange(len(distinct))
-    return distinct, table.take(keys)
+    found = np.flatnonzero(present)
+    table = np.zeros(bound, np.min_scalar_type(len(found)))
+    table[found] = np.arange(len(found))
+    return found, table.take(keys)
+
+
+def distinct(keys: Ints, bound: int) -> Ints:
+    """In order. Keys are below `bound`."""
+    if bound > 16 * len(keys):
+        keys = np.sort(keys)
+        return keys[changes(keys)]
+    present = np.zeros(bound, np.bool_)
+    present[keys] = True
+    return np.flatnonzero(present)
 
 
 def changes(values: NDArray[Any]) -> Mask:

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokenloom.events.bins import Bins
+from tokenloom.events.settings import TokenizerSettings
 from tokenloom.events.tuned import arrays
 from tokenloom.events.tuned.arrays import Floats, Ints, Mask
 from tokenloom.events.tuned.runs import Run
@@ -28,6 +29,8 @@ _BLOCK = 1 << 16  # rows; the search's temporaries then stay in the processor's 
 class Phrases:
     stem: Ints
     bin: Ints
+    place_in_bins: Ints  # of the stem's code, or -1
+    events: Ints
     training_events: Ints
     values_without_breaks: Counter[str]
 
@@ -45,7 +48,13 @@ class _Breaks:
         return int(self.table.shape[1]) + 1
 
 
-def bin_values(datasets: Sequence[Dataset], stems: Stems, bins: Bins, compute: Compute) -> Phrases:
+def bin_values(
+    datasets: Sequence[Dataset],
+    stems: Stems,
+    bins: Bins,
+    settings: TokenizerSettings,
+    compute: Compute,
+) -> Phrases:
     """Relabel the datasets' runs in place, from stems to the phrases returned."""
     breaks = _lay_out(bins, stems)
     places = [(dataset, index) for dataset in datasets for index in range(len(dataset.runs))]
@@ -71,7 +80,10 @@ def bin_values(datasets: Sequence[Dataset], stems: Stems, bins: Bins, compute: C
     named = zip(
         stems.codes.filter(by_code > 0).to_pylist(), by_code[by_code > 0].tolist(), strict=True
     )
-    return Phrases(stem, slot + NO_BIN, training_events, Counter(dict(named)))
+    if not settings.bin_codes_without_breaks:
+        slot[unbroken] = 0
+    place = breaks.row_of_stem[stem] - 1
+    return Phrases(stem, slot + NO_BIN, place, events, training_events, Counter(dict(named)))
 
 
 def _lay_out(bins: Bins, stems: Stems) -> _Breaks:

@@ -23,7 +23,8 @@ _ABOUT_EVENTS = {
     "static_events": "Placed {} with no time directly after BOS",
     "infinite_values": "Gave no bin to {} with an infinite value",
     "nan_values": "Gave no bin to {} whose value is NaN",
-    "values_without_breaks": "Gave Q0 to {} whose code had no training values",
+    "out_of_range": "Dropped the value of {}, as it is outside value_ranges",
+    "values_without_breaks": "Could not rank the value of {} whose code had no training values",
 }
 
 

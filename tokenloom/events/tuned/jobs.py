@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tokenloom.collated.dataset import EVENTS_FILE, Collated
 from tokenloom.events.bins import Bins
+from tokenloom.events.extending import with_new_codes, with_new_words
 from tokenloom.events.learned import Learned
 from tokenloom.events.settings import TokenizerSettings
 from tokenloom.events.summary import Summary
@@ -13,6 +14,7 @@ from tokenloom.events.tokenizer_file import write_tokenizer
 from tokenloom.events.tuned import findings
 from tokenloom.events.tuned.binning import Phrases, bin_values
 from tokenloom.events.tuned.phrasebook import Phrasebook, spell_phrases
+from tokenloom.events.tuned.plausible import drop_implausible
 from tokenloom.events.tuned.quantiles import learn_breaks
 from tokenloom.events.tuned.scan import Dataset, Stems, scan
 from tokenloom.events.tuned.timelines import write_shards
@@ -27,8 +29,11 @@ TOKENIZER_FILE = "tokenizer.yaml"
 
 
 @dataclass(frozen=True)
-class _Binned:
-    datasets: list[Dataset]
+class Binned:
+    """One dataset, read and binned by a learned tokenizer."""
+
+    dataset: Dataset
+    stems: Stems
     phrases: Phrases
     book: Phrasebook
 
@@ -36,9 +41,7 @@ class _Binned:
 def learn_bins(
     datasets: Sequence[Collated], settings: TokenizerSettings, compute: Compute
 ) -> tuple[Bins, list[Notice]]:
-    bins = learn_breaks(
-        *_read(datasets, settings, compute, to_learn=True), settings.n_bins, compute
-    )
+    bins = learn_breaks(*_read(datasets, settings, compute, to_learn=True), settings, compute)
     return bins, bins.notices()
 
 
@@ -46,14 +49,40 @@ def learn_lookup(
     datasets: Sequence[Collated], settings: TokenizerSettings, bins: Bins, compute: Compute
 ) -> tuple[Learned, list[Notice]]:
     """The notices are empty: those about words come with each dataset's timelines."""
-    binned = _bin(*_read(datasets, settings, compute, to_learn=True), bins, settings, compute)
-    lookup = learn_words(binned.datasets, binned.phrases, binned.book, settings, compute)
-    return Learned(settings, bins, lookup), []
+    read, stems = _read(datasets, settings, compute, to_learn=True)
+    phrases, book = _bin(read, stems, bins, settings, compute)
+    return learn_words(read, phrases, book, bins, settings, compute), []
+
+
+def extend_bins(
+    base: Learned, datasets: Sequence[Collated], compute: Compute
+) -> tuple[Bins, list[Notice]]:
+    bins = with_new_codes(base.bins, learn_bins(datasets, base.settings, compute)[0])
+    return bins, bins.notices()
+
+
+def extend_lookup(
+    base: Learned, datasets: Sequence[Collated], bins: Bins, compute: Compute
+) -> tuple[Learned, list[Notice]]:
+    new, notices = learn_lookup(datasets, base.settings, bins, compute)
+    lookup = with_new_words(base.lookup, new.lookup)
+    return Learned(base.settings, with_new_codes(base.bins, new.bins), lookup), notices
+
+
+def read_binned(dataset: Collated, learned: Learned, compute: Compute) -> Binned:
+    read, stems = _read([dataset], learned.settings, compute, to_learn=False)
+    return Binned(read[0], stems, *_bin(read, stems, learned.bins, learned.settings, compute))
+
+
+def write_binned(binned: Binned, learned: Learned, path: Path, compute: Compute) -> Summary:
+    dataset = binned.dataset
+    splits = write_shards(dataset, binned.book, learned, path, compute)
+    notices = findings.dataset_notices(dataset) + findings.word_notices(binned.phrases, binned.book)
+    return Summary(int(dataset.spans.events.sum()), len(learned.lookup), splits, notices)
 
 
 def write_timelines(dataset: Collated, learned: Learned, path: Path, compute: Compute) -> Summary:
-    read = _read([dataset], learned.settings, compute, to_learn=False)
-    return _write(_bin(*read, learned.bins, learned.settings, compute), learned, path, compute)
+    return write_binned(read_binned(dataset, learned, compute), learned, path, compute)
 
 
 def tokenize_to(
@@ -62,12 +91,11 @@ def tokenize_to(
     """Write timelines with a learned tokenizer, or with one learned now by these settings."""
     if isinstance(tokenizer, Learned):
         return tokenizer, write_timelines(dataset, tokenizer, path, compute)
-    datasets, stems = _read([dataset], tokenizer, compute, to_learn=True)
-    bins = learn_breaks(datasets, stems, tokenizer.n_bins, compute)
-    binned = _bin(datasets, stems, bins, tokenizer, compute)
-    lookup = learn_words(datasets, binned.phrases, binned.book, tokenizer, compute)
-    learned = Learned(tokenizer, bins, lookup)
-    summary = _write(binned, learned, path, compute)
+    read, stems = _read([dataset], tokenizer, compute, to_learn=True)
+    bins = learn_breaks(read, stems, tokenizer, compute)
+    phrases, book = _bin(read, stems, bins, tokenizer, compute)
+    learned = learn_words(read, phrases, book, bins, tokenizer, compute)
+    summary = write_binned(Binned(read[0], stems, phrases, book), learned, path, compute)
     summary.notices.extend(bins.notices())
     return learned, summary
 
@@ -90,6 +118,8 @@ def _read(
     datasets, stems = scan(sources, settings, compute)
     for dataset in datasets:
         findings.require_calendar_times(dataset)
+        if settings.value_ranges:
+            drop_implausible(dataset, stems, settings)
         if to_learn:
             findings.require_training_events(dataset)
     return datasets, stems
@@ -97,13 +127,6 @@ def _read(
 
 def _bin(
     datasets: list[Dataset], stems: Stems, bins: Bins, settings: TokenizerSettings, compute: Compute
-) -> _Binned:
-    phrases = bin_values(datasets, stems, bins, compute)
-    return _Binned(datasets, phrases, spell_phrases(phrases, stems, settings))
-
-
-def _write(binned: _Binned, learned: Learned, path: Path, compute: Compute) -> Summary:
-    (dataset,) = binned.datasets
-    splits = write_shards(dataset, binned.book, learned, path, compute)
-    notices = findings.dataset_notices(dataset) + findings.word_notices(binned.phrases, binned.book)
-    return Summary(int(dataset.spans.events.sum()), len(learned.lookup), splits, notices)
+) -> tuple[Phrases, Phrasebook]:
+    phrases = bin_values(datasets, stems, bins, settings, compute)
+    return phrases, spell_phrases(phrases, stems, settings)

@@ -5,6 +5,7 @@ spelling without touching a string. Phrases that are spelled alike share a rank.
 """
 
 from dataclasses import dataclass
+from itertools import zip_longest
 
 import numpy as np
 import pyarrow as pa
@@ -24,10 +25,14 @@ _TEXT = pa.large_string()
 
 @dataclass(frozen=True)
 class Phrasebook:
-    """`spelling[rank]` holds places in `words`, which is in byte order, padded with NO_WORD."""
+    """`spelling[rank]` holds places in `words`, which is in byte order, padded with NO_WORD.
+
+    `fallback[rank]` is the word that stands in for the last one if that is unknown, or NO_WORD.
+    """
 
     words: pa.Array
     spelling: Ints
+    fallback: Ints
     of_phrase: Ints
     of_clock: Ints
     of_spacer: Ints
@@ -45,10 +50,25 @@ class Phrasebook:
     def end(self) -> int:
         return len(self) - 1
 
+    @property
+    def counted_words(self) -> Ints:
+        """The words of each rank that training counts."""
+        return (
+            np.column_stack([self.spelling, self.fallback])
+            if self.fallback.max() >= 0
+            else self.spelling
+        )
+
     def tokens(self, lookup: Lookup) -> Ints:
-        """The token of each word."""
+        """The tokens of each rank, padded with NO_WORD."""
         found = pc.index_in(self.words, value_set=pa.array(lookup.words, _TEXT))
-        return arrays.filled(found, 0).astype(np.uint32)
+        of_word = np.append(arrays.filled(found, 0), NO_WORD)
+        tokens = of_word[self.spelling]
+        ranks = np.flatnonzero(self.fallback != NO_WORD)
+        last = (self.spelling[ranks] != NO_WORD).sum(axis=1) - 1
+        own = tokens[ranks, last]
+        tokens[ranks, last] = np.where(own == 0, of_word[self.fallback[ranks]], own)
+        return tokens
 
 
 def spell_phrases(phrases: Phrases, stems: Stems, settings: TokenizerSettings) -> Phrasebook:
@@ -63,32 +83,56 @@ def spell_phrases(phrases: Phrases, stems: Stems, settings: TokenizerSettings) -
     bins = pa.concat_arrays([bins, nothing])
     texts = pa.concat_arrays([stems.texts.take(stems.text[phrases.stem]), nothing])
 
+    own = [codes, bins, texts]
     if settings.fused:
-        joint = pa.scalar("_", _TEXT)
-        words, parts = _number(
-            [pc.binary_join_element_wise(codes, bins, texts, joint, null_handling="skip")]
-        )
-        meanings = np.bincount(parts[0], minlength=len(words))
-    else:
-        words, parts = _number([codes, bins, texts])
-        roles = [np.bincount(part + 1, minlength=len(words) + 1)[1:] > 0 for part in parts]
-        meanings = np.sum(roles, axis=0)
-    meanings = meanings + pc.equal(words, reserved.UNKNOWN).to_numpy(zero_copy_only=False)
-    collides = np.append(meanings > 1, False)[parts].any(axis=0)
-    if not settings.fused:
-        unbinned = parts[1] == NO_WORD
-        parts[1, unbinned], parts[2, unbinned] = parts[2, unbinned], NO_WORD
+        own = [pc.binary_join_element_wise(*own, pa.scalar("_", _TEXT), null_handling="skip")]
+    before = _broader_codes(stems, len(added), code_of, settings)
+    fallbacks = [codes] if settings.fall_back_to_code else []
+    words, places = _number([*before, *own, *fallbacks])
+    parts = places[: len(before) + len(own)]
+    own_parts = parts[len(before) :]
+    fallback = np.full(len(codes), NO_WORD)
+    if fallbacks:
+        fallback = np.where(places[-1] == parts[-1], NO_WORD, places[-1])
+
+    meanings = _meanings(words, own_parts, phrases, settings.fused)
+    collides = np.append(meanings > 1, False)[own_parts].any(axis=0)
+    parts = np.take_along_axis(parts, np.argsort(parts == NO_WORD, axis=0, kind="stable"), axis=0)
 
     priority = _priority(all_codes, settings.ordering)[code_of]
     priority[-2:] = priority.min() - 1, priority.max() + 1
-    ranks, spelling = _rank(priority, parts)
+    ranks, firsts = _rank([priority, *parts, *places[len(parts) :]])
     of_phrase, of_clock, of_spacer, _ = np.split(
         ranks, np.cumsum([len(phrases.stem), len(clocks), len(spacers)])
     )
     colliding_codes = sorted(codes.filter(collides).unique().to_pylist())
+    collisions = int((meanings > 1).sum()), colliding_codes
+    spelling = parts.T[firsts]
     return Phrasebook(
-        words, spelling, of_phrase, of_clock, of_spacer, int((meanings > 1).sum()), colliding_codes
+        words, spelling, fallback[firsts], of_phrase, of_clock, of_spacer, *collisions
     )
+
+
+def _broader_codes(
+    stems: Stems, added: int, code_of: Ints, settings: TokenizerSettings
+) -> list[pa.Array]:
+    """A column for each word that hierarchical codes put before an event's own."""
+    if not settings.code_parts:
+        return []
+    parts = [settings.parts_of(code) for code in stems.codes.to_pylist()] + [[]] * added
+    return [pa.array(column, _TEXT).take(code_of) for column in zip_longest(*parts)]
+
+
+def _meanings(words: pa.Array, parts: Ints, phrases: Phrases, fused: bool) -> Ints:
+    """How many different things each word stands for. UNK stands for one already."""
+    unknown = pc.equal(words, reserved.UNKNOWN).to_numpy(zero_copy_only=False)
+    if not fused:
+        roles = [np.bincount(part + 1, minlength=len(words) + 1)[1:] > 0 for part in parts]
+        return np.asarray(np.sum(roles, axis=0) + unknown)
+    # Values that were denied a bin repeat the phrase that has no value.
+    is_new = arrays.changes(phrases.stem) | arrays.changes(phrases.bin)
+    spelled = np.delete(parts[0], np.flatnonzero(~is_new))
+    return np.asarray(np.bincount(spelled, minlength=len(words)) + unknown)
 
 
 def _clock_words(settings: TokenizerSettings) -> list[str]:
@@ -117,10 +161,10 @@ def _priority(codes: pa.Array, ordering: tuple[str, ...]) -> Ints:
     return arrays.filled(pc.index_in(prefixes, value_set=pa.array(listed, _TEXT)), len(listed))
 
 
-def _rank(priority: Ints, parts: Ints) -> tuple[Ints, Ints]:
-    """Each phrase's rank, and the words of each rank."""
-    order = np.lexsort([*parts[::-1], priority])
-    firsts = np.logical_or.reduce([arrays.changes(key[order]) for key in (priority, *parts)])
+def _rank(keys: list[Ints]) -> tuple[Ints, Ints]:
+    """Each phrase's rank by these keys, and a phrase of each rank."""
+    order = np.lexsort(keys[::-1])
+    firsts = np.logical_or.reduce([arrays.changes(key[order]) for key in keys])
     ranks = np.empty(len(order), np.int64)
     ranks[order] = np.cumsum(firsts) - 1
-    return ranks, parts.T[order[firsts]]
+    return ranks, order[firsts]

@@ -9,11 +9,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from tokenloom.events.bins import Bins
+from tokenloom.events.settings import TokenizerSettings
 from tokenloom.events.tuned import arrays
 from tokenloom.events.tuned.arrays import Ints, Keys, Mask
 from tokenloom.events.tuned.runs import Run
@@ -29,7 +31,9 @@ class _Histogram:
     below: Ints
 
 
-def learn_breaks(datasets: Sequence[Dataset], stems: Stems, n_bins: int, compute: Compute) -> Bins:
+def learn_breaks(
+    datasets: Sequence[Dataset], stems: Stems, settings: TokenizerSettings, compute: Compute
+) -> Bins:
     tasks = [(run, dataset.roster.trains) for dataset in datasets for run in dataset.runs]
     histograms = []
     sizes = np.zeros(len(stems.codes), np.int64)
@@ -40,19 +44,56 @@ def learn_breaks(datasets: Sequence[Dataset], stems: Stems, n_bins: int, compute
     if not len(numeric):
         return Bins([], [], [])
 
-    starts, sizes = arrays.offsets_of(sizes)[numeric, None], sizes[numeric, None]
-    within = np.floor((sizes - 1) * (np.arange(1, n_bins) / n_bins) + 0.5).astype(np.int64)
-    select = partial(_select, histograms, (starts + within).ravel())
-    found = list(compute.map("Finding breaks", select, _ranges(histograms, compute.rows_per_task)))
-    keys, below = (
-        np.concatenate(parts).reshape(within.shape) for parts in zip(*found, strict=True)
-    )
-    counts = np.diff(np.hstack([starts, below, starts + sizes]))
+    names = stems.codes.take(numeric).to_pylist()
+    rules = [settings.bins_of(name) for name in names]
+    ranks = arrays.offsets_of(sizes[numeric])
+    n_bins = np.array([rule if isinstance(rule, int) else 1 for rule in rules])
+    keys, below = _quantiles(histograms, ranks, n_bins, settings.tie_aware_bins, compute)
+    for code, rule in zip(numeric, rules, strict=True):
+        if not isinstance(rule, int):
+            edges = arrays.pack(
+                np.full(len(rule), code), np.array(rule, np.float32) + np.float32(0)
+            )
+            keys.append(edges)
+            below.append(
+                np.sum([h.below[h.keys.searchsorted(edges)] for h in histograms], 0, np.int64)
+            )
 
-    names = stems.codes.take(numeric)
-    order = pc.sort_indices(names).to_numpy()
-    breaks = arrays.unpack_values(keys[order])
-    return Bins(names.take(order).to_pylist(), list(breaks), list(counts[order]))
+    order = np.argsort(all_keys := np.concatenate(keys))
+    firsts = all_keys[order].searchsorted(numeric.astype(np.uint64) << np.uint64(32))
+    breaks = np.split(arrays.unpack_values(all_keys[order]), firsts[1:])
+    bin_starts = np.insert(np.concatenate(below)[order], firsts, ranks[:-1])
+    per_bin = np.split(
+        np.diff(bin_starts, append=ranks[-1]), firsts[1:] + np.arange(1, len(firsts))
+    )
+    by_name = sorted(range(len(names)), key=names.__getitem__)
+    return Bins(sorted(names), [breaks[at] for at in by_name], [per_bin[at] for at in by_name])
+
+
+def _quantiles(
+    histograms: list[_Histogram], code_ranks: Ints, n_bins: Ints, tie_aware: bool, compute: Compute
+) -> tuple[list[Keys], list[Ints]]:
+    """The breaks' keys, and how many values are below each. Code c starts at `code_ranks[c]`."""
+    ranges = _ranges(histograms, compute.rows_per_task)
+
+    def at_ranks(ranks: Ints) -> list[NDArray[Any]]:
+        found = compute.map("Finding breaks", partial(_select, histograms, ranks), ranges)
+        return [np.concatenate(parts) for parts in zip(*found, strict=True)]
+
+    code = np.repeat(np.arange(len(n_bins)), n_bins - 1)
+    starts, ends = code_ranks[code], code_ranks[code + 1]
+    shares = arrays.ranges(np.ones_like(n_bins), n_bins - 1) / n_bins[code]
+    keys, below, up_to = at_ranks(
+        starts + np.floor((ends - starts - 1) * shares + 0.5).astype(np.int64)
+    )
+    if not tie_aware:
+        return [keys], [below]
+    # A value that fills more than a bin gets one to itself, which ends at the next value.
+    is_least = below == starts
+    is_heavy = (is_least | ~arrays.changes(keys)) & (up_to < ends)
+    next_keys, next_below, _ = at_ranks(up_to[is_heavy])
+    keys, firsts = np.unique(np.append(keys[~is_least], next_keys), return_index=True)
+    return [keys], [np.append(below[~is_least], next_below)[firsts]]
 
 
 def _count(stems: Stems, task: tuple[Run, Mask]) -> tuple[_Histogram, Ints, Ints]:
@@ -79,8 +120,8 @@ def _ranges(histograms: list[_Histogram], keys_per_range: int) -> list[tuple[int
 
 def _select(
     histograms: list[_Histogram], ranks: Ints, bounds: tuple[int, int]
-) -> tuple[Keys, Ints]:
-    """For each of the ranks that falls in this range: its key, and how many values are less."""
+) -> tuple[Keys, Ints, Ints]:
+    """For each rank in this range: its key, and how many values are less, and not greater."""
     keys, counts, before = [], [], 0
     for histogram in histograms:
         start, end = histogram.keys.searchsorted(np.array(bounds, np.uint64))
@@ -93,4 +134,4 @@ def _select(
     below = before + arrays.offsets_of(np.concatenate(counts)[order])
     wanted = ranks[ranks.searchsorted(below[0]) : ranks.searchsorted(below[-1])]
     chosen = merged[below.searchsorted(wanted, "right") - 1]
-    return chosen, below[merged.searchsorted(chosen)]
+    return chosen, below[merged.searchsorted(chosen)], below[merged.searchsorted(chosen, "right")]

@@ -5,6 +5,7 @@ Equals the readable steps `add_ends`, `add_clocks` and `insert_time_spacers`, an
 back times and ranks, so nothing else has to be moved.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +16,7 @@ from tokenloom.events.tuned.arrays import NO_TIME, NO_VALUE, Floats, Ints
 from tokenloom.events.tuned.axis import Axis, lay_out
 from tokenloom.events.tuned.clocks import expected_clocks, find_clocks
 from tokenloom.events.tuned.phrasebook import Phrasebook
+from tokenloom.events.tuned.runs import Run
 from tokenloom.events.tuned.scan import Dataset
 
 _MOST_SUBJECTS = 1 << 14  # per shard, which keeps the axis short
@@ -69,19 +71,24 @@ def order_shard(
     return Shard(subjects, lengths, keys, axis.times(positions, lengths), values)
 
 
+def shard_slices(dataset: Dataset, subjects: Ints) -> Iterator[tuple[Run, slice, Ints]]:
+    """Each run that has rows of the shard, those rows, and each row's place in `subjects`."""
+    for run in dataset.runs:
+        start, end = run.subjects.searchsorted([subjects[0], subjects[-1] + 1])
+        if start < end:
+            members = subjects.searchsorted(run.subjects[start:end])
+            owners = np.repeat(members, np.diff(run.offsets[start : end + 1]))
+            yield run, slice(run.offsets[start], run.offsets[end]), owners
+
+
 def _gather(
     dataset: Dataset, book: Phrasebook, settings: TokenizerSettings, subjects: Ints
 ) -> tuple[Ints, Ints, Ints, Floats | None]:
     """The shard's events, ends and clocks: place in `subjects`, time, rank and value."""
     owners: list[Ints] = []
     times, ranks, values = [], [], []
-    for run in dataset.runs:
-        start, end = run.subjects.searchsorted([subjects[0], subjects[-1] + 1])
-        if start == end:
-            continue
-        rows = slice(run.offsets[start], run.offsets[end])
-        members = subjects.searchsorted(run.subjects[start:end])
-        owners.append(np.repeat(members, np.diff(run.offsets[start : end + 1])))
+    for run, rows, members in shard_slices(dataset, subjects):
+        owners.append(members)
         times.append(run.times[rows])
         ranks.append(run.kinds.take(run.labels[rows]))
         values.append(run.values[rows])

@@ -35,9 +35,8 @@ def write_shards(
 ) -> dict[str, SplitSummary]:
     settings = learned.settings
     schema = _schema(dataset, settings).with_metadata(stored.marks(learned.fingerprint))
-    spelled = _Spelled(
-        book.tokens(learned.lookup)[book.spelling], (book.spelling != NO_WORD).sum(axis=1)
-    )
+    tokens = book.tokens(learned.lookup)
+    spelled = _Spelled(tokens.astype(np.uint32), (tokens != NO_WORD).sum(axis=1))
     end_times = _end_times(dataset) if settings.include_hours_to_end_time else None
     make = partial(_timelines, dataset, book, spelled, settings, end_times)
     shards = plan_shards(dataset, settings, compute.rows_per_task)

@@ -1,6 +1,7 @@
 """Counting the training subjects' words. Equals the readable step `get_lookup`."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -8,54 +9,128 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokenloom.events import words as reserved
+from tokenloom.events.bins import Bins
+from tokenloom.events.learned import Learned
 from tokenloom.events.lookup import Lookup
 from tokenloom.events.settings import TokenizerSettings
 from tokenloom.events.tuned import arrays
 from tokenloom.events.tuned.arrays import Ints
-from tokenloom.events.tuned.binning import Phrases
+from tokenloom.events.tuned.binning import NO_BIN, Phrases
 from tokenloom.events.tuned.phrasebook import NO_WORD, Phrasebook
 from tokenloom.events.tuned.scan import Dataset
-from tokenloom.events.tuned.shards import order_shard, plan_shards
+from tokenloom.events.tuned.shards import order_shard, plan_shards, shard_slices
 from tokenloom.support.compute import Compute
+
+
+@dataclass(frozen=True)
+class _Places:
+    """Where a rank or phrase is counted, or -1. Bins are numbered through all codes."""
+
+    words_of_rank: Ints
+    code_of_phrase: Ints
+    bin_of_phrase: Ints
+    marks: Ints
+    codes: int
+    bins: int
 
 
 def learn_words(
     datasets: Sequence[Dataset],
     phrases: Phrases,
     book: Phrasebook,
+    bins: Bins,
     settings: TokenizerSettings,
     compute: Compute,
-) -> Lookup:
-    by_rank = arrays.totals(book.of_phrase, phrases.training_events, len(book))
-    marks = np.append(book.of_clock, book.of_spacer)
-    if len(marks):
-        # Clocks and spacers exist only in ordered timelines, so those are made once to count them.
-        by_rank[marks] = 0
-        for dataset in datasets:
-            count = partial(_count_marks, dataset, book, settings, marks)
-            shards = plan_shards(dataset, settings, compute.rows_per_task)
-            by_rank[marks] += sum(compute.map("Counting clocks and spacers", count, shards))
-    timelines = sum(np.count_nonzero(d.spans.events[d.roster.trains]) for d in datasets)
-    by_rank[[book.begin, book.end]] = timelines
+) -> Learned:
+    bin_offsets = arrays.offsets_of(np.array([len(each) + 1 for each in bins.breaks], np.int64))
+    code = np.where(phrases.bin == NO_BIN, -1, phrases.place_in_bins)
+    places = _Places(
+        book.counted_words,
+        code,
+        np.where(code < 0, -1, bin_offsets[code] + phrases.bin),
+        np.append(book.of_clock, book.of_spacer),
+        len(bins),
+        int(bin_offsets[-1]),
+    )
+    sizes = (len(places.marks), len(book.words), places.codes, places.bins)
+    of_marks, subjects, code_subjects, bin_subjects = totals = [
+        np.zeros(n, np.int64) for n in sizes
+    ]
+    for dataset in datasets:
+        count = partial(_count_shard, dataset, book, settings, places)
+        shards = plan_shards(dataset, settings, compute.rows_per_task)
+        for counted in compute.map("Counting words", count, shards):
+            for total, more in zip(totals, counted, strict=False):
+                total += more
 
-    rank, part = np.nonzero(book.spelling != NO_WORD)
-    counts = arrays.totals(book.spelling[rank, part], by_rank[rank], len(book.words))
-    frequent = pc.or_(pa.array(counts >= settings.min_training_ct), _is_exempt(book.words))
-    kept = pc.and_(frequent, pc.not_equal(book.words, reserved.UNKNOWN))
+    by_rank = arrays.totals(book.of_phrase, phrases.training_events, len(book))
+    by_rank[places.marks] = of_marks
+    by_rank[[book.begin, book.end]] = subjects[book.spelling[book.begin, 0]]
+    rank, part = np.nonzero(places.words_of_rank != NO_WORD)
+    counts = arrays.totals(places.words_of_rank[rank, part], by_rank[rank], len(book.words))
+    by_code = np.split(bin_subjects, bin_offsets[1:])[:-1]
+    bins = replace(bins, subjects=[*by_code], code_subjects=code_subjects.tolist())
+    return Learned(settings, bins, _lookup(book.words, counts, subjects, settings))
+
+
+def _lookup(words: pa.Array, counts: Ints, subjects: Ints, settings: TokenizerSettings) -> Lookup:
+    frequent = (counts >= settings.min_training_ct) & (subjects >= settings.min_training_subjects)
+    kept = pc.and_(
+        pc.or_(pa.array(frequent), _is_exempt(words)), pc.not_equal(words, reserved.UNKNOWN)
+    )
     kept = kept.to_numpy(zero_copy_only=False) & (counts > 0)
     return Lookup(
-        (reserved.UNKNOWN, *book.words.filter(kept).to_pylist()), (None, *counts[kept].tolist())
+        (reserved.UNKNOWN, *words.filter(kept).to_pylist()),
+        (None, *counts[kept].tolist()),
+        (None, *subjects[kept].tolist()),
     )
 
 
-def _count_marks(
-    dataset: Dataset, book: Phrasebook, settings: TokenizerSettings, marks: Ints, subjects: Ints
-) -> Ints:
-    trains = dataset.roster.trains[subjects]
+def _count_shard(
+    dataset: Dataset, book: Phrasebook, settings: TokenizerSettings, places: _Places, shard: Ints
+) -> list[Ints]:
+    """Among training subjects: the count of each mark, and the subjects per word, code and bin."""
+    trains = dataset.roster.trains[shard]
     if not trains.any():
-        return np.zeros(len(marks), np.int64)
-    shard = order_shard(dataset, book, settings, subjects)
-    return np.bincount(shard.ranks[np.repeat(trains, shard.lengths)], minlength=len(book))[marks]
+        return []
+    width = len(book.of_phrase)
+    keys = [
+        owners * width + run.kinds.take(run.labels[rows])
+        for run, rows, owners in shard_slices(dataset, shard)
+    ]
+    owners, phrases = np.divmod(arrays.distinct(np.concatenate(keys), len(shard) * width), width)
+    owners, phrases = owners[trains[owners]], phrases[trains[owners]]
+
+    everyone = np.flatnonzero(trains)
+    rank_owners: list[Ints] = [owners, everyone, everyone]
+    ranks = [
+        book.of_phrase[phrases],
+        *(np.full(len(everyone), end) for end in (book.begin, book.end)),
+    ]
+    of_marks = np.zeros(0, np.int64)
+    if len(places.marks):
+        # Clocks and spacers exist only in ordered timelines, so those are made once to count them.
+        ordered = order_shard(dataset, book, settings, shard)
+        chosen = (
+            np.repeat(trains, ordered.lengths)
+            & np.isin(np.arange(len(book)), places.marks)[ordered.ranks]
+        )
+        rank_owners.append(np.repeat(np.arange(len(shard)), ordered.lengths)[chosen])
+        ranks.append(ordered.ranks[chosen])
+        of_marks = np.bincount(ranks[-1], minlength=len(book))[places.marks]
+    words = places.words_of_rank[np.concatenate(ranks)]
+    return [
+        of_marks,
+        _subjects_of_each(np.concatenate(rank_owners)[:, None], words, len(book.words)),
+        _subjects_of_each(owners, places.code_of_phrase[phrases], places.codes),
+        _subjects_of_each(owners, places.bin_of_phrase[phrases], places.bins),
+    ]
+
+
+def _subjects_of_each(owners: Ints, things: Ints, size: int) -> Ints:
+    keys = (owners * size + things)[things >= 0]
+    pairs = arrays.distinct(keys, (int(owners.max()) + 1) * size)
+    return np.bincount(pairs % max(size, 1), minlength=size)
 
 
 def _is_exempt(words: pa.Array) -> pa.Array:

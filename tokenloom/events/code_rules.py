@@ -1,0 +1,55 @@
+"""The settings that apply by code pattern: their types, and what they mean for one code."""
+
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from itertools import islice, pairwise
+from typing import Annotated, TypeVar
+
+from pydantic import AfterValidator, Field
+
+from tokenloom.events.words import PREFIX_END
+from tokenloom.support.settings import Integer, Number
+
+MAX_BINS = 1000
+MAX_PARTS = 8
+_FLOAT32 = Annotated[Number, Field(ge=-3.4e38, le=3.4e38)]
+
+Rule = TypeVar("Rule")
+
+
+def _rising(values: tuple[float, ...]) -> tuple[float, ...]:
+    if any(low >= high for low, high in pairwise(values)):
+        raise ValueError("these must rise from first to last")
+    return values
+
+
+def _low_then_high(bounds: tuple[float | None, float | None]) -> tuple[float | None, float | None]:
+    low, high = bounds
+    if low is not None and high is not None and low > high:
+        raise ValueError("give the low end first, as in [0, 300]")
+    return bounds
+
+
+BinCount = Annotated[Integer, Field(ge=1, le=MAX_BINS)]
+Edges = Annotated[
+    tuple[_FLOAT32, ...], Field(min_length=1, max_length=MAX_BINS - 1), AfterValidator(_rising)
+]
+ValueRange = Annotated[tuple[_FLOAT32 | None, _FLOAT32 | None], AfterValidator(_low_then_high)]
+Lengths = Annotated[
+    tuple[Annotated[Integer, Field(ge=1)], ...], Field(min_length=1), AfterValidator(_rising)
+]
+Separator = Annotated[str, Field(min_length=1)]
+
+
+def rule_for(code: str, rules: Mapping[str, Rule]) -> Rule | None:
+    return next((rule for pattern, rule in rules.items() if fnmatchcase(code, pattern)), None)
+
+
+def beginnings(code: str, cut_at: tuple[int, ...] | str) -> list[str]:
+    """The broader codes that a hierarchical code belongs to, the broadest first."""
+    start = code.index(PREFIX_END) + len(PREFIX_END) if PREFIX_END in code else 0
+    if isinstance(cut_at, str):
+        ends = (at for at in range(start + 1, len(code)) if code.startswith(cut_at, at))
+    else:
+        ends = (start + length for length in cut_at if start + length < len(code))
+    return [code[:end] for end in islice(ends, MAX_PARTS)]
