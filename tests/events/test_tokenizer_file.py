@@ -17,8 +17,8 @@ def saved(tmp_path):
     [
         ("n_bins: 10", "n_bins: 3", "has 9 breaks, but its settings give 3 bins"),
         ('bins:\n  "X": [2.0,', 'bins: {}\nother:\n  "X": [2.0,', "counts but no breaks"),
-        ("[2.0,", "[200.0,", "breaks that rise"),
-        ('"EOS": 2', '"EOS": 1', "repeats the token 1"),
+        ("[2.0,", "[200.0,", r"line \d+.* breaks that rise"),
+        ('"EOS": 2', '"EOS": 1', r"line \d+.* repeats the token 1 of line"),
         ("created_dttm", "other", "cut short"),
     ],
 )

@@ -13,6 +13,7 @@ from tokenloom.cli.export_meds import export_meds
 from tokenloom.cli.import_meds import import_meds
 from tokenloom.cli.init import init
 from tokenloom.cli.run import run
+from tokenloom.cli.share import share
 from tokenloom.cli.sql import sql
 from tokenloom.cli.tokenize import tokenize
 from tokenloom.cli.ui import ui
@@ -32,6 +33,7 @@ COMMANDS: dict[Callable[..., None], list[str]] = {
         "-p data/processed n_bins=20 insert_spacers=true",
         "-p other/processed -t data/processed/tokenizer.yaml",
     ],
+    share: ["data/processed/tokenizer.yaml --min-subjects 11 -o shared-tokenizer.yaml"],
     import_meds: ["data/meds -p data/processed"],
     export_meds: ["-p data/processed -o data/meds"],
     bundle: ["notes.jsonl -o notes-bundle", '"letters/*.txt" -o letters-bundle -c text.yaml'],

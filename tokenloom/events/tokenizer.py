@@ -75,6 +75,11 @@ class Tokenizer:
         return None if self._learned is None else self._learned.created_dttm
 
     @property
+    def fingerprint(self) -> str | None:
+        """Equal for tokenizers that give equal tokens, or None before learning."""
+        return None if self._learned is None else self._learned.fingerprint
+
+    @property
     def bins(self) -> pl.DataFrame | None:
         """`code`, `break_1`, `break_2`..., or None before learning."""
         from tokenloom.events import frames
@@ -105,6 +110,14 @@ class Tokenizer:
                 timelines = pl.read_parquet(file)
         self._finish(learned, summary, verbose)
         return timelines.lazy()
+
+    def read_timelines(self, path: Path | str, *more: Path | str) -> pl.LazyFrame:
+        """Stored timelines, from files or their folders. Another tokenizer's are refused."""
+        from tokenloom.events.timeline_files import scan_timelines
+
+        paths = [Path(each).expanduser() for each in (path, *more)]
+        files = [each / jobs.TIMELINES_FILE if each.is_dir() else each for each in paths]
+        return scan_timelines(files, self._require_learned().fingerprint)
 
     # The steps one at a time, for inspection. Only these need Polars, which is slow to import.
 

@@ -1,0 +1,86 @@
+"""A copy of a tokenizer in which nothing rests on fewer than a given number of subjects."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenloom.events import words as reserved
+from tokenloom.events.bins import WITHHELD, Bins
+from tokenloom.events.learned import Learned
+from tokenloom.events.lookup import Lookup
+from tokenloom.events.settings import TokenizerSettings
+from tokenloom.support.errors import TokenloomError
+
+
+@dataclass(frozen=True)
+class Shared:
+    tokenizer: Learned
+    withheld_words: int
+    withheld_events: float  # the share of the training tokens that those words made up
+    dropped_codes: int
+    merged_codes: int
+
+
+def share(learned: Learned, least: int, origin: str) -> Shared:
+    """Every word that stays keeps its token, so a model trained with the original still fits."""
+    if learned.lookup.subjects is None or learned.bins.subjects is None:
+        raise TokenloomError(
+            f"{origin} does not say how many subjects its words rest on, as files from cocoa and "
+            "their extensions do not. Learn it again with `tokenloom tokenize`, then share that."
+        )
+    lookup = _common_words(learned.lookup, learned.settings, least)
+    bins, merged = _common_bins(learned.bins, learned.settings, least)
+    counts = [count or 0 for count in learned.lookup.counts or [0] * len(lookup)]
+    gone = [n for n, word in enumerate(lookup.words) if word != learned.lookup.words[n]]
+    return Shared(
+        Learned(learned.settings, bins, lookup, learned.created_dttm),
+        withheld_words=len(gone),
+        withheld_events=sum(counts[token] for token in gone) / max(sum(counts), 1),
+        dropped_codes=len(learned.bins) - len(bins),
+        merged_codes=merged,
+    )
+
+
+def _common_words(lookup: Lookup, settings: TokenizerSettings, least: int) -> Lookup:
+    # These come from the settings, and not from anyone's record.
+    fixed = {reserved.UNKNOWN, reserved.BEGIN, reserved.END}
+    fixed |= {f"{reserved.CLOCK_PREFIX}{reserved.PREFIX_END}{h:02d}" for h in settings.clocks}
+    fixed |= {f"{reserved.SPACER_PREFIX}{reserved.PREFIX_END}{s}" for s in settings.spacers}
+    subjects = lookup.subjects or ()
+    common = [(count or 0) >= least for count in subjects]
+
+    def if_common(counts: tuple[int | None, ...]) -> tuple[int | None, ...]:
+        return tuple(count if kept else None for count, kept in zip(counts, common, strict=True))
+
+    words = (
+        word if common[token] or word in fixed else f"{reserved.WITHHELD_PREFIX}{token}"
+        for token, word in enumerate(lookup.words)
+    )
+    return Lookup(tuple(words), lookup.counts and if_common(lookup.counts), if_common(subjects))
+
+
+def _common_bins(bins: Bins, settings: TokenizerSettings, least: int) -> tuple[Bins, int]:
+    assert bins.counts is not None and bins.subjects is not None and bins.code_subjects is not None
+    kept, breaks, counts, subjects, merged = [], [], [], [], 0
+    for place, (code, in_bin) in enumerate(zip(bins.codes, bins.subjects, strict=True)):
+        large, learned = in_bin >= least, isinstance(settings.bins_of(code), int)
+        if bins.code_subjects[place] < least or (learned and not large.any()):
+            continue
+        small = ~large & (in_bin != 0)
+        merges = learned and bool(small.any())
+        merged += merges
+        kept.append(place)
+        breaks.append(_merged(bins.breaks[place], large) if merges else bins.breaks[place])
+        # A merged bin's count, less that of its word, would give the small count away.
+        counts.append(np.where(small | merges, WITHHELD, bins.counts[place]))
+        subjects.append(np.where(small, WITHHELD, in_bin))
+    codes, code_subjects = [bins.codes[n] for n in kept], [bins.code_subjects[n] for n in kept]
+    return Bins(codes, breaks, counts, subjects, code_subjects), merged
+
+
+def _merged(breaks: NDArray[np.float32], large: NDArray[np.bool_]) -> NDArray[np.float32]:
+    """Each other bin joins the large one below it, or else the first. Bins keep their numbers."""
+    lower_edges = np.where(large[1:], breaks, np.float32(np.inf))
+    lower_edges[: large.argmax()] = -np.inf
+    return np.minimum.accumulate(lower_edges[::-1])[::-1]
