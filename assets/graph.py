@@ -36,33 +36,53 @@ def build_definitions(resource: ProjectResource) -> dg.Definitions:
 def _asset(steps: Sequence[Step], stage: Stage, description: str) -> dg.AssetsDefinition:
     """The asset whose partitions are these steps of one name."""
     name = steps[0].name
-    recipes = {step.partition: [step.version, step.settings] for step in steps}
+    recipes = {
+        step.partition: [[part.version, part.settings] for part in (*_bases(step, stage), step)]
+        for step in steps
+    }
 
     @dg.asset(
         name=name,
         group_name=stage.group,
         description=description,
         partitions_def=dg.StaticPartitionsDefinition(list(recipes)),
-        deps=_dependencies(steps),
+        deps=_dependencies(steps, stage),
         code_version=fingerprint(recipes)[:16],
         kinds={stage.kind},
     )
     def build(
         context: dg.AssetExecutionContext, project: dg.ResourceParam[ProjectResource]
     ) -> dg.MaterializeResult[None]:
-        outcome = project.build(name, context.partition_key)
+        step = project.project.step(name, context.partition_key)
+        outcome = project.build(step, first=_bases(step, stage))
         for notice in outcome.manifest.notices:
             context.log.warning(notice.message)
-        return _describe(project.project.step(name, context.partition_key), outcome)
+        return _describe(step, outcome)
 
     return build
 
 
-def _dependencies(steps: Sequence[Step]) -> list[dg.AssetDep]:
+def _bases(step: Step, stage: Stage) -> list[Step]:
+    """The steps of other partitions in its own stage that it needs, in the order to build them.
+
+    An extended tokenizer's `bins` needs its base's `lookup`. Between assets that edge would close
+    a cycle, so Dagster sees the base's datasets in its place, and the asset builds a stale base.
+    """
+    return [above for above in _above(step, stage) if above.partition != step.partition]
+
+
+def _above(step: Step, stage: Stage) -> list[Step]:
+    near = [above for above in step.upstream if above.name in stage.assets]
+    return list(dict.fromkeys(found for above in near for found in (*_above(above, stage), above)))
+
+
+def _dependencies(steps: Sequence[Step], stage: Stage) -> list[dg.AssetDep]:
     feeds: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for step in steps:
-        for above in step.upstream:
-            feeds[above.name][above.partition].append(step.partition)
+        bases = _bases(step, stage)
+        for above in dict.fromkeys(above for part in (step, *bases) for above in part.upstream):
+            if above not in bases:
+                feeds[above.name][above.partition].append(step.partition)
     return [
         dg.AssetDep(name, partition_mapping=dg.StaticPartitionMapping(dict(partitions)))
         for name, partitions in feeds.items()

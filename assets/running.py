@@ -36,12 +36,14 @@ def materialise(
         for stage in STAGES:
             staged = [step for step in due if step.name in stage.assets]
             for partition in dict.fromkeys(step.partition for step in staged):
-                unbuilt = set(due) - set(built) - set(staged)
-                ready = [
-                    step
-                    for step in staged
-                    if step.partition == partition and unbuilt.isdisjoint(step.upstream)
-                ]
+                together = [step for step in staged if step.partition == partition]
+                unbuilt = set(due) - set(built) - set(together)
+                ready = []
+                for step in together:
+                    if unbuilt.isdisjoint(step.upstream):
+                        ready.append(step)
+                    else:
+                        unbuilt.add(step)
                 if ready:
                     job = definitions.resolve_job_def(stage.job)
                     built += _run(job, ready, instance, resource)

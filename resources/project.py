@@ -1,12 +1,14 @@
 """The project as a Dagster resource: it builds steps, and keeps patients' rows out of Dagster."""
 
 import traceback
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import dagster as dg
 
 from tokenloom.project.building import Outcome, build_step
 from tokenloom.project.project import Project
+from tokenloom.project.step import Step
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 
@@ -19,9 +21,11 @@ class ProjectResource:
     # The whole errors by step, for a caller in this process to show on the user's own terminal.
     errors: dict[str, Exception] = field(default_factory=dict)
 
-    def build(self, name: str, partition: str) -> Outcome:
-        step = self.project.step(name, partition)
+    def build(self, step: Step, first: Sequence[Step] = ()) -> Outcome:
+        """The steps in `first` are brought up to date before it, and never forced."""
         try:
+            for needed in first:
+                build_step(needed, self.project.hashes, self.compute)
             return build_step(step, self.project.hashes, self.compute, self.force)
         except Exception as error:
             self.errors[step.label] = error

@@ -7,6 +7,7 @@ from tokenloom import Project, TokenloomError
 from tokenloom.cli.init import init
 
 ONE = "datasets: {mimic: {collated: data}}\n"
+CIRCLE = ", ".join(f"{a}: {{extends: {b}, train_on: mimic}}" for a, b in ("tu", "uv", "vt"))
 
 
 @pytest.mark.parametrize(
@@ -32,6 +33,16 @@ ONE = "datasets: {mimic: {collated: data}}\n"
         (ONE + "tokenizers: {t: {train_on: mimic, apply_to: [x]}}", "apply_to: there is no"),
         (ONE + "tokenizers: {t: {train_on: mimic, config: {n_bin: 5}}}", 'mean "n_bins"'),
         (ONE + "tokenizers: {t: {train_on: mimic, config: absent.yaml}}", "absent.yaml"),
+        (ONE + "tokenizers: {t: {apply_to: mimic}}", "or a saved tokenizer.yaml under frozen"),
+        (ONE + "tokenizers: {t: {frozen: f, train_on: mimic}}", "frozen cannot go with train_on"),
+        (ONE + "tokenizers: {t: {frozen: f, extends: u}}", "frozen cannot go with extends"),
+        (ONE + "tokenizers: {t: {frozen: f, config: {}}}", "keeps its own settings"),
+        (ONE + "tokenizers: {t: {frozen: out/tokenizers/t/tokenizer.yaml}}", "would overwrite it"),
+        (ONE + "tokenizers: {t: {extends: u, train_on: mimic, config: c}}", "the base's settings"),
+        (ONE + "tokenizers: {t: {extends: u}, u: {frozen: f}}", "at least one dataset"),
+        (ONE + "tokenizers: {t: {extends: f.yaml, train_on: mimic}}", "declare it as a frozen"),
+        (ONE + "tokenizers: {t: {extends: t, train_on: mimic}}", "t extends t, which is a circle"),
+        (ONE + f"tokenizers: {{{CIRCLE}}}", "t extends u extends v extends t"),
         ("corpora: {n: {text_column: t}}", "corpora.n.source: this key is required"),
         ("corpora: {n: {source: x, txt_column: t}}", 'Did you mean "text_column"'),
         ("corpora: {n: {source: x, config: {lowercas: no}}}", "corpora.n.config.lowercas: unk"),
@@ -66,7 +77,7 @@ def test_paths_are_relative_to_the_project_that_the_environment_names(tmp_path, 
     monkeypatch.setenv("TOKENLOOM_PROJECT", str(tmp_path))
     project = Project.load()
     assert project.output == tmp_path / "o"
-    assert project.plan.tokenizers["t"].settings.n_bins == 3
+    assert project.plan.tokenizers["t"].origin.n_bins == 3
 
 
 def test_the_template_is_valid_with_its_examples_switched_on(tmp_path):

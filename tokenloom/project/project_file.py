@@ -6,25 +6,26 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
-from tokenloom.events.settings import TokenizerSettings, load_settings
 from tokenloom.ingest.config import PRESETS, CollationConfig, load_collation
 from tokenloom.ingest.meds.text_use import TextUse
 from tokenloom.project.corpora import CorpusEntry, CorpusPlan, plan_corpus
 from tokenloom.project.location import PROJECT_FILE, locate
 from tokenloom.project.sources import Source, collated_source, meds_source, tables_source
-from tokenloom.support.errors import TokenloomError, suggest
+from tokenloom.project.tokenizers import (
+    TokenizerEntry,
+    TokenizerPlan,
+    plan_tokenizers,
+    tokenizer_problems,
+)
+from tokenloom.support.errors import TokenloomError
 from tokenloom.support.settings import Integer, Settings, parse_settings
 from tokenloom.support.yaml_files import read_yaml
 
 # Names become folders. Two of them and an "@" must fit in one file name.
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,100}")
 
-Names = Annotated[
-    tuple[str, ...],
-    BeforeValidator(lambda names: [names] if isinstance(names, str) else names or []),
-]
 Location = Annotated[str, Field(min_length=1)]
 
 
@@ -56,12 +57,6 @@ class DatasetEntry(Settings):
         return self
 
 
-class TokenizerEntry(Settings):
-    train_on: Names
-    apply_to: Names = ()
-    config: TokenizerSettings | Location | None = None
-
-
 class ComputeEntry(Settings):
     threads: Annotated[Integer, Field(ge=1)] | None = None
 
@@ -72,13 +67,6 @@ class ProjectFile(Settings):
     tokenizers: dict[str, TokenizerEntry] | None = None
     corpora: dict[str, CorpusEntry] | None = None
     compute: ComputeEntry | None = None
-
-
-@dataclass(frozen=True)
-class TokenizerPlan:
-    train_on: tuple[str, ...]
-    applies_to: tuple[str, ...]  # includes train_on
-    settings: TokenizerSettings
 
 
 @dataclass(frozen=True)
@@ -120,22 +108,16 @@ def read_plan(folder: Path) -> Plan:
         *_name_problems("datasets", datasets),
         *_name_problems("tokenizers", file.tokenizers or {}),
         *_name_problems("corpora", corpora),
-        *_reference_problems(entries, list(datasets)),
+        *tokenizer_problems(entries, list(datasets)),
         *_overlap_problems(corpora, folder, output),
-        *(
-            f"datasets.{name}.{kind}: {source} is among the outputs, where a run would "
-            "overwrite it. Move the data, or choose another output."
-            for name, entry in datasets.items()
-            for kind, location in entry.locations.items()
-            if (source := locate(folder, location)).is_relative_to(output / "datasets")
-        ),
+        *_overwrite_problems(file, folder, output),
     ]
     if problems:
         raise TokenloomError("\n".join(f"{path}: {problem}" for problem in problems))
     return Plan(
         output=output,
         datasets={name: _plan_source(entry, folder) for name, entry in datasets.items()},
-        tokenizers={name: _plan_tokenizer(entry, folder) for name, entry in entries.items()},
+        tokenizers=plan_tokenizers(entries, folder),
         corpora={name: plan_corpus(name, entry, folder) for name, entry in corpora.items()},
         threads=file.compute.threads if file.compute else None,
     )
@@ -156,19 +138,18 @@ def _name_problems(section: str, names: Iterable[str]) -> Iterable[str]:
             )
 
 
-def _reference_problems(
-    entries: Mapping[str, TokenizerEntry], datasets: list[str]
-) -> Iterable[str]:
-    for name, entry in entries.items():
-        if not entry.train_on:
-            yield f"tokenizers.{name}.train_on: name at least one dataset to learn from."
-        for key, listed in (("train_on", entry.train_on), ("apply_to", entry.apply_to)):
-            for dataset in listed:
-                if dataset not in datasets:
-                    yield (
-                        f'tokenizers.{name}.{key}: there is no dataset "{dataset}". '
-                        + suggest(dataset, datasets)
-                    )
+def _overwrite_problems(file: ProjectFile, folder: Path, output: Path) -> Iterable[str]:
+    inputs: dict[str, str | None] = {}
+    for name, dataset in (file.datasets or {}).items():
+        inputs |= {f"datasets.{name}.{kind}": at for kind, at in dataset.locations.items()}
+    inputs |= {f"tokenizers.{name}.frozen": t.frozen for name, t in (file.tokenizers or {}).items()}
+    written = [output / part for part in ("datasets", "tokenizers", "timelines")]
+    for key, location in inputs.items():
+        if location and any(map((source := locate(folder, location)).is_relative_to, written)):
+            yield (
+                f"{key}: {source} is among the outputs, where a run would overwrite it. "
+                "Copy it elsewhere, or choose another output."
+            )
 
 
 def _overlap_problems(
@@ -192,15 +173,3 @@ def _plan_source(entry: DatasetEntry, folder: Path) -> Source:
     if collation is not None:
         return tables_source(data, collation)
     return meds_source(data, entry.text_value) if entry.meds else collated_source(data)
-
-
-def _plan_tokenizer(entry: TokenizerEntry, folder: Path) -> TokenizerPlan:
-    if isinstance(entry.config, str):
-        settings = load_settings(locate(folder, entry.config))
-    else:
-        settings = entry.config or TokenizerSettings()
-    return TokenizerPlan(
-        train_on=tuple(sorted(set(entry.train_on))),
-        applies_to=tuple(dict.fromkeys(entry.train_on + entry.apply_to)),
-        settings=settings,
-    )

@@ -1,5 +1,6 @@
 """The views over events, tokenizers and timelines."""
 
+from tokenloom.events.bins import WITHHELD
 from tokenloom.views.catalog import Partition, View, datasets, pairs, tokenizer_folder, tokenizers
 from tokenloom.views.decoding import or_refuse, same_fingerprint, strings_by_token
 from tokenloom.views.stored import Stored
@@ -28,7 +29,7 @@ def _bins(file: Stored, _: Partition) -> str:
         SELECT code, bin,
             coalesce(breaks[bin], '-inf'::FLOAT) AS lower,
             coalesce(breaks[bin + 1], 'inf'::FLOAT) AS upper,
-            counts[bin + 1] AS count
+            nullif(counts[bin + 1], {WITHHELD}) AS count
         FROM (SELECT *, unnest(range(len(breaks) + 1)) AS bin FROM {file.rows})"""
 
 

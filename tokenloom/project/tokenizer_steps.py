@@ -1,0 +1,88 @@
+"""The two steps of a tokenizer, `bins` and `lookup`, however it comes about."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from tokenloom.events.bins import Bins
+from tokenloom.events.learned import Learned
+from tokenloom.events.settings import TokenizerSettings
+from tokenloom.events.tokenizer_file import read_tokenizer, write_tokenizer
+from tokenloom.events.tuned import jobs
+from tokenloom.project.project_file import Plan
+from tokenloom.project.step import Made, Step
+from tokenloom.project.stored_datasets import stored_datasets
+from tokenloom.project.tokenizers import Extends
+from tokenloom.support.compute import Compute
+from tokenloom.support.notices import Notice
+from tokenloom.support.publishing import Staging
+
+BINS_FILE = "bins.parquet"
+LOOKUP_FILE = "lookup.parquet"
+
+
+def tokenizer_steps(
+    plan: Plan, name: str, training: Sequence[Step], lookups: Mapping[str, Step]
+) -> tuple[Step, Step]:
+    """`lookups` holds the base's, if this tokenizer extends another."""
+    origin = plan.tokenizers[name].origin
+
+    def build_bins(staging: Staging, compute: Compute) -> Made:
+        made, notices = _make_bins(plan, name, compute)
+        made.write_parquet(staging.path(BINS_FILE))
+        counts = {"numeric_codes": len(made), "collapsed_codes": len(made.collapsed_codes())}
+        return Made(counts, notices)
+
+    def build_lookup(staging: Staging, compute: Compute) -> Made:
+        learned, notices = _make_lookup(plan, name, compute)
+        learned.lookup.write_parquet(staging.path(LOOKUP_FILE), learned.fingerprint)
+        write_tokenizer(learned, staging.path(jobs.TOKENIZER_FILE), not isinstance(origin, Path))
+        counts = {"words": len(learned.lookup)}
+        if isinstance(origin, Extends):
+            counts["added_words"] = counts["words"] - len(
+                stored_tokenizer(plan, origin.base).lookup
+            )
+        return Made(counts, notices)
+
+    bins = Step(
+        "bins",
+        name,
+        _folder(plan, name),
+        build_bins,
+        version=2,
+        sources=lambda: {"frozen tokenizer": origin} if isinstance(origin, Path) else {},
+        settings=origin.identity() if isinstance(origin, TokenizerSettings) else {},
+        upstream=[*training, lookups[origin.base]] if isinstance(origin, Extends) else training,
+    )
+    upstream = [*bins.upstream, bins]
+    lookup = replace(bins, name="lookup", build=build_lookup, upstream=upstream, read_with=[bins])
+    return bins, lookup
+
+
+def stored_tokenizer(plan: Plan, name: str) -> Learned:
+    return read_tokenizer(_folder(plan, name) / jobs.TOKENIZER_FILE)
+
+
+def _folder(plan: Plan, name: str) -> Path:
+    return plan.output / "tokenizers" / name
+
+
+def _make_bins(plan: Plan, name: str, compute: Compute) -> tuple[Bins, list[Notice]]:
+    origin = plan.tokenizers[name].origin
+    if isinstance(origin, Path):
+        return read_tokenizer(origin).bins, []
+    with stored_datasets(plan, plan.tokenizers[name].train_on) as datasets:
+        if isinstance(origin, Extends):
+            return jobs.extend_bins(stored_tokenizer(plan, origin.base), datasets, compute)
+        return jobs.learn_bins(datasets, origin, compute)
+
+
+def _make_lookup(plan: Plan, name: str, compute: Compute) -> tuple[Learned, list[Notice]]:
+    origin = plan.tokenizers[name].origin
+    if isinstance(origin, Path):
+        return read_tokenizer(origin), []
+    bins = Bins.read_parquet(_folder(plan, name) / BINS_FILE)
+    with stored_datasets(plan, plan.tokenizers[name].train_on) as datasets:
+        if isinstance(origin, Extends):
+            return jobs.extend_lookup(stored_tokenizer(plan, origin.base), datasets, bins, compute)
+        return jobs.learn_lookup(datasets, origin, bins, compute)
