@@ -110,7 +110,25 @@ datasets = st.builds(
     ids,
     st.sampled_from([3, 11, 1000]),
 )
-configs = st.fixed_dictionaries(
+
+
+def by_pattern(*rules):
+    patterns = st.sampled_from(["*", "VTL//*", "VTL//a", "cam*", "SEX//?", "*//*"])
+    return st.dictionaries(patterns, st.sampled_from(rules), min_size=1, max_size=3)
+
+
+options = st.fixed_dictionaries(
+    {
+        "tie_aware_bins": st.booleans(),
+        "bins_by_code": st.just({}) | by_pattern(1, 2, 5, 17, [-0.0], [-1, 0.1, 2], [1, 1 + 1e-9]),
+        "value_ranges": st.just({}) | by_pattern([0, 1], [None, 0.1], [0.1, None], [None, None]),
+        "min_training_subjects": st.sampled_from([0, 0, 2, 3]),
+        "bin_codes_without_breaks": st.booleans(),
+        "fall_back_to_code": st.booleans(),
+        "code_parts": st.just({}) | by_pattern([1], [1, 2, 3], "_", "a", "-"),
+    }
+)
+cocoas_settings = st.fixed_dictionaries(
     {
         "n_bins": st.sampled_from([2, 3, 10, 12, 1]),
         "fused": st.booleans(),
@@ -128,6 +146,11 @@ configs = st.fixed_dictionaries(
         ),
         "spacers": st.sampled_from([{"any": 0, "hour": 60}, {"z": 4.5, "y": 15.5}, {"one": 30}]),
     },
+)
+configs = st.builds(
+    lambda config, ours: config | ours | ({"fused": True} if ours.get("fall_back_to_code") else {}),
+    cocoas_settings,
+    options | st.just({}),
 )
 computes = st.builds(
     Compute, threads=st.sampled_from([1, 2]), rows_per_task=st.sampled_from([2, 7, 16, 1 << 19])
@@ -158,7 +181,7 @@ def assert_same_timelines(left, right):
     assert_frame_equal(left, right, rel_tol=1e-14, abs_tol=0)
 
 
-@settings(max_examples=120)
+@settings(max_examples=150)
 @given(datasets, configs, computes)
 def test_the_tuned_path_equals_the_steps(data, config, compute):
     learned, timelines, _ = tokenize(data, load_settings(config), compute)

@@ -7,12 +7,14 @@ from typing import Annotated, TypeVar
 
 from pydantic import AfterValidator, Field
 
-from tokenloom.events.words import PREFIX_END
+from tokenloom.events.words import BEGIN, CLOCK_PREFIX, END, PREFIX_END, SPACER_PREFIX, UNKNOWN
 from tokenloom.support.settings import Integer, Number
 
 MAX_BINS = 1000
 MAX_PARTS = 8
 _FLOAT32 = Annotated[Number, Field(ge=-3.4e38, le=3.4e38)]
+_OWN_WORDS = (BEGIN, END, UNKNOWN)
+_OWN_PREFIXES = (CLOCK_PREFIX + PREFIX_END, SPACER_PREFIX + PREFIX_END)
 
 Rule = TypeVar("Rule")
 
@@ -41,15 +43,23 @@ Lengths = Annotated[
 Separator = Annotated[str, Field(min_length=1)]
 
 
+def matches(code: str, pattern: str) -> bool:
+    """Only `*` and `?` are special. Brackets are text, as in the unit `mm[Hg]`."""
+    return fnmatchcase(code, pattern.replace("[", "[[]"))
+
+
 def rule_for(code: str, rules: Mapping[str, Rule]) -> Rule | None:
-    return next((rule for pattern, rule in rules.items() if fnmatchcase(code, pattern)), None)
+    return next((rule for pattern, rule in rules.items() if matches(code, pattern)), None)
 
 
 def beginnings(code: str, cut_at: tuple[int, ...] | str) -> list[str]:
     """The broader codes that a hierarchical code belongs to, the broadest first."""
+    if code in _OWN_WORDS or code.startswith(_OWN_PREFIXES):
+        return []
     start = code.index(PREFIX_END) + len(PREFIX_END) if PREFIX_END in code else 0
     if isinstance(cut_at, str):
         ends = (at for at in range(start + 1, len(code)) if code.startswith(cut_at, at))
     else:
         ends = (start + length for length in cut_at if start + length < len(code))
-    return [code[:end] for end in islice(ends, MAX_PARTS)]
+    # The first three letters of EOSINOPHILS must not end a timeline.
+    return [code[:end] for end in islice(ends, MAX_PARTS) if code[:end] not in _OWN_WORDS]

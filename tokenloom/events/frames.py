@@ -7,7 +7,7 @@ from tokenloom.collated.dataset import Collated
 from tokenloom.collated.events_file import EventsFile
 from tokenloom.collated.parquet_input import time_type
 from tokenloom.collated.splits_file import read_splits
-from tokenloom.events import steps
+from tokenloom.events import bin_steps, steps
 from tokenloom.events.bins import Bins
 from tokenloom.events.lookup import Lookup
 from tokenloom.events.settings import TokenizerSettings
@@ -82,14 +82,23 @@ def bins_frame(bins: Bins, n_bins: int) -> pl.DataFrame:
     return pl.DataFrame([pl.Series("code", bins.codes, dtype=pl.String), *columns])
 
 
-def to_bins(breaks: pl.DataFrame, binned_training: pl.LazyFrame) -> Bins:
-    codes = breaks["code"].to_list()
-    counts = {code: np.zeros(breaks.width, dtype=np.int64) for code in codes}
-    sizes = binned_training.drop_nulls("binned_value").group_by("code", "binned_value").len()
-    for code, label, size in sizes.collect().iter_rows():
-        counts[code][int(label.removeprefix("Q"))] = size
-    rows = [np.array(row[1:], dtype=np.float32) for row in breaks.iter_rows()]
-    return Bins(codes, rows, list(counts.values()))
+def learn_bins(training: pl.LazyFrame, settings: TokenizerSettings) -> Bins:
+    """The steps' breaks, with the values and subjects that each code and bin rests on."""
+    by_code = bin_steps.get_breaks(training, settings)
+    codes = list(by_code)
+    # Adding zero turns an edge of -0.0 into 0.0.
+    breaks = [np.array(each, np.float32) + np.float32(0) for each in by_code.values()]
+    frame = bins_frame(Bins(codes, breaks), settings.n_bins)
+    binned = bin_steps.bin_data(training, frame, settings).drop_nulls("binned_value").collect()
+    counts, subjects = (
+        {code: np.zeros(len(by_code[code]) + 1, np.int64) for code in codes} for _ in range(2)
+    )
+    people = steps.subject.n_unique()
+    for code, label, *sizes in binned.group_by("code", "binned_value").agg(pl.len(), people).rows():
+        index = int(label.removeprefix("Q"))
+        counts[code][index], subjects[code][index] = sizes
+    of_codes = binned.group_by("code").agg(people).sort("code")["subject_id"].to_list()
+    return Bins(codes, breaks, list(counts.values()), list(subjects.values()), of_codes)
 
 
 def lookup_frame(lookup: Lookup) -> pl.DataFrame:
@@ -101,4 +110,4 @@ def lookup_frame(lookup: Lookup) -> pl.DataFrame:
 
 
 def to_lookup(frame: pl.DataFrame) -> Lookup:
-    return Lookup(tuple(frame["to_tokenize"]), tuple(frame["count"]))
+    return Lookup(tuple(frame["to_tokenize"]), tuple(frame["count"]), tuple(frame["subjects"]))

@@ -93,6 +93,19 @@ class TokenizerSettings(Settings):
         cut_at = code_rules.rule_for(code, self.code_parts)
         return code_rules.beginnings(code, cut_at) if cut_at else []
 
+    def unmatched_patterns(self, codes: Sequence[str]) -> list[str]:
+        """The patterns that decide no code: they match none, or an earlier one always does."""
+        idle = []
+        for key in _BY_PATTERN:
+            if patterns := {pattern: pattern for pattern in getattr(self, key)}:
+                used = {code_rules.rule_for(code, patterns) for code in codes}
+                idle += [f"{pattern} in {key}" for pattern in patterns if pattern not in used]
+        return idle
+
+    @property
+    def has_patterns(self) -> bool:
+        return any(getattr(self, key) for key in _BY_PATTERN)
+
     def as_saved(self) -> dict[str, Any]:
         """cocoa's settings, and those of ours that are in use."""
         changed = self.model_dump(mode="json", exclude_defaults=True)

@@ -1,11 +1,13 @@
 """The rules that turn events into timelines, one plain Polars function each.
 
 These are written to be read. The tuned path must give the same result, and a property test holds
-it to that. An event with no time keeps its null until `tokenize_data` places it.
+it to that. An event with no time keeps its null until `tokenize_data` places it. The rules for
+values are in `bin_steps`, and those for words in `word_steps`.
 """
 
 import hashlib
 import math
+from collections.abc import Callable
 
 import polars as pl
 
@@ -17,6 +19,13 @@ MAX_CLOCKS = 1_000_000  # per subject
 
 subject, time, code = pl.col("subject_id"), pl.col("time"), pl.col("code")
 value, word = pl.col("numeric_value"), pl.col("to_tokenize")
+
+
+def per_code(events: pl.LazyFrame, rule: Callable[[str], object], kind: pl.DataType) -> pl.Expr:
+    """What a rule gives for each event's code."""
+    codes = events.select(code.unique()).collect().to_series()
+    results = pl.Series([rule(each) for each in codes], dtype=kind)
+    return code.replace_strict(codes, results, return_dtype=kind)
 
 
 def add_ends(events: pl.LazyFrame) -> pl.LazyFrame:
@@ -76,27 +85,6 @@ def keep_training(events: pl.LazyFrame, splits: pl.LazyFrame) -> pl.LazyFrame:
     return events.join(training, on=subject.cast(pl.String), how="semi")
 
 
-def get_bins(training: pl.LazyFrame, settings: TokenizerSettings) -> pl.DataFrame:
-    """Each code's breaks: values at evenly spaced places among its sorted finite values."""
-    last_index = (pl.len() - 1).cast(pl.Float64)
-    breaks = {
-        f"break_{i}": value.sort().get((last_index * (i / settings.n_bins) + 0.5).floor().cast(int))
-        for i in range(1, settings.n_bins)
-    }
-    return training.filter(value.is_finite()).group_by(code).agg(**breaks).sort(code).collect()
-
-
-def bin_data(events: pl.LazyFrame, bins: pl.DataFrame) -> pl.LazyFrame:
-    """`binned_value` is `Q<k>` for a finite value with k of its code's breaks at or below it."""
-    breaks = bins.columns[1:]
-    passed = pl.sum_horizontal(pl.lit(0), *(pl.col(name) <= value for name in breaks))
-    return (
-        events.join(bins.lazy(), on="code", how="left", maintain_order="left")
-        .with_columns(binned_value=pl.when(value.is_finite()).then("Q" + passed.cast(pl.String)))
-        .drop(breaks)
-    )
-
-
 def insert_time_spacers(events: pl.LazyFrame, settings: TokenizerSettings) -> pl.LazyFrame:
     """`TIME//label` at the end of each long enough gap between a subject's distinct times."""
     if not settings.insert_spacers:
@@ -118,31 +106,6 @@ def insert_time_spacers(events: pl.LazyFrame, settings: TokenizerSettings) -> pl
     return pl.concat([events, spacers], how="diagonal")
 
 
-def get_pretokenized(events: pl.LazyFrame, settings: TokenizerSettings) -> pl.LazyFrame:
-    """`to_tokenize` lists each event's words: its code, bin and text, joined or apart."""
-    parts = pl.concat_list("code", "binned_value", "text_value").list.drop_nulls()
-    words = pl.concat_list(parts.list.join("_")) if settings.fused else parts
-    return events.with_columns(to_tokenize=words)
-
-
-def get_lookup(training: pl.LazyFrame, settings: TokenizerSettings) -> pl.DataFrame:
-    """`UNK` as token 0, then the training words that are common enough, in byte order."""
-    exempt = word.is_in(ENDS) | word.str.starts_with("CLCK//") | word.str.starts_with("TIME//")
-    words = (
-        training.select(word.explode())
-        .group_by(word)
-        .len("count")
-        .filter(word != "UNK", exempt | (pl.col("count") >= settings.min_training_ct))
-        .sort(word)
-    )
-    return (
-        pl.concat([pl.LazyFrame({"to_tokenize": ["UNK"]}), words], how="diagonal")
-        .with_row_index("token")
-        .select(word, "token", pl.col("count").cast(pl.Int64))
-        .collect()
-    )
-
-
 def get_priority(settings: TokenizerSettings) -> pl.DataFrame:
     """The place of each listed code prefix among simultaneous events."""
     prefixes = pl.Series("code_type", settings.ordering, dtype=pl.String)
@@ -150,20 +113,13 @@ def get_priority(settings: TokenizerSettings) -> pl.DataFrame:
 
 
 def tokenize_data(
-    events: pl.LazyFrame,
-    lookup: pl.DataFrame,
-    end_times: pl.LazyFrame | None,
-    settings: TokenizerSettings,
+    events: pl.LazyFrame, end_times: pl.LazyFrame | None, settings: TokenizerSettings
 ) -> pl.LazyFrame:
-    """A row per subject, with its tokens and their times in timeline order."""
-    token = word.replace_strict(
-        lookup["to_tokenize"], lookup["token"], default=0, return_dtype=pl.UInt32
-    )
+    """A row per subject, with the tokens of its events and their times in timeline order."""
     tokens = (
-        _in_timeline_order(events, get_priority(settings))
+        _in_timeline_order(events, settings)
         .with_columns(time.fill_null(time.min().over(subject)))
-        .explode("to_tokenize")
-        .with_columns(token=token)
+        .explode("token")
     )
     lists = {"tokens": pl.col("token"), "times": time}
     if settings.include_numeric_values:
@@ -177,7 +133,8 @@ def tokenize_data(
     return timelines
 
 
-def _in_timeline_order(events: pl.LazyFrame, priority: pl.DataFrame) -> pl.LazyFrame:
+def _in_timeline_order(events: pl.LazyFrame, settings: TokenizerSettings) -> pl.LazyFrame:
+    priority = get_priority(settings)
     section = (
         pl.when(code == "BOS").then(0)
         .when(code == "EOS").then(3)
@@ -189,7 +146,9 @@ def _in_timeline_order(events: pl.LazyFrame, priority: pl.DataFrame) -> pl.LazyF
     place = prefix.replace_strict(
         priority["code_type"], priority["priority"], default=unlisted, return_dtype=pl.Float64
     )
-    return events.sort(subject, section, time, place, word, value)
+    # Events that are spelled alike get different tokens only by falling back to their codes.
+    spelling = [word, code] if settings.fall_back_to_code else [word]
+    return events.sort(subject, section, time, place, *spelling, value)
 
 
 def _with_hours_to_end_time(tokens: pl.LazyFrame, end_times: pl.LazyFrame) -> pl.LazyFrame:

@@ -142,22 +142,20 @@ class Tokenizer:
 
     def get_bins(self, df: pl.LazyFrame) -> pl.DataFrame:
         """Learn breaks from the training subjects in `df`, unless frozen, and return them."""
-        from tokenloom.events import frames, steps
+        from tokenloom.events import frames
 
         if self.is_training:
-            training = frames.training_events(df, self._dataset())
-            breaks = steps.get_bins(training, self.cfg)
-            self._bins = frames.to_bins(breaks, steps.bin_data(training, breaks))
+            self._bins = frames.learn_bins(frames.training_events(df, self._dataset()), self.cfg)
             self._learned = None  # Its words named the earlier bins.
-            return breaks
+            return frames.bins_frame(self._bins, self.cfg.n_bins)
         return frames.bins_frame(self._require_learned().bins, self.cfg.n_bins)
 
     def bin_data(self, df: pl.LazyFrame) -> pl.LazyFrame:
         """Add `binned_value`. Learns the breaks first if there are none yet."""
-        from tokenloom.events import steps
+        from tokenloom.events import bin_steps
 
         bins = self.bins
-        return steps.bin_data(df, self.get_bins(df) if bins is None else bins)
+        return bin_steps.bin_data(df, self.get_bins(df) if bins is None else bins, self.cfg)
 
     def insert_time_spacers(self, df: pl.LazyFrame) -> pl.LazyFrame:
         """Add the `TIME//label` events, if `insert_spacers` is set."""
@@ -167,19 +165,19 @@ class Tokenizer:
 
     def get_pretokenized(self, df: pl.LazyFrame) -> pl.LazyFrame:
         """Add `to_tokenize`, the list of each binned event's words."""
-        from tokenloom.events import steps
+        from tokenloom.events import word_steps
 
-        return steps.get_pretokenized(df, self.cfg)
+        return word_steps.get_pretokenized(df, self.cfg)
 
     def get_lookup(self, pt: pl.LazyFrame) -> pl.DataFrame:
         """Learn the lookup from the training subjects in `pt`, unless frozen, and return it."""
-        from tokenloom.events import frames, steps
+        from tokenloom.events import frames, word_steps
 
         if self.is_training:
             if self._bins is None:
                 self.get_bins(pt)
             assert self._bins is not None
-            words = steps.get_lookup(frames.training_events(pt, self._dataset()), self.cfg)
+            words = word_steps.get_lookup(frames.training_events(pt, self._dataset()), self.cfg)
             self._learned = Learned(self.cfg, self._bins, frames.to_lookup(words))
         return frames.lookup_frame(self._require_learned().lookup)
 
@@ -191,7 +189,7 @@ class Tokenizer:
 
     def tokenize_data(self, pt: pl.LazyFrame) -> pl.LazyFrame:
         """Gather words into timelines. Learns the lookup first if there is none yet."""
-        from tokenloom.events import frames, steps
+        from tokenloom.events import frames, steps, word_steps
 
         lookup = self.lookup
         if lookup is None:
@@ -199,7 +197,7 @@ class Tokenizer:
         end_times = None
         if self.cfg.include_hours_to_end_time:
             end_times = frames.read_end_times(self._dataset())
-        return steps.tokenize_data(pt, lookup, end_times, self.cfg)
+        return steps.tokenize_data(word_steps.add_tokens(pt, lookup, self.cfg), end_times, self.cfg)
 
     # Saving and loading.
 

@@ -105,6 +105,12 @@ def word_notices(phrases: Phrases, book: Phrasebook) -> list[Notice]:
             f"or texts are spelled alike and share a token: {first_few(book.colliding_codes)}."
         )
         notices.append(Notice("word_collisions", book.colliding_words, message))
+    if idle := book.unmatched_patterns:
+        message = (
+            f"Found no code for {plural(len(idle), 'pattern')}: {first_few(idle)}. A pattern must "
+            "match a whole code, letter case included, and the first that matches holds."
+        )
+        notices.append(Notice("unmatched_patterns", len(idle), message))
     return notices
 
 

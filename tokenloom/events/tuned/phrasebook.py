@@ -38,6 +38,7 @@ class Phrasebook:
     of_spacer: Ints
     colliding_words: int
     colliding_codes: list[str]
+    unmatched_patterns: list[str]
 
     def __len__(self) -> int:
         return len(self.spelling)
@@ -108,8 +109,9 @@ def spell_phrases(phrases: Phrases, stems: Stems, settings: TokenizerSettings) -
     colliding_codes = sorted(codes.filter(collides).unique().to_pylist())
     collisions = int((meanings > 1).sum()), colliding_codes
     spelling = parts.T[firsts]
+    idle = settings.unmatched_patterns(stems.codes.to_pylist()) if settings.has_patterns else []
     return Phrasebook(
-        words, spelling, fallback[firsts], of_phrase, of_clock, of_spacer, *collisions
+        words, spelling, fallback[firsts], of_phrase, of_clock, of_spacer, *collisions, idle
     )
 
 

@@ -1,4 +1,4 @@
-"""Exact quantile breaks for all codes at once. Equals the readable step `get_bins`.
+"""Exact quantile breaks for all codes at once. Equals the readable step `get_breaks`.
 
 Each run gives a histogram: its distinct (code, value) keys in order, with counts. Since the size
 of every code is then known, so is the rank of every break among all keys. The histograms are
