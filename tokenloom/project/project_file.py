@@ -12,6 +12,7 @@ from tokenloom.ingest.config import PRESETS, CollationConfig, load_collation
 from tokenloom.ingest.meds.text_use import TextUse
 from tokenloom.project.corpora import CorpusEntry, CorpusPlan, plan_corpus
 from tokenloom.project.location import PROJECT_FILE, locate
+from tokenloom.project.mapped_source import with_code_map
 from tokenloom.project.sources import Source, collated_source, meds_source, tables_source
 from tokenloom.project.tokenizers import (
     TokenizerEntry,
@@ -35,6 +36,7 @@ class DatasetEntry(Settings):
     meds: Location | None = None
     text_value: TextUse | None = None
     collated: Location | None = None
+    code_map: Location | None = None
 
     @property
     def locations(self) -> dict[str, str]:
@@ -116,7 +118,7 @@ def read_plan(folder: Path) -> Plan:
         raise TokenloomError("\n".join(f"{path}: {problem}" for problem in problems))
     return Plan(
         output=output,
-        datasets={name: _plan_source(entry, folder) for name, entry in datasets.items()},
+        datasets={name: _plan_dataset(entry, folder) for name, entry in datasets.items()},
         tokenizers=plan_tokenizers(entries, folder),
         corpora={name: plan_corpus(name, entry, folder) for name, entry in corpora.items()},
         threads=file.compute.threads if file.compute else None,
@@ -142,6 +144,7 @@ def _overwrite_problems(file: ProjectFile, folder: Path, output: Path) -> Iterab
     inputs: dict[str, str | None] = {}
     for name, dataset in (file.datasets or {}).items():
         inputs |= {f"datasets.{name}.{kind}": at for kind, at in dataset.locations.items()}
+        inputs[f"datasets.{name}.code_map"] = dataset.code_map
     inputs |= {f"tokenizers.{name}.frozen": t.frozen for name, t in (file.tokenizers or {}).items()}
     written = [output / part for part in ("datasets", "tokenizers", "timelines")]
     for key, location in inputs.items():
@@ -162,6 +165,11 @@ def _overlap_problems(
                 f"corpora.{name}.source: {source} overlaps the outputs, which a run would read "
                 "as documents. Move the data, or choose another output."
             )
+
+
+def _plan_dataset(entry: DatasetEntry, folder: Path) -> Source:
+    source = _plan_source(entry, folder)
+    return with_code_map(source, locate(folder, entry.code_map)) if entry.code_map else source
 
 
 def _plan_source(entry: DatasetEntry, folder: Path) -> Source:

@@ -39,6 +39,7 @@ class Source:
     events: Recipe
     splits: Recipe
     copied_from: Collated | None = None  # the files to mend, if the stored ones are their copies
+    code_map: Path | None = None
 
 
 def collated_source(folder: Path) -> Source:
