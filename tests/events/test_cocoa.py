@@ -56,6 +56,14 @@ def test_the_clif_demo_has_its_known_size(clif):
     assert (len(lengths), lengths.sum(), len(tokenizer)) == (310, 297_680, 1_115)
 
 
+@pytest.mark.parametrize(("tie_aware", "tied"), [(False, 83), (True, 0)])
+def test_tie_aware_bins_untie_the_clif_demos_breaks(clif, tie_aware, tied):
+    tokenizer = Tokenizer(processed_data_home=clif(), tie_aware_bins=tie_aware)
+    tokenizer.get_all()
+    bins = yaml.safe_load(tokenizer.to_yaml())["bins"]
+    assert (sum(len(set(each)) < len(each) for each in bins.values()), len(bins)) == (tied, 138)
+
+
 @pytest.mark.parametrize(
     "settings",
     [

@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 from itertools import islice, pairwise
 from typing import Annotated, TypeVar
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from tokenloom.events.words import BEGIN, CLOCK_PREFIX, END, PREFIX_END, SPACER_PREFIX, UNKNOWN
 from tokenloom.support.settings import Integer, Number
@@ -32,15 +32,34 @@ def _low_then_high(bounds: tuple[float | None, float | None]) -> tuple[float | N
     return bounds
 
 
+def _two_ends(bounds: object) -> object:
+    if not (isinstance(bounds, list | tuple) and len(bounds) == 2):
+        raise ValueError("give two ends, as in [0, 300], with null for an open one")
+    return bounds
+
+
+def _some_cuts(cuts: object) -> object:
+    if not (isinstance(cuts, str | list | tuple) and 1 <= len(cuts) <= MAX_PARTS):
+        raise ValueError(f"give a short separator, or up to {MAX_PARTS} lengths such as [1, 3]")
+    return cuts
+
+
+def _some_edges(rule: object) -> object:
+    if isinstance(rule, list | tuple) and not 1 <= len(rule) < MAX_BINS:
+        raise ValueError(f"give a number of bins, or 1 to {MAX_BINS - 1} edges such as [3.5, 5]")
+    return rule
+
+
 BinCount = Annotated[Integer, Field(ge=1, le=MAX_BINS)]
-Edges = Annotated[
-    tuple[_FLOAT32, ...], Field(min_length=1, max_length=MAX_BINS - 1), AfterValidator(_rising)
+_Edges = Annotated[tuple[_FLOAT32, ...], AfterValidator(_rising)]
+BinRule = Annotated[BinCount | _Edges, BeforeValidator(_some_edges)]
+ValueRange = Annotated[
+    tuple[_FLOAT32 | None, _FLOAT32 | None],
+    BeforeValidator(_two_ends),
+    AfterValidator(_low_then_high),
 ]
-ValueRange = Annotated[tuple[_FLOAT32 | None, _FLOAT32 | None], AfterValidator(_low_then_high)]
-Lengths = Annotated[
-    tuple[Annotated[Integer, Field(ge=1)], ...], Field(min_length=1), AfterValidator(_rising)
-]
-Separator = Annotated[str, Field(min_length=1)]
+_Lengths = Annotated[tuple[Annotated[Integer, Field(ge=1)], ...], AfterValidator(_rising)]
+Cuts = Annotated[_Lengths | str, BeforeValidator(_some_cuts)]
 
 
 def matches(code: str, pattern: str) -> bool:

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, field_serializer, field_validator, model_validator
 
 from tokenloom.events import code_rules
-from tokenloom.events.code_rules import BinCount, Edges, Lengths, Separator, ValueRange
+from tokenloom.events.code_rules import BinCount, BinRule, Cuts, ValueRange
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.overrides import apply_overrides, merge, override_keys
 from tokenloom.support.settings import Integer, Number, Settings, parse_settings
@@ -74,12 +74,12 @@ class TokenizerSettings(Settings):
     shuffle_rows: bool = False
 
     tie_aware_bins: bool = False
-    bins_by_code: dict[str, BinCount | Edges] = Field(default_factory=dict)
+    bins_by_code: dict[str, BinRule] = Field(default_factory=dict)
     value_ranges: dict[str, ValueRange] = Field(default_factory=dict)
     min_training_subjects: Integer = Field(default=0, ge=0)
     bin_codes_without_breaks: bool = True
     fall_back_to_code: bool = False
-    code_parts: dict[str, Lengths | Separator] = Field(default_factory=dict)
+    code_parts: dict[str, Cuts] = Field(default_factory=dict)
 
     def bins_of(self, code: str) -> int | tuple[float, ...]:
         """A number of bins, or fixed edges."""
