@@ -41,6 +41,14 @@ def tokenize(
             help="Apply this tokenizer.yaml, with its own settings, instead of learning one.",
         ),
     ] = None,
+    code_map: Annotated[
+        Path | None,
+        typer.Option(
+            "--code-map",
+            metavar="FILE",
+            help="Rename codes and convert values by this table first. meds.parquet is unchanged.",
+        ),
+    ] = None,
     verbose: Annotated[
         bool, typer.Option("-v", "--verbose", help="Also show the totals of each split.")
     ] = False,
@@ -49,7 +57,7 @@ def tokenize(
     """Turn a folder of collated events into token timelines.
 
     Learns bins and words from the training subjects, then writes tokens_times.parquet and
-    tokenizer.yaml into the same folder.
+    tokenizer.yaml into the same folder. With -t it also writes a transfer report.
     """
     from tokenloom.events.settings import load_settings
 
@@ -57,12 +65,15 @@ def tokenize(
     folder = folder.expanduser()
     tokenizer = _frozen(saved, config, overrides) if saved else load_settings(config, overrides)
 
+    from tokenloom.events.code_map import read_code_map
+    from tokenloom.events.transfer.files import HTML_FILE
     from tokenloom.events.tuned.jobs import tokenize_folder
     from tokenloom.support.compute import Compute, available_cores
 
+    rules = read_code_map(code_map.expanduser()) if code_map else None
     with progress_bars() as progress:
         compute = Compute(threads=threads or available_cores(), progress=progress)
-        _, summary = tokenize_folder(folder, tokenizer, compute)
+        _, summary = tokenize_folder(folder, tokenizer, compute, rules)
 
     for notice in summary.notices:
         warn(notice.message)
@@ -74,6 +85,8 @@ def tokenize(
     if verbose:
         say(summary.describe_splits())
     say(f"Wrote tokens_times.parquet and tokenizer.yaml in {folder}")
+    if saved:
+        say(f"See how well the tokenizer fits in {folder / HTML_FILE}")
 
 
 def _frozen(saved: Path, config: Path | None, overrides: list[str]) -> "Learned":

@@ -1,0 +1,1 @@
+"""The transfer report: how well a tokenizer fits data that it was not learned from."""

@@ -1,0 +1,119 @@
+"""Judging one numeric code: a change of unit, or values piled in one bin.
+
+A difference must show among the values, as the breaks were learned, and again when every subject
+has one vote, by more than chance allows for that many subjects.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from tokenloom.events.transfer.factors import snap
+from tokenloom.events.transfer.sample import Values
+from tokenloom.events.transfer.shares import Shares, Source
+
+LEAST_DISTANCE = 0.25
+_CHANCE = 1.36  # the Kolmogorov-Smirnov bound at 5%
+_SOURCE_WORTH = 0.5  # of a subject, since the source's long stays weigh more in its breaks
+_ASSUMED_SUBJECTS = 30
+_ROUNDING = 1e-3
+_PILE_SHARE, _PILE_EXCESS = 0.5, 0.4
+_BODY_CELSIUS, _BODY_FAHRENHEIT = (34, 40), (93, 104)
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """`value * scale + offset` is in the source's unit."""
+
+    scale: float
+    offset: float = 0.0
+    well_known: bool = True
+
+
+@dataclass(frozen=True)
+class Pile:
+    bin: int
+    share: float
+    source_share: float  # an upper bound, without counts
+
+
+def chance(source: Source, values: Values) -> float:
+    """How far apart two samples of one population can be expected to lie."""
+    subjects = _ASSUMED_SUBJECTS if source.subjects is None else source.subjects
+    return _CHANCE * math.sqrt(1 / values.subjects + 1 / (_SOURCE_WORTH * max(subjects, 1)))
+
+
+def distances(source: Source, values: Values, scale: float = 1) -> tuple[float, float]:
+    """By values and by subjects. A value within rounding of a break may lie on either side."""
+    breaks = source.breaks / scale
+    slack = np.abs(np.nan_to_num(breaks, posinf=0, neginf=0)) * _ROUNDING
+    below = values.ordered.searchsorted(breaks - slack)
+    up_to = values.ordered.searchsorted(breaks + slack, "right")
+
+    def gap(low: Shares, high: Shares) -> float:
+        return float(np.maximum(low - source.most, source.least - high).max(initial=0))
+
+    size = len(values.ordered)
+    return gap(below / size, up_to / size), gap(values.votes[below], values.votes[up_to])
+
+
+def find_conversion(code: str, source: Source, values: Values) -> Conversion | None:
+    by_value, by_subject = distances(source, values)
+    noise = chance(source, values)
+    if by_value < LEAST_DISTANCE or by_subject < min(noise, 0.85):
+        return None
+    inner = (source.levels > 0.01) & (source.levels < 0.99)
+    theirs = source.breaks[inner]
+    ours = values.ordered[(source.levels[inner] * (len(values.ordered) - 1) + 0.5).astype(int)]
+    if len(theirs) and (degrees := _temperature(theirs, ours)):
+        return degrees
+    paired = theirs * ours > 0
+    if paired.sum() < max(len(theirs) / 4, 1):
+        return None
+    ratios = np.log(theirs[paired] / ours[paired])
+    shift = float(np.median(ratios))
+    size, scale = abs(shift), math.exp(shift)
+    # A unit moves every quantile alike. Illness stretches one tail and leaves the other.
+    if size < math.log(1.4) or (ratios * np.sign(shift)).min() < size / 2:
+        return None
+    if distances(source, values, scale)[0] > max(by_value / 2, min(noise, by_value - 0.2)):
+        return None
+    spread = float(np.ptp(np.log(np.abs(theirs[paired]))))
+    known = snap(code, scale, spread)
+    if not _beyond_illness(size, spread, known is not None, bool(known and known.by_name)):
+        return None
+    return Conversion(known.scale) if known else Conversion(float(f"{scale:.3g}"), 0, False)
+
+
+def find_pile(source: Source, values: Values, shares: Shares) -> Pile | None:
+    """`shares` are those of all the target's values, by bin."""
+    fullest = int(shares.argmax())
+    theirs = float(np.append(source.most, 1)[fullest] - np.append(0, source.least)[fullest])
+    edges = np.concatenate([[-np.inf], source.breaks, [np.inf]])[fullest : fullest + 2]
+    votes = float(np.ptp(values.votes[values.ordered.searchsorted(edges)]))
+    piled = shares[fullest] >= max(_PILE_SHARE, theirs + _PILE_EXCESS)
+    if piled and votes - theirs >= min(max(chance(source, values), _PILE_EXCESS), 0.85):
+        return Pile(fullest, float(shares[fullest]), theirs)
+    return None
+
+
+def _temperature(theirs: Shares, ours: Shares) -> Conversion | None:
+    def within(quantiles: Shares, bounds: tuple[int, int]) -> bool:
+        middle = np.median(quantiles)
+        return bool(bounds[0] <= middle <= bounds[1] and np.ptp(quantiles) < middle / 6)
+
+    if within(theirs, _BODY_CELSIUS) and within(ours, _BODY_FAHRENHEIT):
+        return Conversion(5 / 9, -160 / 9)
+    if within(theirs, _BODY_FAHRENHEIT) and within(ours, _BODY_CELSIUS):
+        return Conversion(1.8, 32)
+    return None
+
+
+def _beyond_illness(size: float, spread: float, known: bool, by_name: bool) -> bool:
+    """Whether a shift is too large for other patients to explain. Both sizes are in logs."""
+    if size >= math.log(20) or (by_name and size >= 0.8 * spread):
+        return True
+    if size >= math.log(7):
+        return known or size >= 1.2 * spread
+    return spread > 0 and size >= max(math.log(2), 3 * spread)

@@ -1,0 +1,101 @@
+"""Which codes the source had, and which of them an unknown code resembles."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from rapidfuzz import fuzz, process
+
+from tokenloom.events import words as reserved
+from tokenloom.events.learned import Learned
+from tokenloom.events.transfer.tally import Tally
+
+MOST_SEARCHES = 200
+MOST_COMPARISONS = 2_000_000
+_LONGEST_NAME = 64
+_NEAREST = 3
+_LEAST_SCORE, _SAME_PREFIX, _NEVER_SEEN = 65, 15, 15
+_RESPELLED = 88
+_NOT_CODES = (
+    f"^(({reserved.UNKNOWN}|{reserved.BEGIN}|{reserved.END})$|{reserved.WITHHELD_PREFIX}|"
+    f"({reserved.CLOCK_PREFIX}|{reserved.SPACER_PREFIX}){reserved.PREFIX_END})"
+)
+
+
+@dataclass(frozen=True)
+class SourceCodes:
+    """A fused word does not show where its text begins, so an unseen name may end in a text."""
+
+    shared: set[str]
+    unseen: list[str]
+
+
+@dataclass(frozen=True)
+class Match:
+    nearest: tuple[str, ...] = ()
+    respelling_of: str | None = None
+
+
+def source_codes(learned: Learned, tally: Tally) -> SourceCodes:
+    numeric, ours = set(learned.bins.codes), set(tally.codes)
+    words = pa.array(learned.lookup.words, pa.large_string())
+    is_code = pc.invert(pc.match_substring_regex(words, _NOT_CODES))
+    if learned.settings.fused:
+        words = pc.replace_substring_regex(words, r"(?s)_Q[0-9]+(_.*)?$", "")
+    else:
+        is_code = pc.and_(is_code, pc.match_substring(words, reserved.PREFIX_END))
+    names = set(words.filter(is_code).unique().to_pylist())
+    shared = ours & (numeric | names | set(learned.lookup.words))
+    shared |= {tally.codes[at] for at in np.flatnonzero(tally.unknown_events < tally.events)}
+    others = names - shared - numeric - set(words.filter(tally.used).unique().to_pylist())
+    if learned.settings.fused:
+        others = {name for name in others if not _extends(name, numeric, shared)}
+    return SourceCodes(shared, sorted(others | (numeric - ours)))
+
+
+def find_nearest(unknown: Sequence[str], source: SourceCodes) -> list[Match]:
+    """For as many of the first codes as can be searched in bounded time."""
+    known = source.unseen + sorted(source.shared)
+    if not known or not unknown:
+        return [Match()] * len(unknown)
+    searched = unknown[: min(max(MOST_COMPARISONS // len(known), 1), MOST_SEARCHES)]
+    prefixes, names = zip(*map(_split, known), strict=True)
+    numbers = {prefix: number for number, prefix in enumerate(dict.fromkeys(prefixes))}
+    prefix_of = np.array([numbers[prefix] for prefix in prefixes])
+    unseen = np.arange(len(known)) < len(source.unseen)
+    asked = [_split(code) for code in searched]
+    table = process.cdist([name for _, name in asked], names, scorer=fuzz.ratio)
+    matches = []
+    for (prefix, name), alike in zip(asked, table, strict=True):
+        same = prefix_of == numbers.get(prefix, -1)
+        scores = alike + _SAME_PREFIX * same + _NEVER_SEEN * (same & unseen)
+        close = np.flatnonzero(scores >= _LEAST_SCORE)
+        best = close[np.argsort(-scores[close], kind="stable")[:_NEAREST]]
+        # Numbered codes that differ in a digit are different codes, however alike they look.
+        twins = [
+            known[at]
+            for at in best
+            if unseen[at]
+            and alike[at] >= (_RESPELLED if same[at] else 100)
+            and re.findall(r"\d+", names[at]) == re.findall(r"\d+", name)
+        ]
+        matches.append(
+            Match(tuple(known[at] for at in best), twins[0] if len(twins) == 1 else None)
+        )
+    return matches
+
+
+def _split(code: str) -> tuple[str, str]:
+    prefix, mark, name = code.casefold().partition(reserved.PREFIX_END)
+    prefix, name = (prefix, name) if mark else ("", prefix)
+    return prefix, name[:_LONGEST_NAME].replace("_", " ").replace("-", " ").strip()
+
+
+def _extends(word: str, *codes: set[str]) -> bool:
+    while word := word.rpartition("_")[0]:
+        if any(word in each for each in codes):
+            return True
+    return False

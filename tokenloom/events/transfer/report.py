@@ -1,0 +1,146 @@
+"""What a transfer report holds, and its summaries, which name codes and totals only."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tokenloom.events.transfer.thresholds import Thresholds
+from tokenloom.support.notices import Notice, first_few, plural
+
+CHECKS = ("unknown_rate", "flagged_codes")
+_FLAGS_SHOWN = 20
+
+Kind = Literal["unit", "out_of_range", "pile_up", "unknown_code", "unknown_words"]
+KINDS: tuple[Kind, ...] = get_args(Kind)  # the worst first
+_FOUND = {
+    "unit": "a likely change of unit",
+    "out_of_range": "most values outside the plausible range",
+    "pile_up": "values piled in one bin",
+    "unknown_code": "being frequent but unknown to the tokenizer",
+    "unknown_words": "mostly unknown words",
+}
+
+
+@dataclass(frozen=True)
+class Flag:
+    """`value * scale + offset`, under `rename_to` if that is set, is the proposed remedy."""
+
+    code: str
+    kind: Kind
+    reason: str
+    events: int
+    subjects: int
+    scale: float | None = None
+    offset: float | None = None
+    nearest: tuple[str, ...] = ()
+    rename_to: str | None = None
+
+
+@dataclass(frozen=True)
+class Skipped:
+    check: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    passed: bool
+    description: str
+
+
+@dataclass(frozen=True)
+class Rate:
+    tokens: int
+    unknown_tokens: int
+
+    @property
+    def unknown_rate(self) -> float:
+        return self.unknown_tokens / max(self.tokens, 1)
+
+
+@dataclass(frozen=True)
+class Report:
+    tokenizer_fingerprint: str
+    total: Rate
+    by_split: dict[str, Rate]
+    by_prefix: dict[str, Rate]
+    by_split_and_prefix: dict[tuple[str, str], Rate]
+    flagged: list[Flag]
+    skipped: list[Skipped]
+    unseen_source_codes: list[str]
+    codes: pa.Table
+
+    @property
+    def unknown_rate(self) -> float:
+        return self.total.unknown_rate
+
+    def worst(self, column: str, *, zero_too: bool = False) -> pa.Table:
+        """The codes that have some of this, those with the most first."""
+        has_some = (pc.greater_equal if zero_too else pc.greater)(self.codes[column], 0)
+        return self.codes.filter(has_some).sort_by([(column, "descending")])
+
+    def counts(self) -> dict[str, float]:
+        kinds = Counter(flag.kind for flag in self.flagged)
+        return {
+            "unknown_rate": self.unknown_rate,
+            "tokens": self.total.tokens,
+            "unknown_tokens": self.total.unknown_tokens,
+            "codes": len(self.codes),
+            "unseen_source_codes": len(self.unseen_source_codes),
+            "flagged_codes": len(self.flagged),
+            **{f"flagged_{kind}": kinds[kind] for kind in KINDS},
+        }
+
+    def checks(self, thresholds: Thresholds) -> list[Check]:
+        rate, flagged = self.unknown_rate, [flag.code for flag in self.flagged]
+        named = f": {first_few(flagged)}" if flagged else ""
+        return [
+            Check(
+                CHECKS[0],
+                rate <= thresholds.max_unknown_rate,
+                f"{rate:.2%} of tokens are unknown. The limit is {thresholds.max_unknown_rate:.2%}.",
+            ),
+            Check(
+                CHECKS[1],
+                len(flagged) <= thresholds.max_flagged,
+                f"Flagged {plural(len(flagged), 'code')}{named}. "
+                f"The limit is {thresholds.max_flagged:,}.",
+            ),
+        ]
+
+    def notices(self) -> list[Notice]:
+        notices = []
+        for kind in KINDS:
+            if codes := [flag.code for flag in self.flagged if flag.kind == kind]:
+                found = f"Flagged {plural(len(codes), 'code')} for {_FOUND[kind]}"
+                notices.append(
+                    Notice(f"transfer_{kind}", len(codes), f"{found}: {first_few(codes)}.")
+                )
+        return notices
+
+    def markdown(self) -> str:
+        lines = [
+            f"**{self.unknown_rate:.2%}** of {plural(self.total.tokens, 'token')} are unknown. "
+            f"Flagged {len(self.flagged):,} of {plural(len(self.codes), 'code')}.",
+        ]
+        if self.flagged:
+            lines += ["", "| Code | Finding |", "| --- | --- |"]
+            shown = self.flagged[:_FLAGS_SHOWN]
+            lines += [f"| {_literal(flag.code)} | {flag.reason} |" for flag in shown]
+        if (more := len(self.flagged) - _FLAGS_SHOWN) > 0:
+            lines += ["", f"The report lists {more:,} more."]
+        for skipped in self.skipped:
+            lines += ["", f"Skipped `{skipped.check}`: {skipped.reason}"]
+        return "\n".join(lines)
+
+
+def _literal(text: str) -> str:
+    """As a code span, since Markdown turns even escaped addresses into links."""
+    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+    cell = re.sub(r"\\*\|", r"\\|", " ".join(text.split()))
+    return f"{fence} {cell} {fence}"

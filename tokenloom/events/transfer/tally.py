@@ -1,0 +1,142 @@
+"""Exact counts of the target's events and tokens, by code, split and prefix."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pyarrow.compute as pc
+
+from tokenloom.events.learned import Learned
+from tokenloom.events.summary import NO_SPLIT, SplitSummary
+from tokenloom.events.tuned import arrays
+from tokenloom.events.tuned.arrays import Ints, Mask
+from tokenloom.events.tuned.binning import NO_BIN
+from tokenloom.events.tuned.jobs import Binned
+from tokenloom.events.tuned.phrasebook import NO_WORD
+from tokenloom.events.tuned.runs import Run
+from tokenloom.events.tuned.shards import order_shard, plan_shards
+from tokenloom.events.words import PREFIX_END
+from tokenloom.support.compute import Compute
+
+MARKS = "(ends, clocks, spacers)"
+NO_PREFIX = "(no prefix)"
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Entry i of every array is about `codes[i]`, except in `used`, which goes by token."""
+
+    codes: list[str]
+    events: Ints
+    unknown_events: Ints
+    tokens: Ints
+    unknown_tokens: Ints
+    values: Ints  # that got a bin
+    dropped: Ints  # values outside the plausible range
+    place_in_bins: Ints  # or -1
+    used: Mask
+
+
+@dataclass(frozen=True)
+class Cell:
+    split: str
+    prefix: str
+    tokens: int
+    unknown_tokens: int
+
+
+def tally_codes(binned: Binned, learned: Learned, tokens: Ints) -> Tally:
+    """`tokens` are those of each rank in the phrasebook."""
+    phrases, codes = binned.phrases, binned.stems.codes.to_pylist()
+    code = binned.stems.code[phrases.stem]
+    of_phrase = tokens[binned.book.of_phrase]
+    widths, unknown = _sizes(of_phrase).T
+    weights = (1, unknown > 0, widths, unknown, phrases.bin != NO_BIN)
+    events, unknown_events, all_tokens, unknown_tokens, values = (
+        arrays.totals(code, phrases.events * weight, len(codes)) for weight in weights
+    )
+    outside = binned.dataset.flaws.get("out_of_range") or {}
+    dropped = np.array([outside.get(name, 0) for name in codes], np.int64)
+    places = np.full(len(codes), -1)
+    places[code] = phrases.place_in_bins
+    used = np.zeros(len(learned.lookup), np.bool_)
+    used[of_phrase[of_phrase > 0]] = True
+    return Tally(
+        codes, events, unknown_events, all_tokens, unknown_tokens, values, dropped, places, used
+    )
+
+
+def tally_cells(
+    binned: Binned,
+    learned: Learned,
+    tokens: Ints,
+    written: dict[str, SplitSummary] | None,
+    compute: Compute,
+) -> list[Cell]:
+    """Tokens by split and prefix. The totals of `written` timelines save counting their marks."""
+    dataset, codes = binned.dataset, binned.stems.codes
+    splits = dataset.roster.subjects["split"].combine_chunks().fill_null(NO_SPLIT)
+    splits = splits.dictionary_encode()
+    before = pc.list_element(pc.split_pattern(codes, PREFIX_END, max_splits=1), 0)
+    prefixes = pc.if_else(pc.match_substring(codes, PREFIX_END), before, NO_PREFIX)
+    prefixes = prefixes.dictionary_encode()
+    split_names, prefix_names = splits.dictionary.to_pylist(), prefixes.dictionary.to_pylist()
+    split_of = splits.indices.to_numpy().astype(np.int64)
+    prefix_of = prefixes.indices.to_numpy()[binned.stems.code[binned.phrases.stem]]
+    sizes = _sizes(tokens)
+    of_phrase = sizes[binned.book.of_phrase]
+
+    counts = np.zeros((2, len(split_names), len(prefix_names) + 1), np.int64)
+    for split, phrase, events in compute.map(
+        "Counting unknown tokens", partial(_count_run, split_of), dataset.runs
+    ):
+        cells = split * counts.shape[2] + prefix_of[phrase]
+        for total, size in zip(counts, of_phrase[phrase].T, strict=True):
+            np.add.at(total.reshape(-1), cells, events * size)
+
+    if written is not None:
+        for at, name in enumerate(split_names):
+            if whole := written.get(name):
+                counts[:, at, -1] = (whole.tokens, whole.unknown_tokens) - counts[:, at].sum(1)
+    elif learned.settings.insert_clocks or learned.settings.insert_spacers:
+        whole_counts = _count_timelines(binned, learned, sizes, split_of, counts.shape[1], compute)
+        counts[:, :, -1] = whole_counts - counts.sum(2)
+    else:
+        timelines = np.bincount(split_of[dataset.spans.events > 0], minlength=len(split_names))
+        counts[:, :, -1] = np.outer(sizes[binned.book.begin] + sizes[binned.book.end], timelines)
+    prefix_names.append(MARKS)
+    found = [
+        Cell(split_names[split], prefix_names[prefix], *counts[:, split, prefix].tolist())
+        for split, prefix in np.argwhere(counts[0])
+    ]
+    return sorted(found, key=lambda cell: (cell.split, cell.prefix))
+
+
+def _sizes(tokens: Ints) -> Ints:
+    """For each row, its number of tokens and of unknown ones."""
+    return np.column_stack([(tokens != NO_WORD).sum(axis=1), (tokens == 0).sum(axis=1)])
+
+
+def _count_run(split_of: Ints, run: Run) -> tuple[Ints, Ints, Ints]:
+    """The pairs of split and phrase in a run, and the events of each."""
+    splits, local = np.unique(split_of[run.subjects], return_inverse=True)
+    keys = np.repeat(local * len(run.kinds), np.diff(run.offsets))
+    keys += run.labels
+    events = np.bincount(keys)
+    found = np.flatnonzero(events)
+    return splits[found // len(run.kinds)], run.kinds[found % len(run.kinds)], events[found]
+
+
+def _count_timelines(
+    binned: Binned, learned: Learned, sizes: Ints, split_of: Ints, splits: int, compute: Compute
+) -> Ints:
+    """Clocks and spacers exist only in ordered timelines, so those are made to count them."""
+
+    def count(subjects: Ints) -> Ints:
+        shard = order_shard(binned.dataset, binned.book, learned.settings, subjects)
+        starts = arrays.offsets_of(shard.lengths)[:-1]
+        sums = (np.add.reduceat(size.take(shard.ranks), starts) for size in sizes.T)
+        return np.array([arrays.totals(split_of[subjects], each, splits) for each in sums])
+
+    shards = plan_shards(binned.dataset, learned.settings, compute.rows_per_task)
+    return sum(compute.map("Counting marks", count, shards), np.zeros((2, splits), np.int64))
