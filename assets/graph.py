@@ -1,12 +1,14 @@
 """A project's steps as Dagster assets and jobs."""
 
+import warnings
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import dagster as dg
 from tokenloom.assets.stages import STAGES, Stage
 from tokenloom.resources.project import ProjectResource
 
+from tokenloom.events.transfer.files import HTML_FILE
 from tokenloom.project.building import Outcome
 from tokenloom.project.fingerprints import fingerprint
 from tokenloom.project.step import Step
@@ -40,24 +42,26 @@ def _asset(steps: Sequence[Step], stage: Stage, description: str) -> dg.AssetsDe
         step.partition: [[part.version, part.settings] for part in (*_bases(step, stage), step)]
         for step in steps
     }
+    partitions = dg.StaticPartitionsDefinition(list(recipes))
 
     @dg.asset(
         name=name,
         group_name=stage.group,
         description=description,
-        partitions_def=dg.StaticPartitionsDefinition(list(recipes)),
+        partitions_def=partitions,
+        check_specs=_check_specs(steps[0], partitions),
         deps=_dependencies(steps, stage),
         code_version=fingerprint(recipes)[:16],
         kinds={stage.kind},
     )
     def build(
         context: dg.AssetExecutionContext, project: dg.ResourceParam[ProjectResource]
-    ) -> dg.MaterializeResult[None]:
+    ) -> Iterator[dg.MaterializeResult[None]]:
         step = project.project.step(name, context.partition_key)
         outcome = project.build(step, first=_bases(step, stage))
         for notice in outcome.manifest.notices:
             context.log.warning(notice.message)
-        return _describe(step, outcome)
+        yield _describe(step, outcome)
 
     return build
 
@@ -89,12 +93,40 @@ def _dependencies(steps: Sequence[Step], stage: Stage) -> list[dg.AssetDep]:
     ]
 
 
+def _check_specs(step: Step, partitions: dg.StaticPartitionsDefinition) -> list[dg.AssetCheckSpec]:
+    """A blocking check fails its run only if it is reported as an error."""
+    with warnings.catch_warnings(action="ignore", category=dg.PreviewWarning):
+        return [
+            dg.AssetCheckSpec(name, asset=step.name, blocking=True, partitions_def=partitions)
+            for name in step.checks
+        ]
+
+
 def _describe(step: Step, outcome: Outcome) -> dg.MaterializeResult[None]:
     manifest = outcome.manifest
-    rows = manifest.accounting
+    rows, findings = manifest.accounting, manifest.findings
+    severity = dg.AssetCheckSeverity.ERROR if step.must_pass else dg.AssetCheckSeverity.WARN
+    report = (
+        {
+            "summary": dg.MetadataValue.md(findings.summary),
+            "page": dg.MetadataValue.path(step.folder / HTML_FILE),
+        }
+        if findings
+        else {}
+    )
     return dg.MaterializeResult(
         data_version=dg.DataVersion(manifest.fingerprint),
+        check_results=[
+            dg.AssetCheckResult(
+                check_name=check.name,
+                passed=check.passed,
+                severity=severity,
+                description=check.description,
+            )
+            for check in (findings.checks if findings else [])
+        ],
         metadata={
+            **report,
             **manifest.counts,
             **({"row_accounting": dg.MetadataValue.md(rows.entries)} if rows else {}),
             "bytes": sum(record.size for record in manifest.files.values()),

@@ -76,7 +76,11 @@ def _run(
     ]
     if any("Interrupt" in (error.cls_name or "") for error in failures):
         raise KeyboardInterrupt
-    if not result.success and not any(step.label in resource.errors for step in steps):
+    blocked = any(
+        not check.passed and check.severity == dg.AssetCheckSeverity.ERROR
+        for check in result.get_asset_check_evaluations()
+    )
+    if not (result.success or blocked or any(step.label in resource.errors for step in steps)):
         causes = " ".join(error.message.strip() for error in failures)
         raise TokenloomError(f"Dagster could not finish run {result.run_id}. {causes}")
     made = {event.asset_key for event in result.get_asset_materialization_events()}

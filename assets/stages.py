@@ -36,8 +36,11 @@ STAGES = (
     Stage(
         group="timelines",
         job="tokenize_dataset",
-        purpose="Apply one tokenizer to one dataset.",
-        assets={"tokens_times": "One timeline of tokens and their times for each subject."},
+        purpose="Apply one tokenizer to one dataset, and report how well it fits.",
+        assets={
+            "tokens_times": "One timeline of tokens and their times for each subject.",
+            "transfer_report": "How well the tokenizer fits: unknown codes, units and bins.",
+        },
     ),
     Stage(
         group="corpora",

@@ -56,6 +56,14 @@ def test_the_demo_shows_the_row_accounting_of_both_hospitals(home, shown):
         assert str(report) in shown
 
 
+def test_the_demo_names_the_flagged_codes_and_points_to_the_page(home, shown):
+    page = Path(FOLDER, "out/timelines/hillcrest@lakeside/transfer_report.html")
+    assert str(page) in shown.split("open in a browser")[1]
+    assert "creatinine" in (home / page).read_text("utf-8")
+    assert re.search(r"flags 4 codes\n(  .*\n)*  LAB-RES//creatinine: .*88\.4", shown)
+    assert "lakeside@lakeside: the transfer report" not in shown
+
+
 def test_the_suggested_queries_work_as_printed_and_show_both_differences(home, shown):
     commands = [shlex.split(line) for line in shown.splitlines() if "  tokenloom sql" in line]
     views, codes, creatinine = (

@@ -47,7 +47,13 @@ def test_new_events_rebuild_only_what_depends_on_them(tmp_path):
     os.utime(source, ns=(old.st_atime_ns, old.st_mtime_ns))
     assert source.stat().st_size == old.st_size
     assert stale(project)["meds[b]"] == ["source events changed"]
-    assert build(project) == ["meds[b]", "bins[b]", "lookup[b]", "tokens_times[b@b]"]
+    assert build(project) == [
+        "meds[b]",
+        "bins[b]",
+        "lookup[b]",
+        "tokens_times[b@b]",
+        "transfer_report[b@b]",
+    ]
 
 
 def test_a_changed_setting_is_given_as_the_reason(project):
@@ -55,6 +61,7 @@ def test_a_changed_setting_is_given_as_the_reason(project):
         "bins[a]": ["settings changed"],
         "lookup[a]": ["settings changed", "bins[a] changed"],
         "tokens_times[a@a]": ["lookup[a] changed"],
+        "transfer_report[a@a]": ["lookup[a] changed", "tokens_times[a@a] changed"],
     }
 
 

@@ -47,12 +47,19 @@ def _show_accounting(output: Path) -> None:
 
 
 def _show_results(outputs: "Outputs") -> None:
+    from tokenloom.events.transfer.files import HTML_FILE
+
     # The user may have edited the project since the demo was written.
     if ("lakeside", "lakeside") in outputs.pairs:
         say("\nThe start of stay L0001 at Lakeside. _Q and a number name the bin of a value.\n")
         print_query(outputs, tour.START_OF_A_TIMELINE)
     say("\nA tokenizer taken to another hospital meets words it does not know.\n")
     print_query(outputs, tour.UNKNOWN_RATES)
+    if ("hillcrest", "lakeside") in outputs.reports:
+        say("\nThe transfer report finds the codes behind that, and any change of unit.\n")
+        print_query(outputs, tour.FLAGGED_CODES)
+        say("\nFor its plots and what to do, open in a browser")
+        say(f"  {outputs.root / 'timelines' / 'hillcrest@lakeside' / HTML_FILE}")
     if ("lakeside_notes", "word") in outputs.levels:
         say("\nThe first note of that stay. Each word and subword points back to the raw text.\n")
         print_query(outputs, tour.START_OF_A_NOTE)

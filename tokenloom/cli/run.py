@@ -7,6 +7,7 @@ import typer
 from tokenloom.cli.bundle import describe_bundle, describe_vocabulary
 from tokenloom.cli.console import progress_bars, say, warn
 from tokenloom.cli.options import ProjectOption, ThreadsOption
+from tokenloom.support.notices import plural
 
 if TYPE_CHECKING:
     from tokenloom.project.project import Project
@@ -43,6 +44,8 @@ def run_project(
 
 
 def _report(project: "Project", summary: "RunSummary") -> None:
+    from tokenloom.events.transfer.files import HTML_FILE
+
     for label, notices in summary.notices.items():
         for notice in notices:
             warn(f"{label}: {notice.message}")
@@ -57,6 +60,12 @@ def _report(project: "Project", summary: "RunSummary") -> None:
                 f"{counts['tokens']:,} tokens ({counts['unknown_tokens']:,} unknown), "
                 f"{counts['words']:,} words"
             )
+        if flagged := summary.flagged.get(step.label):
+            codes = plural(int(counts["flagged_codes"]), "code")
+            say(f"{step.partition}: the transfer report flags {codes}")
+            for line in flagged:
+                say(f"  {line}")
+            say(f"  See {step.folder / HTML_FILE}")
         if step.name == "subword_tokenizer":
             say(f"{step.partition}: a subword tokenizer with {describe_vocabulary(counts)}")
         if step.name in ("word_bundle", "subword_bundle"):

@@ -55,6 +55,8 @@ no clinical reference.
 
 Hillcrest says paracetamol, noradrenaline and haemoglobin, which Lakeside's tokenizer does not know.
 It also reports creatinine in µmol/L, not mg/dL, which puts every result in Lakeside's top bin.
+`out/timelines/hillcrest@lakeside/transfer_report.html` shows both. To mend them, review the
+`code_map_draft.csv` beside it, copy it here, and name the copy as Hillcrest's `code_map`.
 
 `tokenloom demo` keeps your changes. Delete a file to get the original back.
 """

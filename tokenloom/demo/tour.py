@@ -10,6 +10,11 @@ UNKNOWN_RATES = """
         round(100 * avg((token = 0)::INTEGER), 2) AS percent_unknown
     FROM tokens GROUP BY ALL ORDER BY tokenizer DESC, dataset DESC"""
 
+FLAGGED_CODES = """
+    SELECT code, events, round(100 * unknown_rate) AS percent_unknown, flag FROM transfer
+    WHERE dataset = 'hillcrest' AND tokenizer = 'lakeside' AND flag IS NOT NULL
+    ORDER BY unknown_rate, events DESC"""
+
 START_OF_A_NOTE = """
     SELECT level, position, token, piece, raw_start, raw_end,
         substring(text, raw_start + 1, raw_end - raw_start) AS raw_text

@@ -68,6 +68,7 @@ def _build(step: Step, hashes: FileHashes, compute: Compute) -> Manifest:
             counts=dict(made.counts),
             notices=list(made.notices),
             accounting=made.accounting,
+            findings=made.findings,
         )
         # Staged last, so published last: files that got there without it do not match the old one.
         staging.path(step.manifest_path.name).write_text(

@@ -7,6 +7,7 @@ from tokenloom.project.project_file import Plan
 from tokenloom.project.step import Made, Step
 from tokenloom.project.stored_datasets import stored_datasets
 from tokenloom.project.tokenizer_steps import stored_tokenizer, tokenizer_steps
+from tokenloom.project.transfer_step import transfer_step
 from tokenloom.support.compute import Compute
 from tokenloom.support.publishing import Staging
 
@@ -26,7 +27,7 @@ def event_steps(plan: Plan) -> list[Step]:
         steps += [bins, lookups[name]]
         for dataset in tokenizer.applies_to:
             timelines = _tokens_times(plan, dataset, datasets[dataset], lookups[name])
-            steps += [timelines]
+            steps += [timelines, transfer_step(plan, dataset, name, timelines)]
     return steps
 
 

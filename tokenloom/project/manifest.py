@@ -4,6 +4,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from tokenloom.events.transfer.report import Check
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice
 
@@ -26,6 +27,16 @@ class Accounting(BaseModel):
     entries: str  # a table in Markdown
 
 
+class Findings(BaseModel):
+    """What a report found, so that a later run can repeat it with no work."""
+
+    model_config = ConfigDict(frozen=True)
+
+    summary: str  # Markdown
+    flagged: list[str]  # the worst few codes, each with its reason
+    checks: list[Check]
+
+
 class _Versioned(BaseModel):
     model_config = ConfigDict(frozen=True)
 
@@ -41,6 +52,7 @@ class Manifest(_Versioned):
     counts: dict[str, int | float]
     notices: list[Notice]
     accounting: Accounting | None = None
+    findings: Findings | None = None
 
 
 def read_manifest(path: Path) -> Manifest | None:

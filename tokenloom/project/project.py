@@ -12,10 +12,9 @@ from tokenloom.project.event_steps import event_steps, pair_name
 from tokenloom.project.fingerprints import FileHashes
 from tokenloom.project.freshness import why_stale, why_unreadable
 from tokenloom.project.location import PROJECT_FILE, find_project, state_folder
-from tokenloom.project.manifest import read_manifest
 from tokenloom.project.project_file import Plan, read_plan
 from tokenloom.project.step import Step, with_upstream
-from tokenloom.project.summary import RunFailedError, RunSummary
+from tokenloom.project.summary import RunSummary, conclude
 from tokenloom.project.text_steps import LEVEL_STEPS, text_steps
 from tokenloom.support.compute import Compute, Progress
 from tokenloom.support.errors import TokenloomError, TokenloomWarning, suggest
@@ -63,23 +62,7 @@ class Project:
 
             built, errors = materialise(self, due, self.compute(threads, progress), force)
         fresh = [step for step in steps if step not in due]
-        manifests = {
-            step.label: manifest
-            for step in steps
-            if (step in built or step in fresh) and (manifest := read_manifest(step.manifest_path))
-        }
-        summary = RunSummary(
-            built=[step.label for step in built],
-            fresh=[step.label for step in fresh],
-            failed=list(errors),
-            skipped=[step.label for step in due if step not in built and step.label not in errors],
-            counts={label: manifest.counts for label, manifest in manifests.items()},
-            notices={label: m.notices for label, m in manifests.items() if m.notices},
-            accounting={k: m.accounting.totals for k, m in manifests.items() if m.accounting},
-        )
-        if errors:
-            raise RunFailedError(summary, errors)
-        return summary
+        return conclude(built, fresh, [step for step in due if step not in built], errors)
 
     def sql(self, query: str) -> "pl.DataFrame":
         """The result of a DuckDB query on the project's views."""
@@ -147,6 +130,7 @@ class Project:
             datasets=[name for name in self.plan.datasets if fit("meds", name)],
             tokenizers=[name for name in self.plan.tokenizers if fit("lookup", name)],
             pairs=[pair for pair in self.plan.pairs if fit("tokens_times", pair_name(*pair))],
+            reports=[pair for pair in self.plan.pairs if fit("transfer_report", pair_name(*pair))],
             corpora=[name for name in self.plan.corpora if fit("documents", name)],
             levels=[
                 (step.partition, level)
@@ -174,7 +158,7 @@ class Project:
         self._check_name("dataset", dataset, self.plan.datasets)
         own = {self.step("meds", dataset), self.step("subject_splits", dataset)}
         pairs = [pair_name(d, t) for d, t in self.plan.pairs if d == dataset]
-        needed = with_upstream(own | {self.step("tokens_times", pair) for pair in pairs})
+        needed = with_upstream(own | {self.step("transfer_report", pair) for pair in pairs})
         return [step for step in self.steps if step in needed]
 
     def _check_name(self, kind: str, name: str, known: Iterable[str]) -> None:
@@ -194,9 +178,9 @@ class Project:
         return pl.scan_parquet(self._checked(step) / name, glob=False, hive_partitioning=False)
 
     def _viewed_as(self, step: Step) -> str:
-        """What the views take or leave as one: a folder, or a single step of a corpus."""
+        """What the views take or leave as one: a folder, a report, or a step of a corpus."""
         of_corpus = step.folder.is_relative_to(self.output / "corpora")
-        return step.label if of_corpus else str(step.folder)
+        return step.label if of_corpus or step.name == "transfer_report" else str(step.folder)
 
 
 def _unreadable(step: Step, reasons: list[str]) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tokenloom.project.manifest import Accounting
+from tokenloom.project.manifest import Accounting, Findings
 from tokenloom.support.compute import Compute
 from tokenloom.support.notices import Notice
 from tokenloom.support.publishing import Staging
@@ -18,6 +18,7 @@ class Made:
     counts: Mapping[str, float]
     notices: Sequence[Notice] = ()
     accounting: Accounting | None = None
+    findings: Findings | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +34,8 @@ class Step:
     upstream: Sequence["Step"] = ()
     # Upstream steps whose files give these their meaning, as a lookup does to tokens.
     read_with: Sequence["Step"] = ()
+    checks: Sequence[str] = ()  # by name; their results are among its findings
+    must_pass: bool = False  # a failed check fails the run, though the files are published
 
     @property
     def label(self) -> str:

@@ -3,6 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from tokenloom.events.transfer.files import HTML_FILE
+from tokenloom.project.manifest import Manifest, read_manifest
+from tokenloom.project.step import Step
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice
 
@@ -15,9 +18,10 @@ class RunSummary:
     fresh: Sequence[str]
     failed: Sequence[str]
     skipped: Sequence[str]  # because something that they need failed
-    counts: Mapping[str, Mapping[str, float]]  # of the steps that are built or fresh
+    counts: Mapping[str, Mapping[str, float]]  # of the steps whose files are up to date
     notices: Mapping[str, Sequence[Notice]]
     accounting: Mapping[str, str]  # where the rows of tables and of MEDS folders went
+    flagged: Mapping[str, Sequence[str]]  # each transfer report's worst codes, with the reasons
 
 
 class RunFailedError(TokenloomError):
@@ -29,3 +33,39 @@ class RunFailedError(TokenloomError):
         private = [f"{label}: {error.private}" for label, error in errors.items() if error.private]
         super().__init__("\n".join(shareable + skipped), "\n".join(private))
         self.summary = summary
+
+
+def conclude(
+    built: Sequence[Step],
+    fresh: Sequence[Step],
+    unbuilt: Sequence[Step],
+    errors: Mapping[str, TokenloomError],
+) -> RunSummary:
+    """Raises if a step failed, or if a check that must pass does not, now or when last built."""
+    stored = {step: m for step in (*built, *fresh) if (m := read_manifest(step.manifest_path))}
+    errors = {**errors, **{s.label: e for s, m in stored.items() if (e := _failed_checks(s, m))}}
+    manifests = {step.label: manifest for step, manifest in stored.items()}
+    summary = RunSummary(
+        built=[step.label for step in built if step.label not in errors],
+        fresh=[step.label for step in fresh if step.label not in errors],
+        failed=list(errors),
+        skipped=[step.label for step in unbuilt if step.label not in errors],
+        counts={label: manifest.counts for label, manifest in manifests.items()},
+        notices={label: m.notices for label, m in manifests.items() if m.notices},
+        accounting={k: m.accounting.totals for k, m in manifests.items() if m.accounting},
+        flagged={label: m.findings.flagged for label, m in manifests.items() if m.findings},
+    )
+    if errors:
+        raise RunFailedError(summary, errors)
+    return summary
+
+
+def _failed_checks(step: Step, manifest: Manifest) -> TokenloomError | None:
+    checks = manifest.findings.checks if step.must_pass and manifest.findings else []
+    failed = [check.description for check in checks if not check.passed]
+    if not failed:
+        return None
+    return TokenloomError(
+        f"{' '.join(failed)} Read {step.folder / HTML_FILE}, then give the dataset a code_map, "
+        "or change the tokenizer's transfer thresholds, which have fail: true."
+    )

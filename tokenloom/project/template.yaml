@@ -8,6 +8,8 @@ datasets:
   my_hospital:
     tables: data/raw  # a folder of Parquet or CSV tables
     collation: clif  # a preset (clif, eicu), the path of a YAML file, or the settings themselves
+    # Renames codes and converts values. A transfer report drafts one for you to review.
+    # code_map: my_codes.csv
   # standard:
   #   meds: data/meds  # a MEDS folder, with data/ and metadata/
   # ready:
@@ -21,6 +23,16 @@ datasets:
 #     config:  # or the path of a YAML file with these settings
 #       n_bins: 10
 #       insert_spacers: true
+#   borrowed:
+#     frozen: theirs/tokenizer.yaml  # saved elsewhere, by Tokenloom or cocoa
+#     apply_to: [my_hospital]
+#     transfer:  # what the transfer report of each dataset is checked against
+#       max_unknown_rate: 0.02
+#       max_flagged: 0
+#       fail: false  # true makes a failed check fail the run
+#   wider:
+#     extends: borrowed  # keeps its settings, breaks and ids, and adds new codes and words
+#     train_on: [my_hospital]
 
 # Text to clean and split into words and subwords. A project may have datasets, corpora or both.
 # corpora:

@@ -9,6 +9,7 @@ from typing import Annotated, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from tokenloom.events.settings import TokenizerSettings, load_settings
+from tokenloom.events.transfer.thresholds import Thresholds
 from tokenloom.project.location import locate
 from tokenloom.support.errors import suggest
 from tokenloom.support.settings import Settings
@@ -26,6 +27,7 @@ class TokenizerEntry(Settings):
     config: TokenizerSettings | Text | None = None
     frozen: Text | None = None
     extends: Text | None = None
+    transfer: Thresholds | None = None
 
     @model_validator(mode="after")
     def _one_form(self) -> Self:
@@ -54,6 +56,7 @@ class TokenizerPlan:
     origin: TokenizerSettings | Extends | Path  # learned anew, added to another, or frozen
     train_on: tuple[str, ...]
     applies_to: tuple[str, ...]  # includes train_on
+    thresholds: Thresholds
 
 
 def tokenizer_problems(entries: Mapping[str, TokenizerEntry], datasets: list[str]) -> Iterable[str]:
@@ -98,6 +101,7 @@ def _plan(entry: TokenizerEntry, folder: Path) -> TokenizerPlan:
         origin=_origin(entry, folder),
         train_on=tuple(sorted(set(entry.train_on))),
         applies_to=tuple(dict.fromkeys(entry.train_on + entry.apply_to)),
+        thresholds=entry.transfer or Thresholds(),
     )
 
 

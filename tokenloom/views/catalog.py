@@ -19,6 +19,7 @@ class Outputs:
     corpora: Sequence[str] = ()
     levels: Sequence[tuple[str, str]] = ()  # (corpus, a level of tokens)
     aligned: Sequence[str] = ()  # corpora
+    reports: Sequence[tuple[str, str]] = ()  # pairs
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,15 @@ def tokenizers(outputs: Outputs) -> Iterator[Partition]:
 
 
 def pairs(outputs: Outputs) -> Iterator[Partition]:
-    for dataset, tokenizer in outputs.pairs:
+    return _pairs(outputs, outputs.pairs)
+
+
+def reports(outputs: Outputs) -> Iterator[Partition]:
+    return _pairs(outputs, outputs.reports)
+
+
+def _pairs(outputs: Outputs, names: Sequence[tuple[str, str]]) -> Iterator[Partition]:
+    for dataset, tokenizer in names:
         folder = outputs.root / "timelines" / f"{dataset}@{tokenizer}"
         yield Partition({"dataset": dataset, "tokenizer": tokenizer}, folder, outputs.root)
 

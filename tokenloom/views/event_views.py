@@ -1,7 +1,16 @@
 """The views over events, tokenizers and timelines."""
 
 from tokenloom.events.bins import WITHHELD
-from tokenloom.views.catalog import Partition, View, datasets, pairs, tokenizer_folder, tokenizers
+from tokenloom.events.transfer.files import CODES_FILE
+from tokenloom.views.catalog import (
+    Partition,
+    View,
+    datasets,
+    pairs,
+    reports,
+    tokenizer_folder,
+    tokenizers,
+)
 from tokenloom.views.decoding import or_refuse, same_fingerprint, strings_by_token
 from tokenloom.views.stored import Stored
 
@@ -161,5 +170,20 @@ EVENT_VIEWS = (
         partitions=pairs,
         file="tokens_times.parquet",
         select=_tokens,
+    ),
+    View(
+        name="transfer",
+        comment="A code of a dataset, and how well a tokenizer fits it. Most have no flag.",
+        columns={
+            **_PAIR,
+            "code": "VARCHAR",
+            "events": "BIGINT",
+            "unknown_rate": "DOUBLE",
+            "flag": "VARCHAR",
+            "reason": "VARCHAR",
+        },
+        partitions=reports,
+        file=CODES_FILE,
+        select=_as_stored,
     ),
 )

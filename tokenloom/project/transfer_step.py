@@ -1,0 +1,46 @@
+"""The step that reports how well a tokenizer fits a dataset."""
+
+from tokenloom.events.code_map import read_code_map
+from tokenloom.events.transfer.jobs import write_report
+from tokenloom.events.transfer.report import CHECKS
+from tokenloom.project.manifest import Findings
+from tokenloom.project.project_file import Plan
+from tokenloom.project.step import Made, Step
+from tokenloom.project.stored_datasets import stored_datasets
+from tokenloom.project.tokenizer_steps import stored_tokenizer
+from tokenloom.support.compute import Compute
+from tokenloom.support.publishing import Staging
+
+_FLAGS_NAMED = 5
+
+
+def transfer_step(plan: Plan, dataset: str, tokenizer: str, timelines: Step) -> Step:
+    thresholds, map_path = plan.tokenizers[tokenizer].thresholds, plan.datasets[dataset].code_map
+
+    def build(staging: Staging, compute: Compute) -> Made:
+        learned = stored_tokenizer(plan, tokenizer)
+        applied = read_code_map(map_path) if map_path else None
+        with stored_datasets(plan, [dataset]) as (data,):
+            title = timelines.partition
+            report = write_report(
+                data, learned, staging, compute, thresholds, title=title, applied=applied
+            )
+        findings = Findings(
+            summary=report.markdown(),
+            flagged=[f"{flag.code}: {flag.reason}" for flag in report.flagged[:_FLAGS_NAMED]],
+            checks=report.checks(thresholds),
+        )
+        return Made(report.counts(), report.notices(), findings=findings)
+
+    return Step(
+        "transfer_report",
+        timelines.partition,
+        timelines.folder,
+        build,
+        version=1,
+        settings=thresholds.model_dump(mode="json"),
+        upstream=[*timelines.upstream, timelines],
+        read_with=timelines.read_with,
+        checks=CHECKS,
+        must_pass=thresholds.fail,
+    )
