@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tokenloom.events.transfer.factors import snap
+from tokenloom.events.transfer.factors import Known, snap
 from tokenloom.events.transfer.sample import Values
 from tokenloom.events.transfer.shares import Shares, Source
 
@@ -28,7 +28,7 @@ class Conversion:
 
     scale: float
     offset: float = 0.0
-    well_known: bool = True
+    estimate: float | None = None  # of the scale, where that was moved to a well-known one
 
 
 @dataclass(frozen=True)
@@ -81,9 +81,9 @@ def find_conversion(code: str, source: Source, values: Values) -> Conversion | N
         return None
     spread = float(np.ptp(np.log(np.abs(theirs[paired]))))
     known = snap(code, scale, spread)
-    if not _beyond_illness(size, spread, known is not None, bool(known and known.by_name)):
+    if not _beyond_illness(shift, spread, known):
         return None
-    return Conversion(known.scale) if known else Conversion(float(f"{scale:.3g}"), 0, False)
+    return Conversion(known.scale, 0, scale) if known else Conversion(float(f"{scale:.3g}"))
 
 
 def find_pile(source: Source, values: Values, shares: Shares) -> Pile | None:
@@ -110,10 +110,12 @@ def _temperature(theirs: Shares, ours: Shares) -> Conversion | None:
     return None
 
 
-def _beyond_illness(size: float, spread: float, known: bool, by_name: bool) -> bool:
+def _beyond_illness(shift: float, spread: float, known: Known | None) -> bool:
     """Whether a shift is too large for other patients to explain. Both sizes are in logs."""
-    if size >= math.log(20) or (by_name and size >= 0.8 * spread):
+    size = abs(shift)
+    if size >= math.log(14) or (known and known.by_name and size >= 0.8 * spread):
         return True
     if size >= math.log(7):
-        return known or size >= 1.2 * spread
+        # A renal ward's creatinine is near ten times the usual, so a rise must outgrow the spread.
+        return size >= 1.5 * spread or (known is not None and shift > 0)
     return spread > 0 and size >= max(math.log(2), 3 * spread)

@@ -37,7 +37,7 @@ def snap(code: str, scale: float, spread: float) -> Known | None:
     choices = [(float(factor), min(0.08 + 0.2 * spread, 0.35), False) for factor in _GENERAL]
     for factor, pattern in _BY_NAME.items():
         named = re.search(pattern, name) is not None
-        choices.append((factor, min(0.12 + 0.3 * spread, 0.5) if named else 0.02, named))
+        choices.append((factor, min(0.12 + 0.5 * spread, 0.5) if named else 0.02, named))
     size = abs(math.log(scale))
     misses = [(abs(size - math.log(f)) / room, f, named) for f, room, named in choices]
     # Of 88.4 and 100, which no sample tells apart, creatinine's name decides.

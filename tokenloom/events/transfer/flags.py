@@ -111,8 +111,8 @@ def _describe(change: Conversion) -> str:
     if change.offset:
         units = ("Fahrenheit", "Celsius")[:: 1 if change.scale < 1 else -1]
         return f"values look like {units[0]}, and the source's like {units[1]}"
-    about = "" if change.well_known else "about "
-    return f"values are {about}{1 / change.scale:.4g} times the source's"
+    measured = f"values are about {1 / (change.estimate or change.scale):.3g} times the source's"
+    return measured + f", close to the usual factor {1 / change.scale:.4g}" * bool(change.estimate)
 
 
 def _range_flag(found: Findings, at: int) -> Flag:

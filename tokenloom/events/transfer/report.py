@@ -103,7 +103,8 @@ class Report:
             Check(
                 CHECKS[0],
                 rate <= thresholds.max_unknown_rate,
-                f"{rate:.2%} of tokens are unknown. The limit is {thresholds.max_unknown_rate:.2%}.",
+                f"{rate:.2%} of tokens are unknown. "
+                f"The limit is {thresholds.max_unknown_rate:.2%}.",
             ),
             Check(
                 CHECKS[1],

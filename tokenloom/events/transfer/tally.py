@@ -1,5 +1,6 @@
 """Exact counts of the target's events and tokens, by code, split and prefix."""
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import partial
 
@@ -55,7 +56,7 @@ def tally_codes(binned: Binned, learned: Learned, tokens: Ints) -> Tally:
     events, unknown_events, all_tokens, unknown_tokens, values = (
         arrays.totals(code, phrases.events * weight, len(codes)) for weight in weights
     )
-    outside = binned.dataset.flaws.get("out_of_range") or {}
+    outside = binned.dataset.flaws.get("out_of_range", Counter[str]())
     dropped = np.array([outside.get(name, 0) for name in codes], np.int64)
     places = np.full(len(codes), -1)
     places[code] = phrases.place_in_bins
