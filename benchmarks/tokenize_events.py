@@ -17,6 +17,19 @@ TOOLS = ("tokenloom", "cocoa")
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    add_data_options(parser)
+    parser.add_argument("--runs", type=int, default=3, help="runs of each tool at each size")
+    parser.add_argument(
+        "--set", nargs="+", default=[], metavar="KEY=VALUE", help="overrides for both tools"
+    )
+    args = parser.parse_args()
+
+    print(harness.describe_machine("tokenloom", "cocoa-tokenizer", "polars", "pyarrow"))
+    print(f"Settings: {' '.join(args.set) or 'the defaults'}. Runs of each: {args.runs}.\n")
+    print(harness.markdown_table([compare(copies, args) for copies in args.copies]))
+
+
+def add_data_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--source",
         type=Path,
@@ -30,21 +43,16 @@ def main() -> None:
         help="a script that grows the data, run as: SCALER SOURCE TARGET COPIES",
     )
     parser.add_argument("--copies", type=int, nargs="+", default=[10, 100], help="sizes to time")
-    parser.add_argument("--runs", type=int, default=3, help="runs of each tool at each size")
-    parser.add_argument(
-        "--set", nargs="+", default=[], metavar="KEY=VALUE", help="overrides for both tools"
-    )
-    args = parser.parse_args()
 
-    print(harness.describe_machine("tokenloom", "cocoa-tokenizer", "polars", "pyarrow"))
-    print(f"Settings: {' '.join(args.set) or 'the defaults'}. Runs of each: {args.runs}.\n")
-    print(harness.markdown_table([compare(copies, args) for copies in args.copies]))
+
+def grow(args: argparse.Namespace, folder: Path, copies: int) -> None:
+    harness.measure([sys.executable, args.scaler, args.source, folder, str(copies)])
 
 
 def compare(copies: int, args: argparse.Namespace) -> dict[str, str]:
     with tempfile.TemporaryDirectory() as scratch:
         ours, theirs = (Path(scratch, tool) for tool in TOOLS)
-        harness.measure([sys.executable, args.scaler, args.source, ours, str(copies)])
+        grow(args, ours, copies)
         shutil.copytree(ours, theirs)
         commands = {
             tool: [harness.program(tool), "tokenize", "-p", str(Path(scratch, tool)), *args.set]
