@@ -97,8 +97,14 @@ def _check_specs(step: Step, partitions: dg.StaticPartitionsDefinition) -> list[
     """A blocking check fails its run only if it is reported as an error."""
     with warnings.catch_warnings(action="ignore", category=dg.PreviewWarning):
         return [
-            dg.AssetCheckSpec(name, asset=step.name, blocking=True, partitions_def=partitions)
-            for name in step.checks
+            dg.AssetCheckSpec(
+                name,
+                asset=step.name,
+                description=description,
+                blocking=True,
+                partitions_def=partitions,
+            )
+            for name, description in step.checks.items()
         ]
 
 

@@ -34,7 +34,7 @@ class Step:
     upstream: Sequence["Step"] = ()
     # Upstream steps whose files give these their meaning, as a lookup does to tokens.
     read_with: Sequence["Step"] = ()
-    checks: Sequence[str] = ()  # by name; their results are among its findings
+    checks: Mapping[str, str] = field(default_factory=dict)  # name -> what it asks of the findings
     must_pass: bool = False  # a failed check fails the run, though the files are published
 
     @property

@@ -12,6 +12,10 @@ from tokenloom.support.compute import Compute
 from tokenloom.support.publishing import Staging
 
 _FLAGS_NAMED = 5
+_ASKED = (
+    "The share of unknown tokens is within the tokenizer's `transfer.max_unknown_rate`.",
+    "The number of flagged codes is within the tokenizer's `transfer.max_flagged`.",
+)
 
 
 def transfer_step(plan: Plan, dataset: str, tokenizer: str, timelines: Step) -> Step:
@@ -41,6 +45,6 @@ def transfer_step(plan: Plan, dataset: str, tokenizer: str, timelines: Step) -> 
         settings=thresholds.model_dump(mode="json"),
         upstream=[*timelines.upstream, timelines],
         read_with=timelines.read_with,
-        checks=CHECKS,
+        checks=dict(zip(CHECKS, _ASKED, strict=True)),
         must_pass=thresholds.fail,
     )
