@@ -97,11 +97,13 @@ def test_well_known_conversions_are_undone_exactly(clif, code, scale, offset):
     assert (flag.scale, flag.offset) == pytest.approx((1 / scale, -offset / scale))
 
 
-@pytest.mark.parametrize("lab", ["creatinine", "lactate", "bilirubin_total", "alt", "bun", "wbc"])
-@pytest.mark.parametrize("sickest", [10, 30])
-def test_the_sickest_patients_are_no_change_of_unit(clif, lab, sickest):
+@pytest.mark.parametrize(
+    "lab", ["creatinine", "lactate", "bilirubin_total", "alt", "bun", "hemoglobin"]
+)
+@pytest.mark.parametrize("patients", [10, 30])
+def test_patients_with_the_highest_values_are_no_change_of_unit(clif, lab, patients):
     medians = clif.events.filter(f"LAB-RES//{lab}" == CODE).group_by("subject_id")
-    chosen = medians.agg(VALUE.median()).sort("numeric_value", "subject_id").tail(sickest)
+    chosen = medians.agg(VALUE.median()).sort("numeric_value", "subject_id").tail(patients)
     report = clif.report(clif.events.join(chosen, on="subject_id", how="semi"))
     assert [flag for flag in report.flagged if flag.kind == "unit"] == []
 

@@ -17,6 +17,7 @@ LEAST_DISTANCE = 0.25
 _CHANCE = 1.36  # the Kolmogorov-Smirnov bound at 5%
 _SOURCE_WORTH = 0.5  # of a subject, since the source's long stays weigh more in its breaks
 _ASSUMED_SUBJECTS = 30
+_LEAST_FACTOR = 1.85  # hemoglobin differs by 1.6 between the healthy and the critically ill
 _ROUNDING = 1e-3
 _PILE_SHARE, _PILE_EXCESS = 0.5, 0.4
 _BODY_CELSIUS, _BODY_FAHRENHEIT = (34, 40), (93, 104)
@@ -75,7 +76,7 @@ def find_conversion(code: str, source: Source, values: Values) -> Conversion | N
     shift = float(np.median(ratios))
     size, scale = abs(shift), math.exp(shift)
     # A unit moves every quantile alike. Illness stretches one tail and leaves the other.
-    if size < math.log(1.4) or (ratios * np.sign(shift)).min() < size / 2:
+    if size < math.log(_LEAST_FACTOR) or (ratios * np.sign(shift)).min() < size / 2:
         return None
     if distances(source, values, scale)[0] > max(by_value / 2, min(noise, by_value - 0.2)):
         return None

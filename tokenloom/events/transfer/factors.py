@@ -18,7 +18,6 @@ _BY_NAME = {
     88.57: r"triglycer",
     17.1: r"bili",  # mg/dL and µmol/L, as is the next
     59.48: r"urate|uric",
-    1.611: r"ha?emoglobin|\bhg?b\b",  # g/dL and mmol/L
     7.5: r"\bp[av]?c?o2\b",  # mmHg and kPa
     2.2046: r"weight",
     2.54: r"height|length",

@@ -72,7 +72,9 @@ def find_nearest(unknown: Sequence[str], source: SourceCodes) -> list[Match]:
     for (prefix, name), alike in zip(asked, table, strict=True):
         same = prefix_of == numbers.get(prefix, -1)
         scores = alike + _SAME_PREFIX * same + _NEVER_SEEN * (same & unseen)
-        close = np.flatnonzero(scores >= _LEAST_SCORE)
+        # Where a prefix has lost only a few codes, a synonym is likely among them.
+        few_lost = np.count_nonzero(same & unseen) <= _NEAREST
+        close = np.flatnonzero((scores >= _LEAST_SCORE) | (same & unseen & few_lost))
         best = close[np.argsort(-scores[close], kind="stable")[:_NEAREST]]
         # Numbered codes that differ in a digit are different codes, however alike they look.
         twins = [

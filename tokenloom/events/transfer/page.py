@@ -64,7 +64,7 @@ def _flags(flags: list[Flag]) -> str:
     )
     advice = f"<p>Proposed changes are in {_code(DRAFT_FILE)}, to review. None was applied.</p>"
     proposed = any(flag.scale or flag.rename_to for flag in flags)
-    table = _table(["Code", "Finding", "Lead", "Events", "Subjects"], rows, 3)
+    table = _table(["Code", "Finding", "What to try", "Events", "Subjects"], rows, 3)
     body = advice * proposed + table
     return _section("Flagged codes", body, len(flags), _MOST_FLAGS, JSON_FILE)
 
@@ -82,10 +82,9 @@ def _remedy(flag: Flag) -> str:
 
 def _rates(report: Report) -> str:
     splits = list(report.by_split)[:_MOST_SPLITS]
-    widest = max((rate.unknown_rate for rate in report.by_prefix.values()), default=0) or 1
 
     def row(name: str, rate: Rate, parts: Iterable[Rate | None]) -> list[str]:
-        width = 120 * rate.unknown_rate / widest
+        width = 120 * rate.unknown_tokens / max(report.total.unknown_tokens, 1)
         bar = f'<rect class="target" width="{width:.1f}" height="10"/>'
         return [
             name,
@@ -98,7 +97,9 @@ def _rates(report: Report) -> str:
         row(_code(prefix), rate, (report.by_split_and_prefix.get((s, prefix)) for s in splits))
         for prefix, rate in list(report.by_prefix.items())[:_MOST_ROWS]
     ]
-    table = _table(["Prefix", "", "Tokens", "Unknown", "All splits", *splits], rows, 2)
+    table = _table(
+        ["Prefix", "Of all unknown", "Tokens", "Unknown", "All splits", *splits], rows, 2
+    )
     heading = "Unknown rate by prefix and split"
     return _section(heading, table, len(report.by_prefix), _MOST_ROWS, JSON_FILE)
 
