@@ -7,6 +7,8 @@ import pytest
 
 from tests.events.tiny import after, by_tuned_path, event, spell, tuned, write
 from tokenloom import Tokenizer, TokenloomError
+from tokenloom.events import sharing
+from tokenloom.events.tokenizer_file import read_tokenizer
 
 pytestmark = pytest.mark.filterwarnings("ignore::tokenloom.support.errors.TokenloomWarning")
 SUBJECTS = [f"s{n}" for n in range(9)]
@@ -42,7 +44,8 @@ def test_nothing_in_a_shared_file_rests_on_few_subjects(original, tmp_path):
     shared = Tokenizer.load(path)
     assert len(shared) == len(original)
     kept = shared.lookup.filter(~pl.col("to_tokenize").str.starts_with("WITHHELD//"))
-    assert kept.equals(original.lookup.join(kept, on="token", how="semi", maintain_order="left"))
+    before = original.lookup.join(kept, on="token", how="semi", maintain_order="left")
+    assert kept.equals(before.with_columns(pl.col("count") // 3 * 3))
     assert shared.lookup["count"].min() >= 3
     assert shared.lookup["count"].null_count() == 6
 
@@ -115,3 +118,31 @@ def test_a_transferred_tokenizer_follows_the_targets_wall_clock(tmp_path):
     assert [(word, time.strftime("%H:%M%z")) for word, time in clocks] == [
         (f"CLCK//{hour}", f"{hour}:00+0530") for hour in ("20", "00", "04", "08", "12", "16")
     ]
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"fused": False}, {"fall_back_to_code": True}, {"code_parts": {"DX//*": [1]}}]
+)
+def test_a_total_does_not_give_a_withheld_count_away(tmp_path, settings):
+    """Whether one subject or two have the rare word, the copy is the same."""
+    copies = []
+    for rare in (1, 2):
+        folder = tmp_path / str(rare)
+        texts = {f"s{n}": "common" if n < 6 else "rare" for n in range(6 + rare)}
+        events = [event("DX//E1", text=text, subject=s) for s, text in texts.items()]
+        write(folder, events, dict.fromkeys(texts, "train"))
+        Tokenizer(processed_data_home=folder, **settings).save_all()
+        copy = sharing.share(read_tokenizer(folder / "tokenizer.yaml"), 3, "it").tokenizer
+        copies.append((copy.lookup.words, copy.lookup.counts, copy.lookup.subjects))
+    assert copies[0] == copies[1]
+
+
+def test_unfused_values_do_not_read_as_low_once_their_breaks_are_gone(tmp_path):
+    events = [event("K", value=n, subject=s) for n, s in enumerate(SUBJECTS)]
+    events += [event("FEW", value=n, subject=s) for n, s in enumerate(SUBJECTS[:4])]
+    folder = write(tmp_path / "home", events, TRAIN)
+    Tokenizer(processed_data_home=folder, n_bins=3, fused=False).save_all()
+    share(folder / "tokenizer.yaml", tmp_path / "shared.yaml")
+    shared = Tokenizer.load(tmp_path / "shared.yaml")
+    shared.processed_data_home = write(tmp_path / "other", [event("FEW", value=99)])
+    assert spell(shared, by_tuned_path(shared))["a"] == ["BOS", "FEW", "EOS"]

@@ -1,6 +1,7 @@
 """A copy of a tokenizer in which nothing rests on fewer than a given number of subjects."""
 
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,8 @@ from tokenloom.events.learned import Learned
 from tokenloom.events.lookup import Lookup
 from tokenloom.events.settings import TokenizerSettings
 from tokenloom.support.errors import TokenloomError
+
+Count = TypeVar("Count", int, NDArray[np.int64])
 
 
 @dataclass(frozen=True)
@@ -33,8 +36,12 @@ def share(learned: Learned, least: int, origin: str) -> Shared:
     bins, merged = _common_bins(learned.bins, learned.settings, least)
     counts = [count or 0 for count in learned.lookup.counts or [0] * len(lookup)]
     gone = [n for n, word in enumerate(lookup.words) if word != learned.lookup.words[n]]
+    settings = learned.settings
+    if not settings.fused and len(bins) < len(learned.bins):
+        # Unfused, Q0 is a known word, so every value of a code that lost its breaks would read low.
+        settings = settings.model_copy(update={"bin_codes_without_breaks": False})
     return Shared(
-        Learned(learned.settings, bins, lookup, learned.created_dttm),
+        Learned(settings, bins, lookup, learned.created_dttm),
         withheld_words=len(gone),
         withheld_events=sum(counts[token] for token in gone) / max(sum(counts), 1),
         dropped_codes=len(learned.bins) - len(bins),
@@ -51,7 +58,8 @@ def _common_words(lookup: Lookup, settings: TokenizerSettings, least: int) -> Lo
     common = [(count or 0) >= least for count in subjects]
 
     def if_common(counts: tuple[int | None, ...]) -> tuple[int | None, ...]:
-        return tuple(count if kept else None for count, kept in zip(counts, common, strict=True))
+        pairs = zip(counts, common, strict=True)
+        return tuple(_rounded(count, least) if count and kept else None for count, kept in pairs)
 
     words = (
         word if common[token] or word in fixed else f"{reserved.WITHHELD_PREFIX}{token}"
@@ -73,10 +81,16 @@ def _common_bins(bins: Bins, settings: TokenizerSettings, least: int) -> tuple[B
         kept.append(place)
         breaks.append(_merged(bins.breaks[place], large) if merges else bins.breaks[place])
         # A merged bin's count, less that of its word, would give the small count away.
-        counts.append(np.where(small | merges, WITHHELD, bins.counts[place]))
-        subjects.append(np.where(small, WITHHELD, in_bin))
-    codes, code_subjects = [bins.codes[n] for n in kept], [bins.code_subjects[n] for n in kept]
-    return Bins(codes, breaks, counts, subjects, code_subjects), merged
+        counts.append(np.where(small | merges, WITHHELD, _rounded(bins.counts[place], least)))
+        subjects.append(np.where(small, WITHHELD, _rounded(in_bin, least)))
+    code_subjects = [_rounded(bins.code_subjects[n], least) for n in kept]
+    return Bins([bins.codes[n] for n in kept], breaks, counts, subjects, code_subjects), merged
+
+
+def _rounded(count: Count, least: int) -> Count:
+    """An exact total, less its parts that stay, would give a withheld part's count away."""
+    rounded: Count = count - count % least * (count != WITHHELD)
+    return rounded
 
 
 def _merged(breaks: NDArray[np.float32], large: NDArray[np.bool_]) -> NDArray[np.float32]:
