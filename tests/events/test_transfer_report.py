@@ -159,3 +159,27 @@ def test_data_without_events_gets_an_empty_report(tmp_path):
     run = Transfer(tmp_path, SOURCE, [])
     assert (run.json["unknown_rate"], run.json["flagged"]) == (0, [])
     assert run.json["unseen_source_codes"] == ["LAB//creatinine", "LAB//hemoglobin", "SEX_f"]
+
+
+def test_a_reworded_name_is_drafted_only_if_its_values_fit(tmp_path):
+    source = lab("LAB//bilirubin_total", 1) + lab("LAB//alt", 30) + lab("LAB//glucose", 110)
+    target = lab("LAB//total_bilirubin", 1) + lab("LAB//alt_(sgpt)", 30)
+    target += lab("LAB//glucose_(csf)", 65) + plain("DX//right_to_left_shunt")
+    run = Transfer(tmp_path, source + plain("DX//left_to_right_shunt"), target)
+    assert {code: flag["rename_to"] for code, flag in run.flags.items() if flag["rename_to"]} == {
+        "LAB//total_bilirubin": "LAB//bilirubin_total",
+        "LAB//alt_(sgpt)": "LAB//alt",
+    }
+
+
+def test_an_uncertain_factor_is_flagged_but_not_drafted(tmp_path):
+    run = Transfer(tmp_path, lab("A", 100, spread=1.5), lab("A", 1.7, 50, spread=1.1))
+    assert (run.kinds, run.flags["A"]["scale"]) == ({"A": "unit"}, None)
+    assert not read_code_map(run.folder / "code_map_draft.csv").rules
+
+
+def test_a_code_is_not_renamed_to_itself_with_a_text(tmp_path):
+    run = Transfer(
+        tmp_path, plain("ASMT//follows_commands", "y"), plain("ASMT//follows_commands", "n")
+    )
+    assert [flag["rename_to"] for flag in run.flags.values()] == [None]

@@ -19,6 +19,7 @@ _SOURCE_WORTH = 0.5  # of a subject, since the source's long stays weigh more in
 _ASSUMED_SUBJECTS = 30
 _LEAST_FACTOR = 1.85  # hemoglobin differs by 1.6 between the healthy and the critically ill
 _ROUNDING = 1e-3
+_NARROW, _SAME_SHAPE = math.log(5), math.log(1.15)
 _PILE_SHARE, _PILE_EXCESS = 0.5, 0.4
 _BODY_CELSIUS, _BODY_FAHRENHEIT = (34, 40), (93, 104)
 
@@ -30,6 +31,7 @@ class Conversion:
     scale: float
     offset: float = 0.0
     estimate: float | None = None  # of the scale, where that was moved to a well-known one
+    sure: bool = True
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,11 @@ def find_conversion(code: str, source: Source, values: Values) -> Conversion | N
     known = snap(code, scale, spread)
     if not _beyond_illness(shift, spread, known):
         return None
-    return Conversion(known.scale, 0, scale) if known else Conversion(float(f"{scale:.3g}"))
+    # Where values vary widely, other patients move the estimate as far as a wrong factor would.
+    sure = bool((known and known.by_name) or spread <= _NARROW or np.ptp(ratios) <= _SAME_SHAPE)
+    if known and sure:
+        return Conversion(known.scale, 0, scale)
+    return Conversion(float(f"{scale:.3g}"), sure=sure)
 
 
 def find_pile(source: Source, values: Values, shares: Shares) -> Pile | None:

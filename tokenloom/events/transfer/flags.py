@@ -96,7 +96,7 @@ def _numeric_flag(found: Findings, at: int) -> Flag | None:
         return None
     if change := evidence.find_conversion(found.tally.codes[at], *sides):
         flag = found.flag(at, "unit", f"Likely a change of unit: {_describe(change)}.")
-        return replace(flag, scale=change.scale, offset=change.offset)
+        return replace(flag, scale=change.scale, offset=change.offset) if change.sure else flag
     if pile := evidence.find_pile(*sides, found.shares.target[found.shares.bins_of(place)]):
         bound = "" if found.shares.counted[place] else "at most "
         reason = (
@@ -112,6 +112,8 @@ def _describe(change: Conversion) -> str:
         units = ("Fahrenheit", "Celsius")[:: 1 if change.scale < 1 else -1]
         return f"values look like {units[0]}, and the source's like {units[1]}"
     measured = f"values are about {1 / (change.estimate or change.scale):.3g} times the source's"
+    if not change.sure:
+        return f"{measured}, but vary too widely to give the factor, so look up both units"
     return measured + f", close to the usual factor {1 / change.scale:.4g}" * bool(change.estimate)
 
 
@@ -134,11 +136,15 @@ def _unknown_flag(found: Findings, at: int, match: Match | None) -> Flag:
         return flag
     # A name is not proof: pco2 and po2 look alike. Values must fit too.
     if match.respelling_of not in found.learned.bins.codes:
-        return flag if tally.values[at] else replace(flag, rename_to=match.respelling_of)
+        with_text = match.respelling_of.startswith(f"{flag.code}_")  # perhaps this code, fused
+        unproven = tally.values[at] or match.reworded or with_text
+        return flag if unproven else replace(flag, rename_to=match.respelling_of)
     if not (sides := found.sides(at, found.learned.bins.codes.index(match.respelling_of))):
         return flag
     if change := evidence.find_conversion(match.respelling_of, *sides):
         reason = f"{flag.reason} If it is the nearest code, {_describe(change)}."
+        if not change.sure:
+            return replace(flag, reason=reason)
         flag = replace(flag, reason=reason, scale=change.scale, offset=change.offset)
     elif evidence.distances(*sides)[0] > _FITS:
         return flag

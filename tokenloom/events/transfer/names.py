@@ -1,6 +1,7 @@
 """Which codes the source had, and which of them an unknown code resembles."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -37,6 +38,7 @@ class SourceCodes:
 class Match:
     nearest: tuple[str, ...] = ()
     respelling_of: str | None = None
+    reworded: bool = False  # a looser likeness, which only values can confirm
 
 
 def source_codes(learned: Learned, tally: Tally) -> SourceCodes:
@@ -68,6 +70,10 @@ def find_nearest(unknown: Sequence[str], source: SourceCodes) -> list[Match]:
     unseen = np.arange(len(known)) < len(source.unseen)
     asked = [_split(code) for code in searched]
     table = process.cdist([name for _, name in asked], names, scorer=fuzz.ratio)
+    reworded = defaultdict(list)
+    for code in source.unseen:
+        prefix, name = _split(code)
+        reworded[prefix, _gist(name)].append(code)
     matches = []
     for (prefix, name), alike in zip(asked, table, strict=True):
         same = prefix_of == numbers.get(prefix, -1)
@@ -84,10 +90,19 @@ def find_nearest(unknown: Sequence[str], source: SourceCodes) -> list[Match]:
             and alike[at] >= (_RESPELLED if same[at] else 100)
             and re.findall(r"\d+", names[at]) == re.findall(r"\d+", name)
         ]
-        matches.append(
-            Match(tuple(known[at] for at in best), twins[0] if len(twins) == 1 else None)
-        )
+        nearest = tuple(known[at] for at in best)
+        if not twins and _gist(name) and len(like := reworded[prefix, _gist(name)]) == 1:
+            nearest = tuple(dict.fromkeys([*like, *nearest]))[:_NEAREST]
+            matches.append(Match(nearest, like[0], reworded=True))
+        else:
+            matches.append(Match(nearest, twins[0] if len(twins) == 1 else None))
     return matches
+
+
+def _gist(name: str) -> tuple[str, ...]:
+    """A name's words in any order, less a remark in brackets or an "x 1000"."""
+    words = re.findall(r"[^\W_]+|[%#+<>]", re.sub(r"\([^()\d]*\)$| x 10+$", "", name))
+    return tuple(sorted(words))
 
 
 def _split(code: str) -> tuple[str, str]:
