@@ -11,7 +11,6 @@ import yaml
 
 from tokenloom.cli import console, main
 from tokenloom.cli.app import COMMANDS
-from tokenloom.events.tuned import jobs
 
 
 @pytest.fixture
@@ -103,7 +102,7 @@ def test_system_failures_get_plain_messages(run, monkeypatch, failure, status, m
     def fail(*arguments):
         raise failure
 
-    monkeypatch.setattr(jobs, "tokenize_folder", fail)
+    monkeypatch.setattr("tokenloom.events.folder.tokenize_folder", fail)
     ended, _, err = run("tokenize", "-p", "x")
     assert (ended, err.strip()) == (status, message)
 

@@ -10,10 +10,10 @@ from tests.events.tiny import after, event, write
 from tokenloom import Tokenizer
 from tokenloom.collated.dataset import Collated
 from tokenloom.events.code_map import read_code_map
+from tokenloom.events.folder import tokenize_folder
 from tokenloom.events.settings import load_settings
 from tokenloom.events.transfer.jobs import write_report
 from tokenloom.events.transfer.thresholds import Thresholds
-from tokenloom.events.tuned.jobs import tokenize_folder
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.publishing import publish

@@ -66,8 +66,8 @@ def tokenize(
     tokenizer = _frozen(saved, config, overrides) if saved else load_settings(config, overrides)
 
     from tokenloom.events.code_map import read_code_map
+    from tokenloom.events.folder import tokenize_folder
     from tokenloom.events.transfer.files import HTML_FILE
-    from tokenloom.events.tuned.jobs import tokenize_folder
     from tokenloom.support.compute import Compute, available_cores
 
     rules = read_code_map(code_map.expanduser()) if code_map else None

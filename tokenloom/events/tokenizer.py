@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec
 from tokenloom.collated.dataset import Collated
 from tokenloom.events import tokenizer_file
 from tokenloom.events.bins import Bins
+from tokenloom.events.folder import tokenize_folder
 from tokenloom.events.learned import Learned
 from tokenloom.events.settings import TokenizerSettings, ignored_settings, load_settings
 from tokenloom.events.summary import Summary
@@ -97,7 +98,7 @@ class Tokenizer:
 
     def save_all(self, verbose: bool = False) -> None:
         """Write `tokens_times.parquet` and `tokenizer.yaml` beside the events."""
-        self._finish(*jobs.tokenize_folder(self._folder(), self._recipe(), Compute()), verbose)
+        self._finish(*tokenize_folder(self._folder(), self._recipe(), Compute()), verbose)
 
     def get_all(self, verbose: bool = False) -> pl.LazyFrame:
         """The timelines, held in memory. Nothing is written to the data folder."""

@@ -55,7 +55,7 @@ def report_on(
     staging.path(HTML_FILE).write_text(render_page(report, thresholds, title), "utf-8", "replace")
     pq.write_table(report.codes, staging.path(CODES_FILE), compression="zstd")
     remedies = [_rule(flag) for flag in report.flagged if flag.scale or flag.rename_to]
-    write_draft(remedies, staging.path(DRAFT_FILE), applied)
+    write_draft(remedies, staging.path(DRAFT_FILE), applied, binned.dataset.source.events)
     return report
 
 
