@@ -14,6 +14,7 @@ from tokenloom.cli.import_meds import import_meds
 from tokenloom.cli.init import init
 from tokenloom.cli.run import run
 from tokenloom.cli.share import share
+from tokenloom.cli.show import show
 from tokenloom.cli.sql import sql
 from tokenloom.cli.tokenize import tokenize
 from tokenloom.cli.ui import ui
@@ -25,6 +26,7 @@ COMMANDS: dict[Callable[..., None], list[str]] = {
     run: ["--project my-demo", "--dataset mimic --force"],
     ui: ["--project my-demo --port 3001"],
     sql: ['"SELECT word, count FROM lookup ORDER BY count DESC LIMIT 10" --format csv'],
+    show: ["L0001 --project my-demo", "L0001 --project my-demo --html stay.html"],
     collate: [
         "-c collation.yaml -r data/raw -p data/processed",
         "-c clif -r data/clif -p data/processed default_timezone=America/Chicago",

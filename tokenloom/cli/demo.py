@@ -68,6 +68,7 @@ def _show_results(outputs: "Outputs") -> None:
 def _suggest_commands(folder: Path) -> None:
     program, project = _program(), f"--project {_shell_word(str(folder))}"
     commands = {
+        "Read that stay whole; --html FILE draws it": f"show L0001 {project}",
         "List the SQL views": f"sql {project}",
         **{purpose: f'sql {project} "{query}"' for purpose, query in tour.SUGGESTIONS.items()},
         f"Change n_bins in {folder / 'tokenloom.yaml'}, then update": f"run {project}",

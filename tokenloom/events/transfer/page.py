@@ -12,16 +12,12 @@ from tokenloom.events.transfer.files import CODES_FILE, DRAFT_FILE, JSON_FILE
 from tokenloom.events.transfer.report import Flag, Rate, Report
 from tokenloom.events.transfer.thresholds import Thresholds
 from tokenloom.support.notices import plural
+from tokenloom.support.pages import page
 
 _MOST_ROWS, _MOST_FLAGS, _MOST_PLOTS, _MOST_SPLITS, _MOST_BARS = 30, 100, 48, 6, 50
 _WIDTH, _HEIGHT, _LEFT, _TOP = 210, 80, 34, 8
 _STYLE = """
-body{font:15px/1.45 system-ui,sans-serif;color:#1c2430;background:#fff;max-width:1120px;
-margin:2em auto;padding:0 1em}h1{font-size:1.6em}h2{font-size:1.2em;margin:1.8em 0 .4em}
-table{border-collapse:collapse}th,td{padding:.3em 1.2em .3em 0;text-align:left;vertical-align:top;
-border-bottom:1px solid #dde2e8}.n{text-align:right;font-variant-numeric:tabular-nums;
-white-space:nowrap}code{font-size:.88em;white-space:pre-wrap}code,h1{overflow-wrap:anywhere}
-td code{display:inline-block;min-width:14em}small,.note{color:#566171}.bad{color:#b3261e}
+td code{display:inline-block;min-width:14em}.bad{color:#b3261e}
 .good{color:#1b6e3c}.plots{display:grid;grid-template-columns:repeat(auto-fill,minmax(250px,1fr));
 gap:1.2em}figure{margin:0}svg text{font-size:10px;fill:#566171}svg line{stroke:#dde2e8}
 .source{fill:#9aa7b8;color:#9aa7b8}.target{fill:#c8551b;color:#c8551b}ul.codes{columns:22em}
@@ -39,12 +35,6 @@ def render_page(report: Report, thresholds: Thresholds, title: str) -> str:
         for each in report.skipped
     )
     parts = [
-        '<!doctype html><html lang="en"><meta charset="utf-8">',
-        '<meta name="viewport" content="width=device-width,initial-scale=1">',
-        '<meta http-equiv="Content-Security-Policy" '
-        "content=\"default-src 'none'; style-src 'unsafe-inline'\">",
-        f"<title>Transfer report: {escape(title)}</title><style>{_STYLE}</style>",
-        f"<h1>Transfer report: {escape(title)}</h1>",
         f'<p class="note">{plural(report.total.tokens, "token")} from '
         f"{plural(len(report.codes), 'code')}, by tokenizer {report.tokenizer_fingerprint}</p>",
         f"<ul>{checks}{skipped}</ul>",
@@ -54,7 +44,7 @@ def render_page(report: Report, thresholds: Thresholds, title: str) -> str:
         _plots(report),
         _unseen(report.unseen_source_codes),
     ]
-    return "\n".join(parts) + "</html>\n"
+    return page(f"Transfer report: {title}", "\n".join(parts), _STYLE)
 
 
 def _flags(flags: list[Flag]) -> str:

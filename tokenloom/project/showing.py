@@ -1,0 +1,58 @@
+"""Finding one subject's timeline, or one document, among a project's outputs."""
+
+from tokenloom.project.project import Project
+from tokenloom.support.errors import TokenloomError, suggest
+from tokenloom.views.query import connect
+from tokenloom.views.show.document import Document, read_document
+from tokenloom.views.show.timeline import Timeline, read_timeline
+
+
+def find_timeline(
+    project: Project, subject: str, dataset: str | None, tokenizer: str | None
+) -> Timeline:
+    """A dataset's own tokenizer is preferred, as it is the one that knows its words."""
+    plan = project.plan
+    _require_known("dataset", dataset, list(plan.datasets))
+    _require_known("tokenizer", tokenizer, list(plan.tokenizers))
+    asked = [(d, t) for d, t in plan.pairs if dataset in (None, d) and tokenizer in (None, t)]
+    if not asked:
+        pairs = ", ".join(map("@".join, plan.pairs)) or "none"
+        raise TokenloomError(f"The project has no such timelines. Its pairs are: {pairs}.")
+    with connect(project.outputs()) as views:
+        query = "SELECT dataset, tokenizer FROM tokens_times WHERE subject_id = ?"
+        holding = views.execute(query, [subject]).fetchall()
+        found = [pair for pair in asked if pair in holding]
+        if len(datasets := sorted({name for name, _ in found})) > 1:
+            raise TokenloomError(
+                f"{' and '.join(datasets)} each have a subject with that id. Choose with --dataset."
+            )
+        own = [pair for pair in found if pair[0] == pair[1]] or found
+        if len(own) > 1:
+            names = ", ".join(name for _, name in own)
+            raise TokenloomError(
+                f"Choose one of the subject's tokenizers with --tokenizer: {names}."
+            )
+        for name, by in own:
+            if timeline := read_timeline(views, subject, name, by, project.tokenizer(by).cfg.fused):
+                return timeline
+    raise TokenloomError(
+        f"No such subject has a timeline in {', '.join(map('@'.join, asked))}. Check the id, or "
+        "build the timelines with `tokenloom run`.",
+        f'The id given was "{subject}".',
+    )
+
+
+def find_document(project: Project, document: str, corpus: str) -> Document:
+    _require_known("corpus", corpus, list(project.plan.corpora))
+    with connect(project.outputs()) as views:
+        if found := read_document(views, document, corpus):
+            return found
+    raise TokenloomError(
+        f"The corpus {corpus} has no such document. Check the id, or use `tokenloom run`.",
+        f'The id given was "{document}".',
+    )
+
+
+def _require_known(kind: str, name: str | None, known: list[str]) -> None:
+    if name is not None and name not in known:
+        raise TokenloomError(f'The project has no {kind} "{name}". {suggest(name, known)}')

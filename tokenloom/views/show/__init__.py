@@ -1,0 +1,1 @@
+"""One timeline or document, decoded, as lines of text or as a page."""

@@ -1,0 +1,65 @@
+"""A timeline or a document as aligned lines of text."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+
+from tokenloom.support.notices import plural
+from tokenloom.views.show.document import Document
+from tokenloom.views.show.timeline import Timeline
+
+_WIDEST_PADDED = 60
+
+
+def timeline_summary(timeline: Timeline) -> str:
+    shown = len(timeline.tokens)
+    cut = f", of which the first {shown:,} are shown" if shown < timeline.length else ""
+    return f"{timeline.pair}, {plural(timeline.length, 'token')}{cut}"
+
+
+def document_summary(document: Document) -> str:
+    shown = len(document.text)
+    cut = f", of which the first {shown:,} are shown" if shown < document.length else ""
+    return f"{document.corpus}, {plural(document.length, 'character')}{cut}"
+
+
+def spell_time(time: datetime | None) -> str:
+    return time.isoformat(" ") if time else "no time"
+
+
+def timeline_lines(timeline: Timeline) -> Iterator[str]:
+    yield f"Subject {_visible(timeline.subject)} in {timeline_summary(timeline)}\n"
+    rows = [
+        (str(each.position), spell_time(each.time), str(each.token), each.word, each.meaning.range)
+        for each in timeline.tokens
+    ]
+    yield from _aligned([("position", "time", "token", "word", "value"), *rows])
+
+
+def document_lines(document: Document) -> Iterator[str]:
+    yield f"Document {_visible(document.id)} in {document_summary(document)}\n"
+    rows = [
+        (
+            level,
+            str(unit.position),
+            "" if unit.sentence is None else str(unit.sentence),
+            str(unit.token),
+            unit.piece,
+            f"{unit.start}:{unit.end}",
+            document.text[unit.start : unit.end],
+        )
+        for level, units in (("word", document.words), ("subword", document.subwords))
+        for unit in units
+    ]
+    yield from _aligned([("level", "position", "sentence", "token", "piece", "span", "raw"), *rows])
+
+
+def _visible(text: str) -> str:
+    """A line break in a word must not pass for another row."""
+    return text if text.isprintable() else repr(text)[1:-1]
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    columns = [list(map(_visible, column)) for column in zip(*rows, strict=True)]
+    widths = [min(max(map(len, column)), _WIDEST_PADDED) for column in columns]
+    for cells in zip(*columns, strict=True):
+        yield "  ".join(map(str.ljust, cells, widths)).rstrip()

@@ -1,0 +1,103 @@
+"""One subject's tokens, each with its code and the range of its bin."""
+
+import re
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cache
+
+import numpy as np
+from duckdb import DuckDBPyConnection
+
+from tokenloom.events import words as reserved
+
+MAX_TOKENS = 200_000
+_BIN = re.compile(r"_Q([0-9]+)(?=_|$)")
+_BARE_BIN = re.compile(r"Q([0-9]+)")
+_FIXED = (reserved.BEGIN, reserved.END, reserved.UNKNOWN)
+
+
+@dataclass(frozen=True)
+class Meaning:
+    code: str
+    bin: int | None = None
+    bins: int = 0
+    range: str = ""
+
+    @property
+    def prefix(self) -> str:
+        prefix, cut, _ = self.code.partition(reserved.PREFIX_END)
+        return prefix if cut else ""
+
+
+@dataclass(frozen=True)
+class Token:
+    position: int
+    time: datetime | None
+    token: int
+    word: str
+    meaning: Meaning
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """`tokens` holds the first MAX_TOKENS of `length`."""
+
+    subject: str
+    pair: str
+    length: int
+    tokens: list[Token]
+
+
+def read_timeline(
+    views: DuckDBPyConnection, subject: str, dataset: str, tokenizer: str, fused: bool
+) -> Timeline | None:
+    own = {"subject": subject, "dataset": dataset}
+    of_subject = "dataset = $dataset AND subject_id = $subject"
+    found = views.sql(
+        f"SELECT position, time, token, word FROM tokens WHERE {of_subject} "
+        "AND tokenizer = $tokenizer ORDER BY position",
+        params=own | {"tokenizer": tokenizer},
+    ).to_arrow_table()
+    if not len(found):
+        return None
+    query = "SELECT code, list(upper ORDER BY bin) FROM bins WHERE tokenizer = ? GROUP BY code"
+    uppers = dict(views.execute(query, [tokenizer]).fetchall())
+    # Only the events can tell a code from a text value once they are words of their own.
+    query = f"SELECT DISTINCT code FROM events WHERE {of_subject}"
+    codes = {code for (code,) in views.execute(query, own).fetchall()}
+
+    @cache
+    def binned(code: str, number: int) -> Meaning:
+        edges = [-np.inf, *uppers.get(code, ())]
+        if number + 1 >= len(edges):
+            return Meaning(code)
+        return Meaning(code, number, len(edges) - 1, _spell(*edges[number : number + 2]))
+
+    @cache
+    def of_fused(word: str) -> Meaning:
+        for match in _BIN.finditer(word):
+            if word[: match.start()] in uppers:
+                return binned(word[: match.start()], int(match[1]))
+        beginnings = (word[:end] for end in range(len(word), 0, -1) if word[end:][:1] in ("", "_"))
+        return Meaning(next((code for code in beginnings if code in codes), word))
+
+    tokens, last = [], Meaning("")
+    for row in found[:MAX_TOKENS].to_pylist():
+        word = row["word"]
+        if fused:
+            last = of_fused(word)
+        elif match := _BARE_BIN.fullmatch(word):
+            last = binned(last.code, int(match[1]))
+        else:
+            opens = word in codes or word in _FIXED or reserved.PREFIX_END in word
+            last = Meaning(word if opens else last.code)
+        tokens.append(Token(**row, meaning=last))
+    return Timeline(subject, f"{dataset}@{tokenizer}", len(found), tokens)
+
+
+def _spell(lower: float, upper: float) -> str:
+    """The fewest digits that name each 32-bit break."""
+    low, high = (np.format_float_positional(np.float32(x), trim="-") for x in (lower, upper))
+    if lower == -np.inf:
+        return "any value" if upper == np.inf else f"< {high}"
+    return f">= {low}" if upper == np.inf else f"{low} to < {high}"

@@ -1,0 +1,104 @@
+"""A timeline as a page: a lane for each prefix, and in it a row for each code."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from datetime import datetime
+from html import escape
+
+from tokenloom.events import words as reserved
+from tokenloom.support.pages import page
+from tokenloom.views.show.lines import spell_time, timeline_summary
+from tokenloom.views.show.timeline import Timeline, Token
+
+_MOST_ROWS, _MOST_LANES, _MOST_LISTED, _LONGEST_LABEL = 15, 40, 5000, 30
+_LEFT, _WIDTH, _ROW, _TOP, _TICKS = 300, 790, 16, 36, 6
+_LOW_TO_HIGH = ("#2166ac", "#67a9cf", "#9aa0a6", "#ef8a62", "#b2182b")
+_NO_BIN, _UNKNOWN = "#1c2430", "#d400c8"
+_STYLE = """
+svg{width:100%}svg text{font-size:11px;fill:#566171}svg .lane{font-weight:600;fill:#1c2430}
+svg line{stroke:#dde2e8}svg .band{fill:#f3f5f8}svg rect[rx]:hover{stroke:#000}
+"""
+
+
+def timeline_page(timeline: Timeline) -> str:
+    swatches = "".join(f'<span style="color:{colour}">■</span>' for colour in _LOW_TO_HIGH)
+    rows = "".join(
+        f'<tr><td class="n">{each.position}<td>{spell_time(each.time)}<td class="n">{each.token}'
+        f"<td><code>{escape(each.word)}</code><td>{escape(each.meaning.range)}"
+        for each in timeline.tokens[:_MOST_LISTED]
+    )
+    listed = "The tokens" if timeline.length <= _MOST_LISTED else f"The first {_MOST_LISTED:,}"
+    body = (
+        f'<p class="note">{escape(timeline_summary(timeline))}. Low bin {swatches} high bin, '
+        f'<span style="color:{_NO_BIN}">■</span> no bin, <span style="color:{_UNKNOWN}">■</span> '
+        "unknown. Point at a mark for its word.</p>"
+        f"{_plot(timeline.tokens)}<h2>{listed}</h2>"
+        f"<table><tr><th>Position<th>Time<th>Token<th>Word<th>Value{rows}</table>"
+    )
+    return page(f"Subject {timeline.subject}", body, _STYLE)
+
+
+def _plot(tokens: list[Token]) -> str:
+    first, last = _span(tokens)
+    seconds = (last - first).total_seconds() or 1
+    parts, top = [], _TOP
+    for number, (lane, rows) in enumerate(_lanes(tokens)):
+        if number % 2 == 0:
+            parts.append(f'<rect class="band" y="{top}" width="100%" height="{_ROW * len(rows)}"/>')
+        parts.append(f'<text class="lane" x="4" y="{top + 12}">{escape(lane[:14])}</text>')
+        for label, own in rows.items():
+            short = label if len(label) <= _LONGEST_LABEL else f"{label[: _LONGEST_LABEL - 1]}…"
+            parts.append(
+                f'<text x="{_LEFT - 10}" y="{top + 12}" text-anchor="end">{escape(short)}</text>'
+            )
+            for each in own:
+                share = max(((each.time or first) - first).total_seconds(), 0) / seconds
+                about = f"{each.word} {each.meaning.range}\n{spell_time(each.time)}"
+                parts.append(
+                    f'<rect x="{_LEFT + share * _WIDTH - 2:.1f}" y="{top + 3}" width="4" '
+                    f'height="10" rx="1" fill="{_colour(each)}">'
+                    f"<title>{escape(about)}</title></rect>"
+                )
+            top += _ROW
+    for tick in range(_TICKS + 1 if last > first else int(first > datetime.min)):
+        x, time = _LEFT + _WIDTH * tick // _TICKS, first + (last - first) / _TICKS * tick
+        parts.append(
+            f'<line x1="{x}" x2="{x}" y1="{_TOP - 5}" y2="{_TOP}"/><g text-anchor="middle">'
+            f'<text x="{x}" y="12">{time.date()}</text><text x="{x}" y="26">{time:%H:%M}</text></g>'
+        )
+    return f'<svg viewBox="0 0 {_LEFT + _WIDTH + 40} {top + 4}">{"".join(parts)}</svg>'
+
+
+def _span(tokens: list[Token]) -> tuple[datetime, datetime]:
+    """A birth would squeeze a stay into one column, so it is drawn at the left edge."""
+    times = [each.time for each in tokens if each.time] or [datetime.min]
+    births = {each.time for each in tokens if each.meaning.code == reserved.BIRTH}
+    return min(set(times) - births or times), max(times)
+
+
+def _lanes(tokens: list[Token]) -> Iterator[tuple[str, dict[str, list[Token]]]]:
+    busiest = dict(Counter(each.meaning.prefix for each in tokens).most_common(_MOST_LANES))
+    lanes: dict[str, list[Token]] = defaultdict(list)
+    for each in tokens:
+        lanes[each.meaning.prefix if each.meaning.prefix in busiest else ""].append(each)
+    for lane, own in lanes.items():
+        codes = Counter(each.meaning.code for each in own)
+        if lane in (reserved.CLOCK_PREFIX, reserved.SPACER_PREFIX):
+            yield lane, {"": own}
+            continue
+        labels = {
+            code: code.removeprefix(lane + reserved.PREFIX_END)
+            for code, _ in sorted(codes.most_common(_MOST_ROWS))
+        }
+        rows: dict[str, list[Token]] = {label: [] for label in labels.values()}
+        for each in own:
+            label = labels.get(each.meaning.code, f"{len(codes) - _MOST_ROWS:,} more")
+            rows.setdefault(label, []).append(each)
+        yield lane, rows
+
+
+def _colour(token: Token) -> str:
+    meaning = token.meaning
+    if meaning.bin is None:
+        return _NO_BIN if token.token else _UNKNOWN
+    return _LOW_TO_HIGH[int((meaning.bin + 0.5) / meaning.bins * len(_LOW_TO_HIGH))]
