@@ -25,7 +25,8 @@ def build_step(step: Step, hashes: FileHashes, compute: Compute, force: bool = F
         step.folder.mkdir(parents=True, exist_ok=True)
         with FileLock(step.folder / f".{step.name}.lock"):
             _require_fresh_upstream(step, hashes)
-            reasons = ["it was forced"] if force else why_stale(step, hashes)
+            forced = force and not step.is_held
+            reasons = ["it was forced"] if forced else why_stale(step, hashes)
             stored = read_manifest(step.manifest_path)
             if stored and not reasons:
                 return Outcome(stored, [])
@@ -38,7 +39,7 @@ def build_step(step: Step, hashes: FileHashes, compute: Compute, force: bool = F
 
 
 def _require_fresh_upstream(step: Step, hashes: FileHashes) -> None:
-    for above in step.upstream:
+    for above in step.needs:
         if reasons := why_stale(above, hashes):
             raise TokenloomError(
                 f"{step.label} needs {above.label}, which is not up to date: "
@@ -80,6 +81,7 @@ def _build(step: Step, hashes: FileHashes, compute: Compute) -> Manifest:
             path.unlink()
     for name, record in manifest.files.items():
         hashes.remember(step.folder / name, record.sha256)
+    step.after_publishing()
     return manifest
 
 

@@ -11,6 +11,8 @@ _NOT_BUILT = "it has not been built"
 
 def present_inputs(step: Step, hashes: FileHashes) -> dict[str, str]:
     """The fingerprint of each input as it is now. No path enters, so a project can move."""
+    if (held := step.held_inputs()) is not None:
+        return held
     return {
         "step version": str(step.version),
         "settings": fingerprint(step.settings),

@@ -12,9 +12,10 @@ from tokenloom.project.event_steps import event_steps, pair_name
 from tokenloom.project.fingerprints import FileHashes
 from tokenloom.project.freshness import why_stale, why_unreadable
 from tokenloom.project.location import PROJECT_FILE, find_project, state_folder
+from tokenloom.project.pinning import without_old_news
 from tokenloom.project.project_file import Plan, read_plan
 from tokenloom.project.step import Step, with_upstream
-from tokenloom.project.summary import RunSummary, conclude
+from tokenloom.project.summary import RunFailedError, RunSummary, conclude
 from tokenloom.project.text_steps import LEVEL_STEPS, text_steps
 from tokenloom.support.compute import Compute, Progress
 from tokenloom.support.errors import TokenloomError, TokenloomWarning, suggest
@@ -53,7 +54,7 @@ class Project:
     ) -> RunSummary:
         """Build what is out of date. A failure is raised once all independent steps have run."""
         steps = self.steps if dataset is None else self._steps_for(dataset)
-        due = [step for step in steps if force or why_stale(step, self.hashes)]
+        due = [s for s in steps if (force and not s.is_held) or why_stale(s, self.hashes)]
         built: list[Step] = []
         errors: dict[str, TokenloomError] = {}
         if due:
@@ -62,7 +63,12 @@ class Project:
 
             built, errors = materialise(self, due, self.compute(threads, progress), force)
         fresh = [step for step in steps if step not in due]
-        return conclude(built, fresh, [step for step in due if step not in built], errors)
+        try:
+            summary = conclude(built, fresh, [step for step in due if step not in built], errors)
+        except RunFailedError as error:
+            error.summary = without_old_news(error.summary)
+            raise
+        return without_old_news(summary)
 
     def sql(self, query: str) -> "pl.DataFrame":
         """The result of a DuckDB query on the project's views."""

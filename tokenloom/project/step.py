@@ -36,6 +36,18 @@ class Step:
     read_with: Sequence["Step"] = ()
     checks: Mapping[str, str] = field(default_factory=dict)  # name -> what it asks of the findings
     must_pass: bool = False  # a failed check fails the run, though the files are published
+    # While this gives inputs, they stand for the present ones, and the step cannot be forced.
+    held_inputs: Callable[[], dict[str, str] | None] = lambda: None
+    after_publishing: Callable[[], None] = lambda: None
+
+    @property
+    def is_held(self) -> bool:
+        return self.held_inputs() is not None
+
+    @property
+    def needs(self) -> Sequence["Step"]:
+        """What must be up to date to build it. A held step no longer reads its data."""
+        return self.read_with if self.is_held else self.upstream
 
     @property
     def label(self) -> str:
@@ -48,4 +60,4 @@ class Step:
 
 def with_upstream(steps: Iterable[Step]) -> set[Step]:
     """The steps and all that they depend on."""
-    return {found for step in steps for found in (step, *with_upstream(step.upstream))}
+    return {found for step in steps for found in (step, *with_upstream(step.needs))}

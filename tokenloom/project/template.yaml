@@ -20,6 +20,7 @@ datasets:
 #   my_tokenizer:
 #     train_on: [my_hospital]  # learned from the train subjects of one or more datasets
 #     apply_to: []  # further datasets to tokenize with it
+#     pinned: false  # true learns it once, so that new data gets the same ids and breaks
 #     config:  # or the path of a YAML file with these settings
 #       n_bins: 10
 #       insert_spacers: true

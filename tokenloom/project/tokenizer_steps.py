@@ -9,6 +9,9 @@ from tokenloom.events.learned import Learned
 from tokenloom.events.settings import TokenizerSettings
 from tokenloom.events.tokenizer_file import read_tokenizer, write_tokenizer
 from tokenloom.events.tuned import jobs
+from tokenloom.project.pinning import pin
+from tokenloom.project.pinning_changes import keep_and_compare
+from tokenloom.project.pinning_store import BINS_FILE, LOOKUP_FILE, TokenizerStore
 from tokenloom.project.project_file import Plan
 from tokenloom.project.step import Made, Step
 from tokenloom.project.stored_datasets import stored_datasets
@@ -17,15 +20,12 @@ from tokenloom.support.compute import Compute
 from tokenloom.support.notices import Notice
 from tokenloom.support.publishing import Staging
 
-BINS_FILE = "bins.parquet"
-LOOKUP_FILE = "lookup.parquet"
-
 
 def tokenizer_steps(
     plan: Plan, name: str, training: Sequence[Step], lookups: Mapping[str, Step]
 ) -> tuple[Step, Step]:
     """`lookups` holds the base's, if this tokenizer extends another."""
-    origin = plan.tokenizers[name].origin
+    origin, store = plan.tokenizers[name].origin, TokenizerStore(plan.output, name)
 
     def build_bins(staging: Staging, compute: Compute) -> Made:
         made, notices = _make_bins(plan, name, compute)
@@ -42,29 +42,35 @@ def tokenizer_steps(
             counts["added_words"] = counts["words"] - len(
                 stored_tokenizer(plan, origin.base).lookup
             )
-        return Made(counts, notices)
+        changes = keep_and_compare(plan, name, learned)
+        return Made({**counts, **changes.counts}, [*notices, *changes.notices])
 
     bins = Step(
         "bins",
         name,
-        _folder(plan, name),
+        store.folder,
         build_bins,
         version=2,
         sources=lambda: {"frozen tokenizer": origin} if isinstance(origin, Path) else {},
         settings=origin.identity() if isinstance(origin, TokenizerSettings) else {},
         upstream=[*training, lookups[origin.base]] if isinstance(origin, Extends) else training,
     )
-    upstream = [*bins.upstream, bins]
-    lookup = replace(bins, name="lookup", build=build_lookup, upstream=upstream, read_with=[bins])
-    return bins, lookup
+    pinned = plan.tokenizers[name].pinned
+    if pinned:
+        bins = pin(bins, store)
+    lookup = replace(
+        bins,
+        name="lookup",
+        build=build_lookup,
+        upstream=[*bins.upstream, bins],
+        read_with=[bins],
+        after_publishing=store.copy_to_spare,
+    )
+    return bins, pin(lookup, store) if pinned else lookup
 
 
 def stored_tokenizer(plan: Plan, name: str) -> Learned:
-    return read_tokenizer(_folder(plan, name) / jobs.TOKENIZER_FILE)
-
-
-def _folder(plan: Plan, name: str) -> Path:
-    return plan.output / "tokenizers" / name
+    return read_tokenizer(TokenizerStore(plan.output, name).file)
 
 
 def _make_bins(plan: Plan, name: str, compute: Compute) -> tuple[Bins, list[Notice]]:
@@ -81,7 +87,7 @@ def _make_lookup(plan: Plan, name: str, compute: Compute) -> tuple[Learned, list
     origin = plan.tokenizers[name].origin
     if isinstance(origin, Path):
         return read_tokenizer(origin), []
-    bins = Bins.read_parquet(_folder(plan, name) / BINS_FILE)
+    bins = Bins.read_parquet(TokenizerStore(plan.output, name).folder / BINS_FILE)
     with stored_datasets(plan, plan.tokenizers[name].train_on) as datasets:
         if isinstance(origin, Extends):
             return jobs.extend_lookup(stored_tokenizer(plan, origin.base), datasets, bins, compute)

@@ -27,6 +27,7 @@ class TokenizerEntry(Settings):
     config: TokenizerSettings | Text | None = None
     frozen: Text | None = None
     extends: Text | None = None
+    pinned: bool = False
     transfer: Thresholds | None = None
 
     @model_validator(mode="after")
@@ -37,6 +38,8 @@ class TokenizerEntry(Settings):
                 "tokenizer learns nothing. List datasets to tokenize under apply_to. To add words "
                 "to it, declare a second tokenizer that extends this one"
             )
+        if self.frozen and self.pinned:
+            raise ValueError("pinned cannot go with frozen, which never learns. Remove pinned")
         if self.config is not None and (self.frozen or self.extends):
             kept = "a frozen tokenizer keeps its own" if self.frozen else "extends keeps the base's"
             raise ValueError(f"config cannot be used here: {kept} settings. Remove it")
@@ -57,6 +60,7 @@ class TokenizerPlan:
     train_on: tuple[str, ...]
     applies_to: tuple[str, ...]  # includes train_on
     thresholds: Thresholds
+    pinned: bool
 
 
 def tokenizer_problems(entries: Mapping[str, TokenizerEntry], datasets: list[str]) -> Iterable[str]:
@@ -102,6 +106,7 @@ def _plan(entry: TokenizerEntry, folder: Path) -> TokenizerPlan:
         train_on=tuple(sorted(set(entry.train_on))),
         applies_to=tuple(dict.fromkeys(entry.train_on + entry.apply_to)),
         thresholds=entry.transfer or Thresholds(),
+        pinned=entry.pinned,
     )
 
 
