@@ -44,7 +44,8 @@ def rows(outputs, query):
 def test_a_view_without_files_is_empty_and_has_its_columns(outputs, view):
     with connect(outputs) as connection:
         found = connection.sql(f"FROM {view.name}")
-        assert dict(zip(found.columns, map(str, found.types), strict=True)) == view.columns
+        assert found.columns == view.names
+        assert list(map(str, found.types)) == [column.kind for column in view.columns]
         assert found.fetchall() == []
 
 
@@ -149,7 +150,7 @@ def test_a_damaged_output_is_named(outputs):
 def test_bad_sql_gets_one_line_that_stays_out_of_logs(outputs):
     with pytest.raises(TokenloomError, match=r'Did you mean "tokens"') as caught:
         run_query(outputs, "SELECT *\nFROM tokns")
-    assert "\n" not in caught.value.private
+    assert "\n" not in str(caught.value)
     assert "tokns" not in caught.value.shareable
 
 

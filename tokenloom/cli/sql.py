@@ -76,4 +76,4 @@ def _describe_views() -> None:
     from tokenloom.views.query import VIEWS
 
     for view in VIEWS:
-        say(f"{view.name}: {view.comment}\n    {', '.join(view.columns)}")
+        say(f"{view.name}: {view.comment}\n    {', '.join(view.names)}")

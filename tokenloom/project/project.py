@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -17,6 +18,7 @@ from tokenloom.project.project_file import Plan, read_plan
 from tokenloom.project.step import Step, with_upstream
 from tokenloom.project.summary import RunFailedError, RunSummary, conclude
 from tokenloom.project.text_steps import LEVEL_STEPS, text_steps
+from tokenloom.project.viewable import unreadable, viewable
 from tokenloom.support.compute import Compute, Progress
 from tokenloom.support.errors import TokenloomError, TokenloomWarning, suggest
 from tokenloom.views.catalog import Outputs
@@ -53,6 +55,8 @@ class Project:
         progress: Progress | None = None,
     ) -> RunSummary:
         """Build what is out of date. A failure is raised once all independent steps have run."""
+        from tokenloom.project.warehouse import write_warehouse
+
         steps = self.steps if dataset is None else self._steps_for(dataset)
         due = [s for s in steps if (force and not s.is_held) or why_stale(s, self.hashes)]
         built: list[Step] = []
@@ -66,8 +70,11 @@ class Project:
         try:
             summary = conclude(built, fresh, [step for step in due if step not in built], errors)
         except RunFailedError as error:
+            with suppress(TokenloomError):  # the steps' own errors say more
+                write_warehouse(self)
             error.summary = without_old_news(error.summary)
             raise
+        write_warehouse(self)
         return without_old_news(summary)
 
     def sql(self, query: str) -> "pl.DataFrame":
@@ -117,35 +124,10 @@ class Project:
 
     def outputs(self) -> Outputs:
         """What the views may read. An output that would mislead is left out, with a warning."""
-        unfit = set()
-        for step in self.steps:
-            if step.manifest_path.exists() and (reasons := why_unreadable(step, self.hashes)):
-                unfit.add(self._viewed_as(step))
-                warnings.warn(
-                    f"{self._viewed_as(step)} is left out of the views. "
-                    + _unreadable(step, reasons),
-                    TokenloomWarning,
-                    stacklevel=2,
-                )
-
-        def fit(name: str, partition: str) -> bool:
-            return self._viewed_as(self.step(name, partition)) not in unfit
-
-        return Outputs(
-            root=self.output,
-            datasets=[name for name in self.plan.datasets if fit("meds", name)],
-            tokenizers=[name for name in self.plan.tokenizers if fit("lookup", name)],
-            pairs=[pair for pair in self.plan.pairs if fit("tokens_times", pair_name(*pair))],
-            reports=[pair for pair in self.plan.pairs if fit("transfer_report", pair_name(*pair))],
-            corpora=[name for name in self.plan.corpora if fit("documents", name)],
-            levels=[
-                (step.partition, level)
-                for step in self.steps
-                for level, name in LEVEL_STEPS.items()
-                if step.name == name and fit(name, step.partition)
-            ],
-            aligned=[name for name in self.plan.corpora if fit("alignments", name)],
-        )
+        outputs = viewable(self)
+        for reason in outputs.left_out:
+            warnings.warn(reason, TokenloomWarning, stacklevel=2)
+        return outputs
 
     def compute(self, threads: int | None = None, progress: Progress | None = None) -> Compute:
         compute = Compute()
@@ -175,19 +157,10 @@ class Project:
 
     def _checked(self, step: Step) -> Path:
         if reasons := why_unreadable(step, self.hashes):
-            raise TokenloomError(_unreadable(step, reasons))
+            raise TokenloomError(unreadable(step, reasons))
         return step.folder
 
     def _scan(self, step: Step, name: str) -> "pl.LazyFrame":
         import polars as pl
 
         return pl.scan_parquet(self._checked(step) / name, glob=False, hive_partitioning=False)
-
-    def _viewed_as(self, step: Step) -> str:
-        """What the views take or leave as one: a folder, a report, or a step of a corpus."""
-        of_corpus = step.folder.is_relative_to(self.output / "corpora")
-        return step.label if of_corpus or step.name == "transfer_report" else str(step.folder)
-
-
-def _unreadable(step: Step, reasons: list[str]) -> str:
-    return f"{step.label} cannot be read: {'; '.join(reasons)}. Use `tokenloom run` to build it."

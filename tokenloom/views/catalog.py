@@ -20,6 +20,8 @@ class Outputs:
     levels: Sequence[tuple[str, str]] = ()  # (corpus, a level of tokens)
     aligned: Sequence[str] = ()  # corpora
     reports: Sequence[tuple[str, str]] = ()  # pairs
+    superseded: Sequence[tuple[str, str]] = ()  # pairs that only their kept lookup decodes
+    left_out: Sequence[str] = ()  # in words, for the user
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,10 @@ def pairs(outputs: Outputs) -> Iterator[Partition]:
     return _pairs(outputs, outputs.pairs)
 
 
+def decodable(outputs: Outputs) -> Iterator[Partition]:
+    return _pairs(outputs, [*outputs.pairs, *outputs.superseded])
+
+
 def reports(outputs: Outputs) -> Iterator[Partition]:
     return _pairs(outputs, outputs.reports)
 
@@ -60,15 +66,26 @@ def tokenizer_folder(root: Path, name: str) -> Path:
 
 
 @dataclass(frozen=True)
+class Column:
+    name: str
+    kind: str  # its SQL type
+    comment: str
+
+
+@dataclass(frozen=True)
 class View:
     """The rows of one file in every partition, one after another."""
 
     name: str
     comment: str
-    columns: Mapping[str, str]  # name -> SQL type, the partition's keys included
+    columns: Sequence[Column]  # the partition's keys included
     partitions: Callable[[Outputs], Iterator[Partition]]
     file: str  # may name a key of the partition, in braces
     select: Callable[[Stored, Partition], str]  # a query with the other columns, in any type
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
 
     def statements(self, outputs: Outputs) -> list[str]:
         """SQL that depends on nothing in the session, so it also serves a database file."""
@@ -81,6 +98,11 @@ class View:
         return [
             f"CREATE VIEW {identifier(self.name)} AS\n{body}",
             f"COMMENT ON VIEW {identifier(self.name)} IS {literal(self.comment)}",
+            *(
+                f"COMMENT ON COLUMN {identifier(self.name)}.{identifier(column.name)} "
+                f"IS {literal(column.comment)}"
+                for column in self.columns
+            ),
         ]
 
     def _path(self, partition: Partition) -> Path:
@@ -89,14 +111,15 @@ class View:
     def _rows(self, partition: Partition) -> str:
         # Keys are constants, so a filter on them drops the other partitions before any is read.
         keys = {name: literal(value) for name, value in partition.keys.items()}
-        values = {name: identifier(name) for name in self.columns} | keys
+        values = {name: identifier(name) for name in self.names} | keys
         query = self.select(Stored.open(self._path(partition)), partition)
         return f"SELECT {self._typed(values)} FROM ({query})"
 
     def _no_rows(self) -> str:
-        return f"SELECT {self._typed(dict.fromkeys(self.columns, 'NULL'))} WHERE false"
+        return f"SELECT {self._typed(dict.fromkeys(self.names, 'NULL'))} WHERE false"
 
     def _typed(self, values: Mapping[str, str]) -> str:
         return ", ".join(
-            f"{values[name]}::{kind} AS {identifier(name)}" for name, kind in self.columns.items()
+            f"{values[column.name]}::{column.kind} AS {identifier(column.name)}"
+            for column in self.columns
         )

@@ -3,18 +3,19 @@
 from tokenloom.events.bins import WITHHELD
 from tokenloom.events.transfer.files import CODES_FILE
 from tokenloom.views.catalog import (
+    Column,
     Partition,
     View,
     datasets,
+    decodable,
     pairs,
     reports,
-    tokenizer_folder,
     tokenizers,
 )
+from tokenloom.views.columns import CODE, DATASET, SUBJECT, TIME, TIME_UTC, TOKEN, TOKENIZER, WORD
 from tokenloom.views.decoding import or_refuse, same_fingerprint, strings_by_token
+from tokenloom.views.kept_lookups import FINGERPRINT_KEY, KEPT_FILE, TIMELINES_FILE, present_lookup
 from tokenloom.views.stored import Stored
-
-FINGERPRINT_KEY = "tokenloom.tokenizer"
 
 
 def _events(file: Stored, _: Partition) -> str:
@@ -53,12 +54,12 @@ def _tokens_times(file: Stored, _: Partition) -> str:
 
 
 def _tokens(file: Stored, pair: Partition) -> str:
-    lookup = tokenizer_folder(pair.root, pair.keys["tokenizer"]) / "lookup.parquet"
-    if lookup.is_file():
-        words = strings_by_token(Stored.open(lookup).rows, "word")
-        same_tokenizer = same_fingerprint(FINGERPRINT_KEY, file.path, lookup)
-    else:
-        words, same_tokenizer = "[]::VARCHAR[]", "false"
+    lookups = [path for path in (present_lookup(pair), pair.folder / KEPT_FILE) if path.is_file()]
+    words = "NULL::VARCHAR[]"
+    for lookup in reversed(lookups):
+        fits = same_fingerprint(FINGERPRINT_KEY, file.path, lookup)
+        its_words = strings_by_token(Stored.open(lookup).rows, "word")
+        words = f"CASE WHEN {fits} THEN {its_words} ELSE {words} END"
     refusal = (
         f"The timelines of {pair.folder.name} were not made with the lookup that is stored now, "
         "so they cannot be decoded. Run again: tokenloom run"
@@ -74,25 +75,23 @@ def _tokens(file: Stored, pair: Partition) -> str:
         FROM (
             SELECT subject_id, tokens, times, words, unnest(range(len(tokens))) AS position
             FROM {file.rows}, (SELECT {words} AS words)
-            WHERE {or_refuse(same_tokenizer, refusal)}
+            WHERE {or_refuse("words IS NOT NULL", refusal)}
         )"""
 
-
-_PAIR = {"dataset": "VARCHAR", "tokenizer": "VARCHAR"}
 
 EVENT_VIEWS = (
     View(
         name="events",
         comment="An event, as the dataset gives it.",
-        columns={
-            "dataset": "VARCHAR",
-            "subject_id": "VARCHAR",
-            "time": "TIMESTAMP",
-            "code": "VARCHAR",
-            "numeric_value": "FLOAT",
-            "text_value": "VARCHAR",
-            "time_utc": "TIMESTAMP",
-        },
+        columns=(
+            DATASET,
+            SUBJECT,
+            TIME,
+            CODE,
+            Column("numeric_value", "FLOAT", "The event's number, if it has one."),
+            Column("text_value", "VARCHAR", "The event's text, if it has one."),
+            TIME_UTC,
+        ),
         partitions=datasets,
         file="meds.parquet",
         select=_events,
@@ -100,7 +99,11 @@ EVENT_VIEWS = (
     View(
         name="subject_splits",
         comment="A subject and its split.",
-        columns={"dataset": "VARCHAR", "subject_id": "VARCHAR", "split": "VARCHAR"},
+        columns=(
+            DATASET,
+            SUBJECT,
+            Column("split", "VARCHAR", "Tokenizers learn only from the subjects in train."),
+        ),
         partitions=datasets,
         file="subject_splits.parquet",
         select=_as_stored,
@@ -108,12 +111,12 @@ EVENT_VIEWS = (
     View(
         name="codes",
         comment="A code that a MEDS dataset describes. Join it USING (dataset, code).",
-        columns={
-            "dataset": "VARCHAR",
-            "code": "VARCHAR",
-            "description": "VARCHAR",
-            "parent_codes": "VARCHAR[]",
-        },
+        columns=(
+            DATASET,
+            CODE,
+            Column("description", "VARCHAR", "The code in words."),
+            Column("parent_codes", "VARCHAR[]", "The broader codes that it belongs to."),
+        ),
         partitions=datasets,
         file="code_descriptions.parquet",
         select=_as_stored,
@@ -121,14 +124,14 @@ EVENT_VIEWS = (
     View(
         name="bins",
         comment="A bin of a code: lower <= value < upper, and its count of training values.",
-        columns={
-            "tokenizer": "VARCHAR",
-            "code": "VARCHAR",
-            "bin": "INTEGER",
-            "lower": "FLOAT",
-            "upper": "FLOAT",
-            "count": "BIGINT",
-        },
+        columns=(
+            TOKENIZER,
+            CODE,
+            Column("bin", "INTEGER", "From 0 for the lowest values. Bin 3 is Q3 in a word."),
+            Column("lower", "FLOAT", "The least value in the bin; -inf for the first."),
+            Column("upper", "FLOAT", "The least value above the bin; inf for the last."),
+            Column("count", "BIGINT", "Training values in the bin. NULL if unknown or withheld."),
+        ),
         partitions=tokenizers,
         file="bins.parquet",
         select=_bins,
@@ -136,7 +139,12 @@ EVENT_VIEWS = (
     View(
         name="lookup",
         comment="A word, its token and its count in the training split.",
-        columns={"tokenizer": "VARCHAR", "word": "VARCHAR", "token": "UINTEGER", "count": "BIGINT"},
+        columns=(
+            TOKENIZER,
+            WORD,
+            TOKEN,
+            Column("count", "BIGINT", "Uses in the training split. NULL if unknown or withheld."),
+        ),
         partitions=tokenizers,
         file="lookup.parquet",
         select=_as_stored,
@@ -144,44 +152,51 @@ EVENT_VIEWS = (
     View(
         name="tokens_times",
         comment="A timeline, as lists of tokens and times.",
-        columns={
-            **_PAIR,
-            "subject_id": "VARCHAR",
-            "tokens": "UINTEGER[]",
-            "times": "TIMESTAMP[]",
-            "times_utc": "TIMESTAMP[]",
-        },
+        columns=(
+            DATASET,
+            TOKENIZER,
+            SUBJECT,
+            Column("tokens", "UINTEGER[]", "The tokens in order. Position p is tokens[p + 1]."),
+            Column("times", "TIMESTAMP[]", "Each token's time, on the dataset's own wall clock."),
+            Column("times_utc", "TIMESTAMP[]", "The same in UTC. NULL without a time zone."),
+        ),
         partitions=pairs,
-        file="tokens_times.parquet",
+        file=TIMELINES_FILE,
         select=_tokens_times,
     ),
     View(
         name="tokens",
         comment="A token of a timeline, decoded. Positions count from 0.",
-        columns={
-            **_PAIR,
-            "subject_id": "VARCHAR",
-            "position": "BIGINT",
-            "time": "TIMESTAMP",
-            "token": "UINTEGER",
-            "word": "VARCHAR",
-            "time_utc": "TIMESTAMP",
-        },
-        partitions=pairs,
-        file="tokens_times.parquet",
+        columns=(
+            DATASET,
+            TOKENIZER,
+            SUBJECT,
+            Column("position", "BIGINT", "The token's place in its timeline, from 0."),
+            TIME,
+            TOKEN,
+            WORD,
+            TIME_UTC,
+        ),
+        partitions=decodable,
+        file=TIMELINES_FILE,
         select=_tokens,
     ),
     View(
         name="transfer",
         comment="A code of a dataset, and how well a tokenizer fits it. Most have no flag.",
-        columns={
-            **_PAIR,
-            "code": "VARCHAR",
-            "events": "BIGINT",
-            "unknown_rate": "DOUBLE",
-            "flag": "VARCHAR",
-            "reason": "VARCHAR",
-        },
+        columns=(
+            DATASET,
+            TOKENIZER,
+            CODE,
+            Column("events", "BIGINT", "The dataset's events with this code."),
+            Column(
+                "unknown_rate",
+                "DOUBLE",
+                "How much of the code is unknown to the tokenizer, from 0 to 1.",
+            ),
+            Column("flag", "VARCHAR", "The kind of finding, or NULL if there is none."),
+            Column("reason", "VARCHAR", "The finding in words."),
+        ),
         partitions=reports,
         file=CODES_FILE,
         select=_as_stored,

@@ -4,6 +4,7 @@ import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import duckdb
 import pyarrow as pa
@@ -14,6 +15,17 @@ from tokenloom.views.event_views import EVENT_VIEWS
 from tokenloom.views.text_views import TEXT_VIEWS
 
 VIEWS = EVENT_VIEWS + TEXT_VIEWS
+NO_DOWNLOADS: dict[str, Any] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+}
+
+
+class QueryError(TokenloomError):
+    """DuckDB's message is private: it quotes the query and values, which may be a patient's."""
+
+    def __str__(self) -> str:
+        return f"{self.shareable} {self.private}"
 
 
 def view_statements(outputs: Outputs) -> list[str]:
@@ -23,16 +35,14 @@ def view_statements(outputs: Outputs) -> list[str]:
 def connect(outputs: Outputs) -> duckdb.DuckDBPyConnection:
     connection = duckdb.connect(
         config={
-            "autoinstall_known_extensions": False,
-            "autoload_known_extensions": False,
+            **NO_DOWNLOADS,
             "python_enable_replacements": False,
             # Rows that spill stay with the outputs, not in whatever folder the user is in.
             "temp_directory": str(outputs.root.absolute() / f".spill-{uuid.uuid4().hex}"),
         }
     )
     connection.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
-    for statement in view_statements(outputs):
-        connection.execute(statement)
+    connection.execute(";\n".join(view_statements(outputs)))
     return connection
 
 
@@ -43,8 +53,7 @@ def open_query(outputs: Outputs, query: str) -> Iterator[duckdb.DuckDBPyRelation
         with connect(outputs) as connection:
             yield connection.sql(query)
     except duckdb.Error as error:
-        # DuckDB quotes the query and the offending value, either of which may be a patient's.
-        raise TokenloomError("The query failed.", _one_line(error)) from error
+        raise QueryError("The query failed.", _one_line(error)) from error
 
 
 def run_query(outputs: Outputs, query: str) -> pa.Table:

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from tokenloom.views.catalog import Outputs, Partition, View
+from tokenloom.views.catalog import Column, Outputs, Partition, View
+from tokenloom.views.columns import CORPUS, DOCUMENT
 from tokenloom.views.decoding import or_refuse, same_fingerprint, strings_by_token
 from tokenloom.views.quoting import literal
 from tokenloom.views.stored import Stored
@@ -75,13 +76,19 @@ def _alignments(file: Stored, corpus: Partition) -> str:
         WHERE target_position >= 0"""
 
 
-_DOCUMENT = {"corpus": "VARCHAR", "document_id": "VARCHAR"}
-
 TEXT_VIEWS = (
     View(
         name="documents",
         comment="A document: its raw text, its split if it has one, and its cleaned text.",
-        columns={**_DOCUMENT, "text": "VARCHAR", "split": "VARCHAR", "cleaned_text": "VARCHAR"},
+        columns=(
+            CORPUS,
+            DOCUMENT,
+            Column("text", "VARCHAR", "The raw text, as the source gives it."),
+            Column("split", "VARCHAR", "NULL in a corpus without a split_column."),
+            Column(
+                "cleaned_text", "VARCHAR", "The text after cleaning, which tokens are cut from."
+            ),
+        ),
         partitions=_corpora,
         file="documents.parquet",
         select=_documents,
@@ -89,15 +96,18 @@ TEXT_VIEWS = (
     View(
         name="text_tokens",
         comment="A word or subword, decoded, with its raw span. Positions count from 0.",
-        columns={
-            **_DOCUMENT,
-            "level": "VARCHAR",
-            "position": "BIGINT",
-            "token": "INTEGER",
-            "piece": "VARCHAR",
-            "raw_start": "INTEGER",
-            "raw_end": "INTEGER",
-        },
+        columns=(
+            CORPUS,
+            DOCUMENT,
+            Column("level", "VARCHAR", "word or subword. Both levels cover the same text."),
+            Column("position", "BIGINT", "The token's place in its document and level, from 0."),
+            Column("token", "INTEGER", "The number that a model sees for the piece."),
+            Column("piece", "VARCHAR", "The vocabulary's string for the token."),
+            Column(
+                "raw_start", "INTEGER", "Where it starts in the raw text, in code points from 0."
+            ),
+            Column("raw_end", "INTEGER", "The first code point after it."),
+        ),
         partitions=_levels,
         file="{level}.parquet",
         select=_text_tokens,
@@ -105,13 +115,14 @@ TEXT_VIEWS = (
     View(
         name="alignments",
         comment="A link from a unit of a document to the coarser unit that holds it.",
-        columns={
-            **_DOCUMENT,
-            "source_level": "VARCHAR",
-            "source_position": "BIGINT",
-            "target_level": "VARCHAR",
-            "target_position": "BIGINT",
-        },
+        columns=(
+            CORPUS,
+            DOCUMENT,
+            Column("source_level", "VARCHAR", "The finer level: subword, word or sentence."),
+            Column("source_position", "BIGINT", "The finer unit's place in its document, from 0."),
+            Column("target_level", "VARCHAR", "The coarser level: word, sentence or paragraph."),
+            Column("target_position", "BIGINT", "The place of the unit that holds it, from 0."),
+        ),
         partitions=_aligned,
         file="alignments.parquet",
         select=_alignments,

@@ -1,0 +1,45 @@
+"""The `warehouse` asset: DuckDB views over every other one."""
+
+import dagster as dg
+from tokenloom.resources.project import ProjectResource
+
+from tokenloom.project.project import Project
+from tokenloom.project.warehouse import write_warehouse
+from tokenloom.support.errors import TokenloomError
+from tokenloom.views.query import VIEWS
+
+WAREHOUSE = "warehouse"
+
+
+def warehouse_asset(project: Project) -> dg.AssetsDefinition:
+    @dg.asset(
+        name=WAREHOUSE,
+        group_name="warehouse",
+        description="`tokenloom.duckdb`: views for any DuckDB client. It follows every output.",
+        deps=list(dict.fromkeys(step.name for step in project.steps)),
+        kinds={"duckdb"},
+    )
+    def build(project: dg.ResourceParam[ProjectResource]) -> dg.MaterializeResult[None]:
+        return dg.MaterializeResult(metadata=_written(project.project))
+
+    return build
+
+
+def update_warehouse(context: dg.AssetExecutionContext, project: Project) -> None:
+    """For after another asset's work, since a run of one partition cannot include this one."""
+    try:
+        metadata = _written(project)
+    except TokenloomError as error:
+        context.log.warning(error.shareable)  # the other asset's output is sound all the same
+    else:
+        context.instance.report_runless_asset_event(
+            dg.AssetMaterialization(WAREHOUSE, metadata=metadata)
+        )
+
+
+def _written(project: Project) -> dict[str, dg.MetadataValue[str]]:
+    views = "\n".join(f"- `{view.name}`: {view.comment}" for view in VIEWS)
+    return {
+        "file": dg.MetadataValue.path(write_warehouse(project)),
+        "views": dg.MetadataValue.md(views),
+    }
