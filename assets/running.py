@@ -1,10 +1,15 @@
 """Materialising steps in this process, as runs of the project's Dagster instance."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
+from typing import NamedTuple
 
 import dagster as dg
 from filelock import FileLock
 from tokenloom.assets.graph import build_definitions
+from tokenloom.assets.origins import Location, runs_from
+from tokenloom.assets.sources import observations
 from tokenloom.assets.stages import STAGES
 from tokenloom.resources.project import ProjectResource
 
@@ -16,6 +21,25 @@ from tokenloom.support.errors import TokenloomError
 
 # The instance still records every event.
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+
+
+class _Host(NamedTuple):
+    instance: dg.DagsterInstance
+    location: Location
+    tags: dict[str, str]
+
+
+_HOST: ContextVar[_Host | None] = ContextVar("host", default=None)
+
+
+@contextmanager
+def hosted_by(instance: dg.DagsterInstance, location: Location, run_id: str) -> Iterator[None]:
+    """Within a refresh, runs go to its own instance, which need not be the project's."""
+    token = _HOST.set(_Host(instance, location, {"tokenloom/refresh": run_id}))
+    try:
+        yield
+    finally:
+        _HOST.reset(token)
 
 
 def open_instance(project: Project) -> dg.DagsterInstance:
@@ -32,7 +56,12 @@ def materialise(
     resource = ProjectResource(project, compute, force)
     definitions = build_definitions(resource)
     built: list[Step] = []
-    with open_instance(project) as instance:
+    host = _HOST.get()
+    with nullcontext(host.instance) if host else open_instance(project) as instance:
+        if host is None:  # a refresh has observed every source already
+            host = _Host(instance, Location(), {})
+            for observation in observations(due, project.hashes):
+                instance.report_runless_asset_event(observation)
         for stage in STAGES:
             staged = [step for step in due if step.name in stage.assets]
             for partition in dict.fromkeys(step.partition for step in staged):
@@ -46,7 +75,7 @@ def materialise(
                         unbuilt.add(step)
                 if ready:
                     job = definitions.resolve_job_def(stage.job)
-                    built += _run(job, ready, instance, resource)
+                    built += _run(job, ready, host, resource)
     errors = {}
     for label, error in resource.errors.items():
         if not isinstance(error, TokenloomError):
@@ -58,16 +87,18 @@ def materialise(
 def _run(
     job: dg.JobDefinition,
     steps: Sequence[Step],
-    instance: dg.DagsterInstance,
+    host: _Host,
     resource: ProjectResource,
 ) -> list[Step]:
-    result = job.execute_in_process(
-        run_config=_QUIET,
-        instance=instance,
-        partition_key=steps[0].partition,
-        asset_selection=[dg.AssetKey(step.name) for step in steps],
-        raise_on_error=False,
-    )
+    with runs_from(host.instance, host.location, job.name):
+        result = job.execute_in_process(
+            run_config=_QUIET,
+            instance=host.instance,
+            partition_key=steps[0].partition,
+            asset_selection=[dg.AssetKey(step.name) for step in steps],
+            raise_on_error=False,
+            tags=host.tags,
+        )
     # Dagster reports Ctrl-C as one more failure, which would let the next run start.
     failures = [
         error

@@ -29,12 +29,13 @@ class ProjectResource:
             return build_step(step, self.project.hashes, self.compute, self.force)
         except Exception as error:
             self.errors[step.label] = error
-            description = _shareable(error)
+            description = shareable(error)
         # Raised outside the handler, because Dagster records an exception's whole chain.
         raise dg.Failure(description, allow_retries=False)
 
 
-def _shareable(error: Exception) -> str:
+def shareable(error: Exception) -> str:
+    """The error as Dagster may record it."""
     if isinstance(error, TokenloomError):
         more = " `tokenloom run` shows the id or value." if error.private else ""
         return error.shareable + more

@@ -16,6 +16,7 @@ from tokenloom.cli.run import run
 from tokenloom.cli.share import share
 from tokenloom.cli.show import show
 from tokenloom.cli.sql import sql
+from tokenloom.cli.status import status
 from tokenloom.cli.tokenize import tokenize
 from tokenloom.cli.ui import ui
 
@@ -24,6 +25,7 @@ COMMANDS: dict[Callable[..., None], list[str]] = {
     demo: ["my-demo"],
     init: ["my-project"],
     run: ["--project my-demo", "--dataset mimic --force"],
+    status: ["--project my-demo"],
     ui: ["--project my-demo --port 3001"],
     sql: ['"SELECT word, count FROM lookup ORDER BY count DESC LIMIT 10" --format csv'],
     show: ["L0001 --project my-demo", "L0001 --project my-demo --html stay.html"],

@@ -74,7 +74,7 @@ def _time_format(text: str) -> str:
     return text
 
 
-def _zone(name: str) -> str:
+def zone_name(name: str) -> str:
     if name == "UTC":  # listing the zones reads hundreds of files
         return name
     # "localtime" is a different zone on each machine.
@@ -223,7 +223,7 @@ class SplitSettings(_Section):
 class CollationConfig(_Reading):
     subject_id: Name
     group_id: Name | None = None
-    default_timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
+    default_timezone: Annotated[str, AfterValidator(zone_name)] = "UTC"
     default_time_unit: Literal["ms", "us", "ns"] = "us"
     drop_duplicate_events: bool = False
     max_lookback_days: _Days | None = None

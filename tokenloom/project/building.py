@@ -6,7 +6,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from tokenloom.project.fingerprints import FileHashes, fingerprint, hash_file
-from tokenloom.project.freshness import present_inputs, why_stale
+from tokenloom.project.freshness import present_inputs, setting_digests, why_stale
 from tokenloom.project.manifest import FORMAT_VERSION, FileRecord, Manifest, read_manifest
 from tokenloom.project.step import Step
 from tokenloom.support.compute import Compute
@@ -65,6 +65,7 @@ def _build(step: Step, hashes: FileHashes, compute: Compute) -> Manifest:
             partition=step.partition,
             fingerprint=fingerprint(inputs),
             inputs=inputs,
+            setting_digests=setting_digests(step),
             files={name: _record(staging.path(name)) for name in staging.names},
             counts=dict(made.counts),
             notices=list(made.notices),

@@ -5,6 +5,8 @@ from tokenloom.project.manifest import Manifest, read_manifest
 from tokenloom.project.step import Step
 from tokenloom.support.notices import plural
 
+UNREADABLE = "unreadable"
+
 _CHANGES_NAMED = 8
 _NOT_BUILT = "it has not been built"
 
@@ -16,9 +18,21 @@ def present_inputs(step: Step, hashes: FileHashes) -> dict[str, str]:
     return {
         "step version": str(step.version),
         "settings": fingerprint(step.settings),
-        **{name: hashes.of(path) or "unreadable" for name, path in step.sources().items()},
+        **source_hashes(step, hashes),
         **{above.label: fingerprint(present_inputs(above, hashes)) for above in step.upstream},
     }
+
+
+def source_hashes(step: Step, hashes: FileHashes) -> dict[str, str]:
+    return {name: hashes.of(path) or UNREADABLE for name, path in step.sources().items()}
+
+
+def setting_digests(step: Step) -> dict[str, str]:
+    return {key: fingerprint(value)[:16] for key, value in step.settings.items()}
+
+
+def changed_inputs(now: dict[str, str], then: dict[str, str]) -> list[str]:
+    return [name for name in now | then if now.get(name) != then.get(name)]
 
 
 def why_stale(step: Step, hashes: FileHashes) -> list[str]:
@@ -26,10 +40,7 @@ def why_stale(step: Step, hashes: FileHashes) -> list[str]:
     manifest = read_manifest(step.manifest_path)
     if manifest is None:
         return [_NOT_BUILT]
-    inputs = present_inputs(step, hashes)
-    changed = [
-        name for name in inputs | manifest.inputs if inputs.get(name) != manifest.inputs.get(name)
-    ]
+    changed = changed_inputs(present_inputs(step, hashes), manifest.inputs)
     reasons = [f"{name} changed" for name in changed[:_CHANGES_NAMED]]
     if more := len(changed) - len(reasons):
         reasons.append(f"{plural(more, 'more input')} changed")

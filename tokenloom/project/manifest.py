@@ -48,6 +48,7 @@ class Manifest(_Versioned):
     partition: str
     fingerprint: str
     inputs: dict[str, str]
+    setting_digests: dict[str, str] | None = None  # only to name the setting that changed
     files: dict[str, FileRecord]
     counts: dict[str, int | float]
     notices: list[Notice]

@@ -13,6 +13,7 @@ from tokenloom.ingest.meds.text_use import TextUse
 from tokenloom.project.corpora import CorpusEntry, CorpusPlan, plan_corpus
 from tokenloom.project.location import PROJECT_FILE, locate
 from tokenloom.project.mapped_source import with_code_map
+from tokenloom.project.schedule import Schedule
 from tokenloom.project.sources import Source, collated_source, meds_source, tables_source
 from tokenloom.project.tokenizers import (
     TokenizerEntry,
@@ -69,6 +70,7 @@ class ProjectFile(Settings):
     tokenizers: dict[str, TokenizerEntry] | None = None
     corpora: dict[str, CorpusEntry] | None = None
     compute: ComputeEntry | None = None
+    schedule: Schedule | None = None
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,7 @@ class Plan:
     tokenizers: Mapping[str, TokenizerPlan]
     corpora: Mapping[str, CorpusPlan]
     threads: int | None
+    schedule: Schedule | None = None
 
     @property
     def pairs(self) -> list[tuple[str, str]]:
@@ -122,6 +125,7 @@ def read_plan(folder: Path) -> Plan:
         tokenizers=plan_tokenizers(entries, folder),
         corpora={name: plan_corpus(name, entry, folder) for name, entry in corpora.items()},
         threads=file.compute.threads if file.compute else None,
+        schedule=file.schedule,
     )
 
 

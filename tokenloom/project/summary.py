@@ -43,7 +43,7 @@ def conclude(
 ) -> RunSummary:
     """Raises if a step failed, or if a check that must pass does not, now or when last built."""
     stored = {step: m for step in (*built, *fresh) if (m := read_manifest(step.manifest_path))}
-    errors = {**errors, **{s.label: e for s, m in stored.items() if (e := _failed_checks(s, m))}}
+    errors = {**errors, **{s.label: e for s, m in stored.items() if (e := failed_checks(s, m))}}
     manifests = {step.label: manifest for step, manifest in stored.items()}
     summary = RunSummary(
         built=[step.label for step in built if step.label not in errors],
@@ -60,7 +60,7 @@ def conclude(
     return summary
 
 
-def _failed_checks(step: Step, manifest: Manifest) -> TokenloomError | None:
+def failed_checks(step: Step, manifest: Manifest) -> TokenloomError | None:
     checks = manifest.findings.checks if step.must_pass and manifest.findings else []
     failed = [check.description for check in checks if not check.passed]
     if not failed:

@@ -50,5 +50,8 @@ datasets:
 #     source: data/letters
 #     train_tokenizer: {model: bpe, vocab_size: 8000}  # its own, in place of subword.source
 
+# While `tokenloom ui` is running, build what is out of date at these times.
+# schedule: {cron: "0 2 * * *", timezone: UTC}
+
 # compute:
 #   threads: 4  # one per core if left out

@@ -1,0 +1,113 @@
+"""The `refresh` job and its schedule.
+
+Dagster cannot put assets with different partitions in one run, and its automation conditions make
+no first build. So a refresh is one run that does what `tokenloom run` does, as runs of its own.
+"""
+
+from pathlib import Path
+
+import dagster as dg
+from filelock import FileLock, Timeout
+from tokenloom.assets.origins import location_of
+from tokenloom.assets.sources import observations, source_assets
+from tokenloom.resources.project import ProjectResource, shareable
+
+from tokenloom.project.location import PROJECT_FILE, state_folder
+from tokenloom.project.project import Project
+from tokenloom.project.project_file import read_plan
+from tokenloom.project.schedule import Schedule
+from tokenloom.project.summary import RunSummary
+from tokenloom.support.errors import TokenloomError
+
+REFRESH = "refresh_project"
+_BUSY = "The last refresh has not finished. The next one picks up what it misses."
+
+
+def refresh_definitions(resource: ProjectResource) -> dg.Definitions:
+    project = resource.project
+    job, schedule = _job(project.folder), project.plan.schedule
+    return dg.Definitions(
+        assets=source_assets(project),
+        jobs=[job],
+        schedules=[_schedule(project.folder, schedule, job)] if schedule else [],
+    )
+
+
+def _job(folder: Path) -> dg.JobDefinition:
+    @dg.op
+    def build_what_changed(context: dg.OpExecutionContext) -> None:
+        try:
+            with _turn(folder):
+                summary = _refresh(folder, context)
+        except Timeout:
+            context.log.info(_BUSY)
+            return
+        except Exception as error:
+            description = shareable(error)
+        else:
+            built = ", ".join(summary.built) or "nothing"
+            context.log.info(f"Built {built}. Already up to date: {len(summary.fresh)}.")
+            return
+        # Raised outside the handler, because Dagster records an exception's whole chain.
+        raise dg.Failure(description, allow_retries=False)
+
+    @dg.job(
+        name=REFRESH,
+        description="Observe the sources and build what is out of date, like `tokenloom run`.",
+        executor_def=dg.in_process_executor,
+    )
+    def refresh() -> None:
+        build_what_changed()
+
+    return refresh
+
+
+def _refresh(folder: Path, context: dg.OpExecutionContext) -> RunSummary:
+    from tokenloom.assets.running import hosted_by  # which builds these very definitions
+
+    # Read again, so that edits made since the definitions were loaded count.
+    project = Project.load(folder)
+    for observation in observations(project.steps, project.hashes):
+        context.instance.report_runless_asset_event(observation)
+    with hosted_by(context.instance, location_of(context.run), context.run.run_id):
+        return project.run()
+
+
+def _schedule(folder: Path, schedule: Schedule, job: dg.JobDefinition) -> dg.ScheduleDefinition:
+    def tick(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+        if _was_removed(folder):
+            return dg.SkipReason(f"{PROJECT_FILE} no longer has a schedule.")
+        queued = dg.RunsFilter(job_name=job.name, statuses=[dg.DagsterRunStatus.QUEUED])
+        if _is_working(folder) or context.instance.get_runs_count(queued):
+            return dg.SkipReason(_BUSY)
+        return dg.RunRequest()
+
+    return dg.ScheduleDefinition(
+        name="scheduled_refresh",
+        description=f"The `schedule` of {PROJECT_FILE}.",
+        job=job,
+        cron_schedule=schedule.cron,
+        execution_timezone=schedule.timezone,
+        execution_fn=tick,
+        default_status=dg.DefaultScheduleStatus.RUNNING,
+    )
+
+
+def _turn(folder: Path) -> FileLock:
+    """A lock dies with its process. A killed run's status would stay "started" for good."""
+    return FileLock(state_folder(folder) / "refresh.lock", timeout=1)
+
+
+def _is_working(folder: Path) -> bool:
+    try:
+        with _turn(folder):
+            return False
+    except Timeout:
+        return True
+
+
+def _was_removed(folder: Path) -> bool:
+    try:
+        return read_plan(folder).schedule is None
+    except TokenloomError:
+        return False  # a failed run is easier to notice than a skipped tick

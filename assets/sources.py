@@ -1,0 +1,61 @@
+"""The user's files as observed assets, whose data versions come from their contents."""
+
+import warnings
+from collections.abc import Iterable, Sequence
+
+import dagster as dg
+
+from tokenloom.project.fingerprints import FileHashes, fingerprint
+from tokenloom.project.freshness import source_hashes
+from tokenloom.project.project import Project
+from tokenloom.project.step import Step
+
+# By the asset that reads it: a source's name, group and description. Events and splits have one
+# each, so that new rows do not make unchanged splits look out of date.
+_SOURCES = {
+    "meds": ("event_files", "datasets", "The files that a dataset's events are read from."),
+    "subject_splits": ("split_files", "datasets", "The files that a dataset's splits come from."),
+    "documents": ("document_files", "corpora", "The files that hold a corpus's documents."),
+}
+
+
+def source_dependencies(asset: str) -> list[dg.AssetDep]:
+    return [dg.AssetDep(_SOURCES[asset][0])] if asset in _SOURCES else []
+
+
+def source_assets(project: Project) -> list[dg.SourceAsset]:
+    readers = ([step for step in project.steps if step.name == name] for name in _SOURCES)
+    with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
+        return [_source(steps, project.hashes) for steps in readers if steps]
+
+
+def observations(steps: Iterable[Step], hashes: FileHashes) -> list[dg.AssetObservation]:
+    """Of the sources of those steps that have one."""
+    return [
+        dg.AssetObservation(
+            _SOURCES[step.name][0],
+            partition=step.partition,
+            metadata={"files": len(step.sources())},
+            tags={"dagster/data_version": _version(step, hashes)},
+        )
+        for step in steps
+        if step.name in _SOURCES
+    ]
+
+
+def _source(steps: Sequence[Step], hashes: FileHashes) -> dg.SourceAsset:
+    name, group, description = _SOURCES[steps[0].name]
+
+    def observe() -> dg.DataVersionsByPartition:
+        return dg.DataVersionsByPartition({s.partition: _version(s, hashes) for s in steps})
+
+    return dg.observable_source_asset(
+        name=name,
+        group_name=group,
+        description=description,
+        partitions_def=dg.StaticPartitionsDefinition([step.partition for step in steps]),
+    )(observe)
+
+
+def _version(step: Step, hashes: FileHashes) -> str:
+    return fingerprint(source_hashes(step, hashes))

@@ -1,0 +1,72 @@
+import subprocess
+import sys
+
+import dagster as dg
+import pytest
+
+from tests.project.hospitals import build, write_dataset, write_project
+from tokenloom import TokenloomError
+from tokenloom.project.status import status_of
+
+
+def states(project):
+    found = (status_of(step, project.hashes) for step in project.steps)
+    return {s.label: (s.state, *s.reasons) for s in found if s.state != "fresh"}
+
+
+def test_status_names_the_file_and_what_waits_for_it(tmp_path):
+    project = write_project(tmp_path, ["a", "b"])
+    assert states(project)["meds[a]"] == ("missing", "it has not been built")
+    build(project)
+    assert states(project) == {}
+    write_dataset(tmp_path / "data/b", code="LAB//new")
+    assert states(project)["meds[b]"] == ("stale", "data/b/meds.parquet changed")
+    assert states(project)["bins[b]"] == ("stale", "it waits for meds[b]")
+    assert not [label for label in states(project) if "[a" in label]
+    build(project, "meds")
+    assert states(project)["bins[b]"] == ("stale", "meds[b] was rebuilt since")
+    (tmp_path / "data/a/meds.parquet").unlink()
+    assert states(project)["meds[a]"][1] == "data/a/meds.parquet is missing or cannot be read"
+
+
+def test_the_command_names_a_changed_setting_and_imports_no_dagster(tmp_path):
+    build(write_project(tmp_path))
+    tokenizers = {"a": {"train_on": ["a"], "config": {"n_bins": 3}}}
+    write_project(tmp_path, tokenizers=tokenizers, schedule={"cron": "@daily"})
+    command = [sys.executable, "-X", "importtime", "-m", "tokenloom", "status"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    printed = " ".join(done.stdout.split())
+    assert "stale bins[a] settings changed (n_bins)" in printed
+    assert "Steps: 2 fresh, 4 stale." in printed
+    assert 'Schedule: "0 0 * * *" in UTC' in printed
+    assert " typer" in done.stderr
+    assert " dagster" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    "cron", ["*/15 * * * *", "00 2 * * MON-fri", "0 0 29 feb *", "5/20 1-9/2 1,15 * 7", "@weekly"]
+)
+def test_dagster_takes_the_schedules_that_we_take(tmp_path, cron):
+    project = write_project(tmp_path, schedule={"cron": cron, "timezone": "america/chicago"})
+    ours = project.plan.schedule
+    theirs = dg.ScheduleDefinition(
+        job_name="j", cron_schedule=ours.cron, execution_timezone=ours.timezone
+    )
+    assert theirs.execution_timezone == "America/Chicago"
+
+
+@pytest.mark.parametrize(
+    ("schedule", "message"),
+    [
+        ({"cron": "every night"}, "is not five fields"),
+        ({"cron": 2}, "is not five fields"),
+        ({"cron": "0 24 * * *"}, '"24" cannot be the hour'),
+        ({"cron": "*/0 * * * *"}, "cannot be the minute"),
+        ({"cron": "0 0 31 2,4 *"}, "never comes"),
+        ({"cron": "0 2 * * *", "timezone": "America/Chicgo"}, 'Did you mean "America/Chicago"'),
+        ({"timezone": "UTC"}, "cron"),
+    ],
+)
+def test_a_wrong_schedule_gets_a_plain_message(tmp_path, schedule, message):
+    with pytest.raises(TokenloomError, match=f"(?s)tokenloom.yaml.*schedule.*{message}"):
+        write_project(tmp_path, schedule=schedule)
