@@ -5,16 +5,40 @@ from pathlib import Path
 
 import dagster as dg
 from tokenloom.assets.graph import build_definitions
+from tokenloom.assets.mistake import show_mistake
 from tokenloom.resources.project import ProjectResource
 
 from tokenloom.project.location import PROJECT_FILE, PROJECT_VARIABLE, find_project
 from tokenloom.project.project import Project
+from tokenloom.project.web_server import UI_VARIABLE
+from tokenloom.support.errors import TokenloomError
 
 
 @dg.definitions
 def defs() -> dg.Definitions:
-    project = Project.load(_project_or_demo())
+    try:
+        project = Project.load(_project_or_demo())
+    except TokenloomError as error:
+        # Any other deployment must fail to load, so that its own validation sees the mistake.
+        if UI_VARIABLE not in os.environ:
+            raise
+        return show_mistake(error)
     return build_definitions(ProjectResource(project, project.compute()))
+
+
+def project_definitions(folder: Path | str) -> dg.Definitions:
+    """A project's assets, jobs and schedule, to merge with a deployment's own definitions."""
+    project = Project.load(folder)
+    ours = build_definitions(ProjectResource(project, project.compute()))
+    # All but the executor, which would apply to the deployment's own jobs too.
+    return dg.Definitions(
+        assets=ours.assets,
+        asset_checks=ours.asset_checks,
+        jobs=ours.jobs,
+        schedules=ours.schedules,
+        sensors=ours.sensors,
+        resources=ours.resources,
+    )
 
 
 def _project_or_demo() -> Path:

@@ -5,11 +5,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import dagster as dg
+from tokenloom.assets.checks import CHECKS
+from tokenloom.assets.metadata import describe
+from tokenloom.assets.schedules import refresh_definitions
+from tokenloom.assets.sources import source_dependencies
 from tokenloom.assets.stages import STAGES, Stage
 from tokenloom.resources.project import ProjectResource
 
-from tokenloom.events.transfer.files import HTML_FILE
-from tokenloom.project.building import Outcome
 from tokenloom.project.fingerprints import fingerprint
 from tokenloom.project.step import Step
 
@@ -19,7 +21,7 @@ def build_definitions(resource: ProjectResource) -> dg.Definitions:
     for step in resource.project.steps:
         steps[step.name].append(step)
     stages = [stage for stage in STAGES if steps.keys() & stage.assets.keys()]
-    return dg.Definitions(
+    built = dg.Definitions(
         assets=[
             _asset(steps[name], stage, description)
             for stage in stages
@@ -29,10 +31,11 @@ def build_definitions(resource: ProjectResource) -> dg.Definitions:
             dg.define_asset_job(stage.job, list(stage.assets), description=stage.purpose)
             for stage in stages
         ],
-        resources={"project": resource},
+        resources={"tokenloom": resource},
         # A step uses every core itself, and a process for each would add seconds.
         executor=dg.in_process_executor,
     )
+    return dg.Definitions.merge(built, refresh_definitions(resource))
 
 
 def _asset(steps: Sequence[Step], stage: Stage, description: str) -> dg.AssetsDefinition:
@@ -50,18 +53,18 @@ def _asset(steps: Sequence[Step], stage: Stage, description: str) -> dg.AssetsDe
         description=description,
         partitions_def=partitions,
         check_specs=_check_specs(steps[0], partitions),
-        deps=_dependencies(steps, stage),
+        deps=[*source_dependencies(name), *_dependencies(steps, stage)],
         code_version=fingerprint(recipes)[:16],
         kinds={stage.kind},
     )
     def build(
-        context: dg.AssetExecutionContext, project: dg.ResourceParam[ProjectResource]
+        context: dg.AssetExecutionContext, tokenloom: dg.ResourceParam[ProjectResource]
     ) -> Iterator[dg.MaterializeResult[None]]:
-        step = project.project.step(name, context.partition_key)
-        outcome = project.build(step, first=_bases(step, stage))
+        step = tokenloom.project.step(name, context.partition_key)
+        outcome = tokenloom.build(step, first=_bases(step, stage))
         for notice in outcome.manifest.notices:
             context.log.warning(notice.message)
-        yield _describe(step, outcome)
+        yield describe(step, outcome)
 
     return build
 
@@ -95,51 +98,15 @@ def _dependencies(steps: Sequence[Step], stage: Stage) -> list[dg.AssetDep]:
 
 def _check_specs(step: Step, partitions: dg.StaticPartitionsDefinition) -> list[dg.AssetCheckSpec]:
     """A blocking check fails its run only if it is reported as an error."""
+    asked = {**step.checks, **{check.name: check.asks for check in CHECKS.get(step.name, [])}}
     with warnings.catch_warnings(action="ignore", category=dg.PreviewWarning):
         return [
             dg.AssetCheckSpec(
                 name,
                 asset=step.name,
                 description=description,
-                blocking=True,
+                blocking=name in step.checks,
                 partitions_def=partitions,
             )
-            for name, description in step.checks.items()
+            for name, description in asked.items()
         ]
-
-
-def _describe(step: Step, outcome: Outcome) -> dg.MaterializeResult[None]:
-    manifest = outcome.manifest
-    rows, findings = manifest.accounting, manifest.findings
-    severity = dg.AssetCheckSeverity.ERROR if step.must_pass else dg.AssetCheckSeverity.WARN
-    report = (
-        {
-            "summary": dg.MetadataValue.md(findings.summary),
-            "page": dg.MetadataValue.path(step.folder / HTML_FILE),
-        }
-        if findings
-        else {}
-    )
-    return dg.MaterializeResult(
-        data_version=dg.DataVersion(manifest.fingerprint),
-        check_results=[
-            dg.AssetCheckResult(
-                check_name=check.name,
-                passed=check.passed,
-                severity=severity,
-                description=check.description,
-            )
-            for check in (findings.checks if findings else [])
-        ],
-        metadata={
-            **report,
-            **manifest.counts,
-            **({"row_accounting": dg.MetadataValue.md(rows.entries)} if rows else {}),
-            "bytes": sum(record.size for record in manifest.files.values()),
-            "notices": len(manifest.notices),
-            "folder": dg.MetadataValue.path(step.folder),
-            "work": f"Built because {'; '.join(outcome.reasons)}."
-            if outcome.reasons
-            else "None: it was up to date.",
-        },
-    )

@@ -57,6 +57,7 @@ def checks(project, pair=PAIR):
         logs = instance.all_logs(run.run_id, dg.DagsterEventType.ASSET_CHECK_EVALUATION)
     found = [log.dagster_event.event_specific_data for log in logs]
     assert {check.partition for check in found} == {pair}
+    found = [check for check in found if check.asset_key == dg.AssetKey("transfer_report")]
     return run.status.value, {c.check_name: c.passed or c.severity.value for c in found}
 
 

@@ -14,6 +14,7 @@ from tokenloom.project.location import PROJECT_VARIABLE
 from tokenloom.support.errors import TokenloomError
 
 HOST = "127.0.0.1"
+UI_VARIABLE = "TOKENLOOM_UI"  # set for the children
 
 _WORKSPACE = """\
 load_from:
@@ -37,12 +38,13 @@ def serve(project: Path, port: int, on_ready: Callable[[], None]) -> None:
         if stop.name != "SIGHUP" or signal.getsignal(stop) != signal.SIG_IGN:  # respect nohup
             signal.signal(stop, signal.default_int_handler)
     options = ["-w", "workspace.yaml", "--host", HOST, "--port", str(port)]
+    variables = {"DAGSTER_HOME": str(home), PROJECT_VARIABLE: str(project), UI_VARIABLE: "1"}
     with log.open("wb") as output:
         server = subprocess.Popen(
             [sys.executable, "-m", "dagster", "dev", *options],
             # Not the project's folder, whose files Python would be free to import.
             cwd=home,
-            env=os.environ | {"DAGSTER_HOME": str(home), PROJECT_VARIABLE: str(project)},
+            env=os.environ | variables,
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=subprocess.STDOUT,
