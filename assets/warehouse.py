@@ -11,7 +11,7 @@ from tokenloom.views.query import VIEWS
 WAREHOUSE = "warehouse"
 
 
-def warehouse_asset(project: Project) -> dg.AssetsDefinition:
+def warehouse_definitions(project: Project) -> dg.Definitions:
     @dg.asset(
         name=WAREHOUSE,
         group_name="warehouse",
@@ -19,10 +19,10 @@ def warehouse_asset(project: Project) -> dg.AssetsDefinition:
         deps=list(dict.fromkeys(step.name for step in project.steps)),
         kinds={"duckdb"},
     )
-    def build(project: dg.ResourceParam[ProjectResource]) -> dg.MaterializeResult[None]:
-        return dg.MaterializeResult(metadata=_written(project.project))
+    def build(tokenloom: dg.ResourceParam[ProjectResource]) -> dg.MaterializeResult[None]:
+        return dg.MaterializeResult(metadata=_written(tokenloom.project))
 
-    return build
+    return dg.Definitions(assets=[build])
 
 
 def update_warehouse(context: dg.AssetExecutionContext, project: Project) -> None:
