@@ -33,9 +33,11 @@ _HOST: ContextVar[_Host | None] = ContextVar("host", default=None)
 
 
 @contextmanager
-def hosted_by(instance: dg.DagsterInstance, location: Location, run_id: str) -> Iterator[None]:
+def hosted_by(
+    instance: dg.DagsterInstance, location: Location, tags: dict[str, str]
+) -> Iterator[None]:
     """Within a refresh, runs go to its own instance, which need not be the project's."""
-    token = _HOST.set(_Host(instance, location, {"tokenloom/refresh": run_id}))
+    token = _HOST.set(_Host(instance, location, tags))
     try:
         yield
     finally:

@@ -4,6 +4,7 @@ Dagster cannot put assets with different partitions in one run, and its automati
 no first build. So a refresh is one run that does what `tokenloom run` does, as runs of its own.
 """
 
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import dagster as dg
@@ -20,6 +21,8 @@ from tokenloom.project.summary import RunSummary
 from tokenloom.support.errors import TokenloomError
 
 REFRESH = "refresh_project"
+_TAG = "tokenloom/refresh"  # on a refresh's runs, with its id
+_TIME_TO_LOCK = timedelta(minutes=10)  # ample, from a run's launch
 _BUSY = "The last refresh has not finished. The next one picks up what it misses."
 
 
@@ -69,7 +72,7 @@ def _refresh(folder: Path, context: dg.OpExecutionContext) -> RunSummary:
     project = Project.load(folder)
     for observation in observations(project.steps, project.hashes):
         context.instance.report_runless_asset_event(observation)
-    with hosted_by(context.instance, location_of(context.run), context.run.run_id):
+    with hosted_by(context.instance, location_of(context.run), {_TAG: context.run.run_id}):
         return project.run()
 
 
@@ -77,8 +80,11 @@ def _schedule(folder: Path, schedule: Schedule, job: dg.JobDefinition) -> dg.Sch
     def tick(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
         if _was_removed(folder):
             return dg.SkipReason(f"{PROJECT_FILE} no longer has a schedule.")
-        queued = dg.RunsFilter(job_name=job.name, statuses=[dg.DagsterRunStatus.QUEUED])
-        if _is_working(folder) or context.instance.get_runs_count(queued):
+        if _is_working(folder):
+            return dg.SkipReason(_BUSY)
+        _close_killed(context.instance, context.scheduled_execution_time - _TIME_TO_LOCK)
+        queued = dg.RunsFilter(job_name=REFRESH, statuses=[dg.DagsterRunStatus.QUEUED])
+        if context.instance.get_runs_count(queued):
             return dg.SkipReason(_BUSY)
         return dg.RunRequest()
 
@@ -94,7 +100,7 @@ def _schedule(folder: Path, schedule: Schedule, job: dg.JobDefinition) -> dg.Sch
 
 
 def _turn(folder: Path) -> FileLock:
-    """A lock dies with its process. A killed run's status would stay "started" for good."""
+    """A lock dies with its process, whereas a killed run's status stays "started"."""
     return FileLock(state_folder(folder) / "refresh.lock", timeout=1)
 
 
@@ -104,6 +110,17 @@ def _is_working(folder: Path) -> bool:
             return False
     except Timeout:
         return True
+
+
+def _close_killed(instance: dg.DagsterInstance, before: datetime) -> None:
+    """With the lock free, no refresh is alive. Left as they are, they would block the run queue."""
+    going = [dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED]
+    for refresh in instance.get_runs(
+        dg.RunsFilter(job_name=REFRESH, statuses=going, updated_before=before)
+    ):
+        own = instance.get_runs(dg.RunsFilter(tags={_TAG: refresh.run_id}, statuses=going))
+        for run in (*own, refresh):
+            instance.report_run_failed(run, "Its process ended before it had finished.")
 
 
 def _was_removed(folder: Path) -> bool:

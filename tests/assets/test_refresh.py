@@ -1,0 +1,148 @@
+import subprocess
+import sys
+from datetime import UTC, datetime, timedelta
+
+import dagster as dg
+import pytest
+from filelock import FileLock
+from tokenloom.assets.definitions import project_definitions
+from tokenloom.assets.running import open_instance
+
+from tests.project.hospitals import build, snapshot, stale, write_dataset, write_project
+
+NIGHTLY = {"cron": "0 2 * * *", "timezone": "Europe/Paris"}
+
+
+@pytest.fixture
+def instance(tmp_path):
+    (tmp_path / "foreign").mkdir()
+    quiet = {"telemetry": {"enabled": False}}
+    with dg.DagsterInstance.local_temp(str(tmp_path / "foreign"), overrides=quiet) as made:
+        yield made
+
+
+def refresh(definitions, instance):
+    job = definitions.resolve_job_def("refresh_project")
+    return job.execute_in_process(instance=instance, raise_on_error=False)
+
+
+def tick(definitions, instance, hours=0):
+    when = datetime.now(UTC) + timedelta(hours=hours)
+    context = dg.build_schedule_context(instance, scheduled_execution_time=when)
+    return definitions.resolve_schedule_def("scheduled_refresh").evaluate_tick(context)
+
+
+def versions(instance, name):
+    records = instance.fetch_observations(dg.AssetKey(name), limit=99, ascending=True).records
+    return {r.partition_key: r.asset_observation.tags["dagster/data_version"] for r in records}
+
+
+def test_a_refresh_follows_edits_and_a_broken_dataset_fails_alone(tmp_path, instance):
+    write_project(tmp_path, ["a"])
+    definitions = project_definitions(tmp_path)
+    assert refresh(definitions, instance).success
+    write_dataset(tmp_path / "data/a", splits=[("mrn-x71", "train"), ("mrn-x71", "held_out")])
+    project = write_project(tmp_path, ["a", "b"])
+    result = refresh(definitions, instance)
+    assert not result.success
+    assert (
+        "subject_splits[a] failed"
+        in result.get_step_failure_events()[0].step_failure_data.error.message
+    )
+    assert [label for label in stale(project) if "[a" not in label] == []
+    counts = project.sql("SELECT dataset, count(*) FROM tokens GROUP BY 1 ORDER BY 1").rows()
+    assert counts == [("a", 7), ("b", 7)]
+    events = [event for run in instance.get_runs() for event in instance.all_logs(run.run_id)]
+    assert "mrn-x71" not in "".join(map(dg.serialize_value, events))
+    assert not (tmp_path / ".tokenloom/dagster").exists()
+
+
+def test_a_source_s_version_follows_its_contents_however_it_is_observed(tmp_path):
+    project = write_project(tmp_path, ["a", "b"], tokenizers={})
+    project.run()
+    definitions = project_definitions(tmp_path)
+    graph = definitions.resolve_asset_graph()
+    assert graph.get(dg.AssetKey("meds")).parent_keys == {dg.AssetKey("event_files")}
+    write_dataset(tmp_path / "data/a", code="LAB//a")  # the same bytes, newer
+    write_dataset(tmp_path / "data/b", code="LAB//other")
+    source = definitions.resolve_assets_def("event_files")
+    observing = dg.Definitions([source], jobs=[dg.define_asset_job("look", [source])])
+    with open_instance(project) as instance:
+        before = versions(instance, "event_files")
+        observing.resolve_job_def("look").execute_in_process(instance=instance, partition_key="a")
+        after = versions(instance, "event_files")
+    assert after["a"] == before["a"]
+    assert after["b"] != before["b"]
+
+
+def test_a_tick_is_skipped_while_a_refresh_works_or_once_unscheduled(tmp_path, instance):
+    write_project(tmp_path, schedule=NIGHTLY)
+    definitions = project_definitions(tmp_path)
+    assert (
+        definitions.resolve_schedule_def("scheduled_refresh").execution_timezone == "Europe/Paris"
+    )
+    assert len(tick(definitions, instance).run_requests) == 1
+    with FileLock(tmp_path / ".tokenloom/refresh.lock"):
+        assert "has not finished" in tick(definitions, instance).skip_message
+        assert refresh(definitions, instance).success
+    assert not (tmp_path / "out/datasets").exists()
+    write_project(tmp_path)
+    assert "no longer has a schedule" in tick(definitions, instance).skip_message
+    assert not project_definitions(tmp_path).schedules
+
+
+def test_a_killed_refresh_does_not_hold_up_later_ones(tmp_path, instance):
+    write_project(tmp_path, schedule=NIGHTLY)
+    definitions = project_definitions(tmp_path)
+    started = dg.DagsterRunStatus.STARTED
+    killed = instance.create_run_for_job(
+        definitions.resolve_job_def("refresh_project"), status=started
+    )
+    instance.create_run_for_job(
+        dg.GraphDefinition("part").to_job(),
+        status=started,
+        tags={"tokenloom/refresh": killed.run_id},
+    )
+    tick(definitions, instance)  # so soon, it may still be about to take the lock
+    assert [run.status for run in instance.get_runs()] == [started] * 2
+    assert len(tick(definitions, instance, hours=1).run_requests) == 1
+    assert [run.is_failure for run in instance.get_runs()] == [True] * 2
+
+
+def test_the_definitions_merge_with_a_deployment_s_own(tmp_path, instance):
+    write_project(tmp_path, tokenizers={}, schedule=NIGHTLY)
+
+    @dg.asset(deps=["meds"])
+    def model(registry: dg.ResourceParam[str]): ...
+
+    theirs = dg.Definitions(
+        [model], resources={"registry": "theirs"}, executor=dg.multiprocess_executor
+    )
+    merged = dg.Definitions.merge(theirs, project_definitions(tmp_path))
+    dg.Definitions.validate_loadable(merged)
+    job = merged.resolve_job_def("ingest_dataset")
+    assert job.execute_in_process(instance=instance, partition_key="a").success
+    assert (tmp_path / "out/datasets/a/meds.parquet").exists()
+
+
+def test_a_second_run_rewrites_no_file(tmp_path):
+    (tmp_path / "note.txt").write_text("The patient is well. She went home.")
+    project = write_project(tmp_path, corpora={"notes": {"source": "note.txt"}})
+    first = project.run()
+    before = snapshot(project.output)
+    write_dataset(tmp_path / "data/a", code="LAB//a")  # the same bytes, newer
+    second = project.run()
+    assert (second.built, sorted(second.fresh)) == ([], sorted(first.built))
+    assert snapshot(project.output) == before
+
+
+def test_two_processes_at_once_leave_what_one_would(tmp_path):
+    alone, shared = (write_project(tmp_path / name, ["a", "b"]) for name in ("alone", "shared"))
+    build(alone)
+    command = [sys.executable, "-m", "tokenloom", "run", "--force"]
+    both = [subprocess.Popen(command, cwd=shared.folder) for _ in range(2)]
+    assert [process.wait() for process in both] == [0, 0]
+    assert stale(shared) == {}
+    assert not list(shared.output.rglob(".tokenloom-staging-*"))
+    query = "SELECT * FROM tokens ORDER BY ALL"
+    assert shared.sql(query).equals(alone.sql(query))
