@@ -10,6 +10,7 @@ from tokenloom.assets.metadata import describe
 from tokenloom.assets.schedules import refresh_definitions
 from tokenloom.assets.sources import source_dependencies
 from tokenloom.assets.stages import STAGES, Stage
+from tokenloom.assets.warehouse import update_warehouse, warehouse_definitions
 from tokenloom.resources.project import ProjectResource
 
 from tokenloom.project.fingerprints import fingerprint
@@ -35,7 +36,9 @@ def build_definitions(resource: ProjectResource) -> dg.Definitions:
         # A step uses every core itself, and a process for each would add seconds.
         executor=dg.in_process_executor,
     )
-    return dg.Definitions.merge(built, refresh_definitions(resource))
+    return dg.Definitions.merge(
+        built, refresh_definitions(resource), warehouse_definitions(resource.project)
+    )
 
 
 def _asset(steps: Sequence[Step], stage: Stage, description: str) -> dg.AssetsDefinition:
@@ -65,6 +68,7 @@ def _asset(steps: Sequence[Step], stage: Stage, description: str) -> dg.AssetsDe
         for notice in outcome.manifest.notices:
             context.log.warning(notice.message)
         yield describe(step, outcome)
+        update_warehouse(context, tokenloom.project)
 
     return build
 

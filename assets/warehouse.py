@@ -1,7 +1,6 @@
 """The `warehouse` asset: DuckDB views over every other one."""
 
 import dagster as dg
-from tokenloom.resources.project import ProjectResource
 
 from tokenloom.project.project import Project
 from tokenloom.project.warehouse import write_warehouse
@@ -19,8 +18,8 @@ def warehouse_definitions(project: Project) -> dg.Definitions:
         deps=list(dict.fromkeys(step.name for step in project.steps)),
         kinds={"duckdb"},
     )
-    def build(tokenloom: dg.ResourceParam[ProjectResource]) -> dg.MaterializeResult[None]:
-        return dg.MaterializeResult(metadata=_written(tokenloom.project))
+    def build() -> dg.MaterializeResult[None]:
+        return dg.MaterializeResult(metadata=_written(project))
 
     return dg.Definitions(assets=[build])
 
