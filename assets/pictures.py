@@ -66,8 +66,8 @@ def values_by_bin(step: Step) -> str | None:
         )
         for code, counts in commonest
     ]
-    title = f"Training values by bin, for the {len(rows)} commonest of {len(bins):,} codes"
-    return chart(title, rows) if rows else None
+    which = f", for the {len(rows)} commonest of {len(bins):,} codes" * (len(rows) < len(bins))
+    return chart(f"Training values by bin{which}", rows) if rows else None
 
 
 # By asset, then by the name of the metadata entry. A picture is Markdown, or None if there is none.
