@@ -1,5 +1,7 @@
 """The views as a database file, for DuckDB clients other than ours."""
 
+import shutil
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -26,5 +28,8 @@ def database_statements(outputs: Outputs) -> list[str]:
 
 def create_database(path: Path, statements: Sequence[str]) -> None:
     config = {**NO_DOWNLOADS, "storage_compatibility_version": STORAGE_VERSION}
-    with duckdb.connect(path, config=config) as connection:
-        connection.execute(";\n".join(["BEGIN", *statements, "COMMIT", "CHECKPOINT"]))
+    # Made elsewhere, because DuckDB cannot write under a folder with a "?" in its name.
+    with tempfile.TemporaryDirectory() as scratch:
+        with duckdb.connect(Path(scratch, path.name), config=config) as connection:
+            connection.execute(";\n".join(["BEGIN", *statements, "COMMIT", "CHECKPOINT"]))
+        shutil.copyfile(Path(scratch, path.name), path)
