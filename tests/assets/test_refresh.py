@@ -8,6 +8,7 @@ from filelock import FileLock
 from tokenloom.assets.definitions import project_definitions
 from tokenloom.assets.running import open_instance
 
+from tests.docs.pages import blocks
 from tests.project.hospitals import build, snapshot, stale, write_dataset, write_project
 
 NIGHTLY = {"cron": "0 2 * * *", "timezone": "Europe/Paris"}
@@ -113,16 +114,26 @@ def test_the_definitions_merge_with_a_deployment_s_own(tmp_path, instance):
     write_project(tmp_path, tokenizers={}, schedule=NIGHTLY)
 
     @dg.asset(deps=["meds"])
-    def model(registry: dg.ResourceParam[str]): ...
+    def model(project: dg.ResourceParam[str]): ...
 
     theirs = dg.Definitions(
-        [model], resources={"registry": "theirs"}, executor=dg.multiprocess_executor
+        [model], resources={"project": "theirs"}, executor=dg.multiprocess_executor
     )
     merged = dg.Definitions.merge(theirs, project_definitions(tmp_path))
     dg.Definitions.validate_loadable(merged)
     job = merged.resolve_job_def("ingest_dataset")
     assert job.execute_in_process(instance=instance, partition_key="a").success
     assert (tmp_path / "out/datasets/a/meds.parquet").exists()
+
+
+def test_the_manual_s_deployment_loads(tmp_path):
+    write_project(tmp_path)
+    (example,) = (block.text for block in blocks("operations.md") if block.language == "python")
+    names = {}
+    exec(example.replace('"/srv/study"', repr(str(tmp_path))), names)
+    graph = names["defs"].resolve_asset_graph()
+    assert graph.get(dg.AssetKey("tokens_times")).is_materializable
+    assert graph.get(dg.AssetKey("model")).parent_keys == {dg.AssetKey("tokens_times")}
 
 
 def test_a_second_run_rewrites_no_file(tmp_path):
