@@ -18,8 +18,8 @@ from tokenloom.events.bins import Bins
 from tokenloom.events.tuned.jobs import TIMELINES_FILE
 from tokenloom.ingest.accounting import REPORT_FILE
 from tokenloom.project.manifest import Manifest
+from tokenloom.project.pinning_store import BINS_FILE
 from tokenloom.project.step import Step, with_upstream
-from tokenloom.project.tokenizer_steps import BINS_FILE
 from tokenloom.support.notices import first_few
 from tokenloom.text.stored import DOCUMENTS_FILE, level_file
 
