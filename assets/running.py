@@ -71,7 +71,7 @@ def materialise(
                 unbuilt = set(due) - set(built) - set(together)
                 ready = []
                 for step in together:
-                    if unbuilt.isdisjoint(step.upstream):
+                    if unbuilt.isdisjoint(step.needs):
                         ready.append(step)
                     else:
                         unbuilt.add(step)

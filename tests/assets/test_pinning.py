@@ -101,6 +101,15 @@ def test_lost_files_come_back_as_they_were(tmp_path, pinned, name):
     assert [path.read_bytes() for path in files] == before
 
 
+def test_a_broken_training_dataset_does_not_hold_up_a_restore(tmp_path, pinned):
+    (tmp_path / FILE).unlink()
+    new_rows(tmp_path, "b")
+    shutil.rmtree(tmp_path / "data/a")
+    with pytest.raises(TokenloomError) as failure:
+        pinned.run()
+    assert {"lookup[t]", "tokens_times[b@t]"} <= set(failure.value.summary.built)
+
+
 @pytest.mark.parametrize("name", ["tokenizer.yaml", "lookup.manifest.json"])
 def test_a_loss_with_no_copy_is_an_error(tmp_path, pinned, name):
     shutil.rmtree(pinned.output / "kept_tokenizers")
