@@ -44,7 +44,14 @@ def test_the_command_names_a_changed_setting_and_imports_no_dagster(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "cron", ["*/15 * * * *", "00 2 * * MON-fri", "0 0 29 feb *", "5/20 1-9/2 1,15 * 7", "@weekly"]
+    "cron",
+    [
+        "*/15 * * * *",
+        "00 2 * * MON-fri",
+        "0 0 29 feb *",
+        "5/20 1-9/2 1,15 * 7",
+        "@weekly",
+    ],
 )
 def test_dagster_takes_the_schedules_that_we_take(tmp_path, cron):
     project = write_project(tmp_path, schedule={"cron": cron, "timezone": "america/chicago"})
@@ -62,6 +69,10 @@ def test_dagster_takes_the_schedules_that_we_take(tmp_path, cron):
         ({"cron": 2}, "is not five fields"),
         ({"cron": "0 24 * * *"}, '"24" cannot be the hour'),
         ({"cron": "*/0 * * * *"}, "cannot be the minute"),
+        ({"cron": "*/90 * * * *"}, "gives one minute only"),
+        ({"cron": "0 */36 * * *"}, "gives one hour only"),
+        ({"cron": "59/5 * * * *"}, "gives one minute only"),
+        ({"cron": "0 0 * * 1-1"}, "gives one day of the week only"),
         ({"cron": "0 0 31 2,4 *"}, "never comes"),
         ({"cron": "0 2 * * *", "timezone": "America/Chicgo"}, 'Did you mean "America/Chicago"'),
         ({"timezone": "UTC"}, "cron"),

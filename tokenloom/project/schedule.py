@@ -58,7 +58,15 @@ def _numbers(term: str, field: _Field) -> range:
         start = known.get(first) if first else field.lowest
         end = known.get(last) if last else start if first and not step else field.highest
         if start is not None and end is not None and start <= end:
-            return range(start, end + 1, int(step or 1))
+            numbers = range(start, end + 1, int(step or 1))
+            if len(numbers) > 1 or not (last or step):
+                return numbers
+            # Dagster would run "*/90" hourly, and reads "1-1" as every day.
+            raise ValueError(
+                f'"{term}" gives one {field.name} only, since a step or range stays within '
+                f"{field.lowest} to {field.highest}. Write {start} if that is meant; "
+                "for a longer interval, put the step in the next field"
+            )
     raise ValueError(
         f'"{term}" cannot be the {field.name}. Use *, a number from {field.lowest} to '
         f"{field.highest}, a rising range such as 1-5, a list such as 1,3 or a step such as */2"
