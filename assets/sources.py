@@ -1,7 +1,7 @@
 """The user's files as observed assets, whose data versions come from their contents."""
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import dagster as dg
 
@@ -23,7 +23,7 @@ def source_dependencies(asset: str) -> list[dg.AssetDep]:
     return [dg.AssetDep(_SOURCES[asset][0])] if asset in _SOURCES else []
 
 
-def source_assets(project: Project) -> list[dg.SourceAsset]:
+def source_assets(project: Project) -> list[dg.AssetsDefinition]:
     readers = ([step for step in project.steps if step.name == name] for name in _SOURCES)
     with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
         return [_source(steps, project.hashes) for steps in readers if steps]
@@ -36,26 +36,24 @@ def observations(steps: Iterable[Step], hashes: FileHashes) -> list[dg.AssetObse
             _SOURCES[step.name][0],
             partition=step.partition,
             metadata={"files": len(step.sources())},
-            tags={"dagster/data_version": _version(step, hashes)},
+            tags={"dagster/data_version": fingerprint(source_hashes(step, hashes))},
         )
         for step in steps
         if step.name in _SOURCES
     ]
 
 
-def _source(steps: Sequence[Step], hashes: FileHashes) -> dg.SourceAsset:
+def _source(steps: Sequence[Step], hashes: FileHashes) -> dg.AssetsDefinition:
     name, group, description = _SOURCES[steps[0].name]
 
-    def observe() -> dg.DataVersionsByPartition:
-        return dg.DataVersionsByPartition({s.partition: _version(s, hashes) for s in steps})
+    def observe() -> Iterator[dg.AssetObservation]:
+        yield from observations(steps, hashes)
 
-    return dg.observable_source_asset(
+    # `can_subset` spares it a result of its own, which could cover only one partition.
+    source: dg.AssetsDefinition = dg.multi_observable_source_asset(
         name=name,
-        group_name=group,
-        description=description,
+        specs=[dg.AssetSpec(name, group_name=group, description=description)],
         partitions_def=dg.StaticPartitionsDefinition([step.partition for step in steps]),
+        can_subset=True,
     )(observe)
-
-
-def _version(step: Step, hashes: FileHashes) -> str:
-    return fingerprint(source_hashes(step, hashes))
+    return source

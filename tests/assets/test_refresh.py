@@ -76,6 +76,12 @@ def test_a_source_s_version_follows_its_contents_however_it_is_observed(tmp_path
     assert after["b"] != before["b"]
 
 
+@pytest.mark.filterwarnings("error::DeprecationWarning")
+def test_the_definitions_use_nothing_deprecated(tmp_path):
+    write_project(tmp_path, schedule=NIGHTLY)
+    dg.Definitions.validate_loadable(project_definitions(tmp_path))
+
+
 def test_a_tick_is_skipped_while_a_refresh_works_or_once_unscheduled(tmp_path, instance):
     write_project(tmp_path, schedule=NIGHTLY)
     definitions = project_definitions(tmp_path)
