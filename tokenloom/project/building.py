@@ -50,8 +50,9 @@ def _require_fresh_upstream(step: Step, hashes: FileHashes) -> None:
 def _build(step: Step, hashes: FileHashes, compute: Compute) -> Manifest:
     inputs = present_inputs(step, hashes)
     earlier = read_manifest(step.manifest_path)
-    with publish(step.folder) as staging:
-        made = step.build(staging, compute)
+    key = fingerprint([step.name, inputs])
+    with compute.working_in(step.folder, key) as working, publish(step.folder) as staging:
+        made = step.build(staging, working)
         # Otherwise the manifest would vouch for files that were made from something else.
         if present_inputs(step, hashes) != inputs:
             raise TokenloomError(

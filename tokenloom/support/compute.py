@@ -1,14 +1,26 @@
-"""Running independent tasks on this machine's cores, and reporting how far they are."""
+"""Running independent tasks on this machine's cores or a cluster, within a memory budget."""
 
 import os
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
-from typing import TypeVar
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Protocol, Self, TypeVar
+
+import psutil
+
+from tokenloom.support.errors import TokenloomError
+from tokenloom.support.scratch import scratch_folder
 
 _SWITCH_SECONDS = 2**-13
+
+MIN_MEMORY = 500_000_000
+_LIBRARY_BYTES = 250_000_000  # Python, the libraries, and tables with a row per subject or code
+_THREAD_BYTES = 150_000_000  # one task's arrays, and the results that wait their turn
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -23,6 +35,21 @@ def available_cores() -> int:
     return os.cpu_count() or 1
 
 
+def default_memory() -> int:
+    """Half of what is available, since a project runs up to two jobs at once."""
+    available = psutil.virtual_memory().available
+    if _CONTAINER_LIMIT.is_file() and (limit := _CONTAINER_LIMIT.read_text().strip()).isdecimal():
+        available = min(available, int(limit))
+    return max(available // 2, MIN_MEMORY)
+
+
+class Cluster(Protocol):
+    def run(
+        self, work: Callable[[Task], Result], tasks: Iterable[Task], scratch: Path
+    ) -> Iterator[Result]:
+        """Results in task order. The workers can read and write `scratch`."""
+
+
 def _silent(stage: str, done: int, total: int) -> None:
     """The progress of work that nobody watches."""
 
@@ -34,15 +61,58 @@ class Compute:
     threads: int = field(default_factory=available_cores)
     progress: Progress = _silent
     rows_per_task: int = 1 << 19
+    memory: int = field(default_factory=default_memory)  # in bytes, for this whole process
+    cluster: Cluster | None = None
+    scratch: Path | None = None
+
+    @classmethod
+    def within(
+        cls,
+        threads: int | None = None,
+        memory: int | None = None,
+        cluster: Cluster | None = None,
+        progress: Progress | None = None,
+    ) -> Self:
+        """With no more threads than the budget can feed."""
+        memory = default_memory() if memory is None else memory
+        if memory < MIN_MEMORY:
+            raise TokenloomError(
+                f"A memory budget of {memory / 1e6:,.0f} MB cannot be kept. "
+                f"Give at least {MIN_MEMORY // 10**6}MB."
+            )
+        threads = min(threads or available_cores(), (memory - _LIBRARY_BYTES) // _THREAD_BYTES)
+        return cls(threads, progress or _silent, memory=memory, cluster=cluster)
+
+    @property
+    def spare_memory(self) -> int:
+        """The bytes that a job may hold from one task to the next."""
+        return max(self.memory - _LIBRARY_BYTES - self.threads * _THREAD_BYTES, 0)
+
+    @contextmanager
+    def working_in(self, folder: Path, key: str) -> Iterator[Self]:
+        """`key` stands for the job's inputs and settings: under it, finished work is reused."""
+        with scratch_folder(folder, key) as scratch:
+            yield replace(self, scratch=scratch)
 
     def map(
         self, stage: str, work: Callable[[Task], Result], tasks: Sequence[Task]
     ) -> Iterator[Result]:
         """Results in task order, with progress."""
-        self.progress(stage, 0, len(tasks))
-        for done, result in enumerate(self.stream(work, tasks), 1):
+        return self._reporting(stage, self.stream(work, tasks), len(tasks))
+
+    def spread(
+        self, stage: str, work: Callable[[Task], Result], tasks: Sequence[Task]
+    ) -> Iterator[Result]:
+        """As `map`, but on the cluster if there is one. Tasks and results must be small."""
+        if self.cluster is None or self.scratch is None:
+            return self.map(stage, work, tasks)
+        return self._reporting(stage, self.cluster.run(work, tasks, self.scratch), len(tasks))
+
+    def _reporting(self, stage: str, results: Iterator[Result], total: int) -> Iterator[Result]:
+        self.progress(stage, 0, total)
+        for done, result in enumerate(results, 1):
             yield result
-            self.progress(stage, done, len(tasks))
+            self.progress(stage, done, total)
 
     def stream(self, work: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
         """Results in task order. Few tasks run ahead of the consumer, which bounds memory."""
