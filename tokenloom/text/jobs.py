@@ -1,8 +1,11 @@
 """Streamed work from files to files, for the command and for a project's steps."""
 
+import hashlib
+import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from importlib.metadata import version
 from itertools import repeat
 from pathlib import Path
 
@@ -20,9 +23,10 @@ from tokenloom.text.cleaned import POSITIONS, Cleaned
 from tokenloom.text.config import PreprocessConfiguration
 from tokenloom.text.documents import Documents, notices_of, read_documents, source_files
 from tokenloom.text.encoded import DOCUMENTS_SCHEMA, SCHEMAS
+from tokenloom.text.first_pass import cleaned_with_raw_text
 from tokenloom.text.learning import no_training_documents, training_mask
 from tokenloom.text.loading import configuration_of, read_manifest
-from tokenloom.text.passes import CHARACTERS_PER_BATCH, clean_batch, encode
+from tokenloom.text.passes import CHARACTERS_PER_BATCH, encode
 from tokenloom.text.saving import check_replaceable, write_parts
 from tokenloom.text.spool import disk_spool
 from tokenloom.text.subwords.training import TrainingSettings, train_on_cleaned
@@ -51,8 +55,12 @@ def bundle_to_folder(
     noticed = Counter[str]()
     source = sources[0] if len(sources) == 1 else list(map(Path, files))
     batches = _reading(source, config, noticed, compute)
-    with publish(out) as staging, disk_spool(out) as spool:
-        counts = write_parts(encode(batches, config, None, compute, spool), staging, None)
+    with (
+        compute.working_in(out, _key(files, config)) as working,
+        publish(out) as staging,
+        disk_spool(out) as spool,
+    ):
+        counts = write_parts(encode(batches, config, None, working, spool), staging, None)
     return Result(dict(counts), notices_of(noticed))
 
 
@@ -60,16 +68,11 @@ def write_documents(
     source: str | Path, config: PreprocessConfiguration, path: Path, compute: Compute
 ) -> Result:
     config = config.effective()
-
-    def with_raw_text(batch: Documents) -> tuple[Cleaned, pa.Array]:
-        return clean_batch(config, batch), pa.array(batch.texts, pa.large_string())
-
     noticed, counts = Counter[str](), Counter(documents=0, characters=0, cleaned_characters=0)
     with stored.MarkedWriter(path, _WITH_RAW_TEXT) as file:
-        for cleaned, raw in compute.stream(
-            with_raw_text, _reading(source, config, noticed, compute)
-        ):
-            file.write(cleaned.table.add_column(2, "text", raw))
+        batches = _reading(source, config, noticed, compute)
+        for cleaned in map(Cleaned, cleaned_with_raw_text(config, batches, compute)):
+            file.write(cleaned.table)
             counts["documents"] += len(cleaned)
             counts["characters"] += int(cleaned.table["raw_length"].to_numpy().sum())
             counts["cleaned_characters"] += int(cleaned.lengths.sum())
@@ -145,10 +148,23 @@ def _write_bundle(
     compute: Compute,
 ) -> Result:
     mark = stored.read_mark(documents_path)
-    batches = map(Cleaned, _groups(documents_path, DOCUMENTS_SCHEMA, stage, compute))
+    total = pq.read_metadata(documents_path).num_row_groups
+
+    def batches() -> Iterator[stored.RowGroup]:
+        for number in range(total):
+            yield stored.RowGroup(documents_path.absolute(), mark, number)
+            compute.progress(stage, number + 1, total)
+
     with disk_spool(documents_path.parent) as spool:
-        parts = encode(batches, config, None, compute, spool)
+        parts = encode(batches(), config, None, compute, spool)
         return Result(dict(write_parts(parts, staging, mark)), [])
+
+
+def _key(files: Sequence[Path], config: PreprocessConfiguration) -> str:
+    statuses = [(str(file.absolute()), file.stat()) for file in files]
+    stamps = [(name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in statuses]
+    described = json.dumps([version("tokenloom"), stamps, config.as_json()])
+    return hashlib.sha256(described.encode()).hexdigest()
 
 
 def _reading(

@@ -19,11 +19,13 @@ Mask = NDArray[np.bool_]
 
 @dataclass(frozen=True)
 class Split:
-    """A batch's tokens, numbered by `strings`, with the count of each in training documents."""
+    """A batch's tokens. Row n of `counts` has the "count" of token n in training documents.
+
+    Where each batch numbers its tokens in its own way, the row has the token's "string" too.
+    """
 
     table: pa.Table
-    strings: pa.Array
-    counts: Ints
+    counts: pa.Table
 
 
 def training_mask(config: PreprocessConfiguration, documents: Cleaned) -> Mask:

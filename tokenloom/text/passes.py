@@ -5,55 +5,35 @@ Between them the batches wait in memory, or in a file, so that nothing is read o
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
-from tokenloom.text.breaks_later import with_breaks, with_raw_text, without_breaks
-from tokenloom.text.cleaned import Cleaned, Ints, Ragged, offsets_of
-from tokenloom.text.cleaning import clean
+from tokenloom.text.breaks_later import with_breaks
+from tokenloom.text.cleaned import Cleaned, Ints
 from tokenloom.text.config import PreprocessConfiguration
-from tokenloom.text.documents import Documents
 from tokenloom.text.encoded import CHARACTERS_PER_BATCH, DOCUMENTS_SCHEMA, SCHEMAS, Encoded
+from tokenloom.text.first_pass import counted_batches, new_pass
 from tokenloom.text.learning import (
-    Split,
     choose_vocabulary,
-    count_training,
     no_training_documents,
     relabel,
     training_mask,
 )
+from tokenloom.text.parcels import Batch, Parcel
 from tokenloom.text.spool import Spool
 from tokenloom.text.subword_pass import SubwordPass
 from tokenloom.text.vocabulary import Vocabulary
 from tokenloom.text.word_pass import WordPass
 
-__all__ = ["CHARACTERS_PER_BATCH", "clean_batch", "encode", "with_words"]
-
-
-@dataclass(frozen=True)
-class _Counted:
-    """A batch, with counts from its training documents alone."""
-
-    documents: Cleaned
-    training_documents: int
-    characters: dict[str, int]
-    split: Split
-
-
-def clean_batch(config: PreprocessConfiguration, batch: Documents) -> Cleaned:
-    splits = batch.splits or [None] * len(batch.ids)
-    columns = [pa.array(batch.ids, pa.string()), pa.array(splits, pa.string())]
-    cleaned = clean(batch.texts, config)
-    return Cleaned(pa.table([*columns, *cleaned.columns], schema=DOCUMENTS_SCHEMA))
+__all__ = ["CHARACTERS_PER_BATCH", "encode", "with_words"]
 
 
 def encode(
-    batches: Iterable[Documents | Cleaned],
+    batches: Iterable[Batch],
     config: PreprocessConfiguration,
     vocab: Vocabulary | None,
     compute: Compute,
@@ -65,18 +45,19 @@ def encode(
     _check_supplied(vocab)
     if callable(config.tokenizer_name):  # the user's code need not be safe for threads
         compute = replace(compute, threads=1)
-    job = (
-        SubwordPass(config, config.subword, vocab)
-        if config.subword
-        else WordPass(config, vocab, spool)
-    )
+    job = new_pass(config, vocab, spool, compute.spare_memory)
     characters, documents, training_documents = Counter[str](), 0, 0
-    for counted in compute.stream(partial(_count, config, job, breaks_later), batches):
-        job.add(counted.split)
-        spool.write({"documents": counted.documents.table, "tokens": counted.split.table})
-        characters.update(counted.characters)
-        documents += len(counted.documents)
-        training_documents += counted.training_documents
+    for counted in counted_batches(batches, config, job, compute, breaks_later):
+        job.add(counted["counts"])
+        if isinstance(counted, Parcel):
+            spool.hold(counted.only("documents", "tokens"))
+        else:
+            spool.write({name: counted[name] for name in ("documents", "tokens")})
+        points, counts = counted["characters"].to_pydict().values()
+        characters.update(dict(zip(map(chr, points), counts, strict=True)))
+        trains = counted["training"]["trains"].combine_chunks()
+        documents += len(trains)
+        training_documents += trains.true_count
     if documents and job.learns and not training_documents:
         raise no_training_documents(config)
 
@@ -102,7 +83,7 @@ def with_words(source: Encoded) -> Encoded:
     for batch in source.in_batches():
         documents = with_breaks(batch.documents, source.config)
         split = job.split(documents, training_mask(source.config, documents))
-        job.add(split)
+        job.add(split.counts)
         tables.append(split.table)
     vocabulary, relabellings = job.finish()
     words = pa.concat_tables(map(relabel, tables, relabellings))
@@ -117,27 +98,6 @@ def _check_supplied(vocab: object) -> None:
         raise TokenloomError("vocab must be a Vocabulary, such as that of a bundle's level.")
     if len(vocab.token_to_id_map) < len(vocab):
         raise TokenloomError("The supplied vocabulary lists a string twice, so its id is unclear.")
-
-
-def _count(
-    config: PreprocessConfiguration,
-    job: WordPass | SubwordPass,
-    breaks_later: bool,
-    batch: Documents | Cleaned,
-) -> _Counted:
-    if isinstance(batch, Cleaned):
-        documents = batch
-    elif breaks_later:
-        documents = with_raw_text(clean_batch(without_breaks(config), batch), batch)
-    else:
-        documents = clean_batch(config, batch)
-    trains = training_mask(config, documents)
-    by_point = count_training(
-        Ragged(documents.code_points(), offsets_of(documents.lengths)), trains
-    )
-    present = np.flatnonzero(by_point)
-    characters = dict(zip(map(chr, present.tolist()), by_point[present].tolist(), strict=True))
-    return _Counted(documents, int(trains.sum()), characters, job.split(documents, trains))
 
 
 def _byte_counts(characters: Counter[str]) -> Counter[str]:

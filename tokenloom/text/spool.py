@@ -2,14 +2,14 @@
 
 import tempfile
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
 import pyarrow as pa
 
-Tables = dict[str, pa.Table]
+Tables = Mapping[str, pa.Table]
 
 
 class Spool:
@@ -29,9 +29,13 @@ class Spool:
             self._held.append(tables)
         else:
             places = {
-                name: (file.tell(), file.write(_pack(table))) for name, table in tables.items()
+                name: (file.tell(), file.write(pack(table))) for name, table in tables.items()
             }
             self._places.append(places)
+
+    def hold(self, tables: Tables) -> None:
+        """In place of `write`, for tables that are in a file already."""
+        self._held.append(tables)
 
     def read(self) -> Iterator[Tables]:
         while self._held:
@@ -42,7 +46,7 @@ class Spool:
     def _read(self, start: int, size: int) -> pa.Table:
         assert self._file is not None
         self._file.seek(start)
-        return pa.ipc.open_stream(self._file.read(size)).read_all()
+        return unpack(self._file.read(size))
 
 
 @contextmanager
@@ -52,8 +56,13 @@ def disk_spool(folder: Path | None = None) -> Iterator[Spool]:
         yield Spool(file)
 
 
-def _pack(table: pa.Table) -> pa.Buffer:
+def pack(table: pa.Table, compression: str | None = None) -> pa.Buffer:
     packed = pa.BufferOutputStream()
-    with pa.ipc.new_stream(packed, table.schema) as writer:
+    options = pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
+    with pa.ipc.new_stream(packed, table.schema, options=options) as writer:
         writer.write_table(table)
     return packed.getvalue()
+
+
+def unpack(packed: pa.Buffer | bytes) -> pa.Table:
+    return pa.ipc.open_stream(packed).read_all()

@@ -2,6 +2,8 @@
 
 import hashlib
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from types import TracebackType
 from typing import Self
@@ -85,6 +87,36 @@ def row_groups(path: Path, schema: pa.Schema) -> Iterator[pa.Table]:
     with reading(path), pq.ParquetFile(path, pre_buffer=False) as file:
         for group in range(file.num_row_groups):
             yield pa.table(file.read_row_group(group, schema.names).columns, schema=schema)
+
+
+@dataclass(frozen=True)
+class RowGroup:
+    """A part of a marked file, which any thread or worker can read for itself."""
+
+    path: Path
+    mark: str
+    number: int
+
+    def read(self, schema: pa.Schema) -> pa.Table:
+        with reading(self.path):
+            footer = _footer(self.path, self.mark, _stamp(self.path))
+            with pq.ParquetFile(self.path, metadata=footer, pre_buffer=False) as file:
+                group = file.read_row_group(self.number, schema.names, use_threads=False)
+        return pa.table(group.columns, schema=schema)
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns
+
+
+@lru_cache(maxsize=2)
+def _footer(path: Path, mark: str, stamp: tuple[int, int]) -> pq.FileMetaData:
+    """It grows with the file, so it is not read again for each row group."""
+    footer = pq.read_metadata(path)
+    if (footer.metadata or {}).get(_BUNDLE_KEY.encode()) != mark.encode():
+        raise TokenloomError(f"{path} was replaced while it was being read. Run this again.")
+    return footer
 
 
 def read_table(path: Path, schema: pa.Schema) -> pa.Table:

@@ -22,18 +22,27 @@ class SubwordPass:
     level = "subword"
 
     def __init__(
-        self, config: PreprocessConfiguration, options: SubwordOptions, vocab: Vocabulary | None
+        self,
+        config: PreprocessConfiguration,
+        options: SubwordOptions,
+        vocab: Vocabulary | None,
+        spare_memory: int,
     ) -> None:
         if options.source is None:
             raise TokenloomError('subword needs a source, such as "core_bpe_en" or a file.')
         self._config, self._options, self._supplied = config, options, vocab
         self._tokenizer = load_tokenizer(options.source, options.format)
+        self._spare_memory = spare_memory
         self._native = options.mode == "tokenizer_native"
         self._strings = pa.array(self._tokenizer.pieces, pa.large_string())
         self._counts = np.zeros(len(self._strings), np.int64)
         self.learns = vocab is None and not self._native
         if vocab is not None and self._native:
             _require_match(vocab, self._tokenizer)
+
+    @property
+    def fingerprint(self) -> str:
+        return self._tokenizer.fingerprint
 
     @property
     def description(self) -> dict[str, Any]:
@@ -52,6 +61,7 @@ class SubwordPass:
             add_special_tokens=options.add_special_tokens,
             split_special_tokens=options.split_special_tokens,
             with_view=options.apply_tokenization_view,
+            spare_memory=self._spare_memory,
         )
         raw = documents.raw_spans(pieces.starts, pieces.ends, pieces.offsets)
         raw[np.flatnonzero(pieces.is_added)] = 0
@@ -61,10 +71,10 @@ class SubwordPass:
         columns += [Ragged(each, pieces.offsets).to_arrow(FLAGS) for each in flags]
         columns += self._view(documents, pieces, columns[1:3])
         counts = count_training(Ragged(pieces.ids, pieces.offsets), trains, len(self._strings))
-        return Split(pa.table(columns, schema=SCHEMAS[self.level]), self._strings, counts)
+        return Split(pa.table(columns, schema=SCHEMAS[self.level]), pa.table({"count": counts}))
 
-    def add(self, split: Split) -> None:
-        self._counts += split.counts
+    def add(self, counts: pa.Table) -> None:
+        self._counts += counts["count"].to_numpy()
 
     def finish(self) -> tuple[Vocabulary, Iterator[Ints | None]]:
         """The vocabulary, and for each batch the ids of the tokenizer's own, unless they stay."""

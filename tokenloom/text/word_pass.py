@@ -17,6 +17,7 @@ from tokenloom.text.vocabulary import Vocabulary
 
 class WordPass:
     level = "word"
+    fingerprint = ""  # the settings say it all
 
     def __init__(self, config: PreprocessConfiguration, vocab: Vocabulary | None, spool: Spool):
         self.learns = vocab is None
@@ -38,10 +39,11 @@ class WordPass:
             ),
         ]
         counts = count_training(Ragged(tokens, words.offsets), trains, len(strings))
-        return Split(pa.table(columns, schema=SCHEMAS[self.level]), strings, counts)
+        counted = pa.table({"string": strings, "count": counts})
+        return Split(pa.table(columns, schema=SCHEMAS[self.level]), counted)
 
-    def add(self, split: Split) -> None:
-        self._counter.add(split.strings, split.counts)
+    def add(self, counts: pa.Table) -> None:
+        self._counter.add(counts["string"].combine_chunks(), counts["count"].to_numpy())
 
     def finish(self) -> tuple[Vocabulary, Iterator[Ints | None]]:
         """The vocabulary, and for each batch the ids of its strings."""

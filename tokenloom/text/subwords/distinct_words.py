@@ -20,9 +20,11 @@ from tokenloom.text.subwords.batches import BatchEncoder, Spans, as_documents
 from tokenloom.text.subwords.parts import CUT_CHARACTERS, cuts_at_punctuation
 from tokenloom.text.subwords.tokenizer import View
 
-# Past either limit the words are forgotten, which keeps them under about 200 MB.
+# Past either limit the words are forgotten, which keeps them under about _MAX_BYTES.
 MAX_WORDS = 750_000
 MAX_PIECES = 4_000_000
+_MAX_BYTES = 200_000_000
+_LEAST_BYTES = 20_000_000  # a batch of text leaves this much of a thread's allowance
 _WORDS_PER_TEXT = 64
 
 
@@ -33,13 +35,18 @@ class WordEncoder:
         self._added = "|".join(re.escape(token.content) for token in added)
         self._known = {with_view: _KnownWords(with_view) for with_view in (False, True)}
 
+    def forget_beyond(self, memory: int) -> None:
+        for with_view, known in list(self._known.items()):
+            if known.fullness * _MAX_BYTES > max(memory, _LEAST_BYTES):
+                self._known[with_view] = _KnownWords(with_view)
+
     def encode(self, texts: pa.LargeStringArray, with_view: bool) -> Spans:
         documents = as_documents(texts)
         # An added token changes how the white space beside it is split.
         if not len(documents.utf8) or self._spells_added(texts):
             return self._plain.encode(texts, with_view)
         with_view = with_view and self._plain.normalises
-        if (known := self._known[with_view]).is_full:
+        if (known := self._known[with_view]).fullness > 1:
             known = self._known[with_view] = _KnownWords(with_view)
 
         edges = _word_edges(documents, self._at_punctuation)
@@ -135,10 +142,10 @@ class _KnownWords:
         self._bytes = 0
 
     @property
-    def is_full(self) -> bool:
+    def fullness(self) -> float:
         # An unknown word is one piece however long it is, so bytes count too.
         pieces = max(self._offsets.values[-1], self._bytes // 8)
-        return len(self._rows) > MAX_WORDS or bool(pieces > MAX_PIECES)
+        return max(len(self._rows) / MAX_WORDS, float(pieces) / MAX_PIECES)
 
     def find(self, words: pa.LargeStringArray) -> Ints:
         """The row of each, or -1."""

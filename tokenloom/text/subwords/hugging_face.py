@@ -73,8 +73,12 @@ class HuggingFaceTokenizer(SubwordTokenizer):
         add_special_tokens: bool = True,
         split_special_tokens: bool = False,
         with_view: bool = False,
+        spare_memory: int | None = None,
     ) -> Pieces:
-        spans = self._encoder(split_special_tokens).encode(texts, with_view)
+        encoder = self._encoder(split_special_tokens)
+        if isinstance(encoder, WordEncoder) and spare_memory is not None:
+            encoder.forget_beyond(spare_memory)
+        spans = encoder.encode(texts, with_view)
         return self._framed(spans, add_special_tokens)
 
     def _encoder(self, split_special_tokens: bool) -> BatchEncoder | WordEncoder:

@@ -59,6 +59,7 @@ class SentencePieceTokenizer(SubwordTokenizer):
         add_special_tokens: bool = True,
         split_special_tokens: bool = False,
         with_view: bool = False,
+        spare_memory: int | None = None,
     ) -> Pieces:
         """The library never reads a control token out of text, so there is none to split."""
         strings = texts.to_pylist()

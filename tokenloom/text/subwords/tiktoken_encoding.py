@@ -56,6 +56,7 @@ class TiktokenTokenizer(SubwordTokenizer):
         add_special_tokens: bool = True,
         split_special_tokens: bool = False,
         with_view: bool = False,
+        spare_memory: int | None = None,
     ) -> Pieces:
         """tiktoken adds no token and does not normalise."""
         allowed = set() if split_special_tokens else self._encoding.special_tokens_set

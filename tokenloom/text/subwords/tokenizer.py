@@ -63,7 +63,9 @@ class SubwordTokenizer(ABC):
         add_special_tokens: bool = True,
         split_special_tokens: bool = False,
         with_view: bool = False,
-    ) -> Pieces: ...
+        spare_memory: int | None = None,
+    ) -> Pieces:
+        """`spare_memory` bounds, in bytes, what is remembered from one call to the next."""
 
     def __len__(self) -> int:
         return len(self.pieces)

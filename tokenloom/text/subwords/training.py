@@ -14,8 +14,8 @@ from tokenloom.support.settings import Integer, Settings, one_of, parse_settings
 from tokenloom.text.breaks_later import without_breaks
 from tokenloom.text.config import Count, PreprocessConfiguration, load_text_config
 from tokenloom.text.documents import Documents
+from tokenloom.text.first_pass import clean_batch
 from tokenloom.text.learning import no_training_documents, training_mask
-from tokenloom.text.passes import clean_batch
 from tokenloom.text.preprocessing import Config, Source, read_batches
 from tokenloom.text.spool import Spool, disk_spool
 
