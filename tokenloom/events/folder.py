@@ -1,5 +1,6 @@
 """Tokenizing a folder of collated events in place, for the command and the class."""
 
+import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -39,7 +40,11 @@ def tokenize_folder(
             f"{code_map.path} is the draft, which each transfer report replaces. Review it, save "
             "it under another name, and give that file."
         )
-    with publish(folder) as staging, _mapped(folder, code_map, compute) as (dataset, notices):
+    with (
+        compute.working_in(folder, _job_key(folder, tokenizer, code_map)) as compute,
+        publish(folder) as staging,
+        _mapped(folder, code_map, compute) as (dataset, notices),
+    ):
         path = staging.path(TIMELINES_FILE)
         if isinstance(tokenizer, Learned):
             learned = tokenizer
@@ -53,6 +58,15 @@ def tokenize_folder(
                 (folder / name).unlink(missing_ok=True)
     summary.notices[:0] = notices
     return learned, summary
+
+
+def _job_key(folder: Path, tokenizer: TokenizerSettings | Learned, code_map: CodeMap | None) -> str:
+    """Any write to a file moves its times, and hashing it would take as long as reading it."""
+    source = Collated.in_folder(folder)
+    found = [path.stat() for path in (source.events, source.splits) if path.exists()]
+    stamps = [(each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in found]
+    recipe = tokenizer.fingerprint if isinstance(tokenizer, Learned) else tokenizer.identity()
+    return hashlib.sha256(repr((stamps, recipe, code_map and code_map.rules)).encode()).hexdigest()
 
 
 @contextmanager

@@ -98,7 +98,7 @@ class Tokenizer:
 
     def save_all(self, verbose: bool = False) -> None:
         """Write `tokens_times.parquet` and `tokenizer.yaml` beside the events."""
-        self._finish(*tokenize_folder(self._folder(), self._recipe(), Compute()), verbose)
+        self._finish(*tokenize_folder(self._folder(), self._recipe(), Compute.within()), verbose)
 
     def get_all(self, verbose: bool = False) -> pl.LazyFrame:
         """The timelines, held in memory. Nothing is written to the data folder."""
@@ -106,7 +106,8 @@ class Tokenizer:
 
         with tempfile.TemporaryDirectory(prefix="tokenloom-") as scratch:
             path = Path(scratch) / "timelines.parquet"
-            learned, summary = jobs.tokenize_to(self._dataset(), self._recipe(), path, Compute())
+            with Compute.within().working_in(path.parent, "") as compute:
+                learned, summary = jobs.tokenize_to(self._dataset(), self._recipe(), path, compute)
             with path.open("rb") as file:
                 timelines = pl.read_parquet(file)
         self._finish(learned, summary, verbose)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from tokenloom.events.tuned import arrays
 from tokenloom.events.tuned.arrays import Floats, Ints
 from tokenloom.events.tuned.jobs import Binned
-from tokenloom.events.tuned.runs import Run
+from tokenloom.events.tuned.runs import StoredRun
 from tokenloom.support.compute import Compute
 
 MOST_ROWS = 1_000_000
@@ -55,10 +55,11 @@ def draw_sample(binned: Binned, events: Ints, wanted: arrays.Mask, compute: Comp
     sizes = events[wanted]
     fitting = (most for most in ROWS_PER_CODE if np.minimum(sizes, most).sum() <= MOST_ROWS)
     chance = wanted * np.minimum(next(fitting, ROWS_PER_CODE[-1]) / np.maximum(events, 1), 1)
-    code_of = binned.stems.code[binned.phrases.stem].astype(np.int32)
+    code_of = np.append(binned.stems.code[binned.phrases.stem], 0)[binned.phrases.of_key]
+    code_of = code_of.astype(np.int32)
     limits = np.ceil(chance * 2.0**32).astype(np.uint64)[code_of]
     parts = [(np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0, np.float32))]
-    parts += compute.map("Sampling values", partial(_draw, code_of, limits), binned.dataset.runs)
+    parts += compute.spread("Sampling values", partial(_draw, code_of, limits), binned.dataset.runs)
     codes, owners, values = (np.concatenate(column) for column in zip(*parts, strict=True))
     roster = max(len(binned.dataset.roster), 1)
     keys = codes.astype(np.int64) * roster + owners
@@ -69,20 +70,20 @@ def draw_sample(binned: Binned, events: Ints, wanted: arrays.Mask, compute: Comp
 
 
 def _draw(
-    code_of: NDArray[np.int32], limits: arrays.Keys, run: Run
+    code_of: NDArray[np.int32], limits: arrays.Keys, run: StoredRun
 ) -> tuple[NDArray[np.int32], NDArray[np.int32], Floats]:
-    owners = np.repeat(run.subjects.astype(np.uint32), np.diff(run.offsets))
-    limits = limits[run.kinds]
+    owners = np.repeat(run["subjects"].astype(np.uint32), np.diff(run["offsets"]))
+    times, values, keys = run["times"], run["values"], run["keys"]
     chosen = np.empty(len(owners), np.bool_)
     for start in range(0, len(owners), _BLOCK):
         block = slice(start, start + _BLOCK)
-        hashes = run.times[block].view(np.uint64) * _MIX
+        hashes = times[block].view(np.uint64) * _MIX
         hashes += owners[block]
         hashes *= _MIX
         hashes ^= hashes >> _HALF
-        hashes += run.values[block].view(np.uint32)
+        hashes += values[block].view(np.uint32)
         hashes *= _MIX
         hashes >>= _HALF
-        np.less(hashes, limits.take(run.labels[block]), out=chosen[block])
+        np.less(hashes, limits.take(keys[block]), out=chosen[block])
     rows = np.flatnonzero(chosen)
-    return code_of[run.kinds[run.labels[rows]]], owners[rows].astype(np.int32), run.values[rows]
+    return code_of[keys[rows]], owners[rows].astype(np.int32), values[rows]

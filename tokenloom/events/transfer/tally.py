@@ -1,6 +1,7 @@
 """Exact counts of the target's events and tokens, by code, split and prefix."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,8 +15,9 @@ from tokenloom.events.tuned.arrays import Ints, Mask
 from tokenloom.events.tuned.binning import NO_BIN
 from tokenloom.events.tuned.jobs import Binned
 from tokenloom.events.tuned.phrasebook import NO_WORD
-from tokenloom.events.tuned.runs import Run
-from tokenloom.events.tuned.shards import order_shard, plan_shards
+from tokenloom.events.tuned.planning import Plan
+from tokenloom.events.tuned.runs import StoredRun
+from tokenloom.events.tuned.shards import Shard, order_shard
 from tokenloom.events.words import PREFIX_END
 from tokenloom.support.compute import Compute
 
@@ -88,8 +90,10 @@ def tally_cells(
     of_phrase = sizes[binned.book.of_phrase]
 
     counts = np.zeros((2, len(split_names), len(prefix_names) + 1), np.int64)
-    for split, phrase, events in compute.map(
-        "Counting unknown tokens", partial(_count_run, split_of), dataset.runs
+    for split, phrase, events in compute.spread(
+        "Counting unknown tokens",
+        partial(_count_run, split_of, binned.phrases.of_key),
+        dataset.runs,
     ):
         cells = split * counts.shape[2] + prefix_of[phrase]
         for total, size in zip(counts, of_phrase[phrase].T, strict=True):
@@ -118,26 +122,29 @@ def _sizes(tokens: Ints) -> Ints:
     return np.column_stack([(tokens != NO_WORD).sum(axis=1), (tokens == 0).sum(axis=1)])
 
 
-def _count_run(split_of: Ints, run: Run) -> tuple[Ints, Ints, Ints]:
+def _count_run(split_of: Ints, phrase_of_key: Ints, run: StoredRun) -> tuple[Ints, Ints, Ints]:
     """The pairs of split and phrase in a run, and the events of each."""
-    splits, local = np.unique(split_of[run.subjects], return_inverse=True)
-    keys = np.repeat(local * len(run.kinds), np.diff(run.offsets))
-    keys += run.labels
-    events = np.bincount(keys)
-    found = np.flatnonzero(events)
-    return splits[found // len(run.kinds)], run.kinds[found % len(run.kinds)], events[found]
+    width = len(phrase_of_key)
+    pairs = run.by_row(split_of * width)
+    pairs += run["keys"]
+    found, events = arrays.counted(pairs, (int(split_of.max()) + 1) * width)
+    return found // width, phrase_of_key[found % width], events
 
 
 def _count_timelines(
     binned: Binned, learned: Learned, sizes: Ints, split_of: Ints, splits: int, compute: Compute
 ) -> Ints:
     """Clocks and spacers exist only in ordered timelines, so those are made to count them."""
+    order = partial(order_shard, binned.dataset, binned.book, learned.settings)
+    count = partial(_count_shard, order, sizes, split_of, splits)
+    counts = compute.spread("Counting marks", count, binned.shards)
+    return sum(counts, np.zeros((2, splits), np.int64))
 
-    def count(subjects: Ints) -> Ints:
-        shard = order_shard(binned.dataset, binned.book, learned.settings, subjects)
-        starts = arrays.offsets_of(shard.lengths)[:-1]
-        sums = (np.add.reduceat(size.take(shard.ranks), starts) for size in sizes.T)
-        return np.array([arrays.totals(split_of[subjects], each, splits) for each in sums])
 
-    shards = plan_shards(binned.dataset, learned.settings, compute.rows_per_task)
-    return sum(compute.map("Counting marks", count, shards), np.zeros((2, splits), np.int64))
+def _count_shard(
+    order: Callable[[Plan], Shard], sizes: Ints, split_of: Ints, splits: int, plan: Plan
+) -> Ints:
+    shard = order(plan)
+    starts = arrays.offsets_of(shard.lengths)[:-1]
+    sums = (np.add.reduceat(size.take(shard.ranks), starts) for size in sizes.T)
+    return np.array([arrays.totals(split_of[plan.subjects], each, splits) for each in sums])

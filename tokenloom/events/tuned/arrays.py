@@ -80,6 +80,15 @@ def distinct(keys: Ints, bound: int) -> Ints:
     return np.flatnonzero(present)
 
 
+def counted(keys: Ints, bound: int) -> tuple[Ints, Ints]:
+    """The distinct keys in order, and the count of each. Keys are below `bound`."""
+    if bound > 4 * len(keys):
+        return np.unique(keys, return_counts=True)
+    counts = np.bincount(keys)
+    found = np.flatnonzero(counts)
+    return found, counts[found]
+
+
 def changes(values: NDArray[Any]) -> Mask:
     """True at the first of each stretch of equal values."""
     changed = np.ones(len(values), np.bool_)

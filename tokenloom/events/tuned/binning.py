@@ -1,12 +1,12 @@
 """The pass that bins every value. Equals the readable step `bin_data`.
 
 A phrase is a stem with a bin, or with none: all that decides an event's words. Only the phrases
-that occur are ever spelled.
+that occur are ever spelled. Every phrase that could occur has a key, which its rows are given.
 """
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -17,9 +17,11 @@ from tokenloom.events.bins import Bins
 from tokenloom.events.settings import TokenizerSettings
 from tokenloom.events.tuned import arrays
 from tokenloom.events.tuned.arrays import Floats, Ints, Mask
-from tokenloom.events.tuned.runs import Run
-from tokenloom.events.tuned.scan import Dataset, Stems
+from tokenloom.events.tuned.runs import StoredRun
+from tokenloom.events.tuned.scan import Dataset
+from tokenloom.events.tuned.stems import Stems
 from tokenloom.support.compute import Compute
+from tokenloom.support.shelf import Column
 
 NO_BIN = -1
 _BLOCK = 1 << 16  # rows; the search's temporaries then stay in the processor's cache
@@ -27,6 +29,7 @@ _BLOCK = 1 << 16  # rows; the search's temporaries then stay in the processor's 
 
 @dataclass(frozen=True)
 class Phrases:
+    of_key: Ints
     stem: Ints
     bin: Ints
     place_in_bins: Ints  # of the stem's code, or -1
@@ -41,11 +44,7 @@ class _Breaks:
 
     table: Floats
     row_of_stem: Ints
-
-    @property
-    def slots(self) -> int:
-        """No bin, then bins 0, 1 and so on."""
-        return int(self.table.shape[1]) + 1
+    first_key: Ints  # of each stem, then the number of keys: no bin, then bins 0, 1 and so on
 
 
 def bin_values(
@@ -55,26 +54,23 @@ def bin_values(
     settings: TokenizerSettings,
     compute: Compute,
 ) -> Phrases:
-    """Relabel the datasets' runs in place, from stems to the phrases returned."""
+    """Relabel the datasets' runs in place, from stems to the keys of the phrases returned."""
     breaks = _lay_out(bins, stems)
-    places = [(dataset, index) for dataset in datasets for index in range(len(dataset.runs))]
-    counts = []
-    for (dataset, index), (run, *run_counts) in zip(
-        places, compute.map("Binning values", partial(_bin_run, breaks), places), strict=True
-    ):
-        dataset.runs[index] = run
-        counts.append(run_counts)
+    counts = np.zeros(2 * breaks.first_key[-1], np.int64)
+    for dataset in datasets:
+        work = partial(_bin_run, breaks, dataset.roster.trains)
+        results = compute.spread("Binning values", work, dataset.runs)
+        for run, (keys, counted) in zip(dataset.runs, results, strict=True):
+            del run.columns["labels"], run.columns["kinds"]
+            run.columns["keys"] = keys
+            counts[counted["places"][:]] += counted["counts"][:]
 
-    local = [np.empty(0, np.int64), *(dataset.runs[index].kinds for dataset, index in places)]
-    distinct, numbers = arrays.renumber(np.concatenate(local), len(stems.code) * breaks.slots)
-    events, training_events = np.zeros((2, len(distinct)), np.int64)
-    of_runs = np.split(numbers, np.cumsum([len(kinds) for kinds in local]))[1:-1]
-    for (dataset, index), kinds, (everyone, training) in zip(places, of_runs, counts, strict=True):
-        dataset.runs[index] = replace(dataset.runs[index], kinds=kinds)
-        events[kinds] += everyone
-        training_events[kinds] += training
-
-    stem, slot = np.divmod(distinct, breaks.slots)
+    keys = np.flatnonzero(counts[::2] + counts[1::2])
+    others, training_events = counts.reshape(-1, 2)[keys].T
+    events, of_key = others + training_events, np.zeros(breaks.first_key[-1], np.int64)
+    of_key[keys] = np.arange(len(keys))
+    stem = breaks.first_key.searchsorted(keys, "right") - 1
+    slot = keys - breaks.first_key[stem]
     unbroken = (slot > 0) & (breaks.row_of_stem[stem] == 0)
     by_code = arrays.totals(stems.code[stem[unbroken]], events[unbroken], len(stems.codes))
     named = zip(
@@ -83,7 +79,8 @@ def bin_values(
     if not settings.bin_codes_without_breaks:
         slot[unbroken] = 0
     place = breaks.row_of_stem[stem] - 1
-    return Phrases(stem, slot + NO_BIN, place, events, training_events, Counter(dict(named)))
+    without_breaks = Counter(dict(named))
+    return Phrases(of_key, stem, slot + NO_BIN, place, events, training_events, without_breaks)
 
 
 def _lay_out(bins: Bins, stems: Stems) -> _Breaks:
@@ -93,28 +90,26 @@ def _lay_out(bins: Bins, stems: Stems) -> _Breaks:
     if len(bins):
         table[1:][np.arange(width) < sizes[:, None]] = np.concatenate(bins.breaks)
     known = pc.index_in(stems.codes, value_set=pa.array(bins.codes, stems.codes.type))
-    return _Breaks(table, (arrays.filled(known, -1).astype(np.int64) + 1)[stems.code])
+    rows = (arrays.filled(known, -1).astype(np.int64) + 1)[stems.code]
+    return _Breaks(table, rows, arrays.offsets_of(np.append(0, sizes)[rows] + 2))
 
 
-def _bin_run(breaks: _Breaks, place: tuple[Dataset, int]) -> tuple[Run, Ints, Ints]:
-    """The run labelled by phrase, and the count of each: in all, and among training subjects."""
-    dataset, index = place
-    run = dataset.runs[index]
-    keys = run.labels.astype(np.int64)
-    keys *= breaks.slots
-    finite = np.isfinite(run.values)
-    if finite.any():
-        rows = breaks.row_of_stem[run.kinds] * breaks.table.shape[1]
-        for start in range(0, len(keys), _BLOCK):
-            block = slice(start, start + _BLOCK)
-            found = _search(breaks.table, rows.take(run.labels[block]), run.values[block])
-            keys[block] += _slots(found, finite[block])
-    distinct, labels = arrays.renumber(keys, len(run.kinds) * breaks.slots)
-    stem, slot = np.divmod(distinct, breaks.slots)
-    kinds = run.kinds[stem].astype(np.int64) * breaks.slots + slot
-    training = labels[run.rows_of(dataset.roster.trains)]
-    everyone, trained = (np.bincount(rows, minlength=len(kinds)) for rows in (labels, training))
-    return replace(run, labels=labels, kinds=kinds), everyone, trained
+def _bin_run(breaks: _Breaks, trains: Mask, run: StoredRun) -> tuple[Column, Mapping[str, Column]]:
+    """Each row's key, and the counts of twice the key, plus one for training subjects."""
+    kinds, labels, values = run["kinds"], run["labels"], run["values"]
+    first_keys, rows = breaks.first_key[kinds], breaks.row_of_stem[kinds] * breaks.table.shape[1]
+    keys = np.empty(len(labels), np.int64)
+    for start in range(0, len(keys), _BLOCK):
+        block = slice(start, start + _BLOCK)
+        own, finite = labels[block].astype(np.intp), np.isfinite(values[block])
+        first_keys.take(own, out=keys[block], mode="clip")
+        if finite.any():
+            keys[block] += _slots(_search(breaks.table, rows.take(own), values[block]), finite)
+    narrow = keys.astype(np.min_scalar_type(breaks.first_key[-1]))
+    keys += keys
+    keys += run.by_row(trains)
+    places, counts = arrays.counted(keys, 2 * int(breaks.first_key[-1]))
+    return run.keep("keys", keys=narrow)["keys"], run.keep("counts", places=places, counts=counts)
 
 
 def _search(table: Floats, places: Ints, values: Floats) -> Ints:

@@ -13,9 +13,11 @@ from tokenloom.events.summary import Summary
 from tokenloom.events.tuned import findings
 from tokenloom.events.tuned.binning import Phrases, bin_values
 from tokenloom.events.tuned.phrasebook import Phrasebook, spell_phrases
+from tokenloom.events.tuned.planning import Plan, plan_shards
 from tokenloom.events.tuned.plausible import drop_implausible
 from tokenloom.events.tuned.quantiles import learn_breaks
-from tokenloom.events.tuned.scan import Dataset, Stems, scan
+from tokenloom.events.tuned.scan import Dataset, scan
+from tokenloom.events.tuned.stems import Stems
 from tokenloom.events.tuned.timelines import write_shards
 from tokenloom.events.tuned.vocabulary import learn_words
 from tokenloom.support.compute import Compute
@@ -33,6 +35,7 @@ class Binned:
     stems: Stems
     phrases: Phrases
     book: Phrasebook
+    shards: list[Plan]
 
 
 def learn_bins(
@@ -48,7 +51,8 @@ def learn_lookup(
     """The notices are empty: those about words come with each dataset's timelines."""
     read, stems = _read(datasets, settings, compute, to_learn=True)
     phrases, book = _bin(read, stems, bins, settings, compute)
-    return learn_words(read, phrases, book, bins, settings, compute), []
+    planned = [(dataset, plan_shards(dataset, settings, compute)) for dataset in read]
+    return learn_words(planned, phrases, book, bins, settings, compute), []
 
 
 def extend_bins(
@@ -68,12 +72,13 @@ def extend_lookup(
 
 def read_binned(dataset: Collated, learned: Learned, compute: Compute) -> Binned:
     read, stems = _read([dataset], learned.settings, compute, to_learn=False)
-    return Binned(read[0], stems, *_bin(read, stems, learned.bins, learned.settings, compute))
+    phrases, book = _bin(read, stems, learned.bins, learned.settings, compute)
+    return Binned(read[0], stems, phrases, book, plan_shards(read[0], learned.settings, compute))
 
 
 def write_binned(binned: Binned, learned: Learned, path: Path, compute: Compute) -> Summary:
     dataset = binned.dataset
-    splits = write_shards(dataset, binned.book, learned, path, compute)
+    splits = write_shards(dataset, binned.shards, binned.book, learned, path, compute)
     notices = findings.dataset_notices(dataset) + findings.word_notices(binned.phrases, binned.book)
     return Summary(int(dataset.spans.events.sum()), len(learned.lookup), splits, notices)
 
@@ -91,8 +96,9 @@ def tokenize_to(
     read, stems = _read([dataset], tokenizer, compute, to_learn=True)
     bins = learn_breaks(read, stems, tokenizer, compute)
     phrases, book = _bin(read, stems, bins, tokenizer, compute)
-    learned = learn_words(read, phrases, book, bins, tokenizer, compute)
-    summary = write_binned(Binned(read[0], stems, phrases, book), learned, path, compute)
+    shards = plan_shards(read[0], tokenizer, compute)
+    learned = learn_words([(read[0], shards)], phrases, book, bins, tokenizer, compute)
+    summary = write_binned(Binned(read[0], stems, phrases, book, shards), learned, path, compute)
     summary.notices.extend(bins.notices())
     return learned, summary
 
@@ -104,7 +110,7 @@ def _read(
     for dataset in datasets:
         findings.require_calendar_times(dataset)
         if settings.value_ranges:
-            drop_implausible(dataset, stems, settings)
+            drop_implausible(dataset, stems, settings, compute)
         if to_learn:
             findings.require_training_events(dataset)
     return datasets, stems

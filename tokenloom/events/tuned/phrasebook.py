@@ -17,7 +17,7 @@ from tokenloom.events.settings import TokenizerSettings
 from tokenloom.events.tuned import arrays
 from tokenloom.events.tuned.arrays import Ints
 from tokenloom.events.tuned.binning import NO_BIN, Phrases
-from tokenloom.events.tuned.scan import Stems
+from tokenloom.events.tuned.stems import Stems
 
 NO_WORD = -1
 _TEXT = pa.large_string()
@@ -34,6 +34,7 @@ class Phrasebook:
     spelling: Ints
     fallback: Ints
     of_phrase: Ints
+    of_key: Ints
     of_clock: Ints
     of_spacer: Ints
     colliding_words: int
@@ -111,7 +112,15 @@ def spell_phrases(phrases: Phrases, stems: Stems, settings: TokenizerSettings) -
     spelling = parts.T[firsts]
     idle = settings.unmatched_patterns(stems.codes.to_pylist()) if settings.has_patterns else []
     return Phrasebook(
-        words, spelling, fallback[firsts], of_phrase, of_clock, of_spacer, *collisions, idle
+        words,
+        spelling,
+        fallback[firsts],
+        of_phrase,
+        of_phrase[phrases.of_key] if len(of_phrase) else phrases.of_key,
+        of_clock,
+        of_spacer,
+        *collisions,
+        idle,
     )
 
 

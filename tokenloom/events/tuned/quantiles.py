@@ -5,10 +5,9 @@ of every code is then known, so is the rank of every break among all keys. The h
 merged one range of keys at a time, so a code of any size fits in memory.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -18,28 +17,36 @@ from tokenloom.events.bins import Bins
 from tokenloom.events.settings import TokenizerSettings
 from tokenloom.events.tuned import arrays
 from tokenloom.events.tuned.arrays import Ints, Keys, Mask
-from tokenloom.events.tuned.runs import Run
-from tokenloom.events.tuned.scan import Dataset, Stems
+from tokenloom.events.tuned.runs import StoredRun
+from tokenloom.events.tuned.scan import Dataset
+from tokenloom.events.tuned.stems import Stems
 from tokenloom.support.compute import Compute
+from tokenloom.support.shelf import Column
+
+_LEAST_STRIDE = 256  # bounds the sample where there are thousands of runs
 
 
 @dataclass(frozen=True)
 class _Histogram:
     """`below[i]` values are less than `keys[i]`; its last entry counts them all."""
 
-    keys: Keys
-    below: Ints
+    keys: Column
+    below: Column
 
 
 def learn_breaks(
     datasets: Sequence[Dataset], stems: Stems, settings: TokenizerSettings, compute: Compute
 ) -> Bins:
-    tasks = [(run, dataset.roster.trains) for dataset in datasets for run in dataset.runs]
-    histograms = []
+    runs = sum(len(dataset.runs) for dataset in datasets)
+    stride = max(compute.rows_per_task // max(runs, 1), min(compute.rows_per_task, _LEAST_STRIDE))
+    histograms, samples = [], []
     sizes = np.zeros(len(stems.codes), np.int64)
-    for histogram, codes, counts in compute.map("Sorting values", partial(_count, stems), tasks):
-        histograms.append(histogram)
-        sizes[codes] += counts
+    for dataset in datasets:
+        count = partial(_count, stems.code, dataset.roster.trains, stride)
+        for own in compute.spread("Sorting values", count, dataset.runs):
+            histograms.append(_Histogram(own["keys"], own["below"]))
+            samples.append(own["sample"][:])
+            sizes[own["codes"][:]] += own["sizes"][:]
     numeric = np.flatnonzero(sizes)
     if not len(numeric):
         return Bins([], [], [])
@@ -48,16 +55,18 @@ def learn_breaks(
     rules = [settings.bins_of(name) for name in names]
     ranks = arrays.offsets_of(sizes[numeric])
     n_bins = np.array([rule if isinstance(rule, int) else 1 for rule in rules])
-    keys, below = _quantiles(histograms, ranks, n_bins, settings.tie_aware_bins, compute)
-    for code, rule in zip(numeric, rules, strict=True):
-        if not isinstance(rule, int):
-            edges = arrays.pack(
-                np.full(len(rule), code), np.array(rule, np.float32) + np.float32(0)
-            )
-            keys.append(edges)
-            below.append(
-                np.sum([h.below[h.keys.searchsorted(edges)] for h in histograms], 0, np.int64)
-            )
+    # A regular sample cuts the keys into ranges, of which none holds twice its share.
+    cuts = np.unique(np.sort(np.concatenate(samples))[:: compute.rows_per_task // stride][1:])
+    keys, below = _quantiles(histograms, cuts, ranks, n_bins, settings.tie_aware_bins, compute)
+    fixed = [
+        arrays.pack(np.full(len(rule), code), np.array(rule, np.float32) + np.float32(0))
+        for code, rule in zip(numeric, rules, strict=True)
+        if not isinstance(rule, int)
+    ]
+    if fixed:
+        keys.append(edges := np.concatenate(fixed))
+        located = compute.spread("Counting bins", partial(_locate, edges), histograms)
+        below.append(sum((own for _, own in located), np.zeros(len(edges), np.int64)))
 
     order = np.argsort(all_keys := np.concatenate(keys))
     firsts = all_keys[order].searchsorted(numeric.astype(np.uint64) << np.uint64(32))
@@ -71,14 +80,29 @@ def learn_breaks(
 
 
 def _quantiles(
-    histograms: list[_Histogram], code_ranks: Ints, n_bins: Ints, tie_aware: bool, compute: Compute
+    histograms: list[_Histogram],
+    cuts: Keys,
+    code_ranks: Ints,
+    n_bins: Ints,
+    tie_aware: bool,
+    compute: Compute,
 ) -> tuple[list[Keys], list[Ints]]:
     """The breaks' keys, and how many values are below each. Code c starts at `code_ranks[c]`."""
-    ranges = _ranges(histograms, compute.rows_per_task)
+    bounds = np.array([0, *cuts.tolist(), np.iinfo(np.uint64).max], np.uint64)
+    places, firsts = np.empty((len(bounds), len(histograms)), np.int32), np.zeros(len(bounds), int)
+    located = compute.spread("Cutting values", partial(_locate, bounds), histograms)
+    for number, (own_places, own_below) in enumerate(located):
+        places[:, number] = own_places
+        firsts += own_below
 
     def at_ranks(ranks: Ints) -> list[NDArray[Any]]:
-        found = compute.map("Finding breaks", partial(_select, histograms, ranks), ranges)
-        return [np.concatenate(parts) for parts in zip(*found, strict=True)]
+        wanted = np.split(ranks, ranks.searchsorted(firsts[1:-1]))
+        tasks = [(places[n : n + 2], own - firsts[n]) for n, own in enumerate(wanted) if len(own)]
+        before = np.repeat(firsts[:-1], [len(own) for own in wanted])
+        found = [(np.empty(0, np.uint64), before[:0], before[:0])]
+        found += compute.spread("Finding breaks", partial(_select, histograms), tasks)
+        keys, below, up_to = (np.concatenate(parts) for parts in zip(*found, strict=True))
+        return [keys, below + before, up_to + before]
 
     code = np.repeat(np.arange(len(n_bins)), n_bins - 1)
     starts, ends = code_ranks[code], code_ranks[code + 1]
@@ -96,42 +120,40 @@ def _quantiles(
     return [keys], [np.append(below[~is_least], next_below)[firsts]]
 
 
-def _count(stems: Stems, task: tuple[Run, Mask]) -> tuple[_Histogram, Ints, Ints]:
+def _count(code_of_stem: Ints, trains: Mask, stride: int, run: StoredRun) -> Mapping[str, Column]:
     """A run's histogram of finite training values, and its size for each code that it holds."""
-    run, trains = task
-    rows = run.rows_of(trains)
-    rows &= np.isfinite(run.values)
-    keys = arrays.pack(stems.code[run.kinds].take(run.labels[rows]), run.values[rows])
+    values = run["values"]
+    rows = run.by_row(trains)
+    rows &= np.isfinite(values)
+    keys = arrays.pack(code_of_stem[run["kinds"]].take(run["labels"][rows]), values[rows])
     keys.sort()
-    firsts = np.flatnonzero(arrays.changes(keys))
-    histogram = _Histogram(keys[firsts], np.append(firsts, len(keys)).astype(np.uint32))
-    codes = (histogram.keys >> np.uint64(32)).astype(np.int64)
+    below = np.append(np.flatnonzero(arrays.changes(keys)), len(keys)).astype(np.uint32)
+    keys = keys[below[:-1]]
+    codes = (keys >> np.uint64(32)).astype(np.int64)
     starts = np.flatnonzero(arrays.changes(codes))
-    return histogram, codes[starts], np.diff(firsts[starts], append=len(keys))
+    return run.keep(
+        "histogram",
+        keys=keys,
+        below=below,
+        sample=keys[stride - 1 :: stride],
+        codes=codes[starts],
+        sizes=np.diff(below[starts], append=below[-1:]),
+    )
 
 
-def _ranges(histograms: list[_Histogram], keys_per_range: int) -> list[tuple[int, int]]:
-    """Half-open ranges of keys, cut by a regular sample so that none holds twice its share."""
-    stride = max(keys_per_range // len(histograms), 1)
-    sample = np.sort(np.concatenate([h.keys[stride - 1 :: stride] for h in histograms]))
-    cuts = np.unique(sample[:: keys_per_range // stride][1:])
-    return list(pairwise([0, *cuts.tolist(), np.iinfo(np.uint64).max]))
+def _locate(keys: Keys, histogram: _Histogram) -> tuple[Ints, Ints]:
+    """Where each key would go, and how many values are less."""
+    places = histogram.keys[:].searchsorted(keys)
+    return places, histogram.below[:][places]
 
 
-def _select(
-    histograms: list[_Histogram], ranks: Ints, bounds: tuple[int, int]
-) -> tuple[Keys, Ints, Ints]:
-    """For each rank in this range: its key, and how many values are less, and not greater."""
-    keys, counts, before = [], [], 0
-    for histogram in histograms:
-        start, end = histogram.keys.searchsorted(np.array(bounds, np.uint64))
-        keys.append(histogram.keys[start:end])
-        counts.append(np.diff(histogram.below[start : end + 1]))
-        before += int(histogram.below[start])
-    merged = np.concatenate(keys)
+def _select(histograms: list[_Histogram], task: tuple[Ints, Ints]) -> tuple[Keys, Ints, Ints]:
+    """For each rank within a range: its key, and how many values are less, and not greater."""
+    (starts, ends), ranks = task
+    parts = [(histograms[n], starts[n], ends[n]) for n in np.flatnonzero(starts < ends)]
+    merged = np.concatenate([own.keys[start:end] for own, start, end in parts])
+    counts = np.concatenate([np.diff(own.below[start : end + 1]) for own, start, end in parts])
     order = np.argsort(merged)
-    merged = merged[order]
-    below = before + arrays.offsets_of(np.concatenate(counts)[order])
-    wanted = ranks[ranks.searchsorted(below[0]) : ranks.searchsorted(below[-1])]
-    chosen = merged[below.searchsorted(wanted, "right") - 1]
+    merged, below = merged[order], arrays.offsets_of(counts[order])
+    chosen = merged[below.searchsorted(ranks, "right") - 1]
     return chosen, below[merged.searchsorted(chosen)], below[merged.searchsorted(chosen, "right")]

@@ -5,40 +5,61 @@ A stem is a distinct pair of code and text value: the only strings that a run ke
 """
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from tokenloom.collated.parquet_input import is_blank, one_chunk
 from tokenloom.events.tuned import arrays
-from tokenloom.events.tuned.arrays import LATEST_TIME, NO_TIME, Floats, Ints, Mask
+from tokenloom.events.tuned.arrays import LATEST_TIME, NO_TIME, Floats, Ints
 from tokenloom.events.tuned.roster import STRANGER, Roster
 from tokenloom.events.words import BEGIN, BIRTH, END
 from tokenloom.support.errors import TokenloomError
+from tokenloom.support.shelf import Column, Shelf
 
+ROW_COLUMNS = ("subjects", "offsets", "times", "values", "labels")
 Flaws = dict[str, Counter[str]]
 """Affected events by kind of flaw, then by code."""
 
 
 @dataclass(frozen=True)
 class Run:
-    """`subjects[i]` owns rows `offsets[i]:offsets[i + 1]`. A row's kind is `kinds[labels[row]]`.
-
-    Kinds number stems after the scan, and phrases in timeline order once values are binned.
-    """
+    """`subjects[i]` owns rows `offsets[i]:offsets[i + 1]`. `labels` number its own stems."""
 
     subjects: Ints
     offsets: Ints
     times: Ints
     values: Floats
     labels: Ints
-    kinds: Ints
 
-    def rows_of(self, chosen_subjects: Mask) -> Mask:
-        return np.repeat(chosen_subjects[self.subjects], np.diff(self.offsets))
+
+@dataclass
+class StoredRun:
+    """A run's columns, in memory or on disk.
+
+    Once all are read, a row's stem is `kinds[labels[row]]`. Once values are binned, the column
+    `keys` takes the place of those two, with the key of each row's phrase.
+    """
+
+    shelf: Shelf
+    name: str
+    columns: dict[str, Column]
+
+    def __getitem__(self, column: str) -> NDArray[Any]:
+        return self.columns[column][:]
+
+    def keep(self, what: str, **columns: NDArray[Any]) -> Mapping[str, Column]:
+        return self.shelf.keep(f"{self.name}-{what}", **columns)
+
+    def by_row(self, of_subject: NDArray[Any]) -> NDArray[Any]:
+        """Each row's entry in an array that goes by subject."""
+        return np.repeat(of_subject[self["subjects"]], np.diff(self["offsets"]))
 
 
 @dataclass(frozen=True)
@@ -82,7 +103,7 @@ def read_piece(table: pa.Table, roster: Roster, path: Path, first_row: int, fuse
     members, offsets, order = _group(numbers, subject_of_row)
     if order is not None:
         ticks, floats, labels = ticks.take(order), floats.take(order), labels.take(order)
-    run = Run(members, offsets, ticks, floats, labels, np.arange(len(stems)))
+    run = Run(members.astype(np.int32), offsets.astype(np.int32), ticks, floats, labels)
     return Piece(flaws, strangers, stems, (run, _spans(run, stems, times.null_count > 0)))
 
 

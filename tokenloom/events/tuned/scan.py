@@ -1,9 +1,9 @@
 """The first pass: every dataset's events as runs, with one table of stems for them all."""
 
+import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -12,22 +12,17 @@ from tokenloom.collated.dataset import Collated
 from tokenloom.collated.events_file import EventsFile
 from tokenloom.collated.splits_file import read_splits
 from tokenloom.events.settings import TokenizerSettings
-from tokenloom.events.tuned import arrays
 from tokenloom.events.tuned.arrays import LATEST_TIME, NO_TIME, Ints
+from tokenloom.events.tuned.pieces import Reader
 from tokenloom.events.tuned.roster import Roster, make_roster
-from tokenloom.events.tuned.runs import Flaws, Piece, Run, Spans, read_piece
+from tokenloom.events.tuned.runs import Flaws, Spans, StoredRun
+from tokenloom.events.tuned.stems import StemCollector, Stems
 from tokenloom.support.compute import Compute
 from tokenloom.support.notices import Notice
+from tokenloom.support.shelf import Shelf
 
-
-@dataclass(frozen=True)
-class Stems:
-    """Stem i is `codes[code[i]]` with `texts[text[i]]`. A null in `texts` stands for no text."""
-
-    codes: pa.Array
-    texts: pa.Array
-    code: Ints
-    text: Ints
+# The most that the passes hold at once, for rows in random order with distinct values.
+_BYTES_PER_EVENT = 40
 
 
 @dataclass(frozen=True)
@@ -39,65 +34,69 @@ class Dataset:
     spans: Spans
     flaws: Flaws
     file_notices: list[Notice]
-    runs: list[Run]
+    runs: list[StoredRun]
+    shelf: Shelf
+    name: str  # stands for its runs on the shelf
 
 
 def scan(
     sources: Sequence[Collated], settings: TokenizerSettings, compute: Compute
 ) -> tuple[list[Dataset], Stems]:
-    scanned = [_scan_dataset(source, settings, compute) for source in sources]
-    local_stems = [stems for _, of_runs in scanned for stems in of_runs]
-    stems, numbers = _merge_stems(local_stems)
-    kinds = iter(np.split(numbers, np.cumsum([len(local) for local in local_stems])))
+    files = [EventsFile(s.events.absolute() if compute.cluster else s.events) for s in sources]
+    fits = sum(file.rows for file in files) * _BYTES_PER_EVENT <= compute.spare_memory
+    shelf = Shelf(None if fits and not compute.cluster else compute.scratch)
+    stems = StemCollector()
     datasets = [
-        replace(dataset, runs=[replace(run, kinds=next(kinds)) for run in dataset.runs])
-        for dataset, _ in scanned
+        _scan_dataset(source, file, place, settings, compute, shelf, stems)
+        for place, (source, file) in enumerate(zip(sources, files, strict=True))
     ]
-    return datasets, stems
+    return datasets, stems.finish()
 
 
 def _scan_dataset(
     source: Collated,
+    file: EventsFile,
+    place: int,
     settings: TokenizerSettings,
     compute: Compute,
-    strangers: pa.Array | None = None,
-) -> tuple[Dataset, list[pa.Table]]:
-    file = EventsFile(source.events)
+    shelf: Shelf,
+    stems: StemCollector,
+) -> Dataset:
     splits = read_splits(source.splits)
-    if strangers is None:
-        strangers = pa.array([], file.id_type)
-    roster = make_roster(splits, strangers, settings.shuffle_rows)
     with_split = len(splits) - splits["split"].null_count
-    dataset = Dataset(
-        source,
-        file.time_type,
-        with_split,
-        roster,
-        _no_spans(len(roster)),
-        defaultdict(Counter),
-        file.notices(),
-        [],
-    )
-    stems, unlisted = [], []
-    read = partial(_read_task, file, roster, settings.fused, 2 * compute.rows_per_task)
-    for pieces in compute.map("Reading events", read, _tasks(file, compute.rows_per_task)):
-        for piece in pieces:
-            for kind, counts in piece.flaws.items():
-                dataset.flaws[kind].update(counts)
-            if len(piece.strangers):
-                unlisted.append(piece.strangers)
-            if piece.content:
-                run, spans = piece.content
-                _widen(dataset.spans, run.subjects, spans)
-                dataset.runs.append(run)
-                stems.append(piece.stems)
-    if not unlisted:
-        return dataset, stems
+    strangers = pa.array([], file.id_type)
     # Subjects that the splits lack are rare, so they cost a second reading, not a census each run.
-    dataset.runs.clear()
-    return _scan_dataset(
-        source, settings, compute, pa.chunked_array([strangers, *unlisted]).unique()
-    )
+    while True:
+        roster = make_roster(splits, strangers, settings.shuffle_rows)
+        name = _name(place, len(roster), compute.rows_per_task) if shelf.folder else ""
+        spans, flaws, runs = _no_spans(len(roster)), defaultdict[str, Counter[str]](Counter), []
+        read = Reader(file, roster, settings.fused, 2 * compute.rows_per_task, shelf, name)
+        known = len(strangers)
+        for pieces in compute.spread("Reading events", read, _tasks(file, compute.rows_per_task)):
+            for piece in pieces:
+                for kind, counts in piece.flaws().items():
+                    flaws[kind].update(counts)
+                if len(unlisted := piece.table("strangers")["id"]):
+                    strangers = pa.chunked_array([strangers, *unlisted.chunks]).unique()
+                if len(strangers) == known and (content := piece.content()):
+                    run, own_spans = content
+                    _widen(spans, run["subjects"], own_spans)
+                    stems.add(run, piece.table("stems"))
+                    runs.append(run)
+        if len(strangers) == known:
+            notices = file.notices()
+            return Dataset(
+                source, file.time_type, with_split, roster, spans, flaws, notices, runs, shelf, name
+            )
+        for run in runs:
+            run.columns.clear()
+
+
+def _name(*parts: int) -> str:
+    """The scratch folder stands for the inputs and settings, and this for all else."""
+    from importlib.metadata import version
+
+    return hashlib.sha256(repr((version("tokenloom"), *parts)).encode()).hexdigest()[:12]
 
 
 def _tasks(file: EventsFile, rows_per_task: int) -> list[tuple[int, list[int]]]:
@@ -111,38 +110,13 @@ def _tasks(file: EventsFile, rows_per_task: int) -> list[tuple[int, list[int]]]:
     return list(tasks.values())
 
 
-def _read_task(
-    file: EventsFile, roster: Roster, fused: bool, most_rows: int, task: tuple[int, list[int]]
-) -> list[Piece]:
-    first_row, row_groups = task
-    pieces = []
-    for table in file.read(row_groups, most_rows):
-        pieces.append(read_piece(table, roster, file.path, first_row, fused))
-        first_row += len(table)
-    return pieces
-
-
 def _no_spans(subjects: int) -> Spans:
     return Spans(*(np.full(subjects, start) for start in (0, LATEST_TIME, NO_TIME, LATEST_TIME)))
 
 
 def _widen(spans: Spans, subjects: Ints, more: Spans) -> None:
-    np.add.at(spans.events, subjects, more.events)
-    np.minimum.at(spans.first, subjects, more.first)
-    np.maximum.at(spans.last, subjects, more.last)
-    np.minimum.at(spans.first_after_birth, subjects, more.first_after_birth)
-
-
-def _merge_stems(local: list[pa.Table]) -> tuple[Stems, Ints]:
-    """The distinct stems, and the number among them of each local one."""
-    codes, texts = (
-        pa.chunked_array([chunk for stems in local for chunk in stems[name].chunks], pa.string())
-        .cast(pa.large_string())
-        .combine_chunks()
-        .dictionary_encode("encode")
-        for name in ("code", "text")
-    )
-    width = max(len(texts.dictionary), 1)
-    pairs = codes.indices.to_numpy().astype(np.int64) * width + texts.indices.to_numpy()
-    distinct, numbers = arrays.renumber(pairs, len(codes.dictionary) * width)
-    return Stems(codes.dictionary, texts.dictionary, *np.divmod(distinct, width)), numbers
+    spans.events[subjects] += more.events
+    spans.first[subjects] = np.minimum(spans.first[subjects], more.first)
+    spans.last[subjects] = np.maximum(spans.last[subjects], more.last)
+    after_birth = spans.first_after_birth
+    after_birth[subjects] = np.minimum(after_birth[subjects], more.first_after_birth)

@@ -5,7 +5,6 @@ Equals the readable steps `add_ends`, `add_clocks` and `insert_time_spacers`, an
 back times and ranks, so nothing else has to be moved.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,12 +13,10 @@ from tokenloom.events.settings import TokenizerSettings
 from tokenloom.events.tuned import arrays
 from tokenloom.events.tuned.arrays import NO_TIME, NO_VALUE, Floats, Ints
 from tokenloom.events.tuned.axis import Axis, lay_out
-from tokenloom.events.tuned.clocks import expected_clocks, find_clocks
+from tokenloom.events.tuned.clocks import find_clocks
 from tokenloom.events.tuned.phrasebook import Phrasebook
-from tokenloom.events.tuned.runs import Run
+from tokenloom.events.tuned.planning import Plan
 from tokenloom.events.tuned.scan import Dataset
-
-_MOST_SUBJECTS = 1 << 14  # per shard, which keeps the axis short
 
 
 @dataclass(frozen=True)
@@ -33,21 +30,11 @@ class Shard:
     values: Floats | None
 
 
-def plan_shards(dataset: Dataset, settings: TokenizerSettings, rows_per_shard: int) -> list[Ints]:
-    """The subjects that have events, in order, cut into groups of about equal work."""
-    subjects = np.flatnonzero(dataset.spans.events)
-    rows = dataset.spans.events
-    if settings.insert_clocks:
-        rows = rows + expected_clocks(dataset, settings.clocks)
-    work = np.maximum(rows[subjects], -(-rows_per_shard // _MOST_SUBJECTS))
-    cuts = np.flatnonzero(arrays.changes(arrays.offsets_of(work)[:-1] // rows_per_shard))
-    return [*np.split(subjects, cuts)[1:]]
-
-
 def order_shard(
-    dataset: Dataset, book: Phrasebook, settings: TokenizerSettings, subjects: Ints
+    dataset: Dataset, book: Phrasebook, settings: TokenizerSettings, plan: Plan
 ) -> Shard:
-    owners, times, ranks, values = _gather(dataset, book, settings, subjects)
+    subjects = plan.subjects
+    owners, times, ranks, values = _gather(dataset, book, settings, plan)
     bits = book.end.bit_length()
     second = arrays.ticks_per_second(dataset.time_type)
     first, last = dataset.spans.first[subjects], dataset.spans.last[subjects]
@@ -71,28 +58,13 @@ def order_shard(
     return Shard(subjects, lengths, keys, axis.times(positions, lengths), values)
 
 
-def shard_slices(dataset: Dataset, subjects: Ints) -> Iterator[tuple[Run, slice, Ints]]:
-    """Each run that has rows of the shard, those rows, and each row's place in `subjects`."""
-    for run in dataset.runs:
-        start, end = run.subjects.searchsorted([subjects[0], subjects[-1] + 1])
-        if start < end:
-            members = subjects.searchsorted(run.subjects[start:end])
-            owners = np.repeat(members, np.diff(run.offsets[start : end + 1]))
-            yield run, slice(run.offsets[start], run.offsets[end]), owners
-
-
 def _gather(
-    dataset: Dataset, book: Phrasebook, settings: TokenizerSettings, subjects: Ints
+    dataset: Dataset, book: Phrasebook, settings: TokenizerSettings, plan: Plan
 ) -> tuple[Ints, Ints, Ints, Floats | None]:
     """The shard's events, ends and clocks: place in `subjects`, time, rank and value."""
-    owners: list[Ints] = []
-    times, ranks, values = [], [], []
-    for run, rows, members in shard_slices(dataset, subjects):
-        owners.append(members)
-        times.append(run.times[rows])
-        ranks.append(run.kinds.take(run.labels[rows]))
-        values.append(run.values[rows])
-    ranks = [book.of_phrase.take(np.concatenate(ranks))]
+    subjects, owners = plan.subjects, [np.repeat(*plan.stretches(dataset))]
+    times = plan.rows(dataset, "times")
+    ranks = [book.of_key.take(np.concatenate(plan.rows(dataset, "keys")))]
 
     everyone = np.arange(len(subjects))
     owners += [everyone, everyone]
@@ -105,7 +77,9 @@ def _gather(
         ranks.append(book.of_clock[hours])
 
     added = np.full(sum(len(part) for part in ranks[1:]), NO_VALUE)
-    all_values = np.concatenate([*values, added]) if settings.include_numeric_values else None
+    all_values = None
+    if settings.include_numeric_values:
+        all_values = np.concatenate([*plan.rows(dataset, "values"), added])
     return np.concatenate(owners), np.concatenate(times), np.concatenate(ranks), all_values
 
 

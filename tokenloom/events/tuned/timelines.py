@@ -1,12 +1,12 @@
 """The last pass: each shard becomes one row group of `tokens_times.parquet`."""
 
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from tokenloom.collated.parquet_input import time_type
 from tokenloom.events import stored
@@ -16,10 +16,13 @@ from tokenloom.events.summary import NO_SPLIT, SplitSummary
 from tokenloom.events.tuned import arrays
 from tokenloom.events.tuned.arrays import NO_TIME, NO_VALUE_BITS, Ints
 from tokenloom.events.tuned.phrasebook import NO_WORD, Phrasebook
+from tokenloom.events.tuned.planning import Plan
 from tokenloom.events.tuned.scan import Dataset
-from tokenloom.events.tuned.shards import Shard, order_shard, plan_shards
+from tokenloom.events.tuned.shards import Shard, order_shard
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
+from tokenloom.support.parquet_joining import encode_part, join_parts
+from tokenloom.support.shelf import Column, Shelf
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,12 @@ class _Spelled:
 
 
 def write_shards(
-    dataset: Dataset, book: Phrasebook, learned: Learned, path: Path, compute: Compute
+    dataset: Dataset,
+    shards: list[Plan],
+    book: Phrasebook,
+    learned: Learned,
+    path: Path,
+    compute: Compute,
 ) -> dict[str, SplitSummary]:
     settings = learned.settings
     schema = _schema(dataset, settings).with_metadata(stored.marks(learned.fingerprint))
@@ -39,21 +47,40 @@ def write_shards(
     spelled = _Spelled(tokens.astype(np.uint32), (tokens != NO_WORD).sum(axis=1))
     end_times = _end_times(dataset) if settings.include_hours_to_end_time else None
     make = partial(_timelines, dataset, book, spelled, settings, end_times)
-    shards = plan_shards(dataset, settings, compute.rows_per_task)
+    encode = partial(_encoded, make, dataset.shelf, schema, learned.fingerprint)
     lengths, unknown = np.zeros((2, len(dataset.roster)), np.int64)
-    with pq.ParquetWriter(
-        path,
-        schema,
+
+    def parts() -> Iterator[memoryview]:
+        made = compute.spread("Writing timelines", encode, shards)
+        for plan, shard in zip(shards, made, strict=True):
+            lengths[plan.subjects], unknown[plan.subjects] = (
+                shard["lengths"][:],
+                shard["unknown"][:],
+            )
+            yield shard["parquet"][:].data
+
+    join_parts(parts(), schema, path)
+    return _by_split(dataset, lengths, unknown)
+
+
+def _encoded(
+    make: Callable[[Plan], tuple[list[pa.Array], Ints, Ints]],
+    shelf: Shelf,
+    schema: pa.Schema,
+    fingerprint: str,
+    plan: Plan,
+) -> Mapping[str, Column]:
+    if finished := shelf.find(name := f"{plan.name}-{fingerprint}"):
+        return finished
+    columns, lengths, unknown = make(plan)
+    part = encode_part(
+        pa.table(columns, schema=schema),
         compression="zstd",
         use_dictionary=False,
         column_encoding={"times.list.element": "DELTA_BINARY_PACKED"},
         write_statistics=["subject_id"],
-    ) as writer:
-        made = compute.map("Writing timelines", make, shards)
-        for subjects, (columns, *counts) in zip(shards, made, strict=True):
-            writer.write_table(pa.table(columns, schema=schema))
-            lengths[subjects], unknown[subjects] = counts
-    return _by_split(dataset, lengths, unknown)
+    )
+    return shelf.keep(name, parquet=np.frombuffer(part, np.uint8), lengths=lengths, unknown=unknown)
 
 
 def _schema(dataset: Dataset, settings: TokenizerSettings) -> pa.Schema:
@@ -72,10 +99,11 @@ def _timelines(
     spelled: _Spelled,
     settings: TokenizerSettings,
     end_times: pa.Array | None,
-    subjects: Ints,
+    plan: Plan,
 ) -> tuple[list[pa.Array], Ints, Ints]:
     """A shard's columns, and each timeline's count of tokens and of unknown ones."""
-    shard, tokens = _to_tokens(order_shard(dataset, book, settings, subjects), spelled)
+    subjects = plan.subjects
+    shard, tokens = _to_tokens(order_shard(dataset, book, settings, plan), spelled)
     untimed = dataset.spans.last[subjects] == NO_TIME
     no_time = np.repeat(untimed, shard.lengths) if untimed.any() else None
     times = pa.array(shard.times, mask=no_time).view(dataset.time_type)

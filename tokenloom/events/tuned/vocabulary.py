@@ -17,8 +17,9 @@ from tokenloom.events.tuned import arrays
 from tokenloom.events.tuned.arrays import Ints
 from tokenloom.events.tuned.binning import NO_BIN, Phrases
 from tokenloom.events.tuned.phrasebook import NO_WORD, Phrasebook
+from tokenloom.events.tuned.planning import Plan
 from tokenloom.events.tuned.scan import Dataset
-from tokenloom.events.tuned.shards import order_shard, plan_shards, shard_slices
+from tokenloom.events.tuned.shards import order_shard
 from tokenloom.support.compute import Compute
 
 
@@ -26,6 +27,7 @@ from tokenloom.support.compute import Compute
 class _Places:
     """Where a rank or phrase is counted, or -1. Bins are numbered through all codes."""
 
+    phrase_of_key: Ints
     words_of_rank: Ints
     code_of_phrase: Ints
     bin_of_phrase: Ints
@@ -35,7 +37,7 @@ class _Places:
 
 
 def learn_words(
-    datasets: Sequence[Dataset],
+    datasets: Sequence[tuple[Dataset, list[Plan]]],
     phrases: Phrases,
     book: Phrasebook,
     bins: Bins,
@@ -45,6 +47,7 @@ def learn_words(
     bin_offsets = arrays.offsets_of(np.array([len(each) + 1 for each in bins.breaks], np.int64))
     code = np.where(phrases.bin == NO_BIN, -1, phrases.place_in_bins)
     places = _Places(
+        phrases.of_key,
         book.counted_words,
         code,
         np.where(code < 0, -1, bin_offsets[code] + phrases.bin),
@@ -56,10 +59,9 @@ def learn_words(
     of_marks, subjects, code_subjects, bin_subjects = totals = [
         np.zeros(n, np.int64) for n in sizes
     ]
-    for dataset in datasets:
+    for dataset, shards in datasets:
         count = partial(_count_shard, dataset, book, settings, places)
-        shards = plan_shards(dataset, settings, compute.rows_per_task)
-        for counted in compute.map("Counting words", count, shards):
+        for counted in compute.spread("Counting words", count, shards):
             for total, more in zip(totals, counted, strict=False):
                 total += more
 
@@ -87,19 +89,19 @@ def _lookup(words: pa.Array, counts: Ints, subjects: Ints, settings: TokenizerSe
 
 
 def _count_shard(
-    dataset: Dataset, book: Phrasebook, settings: TokenizerSettings, places: _Places, shard: Ints
+    dataset: Dataset, book: Phrasebook, settings: TokenizerSettings, places: _Places, plan: Plan
 ) -> list[Ints]:
     """Among training subjects: the count of each mark, and the subjects per word, code and bin."""
+    shard = plan.subjects
     trains = dataset.roster.trains[shard]
     if not trains.any():
         return []
-    width = len(book.of_phrase)
-    keys = [
-        owners * width + run.kinds.take(run.labels[rows])
-        for run, rows, owners in shard_slices(dataset, shard)
-    ]
-    owners, phrases = np.divmod(arrays.distinct(np.concatenate(keys), len(shard) * width), width)
-    owners, phrases = owners[trains[owners]], phrases[trains[owners]]
+    width = len(places.phrase_of_key)
+    members, lengths = plan.stretches(dataset)
+    pairs = np.repeat(members * width, lengths)
+    pairs += np.concatenate(plan.rows(dataset, "keys"))
+    owners, keys = np.divmod(arrays.distinct(pairs, len(shard) * width), width)
+    owners, phrases = owners[trains[owners]], places.phrase_of_key[keys[trains[owners]]]
 
     everyone = np.flatnonzero(trains)
     rank_owners: list[Ints] = [owners, everyone, everyone]
@@ -110,7 +112,7 @@ def _count_shard(
     of_marks = np.zeros(0, np.int64)
     if len(places.marks):
         # Clocks and spacers exist only in ordered timelines, so those are made once to count them.
-        ordered = order_shard(dataset, book, settings, shard)
+        ordered = order_shard(dataset, book, settings, plan)
         chosen = (
             np.repeat(trains, ordered.lengths)
             & np.isin(np.arange(len(book)), places.marks)[ordered.ranks]
