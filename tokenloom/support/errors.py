@@ -20,6 +20,10 @@ class TokenloomError(Exception):
         return f"{self.shareable}\n{self.private}" if self.private else self.shareable
 
 
+class ClusterError(TokenloomError):
+    """The cluster failed, and the input is not at fault, so finished work is worth keeping."""
+
+
 def nearest(name: str, known: Iterable[str]) -> str | None:
     """The known name most like `name`, in any letter case, if one is close."""
     by_folded = {candidate.casefold(): candidate for candidate in known}
