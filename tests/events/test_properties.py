@@ -153,14 +153,18 @@ configs = st.builds(
     options | st.just({}),
 )
 computes = st.builds(
-    Compute, threads=st.sampled_from([1, 2]), rows_per_task=st.sampled_from([2, 7, 16, 1 << 19])
+    Compute,
+    threads=st.sampled_from([1, 2]),
+    rows_per_task=st.sampled_from([2, 7, 16, 1 << 19]),
+    memory=st.sampled_from([1, 1 << 34]),
 )
 
 
 def tokenize(data, recipe, compute):
     with tempfile.TemporaryDirectory() as scratch:
         dataset, path = Collated.in_folder(data.write(Path(scratch))), Path(scratch) / "out.parquet"
-        learned, summary = jobs.tokenize_to(dataset, recipe, path, compute)
+        with compute.working_in(Path(scratch), "job") as working:
+            learned, summary = jobs.tokenize_to(dataset, recipe, path, working)
         timelines = pl.read_parquet(path)
     lengths = timelines["tokens"].list.len()
     assert (summary.timelines, summary.tokens) == (len(lengths), lengths.sum())

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tokenloom.cli.console import progress_bars, say, warn
-from tokenloom.cli.options import ThreadsOption
+from tokenloom.cli.computing import computing
+from tokenloom.cli.console import say, warn
+from tokenloom.cli.options import ClusterOption, MemoryOption, ThreadsOption
 
 if TYPE_CHECKING:
     from tokenloom.events.learned import Learned
@@ -53,6 +54,8 @@ def tokenize(
         bool, typer.Option("-v", "--verbose", help="Also show the totals of each split.")
     ] = False,
     threads: ThreadsOption = None,
+    memory: MemoryOption = None,
+    cluster: ClusterOption = None,
 ) -> None:
     """Turn a folder of collated events into token timelines.
 
@@ -65,14 +68,15 @@ def tokenize(
     folder = folder.expanduser()
     tokenizer = _frozen(saved, config, overrides) if saved else load_settings(config, overrides)
 
-    from tokenloom.events.code_map import read_code_map
     from tokenloom.events.folder import tokenize_folder
     from tokenloom.events.transfer.files import HTML_FILE
-    from tokenloom.support.compute import Compute, available_cores
 
-    rules = read_code_map(code_map.expanduser()) if code_map else None
-    with progress_bars() as progress:
-        compute = Compute(threads=threads or available_cores(), progress=progress)
+    rules = None
+    if code_map:  # its reader needs Polars, which is slow to import
+        from tokenloom.events.code_map import read_code_map
+
+        rules = read_code_map(code_map.expanduser())
+    with computing(threads, memory, cluster) as compute:
         _, summary = tokenize_folder(folder, tokenizer, compute, rules)
 
     for notice in summary.notices:

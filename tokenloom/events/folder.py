@@ -1,13 +1,14 @@
 """Tokenizing a folder of collated events in place, for the command and the class."""
 
+from __future__ import annotations
+
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
 from tokenloom.collated.dataset import EVENTS_FILE, Collated
-from tokenloom.events.code_map import CodeMap, apply_code_map
 from tokenloom.events.learned import Learned
 from tokenloom.events.settings import TokenizerSettings
 from tokenloom.events.summary import Summary
@@ -23,7 +24,10 @@ from tokenloom.events.tuned.jobs import (
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice
-from tokenloom.support.publishing import STAGING_PREFIX, Staging, publish
+from tokenloom.support.publishing import Staging, publish, temporary_folder
+
+if TYPE_CHECKING:  # reading a map needs Polars, which is slow to import
+    from tokenloom.events.code_map import CodeMap
 
 
 def tokenize_folder(
@@ -54,8 +58,7 @@ def tokenize_folder(
         write_tokenizer(learned, staging.path(TOKENIZER_FILE), is_training=learned is not tokenizer)
         if learned is not tokenizer:
             # An older report would pass for these timelines. The draft may hold the user's edits.
-            for name in (files.JSON_FILE, files.HTML_FILE, files.CODES_FILE):
-                (folder / name).unlink(missing_ok=True)
+            staging.retire(files.JSON_FILE, files.HTML_FILE, files.CODES_FILE)
     summary.notices[:0] = notices
     return learned, summary
 
@@ -77,9 +80,11 @@ def _mapped(
     if code_map is None:
         yield dataset, []
         return
+    from tokenloom.events.code_map import apply_code_map
+
     # Beside the data, so that patient rows stay where the user keeps them.
-    with TemporaryDirectory(prefix=STAGING_PREFIX, dir=folder) as scratch:
-        events = Path(scratch) / EVENTS_FILE
+    with temporary_folder(folder) as scratch:
+        events = scratch / EVENTS_FILE
         _, notices = apply_code_map(code_map, dataset.events, events, compute)
         try:
             yield Collated(events, dataset.splits), notices

@@ -8,10 +8,12 @@ import pyarrow.parquet as pq
 
 from tokenloom.collated.parquet_input import reading
 from tokenloom.events import stored
+from tokenloom.support.commits import finish_commit
 from tokenloom.support.errors import TokenloomError
 
 
 def require_made_by(path: Path, fingerprint: str) -> None:
+    finish_commit(path.parent)
     with reading(path), pq.ParquetFile(path) as file:
         schema = file.schema_arrow
     theirs = (schema.metadata or {}).get(stored.TOKENIZER_KEY.encode(), b"").decode()

@@ -17,6 +17,7 @@ from tokenloom.events.settings import TokenizerSettings
 from tokenloom.events.tokenizer_sections import Entry, Sections, read_sections
 from tokenloom.events.tokenizer_subjects import subjects_section, with_subjects
 from tokenloom.events.words import UNKNOWN
+from tokenloom.support.commits import finish_commit
 from tokenloom.support.errors import TokenloomError, TokenloomWarning
 from tokenloom.support.settings import parse_settings
 
@@ -33,6 +34,7 @@ def write_tokenizer(learned: Learned, path: Path, is_training: bool = True) -> N
 
 
 def read_tokenizer(path: Path) -> Learned:
+    finish_commit(path.parent)
     if not path.is_file():
         problem = "is a folder" if path.is_dir() else "does not exist"
         raise TokenloomError(f"{path} {problem}. Give the path of a tokenizer.yaml.")

@@ -39,19 +39,22 @@ class Axis:
 
 
 def lay_out(
-    subjects: Ints, times: Ints, first: Ints, last: Ints, second: int, room: int
+    subjects: Ints, lengths: Ints, times: Ints, first: Ints, last: Ints, second: int, room: int
 ) -> tuple[Axis, Ints]:
-    """An axis shorter than `room`, and the position on it of each row."""
+    """An axis shorter than `room`, and the position on it of each row. `times` is used up.
+
+    The rows come in stretches: `subjects[i]` has the next `lengths[i]`.
+    """
     untimed = np.flatnonzero(times == NO_TIME)
+    their_subjects = subjects[np.cumsum(lengths).searchsorted(untimed, "right")]
     timed = last != NO_TIME
     first, last = np.where(timed, first, 0), np.where(timed, last, 0)
-    times[untimed] = first[subjects[untimed]]
+    times[untimed] = first[their_subjects]
 
-    distinct, step_ticks = None, second
-    steps = times // second
-    if not np.array_equal(steps * second, times):
-        steps, step_ticks = times.copy(), 1
-    low, high = first // step_ticks, last // step_ticks
+    distinct, step_ticks = None, 1
+    steps, low, high = times, first, last
+    if _length(low, high) > room and np.array_equal((seconds := times // second) * second, times):
+        steps, low, high, step_ticks = seconds, first // second, last // second, second
     if _length(low, high) > room:
         distinct, steps = np.unique(times, return_inverse=True)
         low, high = distinct.searchsorted(first), distinct.searchsorted(last)
@@ -60,8 +63,8 @@ def lay_out(
 
     starts = arrays.offsets_of(high - low + 2)
     shifts = starts[:-1] + 1 - low
-    steps += shifts.take(subjects)
-    steps[untimed] = starts[subjects[untimed]]
+    steps += np.repeat(shifts[subjects], lengths)
+    steps[untimed] = starts[their_subjects]
     return Axis(starts, shifts, step_ticks, distinct), steps
 
 

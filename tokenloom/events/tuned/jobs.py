@@ -97,7 +97,9 @@ def tokenize_to(
     bins = learn_breaks(read, stems, tokenizer, compute)
     phrases, book = _bin(read, stems, bins, tokenizer, compute)
     shards = plan_shards(read[0], tokenizer, compute)
-    learned = learn_words([(read[0], shards)], phrases, book, bins, tokenizer, compute)
+    learned = learn_words(
+        [(read[0], shards)], phrases, book, bins, tokenizer, compute, keep_order=True
+    )
     summary = write_binned(Binned(read[0], stems, phrases, book, shards), learned, path, compute)
     summary.notices.extend(bins.notices())
     return learned, summary

@@ -116,7 +116,7 @@ def spell_phrases(phrases: Phrases, stems: Stems, settings: TokenizerSettings) -
         spelling,
         fallback[firsts],
         of_phrase,
-        of_phrase[phrases.of_key] if len(of_phrase) else phrases.of_key,
+        np.append(of_phrase, 0)[phrases.of_key].astype(np.min_scalar_type(len(spelling))),
         of_clock,
         of_spacer,
         *collisions,

@@ -3,6 +3,7 @@
 Input that is grouped by subject gives each shard one or two runs, so nothing is shuffled.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -17,17 +18,19 @@ from tokenloom.events.tuned.clocks import expected_clocks
 from tokenloom.events.tuned.runs import StoredRun
 from tokenloom.events.tuned.scan import Dataset
 from tokenloom.support.compute import Compute
+from tokenloom.support.shelf import Column
 
 _MOST_SUBJECTS = 1 << 14  # per shard, which keeps the axis short
 
 
-@dataclass(frozen=True)
+@dataclass
 class Plan:
     """Each row of `parts` is a run's number, then the start and end of its subjects and rows."""
 
     name: str
     subjects: Ints
     parts: Ints
+    ordered: Mapping[str, Column] | None = None  # the shard, if a pass has ordered it already
 
     def rows(self, dataset: Dataset, column: str) -> list[NDArray[Any]]:
         runs = dataset.runs

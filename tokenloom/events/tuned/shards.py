@@ -21,66 +21,81 @@ from tokenloom.events.tuned.scan import Dataset
 
 @dataclass(frozen=True)
 class Shard:
-    """`subjects[i]` has the next `lengths[i]` events. `values` is there if the output needs it."""
+    """Subject i has the next `lengths[i]` events, and the time `moments[m]` the next `sizes[m]`.
 
-    subjects: Ints
+    `values` is empty unless the output needs them.
+    """
+
     lengths: Ints
     ranks: Ints
-    times: Ints
-    values: Floats | None
+    moments: Ints
+    sizes: Ints
+    values: Floats
 
 
 def order_shard(
     dataset: Dataset, book: Phrasebook, settings: TokenizerSettings, plan: Plan
 ) -> Shard:
-    subjects = plan.subjects
-    owners, times, ranks, values = _gather(dataset, book, settings, plan)
-    bits = book.end.bit_length()
-    second = arrays.ticks_per_second(dataset.time_type)
-    first, last = dataset.spans.first[subjects], dataset.spans.last[subjects]
-    axis, keys = lay_out(owners, times, first, last, second, room=1 << (63 - bits))
-    keys <<= bits
-    keys |= ranks
-    if values is None:
-        keys.sort()
-    else:
+    if plan.ordered:
+        return Shard(**{name: column[:] for name, column in plan.ordered.items()})
+    bits, second = book.end.bit_length(), arrays.ticks_per_second(dataset.time_type)
+    axis, keys, values = _keys(dataset, book, settings, plan, bits)
+    if len(values):
         keys, values = _sort_with_values(keys, values)
+    else:
+        keys.sort()
 
+    # All that is left to do with times is done once for each moment, which has several events.
+    firsts = np.flatnonzero(arrays.changes(keys >> bits))
+    positions, sizes = keys[firsts] >> bits, np.diff(firsts, append=len(keys)).astype(np.int32)
+    openings = positions.searchsorted(axis.starts)
+    moments = axis.times(positions, np.diff(openings))
+    ranks = keys.astype(book.of_key.dtype)
+    ranks &= (1 << bits) - 1
     if len(book.of_spacer):
-        spacers = _spacer_keys(axis, keys, bits, book, settings, second)
-        places = keys.searchsorted(spacers)
-        keys = np.insert(keys, places, spacers)
-        values = None if values is None else np.insert(values, places, NO_VALUE)
+        spaced, labels = _spacers(moments, openings, settings, second)
+        spacers, places = book.of_spacer[labels], firsts[spaced]
+        if book.of_spacer.max() > len(book.of_spacer):  # some prefix goes before TIME
+            places = keys.searchsorted(positions[spaced] << bits | spacers)
+        ranks = np.insert(ranks, places, spacers)
+        values = np.insert(values, places, NO_VALUE) if len(values) else values
+        sizes[spaced] += 1
+    lengths = np.add.reduceat(sizes, openings[:-1], dtype=np.int64)
+    return Shard(lengths, ranks, moments, sizes, values)
 
-    positions = keys >> bits
-    lengths = np.diff(positions.searchsorted(axis.starts))
-    keys &= (1 << bits) - 1
-    return Shard(subjects, lengths, keys, axis.times(positions, lengths), values)
 
-
-def _gather(
-    dataset: Dataset, book: Phrasebook, settings: TokenizerSettings, plan: Plan
-) -> tuple[Ints, Ints, Ints, Floats | None]:
-    """The shard's events, ends and clocks: place in `subjects`, time, rank and value."""
-    subjects, owners = plan.subjects, [np.repeat(*plan.stretches(dataset))]
-    times = plan.rows(dataset, "times")
-    ranks = [book.of_key.take(np.concatenate(plan.rows(dataset, "keys")))]
-
-    everyone = np.arange(len(subjects))
-    owners += [everyone, everyone]
-    times += [np.full(len(subjects), NO_TIME), dataset.spans.last[subjects]]
-    ranks += [np.full(len(subjects), book.begin), np.full(len(subjects), book.end)]
+def _keys(
+    dataset: Dataset, book: Phrasebook, settings: TokenizerSettings, plan: Plan, bits: int
+) -> tuple[Axis, Ints, Floats]:
+    """The keys of the shard's events, ends and clocks, and their values if those are wanted."""
+    subjects, everyone = plan.subjects, np.arange(len(plan.subjects))
+    first, last = dataset.spans.first[subjects], dataset.spans.last[subjects]
+    added: list[tuple[Ints, Ints, Ints]] = [
+        (everyone, np.full(len(subjects), NO_TIME), np.full(len(subjects), book.begin)),
+        (everyone, last, np.full(len(subjects), book.end)),
+    ]
     if len(book.of_clock):
         clock_owners, clock_times, hours = find_clocks(dataset, subjects, settings.clocks)
-        owners.append(clock_owners)
-        times.append(clock_times)
-        ranks.append(book.of_clock[hours])
+        added.append((clock_owners, clock_times, book.of_clock[hours]))
+    owners, times, ranks = map(np.concatenate, zip(*added, strict=True))
 
-    added = np.full(sum(len(part) for part in ranks[1:]), NO_VALUE)
-    all_values = None
+    members, lengths = plan.stretches(dataset)
+    axis, keys = lay_out(
+        np.append(members, owners),
+        np.append(lengths, np.ones_like(owners)),
+        np.concatenate([*plan.rows(dataset, "times"), times]),
+        first,
+        last,
+        arrays.ticks_per_second(dataset.time_type),
+        room=1 << (63 - bits),
+    )
+    keys <<= bits
+    keys[: -len(ranks)] |= book.of_key.take(np.concatenate(plan.rows(dataset, "keys")))
+    keys[-len(ranks) :] |= ranks
+    values = np.empty(0, np.float32)
     if settings.include_numeric_values:
-        all_values = np.concatenate([*plan.rows(dataset, "values"), added])
-    return np.concatenate(owners), np.concatenate(times), np.concatenate(ranks), all_values
+        values = np.concatenate([*plan.rows(dataset, "values"), np.full(len(ranks), NO_VALUE)])
+    return axis, keys, values
 
 
 def _sort_with_values(keys: Ints, values: Floats) -> tuple[Ints, Floats]:
@@ -92,20 +107,17 @@ def _sort_with_values(keys: Ints, values: Floats) -> tuple[Ints, Floats]:
     return keys, arrays.unpack_values(tied)
 
 
-def _spacer_keys(
-    axis: Axis, keys: Ints, bits: int, book: Phrasebook, settings: TokenizerSettings, second: int
-) -> Ints:
-    positions = keys >> bits
-    moments = positions[arrays.changes(positions)]
-    firsts = moments.searchsorted(axis.starts)
+def _spacers(
+    moments: Ints, openings: Ints, settings: TokenizerSettings, second: int
+) -> tuple[Ints, Ints]:
+    """The moments that a gap precedes, and the place of each gap's label among the spacers."""
     # Unsigned, as a gap of three centuries overflows signed nanoseconds.
-    times = axis.times(moments, np.diff(firsts)).view(np.uint64)
-    minutes = np.diff(times, prepend=times[:1]) // np.uint64(60 * second)
+    times = moments.view(np.uint64)
+    minutes = (np.diff(times, prepend=times[:1]) // np.uint64(60 * second)).view(np.int64)
     bounds = np.array(list(settings.spacers.values()))
-    spaced = minutes >= bounds[0]
+    is_spaced = minutes >= bounds[0]
     # A subject's untimed position and its first time have no gap before them.
-    spaced[firsts[:-1]] = False
-    spaced[np.minimum(firsts[:-1] + 1, firsts[1:] - 1)] = False
-    labels = bounds[1:].searchsorted(minutes[spaced].astype(np.int64), "left")
-    spacers: Ints = moments[spaced] << bits | book.of_spacer[labels]
-    return spacers
+    is_spaced[openings[:-1]] = False
+    is_spaced[np.minimum(openings[:-1] + 1, openings[1:] - 1)] = False
+    spaced = np.flatnonzero(is_spaced)
+    return spaced, bounds[1:].searchsorted(minutes[spaced], "left")

@@ -44,7 +44,7 @@ def write_shards(
     settings = learned.settings
     schema = _schema(dataset, settings).with_metadata(stored.marks(learned.fingerprint))
     tokens = book.tokens(learned.lookup)
-    spelled = _Spelled(tokens.astype(np.uint32), (tokens != NO_WORD).sum(axis=1))
+    spelled = _Spelled(tokens.astype(np.uint32), (tokens != NO_WORD).sum(axis=1, dtype=np.uint8))
     end_times = _end_times(dataset) if settings.include_hours_to_end_time else None
     make = partial(_timelines, dataset, book, spelled, settings, end_times)
     encode = partial(_encoded, make, dataset.shelf, schema, learned.fingerprint)
@@ -77,7 +77,7 @@ def _encoded(
         pa.table(columns, schema=schema),
         compression="zstd",
         use_dictionary=False,
-        column_encoding={"times.list.element": "DELTA_BINARY_PACKED"},
+        write_batch_size=1 << 16,
         write_statistics=["subject_id"],
     )
     return shelf.keep(name, parquet=np.frombuffer(part, np.uint8), lengths=lengths, unknown=unknown)
@@ -106,9 +106,9 @@ def _timelines(
     shard, tokens = _to_tokens(order_shard(dataset, book, settings, plan), spelled)
     untimed = dataset.spans.last[subjects] == NO_TIME
     no_time = np.repeat(untimed, shard.lengths) if untimed.any() else None
-    times = pa.array(shard.times, mask=no_time).view(dataset.time_type)
+    times = pa.array(np.repeat(shard.moments, shard.sizes), mask=no_time).view(dataset.time_type)
     lists = [pa.array(tokens), times]
-    if shard.values is not None:
+    if settings.include_numeric_values:
         lists.append(pa.array(shard.values, mask=shard.values.view(np.uint32) == NO_VALUE_BITS))
     if end_times is not None:
         lists.append(_hours_between(times, end_times.take(np.repeat(subjects, shard.lengths))))
@@ -125,14 +125,14 @@ def _to_tokens(shard: Shard, spelled: _Spelled) -> tuple[Shard, Ints]:
     if most_words == 1:
         return shard, spelled.tokens.ravel().take(shard.ranks)
     widths = spelled.widths.take(shard.ranks)
-    event = np.repeat(np.arange(len(widths)), widths)
-    offsets = arrays.offsets_of(widths)
-    places = (shard.ranks * most_words - offsets[:-1]).take(event)
-    places += np.arange(len(event))
-    lengths = np.diff(offsets[arrays.offsets_of(shard.lengths)])
-    values = None if shard.values is None else shard.values.take(event)
-    by_token = Shard(shard.subjects, lengths, shard.ranks, shard.times.take(event), values)
-    return by_token, spelled.tokens.ravel().take(places)
+    lengths, sizes = (
+        np.add.reduceat(widths, arrays.offsets_of(events)[:-1], dtype=np.int64)
+        for events in (shard.lengths, shard.sizes)
+    )
+    values = np.repeat(shard.values, widths) if len(shard.values) else shard.values
+    padded = spelled.tokens.take(shard.ranks, axis=0).ravel()
+    tokens = padded.compress(padded != np.iinfo(np.uint32).max)
+    return Shard(lengths, shard.ranks, shard.moments, sizes, values), tokens
 
 
 def _end_times(dataset: Dataset) -> pa.Array:

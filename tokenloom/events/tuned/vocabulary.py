@@ -1,6 +1,6 @@
 """Counting the training subjects' words. Equals the readable step `get_lookup`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -21,6 +21,7 @@ from tokenloom.events.tuned.planning import Plan
 from tokenloom.events.tuned.scan import Dataset
 from tokenloom.events.tuned.shards import order_shard
 from tokenloom.support.compute import Compute
+from tokenloom.support.shelf import Column
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,10 @@ def learn_words(
     bins: Bins,
     settings: TokenizerSettings,
     compute: Compute,
+    *,
+    keep_order: bool = False,
 ) -> Learned:
+    """With `keep_order`, shards that had to be ordered stay so in their plans, for writing."""
     bin_offsets = arrays.offsets_of(np.array([len(each) + 1 for each in bins.breaks], np.int64))
     code = np.where(phrases.bin == NO_BIN, -1, phrases.place_in_bins)
     places = _Places(
@@ -60,8 +64,10 @@ def learn_words(
         np.zeros(n, np.int64) for n in sizes
     ]
     for dataset, shards in datasets:
-        count = partial(_count_shard, dataset, book, settings, places)
-        for counted in compute.spread("Counting words", count, shards):
+        count = partial(_count_shard, dataset, book, settings, places, keep_order)
+        results = compute.spread("Counting words", count, shards)
+        for plan, (counted, ordered) in zip(shards, results, strict=True):
+            plan.ordered = ordered
             for total, more in zip(totals, counted, strict=False):
                 total += more
 
@@ -89,13 +95,18 @@ def _lookup(words: pa.Array, counts: Ints, subjects: Ints, settings: TokenizerSe
 
 
 def _count_shard(
-    dataset: Dataset, book: Phrasebook, settings: TokenizerSettings, places: _Places, plan: Plan
-) -> list[Ints]:
+    dataset: Dataset,
+    book: Phrasebook,
+    settings: TokenizerSettings,
+    places: _Places,
+    keep_order: bool,
+    plan: Plan,
+) -> tuple[list[Ints], Mapping[str, Column] | None]:
     """Among training subjects: the count of each mark, and the subjects per word, code and bin."""
     shard = plan.subjects
     trains = dataset.roster.trains[shard]
     if not trains.any():
-        return []
+        return [], None
     width = len(places.phrase_of_key)
     members, lengths = plan.stretches(dataset)
     pairs = np.repeat(members * width, lengths)
@@ -109,24 +120,28 @@ def _count_shard(
         book.of_phrase[phrases],
         *(np.full(len(everyone), end) for end in (book.begin, book.end)),
     ]
-    of_marks = np.zeros(0, np.int64)
-    if len(places.marks):
-        # Clocks and spacers exist only in ordered timelines, so those are made once to count them.
+    of_marks: Ints = np.zeros(0, np.int64)
+    kept = None
+    if marks := len(places.marks):
+        # Clocks and spacers exist only in ordered timelines.
         ordered = order_shard(dataset, book, settings, plan)
-        chosen = (
-            np.repeat(trains, ordered.lengths)
-            & np.isin(np.arange(len(book)), places.marks)[ordered.ranks]
-        )
-        rank_owners.append(np.repeat(np.arange(len(shard)), ordered.lengths)[chosen])
-        ranks.append(ordered.ranks[chosen])
-        of_marks = np.bincount(ranks[-1], minlength=len(book))[places.marks]
+        place = np.full(len(book), marks, np.min_scalar_type(marks))
+        place[places.marks] = np.arange(marks)
+        cells = np.repeat(np.arange(len(shard)) * (marks + 1), ordered.lengths)
+        cells += place.take(ordered.ranks)
+        counts = np.bincount(cells, minlength=len(shard) * (marks + 1)).reshape(len(shard), -1)
+        having, mark = np.nonzero(counts[everyone, :marks])
+        rank_owners.append(everyone[having])
+        ranks.append(places.marks[mark])
+        of_marks = counts[everyone, :marks].sum(axis=0)
+        kept = dataset.shelf.keep(f"{plan.name}-ordered", **vars(ordered)) if keep_order else None
     words = places.words_of_rank[np.concatenate(ranks)]
     return [
         of_marks,
         _subjects_of_each(np.concatenate(rank_owners)[:, None], words, len(book.words)),
         _subjects_of_each(owners, places.code_of_phrase[phrases], places.codes),
         _subjects_of_each(owners, places.bin_of_phrase[phrases], places.bins),
-    ]
+    ], kept
 
 
 def _subjects_of_each(owners: Ints, things: Ints, size: int) -> Ints:
