@@ -16,6 +16,8 @@ from numpy.typing import NDArray
 
 Ints = NDArray[np.integer[Any]]
 
+_SPARSE = 16  # characters to a span, past which searching beats a table of every position
+
 POSITIONS = pa.list_(pa.int32())
 CLEANING_SCHEMA = pa.schema(
     {
@@ -118,24 +120,38 @@ class Cleaned:
         """
         # All documents go on one line, each opened by an empty edit that sets the texts in step.
         origins = offsets_of(self.lengths + 2)
-        edit_offsets = self.lists("edit_starts").offsets
+        edit_offsets = list_offsets(self.table["edit_starts"])
+        is_own = np.ones(edit_offsets[-1] + len(self), np.bool_)
+        is_own[openings := edit_offsets[:-1] + np.arange(len(self))] = False
 
-        def opened(values: Ints, opening: Ints | int) -> Ints:
-            return np.insert(values, edit_offsets[:-1], opening)
+        def opened(name: str, opening: Ints | int, shifts: Ints | None = None) -> Ints:
+            own = pc.list_flatten(self.table[name]).to_numpy()
+            values = np.empty(len(is_own), np.int64)
+            values[is_own] = own if shifts is None else Ragged(own, edit_offsets).shifted(shifts)
+            values[openings] = opening
+            return values
 
-        edit_starts = opened(self.lists("edit_starts").shifted(origins), origins[:-1] - 1)
-        edit_ends = opened(self.lists("edit_ends").shifted(origins), origins[:-1])
-        raw_starts = opened(self.lists("edit_raw_starts").values, 0)
-        raw_ends = opened(self.lists("edit_raw_ends").values, 0)
+        edit_starts = opened("edit_starts", origins[:-1] - 1, origins)
+        edit_ends = opened("edit_ends", origins[:-1], origins)
+        raw_starts, raw_ends = opened("edit_raw_starts", 0), opened("edit_raw_ends", 0)
+
+        first, last = (Ragged(each, offsets).shifted(origins) for each in (starts, ends))
+        first_edit: Ints
+        last_edit: Ints
+        if len(starts) * _SPARSE < origins[-1]:
+            first_edit = edit_starts.searchsorted(first, "right") - 1
+            last_edit = edit_starts.searchsorted(last, "left") - 1
+        else:
+            reach = np.diff(edit_starts, append=origins[-1])
+            edit_before = np.arange(len(reach), dtype=np.int32).repeat(reach)
+            first_edit, last_edit = edit_before[1:].take(first), edit_before.take(last)
 
         spans = np.empty((len(starts), 2), np.int32)
-        first = Ragged(starts, offsets).shifted(origins)
-        edit = edit_starts.searchsorted(first, "right") - 1
-        past = first - edit_ends[edit]
-        spans[:, 0] = np.where(past < 0, raw_starts[edit], raw_ends[edit] + past)
-        last = Ragged(ends, offsets).shifted(origins)
-        edit = edit_starts.searchsorted(last, "left") - 1
-        spans[:, 1] = raw_ends[edit] + np.maximum(last - edit_ends[edit], 0)
+        past = first - edit_ends.take(first_edit)
+        spans[:, 0] = raw_ends.take(first_edit) + past
+        inside = np.flatnonzero(past < 0)
+        spans[inside, 0] = raw_starts[first_edit[inside]]
+        spans[:, 1] = raw_ends.take(last_edit) + np.maximum(last - edit_ends.take(last_edit), 0)
         empty = np.flatnonzero(starts == ends)
         spans[empty, 1] = spans[empty, 0]
         return spans

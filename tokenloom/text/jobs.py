@@ -60,7 +60,8 @@ def bundle_to_folder(
         publish(out) as staging,
         disk_spool(out) as spool,
     ):
-        counts = write_parts(encode(batches, config, None, working, spool), staging, None)
+        parts = encode(batches, config, None, working, spool)
+        counts = write_parts(parts, staging, None, threads=compute.threads)
     return Result(dict(counts), notices_of(noticed))
 
 
@@ -157,7 +158,7 @@ def _write_bundle(
 
     with disk_spool(documents_path.parent) as spool:
         parts = encode(batches(), config, None, compute, spool)
-        return Result(dict(write_parts(parts, staging, mark)), [])
+        return Result(dict(write_parts(parts, staging, mark, threads=compute.threads)), [])
 
 
 def _key(files: Sequence[Path], config: PreprocessConfiguration) -> str:

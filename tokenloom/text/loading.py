@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 import pyarrow.compute as pc
 
+from tokenloom.support.commits import finish_commit
 from tokenloom.support.errors import TokenloomError
 from tokenloom.text import stored
 from tokenloom.text.bundle import PreprocessBundle
@@ -39,6 +40,7 @@ def load_bundle(path: Path | str) -> PreprocessBundle:
 
 def read_manifest(folder: Path) -> dict[str, Any]:
     """The content of `bundle.json`, once the files beside it are known to be its own."""
+    finish_commit(folder)
     path = folder / stored.MANIFEST_FILE
     if not path.is_file():
         raise TokenloomError(f"{folder} holds no saved bundle: it has no {stored.MANIFEST_FILE}.")

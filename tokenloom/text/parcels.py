@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from tokenloom.support.compute import Compute
 from tokenloom.support.shelf import Column, Shelf
 from tokenloom.text.documents import Documents
-from tokenloom.text.spool import Tables, pack, unpack
+from tokenloom.text.spool import Tables
 from tokenloom.text.stored import RowGroup
 
 Batch = Documents | RowGroup
@@ -27,7 +27,7 @@ class Parcel(Mapping[str, pa.Table]):
     packed: Mapping[str, Column]
 
     def __getitem__(self, name: str) -> pa.Table:
-        return unpack(pa.py_buffer(self.packed[name][:]))
+        return pa.ipc.open_stream(pa.py_buffer(self.packed[name][:])).read_all()
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.packed)
@@ -86,4 +86,8 @@ def _run(work: Callable[[Batch], Tables], task: _Task) -> Mapping[str, Column]:
 
 
 def _packed(table: pa.Table) -> NDArray[np.uint8]:
-    return np.frombuffer(pack(table, "lz4"), np.uint8)
+    packed = pa.BufferOutputStream()
+    options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+    with pa.ipc.new_stream(packed, table.schema, options=options) as writer:
+        writer.write_table(table)
+    return np.frombuffer(packed.getvalue(), np.uint8)

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -61,6 +62,7 @@ def write_parts(
     staging: Staging,
     documents_mark: str | None,
     whole: PreprocessBundle | None = None,
+    threads: int = 1,
 ) -> Counter[str]:
     """Stage a bundle's files, and count what they hold.
 
@@ -77,14 +79,24 @@ def write_parts(
 
         documents = None if documents_mark else opened(stored.DOCUMENTS_FILE, DOCUMENTS_SCHEMA)
         levels: dict[str, stored.MarkedWriter] = {}
-        for part in parts:
-            if documents:
-                documents.write(with_breaks(part.documents, part.config).table)
-            for level, table in part.tokens.items():
-                if level not in levels:
-                    levels[level] = opened(stored.level_file(level), table.schema.insert(0, _ID))
-                levels[level].write(table.add_column(0, _ID, part.documents.table["document_id"]))
-            counts.update(count_part(part))
+        with ThreadPoolExecutor(threads) as pool:
+            writing: list[Future[None]] = []
+            for part in parts:
+                counts.update(count_part(part))
+                tables = {}
+                if documents:
+                    tables[documents] = with_breaks(part.documents, part.config).table
+                ids = part.documents.table["document_id"]
+                for level, table in part.tokens.items():
+                    if level not in levels:
+                        levels[level] = opened(
+                            stored.level_file(level), table.schema.insert(0, _ID)
+                        )
+                    tables[levels[level]] = table.add_column(0, _ID, ids)
+                # Each part is made ready while the one before it is written.
+                _finish(writing)
+                writing = [pool.submit(file.write, table) for file, table in tables.items()]
+            _finish(writing)
         vocabulary = opened(stored.VOCABULARY_FILE, VOCABULARY_SCHEMA)
         vocabulary.write(_vocabulary_table(part.vocabularies))
         marked = [*levels.values(), vocabulary]
@@ -116,6 +128,11 @@ def write_parts(
     }
     staging.path(stored.MANIFEST_FILE).write_text(json.dumps(manifest, indent=2) + "\n", "utf-8")
     return counts
+
+
+def _finish(writing: Iterable[Future[None]]) -> None:
+    for each in writing:
+        each.result()
 
 
 def _require_derivable(bundle: PreprocessBundle, source: Encoded) -> None:

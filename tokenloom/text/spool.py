@@ -28,10 +28,7 @@ class Spool:
         if (file := self._file) is None:
             self._held.append(tables)
         else:
-            places = {
-                name: (file.tell(), file.write(pack(table))) for name, table in tables.items()
-            }
-            self._places.append(places)
+            self._places.append({name: _append(file, table) for name, table in tables.items()})
 
     def hold(self, tables: Tables) -> None:
         """In place of `write`, for tables that are in a file already."""
@@ -46,7 +43,7 @@ class Spool:
     def _read(self, start: int, size: int) -> pa.Table:
         assert self._file is not None
         self._file.seek(start)
-        return unpack(self._file.read(size))
+        return pa.ipc.open_stream(self._file.read(size)).read_all()
 
 
 @contextmanager
@@ -56,13 +53,9 @@ def disk_spool(folder: Path | None = None) -> Iterator[Spool]:
         yield Spool(file)
 
 
-def pack(table: pa.Table, compression: str | None = None) -> pa.Buffer:
-    packed = pa.BufferOutputStream()
-    options = pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
-    with pa.ipc.new_stream(packed, table.schema, options=options) as writer:
+def _append(file: IO[bytes], table: pa.Table) -> tuple[int, int]:
+    """Where in the file the table starts, and its size."""
+    start = file.tell()
+    with pa.ipc.new_stream(file, table.schema) as writer:
         writer.write_table(table)
-    return packed.getvalue()
-
-
-def unpack(packed: pa.Buffer | bytes) -> pa.Table:
-    return pa.ipc.open_stream(packed).read_all()
+    return start, file.tell() - start

@@ -1,10 +1,11 @@
 """The counts that describe a bundle in summaries and in its manifest."""
 
 import numpy as np
-import pyarrow.compute as pc
 
+from tokenloom.text.cleaned import Cleaned
 from tokenloom.text.encoded import Encoded
 from tokenloom.text.learning import training_mask
+from tokenloom.text.segmenting.utf8 import find_wide, is_ascii, space_mask
 
 
 def count_part(part: Encoded) -> dict[str, int]:
@@ -23,9 +24,20 @@ def count_part(part: Encoded) -> dict[str, int]:
             counts[f"{level}s"] = len(part.lists("word", f"{level}_starts").values)
     if "subword" in part.tokens:
         counts["added_tokens"] = int(np.count_nonzero(part.lists("subword", "is_added").values))
-        words = pc.count_substring_regex(part.documents.texts, r"[^\s\pZ]+")
-        counts["whitespace_words"] = int(words.to_numpy().sum())
+        counts["whitespace_words"] = _whitespace_words(part.documents)
     return counts
+
+
+def _whitespace_words(documents: Cleaned) -> int:
+    """Words lie between Unicode's separators, tabs, form feeds, line feeds and returns."""
+    utf8 = documents.utf8
+    solid = ~space_mask(utf8) | (utf8 == 0x0B) | (utf8 - np.uint8(0x1C) < 4)
+    if not is_ascii(utf8):
+        next_lines = find_wide(utf8, "\x85")
+        solid[next_lines] = solid[next_lines + 1] = True
+    follows_solid = np.append(False, solid)
+    follows_solid[documents.byte_offsets] = False
+    return int(np.count_nonzero(solid & ~follows_solid[:-1]))
 
 
 def _unknown_ids(part: Encoded, level: str) -> set[int]:

@@ -51,12 +51,19 @@ def distinct(points: Ints) -> list[int]:
     return found
 
 
+def mapped(table: NDArray[Any], points: Ints) -> NDArray[Any]:
+    """`table[points]`, without widening every byte to an index."""
+    if points.itemsize == table.itemsize == 1:
+        return np.frombuffer(bytearray(points.data).translate(table.tobytes()), table.dtype)
+    return table.take(points)
+
+
 def look_up(points: Ints, value_of: Callable[[str], int], kind: type) -> NDArray[Any]:
     """`value_of` each character, asked once for each distinct one."""
     present = distinct(points)
     table: NDArray[Any] = np.zeros(max(present, default=0) + 1, kind)
     table[present] = [value_of(chr(point)) for point in present]
-    return table.take(points)
+    return mapped(table, points)
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +120,10 @@ class Draft:
     ) -> Iterator[tuple[int, regex.Match[str]]]:
         """Each match, after its document's offset. A document with none of `cues` is skipped."""
         texts = self.visible if hiding is None else self.split(self.masked(hiding))
-        for offset, text in zip(self.offsets.tolist(), texts, strict=False):
+        # One character is found many times faster than several, and rules most cues out.
+        whole = "".join(texts)
+        cues = [cue for cue in cues if all(map(whole.__contains__, cue)) and cue in whole]
+        for offset, text in zip(self.offsets.tolist(), texts if cues else (), strict=False):
             if any(map(text.__contains__, cues)):
                 for match in pattern.finditer(text, concurrent=False):
                     yield offset, match
@@ -129,8 +139,9 @@ class Draft:
             return self
         kept = np.flatnonzero(~dropped)
         columns = (self.points, self.starts, self.ends)
-        points, starts, ends = (column.take(kept) for column in columns)
-        return Draft(points, starts, ends, self.protected.take(kept), self.raw_offsets)
+        points, starts, ends = (column.take(kept, mode="clip") for column in columns)
+        protected = self.protected.take(kept) if self.protected.any() else np.zeros(len(kept), bool)
+        return Draft(points, starts, ends, protected, self.raw_offsets)
 
     def runs(self, members: Mask) -> tuple[Ints, Ints]:
         """Where each run of members starts and ends. None crosses into the next document."""
@@ -194,8 +205,8 @@ class Draft:
         table = np.zeros(len(sizes), np.uint32)
         table[present] = [ord(result[:1] or HIDDEN) for result in results.values()]
 
-        points = (table.astype(np.uint8) if table.max() < 256 else table).take(self.points)
-        counts = sizes.take(self.points)
+        points = mapped(table.astype(np.uint8) if table.max() < 256 else table, self.points)
+        counts = mapped(sizes, self.points)
         if self.protected.any():
             points = np.where(self.protected, self.points, points)
             counts[self.protected] = 1

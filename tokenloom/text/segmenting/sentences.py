@@ -1,16 +1,13 @@
 """Sentence starts as sentencex finds them, in linear time."""
 
-from functools import partial
-from itertools import accumulate, chain, pairwise
+from itertools import accumulate, chain, pairwise, repeat
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 import sentencex
 
 from tokenloom.support.errors import TokenloomError
 from tokenloom.text.cleaned import Ints, offsets_of
-from tokenloom.text.segmenting.utf8 import Bytes, strings_between
+from tokenloom.text.segmenting.utf8 import Bytes, is_ascii, strings_between
 
 # Those with rules of their own. For any other code, sentencex silently takes another's rules.
 _LANGUAGES = """
@@ -34,16 +31,22 @@ def check_language(language: str) -> None:
 
 def sentence_starts(utf8: Bytes, paragraph_edges: Ints, language: str) -> Ints:
     """The byte at which each sentence starts. Each paragraph is read on its own."""
-    paragraphs = strings_between(utf8, paragraph_edges).to_pylist()
-    sentences = list(chain.from_iterable(map(partial(_split, language), paragraphs)))
-    lengths = pc.binary_length(pa.array(sentences, pa.large_string())).to_numpy()
-    if lengths.sum() != len(utf8):
+    paragraphs = strings_between(utf8, paragraph_edges).to_numpy(zero_copy_only=False).tolist()
+    split = _split if np.diff(paragraph_edges).max(initial=0) > WINDOW else sentencex.segment
+    sentences = chain.from_iterable(map(split, repeat(language), paragraphs))
+    lengths = np.fromiter(map(len, sentences), np.int64)
+    if lengths.sum() != sum(map(len, paragraphs)):
         raise TokenloomError(
             f'sentencex changed a text while splitting it by the rules of "{language}", so '
             "positions would be wrong. Choose another sentence_language."
         )
     starts: Ints = offsets_of(lengths)[np.flatnonzero(lengths)]
-    return starts
+    if is_ascii(utf8):
+        return starts
+    # The bytes that continue a character, each at the code point that follows it.
+    continuations = np.flatnonzero(utf8.view(np.int8) < -64)
+    following = continuations - np.arange(len(continuations))
+    return starts + following.searchsorted(starts, "right")
 
 
 def _split(language: str, paragraph: str) -> list[str]:

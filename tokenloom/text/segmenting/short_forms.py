@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from tokenloom.text.cleaned import Ints
 from tokenloom.text.config import PreprocessConfiguration
-from tokenloom.text.segmenting.utf8 import Bytes, Mask, strings_between
+from tokenloom.text.segmenting.utf8 import Bytes, Mask, is_ascii, strings_between
 
 
 class Ends(IntEnum):
@@ -49,6 +49,8 @@ OPENERS = """
 """
 _OPENER = rf"^(?:(?:{'|'.join(OPENERS.split())})[\s.,:]|[AI]\s)"
 _CAPITALISED = r"^[\p{Ps}\p{Pi}\"']?\p{Lu}\p{Ll}"
+# Compiling Unicode's classes takes longer than matching a batch.
+_CAPITALISED_ASCII = r"^[(\[{\"']?[A-Z][a-z]"
 # What may be joined to the front of a short form, as in `(pt.` and `5mg.`.
 _JOINED = "([{\"'\u201c\u2018~<>-.,/0123456789"
 
@@ -68,13 +70,17 @@ def correct_starts(
     form = known[spellings.indices.to_numpy()]
     following, rule = dotted[form >= 0] + 1, rules[form[form >= 0]]
 
-    def matches(pattern: str) -> Mask:
-        found = pc.match_substring_regex(strings.take(following), pattern)
-        return np.asarray(found, np.bool_)
+    next_words = strings.take(following)
 
-    opens_sentence[following] = ((rule != Ends.NEVER) & matches(_OPENER)) | (
-        (rule == Ends.BEFORE_CAPITAL) & matches(_CAPITALISED)
-    )
+    def matches(pattern: str) -> Mask:
+        return np.asarray(pc.match_substring_regex(next_words, pattern), np.bool_)
+
+    if len(following):
+        plain = is_ascii(np.frombuffer(next_words.buffers()[2], np.uint8))
+        capitalised = matches(_CAPITALISED_ASCII if plain else _CAPITALISED)
+        opens_sentence[following] = ((rule != Ends.NEVER) & matches(_OPENER)) | (
+            (rule == Ends.BEFORE_CAPITAL) & capitalised
+        )
 
 
 def _keys(words: pa.Array) -> pa.Array:

@@ -62,7 +62,7 @@ class WordEncoder:
                     rows[places] = known.add(own, spans)
         first_words = edges.searchsorted(documents.byte_offsets)
         positions = in_code_points(documents.utf8, edges)
-        return known.gather(rows[words.indices.to_numpy()], positions, first_words)
+        return known.gather(rows.take(words.indices.to_numpy()), positions, first_words)
 
     def _spells_added(self, texts: pa.LargeStringArray) -> bool:
         return bool(self._added and pc.match_substring_regex(texts, self._added).true_count)
@@ -149,7 +149,8 @@ class _KnownWords:
 
     def find(self, words: pa.LargeStringArray) -> Ints:
         """The row of each, or -1."""
-        return np.fromiter(map(self._rows.get, words.to_pylist(), repeat(-1)), np.int64, len(words))
+        strings = words.to_numpy(zero_copy_only=False).tolist()  # twice as fast as to_pylist
+        return np.fromiter(map(self._rows.get, strings, repeat(-1)), np.int64, len(words))
 
     def add(self, words: pa.LargeStringArray, spans: Spans) -> Ints:
         columns = [spans.ids, spans.starts, spans.ends]
@@ -176,12 +177,12 @@ class _KnownWords:
         counts = stored[rows + 1] - firsts
         offsets = offsets_of(counts)
         word = np.repeat(np.arange(len(rows)), counts)
-        picks = (firsts - offsets[:-1])[word] + np.arange(offsets[-1])
-        ids, *edges = (column[picks] for column in columns)
+        picks = (firsts - offsets[:-1]).take(word) + np.arange(offsets[-1])
+        ids, *edges = (column.take(picks) for column in columns)
 
         def place(positions: Ints, starts: Ints, ends: Ints) -> None:
             in_text = positions[:-1] - np.repeat(positions[first_words[:-1]], np.diff(first_words))
-            shifts = in_text.astype(np.int32)[word]
+            shifts = in_text.astype(np.int32).take(word)
             starts += shifts
             ends += shifts
 
