@@ -10,6 +10,7 @@ from tokenizers import AddedToken, Tokenizer, normalizers, pre_tokenizers, proce
 
 from tokenloom import TokenloomError
 from tokenloom import text as tt
+from tokenloom.text.subwords.batches import BatchEncoder
 from tokenloom.text.subwords.parts import cuts_between_words
 
 BERT, GPT2 = "google-bert/bert-base-uncased", "openai-community/gpt2"
@@ -163,6 +164,17 @@ def test_forgetting_words_changes_nothing(pair):
     with patch("tokenloom.text.subwords.distinct_words.MAX_WORDS", 2):
         for text in ("one two three", "two four", "Five one six"):
             assert tt.encode_result(tokenizer, text).ids == library.encode(text).ids
+
+
+def test_little_spare_memory_makes_words_be_forgotten():
+    texts = pa.array([" ".join(f"w{n}" for n in range(80_000))], pa.large_string())
+    tokenizer, again = tt.load_tokenizer("core_bpe_en"), pa.array([" w1"], pa.large_string())
+    tokenizer.encode(texts)
+    with patch.object(BatchEncoder, "spans", autospec=True, side_effect=BatchEncoder.spans) as spy:
+        remembered = tokenizer.encode(again, spare_memory=10**9)
+        assert not spy.called
+        assert tokenizer.encode(again, spare_memory=0).ids.tolist() == remembered.ids.tolist()
+        assert spy.called
 
 
 def test_truncation_padding_and_dropout_are_off_in_our_copy_alone(pair):
