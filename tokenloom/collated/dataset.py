@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from tokenloom.support.commits import finish_commit
+
 EVENTS_FILE = "meds.parquet"
 SPLITS_FILE = "subject_splits.parquet"
 TRAINING_SPLIT = "train"
@@ -15,4 +17,5 @@ class Collated:
 
     @classmethod
     def in_folder(cls, folder: Path) -> "Collated":
+        finish_commit(folder)
         return cls(folder / EVENTS_FILE, folder / SPLITS_FILE)

@@ -6,7 +6,8 @@ from pathlib import Path
 from tokenloom.demo.export import write_notes_file, write_tables
 from tokenloom.demo.hospitals import HOSPITALS, LAKESIDE
 from tokenloom.support.errors import TokenloomError
-from tokenloom.support.publishing import STAGING_PREFIX, publish
+from tokenloom.support.publishing import publish
+from tokenloom.support.scratch import HIDDEN_PREFIX
 
 MARKER = ".tokenloom-demo"
 
@@ -83,5 +84,5 @@ def _refuse_other_uses(folder: Path) -> None:
         names = [path.name for path in folder.iterdir()] if folder.exists() else []
     except OSError as error:
         raise TokenloomError(f"{folder}: cannot be used ({error.strerror}). {remedy}") from error
-    if MARKER not in names and any(not name.startswith(STAGING_PREFIX) for name in names):
+    if MARKER not in names and any(not name.startswith(HIDDEN_PREFIX) for name in names):
         raise TokenloomError(f"{folder} holds other files and is not a demo. {remedy}")

@@ -1,6 +1,7 @@
 """Running one step: under a lock, only if needed, and publishing all of its files or none."""
 
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 
 from filelock import FileLock
@@ -11,7 +12,8 @@ from tokenloom.project.manifest import FORMAT_VERSION, FileRecord, Manifest, rea
 from tokenloom.project.step import Step
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
-from tokenloom.support.publishing import publish
+from tokenloom.support.publishing import clear_staging, publish
+from tokenloom.support.scratch import clear_scratch
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ def build_step(step: Step, hashes: FileHashes, compute: Compute, force: bool = F
             reasons = ["it was forced"] if forced else why_stale(step, hashes)
             stored = read_manifest(step.manifest_path)
             if stored and not reasons:
+                clear_leftovers(step)
                 return Outcome(stored, [])
             return Outcome(_build(step, hashes, compute), reasons)
     except OSError as error:
@@ -36,6 +39,12 @@ def build_step(step: Step, hashes: FileHashes, compute: Compute, force: bool = F
             f"{error.filename or step.folder}: {error.strerror or error}. "
             f"Check the path, its permissions and the free space, then build {step.label} again."
         ) from error
+
+
+def clear_leftovers(step: Step) -> None:
+    """For a step that is fresh, and so has nothing to resume."""
+    clear_staging(step.folder)
+    clear_scratch(step.folder, step.name)
 
 
 def _require_fresh_upstream(step: Step, hashes: FileHashes) -> None:
@@ -50,7 +59,7 @@ def _require_fresh_upstream(step: Step, hashes: FileHashes) -> None:
 def _build(step: Step, hashes: FileHashes, compute: Compute) -> Manifest:
     inputs = present_inputs(step, hashes)
     earlier = read_manifest(step.manifest_path)
-    key = fingerprint([step.name, inputs])
+    key = f"{step.name}.{fingerprint([version('tokenloom'), inputs])}"
     with compute.working_in(step.folder, key) as working, publish(step.folder) as staging:
         made = step.build(staging, working)
         # Otherwise the manifest would vouch for files that were made from something else.
@@ -73,14 +82,13 @@ def _build(step: Step, hashes: FileHashes, compute: Compute) -> Manifest:
             accounting=made.accounting,
             findings=made.findings,
         )
-        # Staged last, so published last: files that got there without it do not match the old one.
+        # Staged last, so that it is the first to leave and the last to arrive.
         staging.path(step.manifest_path.name).write_text(
             manifest.model_dump_json(indent=2) + "\n", "utf-8"
         )
-    # Another kind of source writes other files, and those of the last one would mislead.
-    for path in step.folder.iterdir():
-        if earlier and path.name in earlier.files and path.name not in manifest.files:
-            path.unlink()
+        # Another kind of source writes other files, and those of the last one would mislead.
+        beside = {path.name for path in step.folder.iterdir()}
+        staging.retire(*beside.intersection(earlier.files if earlier else ()))
     for name, record in manifest.files.items():
         hashes.remember(step.folder / name, record.sha256)
     step.after_publishing()

@@ -48,7 +48,7 @@ class FileHashes:
 
     def _store(self, path: Path, stamp: str, digest: str) -> None:
         # Someone who may only read the project still gets the right answer, more slowly.
-        with suppress(OSError, TokenloomError), publish(self.cache) as staging:
+        with suppress(OSError, TokenloomError), publish(self.cache, tidy=False) as staging:
             staging.path(self._entry(path).name).write_text(f"{stamp} {digest}", "ascii")
 
     def _entry(self, path: Path) -> Path:

@@ -5,6 +5,7 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from tokenloom.events.transfer.report import Check
+from tokenloom.support.commits import finish_commit
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice
 
@@ -58,6 +59,7 @@ class Manifest(_Versioned):
 
 def read_manifest(path: Path) -> Manifest | None:
     """None if it is absent or damaged: either way the step has to run again."""
+    finish_commit(path.parent)
     try:
         text = path.read_bytes()
         version = _Versioned.model_validate_json(text).format_version

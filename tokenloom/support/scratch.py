@@ -1,29 +1,94 @@
-"""A job's folder for spilled and finished shards, which outlives a crash."""
+"""Hidden folders for work in progress: each is locked while in use, and cleared once abandoned.
 
+They are beside the output, so that patient rows stay where the user keeps them.
+"""
+
+import errno
+import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock
-
 from tokenloom.support.errors import TokenloomError
+from tokenloom.support.locks import LOCK_SUFFIX, locked
 
-SCRATCH_PREFIX = ".tokenloom-work-"
+HIDDEN_PREFIX = ".tokenloom-"
+SCRATCH_PREFIX = f"{HIDDEN_PREFIX}work-"
+
+_NO_ROOM = [os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
 
 
 @contextmanager
 def scratch_folder(parent: Path, key: str) -> Iterator[Path]:
-    """Beside the output, so that patient rows stay where the user keeps them."""
-    folder = parent.absolute() / f"{SCRATCH_PREFIX}{key[:32]}"
-    try:
-        folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-    except OSError as error:
-        raise TokenloomError(f"{parent}: cannot write here ({error.strerror}).") from error
-    with FileLock(folder / ".lock"):
+    """A job's folder for shards, which outlives a crash. An identical job waits its turn.
+
+    Jobs that share `parent` give keys of the form "job.digest", and keep each other's folders.
+    """
+    job, _, digest = key.rpartition(".")
+    with claimed(parent, f"{_prefix(job)}{digest[:32]}") as folder:
+        clear_scratch(parent, job)
         try:
-            yield folder
+            with explaining_full_disk(parent):
+                yield folder
         except TokenloomError:
-            shutil.rmtree(folder, ignore_errors=True)
+            remove(folder)
             raise
-        shutil.rmtree(folder, ignore_errors=True)
+        remove(folder)
+
+
+def clear_scratch(parent: Path, job: str) -> None:
+    clear_abandoned(parent, _prefix(job))
+
+
+def _prefix(job: str) -> str:
+    return f"{SCRATCH_PREFIX}{job}."
+
+
+@contextmanager
+def claimed(parent: Path, name: str) -> Iterator[Path]:
+    """A private folder that nobody else uses or clears until the block ends."""
+    folder = parent.absolute() / name
+    with ExitStack() as held:
+        try:
+            with explaining_full_disk(parent):
+                parent.mkdir(parents=True, exist_ok=True)
+                held.enter_context(locked(folder))
+                folder.mkdir(exist_ok=True, mode=0o700)
+        except OSError as error:
+            raise TokenloomError(f"{parent}: cannot write here ({error.strerror}).") from error
+        yield folder
+
+
+def clear_abandoned(parent: Path, prefix: str, rescue: Callable[[], None] = lambda: None) -> None:
+    """`rescue` runs once a folder's owner is known to be gone, before the folder is removed."""
+    names = {path.name.removesuffix(LOCK_SUFFIX) for path in parent.glob(f"{prefix}*")}
+    for name in sorted(names):
+        # It may be in use, or not ours to remove.
+        with suppress(OSError), locked(parent / name, wait=False):
+            rescue()
+            remove(parent / name)
+
+
+def remove(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def explaining_full_disk(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if cause := _lack_of_room(error):
+            raise TokenloomError(
+                f"{folder}: no room to write ({cause}). Free some space, or write to another "
+                "disk, and run again."
+            ) from error
+        raise
+
+
+def _lack_of_room(error: BaseException | None) -> str | None:
+    """Arrow, Polars and DuckDB each have their own errors, but all quote the system's words."""
+    while isinstance(error, TokenloomError):
+        error = error.__cause__
+    return next((words for words in _NO_ROOM if words in str(error)), None)

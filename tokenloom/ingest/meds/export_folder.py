@@ -1,41 +1,31 @@
 """Putting a whole export in place, over nothing but an earlier one."""
 
 import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from tokenloom.ingest.meds import layout
 from tokenloom.ingest.meds.export_record import read_record
+from tokenloom.support.commits import finish_commit
 from tokenloom.support.errors import TokenloomError
-from tokenloom.support.publishing import STAGING_PREFIX
+from tokenloom.support.publishing import publish, temporary_folder
 
 
 @contextmanager
 def publish_export(target: Path) -> Iterator[tuple[Path, Path]]:
     """A new folder that becomes `target` if the block succeeds, and a folder for scratch files."""
     target = target.resolve()
+    finish_commit(target.parent)
     _require_replaceable(target)
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        scratch = Path(tempfile.mkdtemp(prefix=STAGING_PREFIX, dir=target.parent))
-    except OSError as error:
-        raise TokenloomError(f"{target.parent}: cannot write here ({error.strerror}).") from error
-    new, old = scratch / "new", scratch / "old"
-    try:
+    with publish(target.parent) as staging, temporary_folder(target.parent) as scratch:
+        new = staging.path(target.name)
         for part in (layout.DATA, "metadata"):
             (new / part).mkdir(parents=True)
         yield new, scratch
         _require_replaceable(target)
         if target.exists():
             shutil.copymode(target, new)
-            target.rename(old)
-        new.rename(target)
-    finally:
-        if old.exists() and new.exists():
-            old.rename(target)
-        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def list_files(folder: Path) -> list[str]:

@@ -1,0 +1,109 @@
+"""Moving several staged files into a folder as one change, which survives a kill.
+
+A record of the change is written first, and whoever finds it completes it. The old files leave
+before the new ones arrive, so that even a program that ignores the record never finds both.
+"""
+
+import json
+import os
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+from tokenloom.support.errors import TokenloomError
+from tokenloom.support.locks import locked
+from tokenloom.support.scratch import HIDDEN_PREFIX, remove
+
+FORMAT_VERSION = 1
+RECORD_FILE = f"{HIDDEN_PREFIX}commit.json"
+STAGING_PREFIX = f"{HIDDEN_PREFIX}staging-"
+
+
+def commit(staged: Path, names: Sequence[str], outdated: Collection[str]) -> None:
+    """Move `names` from `staged` into its parent, and remove `outdated` from there."""
+    folder = staged.parent
+    with locked(folder / RECORD_FILE):
+        _complete(folder)
+        if len(names) == 1 and not outdated and (staged / names[0]).is_file():
+            (staged / names[0]).replace(folder / names[0])
+            return
+        record = {
+            "format_version": FORMAT_VERSION,
+            "staged": staged.name,
+            "new": list(names),
+            "old": {name: _stamp(folder / name) for name in [*outdated, *reversed(names)]},
+        }
+        (staged / RECORD_FILE).write_text(json.dumps(record), "ascii")
+        flush(staged / RECORD_FILE)
+        (staged / RECORD_FILE).replace(folder / RECORD_FILE)
+        _complete(folder)
+
+
+def finish_commit(folder: Path) -> None:
+    """Call it before reading outputs: it completes a change that was cut short, or awaits one."""
+    if not os.path.lexists(folder / RECORD_FILE):
+        return
+    try:
+        with locked(folder / RECORD_FILE):
+            _complete(folder)
+    except OSError as error:
+        raise TokenloomError(
+            f"{folder}: a run was stopped while it replaced these files, and the change cannot "
+            f"be completed ({error.strerror}). Try again with the right to write here, once no "
+            "other program has the files open."
+        ) from error
+
+
+def flush(path: Path) -> None:
+    # Without this, a power cut can leave the new name on an empty file.
+    with path.open("r+b") as file:
+        os.fsync(file.fileno())
+
+
+def _complete(folder: Path) -> None:
+    """Safe to cut short and repeat: a name is done once it has left the staging folder."""
+    path = folder / RECORD_FILE
+    if not path.exists():
+        return
+    staged, new, old = _read(path)
+    waiting = [name for name in new if (staged / name).exists()]
+    leaving = [n for n in old if (n in waiting or n not in new) and os.path.lexists(folder / n)]
+    if staged.is_dir():
+        for name in leaving:
+            if _stamp(folder / name) != old[name]:
+                raise _refusal(path, f"{name} has been changed since")
+        for place, name in enumerate(old):
+            if name in leaving:
+                (folder / name).replace(staged / f"{HIDDEN_PREFIX}old-{place}")
+        for name in waiting:
+            (staged / name).replace(folder / name)
+        remove(staged)
+    path.unlink()
+
+
+def _read(path: Path) -> tuple[Path, list[str], dict[str, Any]]:
+    try:
+        record = json.loads(path.read_bytes())
+        staged, new, old = record["staged"], list(record["new"]), dict(record["old"])
+        # A folder may come from anywhere, and its record must not reach outside it.
+        plain = all(Path(n).name == n and n not in ("", "..") for n in [staged, *new, *old])
+        ours = record["format_version"] == FORMAT_VERSION and staged.startswith(STAGING_PREFIX)
+        if plain and ours and not path.with_name(staged).is_symlink():
+            return path.with_name(staged), new, old
+    except (ValueError, KeyError, TypeError, AttributeError):
+        pass
+    raise _refusal(path, "its record is damaged, or from a newer Tokenloom")
+
+
+def _refusal(record: Path, cause: str) -> TokenloomError:
+    return TokenloomError(
+        f"{record.parent}: a run was stopped while it replaced these files, and {cause}. "
+        f"Delete {record}, and run the command that writes them again."
+    )
+
+
+def _stamp(path: Path) -> list[int] | None:
+    if not os.path.lexists(path):
+        return None
+    found = path.lstat()
+    return [found.st_size, found.st_mtime_ns]
