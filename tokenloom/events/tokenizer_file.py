@@ -1,9 +1,9 @@
 """`tokenizer.yaml`: writing it, and rebuilding a tokenizer from ours or cocoa's."""
 
-import json
 import re
 import warnings
 from collections.abc import Iterable
+from json.encoder import encode_basestring
 from pathlib import Path
 
 import numpy as np
@@ -84,14 +84,16 @@ def from_yaml(text: str | bytes, origin: str) -> Learned:
 
 
 def _key(word: str) -> str:
-    quoted = json.dumps(word, ensure_ascii=False)
-    quoted = _UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", quoted)
+    quoted = encode_basestring(word)
+    if not quoted.isprintable():
+        quoted = _UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", quoted)
     return quoted if len(quoted) <= _LONGEST_PLAIN_KEY else f"? {quoted}\n  "
 
 
 def _floats(values: NDArray[np.float32]) -> str:
     # YAML 1.1 reads "1e-05" and "inf" as text.
-    return re.sub(r"(?<![\d.])(\d)e", r"\1.0e", str(values.tolist())).replace("inf", ".inf")
+    text = str(values.tolist()).replace("inf", ".inf")
+    return re.sub(r"(?<![\d.])(\d)e", r"\1.0e", text) if "e" in text else text
 
 
 def _counts(values: NDArray[np.int64]) -> str:

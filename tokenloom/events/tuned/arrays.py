@@ -73,8 +73,8 @@ def renumber(keys: Ints, bound: int) -> tuple[Ints, Ints]:
 def distinct(keys: Ints, bound: int) -> Ints:
     """In order. Keys are below `bound`."""
     if bound > 16 * len(keys):
-        keys = np.sort(keys)
-        return keys[changes(keys)]
+        keys = np.sort(keys.astype(np.uint32) if bound < 1 << 32 else keys)  # twice as fast
+        return keys[changes(keys)].astype(np.int64)
     present = np.zeros(bound, np.bool_)
     present[keys] = True
     return np.flatnonzero(present)

@@ -24,6 +24,14 @@ from tokenloom.support.errors import TokenloomError
 from tokenloom.support.parquet_joining import encode_part, join_parts
 from tokenloom.support.shelf import Column, Shelf
 
+# Delta encoding would make the times a quarter smaller, and take half as long again.
+PARQUET_OPTIONS = {
+    "compression": "zstd",
+    "use_dictionary": False,
+    "write_batch_size": 1 << 16,
+    "write_statistics": ["subject_id"],
+}
+
 
 @dataclass(frozen=True)
 class _Spelled:
@@ -73,13 +81,7 @@ def _encoded(
     if finished := shelf.find(name := f"{plan.name}-{fingerprint}"):
         return finished
     columns, lengths, unknown = make(plan)
-    part = encode_part(
-        pa.table(columns, schema=schema),
-        compression="zstd",
-        use_dictionary=False,
-        write_batch_size=1 << 16,
-        write_statistics=["subject_id"],
-    )
+    part = encode_part(pa.table(columns, schema=schema), **PARQUET_OPTIONS)
     return shelf.keep(name, parquet=np.frombuffer(part, np.uint8), lengths=lengths, unknown=unknown)
 
 
