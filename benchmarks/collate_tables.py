@@ -32,6 +32,8 @@ def main() -> None:
     parser.add_argument("--copies", type=int, default=100, help="how many times to grow them")
     parser.add_argument("--runs", type=int, default=3, help="runs of each tool")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="leave the grown tables here")
+    parser.add_argument("--memory", metavar="SIZE", help="Tokenloom's budget, such as 1GB")
+    parser.add_argument("--no-cocoa", action="store_true", help="measure Tokenloom alone")
     args = parser.parse_args()
     if not any(args.source.glob("*.parquet")):
         parser.error(f"{args.source} holds no Parquet tables")
@@ -53,7 +55,19 @@ def compare(args: argparse.Namespace) -> dict[str, str]:
             tool: [harness.program(tool), "collate", "-c", config, "-r", raw, "-p", out[tool]]
             for tool in TOOLS
         }
+        if args.memory:
+            commands["tokenloom"] += ["--memory", args.memory]
+        if args.no_cocoa:
+            del commands["cocoa"]
         runs = harness.measure_in_turn(commands, args.runs)
+        if args.no_cocoa:
+            return {
+                "copies": str(args.copies),
+                "table rows": f"{rows:,}",
+                "budget": args.memory or "default",
+                "time": harness.describe_time(runs["tokenloom"]),
+                "memory": harness.describe_memory(runs["tokenloom"]),
+            }
         events = _apart(check_events, *out.values())
         equal, subjects = _apart(check_splits, raw, *out.values())
     speedup = harness.median_seconds(runs["cocoa"]) / harness.median_seconds(runs["tokenloom"])

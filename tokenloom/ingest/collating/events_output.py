@@ -83,13 +83,19 @@ def writing_events(path: Path, config: CollationConfig) -> Iterator[EventsWriter
 
 
 class EntrySink:
-    """Takes an entry's batches in order, and holds back what needs all of them."""
+    """Takes an entry's batches in order, and holds back what needs all of them.
 
-    def __init__(self, reader: EntryReader, out: EventsWriter, scratch: Path, compute: Compute):
+    `peers` counts the entries that read its table, and so share the memory.
+    """
+
+    def __init__(
+        self, reader: EntryReader, out: EventsWriter, scratch: Path, compute: Compute, peers: int
+    ):
         self.reader, self.tally = reader, Tally(reader.shape.use.label)
         self._out = out
-        self._groups = Buckets(reader.shape.use.group_key, scratch, compute.rows_per_task)
-        self._repeats = Buckets(["subject_id", "time", "code"], scratch, compute.rows_per_task)
+        use = reader.shape.use
+        self._groups = Buckets(use.label, use.group_key, scratch, compute, peers)
+        self._repeats = Buckets(use.label, ["subject_id", "time", "code"], scratch, compute, peers)
 
     def take(self, rows: pl.DataFrame, tally: Tally) -> None:
         self.tally.add(tally)

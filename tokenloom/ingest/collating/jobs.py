@@ -1,7 +1,7 @@
 """Collation's entry points. Each table is streamed once, for all the entries that read it."""
 
 import tempfile
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,6 +10,7 @@ import polars as pl
 
 from tokenloom.collated.dataset import EVENTS_FILE, SPLITS_FILE
 from tokenloom.ingest.accounting import REPORT_FILE, Report
+from tokenloom.ingest.budget import batch_rows
 from tokenloom.ingest.collating.entries import EntryReader
 from tokenloom.ingest.collating.events_output import EntrySink, writing_events
 from tokenloom.ingest.collating.opening import Opened
@@ -77,9 +78,9 @@ def _files(config: CollationConfig, raw: Path, tables: Iterable[str]) -> list[Pa
 
 
 @contextmanager
-def _scratch(beside: Path) -> Iterator[Path]:
+def _scratch(beside: Path, compute: Compute) -> Iterator[Path]:
     # Not the system's temporary folder, which may be small and is no place for patients' rows.
-    with tempfile.TemporaryDirectory(dir=beside.parent) as folder:
+    with tempfile.TemporaryDirectory(dir=compute.scratch or beside.parent) as folder:
         yield Path(folder)
 
 
@@ -87,14 +88,22 @@ def _load_subjects(
     config: CollationConfig, opened: Opened, out: Path, compute: Compute
 ) -> Subjects:
     tally = Tally(opened.reference.label)
-    with _scratch(out) as scratch:
+    with _scratch(out, compute) as scratch:
         base = Shape(
-            opened.reference, opened.source(opened.reference), judged=True, all_columns=True
+            opened.reference,
+            opened.source(opened.reference),
+            judged=True,
+            compute=compute,
+            all_columns=True,
         )
         rows = read_whole(base, tally, scratch, compute)
         for use in opened.augmentations:
             shape = Shape(
-                use, opened.source(use), judged=True, all_columns=not use.settings.agg_expr
+                use,
+                opened.source(use),
+                judged=True,
+                compute=compute,
+                all_columns=not use.settings.agg_expr,
             )
             own = Tally(use.label)
             rows = augment(rows, shape, read_whole(shape, own, scratch, compute), tally)
@@ -105,13 +114,20 @@ def _load_subjects(
 def _write_events(
     config: CollationConfig, opened: Opened, subjects: Subjects, path: Path, compute: Compute
 ) -> Report:
-    with _scratch(path) as scratch, writing_events(path, config) as out:
+    with _scratch(path, compute) as scratch, writing_events(path, config) as out:
         sinks = []
+        peers = Counter(entry.table for entry in config.entries)
         for entry, use in opened.entries:
             source = subjects.spelling if entry.table == REFERENCE else opened.source(use)
-            shape = Shape(use, source, judged=True, all_columns=False)
+            shape = Shape(use, source, judged=True, compute=compute, all_columns=False)
             sinks.append(
-                EntrySink(EntryReader(config, entry, shape, subjects), out, scratch, compute)
+                EntrySink(
+                    EntryReader(config, entry, shape, subjects),
+                    out,
+                    scratch,
+                    compute,
+                    peers[entry.table],
+                )
             )
         for results in compute.stream(_read, _batches(sinks, compute)):
             for sink, result in results:
@@ -132,8 +148,8 @@ def _batches(sinks: Sequence[EntrySink], compute: Compute) -> Iterator[_Task]:
     for done, ((table, row_wise), readers) in enumerate(passes.items(), 1):
         columns = [own for sink in readers for own in sink.reader.shape.inputs.values()]
         blanks = Tally("")
-        frames = map(blanks.without_blanks, table.batches(columns, compute.rows_per_task))
-        for frame in frames if row_wise else whole(frames):
+        frames = map(blanks.without_blanks, table.batches(columns, batch_rows(compute)))
+        for frame in frames if row_wise else whole(frames, readers[0].tally.name, compute):
             yield readers, frame
             compute.progress("Collating tables", done - 1, len(passes))
         for sink in readers:

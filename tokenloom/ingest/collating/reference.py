@@ -1,12 +1,13 @@
 """The reference: one row per subject, with the augmentation tables joined on, held in memory."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import polars as pl
 
+from tokenloom.ingest.budget import batch_rows, fitting
 from tokenloom.ingest.collating.buckets import Buckets
 from tokenloom.ingest.collating.derived import DerivedTable, resolve
 from tokenloom.ingest.collating.shaping import Shape, evaluating, whole
@@ -56,18 +57,29 @@ class Subjects:
 
 def read_whole(shape: Shape, tally: Tally, scratch: Path, compute: Compute) -> pl.DataFrame:
     """A table's shaped rows. Only what aggregation leaves of it has to fit in memory."""
-    groups = Buckets(shape.use.group_key, scratch, 2 * compute.rows_per_task)
-    held = [shape.empty]
-    batches = shape.table.batches(list(shape.inputs.values()), compute.rows_per_task)
-    frames = (tally.without_blanks(batch) for batch in batches)
+    what = f"{shape.use.label}: the reference's rows, and those joined to them,"
     with evaluating(shape.use.label):
-        for frame in frames if shape.row_wise else whole(frames):
-            (groups.add if shape.aggregates else held.append)(shape.prepare(frame, tally))
-        if shape.aggregates:
-            shape.plan_aggregation(shape.empty.schema)
-            held = [shape.aggregate(shape.empty, tally)]
-            held += (shape.aggregate(rows, tally) for rows in groups.drain())
+        shaped = _shaped(shape, tally, scratch, compute)
+        held = list(fitting(shaped, compute, what, "reduce the table with filter_expr or agg_expr"))
     return pl.concat(held).sort(ROW)
+
+
+def _shaped(shape: Shape, tally: Tally, scratch: Path, compute: Compute) -> Iterator[pl.DataFrame]:
+    batches = shape.table.batches(list(shape.inputs.values()), batch_rows(compute))
+    frames: Iterable[pl.DataFrame] = map(tally.without_blanks, batches)
+    if not shape.row_wise:
+        frames = whole(frames, shape.use.label, compute)
+    prepared = (shape.prepare(frame, tally) for frame in frames)
+    if not shape.aggregates:
+        yield shape.empty
+        yield from prepared
+        return
+    groups = Buckets(shape.use.label, shape.use.group_key, scratch, compute)
+    for rows in prepared:
+        groups.add(rows)
+    shape.plan_aggregation(shape.empty.schema)
+    yield shape.aggregate(shape.empty, tally)
+    yield from (shape.aggregate(rows, tally) for rows in groups.drain())
 
 
 def augment(rows: pl.DataFrame, shape: Shape, more: pl.DataFrame, tally: Tally) -> pl.DataFrame:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from tokenloom.ingest.budget import fitting
 from tokenloom.ingest.collating.derived import DerivedTable, column, resolve
 from tokenloom.ingest.collating.spelling import Kind, Spelling
 from tokenloom.ingest.collating.tally import Tally
@@ -13,6 +14,7 @@ from tokenloom.ingest.collating.timing import check_readable
 from tokenloom.ingest.collating.uses import Use
 from tokenloom.ingest.expressions import TextReaders
 from tokenloom.ingest.expressions.text_uses import as_boolean
+from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.tables.reading import ROW, DecimalMark, Table
 from tokenloom.tables.times import TimeReading, wall_clock
@@ -53,7 +55,16 @@ class _Stage:
 class Shape:
     """With `judged` off nothing but headers is read, which is enough to check a config."""
 
-    def __init__(self, use: Use, source: Spelling, *, judged: bool, all_columns: bool) -> None:
+    def __init__(
+        self,
+        use: Use,
+        source: Spelling,
+        *,
+        judged: bool,
+        all_columns: bool,
+        compute: Compute | None = None,
+    ) -> None:
+        self.compute = compute or Compute()
         self.use, self.source, self.table, self.judged = use, source, source.table, judged
         self.row_wise = all(expression.row_wise for expression in use.row_expressions)
         self.aggregates = bool(use.settings.agg_expr)
@@ -148,7 +159,7 @@ class Shape:
         frames: Iterable[pl.DataFrame] = (
             batch.frame for batch in self.table.batches(list(self.inputs.values()), rows)
         )
-        for frame in frames if self.row_wise else whole(frames):
+        for frame in frames if self.row_wise else whole(frames, self.use.label, self.compute):
             with evaluating(self.use.label):
                 prepared = self.prepare(frame, Tally(""))
             yield prepared
@@ -209,7 +220,8 @@ def find_inputs(use: Use, table: Table, all_columns: bool) -> dict[str, str]:
     return inputs
 
 
-def whole(frames: Iterable[pl.DataFrame]) -> list[pl.DataFrame]:
+def whole(frames: Iterable[pl.DataFrame], label: str, compute: Compute) -> list[pl.DataFrame]:
     """All rows in one frame, for expressions that compare a row with the others."""
-    held = list(frames)
+    what = f"{label}: an expression compares rows, as .over() does, so the columns that it reads"
+    held = list(fitting(frames, compute, what, "use agg_expr with a key, which spills to disk"))
     return [pl.concat(held)] if held else []

@@ -19,6 +19,7 @@ from tokenloom.collated.dataset import Collated
 from tokenloom.collated.events_file import EventsFile, events_schema
 from tokenloom.collated.splits_file import read_splits
 from tokenloom.ingest.accounting import Ledger, Report
+from tokenloom.ingest.budget import batch_rows
 from tokenloom.ingest.meds import layout
 from tokenloom.ingest.meds.descriptions import CODES_SCHEMA, DESCRIPTIONS_FILE, read_descriptions
 from tokenloom.ingest.meds.export_folder import list_files, publish_export
@@ -31,7 +32,7 @@ from tokenloom.support.notices import Notice, plural
 
 MEDS_VERSION = "0.4.1"
 ROWS_PER_SHARD = 5_000_000
-SORT_MEMORY = "768MB"
+_SORT_BYTES_PER_THREAD = 150_000_000
 
 _SHARD = pl.struct("folder", "part").rank("dense")
 _DATA_SCHEMA = events_schema(pa.int64(), pa.timestamp("us")).set(
@@ -48,7 +49,7 @@ def export_folder(
     ledger = Ledger(source.events.name)
     with publish_export(target) as (new, scratch):
         subjects = plan_subjects(events, splits, rows_per_shard)
-        unsorted = scratch / "unsorted.parquet"
+        unsorted = (compute.scratch or scratch) / "unsorted.parquet"
         codes = _convert(events, subjects, unsorted, ledger, compute)
         if not codes:
             raise TokenloomError(f"{source.events} has no event with a subject and a code.")
@@ -78,7 +79,7 @@ def _convert(
     known = subjects.select("original", "subject_id", shard=_SHARD).to_arrow()
     codes: set[str] = set()
     with pq.ParquetWriter(target, schema) as writer:
-        for table in events.read(range(len(events.row_groups)), compute.rows_per_task):
+        for table in events.read(range(len(events.row_groups)), batch_rows(compute)):
             first_row = ledger.read
             table = usable_rows(table.cast(plain), ledger)
             places = _places(table["subject_id"], known["original"])
@@ -102,16 +103,17 @@ def _sorted(path: Path, subjects: pl.DataFrame, compute: Compute) -> Iterator[tu
         .unique()
         .iter_rows()
     )
+    memory = compute.memory // 4  # DuckDB's limit leaves out its readers and the results
     config = {
-        "threads": str(min(compute.threads, 4)),  # each needs its own share of the memory
-        "memory_limit": SORT_MEMORY,
+        "threads": str(max(min(compute.threads, memory // _SORT_BYTES_PER_THREAD), 1)),
+        "memory_limit": f"{memory}B",
         "temp_directory": str(path.parent / "spill"),
     }
     with duckdb.connect(config=dict(config)) as connection:
         connection.execute("SET enable_progress_bar = false")
         rows = connection.read_parquet(glob.escape(path.as_posix()), hive_partitioning=False)
         ordered = rows.order('shard, subject_id, "time" NULLS FIRST, "row"')
-        for batch in ordered.to_arrow_reader(compute.rows_per_task):
+        for batch in ordered.to_arrow_reader(batch_rows(compute)):
             table = pa.table(batch).select(_DATA_SCHEMA.names).cast(_DATA_SCHEMA)
             runs = np.unique(batch["shard"].to_numpy(), return_index=True, return_counts=True)
             for shard, start, length in zip(*runs, strict=True):

@@ -11,6 +11,7 @@ from tokenloom.collated import parquet_input as parquet
 from tokenloom.collated.dataset import EVENTS_FILE, SPLITS_FILE
 from tokenloom.collated.events_file import events_schema
 from tokenloom.ingest.accounting import REPORT_FILE, Ledger, Report
+from tokenloom.ingest.budget import batch_rows
 from tokenloom.ingest.meds import layout
 from tokenloom.ingest.meds.descriptions import DESCRIPTIONS_FILE, read_descriptions
 from tokenloom.ingest.meds.export_record import OriginalIds, read_record
@@ -24,6 +25,7 @@ from tokenloom.ingest.meds.shards import (
 )
 from tokenloom.ingest.meds.supplied_splits import import_splits
 from tokenloom.ingest.meds.text_use import TextUse
+from tokenloom.support.commits import finish_commit
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice, first_few, plural
@@ -31,6 +33,7 @@ from tokenloom.support.publishing import Staging, publish
 
 
 def import_folder(folder: Path, out: Path, text_use: TextUse | None, compute: Compute) -> Report:
+    finish_commit(folder.resolve().parent)  # an export is published as a whole folder
     layout.require_shards(folder)
     for part in (layout.DATA, "metadata"):
         if out.resolve().is_relative_to((folder / part).resolve()):
@@ -61,7 +64,7 @@ def import_events(
         for done, shard in enumerate(shards, 1):
             name = f"{layout.DATA}/{layout.shard_group(folder, shard.path)}"
             ledger = ledgers.setdefault(name, Ledger(name))
-            for table in read_shard(shard, compute.rows_per_task):
+            for table in read_shard(shard, batch_rows(compute)):
                 table = _choose_texts(usable_rows(table, ledger), text_use, ledger)
                 table = with_column(table, "subject_id", ids.restore(table["subject_id"]))
                 writer.write_table(table.cast(schema))

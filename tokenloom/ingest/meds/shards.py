@@ -82,7 +82,10 @@ def read_shard(shard: Shard, rows: int) -> Iterator[pa.Table]:
 
 
 def _open(path: Path) -> pq.ParquetFile:
-    return pq.ParquetFile(path, coerce_int96_timestamp_unit="us", pre_buffer=False)
+    # The buffer keeps a huge row group from being loaded whole.
+    return pq.ParquetFile(
+        path, coerce_int96_timestamp_unit="us", pre_buffer=False, buffer_size=2**20
+    )
 
 
 def _batches(shard: Shard, names: Sequence[str], rows: int) -> Iterator[dict[str, pa.Array]]:

@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 
 from tokenloom.collated.parquet_input import is_blank
 from tokenloom.collated.splits_file import read_splits
+from tokenloom.ingest.budget import batch_rows
 from tokenloom.ingest.meds import layout
 from tokenloom.ingest.meds.export_record import OriginalIds, read_record, read_table
 from tokenloom.ingest.meds.rows import with_column
@@ -42,6 +43,10 @@ def _from_file(path: Path, scratch: Path) -> pa.Table:
             raise TokenloomError(message, error.private) from error
 
 
+def _distinct(tables: list[pa.Table]) -> pl.DataFrame:
+    return pl.DataFrame(pa.concat_tables(tables)).unique(maintain_order=True)
+
+
 def _from_folders(folder: Path, compute: Compute) -> pa.Table:
     shards = [open_shard(path) for path in layout.require_shards(folder)]
     id_type = common_id_type(shards)
@@ -54,11 +59,14 @@ def _from_folders(folder: Path, compute: Compute) -> pa.Table:
                 "data/tuning or data/held_out, so its subjects' splits are unknown. "
                 "Add that file, with the columns subject_id and split."
             )
-        for ids in read_ids(shard, compute.rows_per_task):
+        for ids in read_ids(shard, batch_rows(compute)):
             ids = ids.unique()
             ids = ids.filter(~is_blank(ids).to_numpy(zero_copy_only=False)).cast(id_type)
             found.append(pa.table({"subject_id": ids, "split": pa.repeat(split, len(ids))}))
-    splits = pl.DataFrame(pa.concat_tables(found)).unique(maintain_order=True)
+            # In shuffled shards every batch names most subjects again.
+            if sum(map(len, found[1:])) > max(len(found[0]), batch_rows(compute)):
+                found = [_distinct(found).to_arrow().cast(found[0].schema)]
+    splits = _distinct(found)
     if len(twice := splits.filter(pl.col("subject_id").is_duplicated()).sort(pl.all())):
         raise TokenloomError(
             f"{folder / layout.DATA}: a subject has events under both {twice['split'][0]}/ and "
