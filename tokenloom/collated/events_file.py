@@ -85,6 +85,7 @@ class EventsFile:
             read_dictionary=dictionaries,
             coerce_int96_timestamp_unit="us",
             pre_buffer=False,
+            buffer_size=1 << 20,  # or a column of one huge row group is read whole
         )
 
     def _check_types(self, kinds: dict[str, pa.DataType]) -> None:
