@@ -33,7 +33,10 @@ def build_step(step: Step, hashes: FileHashes, compute: Compute, force: bool = F
             if stored and not reasons:
                 clear_leftovers(step)
                 return Outcome(stored, [])
-            return Outcome(_build(step, hashes, compute), reasons)
+            inputs = present_inputs(step, hashes)
+            key = f"{step.name}.{fingerprint([version('tokenloom'), inputs])}"
+            with compute.working_in(step.folder, key) as working:
+                return Outcome(_build(step, inputs, hashes, working), reasons)
     except OSError as error:
         raise TokenloomError(
             f"{error.filename or step.folder}: {error.strerror or error}. "
@@ -44,7 +47,8 @@ def build_step(step: Step, hashes: FileHashes, compute: Compute, force: bool = F
 def clear_leftovers(step: Step) -> None:
     """For a step that is fresh, and so has nothing to resume."""
     clear_staging(step.folder)
-    clear_scratch(step.folder, step.name)
+    # A run that left its scratch folder may have been stopped just after publishing.
+    clear_scratch(step.folder, step.name, rescue=step.after_publishing)
 
 
 def _require_fresh_upstream(step: Step, hashes: FileHashes) -> None:
@@ -56,12 +60,10 @@ def _require_fresh_upstream(step: Step, hashes: FileHashes) -> None:
             )
 
 
-def _build(step: Step, hashes: FileHashes, compute: Compute) -> Manifest:
-    inputs = present_inputs(step, hashes)
+def _build(step: Step, inputs: dict[str, str], hashes: FileHashes, compute: Compute) -> Manifest:
     earlier = read_manifest(step.manifest_path)
-    key = f"{step.name}.{fingerprint([version('tokenloom'), inputs])}"
-    with compute.working_in(step.folder, key) as working, publish(step.folder) as staging:
-        made = step.build(staging, working)
+    with publish(step.folder) as staging:
+        made = step.build(staging, compute)
         # Otherwise the manifest would vouch for files that were made from something else.
         if present_inputs(step, hashes) != inputs:
             raise TokenloomError(

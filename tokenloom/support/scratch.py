@@ -37,8 +37,8 @@ def scratch_folder(parent: Path, key: str) -> Iterator[Path]:
         remove(folder)
 
 
-def clear_scratch(parent: Path, job: str) -> None:
-    clear_abandoned(parent, _prefix(job))
+def clear_scratch(parent: Path, job: str, rescue: Callable[[], None] = lambda: None) -> None:
+    clear_abandoned(parent, _prefix(job), rescue)
 
 
 def _prefix(job: str) -> str:
@@ -60,7 +60,7 @@ def claimed(parent: Path, name: str) -> Iterator[Path]:
         yield folder
 
 
-def clear_abandoned(parent: Path, prefix: str, rescue: Callable[[], None] = lambda: None) -> None:
+def clear_abandoned(parent: Path, prefix: str, rescue: Callable[[], None]) -> None:
     """`rescue` runs once a folder's owner is known to be gone, before the folder is removed."""
     names = {path.name.removesuffix(LOCK_SUFFIX) for path in parent.glob(f"{prefix}*")}
     for name in sorted(names):
