@@ -65,10 +65,12 @@ def _scan_dataset(
     splits = read_splits(source.splits)
     with_split = len(splits) - splits["split"].null_count
     strangers = pa.array([], file.id_type)
+    # The splits stand for the dataset, since a mapped copy of its events has a new path each run.
+    layout = (place, str(source.splits.resolve()), file.row_groups, compute.rows_per_task)
     # Subjects that the splits lack are rare, so they cost a second reading, not a census each run.
     while True:
         roster = make_roster(splits, strangers, settings.shuffle_rows)
-        name = _name(place, len(roster), compute.rows_per_task) if shelf.folder else ""
+        name = _name(*layout, len(roster)) if shelf.folder else ""
         spans, flaws, runs = _no_spans(len(roster)), defaultdict[str, Counter[str]](Counter), []
         read = Reader(file, roster, settings.fused, 2 * compute.rows_per_task, shelf, name)
         known = len(strangers)
@@ -92,7 +94,7 @@ def _scan_dataset(
             run.columns.clear()
 
 
-def _name(*parts: int) -> str:
+def _name(*parts: object) -> str:
     """The scratch folder stands for the inputs and settings, and this for all else."""
     from importlib.metadata import version
 

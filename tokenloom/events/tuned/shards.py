@@ -55,13 +55,17 @@ def order_shard(
     if len(book.of_spacer):
         spaced, labels = _spacers(moments, openings, settings, second)
         spacers, places = book.of_spacer[labels], firsts[spaced]
-        if book.of_spacer.max() > len(book.of_spacer):  # some prefix goes before TIME
+        if book.of_spacer.max() >= _least_other_rank(book):  # else a spacer opens its moment
             places = keys.searchsorted(positions[spaced] << bits | spacers)
         ranks = np.insert(ranks, places, spacers)
         values = np.insert(values, places, NO_VALUE) if len(values) else values
         sizes[spaced] += 1
     lengths = np.add.reduceat(sizes, openings[:-1], dtype=np.int64)
     return Shard(lengths, ranks, moments, sizes, values)
+
+
+def _least_other_rank(book: Phrasebook) -> int:
+    return int(min(ranks.min(initial=book.end) for ranks in (book.of_phrase, book.of_clock)))
 
 
 def _keys(
