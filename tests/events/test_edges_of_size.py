@@ -5,6 +5,7 @@ from datetime import datetime
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 import pytest
 from polars.testing import assert_frame_equal
 
@@ -12,7 +13,7 @@ from tests.events.test_properties import assert_same_timelines, saved, undated
 from tests.events.tiny import after, by_steps, event, write, write_splits
 from tokenloom import Tokenizer
 from tokenloom.collated.dataset import Collated
-from tokenloom.events.code_map import CodeMap, Rule
+from tokenloom.events.code_map import CodeMap, Rule, apply_code_map
 from tokenloom.events.folder import tokenize_folder
 from tokenloom.events.settings import load_settings
 from tokenloom.events.tuned import jobs
@@ -153,3 +154,17 @@ def test_a_rerun_after_an_interruption_equals_a_clean_run(tmp_path, changed):
     assert saved(learned) == saved(expected)
     assert_frame_equal(timelines, expected_timelines)
     assert not list(folder.glob(".tokenloom-work-*"))
+
+
+def test_a_code_map_reads_one_huge_row_group_in_pieces(tmp_path):
+    rows, held = 1_500_000, []
+    values = np.random.default_rng(0).random(rows)
+    events = pl.DataFrame({"numeric_value": values}).with_columns(
+        subject_id=1, time=datetime(2024, 1, 1), code=pl.lit("a")
+    )
+    events.write_parquet(tmp_path / "meds.parquet", row_group_size=rows)
+    before = pa.total_allocated_bytes()
+    compute = Compute(1, lambda *_: held.append(pa.total_allocated_bytes()), rows_per_task=10_000)
+    code_map = CodeMap(tmp_path / "map.csv", (Rule("a", "b"),))
+    apply_code_map(code_map, tmp_path / "meds.parquet", tmp_path / "mapped.parquet", compute)
+    assert max(held) - before < values.nbytes * 0.7

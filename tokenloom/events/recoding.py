@@ -93,7 +93,11 @@ def _batches(source: EventsFile, texts: list[str], compute: Compute) -> Iterator
     with (
         parquet.reading(source.path),
         pq.ParquetFile(
-            source.path, read_dictionary=texts, coerce_int96_timestamp_unit="us", pre_buffer=False
+            source.path,
+            read_dictionary=texts,
+            coerce_int96_timestamp_unit="us",
+            pre_buffer=False,
+            buffer_size=1 << 20,  # or a column of one huge row group is read whole
         ) as file,
     ):
         for group in range(file.num_row_groups):
