@@ -168,3 +168,10 @@ def test_a_code_map_reads_one_huge_row_group_in_pieces(tmp_path):
     code_map = CodeMap(tmp_path / "map.csv", (Rule("a", "b"),))
     apply_code_map(code_map, tmp_path / "meds.parquet", tmp_path / "mapped.parquet", compute)
     assert max(held) - before < values.nbytes * 0.7
+
+
+def test_a_subject_too_large_for_the_budget_draws_a_warning(tmp_path, monkeypatch):
+    monkeypatch.setattr("tokenloom.events.tuned.planning.MIN_MEMORY", 1)
+    dataset = Collated.in_folder(write(tmp_path, [event("X")] * 20))
+    with pytest.warns(UserWarning, match="One subject has 20 events"):
+        jobs.tokenize_to(dataset, load_settings(), tmp_path / "out.parquet", Compute(memory=1000))

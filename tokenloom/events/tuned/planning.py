@@ -3,6 +3,7 @@
 Input that is grouped by subject gives each shard one or two runs, so nothing is shuffled.
 """
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -17,7 +18,8 @@ from tokenloom.events.tuned.arrays import Ints
 from tokenloom.events.tuned.clocks import expected_clocks
 from tokenloom.events.tuned.runs import StoredRun
 from tokenloom.events.tuned.scan import Dataset
-from tokenloom.support.compute import Compute
+from tokenloom.support.compute import MIN_MEMORY, Compute
+from tokenloom.support.errors import TokenloomWarning
 from tokenloom.support.shelf import Column
 
 _MOST_SUBJECTS = 1 << 14  # per shard, which keeps the axis short
@@ -56,6 +58,7 @@ def plan_shards(dataset: Dataset, settings: TokenizerSettings, compute: Compute)
     rows = dataset.spans.events
     if settings.insert_clocks:
         rows = rows + expected_clocks(dataset, settings.clocks)
+    _warn_of_a_huge_subject(int(rows.max()), settings, compute)
     work = np.maximum(rows[subjects], -(-rows_per_shard // _MOST_SUBJECTS))
     cuts = np.flatnonzero(arrays.changes(arrays.offsets_of(work)[:-1] // rows_per_shard))
 
@@ -67,6 +70,18 @@ def plan_shards(dataset: Dataset, settings: TokenizerSettings, compute: Compute)
     parts[:, 0] = np.repeat(np.arange(len(of_runs)), [len(own) for own in of_runs])
     shards = zip(np.split(subjects, cuts[1:]), np.split(parts[order], firsts), strict=True)
     return [Plan(f"{dataset.name}-shard-{n}", *shard) for n, shard in enumerate(shards)]
+
+
+def _warn_of_a_huge_subject(events: int, settings: TokenizerSettings, compute: Compute) -> None:
+    """A timeline is one row of the output, so it cannot be made in parts."""
+    per_event = 80 if settings.fused and not settings.include_numeric_values else 160
+    if events * per_event > max(compute.memory, MIN_MEMORY):
+        warnings.warn(
+            f"One subject has {events:,} events, which may take {events * per_event / 1e9:.1f} GB: "
+            "more than the memory budget. Check its id, or raise --memory.",
+            TokenloomWarning,
+            stacklevel=2,
+        )
 
 
 def _cut(edges: Ints, run: StoredRun) -> Ints:
