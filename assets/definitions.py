@@ -6,6 +6,7 @@ from pathlib import Path
 import dagster as dg
 from tokenloom.assets.graph import build_definitions
 from tokenloom.assets.mistake import show_mistake
+from tokenloom.resources.compute import ComputeResource
 from tokenloom.resources.project import ProjectResource
 
 from tokenloom.project.location import PROJECT_FILE, PROJECT_VARIABLE, find_project
@@ -23,13 +24,15 @@ def defs() -> dg.Definitions:
         if UI_VARIABLE not in os.environ:
             raise
         return show_mistake(error)
-    return build_definitions(ProjectResource(project, project.compute()))
+    return build_definitions(ProjectResource(project))
 
 
-def project_definitions(folder: Path | str) -> dg.Definitions:
+def project_definitions(
+    folder: Path | str, compute: ComputeResource | None = None
+) -> dg.Definitions:
     """A project's assets, jobs and schedule, to merge with a deployment's own definitions."""
     project = Project.load(folder)
-    ours = build_definitions(ProjectResource(project, project.compute()))
+    ours = build_definitions(ProjectResource(project), compute)
     # All but the executor, which would apply to the deployment's own jobs too.
     return dg.Definitions(
         assets=ours.assets,

@@ -11,13 +11,19 @@ from tokenloom.assets.schedules import refresh_definitions
 from tokenloom.assets.sources import source_dependencies
 from tokenloom.assets.stages import STAGES, Stage
 from tokenloom.assets.warehouse import update_warehouse, warehouse_definitions
+from tokenloom.resources.compute import COMPUTE_KEY, ComputeResource
 from tokenloom.resources.project import ProjectResource
 
 from tokenloom.project.fingerprints import fingerprint
 from tokenloom.project.step import Step
+from tokenloom.support.compute import Compute
 
 
-def build_definitions(resource: ProjectResource) -> dg.Definitions:
+def build_definitions(
+    resource: ProjectResource, compute: ComputeResource | Compute | None = None
+) -> dg.Definitions:
+    """A `Compute` is already open, so that several runs can share its cluster."""
+    compute = compute or ComputeResource.of(resource.project.plan.compute)
     steps: dict[str, list[Step]] = defaultdict(list)
     for step in resource.project.steps:
         steps[step.name].append(step)
@@ -32,7 +38,7 @@ def build_definitions(resource: ProjectResource) -> dg.Definitions:
             dg.define_asset_job(stage.job, list(stage.assets), description=stage.purpose)
             for stage in stages
         ],
-        resources={"tokenloom": resource},
+        resources={"tokenloom": resource, COMPUTE_KEY: compute},
         # A step uses every core itself, and a process for each would add seconds.
         executor=dg.in_process_executor,
     )
@@ -61,10 +67,12 @@ def _asset(steps: Sequence[Step], stage: Stage, description: str) -> dg.AssetsDe
         kinds={stage.kind},
     )
     def build(
-        context: dg.AssetExecutionContext, tokenloom: dg.ResourceParam[ProjectResource]
+        context: dg.AssetExecutionContext,
+        tokenloom: dg.ResourceParam[ProjectResource],
+        tokenloom_compute: dg.ResourceParam[Compute],
     ) -> Iterator[dg.MaterializeResult[None]]:
         step = tokenloom.project.step(name, context.partition_key)
-        outcome = tokenloom.build(step, first=_bases(step, stage))
+        outcome = tokenloom.build(step, tokenloom_compute, first=_bases(step, stage))
         for notice in outcome.manifest.notices:
             context.log.warning(notice.message)
         yield describe(step, outcome)

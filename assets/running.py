@@ -55,8 +55,8 @@ def materialise(
     project: Project, due: Sequence[Step], compute: Compute, force: bool
 ) -> tuple[list[Step], dict[str, TokenloomError]]:
     """The steps that were built, and the errors by step. What needs a failed step is not run."""
-    resource = ProjectResource(project, compute, force)
-    definitions = build_definitions(resource)
+    resource = ProjectResource(project, force)
+    definitions = build_definitions(resource, compute)
     built: list[Step] = []
     host = _HOST.get()
     with nullcontext(host.instance) if host else open_instance(project) as instance:

@@ -16,17 +16,16 @@ from tokenloom.support.errors import TokenloomError
 @dataclass(frozen=True)
 class ProjectResource:
     project: Project
-    compute: Compute
     force: bool = False
     # The whole errors by step, for a caller in this process to show on the user's own terminal.
     errors: dict[str, Exception] = field(default_factory=dict)
 
-    def build(self, step: Step, first: Sequence[Step] = ()) -> Outcome:
+    def build(self, step: Step, compute: Compute, first: Sequence[Step] = ()) -> Outcome:
         """The steps in `first` are brought up to date before it, and never forced."""
         try:
             for needed in first:
-                build_step(needed, self.project.hashes, self.compute)
-            return build_step(step, self.project.hashes, self.compute, self.force)
+                build_step(needed, self.project.hashes, compute)
+            return build_step(step, self.project.hashes, compute, self.force)
         except Exception as error:
             self.errors[step.label] = error
             description = shareable(error)

@@ -89,7 +89,7 @@ def test_a_missing_tokenizer_fails_only_the_steps_that_need_it(tmp_path):
 
 def test_the_graph_gives_each_corpus_only_the_parents_that_it_has(tmp_path):
     project = three_corpora(tmp_path)
-    definitions = build_definitions(ProjectResource(project, project.compute()))
+    definitions = build_definitions(ProjectResource(project))
     dg.Definitions.validate_loadable(definitions)
     links = {
         dep.asset_key.path[0]: set(

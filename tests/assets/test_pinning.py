@@ -23,7 +23,7 @@ def new_rows(folder, dataset="a"):
 
 
 def materialise(project, name="t", force=False):
-    definitions = build_definitions(ProjectResource(project, project.compute(), force))
+    definitions = build_definitions(ProjectResource(project, force))
     result = definitions.resolve_job_def("learn_tokenizer").execute_in_process(partition_key=name)
     (made,) = result.asset_materializations_for_node("lookup")
     return {key: entry.value for key, entry in made.metadata.items()}

@@ -24,7 +24,7 @@ def words(project, tokenizer):
 
 
 def definitions(project):
-    return build_definitions(ProjectResource(project, project.compute()))
+    return build_definitions(ProjectResource(project))
 
 
 @pytest.fixture

@@ -119,7 +119,7 @@ def test_a_broken_dataset_keeps_its_words_though_its_tokenizer_was_learned_again
 
 def test_materialising_any_asset_updates_the_file_and_its_asset(tmp_path):
     project = write_project(tmp_path)
-    definitions = build_definitions(ProjectResource(project, project.compute()))
+    definitions = build_definitions(ProjectResource(project))
     with dg.DagsterInstance.ephemeral() as instance:
         job = definitions.resolve_job_def("ingest_dataset")
         job.execute_in_process(instance=instance, partition_key="a")

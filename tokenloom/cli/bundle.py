@@ -6,8 +6,9 @@ from typing import Annotated
 
 import typer
 
-from tokenloom.cli.console import progress_bars, say, warn
-from tokenloom.cli.options import ThreadsOption
+from tokenloom.cli.computing import computing
+from tokenloom.cli.console import say, warn
+from tokenloom.cli.options import ClusterOption, MemoryOption, ThreadsOption
 
 
 def bundle(
@@ -21,19 +22,19 @@ def bundle(
         typer.Option("-c", "--config", metavar="CONFIG", help="A YAML file of text settings."),
     ] = None,
     threads: ThreadsOption = None,
+    memory: MemoryOption = None,
+    cluster: ClusterOption = None,
 ) -> None:
     """Turn documents into a saved text bundle.
 
     A text file is one document. JSON Lines, CSV and Parquet files give one for each row. The bundle
     holds words, or subwords if CONFIG sets subword. Open it with tokenloom.text.load_bundle.
     """
-    from tokenloom.support.compute import Compute, available_cores
     from tokenloom.text.config import load_text_config
     from tokenloom.text.jobs import bundle_to_folder
 
     settings, folder = load_text_config(config and config.expanduser()), folder.expanduser()
-    with progress_bars() as progress:
-        compute = Compute(threads=threads or available_cores(), progress=progress)
+    with computing(threads, memory, cluster) as compute:
         result = bundle_to_folder([s.expanduser() for s in sources], settings, folder, compute)
     for notice in result.notices:
         warn(notice.message)

@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
-from tokenloom.cli.console import progress_bars, say, warn
-from tokenloom.cli.options import ThreadsOption
+from tokenloom.cli.computing import computing
+from tokenloom.cli.console import say, warn
+from tokenloom.cli.options import ClusterOption, MemoryOption, ThreadsOption
 
 
 def collate(
@@ -30,6 +31,8 @@ def collate(
         bool, typer.Option("-v", "--verbose", help="Also account for the rows of each entry.")
     ] = False,
     threads: ThreadsOption = None,
+    memory: MemoryOption = None,
+    cluster: ClusterOption = None,
 ) -> None:
     """Turn raw Parquet or CSV tables into events and splits.
 
@@ -38,11 +41,9 @@ def collate(
     """
     from tokenloom.ingest.collating.jobs import collate_folder
     from tokenloom.ingest.config import load_collation
-    from tokenloom.support.compute import Compute, available_cores
 
     collation, folder = load_collation(config, overrides or []), folder.expanduser()
-    with progress_bars() as progress:
-        compute = Compute(threads=threads or available_cores(), progress=progress)
+    with computing(threads, memory, cluster) as compute:
         report = collate_folder(collation, raw.expanduser(), folder, compute)
     for notice in report.notices:
         warn(notice.message)

@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
-from tokenloom.cli.console import progress_bars, say, warn
-from tokenloom.cli.options import ThreadsOption
+from tokenloom.cli.computing import computing
+from tokenloom.cli.console import say, warn
+from tokenloom.cli.options import ClusterOption, MemoryOption, ThreadsOption
 
 
 def export_meds(
@@ -29,14 +30,14 @@ def export_meds(
         ),
     ],
     threads: ThreadsOption = None,
+    memory: MemoryOption = None,
+    cluster: ClusterOption = None,
 ) -> None:
     """Write collated events as a standard MEDS folder."""
     from tokenloom.ingest.meds.exporting import export_folder
-    from tokenloom.support.compute import Compute, available_cores
 
     target = target.expanduser()
-    with progress_bars() as progress:
-        compute = Compute(threads=threads or available_cores(), progress=progress)
+    with computing(threads, memory, cluster) as compute:
         report = export_folder(folder.expanduser(), target, compute)
     for notice in report.notices:
         warn(notice.message)

@@ -5,7 +5,9 @@ from typing import Annotated
 
 import typer
 
-from tokenloom.cli.console import progress_bars, say, warn
+from tokenloom.cli.computing import computing
+from tokenloom.cli.console import say, warn
+from tokenloom.cli.options import ClusterOption, MemoryOption, ThreadsOption
 from tokenloom.ingest.meds.text_use import TextUse
 
 
@@ -23,14 +25,16 @@ def import_meds(
             "Default: without_number, or always for a folder from export-meds."
         ),
     ] = None,
+    threads: ThreadsOption = None,
+    memory: MemoryOption = None,
+    cluster: ClusterOption = None,
 ) -> None:
     """Turn a MEDS folder into collated events, keeping its splits."""
     from tokenloom.ingest.meds.importing import import_folder
-    from tokenloom.support.compute import Compute
 
     folder = folder.expanduser()
-    with progress_bars() as progress:
-        report = import_folder(meds.expanduser(), folder, text_value, Compute(progress=progress))
+    with computing(threads, memory, cluster) as compute:
+        report = import_folder(meds.expanduser(), folder, text_value, compute)
     for notice in report.notices:
         warn(notice.message)
     say(report.describe())

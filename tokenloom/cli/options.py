@@ -18,3 +18,32 @@ ThreadsOption = Annotated[
     int | None,
     typer.Option("--threads", metavar="N", min=1, help="Threads to use. Default: one per core."),
 ]
+
+
+def _size(typed: str) -> int:
+    from tokenloom.support.sizes import parse_size
+
+    try:
+        return parse_size(typed)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from error
+
+
+MemoryOption = Annotated[
+    int | None,
+    typer.Option(
+        "--memory",
+        metavar="SIZE",
+        parser=_size,
+        help="The memory budget, such as 4GB. Default: half of what is available.",
+    ),
+]
+
+ClusterOption = Annotated[
+    str | None,
+    typer.Option(
+        "--cluster",
+        metavar="ADDRESS",
+        help="Run tasks on this Dask scheduler. `local` starts one on this machine.",
+    ),
+]

@@ -6,7 +6,7 @@ import typer
 
 from tokenloom.cli.bundle import describe_bundle, describe_vocabulary
 from tokenloom.cli.console import progress_bars, say, warn
-from tokenloom.cli.options import ProjectOption, ThreadsOption
+from tokenloom.cli.options import ClusterOption, MemoryOption, ProjectOption, ThreadsOption
 from tokenloom.support.notices import plural
 
 if TYPE_CHECKING:
@@ -22,21 +22,35 @@ def run(
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Rebuild what is up to date too.")] = False,
     threads: ThreadsOption = None,
+    memory: MemoryOption = None,
+    cluster: ClusterOption = None,
 ) -> None:
     """Build the project's outputs that are out of date."""
     from tokenloom.project.project import Project
 
-    run_project(Project.load(project), dataset, force, threads)
+    run_project(Project.load(project), dataset, force, threads, memory, cluster)
 
 
 def run_project(
-    project: "Project", dataset: str | None = None, force: bool = False, threads: int | None = None
+    project: "Project",
+    dataset: str | None = None,
+    force: bool = False,
+    threads: int | None = None,
+    memory: int | None = None,
+    cluster: str | None = None,
 ) -> None:
     from tokenloom.project.summary import RunFailedError
 
     try:
         with progress_bars() as progress:
-            summary = project.run(dataset, force, threads=threads, progress=progress)
+            summary = project.run(
+                dataset,
+                force,
+                threads=threads,
+                memory=None if memory is None else f"{memory}B",
+                cluster=cluster,
+                progress=progress,
+            )
     except RunFailedError as error:
         _report(project, error.summary)
         raise

@@ -3,12 +3,13 @@
 import warnings
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from tokenloom.collated.dataset import EVENTS_FILE, SPLITS_FILE
 from tokenloom.events.tuned.jobs import TIMELINES_FILE, TOKENIZER_FILE
+from tokenloom.project.building import clear_leftovers
+from tokenloom.project.compute_entry import ComputeEntry
 from tokenloom.project.event_steps import event_steps, pair_name
 from tokenloom.project.fingerprints import FileHashes
 from tokenloom.project.freshness import why_stale, why_unreadable
@@ -19,8 +20,10 @@ from tokenloom.project.step import Step, with_upstream
 from tokenloom.project.summary import RunFailedError, RunSummary, conclude
 from tokenloom.project.text_steps import LEVEL_STEPS, text_steps
 from tokenloom.project.viewable import unreadable, viewable
+from tokenloom.support.cluster import idle_warning, using_cluster
 from tokenloom.support.compute import Compute, Progress
 from tokenloom.support.errors import TokenloomError, TokenloomWarning, suggest
+from tokenloom.support.settings import parse_settings
 from tokenloom.views.catalog import Outputs
 
 if TYPE_CHECKING:
@@ -52,11 +55,16 @@ class Project:
         force: bool = False,
         *,
         threads: int | None = None,
+        memory: int | str | None = None,
+        cluster: str | None = None,
         progress: Progress | None = None,
     ) -> RunSummary:
         """Build what is out of date. A failure is raised once all independent steps have run."""
         from tokenloom.project.warehouse import write_warehouse
 
+        given = {"threads": threads, "memory": memory, "cluster": cluster}
+        chosen = dict(self.plan.compute) | {k: v for k, v in given.items() if v is not None}
+        entry = parse_settings(ComputeEntry, chosen, "run")
         steps = self.steps if dataset is None else self._steps_for(dataset)
         due = [s for s in steps if (force and not s.is_held) or why_stale(s, self.hashes)]
         built: list[Step] = []
@@ -65,8 +73,14 @@ class Project:
             # Here only, so that reading a project never pays for importing Dagster.
             from tokenloom.assets.running import materialise
 
-            built, errors = materialise(self, due, self.compute(threads, progress), force)
+            alone = Compute.within(entry.threads, entry.memory, progress=progress)
+            with using_cluster(alone, entry.cluster) as compute:
+                built, errors = materialise(self, due, compute, force)
+            if cluster and not errors and (message := idle_warning(compute)):
+                warnings.warn(message, TokenloomWarning, stacklevel=2)
         fresh = [step for step in steps if step not in due]
+        for step in fresh:
+            clear_leftovers(step)
         try:
             summary = conclude(built, fresh, [step for step in due if step not in built], errors)
         except RunFailedError as error:
@@ -129,13 +143,9 @@ class Project:
             warnings.warn(reason, TokenloomWarning, stacklevel=2)
         return outputs
 
-    def compute(self, threads: int | None = None, progress: Progress | None = None) -> Compute:
-        compute = Compute()
-        return replace(
-            compute,
-            threads=threads or self.plan.threads or compute.threads,
-            progress=progress or compute.progress,
-        )
+    def compute(self) -> Compute:
+        """This machine's part of the project file's `compute`."""
+        return Compute.within(self.plan.compute.threads, self.plan.compute.memory)
 
     def step(self, name: str, partition: str) -> Step:
         partitions = {step.partition: step for step in self.steps if step.name == name}

@@ -10,6 +10,7 @@ from pydantic import Field, model_validator
 
 from tokenloom.ingest.config import PRESETS, CollationConfig, load_collation
 from tokenloom.ingest.meds.text_use import TextUse
+from tokenloom.project.compute_entry import ComputeEntry
 from tokenloom.project.corpora import CorpusEntry, CorpusPlan, plan_corpus
 from tokenloom.project.location import PROJECT_FILE, locate
 from tokenloom.project.mapped_source import with_code_map
@@ -22,7 +23,7 @@ from tokenloom.project.tokenizers import (
     tokenizer_problems,
 )
 from tokenloom.support.errors import TokenloomError
-from tokenloom.support.settings import Integer, Settings, parse_settings
+from tokenloom.support.settings import Settings, parse_settings
 from tokenloom.support.yaml_files import read_yaml
 
 # Names become folders. Two of them and an "@" must fit in one file name.
@@ -60,10 +61,6 @@ class DatasetEntry(Settings):
         return self
 
 
-class ComputeEntry(Settings):
-    threads: Annotated[Integer, Field(ge=1)] | None = None
-
-
 class ProjectFile(Settings):
     output: Location = "out"
     datasets: dict[str, DatasetEntry] | None = None
@@ -81,7 +78,7 @@ class Plan:
     datasets: Mapping[str, Source]
     tokenizers: Mapping[str, TokenizerPlan]
     corpora: Mapping[str, CorpusPlan]
-    threads: int | None
+    compute: ComputeEntry
     schedule: Schedule | None = None
 
     @property
@@ -124,7 +121,7 @@ def read_plan(folder: Path) -> Plan:
         datasets={name: _plan_dataset(entry, folder) for name, entry in datasets.items()},
         tokenizers=plan_tokenizers(entries, folder),
         corpora={name: plan_corpus(name, entry, folder) for name, entry in corpora.items()},
-        threads=file.compute.threads if file.compute else None,
+        compute=file.compute or ComputeEntry(),
         schedule=file.schedule,
     )
 

@@ -55,3 +55,5 @@ datasets:
 
 # compute:
 #   threads: 4  # one per core if left out
+#   memory: 4GB  # half of what is available if left out
+#   cluster: local  # or a Dask scheduler's address; needs tokenloom[cluster]

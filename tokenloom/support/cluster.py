@@ -23,7 +23,9 @@ CONNECT_SECONDS = 5
 WORKER_SECONDS = 20  # long enough for a killed worker to be restarted
 
 _ADDRESS = re.compile(r"((tcp|tls)://)?([\w.-]+|\[[0-9a-f:]+\]):(?P<port>[0-9]{1,5})", re.I)
-_NO_PAGES = {f"distributed.{part}.http.routes": [] for part in ("scheduler", "worker")}
+_NO_PAGES: dict[str, list[str]] = {
+    f"distributed.{part}.http.routes": [] for part in ("scheduler", "worker")
+}
 
 
 def parse_address(typed: str) -> str:
@@ -54,6 +56,12 @@ def using_cluster(compute: Compute, address: str | None) -> Iterator[Compute]:
             own = Compute.within(compute.threads, compute.memory // 2)
             compute = replace(compute, threads=own.threads, memory=own.memory)
         yield replace(compute, cluster=cluster)
+
+
+def idle_warning(compute: Compute) -> str | None:
+    if isinstance(compute.cluster, DaskCluster) and not compute.cluster.used:
+        return "This work has no tasks for a cluster, so all of it ran in this process."
+    return None
 
 
 def open_cluster(

@@ -1,0 +1,34 @@
+"""Threads, the memory budget and the cluster as a Dagster resource."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import dagster as dg
+from pydantic import Field
+
+from tokenloom.project.compute_entry import ComputeEntry
+from tokenloom.support.cluster import using_cluster
+from tokenloom.support.compute import Compute
+from tokenloom.support.settings import parse_settings
+
+COMPUTE_KEY = "tokenloom_compute"
+
+
+class ComputeResource(dg.ConfigurableResource[Compute]):
+    """What a run may use. Results do not depend on it."""
+
+    threads: int | None = Field(None, description="One per core if left out.")
+    memory: str | None = Field(None, description="The budget, such as 4GB.")
+    cluster: str | None = Field(None, description="local, or a Dask scheduler's address.")
+
+    @classmethod
+    def of(cls, entry: ComputeEntry) -> "ComputeResource":
+        memory = None if entry.memory is None else f"{entry.memory}B"
+        return cls(threads=entry.threads, memory=memory, cluster=entry.cluster)
+
+    @contextmanager
+    def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Any]:
+        entry = parse_settings(ComputeEntry, dict(self), f"resources.{COMPUTE_KEY}")
+        with using_cluster(Compute.within(entry.threads, entry.memory), entry.cluster) as compute:
+            yield compute

@@ -1,0 +1,24 @@
+"""The project file's `compute` section."""
+
+from typing import Annotated
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from tokenloom.support.cluster import parse_address
+from tokenloom.support.compute import Compute
+from tokenloom.support.errors import TokenloomError
+from tokenloom.support.settings import Integer, Settings
+from tokenloom.support.sizes import parse_size
+
+
+def _budget(typed: object) -> int:
+    try:
+        return Compute.within(memory=parse_size(typed)).memory
+    except TokenloomError as error:
+        raise ValueError(str(error)) from error
+
+
+class ComputeEntry(Settings):
+    threads: Annotated[Integer, Field(ge=1)] | None = None
+    memory: Annotated[int, BeforeValidator(_budget)] | None = None
+    cluster: Annotated[str, AfterValidator(parse_address)] | None = None
