@@ -96,13 +96,15 @@ def test_a_cluster_without_workers_is_not_waited_for(tmp_path, monkeypatch):
 
 
 def test_a_scheduler_that_stops_midway_is_reported(tmp_path):
-    with loopback(1, processes=False, protocol="tcp://") as doomed:
-        with open_cluster(doomed.scheduler_address) as cluster:
-            answers = cluster.run(abs, range(100), tmp_path)
-            next(answers)
-            doomed.close()
-            with pytest.raises(ClusterError, match="connection was lost"):
-                list(answers)
+    with (
+        loopback(1, processes=False, protocol="tcp://") as doomed,
+        open_cluster(doomed.scheduler_address) as cluster,
+    ):
+        answers = cluster.run(abs, range(100), tmp_path)
+        next(answers)
+        doomed.close()
+        with pytest.raises(ClusterError, match="connection was lost"):
+            list(answers)
 
 
 def test_a_missing_extra_gives_the_command(monkeypatch):
@@ -193,7 +195,7 @@ def test_assets_use_the_compute_resource(address, nobody, tmp_path, monkeypatch)
 
     def learn(compute=None, **options):
         definitions = project_definitions(tmp_path, compute)
-        definitions.resolve_job_def("collate").execute_in_process(partition_key="a")
+        definitions.resolve_job_def("ingest_dataset").execute_in_process(partition_key="a")
         job = definitions.resolve_job_def("learn_tokenizer")
         return job.execute_in_process(partition_key="a", **options).success
 

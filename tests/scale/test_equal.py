@@ -1,6 +1,7 @@
 """Threads, spilling and a cluster that loses a worker all give the same files."""
 
 import os
+import re
 import shutil
 import signal
 from dataclasses import dataclass
@@ -72,7 +73,7 @@ def results(folder):
             frame.write_json(),
         )
         if path.suffix == ".parquet"
-        else path.read_text()
+        else re.sub(r"(?m)^created_dttm: .*", "", path.read_text())
         for path in folder.rglob("*")
         if path.is_file() and "manifest" not in path.name and not path.name.startswith(".")
     }
