@@ -3,16 +3,19 @@
 import re
 import warnings
 from collections.abc import Iterable
+from dataclasses import asdict
 from json.encoder import encode_basestring
 from pathlib import Path
 
 import numpy as np
 import yaml
 from numpy.typing import NDArray
+from pydantic import RootModel
 
 from tokenloom.events.bins import WITHHELD, Bins
 from tokenloom.events.learned import Learned
 from tokenloom.events.lookup import Lookup
+from tokenloom.events.note_range import NoteRange, check_range
 from tokenloom.events.settings import TokenizerSettings
 from tokenloom.events.tokenizer_sections import Entry, Sections, read_sections
 from tokenloom.events.tokenizer_subjects import subjects_section, with_subjects
@@ -49,6 +52,7 @@ def to_yaml(learned: Learned, is_training: bool) -> str:
         "created_dttm": learned.created_dttm,
         "is_training": is_training,
         "cfg": learned.settings.as_saved(),
+        **({"notes": asdict(learned.notes)} if learned.notes else {}),
     }
     words, codes = [_key(word) for word in lookup.words], [_key(code) for code in bins.codes]
     # `lookup` is last, so that a file cut short has lost words that `counts` still lists.
@@ -79,7 +83,10 @@ def from_yaml(text: str | bytes, origin: str) -> Learned:
                 f'{origin} has no "{name}": it is cut short, or is not a saved tokenizer.'
             )
     settings, created = _settings(sections), str(sections.values["created_dttm"])
-    learned = Learned(settings, _bins(sections, settings), _lookup(sections), created)
+    learned = Learned(
+        settings, _bins(sections, settings), _lookup(sections), created, _notes(sections)
+    )
+    check_range(learned, origin)
     return with_subjects(learned, sections)
 
 
@@ -114,6 +121,12 @@ def _settings(sections: Sections) -> TokenizerSettings:
             warnings.warn(message, TokenloomWarning, stacklevel=2)
         saved = {"fused": False} | {key: saved[key] for key in saved if str(key) not in foreign}
     return parse_settings(TokenizerSettings, saved, f"{sections.origin}, cfg")
+
+
+def _notes(sections: Sections) -> NoteRange | None:
+    if (saved := sections.values.get("notes")) is None:
+        return None
+    return parse_settings(RootModel[NoteRange], saved, f"{sections.origin}, notes").root
 
 
 def _whole_number(sections: Sections, entry: Entry, text: object) -> int:

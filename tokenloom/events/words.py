@@ -13,3 +13,6 @@ WITHHELD_PREFIX = "WITHHELD//"
 
 def is_withheld(word: str) -> bool:
     return word.startswith(WITHHELD_PREFIX)
+
+
+NOTE_START, NOTE_END, NOTE_PIECE_PREFIX = "NOTE//START", "NOTE//END", "NOTE//:"

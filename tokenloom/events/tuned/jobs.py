@@ -67,7 +67,8 @@ def extend_lookup(
 ) -> tuple[Learned, list[Notice]]:
     new, notices = learn_lookup(datasets, base.settings, bins, compute)
     lookup = with_new_words(base.lookup, new.lookup)
-    return Learned(base.settings, with_new_codes(base.bins, new.bins), lookup), notices
+    bins = with_new_codes(base.bins, new.bins)
+    return Learned(base.settings, bins, lookup, notes=base.notes), notices
 
 
 def read_binned(dataset: Collated, learned: Learned, compute: Compute) -> Binned:

@@ -1,0 +1,1 @@
+"""From timelines to what a model trains on: labels, notes and tensors."""
