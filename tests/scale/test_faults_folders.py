@@ -15,7 +15,7 @@ from tokenloom.project.building import build_step
 from tokenloom.project.pinning_store import TokenizerStore
 from tokenloom.support.commits import RECORD_FILE, finish_commit
 from tokenloom.support.compute import Compute
-from tokenloom.support.errors import TokenloomError
+from tokenloom.support.errors import ClusterError, TokenloomError
 from tokenloom.support.publishing import publish
 from tokenloom.support.scratch import scratch_folder
 
@@ -128,3 +128,11 @@ def test_a_tokenizers_spare_copy_is_made_though_the_run_stopped_before_it(tmp_pa
     Project.load(tmp_path).run()
     store = TokenizerStore(tmp_path / "out", "a")
     assert (store.spare / store.file.name).read_bytes() == store.file.read_bytes()
+
+
+def test_finished_shards_outlive_a_lost_cluster(tmp_path):
+    with pytest.raises(ClusterError), scratch_folder(tmp_path, "job") as folder:
+        (folder / "shard").touch()
+        raise ClusterError("lost")
+    with scratch_folder(tmp_path, "job") as folder:
+        assert (folder / "shard").exists()

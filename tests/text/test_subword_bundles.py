@@ -208,3 +208,9 @@ def test_raw_and_already_cleaned_documents_give_the_same_tokens(texts, profile):
     assert raw.levels == cleaned.levels
     offsets = [[own.tolist() for own in tt.get_subword_offsets(each)] for each in (raw, cleaned)]
     assert offsets[0] == offsets[1]
+
+
+def test_a_replaced_bundle_leaves_none_of_its_tokens_behind(tmp_path):
+    tt.save_bundle(tt.preprocess_corpus(NOTES, configured()), tmp_path)
+    tt.save_bundle(tt.preprocess_corpus(NOTES), tmp_path)
+    assert not (tmp_path / "subword.parquet").exists()

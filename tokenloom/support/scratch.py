@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from tokenloom.support.errors import TokenloomError
+from tokenloom.support.errors import ClusterError, TokenloomError
 from tokenloom.support.locks import LOCK_SUFFIX, locked
 
 HIDDEN_PREFIX = ".tokenloom-"
@@ -31,6 +31,8 @@ def scratch_folder(parent: Path, key: str) -> Iterator[Path]:
         try:
             with explaining_full_disk(parent):
                 yield folder
+        except ClusterError:
+            raise  # the input is sound, so the next run can use what is finished
         except TokenloomError:
             remove(folder)
             raise

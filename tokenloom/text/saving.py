@@ -69,6 +69,7 @@ def write_parts(
     `documents_mark` is that of a documents file that is in place already. `whole` gives the
     levels, maps and extras where they are not the usual ones.
     """
+    staging.retire(stored.EXTRAS_FILE, *map(stored.level_file, SCHEMAS))
     arrays: list[bytes] = []
     extras = pack_extras(whole.extras if whole else None, arrays)
     counts = Counter[str]()

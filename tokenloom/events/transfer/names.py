@@ -45,6 +45,8 @@ def source_codes(learned: Learned, tally: Tally) -> SourceCodes:
     numeric, ours = set(learned.bins.codes), set(tally.codes)
     words = pa.array(learned.lookup.words, pa.large_string())
     is_code = pc.invert(pc.match_substring_regex(words, _NOT_CODES))
+    if learned.notes:
+        is_code = pc.and_(is_code, pa.array(~learned.notes.holds(np.arange(len(words)))))
     if learned.settings.fused:
         words = pc.replace_substring_regex(words, r"(?s)_Q[0-9]+(_.*)?$", "")
     else:
