@@ -7,12 +7,14 @@ if TYPE_CHECKING:
     from tokenloom.events.tokenizer import Tokenizer
     from tokenloom.project.project import Project
     from tokenloom.support.errors import TokenloomError
+    from tokenloom.training.dataset import TimelineDataset
 
-__all__ = ["Project", "Tokenizer", "TokenloomError"]
+__all__ = ["Project", "TimelineDataset", "Tokenizer", "TokenloomError"]
 
 # Imported on first use, so that a command pays only for what it needs.
 _HOMES = {
     "Project": "tokenloom.project.project",
+    "TimelineDataset": "tokenloom.training.dataset",
     "Tokenizer": "tokenloom.events.tokenizer",
     "TokenloomError": "tokenloom.support.errors",
 }

@@ -9,6 +9,7 @@ from tokenloom.cli.bundle import bundle
 from tokenloom.cli.collate import collate
 from tokenloom.cli.console import say
 from tokenloom.cli.demo import demo
+from tokenloom.cli.export import export
 from tokenloom.cli.export_meds import export_meds
 from tokenloom.cli.import_meds import import_meds
 from tokenloom.cli.init import init
@@ -37,6 +38,7 @@ COMMANDS: dict[Callable[..., None], list[str]] = {
         "-p data/processed n_bins=20 insert_spacers=true",
         "-p other/processed -t data/processed/tokenizer.yaml",
     ],
+    export: ["-p data/processed -o data/tensors"],
     share: ["data/processed/tokenizer.yaml --min-subjects 11 -o shared-tokenizer.yaml"],
     import_meds: ["data/meds -p data/processed"],
     export_meds: ["-p data/processed -o data/meds"],

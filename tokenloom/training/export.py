@@ -1,0 +1,182 @@
+"""Writing timelines as flat tensors, one safetensors file for each split."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from tokenloom.collated.parquet_input import reading
+from tokenloom.collated.splits_file import read_splits
+from tokenloom.events import stored
+from tokenloom.events.learned import Learned
+from tokenloom.events.lookup import Lookup
+from tokenloom.events.timeline_files import require_made_by
+from tokenloom.support.compute import Compute
+from tokenloom.support.errors import TokenloomError
+from tokenloom.support.notices import Notice, plural
+from tokenloom.support.publishing import Staging
+from tokenloom.training import export_format as files
+from tokenloom.training.export_format import DTYPES, Index, SplitEntry
+
+MAX_SPLITS = 100  # each is an open file
+
+Ints = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Exported:
+    index: Index
+
+    @property
+    def counts(self) -> dict[str, int]:
+        splits = self.index.splits
+        return {
+            "timelines": sum(entry.subjects for entry in splits),
+            "tokens": sum(entry.tokens for entry in splits),
+            "splits": sum(entry.split is not None for entry in splits),
+            "timelines_without_split": sum(e.subjects for e in splits if e.split is None),
+        }
+
+    @property
+    def notices(self) -> list[Notice]:
+        count = self.counts["timelines_without_split"]
+        message = f"{plural(count, 'timeline')} with no split went into {files.file_name(None)}."
+        return [Notice("exported_without_split", count, message)] if count else []
+
+    def describe(self) -> str:
+        lines = [
+            f"{entry.file}: {plural(entry.subjects, 'timeline')}, {plural(entry.tokens, 'token')}"
+            for entry in self.index.splits
+        ]
+        return "\n".join(lines) or "0 timelines"
+
+
+@dataclass(frozen=True)
+class _Timelines:
+    path: Path
+    metadata: pq.FileMetaData
+
+    def read(self, group: int, columns: list[str]) -> pa.Table:
+        with reading(self.path), pq.ParquetFile(self.path, metadata=self.metadata) as file:
+            return file.read_row_group(group, columns, use_threads=False)
+
+
+def write_export(
+    timelines: Path, splits: Path, learned: Learned, staging: Staging, compute: Compute
+) -> Exported:
+    """Two passes, since a file's header gives its sizes: one to measure, and one to copy."""
+    require_made_by(timelines, learned.fingerprint)
+    source = _Timelines(timelines, pq.read_metadata(timelines))
+    schema = source.metadata.schema.to_arrow_schema()
+    groups = range(source.metadata.num_row_groups)
+    measured = list(compute.map("Measuring timelines", partial(_measure, source), groups))
+    ids = pa.chunked_array([ids for ids, _ in measured], schema.field("subject_id").type)
+    lengths = np.concatenate([np.zeros(0, np.int64), *(lengths for _, lengths in measured)])
+    names, places = _assign(ids, splits)
+    rows = [np.flatnonzero(places == place) for place in range(len(names))]
+    index = Index(
+        format_version=files.FORMAT_VERSION,
+        tokenizer=learned.fingerprint,
+        vocab_size=len(learned.lookup),
+        time_zone=schema.field("times").type.value_type.tz,
+        splits=[
+            SplitEntry(
+                split=name,
+                file=files.file_name(name),
+                subjects=len(own),
+                tokens=int(lengths[own].sum()),
+            )
+            for name, own in zip(names, rows, strict=True)
+        ],
+    )
+    ends = np.cumsum([len(ids) for ids, _ in measured], dtype=np.int64)
+    tasks = list(zip(groups, np.split(places, ends), strict=False))
+    _write_tensors(source, tasks, [lengths[own] for own in rows], index, staging, compute)
+
+    ranks = np.empty(len(places), np.int64)
+    for own in rows:
+        ranks[own] = np.arange(len(own))
+    subjects = pa.table(
+        {
+            "subject_id": ids,
+            "split": pa.array(names, pa.string()).take(places),
+            "row": ranks,
+            "length": lengths,
+        },
+        metadata=stored.marks(learned.fingerprint),
+    )
+    pq.write_table(subjects, staging.path(files.SUBJECTS_FILE), compression="zstd")
+    staging.path(files.VOCABULARY_FILE).write_text(_tokenizer_json(learned.lookup), "utf-8")
+    staging.path(files.INDEX_FILE).write_text(index.model_dump_json(indent=2) + "\n", "utf-8")
+    return Exported(index)
+
+
+def _measure(source: _Timelines, group: int) -> tuple[pa.Array, Ints]:
+    table = source.read(group, ["subject_id", "tokens"])
+    return table["subject_id"].combine_chunks(), pc.list_value_length(table["tokens"]).to_numpy()
+
+
+def _assign(ids: pa.ChunkedArray, path: Path) -> tuple[list[str | None], Ints]:
+    """The splits that have timelines, and each timeline's place among them."""
+    listed = read_splits(path)
+    known = listed["subject_id"].cast(pa.string()).combine_chunks()
+    splits = listed["split"].take(pc.index_in(ids.cast(pa.string()), value_set=known))
+    names = pc.unique(splits).sort()
+    if len(names) > MAX_SPLITS:
+        raise TokenloomError(
+            f'{path}, column "split" gives the timelines {len(names):,} different splits, and an '
+            f"export holds at most {MAX_SPLITS}. Use a few names, such as train and held_out."
+        )
+    return names.to_pylist(), pc.index_in(splits, value_set=names).to_numpy()
+
+
+def _write_tensors(
+    source: _Timelines,
+    tasks: Sequence[tuple[int, Ints]],
+    lengths: Sequence[Ints],
+    index: Index,
+    staging: Staging,
+    compute: Compute,
+) -> None:
+    with ExitStack() as stack:
+        outputs = [stack.enter_context(staging.path(e.file).open("wb")) for e in index.splits]
+        cursors = []
+        for file, entry, own in zip(outputs, index.splits, lengths, strict=True):
+            cursors.append(files.write_header(file, entry, index))
+            file.write(np.append(0, own).cumsum(dtype=DTYPES["offsets"]).data)
+        for pieces in compute.map("Writing tensors", partial(_pieces, source), tasks):
+            for place, name, values in pieces:
+                outputs[place].seek(cursors[place][name])
+                cursors[place][name] += outputs[place].write(values.data)
+
+
+def _pieces(source: _Timelines, task: tuple[int, Ints]) -> list[tuple[int, str, Ints]]:
+    """What one row group adds to each tensor of each split."""
+    group, places = task
+    table = source.read(group, ["tokens", "times"])
+    pieces = []
+    for place in np.unique(places).tolist():
+        own = table.filter(places == place)
+        tokens = pc.list_flatten(own["tokens"]).to_numpy()
+        # NumPy turns a missing time into NaT, which stays NO_TIME in any unit.
+        times = pc.list_flatten(own["times"]).to_numpy().astype("datetime64[us]", copy=False)
+        pieces.append((place, "tokens", tokens.astype(DTYPES["tokens"])))
+        pieces.append((place, "times", times.view(DTYPES["times"])))
+    return pieces
+
+
+def _tokenizer_json(lookup: Lookup) -> str:
+    """No pre-tokenizer or special tokens: either would cut up words, which hold any character."""
+    from tokenizers import Tokenizer
+    from tokenizers.models import WordLevel
+
+    vocabulary = {word: token for token, word in enumerate(lookup.words)}
+    return str(Tokenizer(WordLevel(vocabulary, unk_token=lookup.words[0])).to_str(pretty=True))
