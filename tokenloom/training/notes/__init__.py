@@ -1,0 +1,1 @@
+"""Notes inside timelines, and the way back from a token to its raw text."""

@@ -1,0 +1,79 @@
+"""`note_tokens.parquet`, which leads from a place in a timeline to a document's raw text."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from tokenloom.collated.parquet_input import reading
+from tokenloom.events import stored
+from tokenloom.events.timeline_files import require_made_by
+from tokenloom.events.tuned.jobs import TIMELINES_FILE
+from tokenloom.support.commits import finish_commit
+from tokenloom.support.errors import TokenloomError
+
+NOTE_TOKENS_FILE = "note_tokens.parquet"
+SPAN_LISTS = ("subword_positions", "raw_starts", "raw_ends")
+
+
+@dataclass(frozen=True)
+class Trace:
+    """The span is in code points of the raw text. A marker has only its document."""
+
+    corpus: str
+    document_id: str
+    subword_position: int | None = None
+    raw_start: int | None = None
+    raw_end: int | None = None
+
+
+def trace_schema(subject_type: pa.DataType) -> pa.Schema:
+    columns = {"subject_id": subject_type, "position": pa.int64()}
+    columns |= dict.fromkeys(("corpus", "document_id"), pa.string())
+    return pa.schema(columns | dict.fromkeys(SPAN_LISTS, pa.list_(pa.int32())))
+
+
+def trace(folder: Path | str, subject: str | int, position: int) -> Trace | None:
+    """Where the token at `position`, from 0, came from. None if it is an event's."""
+    folder = Path(folder).expanduser()
+    finish_commit(folder)
+    path, timelines = folder / NOTE_TOKENS_FILE, folder / TIMELINES_FILE
+    if not path.is_file():
+        raise TokenloomError(
+            f"{folder} has no {NOTE_TOKENS_FILE}. Give the folder of timelines that hold notes."
+        )
+    with reading(path):
+        schema = pq.read_schema(path)
+    stored.check_version(path, schema)
+    require_made_by(timelines, schema.metadata[stored.TOKENIZER_KEY.encode()].decode())
+    own = pc.field("subject_id") == _require_place(timelines, str(subject), position)
+    with reading(path):
+        earlier = pq.read_table(
+            path, filters=own & (pc.field("position") <= position), partitioning=None
+        )
+    if not len(earlier):
+        return None
+    (note,) = earlier.slice(len(earlier) - 1).to_pylist()
+    place, length = position - note["position"] - 1, len(note["raw_starts"])
+    if place > length:
+        return None
+    spans = [note[name][place] for name in SPAN_LISTS] if 0 <= place < length else []
+    return Trace(note["corpus"], note["document_id"], *spans)
+
+
+def _require_place(timelines: Path, subject: str, position: int) -> pa.Scalar:
+    """The subject's id as the file types it."""
+    with reading(timelines), pq.ParquetFile(timelines) as file:
+        for group in range(file.num_row_groups):
+            ids = file.read_row_group(group, ["subject_id"])["subject_id"]
+            if (row := pc.index(ids.cast(pa.string()), subject).as_py()) < 0:
+                continue
+            length = len(file.read_row_group(group, ["tokens"])["tokens"][row])
+            if not 0 <= position < length:
+                raise TokenloomError(
+                    f"That timeline has positions from 0 to {length - 1:,}, not {position:,}."
+                )
+            return ids[row]
+    raise TokenloomError(f"{timelines} has no such subject.", private=subject)
