@@ -25,24 +25,6 @@ STAGES = (
         },
     ),
     Stage(
-        group="tokenizers",
-        job="learn_tokenizer",
-        purpose="Learn one tokenizer's bins and words from its training subjects.",
-        assets={
-            "bins": "Quantile cut points for each numeric code, from training subjects only.",
-            "lookup": "The training subjects' words with their tokens, and `tokenizer.yaml`.",
-        },
-    ),
-    Stage(
-        group="timelines",
-        job="tokenize_dataset",
-        purpose="Apply one tokenizer to one dataset, and report how well it fits.",
-        assets={
-            "tokens_times": "One timeline of tokens and their times for each subject.",
-            "transfer_report": "How well the tokenizer fits: unknown codes, units and bins.",
-        },
-    ),
-    Stage(
         group="corpora",
         job="bundle_corpus",
         purpose="Clean one corpus and split it into words.",
@@ -70,5 +52,24 @@ STAGES = (
         job="align_corpus",
         purpose="Align the levels of one corpus.",
         assets={"alignments": "For each subword, word and sentence, the unit that holds it."},
+    ),
+    Stage(
+        group="tokenizers",
+        job="learn_tokenizer",
+        purpose="Learn one tokenizer's bins and words from its training subjects.",
+        assets={
+            "bins": "Quantile cut points for each numeric code, from training subjects only.",
+            "lookup": "The training subjects' words with their tokens, and `tokenizer.yaml`.",
+        },
+    ),
+    Stage(
+        group="timelines",
+        job="tokenize_dataset",
+        purpose="Apply one tokenizer to one dataset, report how well it fits, and export it.",
+        assets={
+            "tokens_times": "One timeline of tokens and their times for each subject.",
+            "transfer_report": "How well the tokenizer fits: unknown codes, units and bins.",
+            "training_export": "Each split's timelines as tensors, with a `tokenizer.json`.",
+        },
     ),
 )

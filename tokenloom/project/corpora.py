@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
+
+from pydantic import model_validator
 
 from tokenloom.project.fingerprints import fingerprint
 from tokenloom.project.location import PROJECT_FILE, locate
@@ -9,6 +12,7 @@ from tokenloom.support.errors import TokenloomError
 from tokenloom.support.settings import Settings
 from tokenloom.text.config import Name, PreprocessConfiguration, load_text_config
 from tokenloom.text.documents.finding import find_files
+from tokenloom.text.subjects import SubjectColumns
 from tokenloom.text.subwords.options import SubwordOptions
 from tokenloom.text.subwords.training import TrainingSettings
 
@@ -24,8 +28,20 @@ class CorpusEntry(Settings):
     text_column: Name | None = None
     id_column: Name | None = None
     split_column: Name | None = None
+    dataset: Name | None = None
+    subject_column: Name | None = None
+    time_column: Name | None = None
+    time_format: Name | None = None
     config: InlineTextConfig | Name | None = None
     train_tokenizer: TrainingSettings | None = None
+
+    @model_validator(mode="after")
+    def _whole(self) -> Self:
+        if self.dataset and not self.subject_column:
+            raise ValueError("dataset needs subject_column, the column with its subjects' ids")
+        if self.time_format and not self.time_column:
+            raise ValueError("time_format goes with time_column. Name that column, or remove it")
+        return self
 
 
 @dataclass(frozen=True)
@@ -33,6 +49,8 @@ class CorpusPlan:
     source: Path  # a file, folder or glob
     config: PreprocessConfiguration
     training: TrainingSettings | None  # for a subword tokenizer of its own
+    dataset: str | None = None  # whose subjects give the documents their splits
+    subjects: SubjectColumns | None = None
 
     def named_files(self) -> dict[str, Path]:
         """The source's files, under names that hold when the project moves."""
@@ -53,12 +71,25 @@ def plan_corpus(name: str, entry: CorpusEntry, folder: Path) -> CorpusPlan:
     else:
         inline = entry.config.model_dump(exclude_unset=True) if entry.config else {}
         config = load_text_config(inline)
-    subword = _subword_options(entry, config.subword, f"{folder / PROJECT_FILE}: corpora.{name}")
-    changes = entry.model_dump(exclude={"source", "config", "train_tokenizer"}, exclude_none=True)
+    place = f"{folder / PROJECT_FILE}: corpora.{name}"
+    subword = _subword_options(entry, config.subword, place)
+    columns = {"text_column", "id_column", "split_column"}
+    changes = entry.model_dump(include=columns, exclude_none=True)
+    if entry.dataset:
+        if entry.split_column or config.split_column:
+            raise TokenloomError(
+                f"{place}: with a dataset, a document's split is its subject's, and split_column "
+                "could say otherwise. Remove split_column."
+            )
+        changes["split_column"] = "split"  # of documents.parquet, which later steps learn from
     changes["subword"] = subword and subword.relative_to(folder)
     # Not resolved, since a file's own name gives its format and its document's id.
     source = folder / Path(entry.source).expanduser()
-    return CorpusPlan(source, config.model_copy(update=changes).effective(), entry.train_tokenizer)
+    subjects = None
+    if entry.subject_column or entry.time_column:
+        subjects = SubjectColumns(entry.subject_column, entry.time_column, entry.time_format)
+    config = config.model_copy(update=changes).effective()
+    return CorpusPlan(source, config, entry.train_tokenizer, entry.dataset, subjects)
 
 
 def _subword_options(

@@ -1,11 +1,13 @@
-"""The steps from a dataset's events to its timelines."""
+"""The steps from a project's events and notes to its timelines."""
 
 from collections.abc import Sequence
 
 from tokenloom.events.tuned.jobs import TIMELINES_FILE, write_timelines
+from tokenloom.project.export_step import export_step
 from tokenloom.project.project_file import Plan
 from tokenloom.project.step import Made, Step
 from tokenloom.project.stored_datasets import stored_datasets
+from tokenloom.project.text_steps import text_steps
 from tokenloom.project.tokenizer_steps import stored_tokenizer, tokenizer_steps
 from tokenloom.project.transfer_step import transfer_step
 from tokenloom.support.compute import Compute
@@ -19,7 +21,8 @@ def pair_name(dataset: str, tokenizer: str) -> str:
 def event_steps(plan: Plan) -> list[Step]:
     """Every step comes after those that it depends on."""
     datasets = {name: _dataset(plan, name) for name in plan.datasets}
-    steps = [step for both in datasets.values() for step in both]
+    texts = text_steps(plan, datasets)
+    steps = [step for both in datasets.values() for step in both] + texts
     lookups: dict[str, Step] = {}
     for name, tokenizer in plan.tokenizers.items():
         training = [step for dataset in tokenizer.train_on for step in datasets[dataset]]
@@ -28,6 +31,7 @@ def event_steps(plan: Plan) -> list[Step]:
         for dataset in tokenizer.applies_to:
             timelines = _tokens_times(plan, dataset, datasets[dataset], lookups[name])
             steps += [timelines, transfer_step(plan, dataset, name, timelines)]
+            steps.append(export_step(plan, dataset, name, timelines))
     return steps
 
 

@@ -18,7 +18,7 @@ from tokenloom.project.pinning import without_old_news
 from tokenloom.project.project_file import Plan, read_plan
 from tokenloom.project.step import Step, with_upstream
 from tokenloom.project.summary import RunFailedError, RunSummary, conclude
-from tokenloom.project.text_steps import LEVEL_STEPS, text_steps
+from tokenloom.project.text_steps import LEVEL_STEPS
 from tokenloom.project.viewable import unreadable, viewable
 from tokenloom.support.cluster import idle_warning, using_cluster
 from tokenloom.support.compute import Compute, Progress
@@ -40,7 +40,7 @@ class Project:
         self.folder = folder
         self.output = plan.output
         self.plan = plan
-        self.steps = event_steps(plan) + text_steps(plan)
+        self.steps = event_steps(plan)
         self.hashes = FileHashes(state_folder(folder) / "hashes", folder)
 
     @classmethod
@@ -156,6 +156,7 @@ class Project:
         self._check_name("dataset", dataset, self.plan.datasets)
         own = {self.step("meds", dataset), self.step("subject_splits", dataset)}
         pairs = [pair_name(d, t) for d, t in self.plan.pairs if d == dataset]
+        own |= {self.step("training_export", pair) for pair in pairs}
         needed = with_upstream(own | {self.step("transfer_report", pair) for pair in pairs})
         return [step for step in self.steps if step in needed]
 

@@ -14,6 +14,7 @@ from tokenloom.project.compute_entry import ComputeEntry
 from tokenloom.project.corpora import CorpusEntry, CorpusPlan, plan_corpus
 from tokenloom.project.location import PROJECT_FILE, locate
 from tokenloom.project.mapped_source import with_code_map
+from tokenloom.project.note_problems import note_problems
 from tokenloom.project.schedule import Schedule
 from tokenloom.project.sources import Source, collated_source, meds_source, tables_source
 from tokenloom.project.tokenizers import (
@@ -116,7 +117,7 @@ def read_plan(folder: Path) -> Plan:
     ]
     if problems:
         raise TokenloomError("\n".join(f"{path}: {problem}" for problem in problems))
-    return Plan(
+    plan = Plan(
         output=output,
         datasets={name: _plan_dataset(entry, folder) for name, entry in datasets.items()},
         tokenizers=plan_tokenizers(entries, folder),
@@ -124,6 +125,9 @@ def read_plan(folder: Path) -> Plan:
         compute=file.compute or ComputeEntry(),
         schedule=file.schedule,
     )
+    if problems := list(note_problems(list(datasets), plan.tokenizers, plan.corpora)):
+        raise TokenloomError("\n".join(f"{path}: {problem}" for problem in problems))
+    return plan
 
 
 def _name_problems(section: str, names: Iterable[str]) -> Iterable[str]:

@@ -1,5 +1,7 @@
 """The steps from a corpus's files to its bundles. All of them share one cleaned text."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -7,12 +9,14 @@ from tokenloom.project.corpora import CorpusPlan
 from tokenloom.project.project_file import Plan
 from tokenloom.project.rates import subword_rates
 from tokenloom.project.step import Made, Step
+from tokenloom.project.stored_datasets import stored_datasets
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.publishing import Staging
 from tokenloom.text import jobs
 from tokenloom.text.config import CLEANING_KEYS
 from tokenloom.text.documents import source_files
+from tokenloom.text.subjects import SubjectReader
 from tokenloom.text.subwords.options import FilesSpec, SubwordOptions
 from tokenloom.text.subwords.training import TrainingSettings
 from tokenloom.views.text_views import SUBWORDS_FOLDER
@@ -27,11 +31,11 @@ LEVEL_STEPS = {"word": "word_bundle", "subword": "subword_bundle"}
 _READING_KEYS = ("text_column", "id_column", "split_column", "encoding")
 
 
-def text_steps(plan: Plan) -> list[Step]:
+def text_steps(plan: Plan, datasets: Mapping[str, Sequence[Step]]) -> list[Step]:
     """Every step comes after those that it depends on."""
     steps: list[Step] = []
     for name, corpus in plan.corpora.items():
-        documents = _documents(name, corpus, plan.output / "corpora" / name)
+        documents = _documents(plan, name, datasets[corpus.dataset] if corpus.dataset else ())
         words = _word_bundle(corpus, documents)
         training, options = corpus.training, corpus.config.subword
         trained = _subword_tokenizer(corpus, training, documents) if training else None
@@ -40,21 +44,40 @@ def text_steps(plan: Plan) -> list[Step]:
     return steps
 
 
-def _documents(name: str, corpus: CorpusPlan, folder: Path) -> Step:
+def _documents(plan: Plan, name: str, data: Sequence[Step]) -> Step:
+    corpus, folder = plan.corpora[name], plan.output / "corpora" / name
+
     def build(staging: Staging, compute: Compute) -> Made:
         if any(path.resolve().is_relative_to(folder) for path in source_files(corpus.source)):
             raise TokenloomError(
                 f"The source {corpus.source} takes in the outputs in {folder}. "
                 "Narrow it, or choose another output."
             )
-        path = staging.path(DOCUMENTS_FILE)
-        return _made(jobs.write_documents(corpus.source, corpus.config, path, compute))
+        path, config = staging.path(DOCUMENTS_FILE), corpus.config
+        if corpus.dataset:  # the splits are then not in the source
+            config = config.model_copy(update={"split_column": None})
+        subjects = _subject_reader(plan, corpus)
+        return _made(jobs.write_documents(corpus.source, config, path, compute, subjects))
 
     every = corpus.config.as_json()
     settings = {key: every[key] for key in (*_READING_KEYS, *CLEANING_KEYS)}
     return Step(
-        "documents", name, folder, build, version=1, sources=corpus.named_files, settings=settings
+        "documents",
+        name,
+        folder,
+        build,
+        version=1,
+        sources=corpus.named_files,
+        settings=settings | (asdict(corpus.subjects) if corpus.subjects else {}),
+        upstream=data,
     )
+
+
+def _subject_reader(plan: Plan, corpus: CorpusPlan) -> SubjectReader | None:
+    if corpus.subjects is None:
+        return None
+    with stored_datasets(plan, [corpus.dataset] if corpus.dataset else []) as datasets:
+        return SubjectReader(corpus.source, corpus.subjects, next(iter(datasets), None))
 
 
 def _word_bundle(corpus: CorpusPlan, documents: Step) -> Step:

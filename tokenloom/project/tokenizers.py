@@ -21,6 +21,11 @@ Names = Annotated[
 Text = Annotated[str, Field(min_length=1)]
 
 
+class NotesEntry(Settings):
+    corpora: Annotated[Names, Field(min_length=1)]
+    max_tokens: Annotated[int, Field(ge=1, le=1_000_000)] | None = None  # subwords of one note
+
+
 class TokenizerEntry(Settings):
     train_on: Names = ()
     apply_to: Names = ()
@@ -29,6 +34,7 @@ class TokenizerEntry(Settings):
     extends: Text | None = None
     pinned: bool = False
     transfer: Thresholds | None = None
+    notes: NotesEntry | None = None
 
     @model_validator(mode="after")
     def _one_form(self) -> Self:
@@ -61,6 +67,7 @@ class TokenizerPlan:
     applies_to: tuple[str, ...]  # includes train_on
     thresholds: Thresholds
     pinned: bool
+    notes: NotesEntry | None = None
 
 
 def tokenizer_problems(entries: Mapping[str, TokenizerEntry], datasets: list[str]) -> Iterable[str]:
@@ -107,6 +114,7 @@ def _plan(entry: TokenizerEntry, folder: Path) -> TokenizerPlan:
         applies_to=tuple(dict.fromkeys(entry.train_on + entry.apply_to)),
         thresholds=entry.transfer or Thresholds(),
         pinned=entry.pinned,
+        notes=entry.notes,
     )
 
 

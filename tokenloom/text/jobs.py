@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -29,6 +29,7 @@ from tokenloom.text.loading import configuration_of, read_manifest
 from tokenloom.text.passes import CHARACTERS_PER_BATCH, encode
 from tokenloom.text.saving import check_replaceable, write_parts
 from tokenloom.text.spool import disk_spool
+from tokenloom.text.subjects import SubjectReader
 from tokenloom.text.subwords.training import TrainingSettings, train_on_cleaned
 
 _WITH_RAW_TEXT = DOCUMENTS_SCHEMA.insert(2, pa.field("text", pa.large_string()))
@@ -66,18 +67,30 @@ def bundle_to_folder(
 
 
 def write_documents(
-    source: str | Path, config: PreprocessConfiguration, path: Path, compute: Compute
+    source: str | Path,
+    config: PreprocessConfiguration,
+    path: Path,
+    compute: Compute,
+    subjects: SubjectReader | None = None,
 ) -> Result:
     config = config.effective()
     noticed, counts = Counter[str](), Counter(documents=0, characters=0, cleaned_characters=0)
-    with stored.MarkedWriter(path, _WITH_RAW_TEXT) as file:
-        batches = _reading(source, config, noticed, compute)
-        for cleaned in map(Cleaned, cleaned_with_raw_text(config, batches, compute)):
-            file.write(cleaned.table)
+    schema = pa.schema([*_WITH_RAW_TEXT, *(subjects.schema if subjects else ())])
+    waiting = deque[list[pa.ChunkedArray]]()  # subjects and times, while their texts are cleaned
+
+    def batches() -> Iterator[Documents]:
+        for batch in _reading(source, config, noticed, compute, subjects.names if subjects else ()):
+            documents, about = subjects.read(batch) if subjects else (batch, pa.table({}))
+            waiting.append(about.columns)
+            yield documents
+
+    with stored.MarkedWriter(path, schema) as file:
+        for cleaned in map(Cleaned, cleaned_with_raw_text(config, batches(), compute)):
+            file.write(pa.table([*cleaned.table.columns, *waiting.popleft()], schema=schema))
             counts["documents"] += len(cleaned)
             counts["characters"] += int(cleaned.table["raw_length"].to_numpy().sum())
             counts["cleaned_characters"] += int(cleaned.lengths.sum())
-    return Result(dict(counts), notices_of(noticed))
+    return Result(dict(counts), notices_of(noticed) + (subjects.finish() if subjects else []))
 
 
 def write_word_bundle(
@@ -173,9 +186,10 @@ def _reading(
     config: PreprocessConfiguration,
     noticed: Counter[str],
     compute: Compute,
+    extra_columns: Sequence[str] = (),
 ) -> Iterator[Documents]:
     documents = 0
-    for batch in read_documents(source, config, CHARACTERS_PER_BATCH):
+    for batch in read_documents(source, config, CHARACTERS_PER_BATCH, extra_columns):
         noticed.update(batch.notices)
         documents += len(batch.ids)
         compute.progress("Reading documents", documents, 0)

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from tokenloom.views.catalog import Column, Outputs, Partition, View
-from tokenloom.views.columns import CORPUS, DOCUMENT
+from tokenloom.views.columns import CORPUS, DOCUMENT, TIME_UTC
 from tokenloom.views.decoding import or_refuse, same_fingerprint, strings_by_token
 from tokenloom.views.quoting import literal
-from tokenloom.views.stored import Stored
+from tokenloom.views.stored import Clock, Stored
 
 FINGERPRINT_KEY = "tokenloom.bundle"
 SUBWORDS_FOLDER = "subwords"
@@ -34,7 +34,13 @@ def _aligned(outputs: Outputs) -> Iterator[Partition]:
 
 
 def _documents(file: Stored, _: Partition) -> str:
-    return f"SELECT document_id, text, split, cleaned AS cleaned_text FROM {file.rows}"
+    time, clock = file.column("time"), file.clock("time") if "time" in file.fields else Clock(None)
+    return f"""
+        SELECT document_id, text, split, cleaned AS cleaned_text,
+            {file.column("subject_id")} AS subject_id,
+            {clock.wall(time)} AS time,
+            {clock.utc(time)} AS time_utc
+        FROM {file.rows}"""
 
 
 def _text_tokens(file: Stored, level: Partition) -> str:
@@ -84,10 +90,15 @@ TEXT_VIEWS = (
             CORPUS,
             DOCUMENT,
             Column("text", "VARCHAR", "The raw text, as the source gives it."),
-            Column("split", "VARCHAR", "NULL in a corpus without a split_column."),
+            Column("split", "VARCHAR", "From the corpus's dataset or split_column, else NULL."),
             Column(
                 "cleaned_text", "VARCHAR", "The text after cleaning, which tokens are cut from."
             ),
+            Column("subject_id", "VARCHAR", "Whom it is about. NULL without a subject_column."),
+            Column(
+                "time", "TIMESTAMP", "When, on its dataset's clock. NULL without a time_column."
+            ),
+            TIME_UTC,
         ),
         partitions=_corpora,
         file="documents.parquet",

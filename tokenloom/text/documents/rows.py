@@ -75,7 +75,7 @@ def no_column(where: object, names: Sequence[str], name: str) -> TokenloomError:
     hint = f'Did you mean "{match}"? ' if match else ""
     return TokenloomError(
         f'{where} has no column "{name}". {hint}The settings text_column, id_column and '
-        "split_column name the columns.",
+        "split_column name the columns, as do a corpus's subject_column and time_column.",
         private=f"It has: {', '.join(own[:40] for own in names[:30]) or 'none'}.",
     )
 

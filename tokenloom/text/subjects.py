@@ -1,0 +1,138 @@
+"""Whom each document is about and when it was written, and the split that follows from it."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tokenloom.collated import parquet_input
+from tokenloom.collated.dataset import TRAINING_SPLIT, Collated
+from tokenloom.collated.splits_file import read_splits
+from tokenloom.support.errors import TokenloomError
+from tokenloom.support.notices import Notice, plural
+from tokenloom.tables.time_text import parse_times
+from tokenloom.tables.times import TimeReading, read_times
+from tokenloom.text.documents import Documents
+
+_FORMAT_REMEDY = 'Set time_format, for example "%d/%m/%Y %H:%M".'
+_NOTICES = {
+    "documents_without_subject": "with no subject",
+    "documents_of_unknown_subjects": "about a subject that the dataset lacks, so not learned from",
+    "documents_without_time": "with no time",
+    "documents_with_unreadable_time": "with a time that cannot be read, kept with none",
+    "documents_in_skipped_hours": "dated in an hour that the clocks skipped, moved to its end",
+}
+
+
+@dataclass(frozen=True)
+class SubjectColumns:
+    subject_column: str | None
+    time_column: str | None
+    time_format: str | None = None
+
+
+class SubjectReader:
+    """Reads the two columns batch by batch. With a dataset, times are on that dataset's clock."""
+
+    def __init__(self, source: Path, columns: SubjectColumns, dataset: Collated | None) -> None:
+        self._source, self._columns = source, columns
+        self._splits = _sorted_splits(dataset) if dataset else None
+        clock = _clock(dataset) if dataset else pa.timestamp("us")
+        self._reading = TimeReading(
+            clock.tz or "UTC", "ns" if clock.unit == "ns" else "us", columns.time_format
+        )
+        self._time_type = pa.timestamp(self._reading.unit, clock.tz)
+        self._counts = Counter[str]()
+        self._unreadable = ""
+        self.names = [name for name in (columns.subject_column, columns.time_column) if name]
+        self.schema = pa.schema({"subject_id": pa.string(), "time": self._time_type})
+
+    def read(self, batch: Documents) -> tuple[Documents, pa.Table]:
+        """The batch with its subjects' splits, and a row of `schema` for each document."""
+        subjects, times = self._subjects(batch), self._times(batch)
+        splits = batch.splits if self._splits is None else self._split(subjects, self._splits)
+        table = pa.table([subjects.to_arrow(), times], self.schema.names).cast(self.schema)
+        return replace(batch, splits=splits, extra={}), table
+
+    def finish(self) -> list[Notice]:
+        """Refuses what can only be a wrong column or format."""
+        counts, columns = self._counts, self._columns
+        if counts["documents_with_unreadable_time"] > counts["timed"]:
+            raise TokenloomError(
+                f'{self._source}, column "{columns.time_column}": most of its values are not times '
+                f"in the format {columns.time_format or 'ISO 8601'}. {_FORMAT_REMEDY}",
+                private=f'One is "{self._unreadable[:100]}".',
+            )
+        if self._splits is not None and not counts["training"]:
+            whom = "a training subject" if counts["known"] else "a subject"
+            raise TokenloomError(
+                f'{self._source}, column "{columns.subject_column}": no document is about {whom} '
+                "of the corpus's dataset, so no vocabulary can be learned. Check subject_column, "
+                "dataset, and that both spell ids alike."
+            )
+        return [
+            Notice(kind, counts[kind], f"{plural(counts[kind], 'document')} {fate}.")
+            for kind, fate in _NOTICES.items()
+            if counts[kind]
+        ]
+
+    def _subjects(self, batch: Documents) -> pl.Series:
+        if not (name := self._columns.subject_column):
+            return pl.repeat(None, len(batch.ids), dtype=pl.String, eager=True)
+        ids = pl.Series(parquet_input.as_ids(self._source, name, batch.extra[name]))
+        ids = ids.cast(pl.String).str.strip_chars().replace("", None)
+        self._counts["documents_without_subject"] += ids.null_count()
+        return ids
+
+    def _split(self, subjects: pl.Series, known: pl.DataFrame) -> list[str | None]:
+        at = known["subject_id"].search_sorted(subjects.fill_null("")).clip(0, len(known) - 1)
+        found = (known["subject_id"].gather(at) == subjects).fill_null(False)
+        splits = known["split"].gather(at).set(~found, None)
+        self._counts.update(
+            known=int(found.sum()),
+            training=int((splits == TRAINING_SPLIT).sum()),
+            documents_of_unknown_subjects=subjects.count() - int(found.sum()),
+        )
+        return splits.to_list()
+
+    def _times(self, batch: Documents) -> pa.Array:
+        if not (name := self._columns.time_column):
+            return pa.nulls(len(batch.ids), self._time_type)
+        values, place = pl.Series(name, batch.extra[name]), f'{self._source}, column "{name}"'
+        if not (values.dtype in (pl.Datetime, pl.Date) or values.dtype.is_nested()):
+            values = values.cast(pl.String)  # numbers are times only if time_format says how
+        if self._splits is not None and not self._time_type.tz and self._has_zone(values):
+            raise TokenloomError(
+                f"{place} has times with a zone, and the dataset's have none, so the two cannot "
+                "be put in order. Give the times as the dataset's clock shows them, with no zone."
+            )
+        read = read_times(values, self._reading)
+        if unreadable := int(read.unreadable.sum()):
+            self._unreadable = str(values.filter(read.unreadable)[0])
+        self._counts.update(
+            timed=read.times.count(),
+            documents_without_time=read.times.null_count() - unreadable,
+            documents_with_unreadable_time=unreadable,
+            documents_in_skipped_hours=int(read.moved.sum()),
+        )
+        return read.times.to_arrow().cast(self._time_type)
+
+    def _has_zone(self, values: pl.Series) -> bool:
+        if values.dtype == pl.String:
+            return parse_times(values, self._reading.time_format, self._reading.unit)["zoned"].any()
+        return getattr(values.dtype, "time_zone", None) is not None
+
+
+def _sorted_splits(dataset: Collated) -> pl.DataFrame:
+    splits = read_splits(dataset.splits).select(["subject_id", "split"])
+    return pl.DataFrame(splits).sort("subject_id")
+
+
+def _clock(dataset: Collated) -> pa.TimestampType:
+    with parquet_input.reading(dataset.events):
+        schema = pq.read_schema(dataset.events)
+    name = parquet_input.find_columns(dataset.events, schema.names, ("time",), ())["time"]
+    return parquet_input.time_type(dataset.events, name, schema.field(name).type)
