@@ -17,7 +17,7 @@ MAIN_TABLES = {
 # Names and types come from the stored file, so a column that is not here is still shown.
 COLUMNS = {
     "subject_id": "Whose timeline this belongs to.",
-    "time": "When the event happened, if it has a time.",
+    "time": "When the event happened or the note was written, if it has a time.",
     "code": "What happened. Its prefix is the part before the first `//`.",
     "numeric_value": "The event's number, if it has one.",
     "text_value": "The event's text, if it has one.",

@@ -21,6 +21,7 @@ from tokenloom.support.publishing import Staging
 _LEARNED, _RESTORED = "pinned_tokenizer_learned", "pinned_tokenizer_restored"
 # Kinds of notice that tell of one build. The others describe the output, and stay true.
 _NEWS = (REPLACED, _LEARNED, _RESTORED)
+_UPSTREAM_OF_KEY = {"extends": "lookup[", "train_on": "meds[", "notes": "subword_bundle["}
 _UNPIN = "remove `pinned: true` to learn it anew, which can move ids"
 
 
@@ -70,10 +71,17 @@ def _refuse_changes(step: Step, record: Manifest) -> None:
         return
     was = {
         key: [name[len(prefix) : -1] for name in then if name.startswith(prefix)]
-        for key, prefix in (("extends", "lookup["), ("train_on", "meds["))
+        for key, prefix in _UPSTREAM_OF_KEY.items()
     }
     if then.keys() == now.keys():
         change = "its config changed. Put back the settings under cfg in its tokenizer.yaml"
+        change += ", and notes.max_tokens as it was" if was["notes"] else ""
+    elif all(name.startswith(_UPSTREAM_OF_KEY["notes"]) for name in then.keys() ^ now.keys()):
+        change = "its notes changed. " + (
+            f"Put back {was['notes'][0]} as the first of notes.corpora"
+            if was["notes"]
+            else "Remove notes, and give them to a second tokenizer that extends this one"
+        )
     elif was["train_on"]:
         base = f"extends: {was['extends'][0]}" if was["extends"] else "no extends"
         change = (

@@ -24,6 +24,7 @@ from tokenloom.support.cluster import idle_warning, using_cluster
 from tokenloom.support.compute import Compute, Progress
 from tokenloom.support.errors import TokenloomError, TokenloomWarning, suggest
 from tokenloom.support.settings import parse_settings
+from tokenloom.training.notes.tracing import Trace, trace
 from tokenloom.views.catalog import Outputs
 
 if TYPE_CHECKING:
@@ -107,13 +108,13 @@ class Project:
 
     def timelines(self, dataset: str, tokenizer: str | None = None) -> "pl.LazyFrame":
         """`tokenizer` may be left out if only one is applied to the dataset."""
-        self._check_name("dataset", dataset, self.plan.datasets)
-        applied = [t for d, t in self.plan.pairs if d == dataset]
-        if tokenizer is None:
-            if len(applied) != 1:
-                raise TokenloomError(f'Name a tokenizer for "{dataset}". {suggest("", applied)}')
-            tokenizer = applied[0]
-        return self._scan(self.step("tokens_times", pair_name(dataset, tokenizer)), TIMELINES_FILE)
+        return self._scan(self._timelines_step(dataset, tokenizer), TIMELINES_FILE)
+
+    def trace(
+        self, subject: str | int, position: int, dataset: str, tokenizer: str | None = None
+    ) -> Trace | None:
+        """The document and raw span behind a position of a timeline. None for an event's token."""
+        return trace(self._checked(self._timelines_step(dataset, tokenizer)), subject, position)
 
     def tokenizer(self, name: str) -> "Tokenizer":
         from tokenloom.events.tokenizer import Tokenizer
@@ -151,6 +152,15 @@ class Project:
         partitions = {step.partition: step for step in self.steps if step.name == name}
         self._check_name(f"{name} for", partition, partitions)
         return partitions[partition]
+
+    def _timelines_step(self, dataset: str, tokenizer: str | None) -> Step:
+        self._check_name("dataset", dataset, self.plan.datasets)
+        applied = [t for d, t in self.plan.pairs if d == dataset]
+        if tokenizer is None:
+            if len(applied) != 1:
+                raise TokenloomError(f'Name a tokenizer for "{dataset}". {suggest("", applied)}')
+            tokenizer = applied[0]
+        return self.step("tokens_times", pair_name(dataset, tokenizer))
 
     def _steps_for(self, dataset: str) -> list[Step]:
         self._check_name("dataset", dataset, self.plan.datasets)

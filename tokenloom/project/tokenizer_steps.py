@@ -9,6 +9,7 @@ from tokenloom.events.learned import Learned
 from tokenloom.events.settings import TokenizerSettings
 from tokenloom.events.tokenizer_file import read_tokenizer, write_tokenizer
 from tokenloom.events.tuned import jobs
+from tokenloom.project.note_steps import NoteCorpus, with_range
 from tokenloom.project.pinning import pin
 from tokenloom.project.pinning_changes import keep_and_compare
 from tokenloom.project.pinning_store import BINS_FILE, LOOKUP_FILE, TokenizerStore
@@ -22,10 +23,18 @@ from tokenloom.support.publishing import Staging
 
 
 def tokenizer_steps(
-    plan: Plan, name: str, training: Sequence[Step], lookups: Mapping[str, Step]
+    plan: Plan,
+    name: str,
+    training: Sequence[Step],
+    lookups: Mapping[str, Step],
+    corpora: Sequence[NoteCorpus],
 ) -> tuple[Step, Step]:
     """`lookups` holds the base's, if this tokenizer extends another."""
     origin, store = plan.tokenizers[name].origin, TokenizerStore(plan.output, name)
+    # One corpus gives the subwords, so that a pinned tokenizer can take on further ones.
+    notes, first = plan.tokenizers[name].notes, corpora[:1]
+    settings = origin.identity() if isinstance(origin, TokenizerSettings) else {}
+    base = [lookups[origin.base]] if isinstance(origin, Extends) else []
 
     def build_bins(staging: Staging, compute: Compute) -> Made:
         made, notices = _make_bins(plan, name, compute)
@@ -35,6 +44,7 @@ def tokenizer_steps(
 
     def build_lookup(staging: Staging, compute: Compute) -> Made:
         learned, notices = _make_lookup(plan, name, compute)
+        learned = with_range(plan, name, learned, first)
         learned.lookup.write_parquet(staging.path(LOOKUP_FILE), learned.fingerprint)
         write_tokenizer(learned, staging.path(jobs.TOKENIZER_FILE), not isinstance(origin, Path))
         counts = {"words": len(learned.lookup)}
@@ -52,8 +62,9 @@ def tokenizer_steps(
         build_bins,
         version=2,
         sources=lambda: {"frozen tokenizer": origin} if isinstance(origin, Path) else {},
-        settings=origin.identity() if isinstance(origin, TokenizerSettings) else {},
-        upstream=[*training, lookups[origin.base]] if isinstance(origin, Extends) else training,
+        # A pin reads the inputs of both steps from one record, so `bins` has those of notes too.
+        settings=settings | ({"notes.max_tokens": notes.max_tokens} if notes else {}),
+        upstream=[*training, *base, *(corpus.subwords for corpus in first)],
     )
     pinned = plan.tokenizers[name].pinned
     if pinned:

@@ -8,10 +8,11 @@ from tokenloom.views.show.document import Document
 from tokenloom.views.show.timeline import Timeline
 
 _WIDEST_PADDED = 60
+_NOTE_MARGIN = "          | "
 
 
 def timeline_summary(timeline: Timeline) -> str:
-    shown = len(timeline.tokens)
+    shown = timeline.shown
     cut = f", of which the first {shown:,} are shown" if shown < timeline.length else ""
     return f"{timeline.pair}, {plural(timeline.length, 'token')}{cut}"
 
@@ -29,10 +30,15 @@ def spell_time(time: datetime | None) -> str:
 def timeline_lines(timeline: Timeline) -> Iterator[str]:
     yield f"Subject {_visible(timeline.subject)} in {timeline_summary(timeline)}\n"
     rows = [
-        (str(each.position), spell_time(each.time), str(each.token), each.word, each.meaning.range)
+        (str(each.position), spell_time(each.time), str(each.token), each.word, each.value)
         for each in timeline.tokens
     ]
-    yield from _aligned([("position", "time", "token", "word", "value"), *rows])
+    lines = _aligned([("position", "time", "token", "word", "value"), *rows])
+    yield next(lines)
+    for each, line in zip(timeline.tokens, lines, strict=True):
+        yield line
+        for text in each.note.text.splitlines() if each.note else ():
+            yield f"{_NOTE_MARGIN}{_visible(text)}".rstrip()
 
 
 def document_lines(document: Document) -> Iterator[str]:

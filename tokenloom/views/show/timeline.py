@@ -9,6 +9,7 @@ import numpy as np
 from duckdb import DuckDBPyConnection
 
 from tokenloom.events import words as reserved
+from tokenloom.views.show.notes import Note, read_notes
 
 MAX_TOKENS = 200_000
 _BIN = re.compile(r"_Q([0-9]+)(?=_|$)")
@@ -36,15 +37,21 @@ class Token:
     token: int
     word: str
     meaning: Meaning
+    note: Note | None = None  # at its opening marker
+
+    @property
+    def value(self) -> str:
+        return self.note.heading if self.note else self.meaning.range
 
 
 @dataclass(frozen=True)
 class Timeline:
-    """`tokens` holds the first MAX_TOKENS of `length`."""
+    """`tokens` holds the first `shown` of `length`, less the subwords that a note stands for."""
 
     subject: str
     pair: str
     length: int
+    shown: int
     tokens: list[Token]
 
 
@@ -82,8 +89,13 @@ def read_timeline(
         return Meaning(next((code for code in beginnings if code in codes), word))
 
     tokens, last = [], Meaning("")
+    notes, closing = read_notes(views, subject, dataset, tokenizer), 0
     for row in found[:MAX_TOKENS].to_pylist():
-        word = row["word"]
+        word, position = row["word"], row["position"]
+        if position < closing:
+            continue
+        if note := notes.get(position):
+            closing = position + note.subwords + 1
         if fused:
             last = of_fused(word)
         elif match := _BARE_BIN.fullmatch(word):
@@ -91,8 +103,10 @@ def read_timeline(
         else:
             opens = word in codes or word in _FIXED or reserved.PREFIX_END in word
             last = Meaning(word if opens else last.code)
-        tokens.append(Token(**row, meaning=last))
-    return Timeline(subject, f"{dataset}@{tokenizer}", len(found), tokens)
+        tokens.append(Token(**row, meaning=last, note=note))
+    return Timeline(
+        subject, f"{dataset}@{tokenizer}", len(found), min(len(found), MAX_TOKENS), tokens
+    )
 
 
 def _spell(lower: float, upper: float) -> str:

@@ -2,21 +2,24 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import datetime
 from html import escape
 
 from tokenloom.events import words as reserved
 from tokenloom.support.pages import page
 from tokenloom.views.show.lines import spell_time, timeline_summary
-from tokenloom.views.show.timeline import Timeline, Token
+from tokenloom.views.show.timeline import Meaning, Timeline, Token
 
 _MOST_ROWS, _MOST_LANES, _MOST_LISTED, _LONGEST_LABEL = 15, 40, 5000, 30
+_LONGEST_HINT = 500
 _LEFT, _WIDTH, _ROW, _TOP, _TICKS = 300, 790, 16, 36, 6
 _LOW_TO_HIGH = ("#2166ac", "#67a9cf", "#9aa0a6", "#ef8a62", "#b2182b")
 _NO_BIN, _UNKNOWN = "#1c2430", "#d400c8"
 _STYLE = """
 svg{width:100%}svg text{font-size:11px;fill:#566171}svg .lane{font-weight:600;fill:#1c2430}
 svg line{stroke:#dde2e8}svg .band{fill:#f3f5f8}svg rect[rx]:hover{stroke:#000}
+td.text{white-space:pre-wrap;overflow-wrap:anywhere;background:#f3f5f8;padding:8px 12px}
 """
 
 
@@ -24,10 +27,14 @@ def timeline_page(timeline: Timeline) -> str:
     swatches = "".join(f'<span style="color:{colour}">■</span>' for colour in _LOW_TO_HIGH)
     rows = "".join(
         f'<tr><td class="n">{each.position}<td>{spell_time(each.time)}<td class="n">{each.token}'
-        f"<td><code>{escape(each.word)}</code><td>{escape(each.meaning.range)}"
+        f"<td><code>{escape(each.word)}</code><td>{escape(each.value)}{_note_row(each)}"
         for each in timeline.tokens[:_MOST_LISTED]
     )
-    listed = "The tokens" if timeline.length <= _MOST_LISTED else f"The first {_MOST_LISTED:,}"
+    listed = (
+        "The tokens"
+        if len(timeline.tokens) <= _MOST_LISTED and timeline.shown == timeline.length
+        else f"The first {_MOST_LISTED:,}"
+    )
     body = (
         f'<p class="note">{escape(timeline_summary(timeline))}. Low bin {swatches} high bin, '
         f'<span style="color:{_NO_BIN}">■</span> no bin, <span style="color:{_UNKNOWN}">■</span> '
@@ -36,6 +43,10 @@ def timeline_page(timeline: Timeline) -> str:
         f"<table><tr><th>Position<th>Time<th>Token<th>Word<th>Value{rows}</table>"
     )
     return page(f"Subject {timeline.subject}", body, _STYLE)
+
+
+def _note_row(token: Token) -> str:
+    return f'<tr><td><td colspan="4" class="text">{escape(token.note.text)}' if token.note else ""
 
 
 def _plot(tokens: list[Token]) -> str:
@@ -53,7 +64,8 @@ def _plot(tokens: list[Token]) -> str:
             )
             for each in own:
                 share = max(((each.time or first) - first).total_seconds(), 0) / seconds
-                about = f"{each.word} {each.meaning.range}\n{spell_time(each.time)}"
+                about = f"{each.word} {each.value}\n{spell_time(each.time)}"
+                about += f"\n\n{each.note.text[:_LONGEST_HINT]}" if each.note else ""
                 parts.append(
                     f'<rect x="{_LEFT + share * _WIDTH - 2:.1f}" y="{top + 3}" width="4" '
                     f'height="10" rx="1" fill="{_colour(each)}">'
@@ -82,6 +94,8 @@ def _lanes(tokens: list[Token]) -> Iterator[tuple[str, dict[str, list[Token]]]]:
     for each in tokens:
         lanes[each.meaning.prefix if each.meaning.prefix in busiest else ""].append(each)
     for lane, own in lanes.items():
+        if any(each.note for each in own):  # a note is one mark, in the row of its corpus
+            own = [_by_corpus(each) for each in own if each.word != reserved.NOTE_END]
         codes = Counter(each.meaning.code for each in own)
         if lane in (reserved.CLOCK_PREFIX, reserved.SPACER_PREFIX):
             yield lane, {"": own}
@@ -95,6 +109,10 @@ def _lanes(tokens: list[Token]) -> Iterator[tuple[str, dict[str, list[Token]]]]:
             label = labels.get(each.meaning.code, f"{len(codes) - _MOST_ROWS:,} more")
             rows.setdefault(label, []).append(each)
         yield lane, rows
+
+
+def _by_corpus(token: Token) -> Token:
+    return replace(token, meaning=Meaning(token.note.corpus)) if token.note else token
 
 
 def _colour(token: Token) -> str:
