@@ -36,11 +36,10 @@ class Spill:
     lost: Ints
 
     def read(self, notes: Ints) -> NDArray[Any]:
-        if not len(notes):
-            return np.empty(0, _RECORD)
-        # Mapped for this call alone, so that the pages read do not stay with the process.
-        records = np.memmap(self.path, _RECORD, "r")
-        return np.asarray(records.take(ranges(self.starts[notes], self.kept[notes])))
+        # One read per note: the pages of a mapped file would count against the memory budget.
+        sizes, starts = ((n[notes] * _RECORD.itemsize).tolist() for n in (self.kept, self.starts))
+        with pa.OSFile(str(self.path)) as file:
+            return np.frombuffer(b"".join(map(file.read_at, sizes, starts)), _RECORD)
 
 
 def spill_subwords(
