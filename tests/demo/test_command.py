@@ -48,6 +48,13 @@ def test_the_demo_shows_words_and_subwords_beside_their_raw_text(shown):
     assert re.search(r"\bsubword\b.*\bmission\b.*\b2\b.*\b9\b.*\bmission\b", shown)
 
 
+def test_the_demo_weaves_its_notes_and_show_prints_them(home, shown):
+    assert re.search(r"NOTE//:mission\b.*L0001-01.*\bmission\b", shown)
+    (command,) = (shlex.split(line) for line in shown.splitlines() if "--tokenizer with" in line)
+    lines = tokenloom(home, *command[1:]).stdout
+    assert re.search(r"NOTE//START +L0001-01 in lakeside_notes.*\n +\| Admission", lines)
+
+
 def test_the_demo_shows_the_row_accounting_of_both_hospitals(home, shown):
     for name in ("lakeside", "hillcrest"):
         report = Path(FOLDER, "out/datasets", name, "collation_report.json")

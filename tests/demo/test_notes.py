@@ -26,12 +26,11 @@ def notes(demo):
     return pl.read_parquet(demo / "data/lakeside_notes.parquet")
 
 
-def test_each_note_has_the_split_of_its_stay_and_lies_within_it(demo, notes):
+def test_each_note_lies_within_its_stay(demo, notes):
     splits = collate(demo / "lakeside.yaml", demo / "data/lakeside", demo / "out").splits
     found = notes.join(splits, left_on="stay_id", right_on="subject_id")
-    assert notes.columns == ["id", "stay_id", "written_at", "split", "text"]
+    assert notes.columns == ["id", "stay_id", "written_at", "text"]
     assert (len(found), found["stay_id"].n_unique()) == (len(notes), len(splits))
-    assert (found["split"] == found["split_right"]).all()
     assert found["written_at"].is_between(found["start_time"], found["end_time"]).all()
 
 

@@ -15,7 +15,12 @@ from tokenloom.demo.project import write_demo
 from tokenloom.project.warehouse import write_warehouse
 
 QUERIES = [block.text for block in pages.blocks("sql.md") if block.language == "sql"]
-PAIRS = [("hillcrest", "hillcrest"), ("hillcrest", "lakeside"), ("lakeside", "lakeside")]
+PAIRS = [
+    ("hillcrest", "hillcrest"),
+    ("hillcrest", "lakeside"),
+    ("lakeside", "lakeside"),
+    ("lakeside", "with_notes"),
+]
 
 
 @pytest.fixture(scope="module")

@@ -63,12 +63,16 @@ def _show_results(outputs: "Outputs") -> None:
     if ("lakeside_notes", "word") in outputs.levels:
         say("\nThe first note of that stay. Each word and subword points back to the raw text.\n")
         print_query(outputs, tour.START_OF_A_NOTE)
+    if ("lakeside", "with_notes") in outputs.pairs:
+        say("\nUnder the tokenizer with_notes, that note is part of the stay's timeline.\n")
+        print_query(outputs, tour.NOTE_IN_A_TIMELINE)
 
 
 def _suggest_commands(folder: Path) -> None:
     program, project = _program(), f"--project {_shell_word(str(folder))}"
     commands = {
         "Read that stay whole; --html FILE draws it": f"show L0001 {project}",
+        "Read it with its notes": f"show L0001 --tokenizer with_notes {project}",
         "List the SQL views": f"sql {project}",
         **{purpose: f'sql {project} "{query}"' for purpose, query in tour.SUGGESTIONS.items()},
         f"Change n_bins in {folder / 'tokenloom.yaml'}, then update": f"run {project}",

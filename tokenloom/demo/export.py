@@ -1,18 +1,12 @@
 """The simulated tables and notes as the files that each hospital would hand over."""
 
-from importlib.resources import as_file, files
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import polars as pl
 
-from tokenloom.collated.dataset import SPLITS_FILE
 from tokenloom.demo.hospitals import Hospital
 from tokenloom.demo.notes import write_notes
 from tokenloom.demo.simulate import simulate
-from tokenloom.ingest.collating.jobs import collate_splits
-from tokenloom.ingest.config import load_collation
-from tokenloom.support.compute import Compute
 from tokenloom.support.publishing import publish
 
 WALL_CLOCK = "%d/%m/%Y %H:%M"
@@ -28,26 +22,10 @@ def write_tables(hospital: Hospital, folder: Path) -> None:
 
 
 def write_notes_file(hospital: Hospital, path: Path) -> None:
-    """Write the notes, each with the split of its stay, unless the file is there."""
-    if path.exists():
-        return
-    tables = simulate(hospital)
-    notes = write_notes(tables, hospital.seed).join(
-        _splits(hospital, tables.stays), on="stay_id", maintain_order="left"
-    )
-    with publish(path.parent) as staging:
-        _write(notes.select(pl.exclude("text"), "text"), staging.path(path.name))
-
-
-def _splits(hospital: Hospital, stays: pl.DataFrame) -> pl.DataFrame:
-    """As the original config collates the original stays: the user's copies may be changed."""
-    with as_file(files("tokenloom.demo") / f"{hospital.name}.yaml") as path:
-        config = load_collation(path)
-    with TemporaryDirectory() as scratch:
-        raw, splits = Path(scratch), Path(scratch, SPLITS_FILE)
-        _write(stays, raw / f"stays.{hospital.file_format}")
-        collate_splits(config, raw, splits, Compute())
-        return pl.read_parquet(splits.read_bytes()).select("split", stay_id="subject_id")
+    """Write the notes, unless the file is there."""
+    if not path.exists():
+        with publish(path.parent) as staging:
+            _write(write_notes(simulate(hospital), hospital.seed), staging.path(path.name))
 
 
 def _write(table: pl.DataFrame, path: Path) -> None:

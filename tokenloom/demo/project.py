@@ -28,11 +28,17 @@ tokenizers:
   hillcrest:
     train_on: [hillcrest]
     config: {n_bins: 10, insert_spacers: true}
+  with_notes:
+    extends: lakeside  # the same ids for events, and after them the notes' subwords
+    train_on: [lakeside]
+    notes: {corpora: [lakeside_notes], max_tokens: 512}
 
 corpora:
   lakeside_notes:
     source: data/lakeside_notes.parquet
-    split_column: split  # the vocabulary is learned from the notes of training stays only
+    dataset: lakeside  # the vocabulary is learned from the notes of its training stays only
+    subject_column: stay_id
+    time_column: written_at
     config:
       cleaning_profile: subword_cooperative  # keeps case and punctuation
       tokenizer_name: unicode  # for the words
@@ -47,7 +53,7 @@ The data here is generated. Both hospitals and all their patients are invented, 
 no clinical reference.
 
 - `tokenloom.yaml` declares two datasets, a tokenizer for each, and a corpus of notes that is
-  split into words and subwords.
+  split into words and subwords. The tokenizer `with_notes` weaves them into Lakeside's timelines.
 - `data/` holds each hospital's raw tables: Lakeside's in Parquet, Hillcrest's in CSV.
 - `data/lakeside_notes.parquet` holds generated clinical notes about Lakeside's stays.
 - `lakeside.yaml` and `hillcrest.yaml` say how those tables become events. A subject is one stay.

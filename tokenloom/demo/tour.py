@@ -8,7 +8,8 @@ START_OF_A_TIMELINE = """
 UNKNOWN_RATES = """
     SELECT dataset, tokenizer, count(*) AS tokens,
         round(100 * avg((token = 0)::INTEGER), 2) AS percent_unknown
-    FROM tokens GROUP BY ALL ORDER BY tokenizer DESC, dataset DESC"""
+    FROM tokens WHERE tokenizer <> 'with_notes'
+    GROUP BY ALL ORDER BY tokenizer DESC, dataset DESC"""
 
 FLAGGED_CODES = """
     SELECT code, events, round(100 * unknown_rate) AS percent_unknown, flag FROM transfer
@@ -21,6 +22,13 @@ START_OF_A_NOTE = """
     FROM text_tokens JOIN documents USING (corpus, document_id)
     WHERE corpus = 'lakeside_notes' AND document_id = 'L0001-01' AND raw_end BETWEEN 1 AND 25
     ORDER BY level DESC, position"""
+
+NOTE_IN_A_TIMELINE = """
+    SELECT position, tokens.time, token, word, document_id,
+        substring(text, raw_start + 1, raw_end - raw_start) AS raw_text
+    FROM note_tokens JOIN tokens USING (dataset, tokenizer, subject_id, position)
+    JOIN documents USING (corpus, document_id, subject_id)
+    WHERE tokenizer = 'with_notes' AND subject_id = 'L0001' ORDER BY position LIMIT 5"""
 
 # Each fits on a line, and holds nothing that a shell expands inside double quotes.
 SUGGESTIONS = {

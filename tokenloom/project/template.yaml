@@ -34,6 +34,9 @@ datasets:
 #   wider:
 #     extends: borrowed  # keeps its settings, breaks and ids, and adds new codes and words
 #     train_on: [my_hospital]
+#   with_notes:
+#     train_on: [my_hospital]
+#     notes: {corpora: [my_notes], max_tokens: 256}  # their subwords join the timelines
 
 # Text to clean and split into words and subwords. A project may have datasets, corpora or both.
 # corpora:
@@ -41,7 +44,9 @@ datasets:
 #     source: data/notes.jsonl  # a file, folder or glob of text, JSON Lines, CSV or Parquet
 #     text_column: text
 #     id_column: id
-#     split_column: split  # the vocabulary is learned from the train documents only
+#     dataset: my_hospital  # the vocabulary is learned from its train subjects' documents only
+#     subject_column: hospitalization_id
+#     time_column: written_at  # timestamps or ISO 8601; for other spellings, add time_format
 #     config:  # or the path of a YAML file with these settings
 #       minimum_token_frequency: 2
 #       cleaning_profile: subword_cooperative  # keeps the case and punctuation that models expect
