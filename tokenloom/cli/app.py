@@ -13,6 +13,7 @@ from tokenloom.cli.export import export
 from tokenloom.cli.export_meds import export_meds
 from tokenloom.cli.import_meds import import_meds
 from tokenloom.cli.init import init
+from tokenloom.cli.pipeline import pipeline
 from tokenloom.cli.run import run
 from tokenloom.cli.share import share
 from tokenloom.cli.show import show
@@ -20,6 +21,7 @@ from tokenloom.cli.sql import sql
 from tokenloom.cli.status import status
 from tokenloom.cli.tokenize import tokenize
 from tokenloom.cli.ui import ui
+from tokenloom.cli.winnow import winnow
 
 # Each command, with the examples that end its help.
 COMMANDS: dict[Callable[..., None], list[str]] = {
@@ -39,6 +41,8 @@ COMMANDS: dict[Callable[..., None], list[str]] = {
         "-p other/processed -t data/processed/tokenizer.yaml",
     ],
     export: ["-p data/processed -o data/tensors"],
+    winnow: ["-p data/processed -c winnowing.yaml horizon_after_threshold_s=172800"],
+    pipeline: ["--collation-config clif -r data/clif -p data/processed tokenization.n_bins=5"],
     share: ["data/processed/tokenizer.yaml --min-subjects 11 -o shared-tokenizer.yaml"],
     import_meds: ["data/meds -p data/processed"],
     export_meds: ["-p data/processed -o data/meds"],

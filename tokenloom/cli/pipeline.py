@@ -1,0 +1,86 @@
+"""`tokenloom pipeline`: collate, tokenize and winnow in turn."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tokenloom.cli.collate import collate
+from tokenloom.cli.options import ClusterOption, MemoryOption, ThreadsOption
+from tokenloom.cli.tokenize import tokenize
+from tokenloom.cli.winnow import winnow
+from tokenloom.support.errors import TokenloomError, suggest
+
+_STAGES = ("collation", "tokenization", "winnowing")
+
+
+def pipeline(
+    collation: Annotated[
+        str,
+        typer.Option("--collation-config", metavar="CONFIG", help="A YAML file, or clif or eicu."),
+    ],
+    raw: Annotated[
+        Path, typer.Option("-r", "--raw-data-home", metavar="DIR", help="The folder of raw tables.")
+    ],
+    folder: Annotated[
+        Path, typer.Option("-p", "--processed-data-home", metavar="DIR", help="Where to write.")
+    ],
+    overrides: Annotated[
+        list[str] | None,
+        typer.Argument(
+            help="stage.key=value or ~stage.key, for collation, tokenization or winnowing.",
+            show_default=False,
+        ),
+    ] = None,
+    tokenization: Annotated[
+        Path | None,
+        typer.Option("--tokenization-config", metavar="FILE", help="Settings for tokenize."),
+    ] = None,
+    winnowing: Annotated[
+        Path | None, typer.Option("--winnowing-config", metavar="FILE", help="Settings for winnow.")
+    ] = None,
+    verbose: Annotated[
+        bool, typer.Option("-v", "--verbose", help="Show each stage's details.")
+    ] = False,
+    threads: ThreadsOption = None,
+    memory: MemoryOption = None,
+    cluster: ClusterOption = None,
+) -> None:
+    """Collate, tokenize and winnow in turn.
+
+    Goes from raw tables to labelled timelines in one folder.
+    """
+    from tokenloom.events.settings import load_settings
+    from tokenloom.training.labels.settings import load_winnowing
+
+    first, second, third = _by_stage(overrides or [])
+    # A mistake in a later stage's settings should not cost the earlier stages' time.
+    load_settings(tokenization, second)
+    load_winnowing(winnowing, third)
+    collate(collation, raw, folder, first, verbose, threads, memory, cluster)
+    tokenize(
+        folder,
+        second,
+        tokenization,
+        verbose=verbose,
+        threads=threads,
+        memory=memory,
+        cluster=cluster,
+    )
+    winnow(
+        folder, third, winnowing, verbose=verbose, threads=threads, memory=memory, cluster=cluster
+    )
+
+
+def _by_stage(overrides: list[str]) -> list[list[str]]:
+    staged: dict[str, list[str]] = {stage: [] for stage in _STAGES}
+    for override in overrides:
+        sign = "~" if override.startswith("~") else ""
+        stage, _, rest = override.removeprefix("~").partition(".")
+        if stage not in staged:
+            raise TokenloomError(
+                f'override "{override}": start with its stage, as in tokenization.n_bins=5. '
+                + suggest(stage, _STAGES)
+            )
+        staged[stage].append(sign + rest)
+    return list(staged.values())

@@ -1,0 +1,66 @@
+"""`tokenloom winnow`: labels for one folder of timelines, with no project."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tokenloom.cli.computing import computing
+from tokenloom.cli.console import say, warn
+from tokenloom.cli.options import ClusterOption, MemoryOption, ThreadsOption
+
+
+def winnow(
+    folder: Annotated[
+        Path,
+        typer.Option(
+            "-p", "--processed-data-home", metavar="DIR", help="A folder that has been tokenized."
+        ),
+    ],
+    overrides: Annotated[
+        list[str] | None,
+        typer.Argument(help="key=value changes a setting; ~key deletes one.", show_default=False),
+    ] = None,
+    config: Annotated[
+        Path | None,
+        typer.Option("-c", "--winnowing-config", metavar="FILE", help="A YAML file of settings."),
+    ] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "-o", "--output-home", metavar="DIR", help="Write here, with copies of the inputs."
+        ),
+    ] = None,
+    code_map: Annotated[
+        Path | None,
+        typer.Option("--code-map", metavar="FILE", help="The code map that tokenize was given."),
+    ] = None,
+    verbose: Annotated[
+        bool, typer.Option("-v", "--verbose", help="Also show the settings in force.")
+    ] = False,
+    threads: ThreadsOption = None,
+    memory: MemoryOption = None,
+    cluster: ClusterOption = None,
+) -> None:
+    """Cut timelines into a past and a future, and label outcomes.
+
+    Writes <split>_for_inference.parquet, labels.parquet and meds_labels/, and shows each outcome's
+    prevalence by split.
+    """
+    from tokenloom.training.labels.settings import load_winnowing
+
+    settings = load_winnowing(config, overrides or [])
+
+    from tokenloom.events.code_map import read_code_map
+    from tokenloom.training.labels.folder import winnow_folder
+
+    folder, output = folder.expanduser(), (output or folder).expanduser()
+    rules = read_code_map(code_map.expanduser()) if code_map else None
+    if verbose:
+        say(settings.model_dump_json(exclude_none=True))
+    with computing(threads, memory, cluster) as compute:
+        labelled = winnow_folder(folder, settings, compute, output, rules)
+    for notice in labelled.notices:
+        warn(notice.message)
+    say(labelled.describe())
+    say(f"Wrote <split>_for_inference.parquet, labels.parquet and meds_labels/ in {output}")

@@ -1,0 +1,1 @@
+"""Labels: timelines cut into a past and a future, and the outcomes on each side."""

@@ -1,0 +1,133 @@
+"""Cutting a batch of timelines, and finding the outcomes on each side. Times are integers here."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tokenloom.training.labels.plan import Plan
+
+Ints = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+NEVER = np.iinfo(np.int64).max
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Timelines end to end, each with its row in the splits file.
+
+    BOS and EOS carry the first and last times of the events, whatever notes lie between them.
+    """
+
+    rows: Ints
+    offsets: Ints
+    tokens: NDArray[np.uint32]
+    times: Ints
+
+    @property
+    def first(self) -> Ints:
+        return self.times[self.offsets[:-1]]
+
+    @property
+    def last(self) -> Ints:
+        return self.times[self.offsets[1:] - 1]
+
+
+@dataclass(frozen=True)
+class Cut:
+    """A row per timeline, meaningful where `reached`. Matrices have a column per outcome."""
+
+    reached: Flags
+    time: Ints
+    past_end: Ints  # places in the batch's tokens
+    future_end: Ints
+    in_past: Flags
+    wait: Ints  # from the cut to the first outcome within the horizon, or NEVER
+    censored: Flags
+
+    def of(self, kept: Ints, moved: Ints) -> "Cut":
+        """For some of the timelines, whose tokens have moved by so many places."""
+        ends = self.past_end[kept] + moved, self.future_end[kept] + moved
+        outcomes = self.in_past[kept], self.wait[kept], self.censored[kept]
+        return Cut(self.reached[kept], self.time[kept], *ends, *outcomes)
+
+
+def ranges(starts: Ints, ends: Ints) -> Ints:
+    """The integers from each start up to its end, end to end."""
+    lengths = ends - starts
+    return np.repeat(ends - np.cumsum(lengths), lengths) + np.arange(lengths.sum())
+
+
+def cut_batch(batch: Batch, plan: Plan) -> Cut:
+    owners, times, words, closing = _occurrences(batch, plan)
+    trigger = plan.settings.threshold.first_occurrence
+    if trigger is None:
+        cut, reached = _cut_by_time(batch, plan)
+    else:
+        cut, fired = np.full(len(batch.rows), NEVER), words == plan.words.index(trigger)
+        np.minimum.at(cut, owners[fired], times[fired])
+        reached = cut != NEVER
+    cut = np.where(reached, cut, batch.last)
+    # The trigger's instant is past. The instant of a cut by time is future.
+    future_from = int(trigger is not None)
+    seconds = plan.settings.horizon_after_threshold_s
+    horizon = NEVER if seconds is None else plan.ticks(seconds)
+
+    since, ends = batch.times - np.repeat(cut, np.diff(batch.offsets)), batch.offsets[1:]
+    # EOS would tell that nothing follows, so it is never past.
+    past_end = np.minimum(_first(since >= future_from, batch.offsets), ends - 1)
+    future_end = ends if seconds is None else _first(since > horizon, batch.offsets)
+
+    shape = len(cut), len(plan.words)
+    in_past, wait = np.zeros(shape, bool), np.full(shape, NEVER)
+    delay = times - cut[owners]
+    past = (delay < future_from) & ~closing
+    future = ~past & (delay <= horizon)
+    in_past[owners[past], words[past]] = True
+    np.minimum.at(wait, (owners[future], words[future]), delay[future])
+    in_past, wait = in_past[:, : len(plan.outcomes)], wait[:, : len(plan.outcomes)]
+    ends_early = batch.last - cut < (0 if seconds is None else horizon)
+    censored = ends_early[:, None] & (wait == NEVER)
+    return Cut(reached, cut, past_end, np.maximum(future_end, past_end), in_past, wait, censored)
+
+
+def _cut_by_time(batch: Batch, plan: Plan) -> tuple[Ints, Flags]:
+    threshold = plan.settings.threshold
+    span = plan.ticks(threshold.duration_s or threshold.after_start_time_s or 0)
+    # A subject with no start is given its last time, so that it never reaches the cut.
+    start = batch.first if plan.starts is None else _or(plan.starts.take(batch.rows), batch.last)
+    return start + span, batch.last - start > span
+
+
+def _occurrences(batch: Batch, plan: Plan) -> tuple[Ints, Ints, NDArray[Any], Flags]:
+    """Of every word that counts: its timeline, its time, its number, and whether it is EOS."""
+    places = np.flatnonzero((plan.word_of_token >= 0).take(batch.tokens))
+    tokens = batch.tokens[places]
+    owners = np.searchsorted(batch.offsets, places, "right") - 1
+
+    rows = plan.unseen["row"].to_numpy()
+    starts, ends = np.searchsorted(rows, batch.rows), np.searchsorted(rows, batch.rows, "right")
+    unseen = plan.unseen[ranges(starts, ends)]
+    theirs = np.repeat(np.arange(len(starts)), ends - starts)
+    their_times = _or(unseen["time"].to_arrow(), batch.first[theirs])
+    return (
+        np.concatenate([owners, theirs]),
+        np.concatenate([batch.times[places], their_times]),
+        np.concatenate([plan.word_of_token[tokens], unseen["word"].to_numpy()]),
+        np.concatenate([tokens == plan.end_token, np.zeros(len(theirs), bool)]),
+    )
+
+
+def _or(times: pa.Array, fallback: Ints) -> Ints:
+    missing = times.is_null().to_numpy(zero_copy_only=False)
+    return np.where(missing, fallback, times.fill_null(0).to_numpy())
+
+
+def _first(flags: Flags, offsets: Ints) -> Ints:
+    """The place of each timeline's first flag, or its end."""
+    rises = np.append(np.flatnonzero(flags[1:] > flags[:-1]) + 1, len(flags))
+    starts = offsets[:-1]
+    later = np.minimum(rises[np.searchsorted(rises, starts, "right")], offsets[1:])
+    return np.where(flags[starts], starts, later)

@@ -1,0 +1,45 @@
+"""Labelling a folder that holds events, their timelines and their tokenizer."""
+
+import shutil
+from pathlib import Path
+
+from tokenloom.collated.dataset import EVENTS_FILE, SPLITS_FILE, Collated
+from tokenloom.events.code_map import CodeMap, apply_code_map
+from tokenloom.events.tokenizer_file import read_tokenizer
+from tokenloom.events.tuned.jobs import TIMELINES_FILE, TOKENIZER_FILE
+from tokenloom.support.compute import Compute
+from tokenloom.support.errors import TokenloomError
+from tokenloom.support.publishing import publish, temporary_folder
+from tokenloom.training.labels.files import label_files
+from tokenloom.training.labels.jobs import write_labels
+from tokenloom.training.labels.report import Labelled
+from tokenloom.training.labels.settings import Winnowing
+
+
+def winnow_folder(
+    folder: Path,
+    settings: Winnowing,
+    compute: Compute,
+    output: Path | None = None,
+    code_map: CodeMap | None = None,
+) -> Labelled:
+    """Another `output` gets copies of the four inputs too, so that it stands alone."""
+    if not folder.is_dir():
+        raise TokenloomError(f"{folder} is not a folder. Give the one that holds {TIMELINES_FILE}.")
+    dataset, output = Collated.in_folder(folder), output or folder
+    for name in (TIMELINES_FILE, TOKENIZER_FILE):
+        if not (folder / name).exists():
+            raise TokenloomError(f"{folder} has no {name}. Run `tokenloom tokenize` on it first.")
+    learned = read_tokenizer(folder / TOKENIZER_FILE)
+    with publish(output) as staging, temporary_folder(output) as scratch:
+        if code_map:
+            apply_code_map(code_map, dataset.events, scratch / EVENTS_FILE, compute)
+            dataset = Collated(scratch / EVENTS_FILE, dataset.splits)
+        timelines = folder / TIMELINES_FILE
+        labelled = write_labels(dataset, timelines, learned, settings, staging, compute)
+        # The file of a split that is no longer listed would pass for one of these.
+        staging.retire(*label_files(output))
+        if not output.samefile(folder):
+            for name in (EVENTS_FILE, SPLITS_FILE, TIMELINES_FILE, TOKENIZER_FILE):
+                shutil.copyfile(folder / name, staging.path(name))
+    return labelled

@@ -1,0 +1,118 @@
+"""Labelling stored timelines, a row group at a time."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from tokenloom.collated.dataset import Collated
+from tokenloom.collated.parquet_input import reading
+from tokenloom.events import stored
+from tokenloom.events.learned import Learned
+from tokenloom.events.timeline_files import require_made_by
+from tokenloom.support.compute import Compute
+from tokenloom.support.notices import Notice, plural
+from tokenloom.support.parquet_joining import join_parts
+from tokenloom.support.publishing import Staging
+from tokenloom.training.labels import files
+from tokenloom.training.labels.cutting import Ints
+from tokenloom.training.labels.meds_files import write_meds
+from tokenloom.training.labels.pieces import Piece, make_piece, make_pieces
+from tokenloom.training.labels.plan import Plan, make_plan
+from tokenloom.training.labels.report import Labelled, Tally
+from tokenloom.training.labels.settings import Winnowing
+
+
+def write_labels(
+    dataset: Collated,
+    timelines: Path,
+    learned: Learned,
+    settings: Winnowing,
+    staging: Staging,
+    compute: Compute,
+) -> Labelled:
+    """`dataset` holds the events that `timelines` were made from, after any code map."""
+    require_made_by(timelines, learned.fingerprint)
+    with reading(timelines), pq.ParquetFile(timelines) as file:
+        metadata, schema = file.metadata, file.schema_arrow
+        ids = file.read(["subject_id"])["subject_id"].combine_chunks()
+    plan = make_plan(dataset, schema.field("times").type.value_type, learned, settings, compute)
+    listed = plan.subjects["subject_id"].cast(pa.string()).combine_chunks()
+    found = pc.index_in(ids.cast(pa.string()), listed)
+    wanted = pa.array(settings.splits)
+    splits = pc.index_in(plan.subjects["split"].take(found), wanted).fill_null(-1).to_numpy()
+    rows = found.fill_null(-1).to_numpy().astype(np.int64)
+    sizes = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
+    bounds = np.cumsum([0, *sizes])
+
+    def label(group: int) -> list[Piece]:
+        span = slice(bounds[group], bounds[group + 1])
+        with reading(timelines), pq.ParquetFile(timelines, metadata=metadata) as file:
+            table = file.read_row_group(group, use_threads=False)
+        return make_pieces(table, rows[span], splits[span], plan)
+
+    marks, none = stored.marks(learned.fingerprint), np.zeros(0, np.int64)
+    blank = make_piece(schema.empty_table(), none, "", plan)
+    tallies = {
+        split: Tally(blank.censored.copy(), blank.censored.copy(), int((splits == place).sum()))
+        for place, split in enumerate(settings.splits)
+    }
+    flags = {split: [blank.flags] for split in settings.splits}
+    with ExitStack() as stack:
+        inference = {
+            split: stack.enter_context(
+                _joining(
+                    staging.path(split + files.INFERENCE_SUFFIX), blank.schema.with_metadata(marks)
+                )
+            )
+            for split in settings.splits
+        }
+        long_schema = blank.labels.schema.with_metadata(marks)
+        labels = stack.enter_context(
+            pq.ParquetWriter(staging.path(files.LABELS_FILE), long_schema, compression="zstd")
+        )
+        for pieces in compute.map("Labelling", label, range(len(sizes))):
+            for piece in pieces:
+                inference[piece.split](piece.inference)
+                flags[piece.split].append(piece.flags)
+                tallies[piece.split].censored += piece.censored
+                tallies[piece.split].empty_pasts += piece.empty_pasts
+            if pieces and plan.outcomes:
+                labels.write_table(pa.concat_tables(piece.labels for piece in pieces))
+
+    whole = {split: pa.concat_tables(parts).combine_chunks() for split, parts in flags.items()}
+    for split, table in whole.items():
+        tallies[split].labelled = len(table)
+        tallies[split].positive[:] = [pc.sum(each).as_py() or 0 for each in table.columns[2:]]
+    notices = [*plan.notices, *_notices(tallies, rows[splits >= 0], plan)]
+    notices += write_meds(staging.path(files.MEDS_FOLDER), whole, dataset.events, ids, plan, marks)
+    return Labelled(plan.outcomes, tallies, int((splits < 0).sum()), notices)
+
+
+@contextmanager
+def _joining(path: Path, schema: pa.Schema) -> Iterator[Callable[[pa.Buffer], None]]:
+    """Takes encoded parts. They wait on disk, since all the splits' files grow at once."""
+    sizes: list[int] = []
+    with tempfile.TemporaryFile(dir=path.parent) as waiting:
+        yield lambda part: sizes.append(waiting.write(part))
+        waiting.seek(0)
+        join_parts((memoryview(waiting.read(size)) for size in sizes), schema, path)
+
+
+def _notices(tallies: dict[str, Tally], rows: Ints, plan: Plan) -> list[Notice]:
+    notices = []
+    if empty := [split for split, tally in tallies.items() if not tally.labelled]:
+        message = f"No subject reaches the cut in {', '.join(empty)}, so those files are empty."
+        notices.append(Notice("empty_splits", len(empty), message))
+    if count := sum(tally.empty_pasts for tally in tallies.values()):
+        message = f"tokens_past is empty for {plural(count, 'subject')}, first seen after the cut."
+        notices.append(Notice("empty_pasts", count, message))
+    if plan.starts is not None and (count := plan.starts.take(rows).null_count):
+        message = f"Left out {plural(count, 'subject')} with no time to count the threshold from."
+        notices.append(Notice("no_start", count, message))
+    return notices

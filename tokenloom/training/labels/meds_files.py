@@ -1,0 +1,77 @@
+"""Labels in the MEDS label schema: a folder per outcome, with a file per split."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from tokenloom.collated.events_file import EventsFile
+from tokenloom.ingest.meds.export_subjects import plan_subjects
+from tokenloom.support.notices import Notice
+from tokenloom.training.labels.plan import Plan
+
+OUTCOME_KEY = "tokenloom.outcome"
+_IDS_FILE = "original_subject_ids.parquet"
+
+
+def write_meds(
+    folder: Path, splits: Mapping[str, pa.Table], events: Path, ids: pa.Array, plan: Plan,
+    marks: dict[str, str],
+) -> list[Notice]:  # fmt: skip
+    """Each split has `row`, `prediction_time` and a column of flags per outcome, in that order.
+
+    `ids` are those of all timelines.
+    """
+    folder.mkdir()
+    numbers, notices = _integer_ids(folder, events, ids, plan.subjects)
+    # A cast drops the zone and keeps UTC, as in exported events.
+    in_microseconds = pc.CastOptions(pa.timestamp("us"), allow_time_truncate=True)
+    names = _folder_names(plan.outcomes)
+    for split, table in splits.items():
+        columns = {
+            "subject_id": numbers.take(table["row"]),
+            "prediction_time": pc.cast(table["prediction_time"], options=in_microseconds),
+        }
+        for word, name, values in zip(plan.outcomes, names, table.columns[2:], strict=True):
+            (folder / name).mkdir(exist_ok=True)
+            labels = pa.table(
+                columns | {"boolean_value": values}, metadata=marks | {OUTCOME_KEY: word}
+            )
+            pq.write_table(labels, folder / name / f"{split}.parquet", compression="zstd")
+    return notices
+
+
+def _integer_ids(
+    folder: Path, events: Path, ids: pa.Array, subjects: pa.Table
+) -> tuple[pa.Array, list[Notice]]:
+    """By row of the splits file, the ids that `export-meds` gives."""
+    listed = pl.Series(subjects["subject_id"].cast(pa.string()))
+    every = pl.concat([listed, pl.Series(ids.cast(pa.string()))])
+    if every.cast(pl.Int64, strict=False).cast(pl.String).eq_missing(every).all():
+        return listed.cast(pl.Int64).to_arrow(), []
+    numbered = plan_subjects(EventsFile(events), subjects, np.iinfo(np.int32).max)
+    numbered.select("subject_id", original_subject_id="original").write_parquet(folder / _IDS_FILE)
+    numbers = listed.replace_strict(numbered["original"], numbered["subject_id"], default=None)
+    message = (
+        "MEDS ids are integers, so the subjects are numbered in the MEDS label files, as "
+        f"export-meds numbers them. {folder.name}/{_IDS_FILE} holds their own ids."
+    )
+    return numbers.to_arrow(), [Notice("numbered_subjects", len(numbered), message)]
+
+
+def _folder_names(words: list[str]) -> list[str]:
+    names = [re.sub(r"[^A-Za-z0-9-]+", "_", word).strip("_")[:100] for word in words]
+    uses = Counter(name.lower() for name in names)
+    return [
+        name
+        if name and uses[name.lower()] == 1
+        else f"{name}-{hashlib.sha256(word.encode()).hexdigest()[:8]}"
+        for word, name in zip(words, names, strict=True)
+    ]

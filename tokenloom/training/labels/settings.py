@@ -1,0 +1,72 @@
+"""What to predict, from when, and how far ahead."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from tokenloom.support.errors import TokenloomError
+from tokenloom.support.overrides import apply_overrides
+from tokenloom.support.settings import Number, Settings, parse_settings
+from tokenloom.support.yaml_files import read_yaml
+
+MAX_SECONDS = 200 * 365 * 86_400  # a span that fits 64 bits in nanoseconds
+DEFAULT_OUTCOMES = ("MEDS_DEATH", "DSCG//expired", "LABEL//*", "RESP//imv", "XFR-IN//icu")
+
+Seconds = Annotated[Number, Field(ge=0, le=MAX_SECONDS)]
+Word = Annotated[str, Field(min_length=1)]
+
+
+class Threshold(Settings):
+    """Where a timeline is cut."""
+
+    duration_s: Seconds | None = None
+    after_start_time_s: Seconds | None = None
+    first_occurrence: Word | None = None
+
+    @model_validator(mode="after")
+    def _exactly_one(self) -> Self:
+        given = [key for key, value in self if value is not None]
+        if not given:
+            raise ValueError(f"give one of {', '.join(type(self).model_fields)}")
+        if len(given) > 1:
+            raise ValueError(
+                f"{' and '.join(given)} are given at once, but a timeline has one cut. Keep one. "
+                f'The override "~threshold.{given[0]}" removes that one.'
+            )
+        return self
+
+
+class Winnowing(Settings):
+    outcome_tokens: tuple[Word, ...] = DEFAULT_OUTCOMES
+    threshold: Threshold = Threshold(duration_s=86_400)
+    horizon_after_threshold_s: Seconds | None = None
+    splits: tuple[str, ...] = ("train", "tuning", "held_out")
+
+    @field_validator("splits")
+    @classmethod
+    def _fit_to_name_files(cls, splits: tuple[str, ...]) -> tuple[str, ...]:
+        if not splits:
+            raise ValueError("list at least one split, such as held_out")
+        names = [re.sub(r"^held[ -]?out$", "held_out", split.strip().lower()) for split in splits]
+        for name in names:
+            if not re.fullmatch(r"\w[\w .-]{0,99}", name):
+                raise ValueError(f'"{name}" cannot name a file. Use letters, digits, _ and -.')
+        return tuple(dict.fromkeys(names))
+
+
+def load_winnowing(
+    config: Path | Mapping[str, Any] | None = None, overrides: Sequence[str] = ()
+) -> Winnowing:
+    """The defaults, changed by a config, then by overrides. A config's threshold replaces ours."""
+    source = config.expanduser() if isinstance(config, Path) else None
+    configured = read_yaml(source) if source else {} if config is None else config
+    origin = str(source) if source else "winnowing settings"
+    if not isinstance(configured, Mapping):
+        raise TokenloomError(f'{origin}: expected lines of key: value, such as "splits: [train]".')
+    if source and overrides:
+        origin += " with overrides"
+    data = apply_overrides({**Winnowing().model_dump(exclude_none=True), **configured}, overrides)
+    return parse_settings(Winnowing, data, origin, source)
