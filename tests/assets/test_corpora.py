@@ -32,7 +32,7 @@ def test_a_broken_corpus_stops_no_dataset_and_a_datasets_run_leaves_it_alone(tmp
     with pytest.raises(TokenloomError, match=r"notes\.jsonl, line 2") as raised:
         project.run()
     summary = raised.value.summary
-    assert (summary.failed, len(summary.built)) == (["documents[a]"], 6)
+    assert (summary.failed, len(summary.built)) == (["documents[a]"], 7)
     assert "Zebrafish" not in recorded(project)
     assert project.run("a").fresh == summary.built
 

@@ -77,6 +77,7 @@ def test_a_tick_rebuilds_only_what_a_changed_source_feeds_and_runs_can_be_repeat
         "lookup[b]",
         "tokens_times[b@b]",
         "transfer_report[b@b]",
+        "training_export[b@b]",
     }
     assert stale(project) == {}
     after = snapshot(project.output)

@@ -47,7 +47,12 @@ def test_new_training_rows_rebuild_only_their_own_dataset(tmp_path):
     before = [snapshot(folder) for folder in untouched]
     new_rows(tmp_path)
     summary = project.run()
-    assert list(summary.built) == ["meds[a]", "tokens_times[a@t]", "transfer_report[a@t]"]
+    assert list(summary.built) == [
+        "meds[a]",
+        "tokens_times[a@t]",
+        "transfer_report[a@t]",
+        "training_export[a@t]",
+    ]
     assert summary.counts["tokens_times[a@t]"]["unknown_tokens"] == 3
     assert "learned now" not in told(summary)
     assert [snapshot(folder) for folder in untouched] == before
@@ -166,7 +171,12 @@ def test_a_crash_after_the_bins_loses_nothing(tmp_path):
     new_rows(tmp_path)
     build(declare(tmp_path), "meds", "bins")
     project = declare(tmp_path, pinned=True)
-    assert build(project) == ["bins[t]", "tokens_times[a@t]", "transfer_report[a@t]"]
+    assert build(project) == [
+        "bins[t]",
+        "tokens_times[a@t]",
+        "transfer_report[a@t]",
+        "training_export[a@t]",
+    ]
     assert set(project.sql("SELECT code FROM bins")["code"]) == {"LAB//a"}
 
     build(declare(tmp_path), "bins")

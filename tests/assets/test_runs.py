@@ -50,7 +50,13 @@ def test_a_failing_dataset_stops_only_what_needs_it_and_keeps_ids_out_of_dagster
         project.run()
     summary = raised.value.summary
     assert summary.failed == ["subject_splits[a]"]
-    assert summary.skipped == ["bins[a]", "lookup[a]", "tokens_times[a@a]", "transfer_report[a@a]"]
+    assert summary.skipped == [
+        "bins[a]",
+        "lookup[a]",
+        "tokens_times[a@a]",
+        "transfer_report[a@a]",
+        "training_export[a@a]",
+    ]
     assert summary.counts["tokens_times[b@b]"]["timelines"] == 2
     history = recorded(project)
     assert "data/a/subject_splits.parquet" in history
@@ -78,8 +84,14 @@ def test_one_dataset_runs_with_what_it_needs_and_force_rebuilds_it(tmp_path):
     tokenizers = {"t": {"train_on": ["a"], "apply_to": ["b"]}}
     project = write_project(tmp_path / "it's #1 at 5% [é]", ["a", "b", "c"], tokenizers=tokenizers)
     built = project.run("b").built
-    assert built[-4:] == ["bins[t]", "lookup[t]", "tokens_times[b@t]", "transfer_report[b@t]"]
-    assert len(built) == 8
+    assert built[-5:] == [
+        "bins[t]",
+        "lookup[t]",
+        "tokens_times[b@t]",
+        "transfer_report[b@t]",
+        "training_export[b@t]",
+    ]
+    assert len(built) == 9
     assert project.run("b").fresh == built
     assert project.run("b", force=True).built == built
     with pytest.raises(TokenloomError, match='no dataset "d"'):

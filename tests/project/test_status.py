@@ -37,7 +37,7 @@ def test_the_command_names_a_changed_setting_and_imports_no_dagster(tmp_path):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     printed = " ".join(done.stdout.split())
     assert "stale bins[a] settings changed (n_bins)" in printed
-    assert "Steps: 2 fresh, 4 stale." in printed
+    assert "Steps: 2 fresh, 5 stale." in printed
     assert 'Schedule: "0 0 * * *" in UTC' in printed
     assert " typer" in done.stderr
     assert " dagster" not in done.stderr

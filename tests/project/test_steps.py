@@ -53,6 +53,7 @@ def test_new_events_rebuild_only_what_depends_on_them(tmp_path):
         "lookup[b]",
         "tokens_times[b@b]",
         "transfer_report[b@b]",
+        "training_export[b@b]",
     ]
 
 
@@ -62,6 +63,7 @@ def test_a_changed_setting_is_given_as_the_reason(project):
         "lookup[a]": ["settings changed", "bins[a] changed"],
         "tokens_times[a@a]": ["lookup[a] changed"],
         "transfer_report[a@a]": ["lookup[a] changed", "tokens_times[a@a] changed"],
+        "training_export[a@a]": ["lookup[a] changed", "tokens_times[a@a] changed"],
     }
 
 
