@@ -86,7 +86,12 @@ def test_the_template_is_valid_with_its_examples_switched_on(tmp_path):
     assert Project.load(path.parent).plan.pairs == [("my_hospital", "my_hospital")]
     path.write_text(re.sub(r"(?m)^( *)# (?= |\w+:$|code_map)", r"\1", path.read_text()))
     project = Project.load(path.parent)
-    assert [name for _, name in project.plan.pairs] == ["my_tokenizer", "borrowed", "wider"]
+    assert [name for _, name in project.plan.pairs] == [
+        "my_tokenizer",
+        "borrowed",
+        "with_notes",
+        "wider",
+    ]
     assert project.plan.datasets["my_hospital"].code_map.name == "my_codes.csv"
     assert list(project.plan.datasets) == ["my_hospital", "standard", "ready"]
     assert project.plan.corpora["my_notes"].config.split_column == "split"

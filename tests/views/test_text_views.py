@@ -36,7 +36,11 @@ def test_a_span_gives_the_raw_word_back_after_astral_and_combining_characters(tm
 
 def test_documents_hold_the_raw_and_the_cleaned_text(tmp_path):
     found = built(tmp_path, {"a": "No Fever.", "b": ""}).sql("FROM documents")
-    assert found.rows() == [("n", "a", "No Fever.", None, "no fever"), ("n", "b", "", None, "")]
+    assert found.drop("subject_id", "time", "time_utc").rows() == [
+        ("n", "a", "No Fever.", None, "no fever"),
+        ("n", "b", "", None, ""),
+    ]
+    assert found["subject_id"].null_count() == found["time"].null_count() == 2
 
 
 def test_alignments_count_within_each_document(tmp_path):
