@@ -12,6 +12,7 @@ MAIN_TABLES = {
     "word_bundle": "word.parquet",
     "subword_bundle": "subword.parquet",
     "alignments": "alignments.parquet",
+    "labels": "labels.parquet",
 }
 
 # Names and types come from the stored file, so a column that is not here is still shown.
@@ -39,6 +40,11 @@ COLUMNS = {
     "reason": "Why it is flagged.",
     "row": "The timeline's place in its split's tensors.",
     "length": "The timeline's number of tokens.",
+    "outcome": "A word that the task's `outcome_tokens` match.",
+    "prediction_time": "The cut between the subject's past and future.",
+    "value": "Whether the outcome follows the cut, within the horizon.",
+    "censored": "Whether the timeline ends before the horizon does, without the outcome.",
+    "seconds_to_outcome": "From the cut to the outcome, if it follows.",
     "document_id": "The document's id.",
     "text": "The raw text.",
     "cleaned": "The text after cleaning.",

@@ -72,4 +72,10 @@ STAGES = (
             "training_export": "Each split's timelines as tensors, with a `tokenizer.json`.",
         },
     ),
+    Stage(
+        group="training",
+        job="label_timelines",
+        purpose="Cut one pair's timelines at a task's prediction time, and label what follows.",
+        assets={"labels": "Each subject's past tokens at the cut, and the outcomes after it."},
+    ),
 )

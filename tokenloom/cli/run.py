@@ -66,6 +66,8 @@ def _report(project: "Project", summary: "RunSummary") -> None:
     for step in project.steps:
         if rows := summary.accounting.get(step.label):
             say(f"{step.partition}: " + rows.replace("\n", "\n  "))
+        if prevalence := summary.prevalence.get(step.label):
+            say(f"{step.partition}: " + prevalence.replace("\n", "\n  "))
         if not (counts := summary.counts.get(step.label)):
             continue
         if step.name == "tokens_times":

@@ -44,6 +44,13 @@ corpora:
       tokenizer_name: unicode  # for the words
       subword: {source: core_bpe_en}  # built in, so nothing is downloaded
       record_paragraph_offsets: true
+
+tasks:
+  first_day:  # from the first 24 hours of a stay, predict how it goes on
+    config:
+      outcome_tokens: [DSCG//expired, XFR-IN//icu]
+      threshold: {duration_s: 86400}
+      splits: [train, tuning, held_out]
 """
 
 README = """\
@@ -54,6 +61,7 @@ no clinical reference.
 
 - `tokenloom.yaml` declares two datasets, a tokenizer for each, and a corpus of notes that is
   split into words and subwords. The tokenizer `with_notes` weaves them into Lakeside's timelines.
+- Its task `first_day` labels each stay with what follows its first 24 hours.
 - `data/` holds each hospital's raw tables: Lakeside's in Parquet, Hillcrest's in CSV.
 - `data/lakeside_notes.parquet` holds generated clinical notes about Lakeside's stays.
 - `lakeside.yaml` and `hillcrest.yaml` say how those tables become events. A subject is one stay.

@@ -1,5 +1,6 @@
 """Running one step: under a lock, only if needed, and publishing all of its files or none."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -12,7 +13,7 @@ from tokenloom.project.manifest import FORMAT_VERSION, FileRecord, Manifest, rea
 from tokenloom.project.step import Step
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
-from tokenloom.support.publishing import clear_staging, publish
+from tokenloom.support.publishing import Staging, clear_staging, publish
 from tokenloom.support.scratch import clear_scratch
 
 
@@ -78,7 +79,7 @@ def _build(step: Step, inputs: dict[str, str], hashes: FileHashes, compute: Comp
             fingerprint=fingerprint(inputs),
             inputs=inputs,
             setting_digests=setting_digests(step),
-            files={name: _record(staging.path(name)) for name in staging.names},
+            files={name: _record(path) for name, path in _staged_files(staging)},
             counts=dict(made.counts),
             notices=list(made.notices),
             accounting=made.accounting,
@@ -95,6 +96,15 @@ def _build(step: Step, inputs: dict[str, str], hashes: FileHashes, compute: Comp
         hashes.remember(step.folder / name, record.sha256)
     step.after_publishing()
     return manifest
+
+
+def _staged_files(staging: Staging) -> Iterator[tuple[str, Path]]:
+    """A folder is recorded file by file, so that the loss of any one shows."""
+    for staged in map(staging.path, staging.names):
+        for path in (
+            filter(Path.is_file, sorted(staged.rglob("*"))) if staged.is_dir() else [staged]
+        ):
+            yield path.relative_to(staged.parent).as_posix(), path
 
 
 def _record(path: Path) -> FileRecord:

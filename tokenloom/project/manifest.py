@@ -36,6 +36,7 @@ class Findings(BaseModel):
     summary: str  # Markdown
     flagged: list[str]  # the worst few codes, each with its reason
     checks: list[Check]
+    prevalence: str | None = None  # of labels, as plain text
 
 
 class _Versioned(BaseModel):

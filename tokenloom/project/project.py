@@ -13,6 +13,7 @@ from tokenloom.project.compute_entry import ComputeEntry
 from tokenloom.project.event_steps import event_steps, pair_name
 from tokenloom.project.fingerprints import FileHashes
 from tokenloom.project.freshness import why_stale, why_unreadable
+from tokenloom.project.label_steps import label_steps, labels_name
 from tokenloom.project.location import PROJECT_FILE, find_project, state_folder
 from tokenloom.project.pinning import without_old_news
 from tokenloom.project.project_file import Plan, read_plan
@@ -42,6 +43,7 @@ class Project:
         self.output = plan.output
         self.plan = plan
         self.steps = event_steps(plan)
+        self.steps += label_steps(plan, self.steps)
         self.hashes = FileHashes(state_folder(folder) / "hashes", folder)
 
     @classmethod
@@ -165,6 +167,9 @@ class Project:
     def _steps_for(self, dataset: str) -> list[Step]:
         self._check_name("dataset", dataset, self.plan.datasets)
         own = {self.step("meds", dataset), self.step("subject_splits", dataset)}
+        own |= {
+            self.step("labels", labels_name(*of)) for of in self.plan.labelled if of[1] == dataset
+        }
         pairs = [pair_name(d, t) for d, t in self.plan.pairs if d == dataset]
         own |= {self.step("training_export", pair) for pair in pairs}
         needed = with_upstream(own | {self.step("transfer_report", pair) for pair in pairs})

@@ -17,6 +17,7 @@ from tokenloom.project.mapped_source import with_code_map
 from tokenloom.project.note_problems import note_problems
 from tokenloom.project.schedule import Schedule
 from tokenloom.project.sources import Source, collated_source, meds_source, tables_source
+from tokenloom.project.tasks import TaskEntry, TaskPlan, plan_task, task_problems
 from tokenloom.project.tokenizers import (
     TokenizerEntry,
     TokenizerPlan,
@@ -67,6 +68,7 @@ class ProjectFile(Settings):
     datasets: dict[str, DatasetEntry] | None = None
     tokenizers: dict[str, TokenizerEntry] | None = None
     corpora: dict[str, CorpusEntry] | None = None
+    tasks: dict[str, TaskEntry] | None = None
     compute: ComputeEntry | None = None
     schedule: Schedule | None = None
 
@@ -79,6 +81,7 @@ class Plan:
     datasets: Mapping[str, Source]
     tokenizers: Mapping[str, TokenizerPlan]
     corpora: Mapping[str, CorpusPlan]
+    tasks: Mapping[str, TaskPlan]
     compute: ComputeEntry
     schedule: Schedule | None = None
 
@@ -86,6 +89,11 @@ class Plan:
     def pairs(self) -> list[tuple[str, str]]:
         """Each dataset with each tokenizer that is applied to it."""
         return [(d, name) for name, plan in self.tokenizers.items() for d in plan.applies_to]
+
+    @property
+    def labelled(self) -> list[tuple[str, str, str]]:
+        """Each task with each dataset and tokenizer whose timelines it labels."""
+        return [(name, *pair) for name, task in self.tasks.items() for pair in task.pairs]
 
 
 def read_plan(folder: Path) -> Plan:
@@ -107,11 +115,15 @@ def read_plan(folder: Path) -> Plan:
     if entries is None:
         entries = {name: TokenizerEntry(train_on=(name,)) for name in datasets}
     output = locate(folder, file.output)
+    tasks = file.tasks or {}
+    pairs = [(d, name) for name, entry in entries.items() for d in entry.train_on + entry.apply_to]
     problems = [
         *_name_problems("datasets", datasets),
         *_name_problems("tokenizers", file.tokenizers or {}),
         *_name_problems("corpora", corpora),
+        *_name_problems("tasks", tasks),
         *tokenizer_problems(entries, list(datasets)),
+        *task_problems(tasks, pairs),
         *_overlap_problems(corpora, folder, output),
         *_overwrite_problems(file, folder, output),
     ]
@@ -122,6 +134,7 @@ def read_plan(folder: Path) -> Plan:
         datasets={name: _plan_dataset(entry, folder) for name, entry in datasets.items()},
         tokenizers=plan_tokenizers(entries, folder),
         corpora={name: plan_corpus(name, entry, folder) for name, entry in corpora.items()},
+        tasks={name: plan_task(entry, pairs, folder) for name, entry in tasks.items()},
         compute=file.compute or ComputeEntry(),
         schedule=file.schedule,
     )

@@ -22,6 +22,7 @@ class RunSummary:
     notices: Mapping[str, Sequence[Notice]]
     accounting: Mapping[str, str]  # where the rows of tables and of MEDS folders went
     flagged: Mapping[str, Sequence[str]]  # each transfer report's worst codes, with the reasons
+    prevalence: Mapping[str, str]  # of each task's outcomes by split, and who has no label
 
 
 class RunFailedError(TokenloomError):
@@ -45,6 +46,7 @@ def conclude(
     stored = {step: m for step in (*built, *fresh) if (m := read_manifest(step.manifest_path))}
     errors = {**errors, **{s.label: e for s, m in stored.items() if (e := failed_checks(s, m))}}
     manifests = {step.label: manifest for step, manifest in stored.items()}
+    findings = {label: m.findings for label, m in manifests.items() if m.findings}
     summary = RunSummary(
         built=[step.label for step in built if step.label not in errors],
         fresh=[step.label for step in fresh if step.label not in errors],
@@ -53,7 +55,8 @@ def conclude(
         counts={label: manifest.counts for label, manifest in manifests.items()},
         notices={label: m.notices for label, m in manifests.items() if m.notices},
         accounting={k: m.accounting.totals for k, m in manifests.items() if m.accounting},
-        flagged={label: m.findings.flagged for label, m in manifests.items() if m.findings},
+        flagged={label: found.flagged for label, found in findings.items() if found.checks},
+        prevalence={k: found.prevalence for k, found in findings.items() if found.prevalence},
     )
     if errors:
         raise RunFailedError(summary, errors)

@@ -55,6 +55,15 @@ datasets:
 #     source: data/letters
 #     train_tokenizer: {model: bpe, vocab_size: 8000}  # its own, in place of subword.source
 
+# Outcomes to predict. Each timeline is cut at a prediction time, and labelled by what follows.
+# tasks:
+#   first_day:
+#     timelines: [my_hospital@my_tokenizer]  # dataset@tokenizer; all of them if left out
+#     config:  # or the path of a YAML file with these settings
+#       outcome_tokens: [DSCG//expired]  # words, or patterns with * and ?
+#       threshold: {duration_s: 86400}  # the cut: a day after the first event
+#       horizon_after_threshold_s: 604800  # outcomes count for a week from the cut
+
 # While `tokenloom ui` is running, build what is out of date at these times.
 # schedule: {cron: "0 2 * * *", timezone: UTC}
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from tokenloom.project.event_steps import pair_name
 from tokenloom.project.freshness import why_unreadable
+from tokenloom.project.label_steps import labels_name
 from tokenloom.project.step import Step
 from tokenloom.project.text_steps import LEVEL_STEPS
 from tokenloom.views.catalog import Outputs
@@ -47,6 +48,7 @@ def viewable(project: "Project") -> Outputs:
             if step.name == name and fit(name, step.partition)
         ],
         aligned=[name for name in plan.corpora if fit("alignments", name)],
+        labelled=[of for of in plan.labelled if fit("labels", labels_name(*of))],
         left_out=left_out,
     )
 

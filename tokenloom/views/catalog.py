@@ -21,6 +21,7 @@ class Outputs:
     aligned: Sequence[str] = ()  # corpora
     reports: Sequence[tuple[str, str]] = ()  # pairs
     superseded: Sequence[tuple[str, str]] = ()  # pairs that only their kept lookup decodes
+    labelled: Sequence[tuple[str, str, str]] = ()  # (task, dataset, tokenizer)
     left_out: Sequence[str] = ()  # in words, for the user
 
 

@@ -12,10 +12,11 @@ import pyarrow as pa
 from tokenloom.support.errors import TokenloomError
 from tokenloom.views.catalog import Outputs
 from tokenloom.views.event_views import EVENT_VIEWS
+from tokenloom.views.label_views import LABEL_VIEWS
 from tokenloom.views.note_views import NOTE_VIEWS
 from tokenloom.views.text_views import TEXT_VIEWS
 
-VIEWS = EVENT_VIEWS + TEXT_VIEWS + NOTE_VIEWS
+VIEWS = EVENT_VIEWS + TEXT_VIEWS + NOTE_VIEWS + LABEL_VIEWS
 NO_DOWNLOADS: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
