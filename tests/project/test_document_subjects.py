@@ -1,4 +1,4 @@
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import polars as pl
 import pytest
@@ -52,6 +52,18 @@ def test_a_time_format_is_followed(tmp_path):
     project = project_with(tmp_path, at=["03/04/2020 10:00"] * 3, time_format="%d/%m/%Y %H:%M")
     build(project, "meds", "subject_splits", "documents")
     assert project.sql("SELECT DISTINCT time FROM documents").item() == datetime(2020, 4, 3, 10)
+
+
+def test_floats_can_spell_dates_and_durations_are_refused(tmp_path):
+    def built(times):
+        pl.DataFrame({"text": "a", "who": "p1", "at": times}).write_parquet(tmp_path / "n.parquet")
+        project = project_with(tmp_path, source="n.parquet", time_format="%Y%m%d")
+        build(project, "meds", "subject_splits", "documents")
+        return project.sql("SELECT time FROM documents")["time"].to_list()
+
+    assert built([20200102.0, float("nan")]) == [datetime(2020, 1, 2), None]
+    with pytest.raises(TokenloomError, match='column "at" holds Duration'):
+        built([timedelta(hours=1)])
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice, plural
 from tokenloom.tables.time_text import parse_times
 from tokenloom.tables.times import TimeReading, read_times
+from tokenloom.tables.values import as_text
 from tokenloom.text.documents import Documents
 
 _FORMAT_REMEDY = 'Set time_format, for example "%d/%m/%Y %H:%M".'
@@ -102,8 +103,13 @@ class SubjectReader:
         if not (name := self._columns.time_column):
             return pa.nulls(len(batch.ids), self._time_type)
         values, place = pl.Series(name, batch.extra[name]), f'{self._source}, column "{name}"'
-        if not (values.dtype in (pl.Datetime, pl.Date) or values.dtype.is_nested()):
-            values = values.cast(pl.String)  # numbers are times only if time_format says how
+        if values.dtype.is_numeric():  # numbers are times only if time_format says how
+            values = values.to_frame().select(as_text(pl.first(), values.dtype)).to_series()
+        elif values.dtype not in (pl.String, pl.Datetime, pl.Date, pl.Null):
+            raise TokenloomError(
+                f"{place} holds {values.dtype}, not times. "
+                "Name a column of timestamps, dates or text."
+            )
         if self._splits is not None and not self._time_type.tz and self._has_zone(values):
             raise TokenloomError(
                 f"{place} has times with a zone, and the dataset's have none, so the two cannot "
