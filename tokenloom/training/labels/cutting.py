@@ -49,9 +49,9 @@ class Cut:
 
     def of(self, kept: Ints, moved: Ints) -> "Cut":
         """For some of the timelines, whose tokens have moved by so many places."""
-        ends = self.past_end[kept] + moved, self.future_end[kept] + moved
+        past_end, future_end = self.past_end[kept] + moved, self.future_end[kept] + moved
         outcomes = self.in_past[kept], self.wait[kept], self.censored[kept]
-        return Cut(self.reached[kept], self.time[kept], *ends, *outcomes)
+        return Cut(self.reached[kept], self.time[kept], past_end, future_end, *outcomes)
 
 
 def ranges(starts: Ints, ends: Ints) -> Ints:

@@ -64,13 +64,10 @@ def write_labels(
     }
     flags = {split: [blank.flags] for split in settings.splits}
     with ExitStack() as stack:
+        wide_schema = blank.schema.with_metadata(marks)
+        paths = {split: staging.path(split + files.INFERENCE_SUFFIX) for split in settings.splits}
         inference = {
-            split: stack.enter_context(
-                _joining(
-                    staging.path(split + files.INFERENCE_SUFFIX), blank.schema.with_metadata(marks)
-                )
-            )
-            for split in settings.splits
+            split: stack.enter_context(_joining(path, wide_schema)) for split, path in paths.items()
         }
         long_schema = blank.labels.schema.with_metadata(marks)
         labels = stack.enter_context(
