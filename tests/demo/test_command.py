@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from tokenloom import Project
+
 SCRIPTS = sysconfig.get_path("scripts")
 FOLDER = "Zoë's [demo]"
 
@@ -69,6 +71,21 @@ def test_the_demo_names_the_flagged_codes_and_points_to_the_page(home, shown):
     assert "creatinine" in (home / page).read_text("utf-8")
     assert re.search(r"flags 4 codes\n(  .*\n)*  LAB-RES//creatinine: .*88\.4", shown)
     assert "lakeside@lakeside: the transfer report" not in shown
+
+
+def test_the_demo_labels_the_outcomes_that_its_events_have_after_a_day(home, shown):
+    project = Project.load(home / FOLDER)
+    expected = project.sql("""
+        SELECT dataset, subject_id, outcome, bool_or(code = outcome AND time_utc > cut) AS value
+        FROM (
+            SELECT *, min(time_utc) OVER (PARTITION BY dataset, subject_id) + INTERVAL 1 DAY AS cut
+            FROM events
+        ), (VALUES ('DSCG//expired'), ('XFR-IN//icu')) AS outcomes(outcome)
+        GROUP BY ALL HAVING bool_or(time_utc > cut) ORDER BY ALL""")
+    labels = project.sql("SELECT dataset, subject_id, outcome, value FROM labels ORDER BY ALL")
+    assert labels.rows() == expected.rows()
+    assert labels.filter("value").select("dataset", "outcome").n_unique() == 4
+    assert re.search(r"first_day/lakeside@lakeside: .* never reach the cut", shown)
 
 
 def test_the_suggested_queries_work_as_printed_and_show_both_differences(home, shown):

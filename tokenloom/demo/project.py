@@ -47,10 +47,10 @@ corpora:
 
 tasks:
   first_day:  # from the first 24 hours of a stay, predict how it goes on
+    timelines: [lakeside@lakeside, hillcrest@lakeside]  # all of them if left out
     config:
       outcome_tokens: [DSCG//expired, XFR-IN//icu]
       threshold: {duration_s: 86400}
-      splits: [train, tuning, held_out]
 """
 
 README = """\
