@@ -73,7 +73,7 @@ def results(folder):
             frame.write_json(),
         )
         if path.suffix == ".parquet"
-        else re.sub(r"(?m)^created_dttm: .*", "", path.read_text())
+        else re.sub(rb"(?m)^created_dttm: .*", b"", path.read_bytes())
         for path in folder.rglob("*")
         if path.is_file() and "manifest" not in path.name and not path.name.startswith(".")
     }
