@@ -15,6 +15,7 @@ from tokenloom.training.labels.tables import inference_table, labels_table
 _MOST_RUNS = 500
 _OPTIONS = {
     "compression": "zstd",
+    "compression_level": -5,  # encodes in about half the time, for files a third larger
     "use_dictionary": False,
     "write_batch_size": 1 << 16,
     "write_statistics": ["subject_id"],
