@@ -204,7 +204,8 @@ def test_mistakes_get_a_message(tmp_path, config, message):
 
 def test_meds_labels_pass_the_schema_and_join_exported_events(tmp_path):
     folder = tmp_path / "data"
-    tokenized(folder, stay(HR=[0, 30]) + stay("b", HR=1, DEAD=28), "America/Chicago", "ns")
+    events = [*stay(HR=[0, 30]), event(" ", subject="ab"), *stay("b", HR=1, DEAD=28)]
+    tokenized(folder, events, "America/Chicago", "ns")
     winnow(folder)
     export_folder(folder, tmp_path / "meds", Compute())
     labels = pq.read_table(folder / "meds_labels/DEAD/held_out.parquet")

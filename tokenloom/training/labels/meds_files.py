@@ -6,14 +6,13 @@ from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tokenloom.collated.events_file import EventsFile
-from tokenloom.ingest.meds.export_subjects import plan_subjects
+from tokenloom.collated.parquet_input import as_ids
 from tokenloom.support.notices import Notice
 from tokenloom.training.labels.plan import Plan
 
@@ -56,7 +55,13 @@ def _integer_ids(
     every = pl.concat([listed, pl.Series(ids.cast(pa.string()))])
     if every.cast(pl.Int64, strict=False).cast(pl.String).eq_missing(every).all():
         return listed.cast(pl.Int64).to_arrow(), []
-    numbered = plan_subjects(EventsFile(events), subjects, np.iinfo(np.int32).max)
+    # A subject whose events were all dropped has no timeline, but takes a number in an export.
+    originals = pl.concat([every, _text_ids(EventsFile(events))]).unique().sort()
+    numbered = (
+        originals.filter(originals.str.strip_chars() != "")
+        .to_frame("original")
+        .with_columns(subject_id=pl.int_range(1, pl.len() + 1))
+    )
     numbered.select("subject_id", original_subject_id="original").write_parquet(folder / _IDS_FILE)
     numbers = listed.replace_strict(numbered["original"], numbered["subject_id"], default=None)
     message = (
@@ -64,6 +69,16 @@ def _integer_ids(
         f"export-meds numbers them. {folder.name}/{_IDS_FILE} holds their own ids."
     )
     return numbers.to_arrow(), [Notice("numbered_subjects", len(numbered), message)]
+
+
+def _text_ids(events: EventsFile) -> pl.Series:
+    """From the one column alone, which is several times quicker than reading the events."""
+    column, found = events.columns["subject_id"], pl.Series(dtype=pl.String)
+    with pq.ParquetFile(events.path, read_dictionary=[column]) as file:
+        for batch in file.iter_batches(1 << 20, columns=[column], use_threads=False):
+            ids = as_ids(events.path, column, batch[column].unique().drop_null())
+            found = pl.concat([found, pl.Series(ids.cast(pa.string()))]).unique()
+    return found
 
 
 def _folder_names(words: list[str]) -> list[str]:
