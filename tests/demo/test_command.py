@@ -76,7 +76,7 @@ def test_the_demo_names_the_flagged_codes_and_points_to_the_page(home, shown):
 def test_the_demo_labels_the_outcomes_that_its_events_have_after_a_day(home, shown):
     project = Project.load(home / FOLDER)
     expected = project.sql("""
-        SELECT dataset, subject_id, outcome, bool_or(code = outcome AND time_utc > cut) AS value
+        SELECT dataset, subject_id, outcome, bool_or(code = outcome AND time_utc >= cut) AS value
         FROM (
             SELECT *, min(time_utc) OVER (PARTITION BY dataset, subject_id) + INTERVAL 1 DAY AS cut
             FROM events
