@@ -70,6 +70,7 @@ def tokenize(
 
     from tokenloom.events.folder import tokenize_folder
     from tokenloom.events.transfer.files import HTML_FILE
+    from tokenloom.training.labels.files import stale_labels
 
     rules = None
     if code_map:  # its reader needs Polars, which is slow to import
@@ -77,9 +78,9 @@ def tokenize(
 
         rules = read_code_map(code_map.expanduser())
     with computing(threads, memory, cluster) as compute:
-        _, summary = tokenize_folder(folder, tokenizer, compute, rules)
+        learned, summary = tokenize_folder(folder, tokenizer, compute, rules)
 
-    for notice in summary.notices:
+    for notice in summary.notices + stale_labels(folder, learned.fingerprint):
         warn(notice.message)
     timelines = "1 timeline" if summary.timelines == 1 else f"{summary.timelines:,} timelines"
     say(
