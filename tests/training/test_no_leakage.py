@@ -14,7 +14,7 @@ from tokenloom.training.labels.jobs import write_labels
 from tokenloom.training.labels.settings import load_winnowing
 
 SUBJECTS = [f"s{number}" for number in range(60)]
-CUT = 24 * 60  # times are minutes from noon, so a clock token falls on the cut itself
+CUT = 24 * 60  # times are minutes from noon
 TICK = 1 / 60_000_000
 BEFORE = [TICK, 3, 240, 600, CUT - 240, CUT - 7, CUT - TICK]
 AFTER = [CUT + wait for wait in (TICK, 1, 20, 240, 3_000, 20_000)]
@@ -79,10 +79,11 @@ def labelled(events, notes, frozen, threshold):
     [{"duration_s": CUT * 60}, {"after_start_time_s": CUT * 60}, {"first_occurrence": "ICU"}],
     ids=lambda threshold: next(iter(threshold)),
 )
-def test_later_events_and_notes_never_change_the_past(tmp_path, threshold):
+@pytest.mark.parametrize("clocks", [(0, 12), (5, 17)], ids=["clock_at_cut", "none_at_cut"])
+def test_later_events_and_notes_never_change_the_past(tmp_path, threshold, clocks):
     by_trigger = "first_occurrence" in threshold
     worlds = [world(tmp_path / str(seed), by_trigger, seed) for seed in (1, 2, 3)]
-    frozen = tokenize(worlds[0][0], insert_spacers=True, insert_clocks=True)
+    frozen = tokenize(worlds[0][0], insert_spacers=True, insert_clocks=True, clocks=clocks)
     (first, words), *others = [labelled(*each, frozen, threshold) for each in worlds]
 
     assert first["prediction_time"].to_list() == [after(minutes=CUT)] * len(SUBJECTS)
