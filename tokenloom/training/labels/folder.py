@@ -5,10 +5,12 @@ from pathlib import Path
 
 from tokenloom.collated.dataset import EVENTS_FILE, SPLITS_FILE, Collated
 from tokenloom.events.code_map import CodeMap, apply_code_map
+from tokenloom.events.learned import Learned
 from tokenloom.events.tokenizer_file import read_tokenizer
 from tokenloom.events.tuned.jobs import TIMELINES_FILE, TOKENIZER_FILE
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
+from tokenloom.support.notices import Notice
 from tokenloom.support.publishing import publish, temporary_folder
 from tokenloom.training.labels.files import label_files
 from tokenloom.training.labels.jobs import write_labels
@@ -42,4 +44,17 @@ def winnow_folder(
         if not output.samefile(folder):
             for name in (EVENTS_FILE, SPLITS_FILE, TIMELINES_FILE, TOKENIZER_FILE):
                 shutil.copyfile(folder / name, staging.path(name))
+    if not code_map and _rests_on_codes(labelled, settings, learned):
+        message = (
+            f"Words with no token were sought in {EVENTS_FILE} as it is. If `tokenize` was given "
+            "--code-map, give `winnow` the same one, or labels may be wrong or missing."
+        )
+        labelled.notices.append(Notice("no_code_map", 1, message))
     return labelled
+
+
+def _rests_on_codes(labelled: Labelled, settings: Winnowing, learned: Learned) -> bool:
+    """Timelines do not record their code map, which words with a token have been through."""
+    words = [*labelled.outcomes, *filter(None, [settings.threshold.first_occurrence])]
+    unmatched = any(notice.kind == "unmatched_outcomes" for notice in labelled.notices)
+    return unmatched or not all(map(learned.lookup.token, words))
