@@ -1,5 +1,6 @@
 """Labels on tiny timelines, whose right answers are plain to see."""
 
+import os
 import shutil
 from datetime import UTC, timedelta
 
@@ -126,6 +127,15 @@ def test_outcomes_without_a_token_go_through_the_code_map(tmp_path):
     tokenize_folder(tmp_path, load_settings(), Compute(), rules)
     winnow_folder(tmp_path, load_winnowing({"outcome_tokens": ["DEAD"]}), Compute(), None, rules)
     assert row(tmp_path, "held_out")["DEAD_future"]
+
+
+def test_labels_and_timelines_older_than_the_events_draw_a_warning(tmp_path):
+    learned = tokenized(tmp_path, stay(HR=0, DEAD=28))
+    assert "old_timelines" not in [notice.kind for notice in winnow(tmp_path).notices]
+    later = (tmp_path / "labels.parquet").stat().st_mtime + 60
+    os.utime(tmp_path / "meds.parquet", (later, later))
+    assert [notice.count for notice in stale_labels(tmp_path, learned.fingerprint)] == [4]
+    assert "old_timelines" in [notice.kind for notice in winnow(tmp_path).notices]
 
 
 def test_labels_of_another_tokenizer_are_stale(tmp_path):

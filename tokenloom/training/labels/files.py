@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
+from tokenloom.collated.dataset import EVENTS_FILE
 from tokenloom.collated.parquet_input import reading
 from tokenloom.events import stored
 from tokenloom.support.errors import TokenloomError
@@ -20,10 +21,20 @@ def label_files(folder: Path) -> dict[str, str]:
     return {path.name: made_by for path in paths if (made_by := _made_by(path))}
 
 
+def predates_events(path: Path) -> bool:
+    """A folder has no manifest, so the times of its files are all there is to go by."""
+    events = path.with_name(EVENTS_FILE)
+    return events.exists() and events.stat().st_mtime_ns > path.stat().st_mtime_ns
+
+
 def stale_labels(folder: Path, fingerprint: str) -> list[Notice]:
-    stale = [name for name, made_by in label_files(folder).items() if made_by != fingerprint]
+    stale = [
+        name
+        for name, made_by in label_files(folder).items()
+        if made_by != fingerprint or predates_events(folder / name)
+    ]
     message = (
-        f"Stale labels, made with another tokenizer: {first_few(stale)}. "
+        f"Stale labels, made with another tokenizer or from older events: {first_few(stale)}. "
         "Run `tokenloom winnow` again."
     )
     return [Notice("stale_labels", len(stale), message)] if stale else []

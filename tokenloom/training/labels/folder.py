@@ -12,7 +12,7 @@ from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice
 from tokenloom.support.publishing import publish, temporary_folder
-from tokenloom.training.labels.files import label_files
+from tokenloom.training.labels.files import label_files, predates_events
 from tokenloom.training.labels.jobs import write_labels
 from tokenloom.training.labels.report import Labelled
 from tokenloom.training.labels.settings import Winnowing
@@ -44,6 +44,9 @@ def winnow_folder(
         if not output.samefile(folder):
             for name in (EVENTS_FILE, SPLITS_FILE, TIMELINES_FILE, TOKENIZER_FILE):
                 shutil.copyfile(folder / name, staging.path(name))
+    if predates_events(timelines):
+        message = f"{EVENTS_FILE} is newer than the timelines. If it changed, tokenize again."
+        labelled.notices.append(Notice("old_timelines", 1, message))
     if not code_map and _rests_on_codes(labelled, settings, learned):
         message = (
             f"Words with no token were sought in {EVENTS_FILE} as it is. If `tokenize` was given "
