@@ -1,0 +1,1 @@
+"""Each limit of docs/limits.md, tried under a cap on memory and time."""
