@@ -1,0 +1,26 @@
+"""The format version that every stored file carries, and the refusal of one that is not ours."""
+
+from collections.abc import Mapping
+
+from tokenloom.support.errors import TokenloomError
+
+VERSION_KEY = "tokenloom.format_version"  # in a Parquet file's key-value metadata
+
+
+def check_version(origin: object, found: object, current: int, remedy: str) -> None:
+    """Call it before reading the rest, which a newer version may lay out another way.
+
+    `remedy` is what to do besides upgrading, such as "export again".
+    """
+    if str(found) != str(current):
+        version = "no format version" if found is None else f"format version {found!s:.40}"
+        raise TokenloomError(
+            f"{origin} has {version}; this Tokenloom reads {current}. "
+            f"Upgrade Tokenloom, or {remedy}."
+        )
+
+
+def parquet_version(metadata: Mapping[bytes, bytes] | None) -> str | None:
+    """None for a file that another program wrote."""
+    found = (metadata or {}).get(VERSION_KEY.encode())
+    return None if found is None else found.decode(errors="replace")
