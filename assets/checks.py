@@ -15,7 +15,7 @@ from tokenloom.assets.sampling import count_values, largest_value, of_all, sprea
 
 from tokenloom.collated.dataset import SPLITS_FILE
 from tokenloom.events.bins import Bins
-from tokenloom.events.tuned.jobs import TIMELINES_FILE
+from tokenloom.events.stored import TIMELINES_FILE
 from tokenloom.ingest.accounting import REPORT_FILE
 from tokenloom.project.manifest import Manifest
 from tokenloom.project.pinning_store import BINS_FILE

@@ -10,8 +10,8 @@ from tokenloom.assets.drawing import Row, bars, chart
 from tokenloom.assets.sampling import of_all, spread_rows
 
 from tokenloom.events.bins import Bins
+from tokenloom.events.stored import TIMELINES_FILE
 from tokenloom.events.transfer.files import CODES_FILE
-from tokenloom.events.tuned.jobs import TIMELINES_FILE
 from tokenloom.project.pinning_store import BINS_FILE, LOOKUP_FILE
 from tokenloom.project.step import Step
 

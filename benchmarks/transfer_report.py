@@ -23,7 +23,8 @@ from tokenloom.cli.app import app
 def plain(folder: Path, saved: Path):
     from tokenloom.collated.dataset import Collated
     from tokenloom.events.tokenizer_file import read_tokenizer, write_tokenizer
-    from tokenloom.events.tuned.jobs import TIMELINES_FILE, TOKENIZER_FILE, tokenize_to
+    from tokenloom.events.stored import TIMELINES_FILE, TOKENIZER_FILE
+    from tokenloom.events.tuned.jobs import tokenize_to
     from tokenloom.support.compute import Compute
     from tokenloom.support.publishing import publish
 

@@ -11,16 +11,11 @@ from typing import TYPE_CHECKING
 from tokenloom.collated.dataset import EVENTS_FILE, Collated
 from tokenloom.events.learned import Learned
 from tokenloom.events.settings import TokenizerSettings
+from tokenloom.events.stored import TIMELINES_FILE, TOKENIZER_FILE
 from tokenloom.events.summary import Summary
 from tokenloom.events.tokenizer_file import write_tokenizer
 from tokenloom.events.transfer import files
-from tokenloom.events.tuned.jobs import (
-    TIMELINES_FILE,
-    TOKENIZER_FILE,
-    read_binned,
-    tokenize_to,
-    write_binned,
-)
+from tokenloom.events.tuned.jobs import read_binned, tokenize_to, write_binned
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice

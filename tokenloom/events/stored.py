@@ -6,6 +6,9 @@ import pyarrow as pa
 
 from tokenloom.support.errors import TokenloomError
 
+TIMELINES_FILE = "tokens_times.parquet"
+TOKENIZER_FILE = "tokenizer.yaml"
+
 FORMAT_VERSION = 1
 VERSION_KEY = "tokenloom.format_version"
 TOKENIZER_KEY = "tokenloom.tokenizer"

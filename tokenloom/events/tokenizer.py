@@ -15,6 +15,7 @@ from tokenloom.events.bins import Bins
 from tokenloom.events.folder import tokenize_folder
 from tokenloom.events.learned import Learned
 from tokenloom.events.settings import TokenizerSettings, ignored_settings, load_settings
+from tokenloom.events.stored import TIMELINES_FILE
 from tokenloom.events.summary import Summary
 from tokenloom.events.tuned import jobs
 from tokenloom.support.compute import Compute
@@ -118,7 +119,7 @@ class Tokenizer:
         from tokenloom.events.timeline_files import scan_timelines
 
         paths = [Path(each).expanduser() for each in (path, *more)]
-        files = [each / jobs.TIMELINES_FILE if each.is_dir() else each for each in paths]
+        files = [each / TIMELINES_FILE if each.is_dir() else each for each in paths]
         return scan_timelines(files, self._require_learned().fingerprint)
 
     # The steps one at a time, for inspection. Only these need Polars, which is slow to import.

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from tokenloom.events.tuned.jobs import TIMELINES_FILE, write_timelines
+from tokenloom.events.stored import TIMELINES_FILE
+from tokenloom.events.tuned.jobs import write_timelines
 from tokenloom.project.export_step import export_step
 from tokenloom.project.note_steps import NoteCorpus, note_corpora, weave_notes
 from tokenloom.project.project_file import Plan

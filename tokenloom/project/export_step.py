@@ -1,6 +1,6 @@
 """The step that writes a pair's timelines as tensors for training."""
 
-from tokenloom.events.tuned.jobs import TIMELINES_FILE
+from tokenloom.events.stored import TIMELINES_FILE
 from tokenloom.project.project_file import Plan
 from tokenloom.project.step import Made, Step
 from tokenloom.project.stored_datasets import stored_datasets

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from tokenloom.events.tuned.jobs import TIMELINES_FILE
+from tokenloom.events.stored import TIMELINES_FILE
 from tokenloom.project.event_steps import pair_name
 from tokenloom.project.manifest import Findings
 from tokenloom.project.project_file import Plan

@@ -4,8 +4,8 @@ import shutil
 from collections.abc import Callable
 from dataclasses import replace
 
+from tokenloom.events.stored import TOKENIZER_FILE
 from tokenloom.events.tokenizer_file import read_tokenizer
-from tokenloom.events.tuned.jobs import TOKENIZER_FILE
 from tokenloom.project.fingerprints import fingerprint
 from tokenloom.project.location import PROJECT_FILE
 from tokenloom.project.manifest import Manifest

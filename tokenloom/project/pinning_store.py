@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tokenloom.events.learned import Learned
+from tokenloom.events.stored import TOKENIZER_FILE
 from tokenloom.events.tokenizer_file import read_tokenizer
-from tokenloom.events.tuned.jobs import TOKENIZER_FILE
 from tokenloom.project.fingerprints import hash_file
 from tokenloom.project.manifest import Manifest, read_manifest
 from tokenloom.support.errors import TokenloomError

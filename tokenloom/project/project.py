@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from tokenloom.collated.dataset import EVENTS_FILE, SPLITS_FILE
-from tokenloom.events.tuned.jobs import TIMELINES_FILE, TOKENIZER_FILE
+from tokenloom.events.stored import TIMELINES_FILE, TOKENIZER_FILE
 from tokenloom.project.building import clear_leftovers
 from tokenloom.project.compute_entry import ComputeEntry
 from tokenloom.project.event_steps import event_steps, pair_name

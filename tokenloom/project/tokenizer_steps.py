@@ -7,6 +7,7 @@ from pathlib import Path
 from tokenloom.events.bins import Bins
 from tokenloom.events.learned import Learned
 from tokenloom.events.settings import TokenizerSettings
+from tokenloom.events.stored import TOKENIZER_FILE
 from tokenloom.events.tokenizer_file import read_tokenizer, write_tokenizer
 from tokenloom.events.tuned import jobs
 from tokenloom.project.note_steps import NoteCorpus, with_range
@@ -46,7 +47,7 @@ def tokenizer_steps(
         learned, notices = _make_lookup(plan, name, compute)
         learned = with_range(plan, name, learned, first)
         learned.lookup.write_parquet(staging.path(LOOKUP_FILE), learned.fingerprint)
-        write_tokenizer(learned, staging.path(jobs.TOKENIZER_FILE), not isinstance(origin, Path))
+        write_tokenizer(learned, staging.path(TOKENIZER_FILE), not isinstance(origin, Path))
         counts = {"words": len(learned.lookup)}
         if isinstance(origin, Extends):
             counts["added_words"] = counts["words"] - len(

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from tokenloom.collated.dataset import Collated
+from tokenloom.events.stored import TIMELINES_FILE, TOKENIZER_FILE
 from tokenloom.events.tokenizer_file import read_tokenizer
-from tokenloom.events.tuned.jobs import TIMELINES_FILE, TOKENIZER_FILE
 from tokenloom.support.commits import finish_commit
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError

@@ -23,9 +23,6 @@ from tokenloom.events.tuned.vocabulary import learn_words
 from tokenloom.support.compute import Compute
 from tokenloom.support.notices import Notice
 
-TIMELINES_FILE = "tokens_times.parquet"
-TOKENIZER_FILE = "tokenizer.yaml"
-
 
 @dataclass(frozen=True)
 class Binned:

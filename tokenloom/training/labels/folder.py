@@ -6,8 +6,8 @@ from pathlib import Path
 from tokenloom.collated.dataset import EVENTS_FILE, SPLITS_FILE, Collated
 from tokenloom.events.code_map import CodeMap, apply_code_map
 from tokenloom.events.learned import Learned
+from tokenloom.events.stored import TIMELINES_FILE, TOKENIZER_FILE
 from tokenloom.events.tokenizer_file import read_tokenizer
-from tokenloom.events.tuned.jobs import TIMELINES_FILE, TOKENIZER_FILE
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice

@@ -9,8 +9,8 @@ import pyarrow.parquet as pq
 
 from tokenloom.collated.parquet_input import reading
 from tokenloom.events import stored
+from tokenloom.events.stored import TIMELINES_FILE
 from tokenloom.events.timeline_files import require_made_by
-from tokenloom.events.tuned.jobs import TIMELINES_FILE
 from tokenloom.support.commits import finish_commit
 from tokenloom.support.errors import TokenloomError
 

@@ -17,9 +17,9 @@ from tokenloom.events import stored
 from tokenloom.events.learned import Learned, NoteRange
 from tokenloom.events.lookup import Lookup
 from tokenloom.events.note_range import with_notes
+from tokenloom.events.stored import TIMELINES_FILE
 from tokenloom.events.timeline_files import require_made_by
 from tokenloom.events.tuned.arrays import changes, offsets_of, totals
-from tokenloom.events.tuned.jobs import TIMELINES_FILE
 from tokenloom.events.tuned.timelines import PARQUET_OPTIONS
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
