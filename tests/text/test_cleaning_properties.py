@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tokenloom.text.cleaned import Cleaned
 from tokenloom.text.cleaning import clean
-from tokenloom.text.config import CLEANING_KEYS, PreprocessConfiguration
+from tokenloom.text.config import CLEANING_KEYS, PreprocessConfiguration, apply_profile
 
 FORMS = ["NFC", "NFD", "NFKC", "NFKD"]
 PIECES = [
@@ -76,7 +76,7 @@ def test_raw_spans_of_characters_are_in_order_and_in_range(raw, config):
 @seeded
 @given(batches)
 def test_cleaning_twice_changes_nothing_more(profile, batch):
-    config = PreprocessConfiguration(cleaning_profile=profile).effective(with_subwords=True)
+    config = apply_profile(PreprocessConfiguration(cleaning_profile=profile), with_subwords=True)
     once = cleaned_texts(batch, config)
     assert cleaned_texts(once, config) == once
 

@@ -3,7 +3,13 @@ import json
 import pytest
 
 from tokenloom.support.errors import TokenloomError, TokenloomWarning
-from tokenloom.text.config import CLEANING_KEYS, PreprocessConfiguration, load_text_config
+from tokenloom.text.config import (
+    CLEANING_KEYS,
+    PreprocessConfiguration,
+    apply_profile,
+    config_as_json,
+    load_text_config,
+)
 
 
 @pytest.mark.parametrize(
@@ -27,11 +33,11 @@ def test_a_mistake_names_its_cause(settings, message):
         PreprocessConfiguration(**settings)
 
 
-def test_a_file_with_overrides_equals_the_same_keywords(tmp_path):
+def test_a_file_equals_the_same_keywords(tmp_path):
     path = tmp_path / "notes.yaml"
     path.write_bytes(b"\xef\xbb\xbfunicode_normalisation_form: nfkc\r\nlowercase: no\r\n")
-    assert load_text_config(path, ["max_char_run=2"]) == PreprocessConfiguration(
-        unicode_normalisation_form="NFKC", lowercase=False, max_char_run=2
+    assert load_text_config(path) == PreprocessConfiguration(
+        unicode_normalisation_form="NFKC", lowercase=False
     )
 
 
@@ -50,8 +56,11 @@ def test_a_mistake_in_a_file_names_its_place(tmp_path, content, message):
 def test_the_cooperative_profile_needs_subwords(name):
     config = PreprocessConfiguration(cleaning_profile=name, replace_numbers=True)
     with pytest.warns(TokenloomWarning, match="classic"):
-        assert config.effective() == PreprocessConfiguration(replace_numbers=True)
-    before, after = config.as_json(), config.effective(with_subwords=True).as_json()
+        assert apply_profile(config) == PreprocessConfiguration(replace_numbers=True)
+    before, after = (
+        config_as_json(config),
+        config_as_json(apply_profile(config, with_subwords=True)),
+    )
     assert {key for key in before if before[key] != after[key]} == {
         *("lowercase", "strip_accents", "remove_punctuation"),
         *("replace_urls", "replace_emails", "replace_numbers"),
@@ -60,11 +69,11 @@ def test_the_cooperative_profile_needs_subwords(name):
 
 def test_settings_survive_json():
     config = PreprocessConfiguration(sentence_short_forms=["Hx."], tokenizer_name="unicode")
-    assert load_text_config(json.loads(json.dumps(config.as_json()))) == config
+    assert load_text_config(json.loads(json.dumps(config_as_json(config)))) == config
 
 
 def test_a_callable_is_stored_by_name():
-    stored = PreprocessConfiguration(tokenizer_name=str.split).as_json()
+    stored = config_as_json(PreprocessConfiguration(tokenizer_name=str.split))
     assert stored["tokenizer_callable"] == "str.split"
     assert "tokenizer_name" not in stored
 

@@ -85,7 +85,7 @@ def pair(hub_tokenizer):
 
 
 def encoded(tokenizer, texts, **options):
-    own = tokenizer.encode(pa.array(texts, pa.large_string()), **options)
+    own = tokenizer._encode(pa.array(texts, pa.large_string()), **options)
     return own, [slice(*edges) for edges in pairwise(own.offsets)]
 
 
@@ -169,11 +169,11 @@ def test_forgetting_words_changes_nothing(pair):
 def test_little_spare_memory_makes_words_be_forgotten():
     texts = pa.array([" ".join(f"w{n}" for n in range(80_000))], pa.large_string())
     tokenizer, again = tt.load_tokenizer("core_bpe_en"), pa.array([" w1"], pa.large_string())
-    tokenizer.encode(texts)
+    tokenizer._encode(texts)
     with patch.object(BatchEncoder, "spans", autospec=True, side_effect=BatchEncoder.spans) as spy:
-        remembered = tokenizer.encode(again, spare_memory=10**9)
+        remembered = tokenizer._encode(again, spare_memory=10**9)
         assert not spy.called
-        assert tokenizer.encode(again, spare_memory=0).ids.tolist() == remembered.ids.tolist()
+        assert tokenizer._encode(again, spare_memory=0).ids.tolist() == remembered.ids.tolist()
         assert spy.called
 
 

@@ -54,7 +54,7 @@ def fetch(hub_tokenizer, tmp_path_factory):
 
 
 def encode(tokenizer, texts, **options):
-    return tokenizer.encode(pa.array(["cut", *texts], pa.large_string())[1:], **options)
+    return tokenizer._encode(pa.array(["cut", *texts], pa.large_string())[1:], **options)
 
 
 def per_text(pieces, values):

@@ -18,7 +18,6 @@ from tokenizers.pre_tokenizers import ByteLevel
 from tokenloom.support.errors import TokenloomError, TokenloomWarning
 from tokenloom.text.subwords import files, hub
 from tokenloom.text.subwords.loading import load_tokenizer
-from tokenloom.text.subwords.options import SubwordOptions
 
 FILES = {
     "vocab.txt": "[PAD]\n[UNK]\n[CLS]\n[SEP]\nfe\n##ver\n",
@@ -35,7 +34,7 @@ TIKTOKEN = {"path": "own.tiktoken", "pattern": "cl100k_base"}
 
 
 def ids(source, format=None, text="Fever"):
-    return load_tokenizer(source, format).encode(pa.array([text], pa.large_string())).ids.tolist()
+    return load_tokenizer(source, format)._encode(pa.array([text], pa.large_string())).ids.tolist()
 
 
 @pytest.fixture(autouse=True)
@@ -122,7 +121,7 @@ def test_tokens_can_be_added_by_setting_or_by_the_models_files(here):
 
 def test_a_vocabulary_depends_on_the_files_beside_it(here):
     (here / "tokenizer_config.json").write_text("{}")
-    names = [path.name for path in SubwordOptions("vocab.json").local_files()]
+    names = [path.name for path in files.local_files("vocab.json")]
     assert names == ["vocab.json", "merges.txt", "tokenizer_config.json"]
 
 
@@ -195,7 +194,7 @@ def test_a_missing_extra_gives_the_install_command(here, monkeypatch):
     (here / "own.model").write_bytes(b"\n\x0e\n\x05<unk>\x15\0\0\0\0")
     for extra, source in {"tiktoken": TIKTOKEN, "sentencepiece": "own.model"}.items():
         monkeypatch.setitem(sys.modules, extra, None)
-        with pytest.raises(TokenloomError, match=rf'pip install "tokenloom\[{extra}\]"'):
+        with pytest.raises(TokenloomError, match=rf'pip install "\.\[{extra}\]"'):
             load_tokenizer(source)
 
 

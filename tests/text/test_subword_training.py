@@ -35,7 +35,7 @@ def write_rows(path, **texts_by_split):
 
 
 def ids_of(tokenizer, text):
-    return tokenizer.encode(pa.array([text], pa.large_string())).ids.tolist()
+    return tokenizer._encode(pa.array([text], pa.large_string())).ids.tolist()
 
 
 @cache

@@ -13,7 +13,7 @@ from tokenloom.events.settings import TokenizerSettings
 from tokenloom.support.compute import Compute
 from tokenloom.support.publishing import publish
 from tokenloom.text import jobs
-from tokenloom.text.subjects import SubjectColumns, SubjectReader
+from tokenloom.text.documents.subjects import SubjectColumns, SubjectReader
 from tokenloom.training.notes.weaving import NoteSource, note_pieces, weave
 
 WORDS = ["fever", "cough", "rash", "pain", "mild", "no"]

@@ -10,11 +10,11 @@ from tokenloom.project.fingerprints import fingerprint
 from tokenloom.project.location import PROJECT_FILE, locate
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.settings import Settings
-from tokenloom.text.config import Name, PreprocessConfiguration, load_text_config
+from tokenloom.text.config import Name, PreprocessConfiguration, apply_profile, load_text_config
 from tokenloom.text.documents.finding import find_files
-from tokenloom.text.subjects import SubjectColumns
-from tokenloom.text.subwords.options import SubwordOptions
-from tokenloom.text.subwords.training import TrainingSettings
+from tokenloom.text.documents.subjects import SubjectColumns
+from tokenloom.text.subword_options import SubwordOptions, with_paths_from
+from tokenloom.text.training import TrainingSettings
 
 
 class InlineTextConfig(PreprocessConfiguration):
@@ -82,13 +82,13 @@ def plan_corpus(name: str, entry: CorpusEntry, folder: Path) -> CorpusPlan:
                 "could say otherwise. Remove split_column."
             )
         changes["split_column"] = "split"  # of documents.parquet, which later steps learn from
-    changes["subword"] = subword and subword.relative_to(folder)
+    changes["subword"] = subword and with_paths_from(subword, folder)
     # Not resolved, since a file's own name gives its format and its document's id.
     source = folder / Path(entry.source).expanduser()
     subjects = None
     if entry.subject_column or entry.time_column:
         subjects = SubjectColumns(entry.subject_column, entry.time_column, entry.time_format)
-    config = config.model_copy(update=changes).effective()
+    config = apply_profile(config.model_copy(update=changes))
     return CorpusPlan(source, config, entry.train_tokenizer, entry.dataset, subjects)
 
 

@@ -14,11 +14,12 @@ from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.publishing import Staging
 from tokenloom.text import jobs
-from tokenloom.text.config import CLEANING_KEYS
+from tokenloom.text.config import CLEANING_KEYS, config_as_json
 from tokenloom.text.documents import source_files
-from tokenloom.text.subjects import SubjectReader
-from tokenloom.text.subwords.options import FilesSpec, SubwordOptions
-from tokenloom.text.subwords.training import TrainingSettings
+from tokenloom.text.documents.subjects import SubjectReader
+from tokenloom.text.subword_options import FilesSpec, SubwordOptions, options_as_json, paths_of
+from tokenloom.text.subwords.files import local_files
+from tokenloom.text.training import TrainingSettings
 from tokenloom.views.text_views import SUBWORDS_FOLDER
 
 DOCUMENTS_FILE = "documents.parquet"
@@ -59,7 +60,7 @@ def _documents(plan: Plan, name: str, data: Sequence[Step]) -> Step:
         subjects = _subject_reader(plan, corpus)
         return _made(jobs.write_documents(corpus.source, config, path, compute, subjects))
 
-    every = corpus.config.as_json()
+    every = config_as_json(corpus.config)
     settings = {key: every[key] for key in (*_READING_KEYS, *CLEANING_KEYS)}
     return Step(
         "documents",
@@ -91,7 +92,9 @@ def _word_bundle(corpus: CorpusPlan, documents: Step) -> Step:
         documents.folder,
         build,
         version=1,
-        settings={key: value for key, value in corpus.config.as_json().items() if key != "subword"},
+        settings={
+            key: value for key, value in config_as_json(corpus.config).items() if key != "subword"
+        },
         upstream=[documents],
         read_with=[documents],
     )
@@ -127,7 +130,7 @@ def _subword_bundle(
 
     def sources() -> dict[str, Path]:
         # Training Unigram again gives another file, so what was trained counts, not only how.
-        files = [*options.local_files(), *([trained.manifest_path] if trained else [])]
+        files = [*local_files(options.source), *([trained.manifest_path] if trained else [])]
         return {f"tokenizer file {n} ({path.name})": path for n, path in enumerate(files, 1)}
 
     upstream = [documents, trained] if trained else [documents]
@@ -138,7 +141,7 @@ def _subword_bundle(
         build,
         version=1,
         sources=sources,
-        settings=config.as_json() | {"subword": _without_paths(options)},
+        settings=config_as_json(config) | {"subword": _without_paths(options)},
         upstream=upstream,
         read_with=upstream,
     )
@@ -146,9 +149,9 @@ def _subword_bundle(
 
 def _without_paths(options: SubwordOptions) -> dict[str, Any]:
     """The files' contents stand for them, so that a project can move."""
-    settings = options.as_json()
+    settings = options_as_json(options)
     if isinstance(options.source, FilesSpec):
-        settings["source"] |= dict.fromkeys(options.source.paths)
+        settings["source"] |= dict.fromkeys(paths_of(options.source))
     elif isinstance(options.source, Path):
         settings["source"] = None
     return settings

@@ -1,17 +1,25 @@
 """Documents to bundles of tokens, at every level, traceable to the raw text."""
 
-from tokenloom.text.access import (
+from tokenloom.text.bundles.access import (
     build_ensure_alignments,
     get_covering_units,
     get_raw_spans,
     get_token_ids,
 )
-from tokenloom.text.alignments import build_alignments
-from tokenloom.text.bundle import CrossMap, LevelBundle, PipelineMetadata, PreprocessBundle
+from tokenloom.text.bundles.alignments import build_alignments
+from tokenloom.text.bundles.bundle import CrossMap, LevelBundle, PipelineMetadata, PreprocessBundle
+from tokenloom.text.bundles.corpus import LEVEL_TO_OFFSETS_FIELD, Corpus, validate_offsets
+from tokenloom.text.bundles.levels import ensure_lower_levels
+from tokenloom.text.bundles.loading import load_bundle
+from tokenloom.text.bundles.saving import save_bundle
+from tokenloom.text.bundles.subword_access import (
+    get_subword_attention_mask,
+    get_subword_metadata,
+    get_subword_offsets,
+    get_subword_special_tokens_mask,
+    get_subword_token_type_ids,
+)
 from tokenloom.text.config import PreprocessConfiguration
-from tokenloom.text.corpus import LEVEL_TO_OFFSETS_FIELD, Corpus, validate_offsets
-from tokenloom.text.levels import ensure_lower_levels
-from tokenloom.text.loading import load_bundle
 from tokenloom.text.preprocessing import (
     clean_documents,
     preprocess_corpus,
@@ -19,18 +27,10 @@ from tokenloom.text.preprocessing import (
     preprocess_corpus_streaming_chunks,
     preprocess_corpus_streaming_full,
 )
-from tokenloom.text.saving import save_bundle
-from tokenloom.text.subword_access import (
-    get_subword_attention_mask,
-    get_subword_metadata,
-    get_subword_offsets,
-    get_subword_special_tokens_mask,
-    get_subword_token_type_ids,
-)
+from tokenloom.text.subword_options import FilesSpec, SubwordOptions
 from tokenloom.text.subwords.loading import load_tokenizer
-from tokenloom.text.subwords.options import FilesSpec, SubwordOptions
 from tokenloom.text.subwords.results import as_callable, encode_result
-from tokenloom.text.subwords.training import train_tokenizer
+from tokenloom.text.training import train_tokenizer
 from tokenloom.text.vocabulary import Vocabulary
 
 __all__ = [

@@ -7,18 +7,16 @@ overlap, and between them the two texts run in step, one character for one.
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-Ints = NDArray[np.integer[Any]]
+from tokenloom.text.arrays import POSITIONS, Ints, Ragged, list_offsets, offsets_of
 
 _SPARSE = 16  # characters to a span, past which searching beats a table of every position
 
-POSITIONS = pa.list_(pa.int32())
 CLEANING_SCHEMA = pa.schema(
     {
         "cleaned": pa.large_string(),
@@ -32,38 +30,6 @@ CLEANING_SCHEMA = pa.schema(
         "paragraph_breaks": POSITIONS,
     }
 )
-
-
-def offsets_of(lengths: Ints) -> NDArray[np.int64]:
-    offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=offsets[1:])
-    return offsets
-
-
-def list_offsets(lists: pa.Array | pa.ChunkedArray) -> NDArray[np.int64]:
-    return offsets_of(pc.list_value_length(lists).fill_null(0).to_numpy())
-
-
-class Ragged(NamedTuple):
-    """A list of numbers for each document: number d has `values[offsets[d]:offsets[d + 1]]`."""
-
-    values: Ints
-    offsets: Ints
-
-    @classmethod
-    def from_arrow(cls, lists: pa.Array | pa.ChunkedArray) -> "Ragged":
-        return cls(pc.list_flatten(lists).to_numpy(), list_offsets(lists))
-
-    def to_arrow(self, kind: pa.DataType = POSITIONS) -> pa.Array:
-        values = pa.array(self.values, kind.value_type)
-        return pa.ListArray.from_arrays(pa.array(self.offsets, pa.int32()), values)
-
-    def shifted(self, by_document: Ints) -> NDArray[np.int64]:
-        """The values, with a number added to those of each document."""
-        shifts = by_document[: len(self.offsets) - 1].astype(np.int64, copy=False)
-        shifted = np.repeat(shifts, np.diff(self.offsets))
-        shifted += self.values
-        return shifted
 
 
 @dataclass(frozen=True, eq=False)

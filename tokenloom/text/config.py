@@ -1,17 +1,16 @@
 """The settings of a text bundle: how documents are read, cleaned, split and counted."""
 
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, field_validator
 
 from tokenloom.support.errors import TokenloomError, TokenloomWarning, suggest
-from tokenloom.support.overrides import apply_overrides
 from tokenloom.support.settings import Integer, Settings, one_of, parse_settings
 from tokenloom.support.yaml_files import read_yaml
-from tokenloom.text.subwords.options import SubwordOptions
+from tokenloom.text.subword_options import SubwordOptions, options_as_json, with_paths_from
 
 MAX_SENTINEL_CHARACTERS = 64
 TOKENIZER_NAMES = ("whitespace", "unicode", "byte", "char")
@@ -154,43 +153,49 @@ class PreprocessConfiguration(_AllSettings):
         parse_settings(_AllSettings, settings, "PreprocessConfiguration")
         super().__init__(**settings)
 
-    @property
-    def main_level(self) -> str:
-        """The level that a supplied vocabulary, the minimum frequency and chunk sizes apply to."""
-        if self.subword:
-            return "subword"
-        name = self.tokenizer_name
-        return "byte" if name == "byte" else "character" if name == "char" else "word"
 
-    def effective(self, *, with_subwords: bool = False) -> Self:
-        """These settings with the cleaning profile applied."""
-        if self.cleaning_profile == "classic":
-            return self
-        if with_subwords or self.subword:
-            return self.model_copy(update=dict.fromkeys(_OFF_WHEN_COOPERATIVE, False))
-        warnings.warn(
-            "The cleaning profile subword_cooperative needs a subword tokenizer, and there is "
-            "none. Cleaning with the classic profile.",
-            TokenloomWarning,
-            stacklevel=2,
-        )
-        return self.model_copy(update={"cleaning_profile": "classic"})
-
-    def as_json(self) -> dict[str, Any]:
-        """Plain values. A callable tokenizer leaves only its name, as `tokenizer_callable`."""
-        values = self.model_dump(mode="json", exclude={"tokenizer_name", "subword"})
-        values["subword"] = self.subword and self.subword.as_json()
-        tokenizer = self.tokenizer_name
-        if isinstance(tokenizer, str):
-            return values | {"tokenizer_name": tokenizer}
-        name = getattr(tokenizer, "__qualname__", type(tokenizer).__qualname__)
-        return values | {"tokenizer_callable": name}
+Config = PreprocessConfiguration | Mapping[str, Any] | Path | str | None
 
 
-def load_text_config(
-    config: Path | str | Mapping[str, Any] | None, overrides: Sequence[str] = ()
+def main_level(config: PreprocessConfiguration) -> str:
+    """The level that a supplied vocabulary, the minimum frequency and chunk sizes apply to."""
+    if config.subword:
+        return "subword"
+    name = config.tokenizer_name
+    return "byte" if name == "byte" else "character" if name == "char" else "word"
+
+
+def apply_profile(
+    config: PreprocessConfiguration, *, with_subwords: bool = False
 ) -> PreprocessConfiguration:
-    """The settings in a YAML file or a mapping, or the defaults, with `key=value` overrides."""
+    if config.cleaning_profile == "classic":
+        return config
+    if with_subwords or config.subword:
+        return config.model_copy(update=dict.fromkeys(_OFF_WHEN_COOPERATIVE, False))
+    warnings.warn(
+        "The cleaning profile subword_cooperative needs a subword tokenizer, and there is "
+        "none. Cleaning with the classic profile.",
+        TokenloomWarning,
+        stacklevel=2,
+    )
+    return config.model_copy(update={"cleaning_profile": "classic"})
+
+
+def config_as_json(config: PreprocessConfiguration) -> dict[str, Any]:
+    """Plain values. A callable tokenizer leaves only its name, as `tokenizer_callable`."""
+    values = config.model_dump(mode="json", exclude={"tokenizer_name", "subword"})
+    values["subword"] = config.subword and options_as_json(config.subword)
+    tokenizer = config.tokenizer_name
+    if isinstance(tokenizer, str):
+        return values | {"tokenizer_name": tokenizer}
+    name = getattr(tokenizer, "__qualname__", type(tokenizer).__qualname__)
+    return values | {"tokenizer_callable": name}
+
+
+def load_text_config(config: Config) -> PreprocessConfiguration:
+    """The settings in a YAML file or a mapping, or the defaults."""
+    if isinstance(config, PreprocessConfiguration):
+        return config
     source = Path(config) if isinstance(config, Path | str) else None
     origin = str(source) if source else "text configuration"
     data = read_yaml(source) if source else config or {}
@@ -198,8 +203,8 @@ def load_text_config(
         raise TokenloomError(
             f"{origin}: expected a mapping of key: value, such as lowercase: false."
         )
-    checked = parse_settings(_AllSettings, apply_overrides(data, overrides), origin, source)
+    checked = parse_settings(_AllSettings, dict(data), origin, source)
     given = {key: getattr(checked, key) for key in checked.model_fields_set}
     if source and checked.subword:
-        given["subword"] = checked.subword.relative_to(source.absolute().parent)
+        given["subword"] = with_paths_from(checked.subword, source.absolute().parent)
     return PreprocessConfiguration(**given)

@@ -18,19 +18,20 @@ from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice
 from tokenloom.support.publishing import Staging, publish
 from tokenloom.text import stored
-from tokenloom.text.alignments import links_within_documents
-from tokenloom.text.cleaned import POSITIONS, Cleaned
-from tokenloom.text.config import PreprocessConfiguration
+from tokenloom.text.arrays import POSITIONS
+from tokenloom.text.bundles.alignments import links_within_documents
+from tokenloom.text.bundles.loading import configuration_of, read_manifest
+from tokenloom.text.bundles.saving import check_replaceable, write_parts
+from tokenloom.text.cleaned import Cleaned
+from tokenloom.text.config import PreprocessConfiguration, apply_profile, config_as_json
 from tokenloom.text.documents import Documents, notices_of, read_documents, source_files
-from tokenloom.text.encoded import DOCUMENTS_SCHEMA, SCHEMAS
-from tokenloom.text.first_pass import cleaned_with_raw_text
-from tokenloom.text.learning import no_training_documents, training_mask
-from tokenloom.text.loading import configuration_of, read_manifest
-from tokenloom.text.passes import CHARACTERS_PER_BATCH, encode
-from tokenloom.text.saving import check_replaceable, write_parts
-from tokenloom.text.spool import disk_spool
-from tokenloom.text.subjects import SubjectReader
-from tokenloom.text.subwords.training import TrainingSettings, train_on_cleaned
+from tokenloom.text.documents.subjects import SubjectReader
+from tokenloom.text.encoded import CHARACTERS_PER_BATCH, DOCUMENTS_SCHEMA, SCHEMAS
+from tokenloom.text.passes.both_passes import encode
+from tokenloom.text.passes.dispatch import cleaned_with_raw_text
+from tokenloom.text.passes.learning import no_training_documents, training_mask
+from tokenloom.text.passes.spool import disk_spool
+from tokenloom.text.training import TrainingSettings, train_on_cleaned
 
 _WITH_RAW_TEXT = DOCUMENTS_SCHEMA.insert(2, pa.field("text", pa.large_string()))
 _ALIGNMENTS_SCHEMA = pa.schema(
@@ -48,7 +49,7 @@ class Result:
 def bundle_to_folder(
     sources: Sequence[str | Path], config: PreprocessConfiguration, out: Path, compute: Compute
 ) -> Result:
-    config = config.effective()
+    config = apply_profile(config)
     files = [file for source in sources for file in source_files(source)]
     if inside := [file for file in files if file.resolve().is_relative_to(out.resolve())]:
         raise TokenloomError(f"{inside[0]} is an input inside the output. Choose another folder.")
@@ -73,7 +74,7 @@ def write_documents(
     compute: Compute,
     subjects: SubjectReader | None = None,
 ) -> Result:
-    config = config.effective()
+    config = apply_profile(config)
     noticed, counts = Counter[str](), Counter(documents=0, characters=0, cleaned_characters=0)
     schema = pa.schema([*_WITH_RAW_TEXT, *(subjects.schema if subjects else ())])
     waiting = deque[list[pa.ChunkedArray]]()  # subjects and times, while their texts are cleaned
@@ -96,7 +97,7 @@ def write_documents(
 def write_word_bundle(
     documents_path: Path, config: PreprocessConfiguration, staging: Staging, compute: Compute
 ) -> Result:
-    words_only = config.effective().model_copy(update={"subword": None})
+    words_only = apply_profile(config).model_copy(update={"subword": None})
     return _write_bundle(documents_path, words_only, "Splitting words", staging, compute)
 
 
@@ -104,7 +105,9 @@ def write_subword_bundle(
     documents_path: Path, config: PreprocessConfiguration, staging: Staging, compute: Compute
 ) -> Result:
     """`staging` is for a subfolder of the one that holds the documents."""
-    return _write_bundle(documents_path, config.effective(), "Encoding subwords", staging, compute)
+    return _write_bundle(
+        documents_path, apply_profile(config), "Encoding subwords", staging, compute
+    )
 
 
 def write_trained_tokenizer(
@@ -177,7 +180,7 @@ def _write_bundle(
 def _key(files: Sequence[Path], config: PreprocessConfiguration) -> str:
     statuses = [(str(file.absolute()), file.stat()) for file in files]
     stamps = [(name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in statuses]
-    described = json.dumps([version("tokenloom"), stamps, config.as_json()])
+    described = json.dumps([version("tokenloom"), stamps, config_as_json(config)])
     return hashlib.sha256(described.encode()).hexdigest()
 
 

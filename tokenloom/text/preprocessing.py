@@ -2,28 +2,30 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError, TokenloomWarning
-from tokenloom.text.breaks_later import without_breaks
-from tokenloom.text.bundle import PreprocessBundle
-from tokenloom.text.cleaned import Ints, offsets_of
+from tokenloom.text.arrays import Ints, offsets_of
+from tokenloom.text.bundles.bundle import PreprocessBundle
+from tokenloom.text.bundles.levels import assemble
 from tokenloom.text.cleaning import clean
-from tokenloom.text.config import PreprocessConfiguration, load_text_config
-from tokenloom.text.documents import Documents, notices_of, read_documents
-from tokenloom.text.encoded import Encoded, join
-from tokenloom.text.levels import assemble
-from tokenloom.text.passes import CHARACTERS_PER_BATCH, encode
-from tokenloom.text.spool import Spool, disk_spool
+from tokenloom.text.config import (
+    Config,
+    PreprocessConfiguration,
+    apply_profile,
+    load_text_config,
+    main_level,
+)
+from tokenloom.text.documents import Documents, Source, notices_of, read_documents
+from tokenloom.text.encoded import CHARACTERS_PER_BATCH, Encoded, join
+from tokenloom.text.passes.batch_cleaning import without_breaks
+from tokenloom.text.passes.both_passes import encode
+from tokenloom.text.passes.spool import Spool, disk_spool
 from tokenloom.text.vocabulary import Vocabulary
 
-Source = Iterable[str] | Iterable[Path] | Path | str
-Config = PreprocessConfiguration | Mapping[str, Any] | Path | str | None
 CHUNK_TOKENS = 500_000
 
 
@@ -83,9 +85,7 @@ def preprocess_corpus_streaming_full(
 def _settings(config: Config, cfg: Config = None) -> PreprocessConfiguration:
     if config is not None and cfg is not None:
         raise TokenloomError("config and cfg are one argument. Give only one of them.")
-    given = cfg if config is None else config
-    loaded = given if isinstance(given, PreprocessConfiguration) else load_text_config(given)
-    return loaded.effective()
+    return apply_profile(load_text_config(cfg if config is None else config))
 
 
 def _checked(chunk_tokens: int) -> int:
@@ -137,7 +137,7 @@ def _stream(
 
 def _sizes(part: Encoded) -> Ints:
     """Each document's tokens at the main level."""
-    level = part.config.main_level
+    level = main_level(part.config)
     if level in part.tokens:
         return np.diff(part.offsets(level))
     return np.diff(part.documents.byte_offsets) if level == "byte" else part.documents.lengths

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import ArrayLike, NDArray
 
 from tokenloom.support.errors import TokenloomError
-from tokenloom.text.cleaned import Ints
+from tokenloom.text.arrays import Ints
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)

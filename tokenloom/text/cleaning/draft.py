@@ -10,7 +10,7 @@ import numpy as np
 import regex
 from numpy.typing import NDArray
 
-from tokenloom.text.cleaned import Ints, offsets_of
+from tokenloom.text.arrays import Ints, offsets_of
 
 Mask = NDArray[np.bool_]
 Change = tuple[int, int, str]

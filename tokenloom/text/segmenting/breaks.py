@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tokenloom.text.cleaned import Ints, Ragged, offsets_of
+from tokenloom.text.arrays import Ints, Ragged, offsets_of
 from tokenloom.text.config import PreprocessConfiguration
 from tokenloom.text.segmenting.sentences import check_language, sentence_starts
 from tokenloom.text.segmenting.short_forms import correct_starts

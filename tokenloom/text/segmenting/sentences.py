@@ -6,7 +6,7 @@ import numpy as np
 import sentencex
 
 from tokenloom.support.errors import TokenloomError
-from tokenloom.text.cleaned import Ints, offsets_of
+from tokenloom.text.arrays import Ints, offsets_of
 from tokenloom.text.segmenting.utf8 import Bytes, is_ascii, strings_between
 
 # Those with rules of their own. For any other code, sentencex silently takes another's rules.

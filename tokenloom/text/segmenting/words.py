@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from unicode_segmentation_rs import split_word_bounds
 
-from tokenloom.text.cleaned import Cleaned, Ints, offsets_of
+from tokenloom.text.arrays import Ints, offsets_of
+from tokenloom.text.cleaned import Cleaned
 from tokenloom.text.config import PreprocessConfiguration
 from tokenloom.text.segmenting.callables import Tokenizer, tokens_with_spans
 from tokenloom.text.segmenting.utf8 import (

@@ -14,7 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import DTypeLike, NDArray
 
-from tokenloom.text.cleaned import Cleaned, Ints, offsets_of
+from tokenloom.text.arrays import Ints, offsets_of
+from tokenloom.text.cleaned import Cleaned
 from tokenloom.text.segmenting.utf8 import in_code_points, space_mask, strings_between
 from tokenloom.text.subwords.batches import BatchEncoder, Spans, as_documents
 from tokenloom.text.subwords.parts import CUT_CHARACTERS, cuts_at_punctuation

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tokenloom.support.errors import TokenloomError, nearest
+from tokenloom.text.subword_options import FILE_SUFFIXES, FilesSpec, expanded, is_local, paths_of
 
 MAX_FILE_BYTES = 128 * 2**20
 MAX_ID = 5_000_000
@@ -57,6 +58,23 @@ def main_file_in(folder: Path, format: str | None) -> Path:
         f"{folder} holds none of these tokenizer files: {looked_for(format)}. "
         "Name the file itself, if it is called something else."
     )
+
+
+def local_files(source: object) -> list[Path]:
+    """The files that a tokenizer may be read from. A model's weights are not among them."""
+    if isinstance(source, FilesSpec):
+        named = list(paths_of(source).values())
+    else:
+        named = [Path(source)] if isinstance(source, str | Path) and is_local(source) else []
+    return list(dict.fromkeys(file for path in named for file in _files_at(expanded(path))))
+
+
+def _files_at(path: Path) -> list[Path]:
+    if path.is_dir():
+        return sorted(file for file in path.iterdir() if file.suffix.lower() in FILE_SUFFIXES)
+    # A bare vocabulary is read together with what lies beside it.
+    names = () if path.name == "tokenizer.json" else ("merges.txt", "vocab.bpe", *SETTINGS_FILES)
+    return [path, *(path.parent / name for name in names if (path.parent / name).is_file())]
 
 
 def require_small(name: object, size: int) -> None:

@@ -4,7 +4,6 @@ import hashlib
 import json
 from collections.abc import Mapping
 from functools import cached_property
-from pathlib import Path
 from threading import Lock
 
 import numpy as np
@@ -12,7 +11,7 @@ import pyarrow as pa
 from tokenizers import Tokenizer, models
 
 from tokenloom.support.errors import TokenloomError
-from tokenloom.text.cleaned import offsets_of
+from tokenloom.text.arrays import offsets_of
 from tokenloom.text.subwords.batches import BatchEncoder, Spans
 from tokenloom.text.subwords.distinct_words import WordEncoder
 from tokenloom.text.subwords.parts import copy_of, cuts_between_words
@@ -60,13 +59,12 @@ class HuggingFaceTokenizer(SubwordTokenizer):
 
     @cached_property
     def fingerprint(self) -> str:
-        return hashlib.sha256(self._tokenizer.to_str().encode()).hexdigest()
+        return hashlib.sha256(self._as_json().encode()).hexdigest()
 
-    def save(self, path: str | Path) -> None:
-        """Writes a `tokenizer.json`."""
-        Path(path).write_text(self._tokenizer.to_str(), "utf-8")
+    def _as_json(self) -> str:
+        return str(self._tokenizer.to_str())
 
-    def encode(
+    def _encode(
         self,
         texts: pa.LargeStringArray,
         *,

@@ -8,8 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 from tokenloom.support.errors import TokenloomError, TokenloomWarning, nearest
 from tokenloom.support.settings import parse_settings
+from tokenloom.text.subword_options import (
+    BUILT_IN,
+    FORMATS,
+    FilesSpec,
+    expanded,
+    format_named,
+    is_local,
+)
 from tokenloom.text.subwords.files import MAX_ID, format_of, main_file_in
-from tokenloom.text.subwords.options import BUILT_IN, FORMATS, FilesSpec, format_named, is_local
 from tokenloom.text.subwords.tokenizer import SubwordTokenizer
 
 if TYPE_CHECKING:
@@ -60,7 +67,7 @@ def _from_files(spec: FilesSpec, format: str | None) -> SubwordTokenizer:
         raise TokenloomError("The tokenizer's files: give either path or vocab.")
     if spec.format:
         _require_format(given, spec.format, format)
-    format, path = spec.format or format, _expanded(given)
+    format, path = spec.format or format, expanded(given)
     if path.is_dir():
         return _read(main_file_in(path, format), spec, format, str(given), of_model=True)
     return _read(path, spec, format, str(given))
@@ -80,7 +87,8 @@ def _read(
             raise TokenloomError(f"{path} is {format}, which has no setting {name}. Leave it out.")
     if format in ("sentencepiece", "tiktoken") and not find_spec(format):
         raise TokenloomError(
-            f'{path} needs the {format} library. Install it with: pip install "tokenloom[{format}]"'
+            f"{path} needs the {format} library. In your clone of Tokenloom, run: "
+            f'pip install ".[{format}]"'
         )
 
     if format == "tiktoken":
@@ -113,7 +121,7 @@ def _read_hugging_face(path: Path, spec: FilesSpec, format: str) -> "Tokenizer":
     if format == "wordpiece":
         tokenizer = vocabulary_files.from_wordpiece(path, spec.lowercase)
     elif format == "bpe_gpt2":
-        tokenizer = vocabulary_files.from_gpt2(path, spec.merges and _expanded(spec.merges))
+        tokenizer = vocabulary_files.from_gpt2(path, spec.merges and expanded(spec.merges))
     else:
         tokenizer = vocabulary_files.from_tokenizer_json(path)
     if not 0 <= max(tokenizer.get_vocab().values(), default=-1) <= MAX_ID:
@@ -158,10 +166,3 @@ def _require_format(name: object, found: str, asked: str | None) -> None:
         raise TokenloomError(
             f"{name} is in the format {found}, not {asked}. Correct format, or leave it out."
         )
-
-
-def _expanded(path: Path) -> Path:
-    try:
-        return path.expanduser()
-    except RuntimeError:  # No such user, so it is reported as a missing file.
-        return path

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokenloom.support.errors import TokenloomError
-from tokenloom.text.cleaned import Ints
+from tokenloom.text.arrays import Ints
 from tokenloom.text.subwords.loading import load_tokenizer
 from tokenloom.text.subwords.tokenizer import SubwordTokenizer
 
@@ -37,7 +37,7 @@ def encode_result(
 ) -> EncodeResult:
     """The pieces of `text`, which is not cleaned. The options are those of `SubwordOptions`."""
     loaded = load_tokenizer(tokenizer)
-    own = loaded.encode(
+    own = loaded._encode(
         _one_text(text),
         add_special_tokens=add_special_tokens,
         split_special_tokens=split_special_tokens,
@@ -60,14 +60,14 @@ def encode_result(
 
 @dataclass(frozen=True)
 class PieceSplitter:
-    tokenizer: SubwordTokenizer
+    _tokenizer: SubwordTokenizer
 
     def __call__(self, text: str) -> list[str]:
         return self.spans(text)[0]
 
     def spans(self, text: str) -> tuple[list[str], Ints, Ints]:
-        own = self.tokenizer.encode(_one_text(text), add_special_tokens=False)
-        return list(map(self.tokenizer.pieces.__getitem__, own.ids.tolist())), own.starts, own.ends
+        own = self._tokenizer._encode(_one_text(text), add_special_tokens=False)
+        return list(map(self._tokenizer.pieces.__getitem__, own.ids.tolist())), own.starts, own.ends
 
 
 def as_callable(tokenizer: Any) -> PieceSplitter:

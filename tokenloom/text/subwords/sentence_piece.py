@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from sentencepiece import SentencePieceProcessor
 
 from tokenloom.support.errors import TokenloomError
-from tokenloom.text.cleaned import Ints, Ragged, offsets_of
+from tokenloom.text.arrays import Ints, Ragged, offsets_of
 from tokenloom.text.subwords.byte_spans import cover, spans_of
 from tokenloom.text.subwords.files import read_as, read_bytes
 from tokenloom.text.subwords.tokenizer import Pieces, SubwordTokenizer, View
@@ -52,7 +52,7 @@ class SentencePieceTokenizer(SubwordTokenizer):
     def fingerprint(self) -> str:
         return self._digest
 
-    def encode(
+    def _encode(
         self,
         texts: pa.LargeStringArray,
         *,

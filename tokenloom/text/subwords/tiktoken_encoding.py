@@ -8,7 +8,7 @@ import pyarrow as pa
 from tiktoken import Encoding
 
 from tokenloom.support.errors import TokenloomError
-from tokenloom.text.cleaned import Ints, offsets_of
+from tokenloom.text.arrays import Ints, offsets_of
 from tokenloom.text.subwords.byte_spans import cover, spans_of
 from tokenloom.text.subwords.tokenizer import Pieces, SubwordTokenizer
 
@@ -49,7 +49,7 @@ class TiktokenTokenizer(SubwordTokenizer):
         parts = (self._encoding._pat_str, sorted(self._special.items()), self.pieces)
         return hashlib.sha256(ascii(parts).encode()).hexdigest()
 
-    def encode(
+    def _encode(
         self,
         texts: pa.LargeStringArray,
         *,

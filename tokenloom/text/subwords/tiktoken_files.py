@@ -92,7 +92,7 @@ def read_tiktoken(
         )
     tokenizer = TiktokenTokenizer(encoding, source)
     # A pattern that loses text is refused now rather than in the middle of a corpus.
-    tokenizer.encode(pa.array(["It's 37.5 °C,\n\tcafé."], pa.large_string()))
+    tokenizer._encode(pa.array(["It's 37.5 °C,\n\tcafé."], pa.large_string()))
     return tokenizer
 
 

@@ -1,11 +1,15 @@
-"""What a bundle needs from a subword tokenizer, whichever library is behind it."""
+"""A loaded subword tokenizer, whichever library is behind it."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from pathlib import Path
 
 import pyarrow as pa
 
-from tokenloom.text.cleaned import Ints
+from tokenloom.support.errors import TokenloomError
+from tokenloom.support.publishing import publish
+from tokenloom.text.arrays import Ints
+from tokenloom.text.subword_options import expanded
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,8 +59,20 @@ class SubwordTokenizer(ABC):
     def fingerprint(self) -> str:
         """Equal for tokenizers of one format that give the same ids, wherever they came from."""
 
+    def save(self, path: str | Path) -> None:
+        """Write a `tokenizer.json`, in place of any file that is there."""
+        content, file = self._as_json(), expanded(path)
+        with publish(file.parent, tidy=False) as staging:
+            staging.path(file.name).write_text(content, "utf-8")
+
+    def _as_json(self) -> str:
+        raise TokenloomError(
+            f"{self.source} is in the format {self.format}, which cannot be saved as a "
+            "tokenizer.json. Keep the file that it came from."
+        )
+
     @abstractmethod
-    def encode(
+    def _encode(
         self,
         texts: pa.LargeStringArray,
         *,

@@ -6,13 +6,12 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
-from tokenloom.collated.parquet_input import reading
+from tokenloom.collated.parquet_input import opened
 from tokenloom.support.errors import TokenloomError
 from tokenloom.text import stored
-from tokenloom.text.loading import read_manifest
-from tokenloom.text.saving import VOCABULARY_SCHEMA
+from tokenloom.text.bundles.loading import read_manifest
+from tokenloom.text.bundles.saving import VOCABULARY_SCHEMA
 
 _COLUMNS = ["document_id", "subject_id", "time"]
 
@@ -43,7 +42,7 @@ def note_pieces(sources: Sequence[NoteSource]) -> list[str]:
 
 def read_headers(source: NoteSource) -> pa.Table:
     """Each document's id, subject and time."""
-    with reading(source.documents), pq.ParquetFile(source.documents) as file:
+    with opened(source.documents) as file:
         if not set(_COLUMNS) <= set(file.schema_arrow.names):
             raise TokenloomError(
                 f'The documents of the corpus "{source.corpus}" have no subjects and times. '

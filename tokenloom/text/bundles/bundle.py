@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenloom.support.errors import TokenloomError, suggest
-from tokenloom.text.cleaned import Ints
-from tokenloom.text.config import PreprocessConfiguration
-from tokenloom.text.corpus import Corpus
+from tokenloom.text.arrays import Ints
+from tokenloom.text.bundles.corpus import Corpus
+from tokenloom.text.bundles.extras import equal_extras
+from tokenloom.text.bundles.lazy_mapping import LazyMapping, made
+from tokenloom.text.bundles.units import Units, find_raw_spans, find_units
+from tokenloom.text.config import PreprocessConfiguration, config_as_json
 from tokenloom.text.encoded import Encoded
-from tokenloom.text.extras import equal_extras
-from tokenloom.text.on_demand import OnDemand
-from tokenloom.text.units import Units, find_raw_spans, find_units
 from tokenloom.text.vocabulary import Vocabulary
 
 SCHEMA_VERSION = 1
@@ -78,7 +78,7 @@ class PipelineMetadata:
         return (
             isinstance(other, PipelineMetadata)
             and self.schema_version == other.schema_version
-            and self.configuration.as_json() == other.configuration.as_json()
+            and config_as_json(self.configuration) == config_as_json(other.configuration)
         )
 
 
@@ -92,12 +92,12 @@ class PreprocessBundle:
         alignments: Mapping[Pair, CrossMap] | None = None,
         extras: Any = None,
     ) -> None:
-        self.levels = OnDemand(levels, _LEVEL_ADVICE)
-        sources = [each._origin.source for each in self.levels.made.values() if each._origin]
+        self.levels = LazyMapping(levels, _LEVEL_ADVICE)
+        sources = [each._origin.source for each in made(self.levels).values() if each._origin]
         if not all(each.documents.same_as(sources[0].documents) for each in sources):
             raise TokenloomError("The levels of a bundle must come from the same documents.")
         self.metadata = metadata or PipelineMetadata(sources[0].config if sources else _DEFAULTS)
-        self.alignments = OnDemand(alignments or {}, _ALIGNMENT_ADVICE)
+        self.alignments = LazyMapping(alignments or {}, _ALIGNMENT_ADVICE)
         self.extras = extras
 
     @property
@@ -137,9 +137,9 @@ def level_of(bundle: PreprocessBundle, name: str) -> LevelBundle:
 
 
 def subword_name(bundle: PreprocessBundle) -> str | None:
-    made = bundle.levels.made.items()
+    levels = made(bundle.levels).items()
     return next(
-        (name for name, each in made if each._origin and each._origin.level == "subword"), None
+        (name for name, each in levels if each._origin and each._origin.level == "subword"), None
     )
 
 
@@ -154,7 +154,7 @@ def origin_of(level: LevelBundle) -> Origin:
 
 def source_of(bundle: PreprocessBundle) -> Encoded:
     """The fullest of the sources of its levels, which share their documents."""
-    levels = bundle.levels.made.values() or bundle.levels.values()
+    levels = made(bundle.levels).values() or bundle.levels.values()
     if not levels:
         raise TokenloomError("The bundle has no levels.")
     return max((origin_of(level).source for level in levels), key=lambda each: len(each.tokens))

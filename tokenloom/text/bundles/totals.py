@@ -4,7 +4,7 @@ import numpy as np
 
 from tokenloom.text.cleaned import Cleaned
 from tokenloom.text.encoded import Encoded
-from tokenloom.text.learning import training_mask
+from tokenloom.text.passes.learning import training_mask
 from tokenloom.text.segmenting.utf8 import find_wide, is_ascii, space_mask
 
 

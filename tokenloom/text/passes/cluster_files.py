@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from tokenloom.support.compute import Compute
 from tokenloom.support.shelf import Column, Shelf
 from tokenloom.text.documents import Documents
-from tokenloom.text.spool import Tables
+from tokenloom.text.passes.spool import Tables
 from tokenloom.text.stored import RowGroup
 
 Batch = Documents | RowGroup

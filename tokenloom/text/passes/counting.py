@@ -3,8 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.text.cleaned import Ints
-from tokenloom.text.spool import Spool
+from tokenloom.text.arrays import Ints
+from tokenloom.text.passes.spool import Spool
 
 _FEWEST_TO_MERGE = 1 << 18
 

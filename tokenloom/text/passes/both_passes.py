@@ -12,24 +12,24 @@ import pyarrow as pa
 
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
-from tokenloom.text.breaks_later import with_breaks
-from tokenloom.text.cleaned import Cleaned, Ints
+from tokenloom.text.arrays import Ints
+from tokenloom.text.cleaned import Cleaned
 from tokenloom.text.config import PreprocessConfiguration
-from tokenloom.text.encoded import CHARACTERS_PER_BATCH, DOCUMENTS_SCHEMA, SCHEMAS, Encoded
-from tokenloom.text.first_pass import counted_batches, new_pass
-from tokenloom.text.learning import (
+from tokenloom.text.encoded import DOCUMENTS_SCHEMA, SCHEMAS, Encoded
+from tokenloom.text.passes.batch_cleaning import with_breaks
+from tokenloom.text.passes.cluster_files import Batch, Parcel
+from tokenloom.text.passes.dispatch import counted_batches
+from tokenloom.text.passes.first_pass import new_pass
+from tokenloom.text.passes.learning import (
     choose_vocabulary,
     no_training_documents,
     relabel,
     training_mask,
 )
-from tokenloom.text.parcels import Batch, Parcel
-from tokenloom.text.spool import Spool
-from tokenloom.text.subword_pass import SubwordPass
+from tokenloom.text.passes.spool import Spool
+from tokenloom.text.passes.subword_pass import SubwordPass
+from tokenloom.text.passes.word_pass import WordPass
 from tokenloom.text.vocabulary import Vocabulary
-from tokenloom.text.word_pass import WordPass
-
-__all__ = ["CHARACTERS_PER_BATCH", "encode", "with_words"]
 
 
 def encode(

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import pyarrow as pa
 from pydantic import Field
@@ -11,16 +11,19 @@ from pydantic import Field
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.settings import Integer, Settings, one_of, parse_settings
-from tokenloom.text.breaks_later import without_breaks
-from tokenloom.text.config import Count, PreprocessConfiguration, load_text_config
-from tokenloom.text.documents import Documents
-from tokenloom.text.first_pass import clean_batch
-from tokenloom.text.learning import no_training_documents, training_mask
-from tokenloom.text.preprocessing import Config, Source, read_batches
-from tokenloom.text.spool import Spool, disk_spool
-
-if TYPE_CHECKING:
-    from tokenloom.text.subwords.hugging_face import HuggingFaceTokenizer
+from tokenloom.text.config import (
+    Config,
+    Count,
+    PreprocessConfiguration,
+    apply_profile,
+    load_text_config,
+)
+from tokenloom.text.documents import Documents, Source
+from tokenloom.text.passes.batch_cleaning import clean_batch, without_breaks
+from tokenloom.text.passes.learning import no_training_documents, training_mask
+from tokenloom.text.passes.spool import Spool, disk_spool
+from tokenloom.text.preprocessing import read_batches
+from tokenloom.text.subwords.tokenizer import SubwordTokenizer
 
 MAX_VOCAB_SIZE = 1_000_000
 VOCAB_SIZE = 8_000
@@ -43,19 +46,17 @@ def train_tokenizer(
     *,
     min_frequency: int = MIN_FREQUENCY,
     config: Config = None,
-) -> "HuggingFaceTokenizer":
+) -> SubwordTokenizer:
     """Learn from the training documents, read and cleaned as `preprocess_corpus` would."""
     given = {"model": model, "vocab_size": vocab_size, "min_frequency": min_frequency}
     settings = parse_settings(TrainingSettings, given, "train_tokenizer")
-    loaded = config if isinstance(config, PreprocessConfiguration) else load_text_config(config)
-    return train_on_cleaned(
-        _training_texts(documents, loaded.effective(with_subwords=True)), settings
-    )
+    cleaning = apply_profile(load_text_config(config), with_subwords=True)
+    return train_on_cleaned(_training_texts(documents, cleaning), settings)
 
 
 def train_on_cleaned(
     texts: Iterable[list[str]], settings: TrainingSettings, scratch: Path | None = None
-) -> "HuggingFaceTokenizer":
+) -> SubwordTokenizer:
     """The batches are read once, and wait in a temporary file in the folder `scratch`."""
     from tokenloom.text.subwords.hugging_face import HuggingFaceTokenizer
     from tokenloom.text.subwords.trainers import special_tokens_of, train

@@ -9,13 +9,13 @@ import pyarrow.compute as pc
 from tokenloom.support.commits import finish_commit
 from tokenloom.support.errors import TokenloomError
 from tokenloom.text import stored
-from tokenloom.text.bundle import PreprocessBundle
+from tokenloom.text.bundles.bundle import PreprocessBundle
+from tokenloom.text.bundles.extras import unpack_extras
+from tokenloom.text.bundles.levels import rebuild
+from tokenloom.text.bundles.saving import EXTRAS_SCHEMA, VOCABULARY_SCHEMA
 from tokenloom.text.cleaned import Cleaned
 from tokenloom.text.config import PreprocessConfiguration
 from tokenloom.text.encoded import DOCUMENTS_SCHEMA, SCHEMAS, Encoded
-from tokenloom.text.extras import unpack_extras
-from tokenloom.text.levels import rebuild
-from tokenloom.text.saving import EXTRAS_SCHEMA, VOCABULARY_SCHEMA
 from tokenloom.text.vocabulary import Vocabulary
 
 

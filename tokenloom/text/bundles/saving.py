@@ -15,12 +15,14 @@ import pyarrow as pa
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.publishing import Staging, publish
 from tokenloom.text import stored
-from tokenloom.text.breaks_later import with_breaks
-from tokenloom.text.bundle import SCHEMA_VERSION, PreprocessBundle, source_of
+from tokenloom.text.bundles.bundle import SCHEMA_VERSION, PreprocessBundle, source_of
+from tokenloom.text.bundles.extras import pack_extras
+from tokenloom.text.bundles.lazy_mapping import made
+from tokenloom.text.bundles.levels import assemble, rebuild
+from tokenloom.text.bundles.totals import count_part
+from tokenloom.text.config import config_as_json
 from tokenloom.text.encoded import DOCUMENTS_SCHEMA, SCHEMAS, Encoded
-from tokenloom.text.extras import pack_extras
-from tokenloom.text.levels import assemble, rebuild
-from tokenloom.text.totals import count_part
+from tokenloom.text.passes.batch_cleaning import with_breaks
 from tokenloom.text.vocabulary import Vocabulary
 
 VOCABULARY_SCHEMA = pa.schema(
@@ -123,7 +125,7 @@ def write_parts(
         "levels": list(shape.levels),
         "alignments": list(shape.alignments),
         "special_tokens": {level: v.special_tokens for level, v in part.vocabularies.items()},
-        "configuration": part.config.as_json(),
+        "configuration": config_as_json(part.config),
         "extra_arrays": len(arrays),
         "extras": extras,
     }
@@ -140,11 +142,9 @@ def _require_derivable(bundle: PreprocessBundle, source: Encoded) -> None:
     """Only the tables are stored, so anything put in their place by hand would be lost."""
     derived = rebuild(source, bundle.levels, bundle.alignments)
     changed: list[object] = [
-        n for n, made in bundle.levels.made.items() if derived.levels.get(n) != made
+        n for n, own in made(bundle.levels).items() if derived.levels.get(n) != own
     ]
-    changed += [
-        p for p, made in bundle.alignments.made.items() if derived.alignments.get(p) != made
-    ]
+    changed += [p for p, own in made(bundle.alignments).items() if derived.alignments.get(p) != own]
     if bundle.metadata != derived.metadata:
         changed.append("metadata")
     if changed:

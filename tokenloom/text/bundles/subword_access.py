@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenloom.support.errors import TokenloomError
-from tokenloom.text.access import check_document
-from tokenloom.text.bundle import PreprocessBundle, origin_of, subword_name
-from tokenloom.text.cleaned import list_offsets
+from tokenloom.text.arrays import list_offsets
+from tokenloom.text.bundles.access import check_document
+from tokenloom.text.bundles.bundle import PreprocessBundle, origin_of, subword_name
 from tokenloom.text.encoded import Encoded
-from tokenloom.text.subwords.options import SubwordOptions
+from tokenloom.text.subword_options import SubwordOptions
 
 PerDocument = list[NDArray[Any]] | NDArray[Any] | None
 

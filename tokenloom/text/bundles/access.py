@@ -4,11 +4,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenloom.support.errors import TokenloomError
-from tokenloom.text.alignments import build_alignments
-from tokenloom.text.bundle import PreprocessBundle, level_of, origin_of, source_of, subword_name
-from tokenloom.text.cleaned import Ints
-from tokenloom.text.levels import add_word_levels, ensure_lower_levels
-from tokenloom.text.passes import with_words
+from tokenloom.text.arrays import Ints
+from tokenloom.text.bundles.alignments import build_alignments
+from tokenloom.text.bundles.bundle import (
+    PreprocessBundle,
+    level_of,
+    origin_of,
+    source_of,
+    subword_name,
+)
+from tokenloom.text.bundles.levels import add_word_levels, ensure_lower_levels
+from tokenloom.text.passes.both_passes import with_words
 
 
 def get_token_ids(bundle: PreprocessBundle, level: str) -> Ints:

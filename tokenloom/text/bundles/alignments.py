@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from tokenloom.support.errors import TokenloomError
-from tokenloom.text.bundle import (
+from tokenloom.text.arrays import Ints, Ragged
+from tokenloom.text.bundles.bundle import (
     CrossMap,
     LevelBundle,
     Pair,
@@ -17,10 +18,9 @@ from tokenloom.text.bundle import (
     origin_of,
     subword_name,
 )
-from tokenloom.text.cleaned import Ints, Ragged
-from tokenloom.text.corpus import LEVEL_TO_OFFSETS_FIELD, LEVELS, validate_offsets
-from tokenloom.text.on_demand import OnDemand
-from tokenloom.text.units import Units, character_of_bytes, stored_units, word_offsets
+from tokenloom.text.bundles.corpus import LEVEL_TO_OFFSETS_FIELD, LEVELS, validate_offsets
+from tokenloom.text.bundles.lazy_mapping import LazyMapping, promise
+from tokenloom.text.bundles.units import Units, character_of_bytes, stored_units, word_offsets
 
 
 def build_alignments(
@@ -45,7 +45,7 @@ def build_alignments(
 
 def promise_alignments(bundle: PreprocessBundle, pairs: Iterable[Pair]) -> None:
     for pair in pairs:
-        bundle.alignments.promise(pair, partial(_cross_map, bundle.levels, *pair))
+        promise(bundle.alignments, pair, partial(_cross_map, bundle.levels, *pair))
 
 
 def holders(offsets: Ints, places: Ints) -> Ints:
@@ -53,7 +53,7 @@ def holders(offsets: Ints, places: Ints) -> Ints:
     return offsets.searchsorted(places, "right") - 1
 
 
-def _cross_map(levels: OnDemand[str, LevelBundle], fine: str, coarse: str) -> CrossMap:
+def _cross_map(levels: LazyMapping[str, LevelBundle], fine: str, coarse: str) -> CrossMap:
     return CrossMap(
         fine, coarse, _alignment(levels[fine], fine, levels[coarse], coarse).astype(np.int32)
     )

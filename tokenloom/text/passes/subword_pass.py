@@ -8,12 +8,13 @@ import numpy as np
 import pyarrow as pa
 
 from tokenloom.support.errors import TokenloomError
-from tokenloom.text.cleaned import POSITIONS, Cleaned, Ints, Ragged
+from tokenloom.text.arrays import POSITIONS, Ints, Ragged
+from tokenloom.text.cleaned import Cleaned
 from tokenloom.text.config import PreprocessConfiguration
 from tokenloom.text.encoded import FLAGS, SCHEMAS
-from tokenloom.text.learning import Mask, Split, choose_vocabulary, count_training
+from tokenloom.text.passes.learning import Mask, Split, choose_vocabulary, count_training
+from tokenloom.text.subword_options import SubwordOptions
 from tokenloom.text.subwords.loading import load_tokenizer
-from tokenloom.text.subwords.options import SubwordOptions
 from tokenloom.text.subwords.tokenizer import Pieces, SubwordTokenizer
 from tokenloom.text.vocabulary import Vocabulary
 
@@ -56,7 +57,7 @@ class SubwordPass:
 
     def split(self, documents: Cleaned, trains: Mask) -> Split:
         options = self._options
-        pieces = self._tokenizer.encode(
+        pieces = self._tokenizer._encode(
             documents.texts,
             add_special_tokens=options.add_special_tokens,
             split_special_tokens=options.split_special_tokens,

@@ -5,8 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from tokenloom.text.alignments import promise_alignments
-from tokenloom.text.bundle import (
+from tokenloom.text.arrays import Ints, offsets_of
+from tokenloom.text.bundles.alignments import promise_alignments
+from tokenloom.text.bundles.bundle import (
     LevelBundle,
     Origin,
     Pair,
@@ -14,10 +15,10 @@ from tokenloom.text.bundle import (
     PreprocessBundle,
     source_of,
 )
-from tokenloom.text.cleaned import Ints, offsets_of
-from tokenloom.text.corpus import LEVEL_TO_OFFSETS_FIELD, Corpus
+from tokenloom.text.bundles.corpus import LEVEL_TO_OFFSETS_FIELD, Corpus
+from tokenloom.text.bundles.lazy_mapping import promise
+from tokenloom.text.bundles.units import opens_character, word_offsets
 from tokenloom.text.encoded import Encoded
-from tokenloom.text.units import opens_character, word_offsets
 from tokenloom.text.vocabulary import Vocabulary, ids_of
 
 LOWER_LEVELS = ("byte", "character")
@@ -76,7 +77,7 @@ def add_word_levels(bundle: PreprocessBundle, source: Encoded) -> None:
 
 def _add_lower_levels(bundle: PreprocessBundle, source: Encoded) -> None:
     for level in LOWER_LEVELS:
-        bundle.levels.promise(level, partial(_lower_level, source, level))
+        promise(bundle.levels, level, partial(_lower_level, source, level))
 
 
 def _lower_level(source: Encoded, level: str) -> LevelBundle:

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from tokenloom.collated.dataset import TRAINING_SPLIT
 from tokenloom.support.errors import TokenloomError, TokenloomWarning
-from tokenloom.text.cleaned import Cleaned, Ints, Ragged
-from tokenloom.text.config import PreprocessConfiguration
+from tokenloom.text.arrays import Ints, Ragged
+from tokenloom.text.cleaned import Cleaned
+from tokenloom.text.config import PreprocessConfiguration, main_level
 from tokenloom.text.vocabulary import Vocabulary, ids_of, learn_vocabulary
 
 Mask = NDArray[np.bool_]
@@ -64,7 +65,7 @@ def choose_vocabulary(
     supplied: Vocabulary | None,
 ) -> tuple[Vocabulary, Ints]:
     """The level's vocabulary, and the id in it of each of the strings."""
-    if level != config.main_level:
+    if level != main_level(config):
         return learn_vocabulary(strings, counts, config.special_tokens)
     if supplied is None:
         least = config.minimum_token_frequency

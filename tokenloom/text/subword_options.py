@@ -1,18 +1,18 @@
 """The settings of a subword level, and of the files that a tokenizer is read from."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 
 from tokenloom.support.settings import Integer, Settings, choose, one_of, parse_settings
-from tokenloom.text.subwords.files import SETTINGS_FILES
 
 BUILT_IN = ("core_bpe_en",)
 FORMATS = ("hf_tokenizer_json", "bpe_gpt2", "wordpiece", "sentencepiece", "tiktoken")
 _FORMAT_ALIASES = {"gpt2": "bpe_gpt2", "wordpiece_vocab": "wordpiece", "spm": "sentencepiece"}
-_SUFFIXES = (".json", ".txt", ".model", ".tiktoken", ".bpe", ".spm")
+FILE_SUFFIXES = (".json", ".txt", ".model", ".tiktoken", ".bpe", ".spm")
 _OTHER_LEVELS = ("byte", "character", "word", "sentence", "paragraph", "document")
 
 
@@ -25,7 +25,7 @@ def is_local(source: str | Path) -> bool:
     return (
         isinstance(source, Path)
         or source.startswith((".", "/", "~"))
-        or source.lower().endswith(_SUFFIXES)
+        or source.lower().endswith(FILE_SUFFIXES)
         or Path(source).is_absolute()
     )
 
@@ -47,11 +47,6 @@ class _Files(Settings):
     lowercase: bool | None = None
     pattern: str | None = None
     special_tokens: dict[str, Integer] = Field(default_factory=dict)
-
-    @property
-    def paths(self) -> dict[str, Path]:
-        given = {"path": self.path, "vocab": self.vocab, "merges": self.merges}
-        return {name: path for name, path in given.items() if path is not None}
 
 
 class FilesSpec(_Files):
@@ -105,42 +100,35 @@ class SubwordOptions(_Options):
 
     __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
 
-    def as_json(self) -> dict[str, Any]:
-        """Plain values. A loaded tokenizer leaves only a description of itself."""
-        source = self.source
-        if isinstance(source, FilesSpec):
-            source = source.model_dump(mode="json", exclude_defaults=True)
-        elif isinstance(source, Path):
-            source = str(source)
-        elif not isinstance(source, str | None):
-            source = f"loaded {type(source).__name__}"
-        return self.model_dump(mode="json", exclude={"source"}) | {"source": source}
 
-    def relative_to(self, folder: Path) -> Self:
-        """With local paths read from `folder`."""
-        source = self.source
-        if isinstance(source, FilesSpec):
-            paths = {name: folder / path.expanduser() for name, path in source.paths.items()}
-            source = source.model_copy(update=paths)
-        elif isinstance(source, str | Path) and is_local(source):
-            source = folder / Path(source).expanduser()
-        return self.model_copy(update={"source": source})
-
-    def local_files(self) -> list[Path]:
-        """The files that the tokenizer may be read from. A model's weights are not among them."""
-        source = self.source
-        if isinstance(source, FilesSpec):
-            named = list(source.paths.values())
-        else:
-            named = [Path(source)] if isinstance(source, str | Path) and is_local(source) else []
-        return list(dict.fromkeys(file for path in named for file in _files_at(path.expanduser())))
+def paths_of(spec: FilesSpec) -> dict[str, Path]:
+    given = {"path": spec.path, "vocab": spec.vocab, "merges": spec.merges}
+    return {name: path for name, path in given.items() if path is not None}
 
 
-def _files_at(path: Path) -> list[Path]:
-    if not path.is_dir():
-        # A bare vocabulary is read together with what lies beside it.
-        names = (
-            () if path.name == "tokenizer.json" else ("merges.txt", "vocab.bpe", *SETTINGS_FILES)
-        )
-        return [path, *(path.parent / name for name in names if (path.parent / name).is_file())]
-    return sorted(file for file in path.iterdir() if file.suffix.lower() in _SUFFIXES)
+def options_as_json(options: SubwordOptions) -> dict[str, Any]:
+    """Plain values. A loaded tokenizer leaves only a description of itself."""
+    source = options.source
+    if isinstance(source, FilesSpec):
+        source = source.model_dump(mode="json", exclude_defaults=True)
+    elif isinstance(source, Path):
+        source = str(source)
+    elif not isinstance(source, str | None):
+        source = f"loaded {type(source).__name__}"
+    return options.model_dump(mode="json", exclude={"source"}) | {"source": source}
+
+
+def with_paths_from(options: SubwordOptions, folder: Path) -> SubwordOptions:
+    """With local paths read from `folder`."""
+    source = options.source
+    if isinstance(source, FilesSpec):
+        paths = {name: folder / expanded(path) for name, path in paths_of(source).items()}
+        source = source.model_copy(update=paths)
+    elif isinstance(source, str | Path) and is_local(source):
+        source = folder / expanded(source)
+    return options.model_copy(update={"source": source})
+
+
+def expanded(path: str | Path) -> Path:
+    # Path.expanduser raises for an unknown user, where we report a missing file.
+    return Path(os.path.expanduser(path))  # noqa: PTH111

@@ -5,13 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.text.cleaned import POSITIONS, Cleaned, Ints, Ragged, offsets_of
+from tokenloom.text.arrays import POSITIONS, Ints, Ragged, offsets_of
+from tokenloom.text.cleaned import Cleaned
 from tokenloom.text.config import PreprocessConfiguration
-from tokenloom.text.counting import TokenCounter
 from tokenloom.text.encoded import SCHEMAS
-from tokenloom.text.learning import Mask, Split, choose_vocabulary, count_training
+from tokenloom.text.passes.counting import TokenCounter
+from tokenloom.text.passes.learning import Mask, Split, choose_vocabulary, count_training
+from tokenloom.text.passes.spool import Spool
 from tokenloom.text.segmenting import Words, split_words
-from tokenloom.text.spool import Spool
 from tokenloom.text.vocabulary import Vocabulary
 
 

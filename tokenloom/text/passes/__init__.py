@@ -1,0 +1,1 @@
+"""From batches of documents to tables of ids: one pass splits and counts, the next numbers."""
