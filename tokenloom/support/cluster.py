@@ -74,7 +74,8 @@ def open_cluster(
         raise TokenloomError(str(error)) from error
     if find_spec("distributed") is None:
         raise TokenloomError(
-            'A cluster needs the Dask library. Install it with: pip install "tokenloom[cluster]"'
+            "A cluster needs the Dask library. In the clone of Tokenloom, run: "
+            'pip install ".[cluster]"'
         )
     return closing(DaskCluster(address, threads, memory))
 

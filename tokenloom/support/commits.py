@@ -13,10 +13,12 @@ from typing import Any
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.locks import locked
 from tokenloom.support.scratch import HIDDEN_PREFIX, remove
+from tokenloom.support.versions import check_version
 
 FORMAT_VERSION = 1
 RECORD_FILE = f"{HIDDEN_PREFIX}commit.json"
 STAGING_PREFIX = f"{HIDDEN_PREFIX}staging-"
+_REMEDY = "delete it and run the command that writes these files again"
 
 
 def commit(staged: Path, names: Sequence[str], outdated: Collection[str]) -> None:
@@ -84,15 +86,15 @@ def _complete(folder: Path) -> None:
 def _read(path: Path) -> tuple[Path, list[str], dict[str, Any]]:
     try:
         record = json.loads(path.read_bytes())
+        check_version(path, record["format_version"], FORMAT_VERSION, _REMEDY)
         staged, new, old = record["staged"], list(record["new"]), dict(record["old"])
         # A folder may come from anywhere, and its record must not reach outside it.
         plain = all(Path(n).name == n and n not in ("", "..") for n in [staged, *new, *old])
-        ours = record["format_version"] == FORMAT_VERSION and staged.startswith(STAGING_PREFIX)
-        if plain and ours and not path.with_name(staged).is_symlink():
+        if plain and staged.startswith(STAGING_PREFIX) and not path.with_name(staged).is_symlink():
             return path.with_name(staged), new, old
-    except (ValueError, KeyError, TypeError, AttributeError):
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         pass
-    raise _refusal(path, "its record is damaged, or from a newer Tokenloom")
+    raise _refusal(path, "its record is damaged")
 
 
 def _refusal(record: Path, cause: str) -> TokenloomError:

@@ -1,10 +1,19 @@
-"""Changing settings from the command line: `key=value`, `a.b=c`, `a.0.b=c` and `~key`."""
+"""Changing settings on the command line: `key=value`, `a.b=c`, `a.0.b=c`, `a."b.c"=d`, `~key`."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tokenloom.support.errors import TokenloomError, suggest
 from tokenloom.support.yaml_files import MAX_DEPTH, parse_yaml
+
+DOTTED_KEYS = """If a key of an override has a dot in it, quote that key, as in 'a."b.c"=1'."""
+
+_KEY = re.compile(r"""\s*(?:"([^"]+)"|'([^']+)'|([^.="'\s][^.=]*))\s*(\.|=|\Z)""")
+
+
+class ImpliedMapping(dict[str, Any]):
+    """One that only the dots of an override called for. They may have been part of a key."""
 
 
 def apply_overrides(data: Mapping[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
@@ -24,38 +33,53 @@ def merge(old: Any, new: Any) -> Any:
 
 def override_keys(override: str) -> list[str]:
     """The keys that an override names, outermost first."""
-    path, equals, _ = override.partition("=")
-    keys = [key.strip() for key in path.removeprefix("~").split(".")]
-    if bool(equals) == path.startswith("~") or not all(keys):
-        raise TokenloomError(
-            f'override "{override}": write key=value to set a key, or ~key to delete one.'
-        )
-    if len(keys) > MAX_DEPTH:
-        raise TokenloomError(f"An override is nested deeper than the limit of {MAX_DEPTH} levels.")
-    return keys
+    return _split(override)[0]
+
+
+def _split(override: str) -> tuple[list[str], str | None]:
+    """The keys, and the value as typed. A deletion has none."""
+    deleting = override.startswith("~")
+    # cocoa takes Hydra's "+key=value" for "key=value".
+    keys, at = [], 1 if deleting else len(override) - len(override.lstrip("+"))
+    while found := _KEY.match(override, at):
+        keys.append(found[1] or found[2] or found[3].strip())
+        at = found.end()
+        if len(keys) > MAX_DEPTH:
+            raise TokenloomError(
+                f"An override is nested deeper than the limit of {MAX_DEPTH} levels."
+            )
+        if found[4] == ("" if deleting else "="):
+            return keys, None if deleting else override[at:]
+        if found[4] != ".":
+            break
+    raise TokenloomError(
+        f'override "{override}": write key=value to set a key, or ~key to delete one.'
+    )
 
 
 def _apply(data: dict[str, Any], override: str) -> None:
     origin = f'override "{override}"'
-    deleting = override.startswith("~")
-    keys = override_keys(override)
+    keys, text = _split(override)
     parent: Any = data
     for depth, key in enumerate(keys):
         slot = _slot(parent, key, f'{origin}: "{".".join(keys[:depth])}"')
         if isinstance(parent, dict):
-            if deleting and slot not in parent:
-                raise TokenloomError(f'{origin}: no key "{key}". {suggest(key, map(str, parent))}')
+            if text is None and slot not in parent:
+                advice = suggest(key, map(str, parent))
+                if depth < len(keys) - 1:
+                    advice += f" {DOTTED_KEYS}"
+                raise TokenloomError(f'{origin}: no key "{key}". {advice}')
             parent.setdefault(slot, None)
         if depth < len(keys) - 1:
             if parent[slot] is None:
-                parent[slot] = {}
+                parent[slot] = ImpliedMapping()
             parent = parent[slot]
-    if deleting:
+    if text is None:
         del parent[slot]
     else:
-        text = override.partition("=")[2]
         # YAML reserves these signs, but users mean a time format or a delimiter by them.
-        value = text if text.startswith("%") or text in ("|", ",") else parse_yaml(text, origin)
+        as_typed = text.startswith("%") or text in ("|", ",")
+        value = text if as_typed else parse_yaml(text, origin, typed=True)
         parent[slot] = merge(parent[slot], _copy(value))
 
 
@@ -63,7 +87,7 @@ def _slot(parent: Any, key: str, place: str) -> str | int:
     if isinstance(parent, dict):
         return key
     if not isinstance(parent, list):
-        raise TokenloomError(f"{place} is a single value, with no keys inside it.")
+        raise TokenloomError(f"{place} is a single value, with no keys inside it. {DOTTED_KEYS}")
     if key not in map(str, range(len(parent))):
         raise TokenloomError(
             f'{place} is a list of {len(parent)} items, numbered from 0, with no item "{key}".'

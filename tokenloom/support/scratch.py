@@ -6,6 +6,7 @@ They are beside the output, so that patient rows stay where the user keeps them.
 import errno
 import os
 import shutil
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -16,7 +17,13 @@ from tokenloom.support.locks import LOCK_SUFFIX, locked
 HIDDEN_PREFIX = ".tokenloom-"
 SCRATCH_PREFIX = f"{HIDDEN_PREFIX}work-"
 
-_NO_ROOM = [os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
+_NO_ROOM = [os.strerror(errno.ENOSPC), os.strerror(errno.EFBIG)]
+if sys.platform == "win32":
+    _NO_ROOM.append("not enough space on the disk")
+    _MODE = 0o777  # files would keep the rights of a private folder after they left it
+else:
+    _NO_ROOM.append(os.strerror(errno.EDQUOT))
+    _MODE = 0o700
 
 
 @contextmanager
@@ -56,7 +63,7 @@ def claimed(parent: Path, name: str) -> Iterator[Path]:
             with explaining_full_disk(parent):
                 parent.mkdir(parents=True, exist_ok=True)
                 held.enter_context(locked(folder))
-                folder.mkdir(exist_ok=True, mode=0o700)
+                folder.mkdir(exist_ok=True, mode=_MODE)
         except OSError as error:
             raise TokenloomError(f"{parent}: cannot write here ({error.strerror}).") from error
         yield folder

@@ -15,7 +15,8 @@ from pydantic import (
 from pydantic_core import ErrorDetails
 
 from tokenloom.support.errors import TokenloomError, suggest
-from tokenloom.support.yaml_files import find_line, read_yaml
+from tokenloom.support.overrides import DOTTED_KEYS, ImpliedMapping
+from tokenloom.support.yaml_files import find_lines, read_yaml
 
 MAX_PROBLEMS_SHOWN = 20
 
@@ -47,6 +48,9 @@ Integer = Annotated[int, BeforeValidator(_refuse_boolean)]
 """A whole number. A plain `int` field would read `true` as 1."""
 
 Number = Annotated[float, BeforeValidator(_refuse_boolean)]
+
+ANY_CASE = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+"""For a `Literal` of lower-case words."""
 
 
 def choose(value: Any, names: Sequence[str], aliases: Mapping[str, str]) -> str:
@@ -86,13 +90,16 @@ def parse_settings(model: type[Model], data: Any, origin: str, source: Path | No
     except ValidationError as error:
         problems = _problems(error.errors(), data, allowed)
     typed = read_yaml(source) if source else None
+    shown = problems[:MAX_PROBLEMS_SHOWN]
+    numbers = find_lines(source, [keys for keys, _ in shown]) if source else [None] * len(shown)
     lines = []
-    for keys, cause in problems[:MAX_PROBLEMS_SHOWN]:
-        place = [origin]
+    for (keys, cause), line in zip(shown, numbers, strict=True):
+        place, found = [origin], _descend(data, keys)
         # A value that an override changed is not the fault of the file's line.
-        as_typed = _descend(typed, keys) == _descend(data, keys)
-        if source and as_typed and (line := find_line(source, keys)):
+        if line and _descend(typed, keys) == found:
             place.append(f"line {line}")
+        if isinstance(found[1], ImpliedMapping) and found[0] == keys and not cause.endswith("?"):
+            cause += f" {DOTTED_KEYS}"
         if keys:
             place.append(".".join(map(str, keys)))
         lines.append(f"{', '.join(place)}: {cause}")

@@ -8,7 +8,7 @@ and the setting that receives them decides what they mean.
 import re
 from collections.abc import Hashable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -16,7 +16,9 @@ from tokenloom.support.errors import TokenloomError
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 50
-MAX_VALUES = 200_000  # with every alias written out
+# With every alias written out.
+MAX_VALUES = 200_000
+MAX_CHARACTERS = 10_000_000
 
 _TAG = "tag:yaml.org,2002:"
 _PLAIN_VALUES = {
@@ -28,20 +30,35 @@ _PLAIN_VALUES = {
 }
 # cocoa's configs are written with these, and the settings check the same types anyway.
 _REDUNDANT_TAGS = {_TAG + name for name in ("null", "bool", "int", "float", "seq", "map")}
+# By the words of PyYAML's problem. The first that fits is used.
+_REMEDIES = {
+    "another document": "Remove the line of ---, since a file holds one document.",
+    "escape": "Put text that holds a backslash in 'single quotes'.",
+    "'`'": "Remove the ``` lines that came with the copied text.",
+    "cannot start any token": "Put a value that starts with this sign in quotes.",
+    "alias": 'Put a value that starts with "*" in quotes.',
+    "values are not allowed": 'Check the indentation, and put a value that holds ": " in quotes.',
+    "": "Check the indentation, brackets and quotes.",
+}
+_CURLY_QUOTE = re.compile("[\u2018\u201a\u201c\u201e].")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def read_yaml(path: Path | str) -> Any:
     """The file's content. An empty file is an empty mapping."""
-    content = parse_yaml(_read_bytes(Path(path)), str(path))
+    content = parse_yaml(_read_bytes(Path(path)), str(path), typed=True)
     return {} if content is None else content
 
 
-def parse_yaml(text: str | bytes, origin: str) -> Any:
-    """The value that `text` spells, or None if it is empty. `origin` opens any error message."""
+def parse_yaml(text: str | bytes, origin: str, typed: bool = False) -> Any:
+    """The value that `text` spells, or None if it is empty. `origin` opens any error message.
+
+    `typed` says that a person wrote it, whose editor may have curled the quotes.
+    """
     if len(text) > MAX_BYTES:
         raise TokenloomError(f"{origin}: larger than the limit of {MAX_BYTES >> 20} MiB for YAML.")
     try:
-        return yaml.load(text, _Loader)
+        return yaml.load(text, _TypedLoader if typed else _Loader)
     except yaml.MarkedYAMLError as error:
         raise TokenloomError(_describe(error, origin)) from None
     except yaml.reader.ReaderError as error:
@@ -51,9 +68,14 @@ def parse_yaml(text: str | bytes, origin: str) -> Any:
         ) from None
 
 
-def find_line(path: Path, keys: Sequence[str | int]) -> int | None:
-    """The line of a nested key in a valid file, or else of its closest parent that is there."""
-    node, line = yaml.compose(_read_bytes(path), _Loader), None
+def find_lines(path: Path, places: Sequence[Sequence[str | int]]) -> list[int | None]:
+    """The line of each nested key in a valid file, or else of its closest parent that is there."""
+    root = yaml.compose(_read_bytes(path), _Loader)
+    return [_line(root, keys) for keys in places]
+
+
+def _line(node: yaml.Node | None, keys: Sequence[str | int]) -> int | None:
+    line = None
     for key in keys:
         if isinstance(node, yaml.MappingNode):
             entries = {name.value: (name, value) for name, value in node.value}
@@ -79,7 +101,7 @@ def _read_bytes(path: Path) -> bytes:
 def _describe(error: yaml.MarkedYAMLError, origin: str) -> str:
     mark, problem = error.problem_mark, error.problem or ""
     place = f"{origin}, line {mark.line + 1}" if mark else origin
-    if "'\\t'" in problem:
+    if "'\\t'" in problem and "escape" not in problem:
         return f"{place}: YAML does not allow a tab here. Use spaces."
     if isinstance(error, _RefusedError):
         return f"{place}: {problem}"
@@ -88,7 +110,8 @@ def _describe(error: yaml.MarkedYAMLError, origin: str) -> str:
         problem += f"; line {line} has a non-breaking space, which YAML does not read as a space"
     if error.context and error.context_mark:
         problem = f"{error.context} from line {error.context_mark.line + 1}, {problem}"
-    return f"{place}: not valid YAML ({problem}). Check the indentation, brackets and quotes."
+    remedy = next(remedy for words, remedy in _REMEDIES.items() if words in problem)
+    return f"{place}: not valid YAML ({problem}). {remedy}"
 
 
 class _RefusedError(yaml.MarkedYAMLError):
@@ -96,6 +119,14 @@ class _RefusedError(yaml.MarkedYAMLError):
 
     def __init__(self, problem: str, mark: Any) -> None:
         super().__init__(problem=problem, problem_mark=mark)
+
+
+class _Extent(NamedTuple):
+    """What a node holds, with every alias written out."""
+
+    values: int
+    characters: int
+    levels: int
 
 
 class _Loader(yaml.SafeLoader):
@@ -106,7 +137,14 @@ class _Loader(yaml.SafeLoader):
     def __init__(self, stream: str | bytes) -> None:
         super().__init__(stream)
         self._depth = 0
-        self._extents: dict[yaml.Node, tuple[int, int]] = {}  # values and levels under a node
+        self._extents: dict[yaml.Node, _Extent] = {}
+
+    def fetch_more_tokens(self) -> None:
+        try:
+            super().fetch_more_tokens()  # type: ignore[no-untyped-call]
+        except (ValueError, OverflowError):  # as from chr() of "\\UFFFFFFFF"
+            mark = self.get_mark()  # type: ignore[no-untyped-call]
+            raise _RefusedError("this escape or number is out of range.", mark) from None
 
     def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
         event = self.peek_event()  # type: ignore[no-untyped-call]
@@ -116,8 +154,8 @@ class _Loader(yaml.SafeLoader):
             event.tag, event.implicit = None, (True, False)
         elif tag not in (None, _TAG + "str"):
             raise _RefusedError('this tag is not supported. Quote text that starts with "!".', mark)
-        if isinstance(parent, yaml.SequenceNode) and _swallows_next_item(event):
-            raise _RefusedError("the next item of this list is indented further. Align them.", mark)
+        if isinstance(event, yaml.ScalarEvent) and (fault := _scalar_fault(event, parent)):
+            raise _RefusedError(fault, mark)
         self._check_depth(1, mark)
         self._depth += 1
         node = super().compose_node(parent, index)
@@ -127,11 +165,13 @@ class _Loader(yaml.SafeLoader):
             self._extents[node] = self._measure(node)
         elif node not in self._extents:
             raise _RefusedError(f"the alias *{event.anchor} is inside its own anchor.", mark)
-        values, levels = self._extents[node]
-        self._check_depth(levels, mark)
-        if values > MAX_VALUES:
+        extent = self._extents[node]
+        self._check_depth(extent.levels, mark)
+        if extent.values > MAX_VALUES or extent.characters > MAX_CHARACTERS:
             raise _RefusedError(
-                f"more than the limit of {MAX_VALUES:,} values, with aliases written out.", mark
+                f"more than the limit of {MAX_VALUES:,} values or {MAX_CHARACTERS:,} characters, "
+                "with aliases written out.",
+                mark,
             )
         return node
 
@@ -143,21 +183,42 @@ class _Loader(yaml.SafeLoader):
         if self._depth + levels > MAX_DEPTH:
             raise _RefusedError(f"nested deeper than the limit of {MAX_DEPTH} levels.", mark)
 
-    def _measure(self, node: yaml.Node) -> tuple[int, int]:
+    def _measure(self, node: yaml.Node) -> _Extent:
         if isinstance(node, yaml.ScalarNode):
-            return 1, 1
-        children = node.value
+            return _Extent(1, len(node.value), 1)
+        keys, children = [], node.value
         if isinstance(node, yaml.MappingNode):
-            _check_keys([key for key, _ in node.value])
-            children = [value for _, value in node.value]
-        extents = [self._extents[child] for child in children]
-        return 1 + sum(v for v, _ in extents), 1 + max((n for _, n in extents), default=0)
+            keys, children = [key for key, _ in node.value], [value for _, value in node.value]
+            _check_keys(keys)
+        inside = [self._extents[child] for child in children]
+        return _Extent(
+            1 + sum(extent.values for extent in inside),
+            sum(len(key.value) for key in keys) + sum(extent.characters for extent in inside),
+            1 + max((extent.levels for extent in inside), default=0),
+        )
 
 
-def _swallows_next_item(event: Any) -> bool:
+class _TypedLoader(_Loader):
+    def compose_scalar_node(self, anchor: Any) -> yaml.ScalarNode:
+        node = super().compose_scalar_node(anchor)
+        if node.style is None and _CURLY_QUOTE.match(node.value):
+            raise _RefusedError(
+                'YAML does not read curly quotes as quotes. Use straight ones (").', node.start_mark
+            )
+        return node
+
+
+def _scalar_fault(event: Any, parent: yaml.Node | None) -> str | None:
+    """Why a value that YAML accepts is not what its writer meant."""
+    if _SURROGATE.search(event.value):
+        return "this escape is half of a character. Type the character itself."
+    if event.style is not None:
+        return None
     # YAML joins "- a" and a further indented "- b" into the one item "a - b".
-    unquoted = isinstance(event, yaml.ScalarEvent) and event.style is None
-    return unquoted and event.end_mark.line > event.start_mark.line and " - " in event.value
+    spans_lines = event.end_mark.line > event.start_mark.line
+    if isinstance(parent, yaml.SequenceNode) and spans_lines and " - " in event.value:
+        return "the next item of this list is indented further. Align them."
+    return None
 
 
 def _check_keys(keys: Sequence[yaml.Node]) -> None:
