@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tokenloom.support.notices import Notice
+from tokenloom.support.versions import check_version
 
 REPORT_FILE = "collation_report.json"
 FORMAT_VERSION = 1
@@ -97,6 +98,12 @@ class Report:
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         rows.insert(1, ["-" * width for width in widths])
         return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows)
+
+
+def read_report(path: Path) -> dict[str, Any]:
+    content: dict[str, Any] = json.loads(path.read_bytes())
+    check_version(path, content.get("format_version"), FORMAT_VERSION, "collate again")
+    return content
 
 
 def _reasons(ledger: Ledger) -> str:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
+from tokenloom.collated.dataset import MARKS
 from tokenloom.collated.events_file import EventsFile, events_schema
 from tokenloom.collated.splits_file import read_splits
 from tokenloom.support.compute import Compute
@@ -21,7 +22,7 @@ def store_events(source: Path, target: Path, compute: Compute) -> EventsFile:
             pass
         shutil.copyfile(source, target)
         return events
-    schema = events_schema(events.id_type, events.time_type)
+    schema = events_schema(events.id_type, events.time_type).with_metadata(MARKS)
     with pq.ParquetWriter(target, schema, compression="zstd") as writer:
         for group in groups:
             for table in events.read([group]):
@@ -33,6 +34,6 @@ def store_events(source: Path, target: Path, compute: Compute) -> EventsFile:
 def store_splits(source: Path, target: Path) -> Counter[str]:
     """Store one row per subject, and count the subjects in each split."""
     splits = read_splits(source)
-    pq.write_table(splits, target)
+    pq.write_table(splits.replace_schema_metadata(MARKS), target)
     sizes = splits["split"].value_counts().to_pylist()
     return Counter({size["values"]: size["counts"] for size in sizes})

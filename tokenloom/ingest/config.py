@@ -20,7 +20,7 @@ from pydantic import (
 from tokenloom.ingest.expressions import parse_expression
 from tokenloom.support.errors import TokenloomError, nearest
 from tokenloom.support.overrides import apply_overrides
-from tokenloom.support.settings import Integer, Number, Settings, parse_settings
+from tokenloom.support.settings import ANY_CASE, Integer, Number, Settings, parse_settings
 from tokenloom.support.yaml_files import read_yaml
 
 PRESETS = ("clif", "eicu")
@@ -98,7 +98,8 @@ Names = Annotated[tuple[Name, ...], BeforeValidator(_listed)]
 Expressions = Annotated[
     tuple[Annotated[str, AfterValidator(_expression)], ...], BeforeValidator(_listed)
 ]
-OffsetUnit = Literal["seconds", "minutes", "hours", "days"]
+OffsetUnit = Annotated[Literal["seconds", "minutes", "hours", "days"], ANY_CASE]
+_Method = Annotated[Literal["chronological", "dates", "hash", "stratified", "file"], ANY_CASE]
 _Days = Annotated[Number, Field(ge=0, le=MAX_DAYS)]
 _Share = Annotated[Number, Field(ge=0, le=1)]
 _Date = Annotated[date, BeforeValidator(_date)]
@@ -120,7 +121,7 @@ class _Reading(_Section):
     delimiter: Annotated[str, AfterValidator(_delimiter)] | None = None
     decimal_mark: Literal[".", ","] | None = None
     time_format: Annotated[str, AfterValidator(_time_format)] | None = None
-    on_bad_time: Literal["refuse", "drop"] = "refuse"
+    on_bad_time: Annotated[Literal["refuse", "drop"], ANY_CASE] = "refuse"
 
 
 class TableUse(_Reading):
@@ -130,12 +131,12 @@ class TableUse(_Reading):
     with_col_expr: Expressions = ()
     agg_expr: Expressions = ()
     key: Names = ()
-    epoch_unit: Literal["s", "ms", "us", "ns"] | None = None
+    epoch_unit: Annotated[Literal["s", "ms", "us", "ns"], ANY_CASE] | None = None
 
 
 class Augmentation(TableUse):
     key: Annotated[Names, Field(min_length=1)]
-    validation: Literal["m:1", "1:1", "1:m", "m:m"] = "m:1"
+    validation: Annotated[Literal["m:1", "1:1", "1:m", "m:m"], ANY_CASE] = "m:1"
     optional: bool = False
 
 
@@ -181,7 +182,7 @@ class Entry(TableUse):
 
 
 class SplitSettings(_Section):
-    method: Literal["chronological", "dates", "hash", "stratified", "file"] = "chronological"
+    method: _Method = "chronological"
     train_frac: _Share = 0.7
     tuning_frac: _Share = 0.1
     seed: Integer = 0
@@ -224,7 +225,7 @@ class CollationConfig(_Reading):
     subject_id: Name
     group_id: Name | None = None
     default_timezone: Annotated[str, AfterValidator(zone_name)] = "UTC"
-    default_time_unit: Literal["ms", "us", "ns"] = "us"
+    default_time_unit: Annotated[Literal["ms", "us", "ns"], ANY_CASE] = "us"
     drop_duplicate_events: bool = False
     max_lookback_days: _Days | None = None
     max_lookahead_days: _Days | None = None

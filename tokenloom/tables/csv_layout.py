@@ -11,6 +11,7 @@ from pathlib import Path
 
 from tokenloom.support.errors import TokenloomError
 from tokenloom.tables.lines import LineLimit, open_lines
+from tokenloom.tables.parts import check_width
 
 MAX_ROW_BYTES = 4 * 2**20
 _HEAD_LINES = 200
@@ -50,6 +51,7 @@ def find_layout(
     names = {name.strip().casefold() for name in wanted} - {""}
     choices = [_header(head, mark, names) for mark in delimiter or _DELIMITERS]
     _, layout, above = max(choices, key=lambda choice: choice[0])
+    check_width(path, len(layout.names))
     filled = sum(map(bool, layout.names))
     for number, cells in enumerate(above, 1):
         if len(cells) == len(layout.names) and sum(map(bool, cells)) >= max(filled, 2):

@@ -4,6 +4,7 @@ import codecs
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import polars as pl
@@ -23,7 +24,7 @@ class CsvPart:
     layout: Layout
     _quotes_checked: bool = False
 
-    @property
+    @cached_property
     def columns(self) -> list[tuple[str, pl.DataType]]:
         return [(name, pl.String()) for name in self.layout.names]
 

@@ -1,6 +1,7 @@
 """Which files a table's name stands for."""
 
 import re
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,14 +33,14 @@ def find_table(raw: Path, name: str) -> TableFiles | None:
                 child
                 for folder in folders
                 for child in children(folder)
-                if child.name.casefold() == step.casefold()
+                if _folded(child.name) == _folded(step)
             ]
     nearby = [child for folder in folders for child in children(folder)]
-    wanted = last.casefold()
+    wanted = _folded(last)
     found = [
         TableFiles(name, path, files)
         for path in nearby
-        if wanted in (path.name.casefold(), _TABLE_SUFFIX.sub("", path.name).casefold())
+        if wanted in (_folded(path.name), _folded(_TABLE_SUFFIX.sub("", path.name)))
         and (files := tuple(_parts(path)))
     ]
     if len(found) > 1:
@@ -56,7 +57,7 @@ def find_table(raw: Path, name: str) -> TableFiles | None:
         return found[0]
     for path in nearby:
         stem = _OTHER_SUFFIX.sub("", path.name)
-        if stem != path.name and wanted in (stem.casefold(), path.name.casefold()):
+        if stem != path.name and wanted in (_folded(stem), _folded(path.name)):
             raise TokenloomError(
                 f"{path} is a workbook or an archive, which cannot be read as a table. "
                 f'Save or unpack it as "{stem}.csv" (in Excel, choose "CSV UTF-8").'
@@ -86,6 +87,11 @@ def children(folder: Path) -> list[Path]:
         (child for child in folder.iterdir() if not child.name.startswith((".", "~$"))),
         key=lambda child: (re.sub(r"\d+", lambda run: run[0].zfill(20), child.name), child.name),
     )
+
+
+def _folded(name: str) -> str:
+    # macOS may store an accent apart from its letter.
+    return unicodedata.normalize("NFC", name).casefold()
 
 
 def _parts(path: Path) -> Iterator[Path]:

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from tokenloom.collated import parquet_input
 from tokenloom.support.errors import TokenloomError
-from tokenloom.tables.parts import ROW, Batch
+from tokenloom.tables.parts import ROW, Batch, check_width
 
 _Fields = Mapping[str, pa.Field]
 _LARGEST_GROUP = 1 << 20  # rows
@@ -31,9 +31,10 @@ def _is_ordinary(file: pq.ParquetFile) -> bool:
 class ParquetPart:
     def __init__(self, path: Path) -> None:
         self.path = path
-        with parquet_input.reading(path), self._open() as file:
+        with parquet_input.opened(path) as file:
             self._fields = list(file.schema_arrow)
             self._is_ordinary = _is_ordinary(file)
+        check_width(path, len(self._fields))
         self.columns = [(field.name.strip(), self._dtype(field)) for field in self._fields]
 
     def batches(self, positions: Sequence[int], rows: int) -> Iterator[Batch]:
@@ -57,7 +58,7 @@ class ParquetPart:
             raise pa.ArrowInvalid(str(error)) from error
 
     def _by_arrow(self, fields: _Fields, rows: int) -> Iterator[tuple[list[pl.Series], int]]:
-        with self._open() as file:
+        with parquet_input.opened(self.path) as file:
             for block in file.iter_batches(rows, columns=[field.name for field in fields.values()]):
                 columns = [
                     pl.Series(name, block[field.name].cast(self._arrow_type(field)))
@@ -67,13 +68,6 @@ class ParquetPart:
 
     def _is_plain(self, field: pa.Field) -> bool:
         return bool(self._arrow_type(field) == field.type)
-
-    def _open(self) -> pq.ParquetFile:
-        # Spark's INT96 times would wrap around in nanoseconds at a placeholder year like 9999.
-        # The buffer keeps a huge row group from being loaded whole.
-        return pq.ParquetFile(
-            self.path, coerce_int96_timestamp_unit="us", pre_buffer=False, buffer_size=2**20
-        )
 
     def _arrow_type(self, field: pa.Field) -> pa.DataType:
         kind = parquet_input.plain_type(field.type)

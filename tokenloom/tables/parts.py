@@ -7,7 +7,10 @@ from typing import Protocol
 
 import polars as pl
 
+from tokenloom.support.errors import TokenloomError
+
 ROW = "__row__"
+MAX_COLUMNS = 20_000  # a spreadsheet has at most 16,384
 
 
 @dataclass(frozen=True)
@@ -28,3 +31,11 @@ class Part(Protocol):
 
     def batches(self, positions: Sequence[int], rows: int) -> Iterator[Batch]:
         """Columns are named by their position, and ROW is the row's number in this file."""
+
+
+def check_width(path: Path, columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise TokenloomError(
+            f"{path} has {columns:,} columns, more than the limit of {MAX_COLUMNS:,}. "
+            "Export only those that are needed."
+        )

@@ -1,6 +1,7 @@
 """A table of one or more files, read as a stream of frames with the same columns."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -28,6 +29,27 @@ class ReadOptions:
     decimal_mark: DecimalMark | None = None
 
 
+class _Header:
+    """Finds a column spelled exactly so, or else in any letter case."""
+
+    def __init__(self, path: Path, names: Iterable[str]) -> None:
+        self._path = path
+        self.names = list(names)
+        self._places: dict[str, list[int]] = defaultdict(list)
+        for at, name in enumerate(self.names):
+            self._places[name.casefold()].append(at)
+
+    def position(self, name: str) -> int | None:
+        name = name.strip()
+        alike = self._places.get(name.casefold(), [])
+        matches = [at for at in alike if self.names[at] == name] or alike
+        if len(matches) > 1:
+            raise TokenloomError(
+                f'{self._path} has {len(matches)} columns named "{name}". Rename all but one.'
+            )
+        return matches[0] if matches else None
+
+
 class Table:
     def __init__(self, path: Path, parts: Sequence[Part], decimal_mark: DecimalMark | None) -> None:
         self.path = path
@@ -48,16 +70,17 @@ class Table:
         self.schema: dict[str, pl.DataType] = {
             name: kinds[name][0] if dtype is None else dtype for name, dtype in common.items()
         }
+        self._header = _Header(path, self.schema)
+        self._headers = {p.path: _Header(p.path, (name for name, _ in p.columns)) for p in parts}
 
     def resolve(self, name: str) -> str | None:
         """The column that a name means: spelled exactly so, or else in any letter case."""
-        names = list(self.schema)
-        at = _position(self.path, names, name)
+        at = self._header.position(name)
         if at is None:
             return None
-        for part in self._parts:
-            _position(part.path, [own for own, _ in part.columns], names[at])
-        return names[at]
+        for header in self._headers.values():
+            header.position(self._header.names[at])  # which refuses a repeated name
+        return self._header.names[at]
 
     def batches(self, columns: Sequence[str], rows: int) -> Iterator[Batch]:
         """At most `rows` rows at a time, in file order. ROW rises, with gaps."""
@@ -81,7 +104,7 @@ class Table:
                 f'{self.path}, column "{name}" is {kinds} in different parts. '
                 "Export all parts with one type."
             )
-        at = _position(part.path, [own for own, _ in part.columns], name)
+        at = self._headers[part.path].position(name)
         if at is not None:
             column = pl.col(str(at))
             if part.columns[at][1] != self.schema[name]:
@@ -117,18 +140,6 @@ def open_table(files: TableFiles, options: ReadOptions, wanted: Collection[str])
     if not parts:
         raise TokenloomError(f"{files.path} is empty. It needs at least a row of column names.")
     return Table(files.path, parts, options.decimal_mark)
-
-
-def _position(path: Path, names: Sequence[str], name: str) -> int | None:
-    name = name.strip()
-    matches = [at for at, own in enumerate(names) if own == name] or [
-        at for at, own in enumerate(names) if own.casefold() == name.casefold()
-    ]
-    if len(matches) > 1:
-        raise TokenloomError(
-            f'{path} has {len(matches)} columns named "{name}". Rename all but one.'
-        )
-    return matches[0] if matches else None
 
 
 def _common_type(kinds: Sequence[pl.DataType]) -> pl.DataType | None:

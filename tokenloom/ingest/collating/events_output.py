@@ -10,6 +10,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tokenloom.collated.dataset import MARKS
 from tokenloom.collated.events_file import events_schema
 from tokenloom.ingest.collating.buckets import Buckets
 from tokenloom.ingest.collating.entries import EntryReader
@@ -79,7 +80,8 @@ def writing_events(path: Path, config: CollationConfig) -> Iterator[EventsWriter
         writer = EventsWriter(file, thread)
         yield writer
         writer.finish()
-        file.add_key_value_metadata({"ARROW:schema": base64.b64encode(schema.serialize())})
+        stored = base64.b64encode(schema.with_metadata(MARKS).serialize())
+        file.add_key_value_metadata({**MARKS, "ARROW:schema": stored})
 
 
 class EntrySink:

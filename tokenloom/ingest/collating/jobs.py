@@ -31,10 +31,11 @@ _Task = tuple[Sequence[EntrySink], pl.DataFrame | None]
 
 def collate_folder(config: CollationConfig, raw: Path, out: Path, compute: Compute) -> Report:
     opened = Opened(config, raw, with_entries=True)
-    if clash := {(out / n).resolve() for n in (EVENTS_FILE, SPLITS_FILE)}.intersection(
-        path.resolve() for path in event_files(config, raw) + split_files(config, raw)
-    ):
-        raise TokenloomError(f"{min(clash)} is a raw table and an output. Choose another folder.")
+    outputs = [out / name for name in (EVENTS_FILE, SPLITS_FILE) if (out / name).exists()]
+    for path in event_files(config, raw) + split_files(config, raw):
+        # Names would not tell where the file system ignores letter case.
+        if any(map(path.samefile, outputs)):
+            raise TokenloomError(f"{path} is a raw table and an output. Choose another folder.")
     with publish(out) as staging:
         events_path = staging.path(EVENTS_FILE)
         subjects = _load_subjects(config, opened, events_path, compute)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import polars as pl
 
+from tokenloom.collated.dataset import MARKS
 from tokenloom.ingest.collating.reference import END, START, SUBJECT, Subjects
 from tokenloom.ingest.collating.texts import text_of
 from tokenloom.ingest.config import CollationConfig
@@ -35,7 +36,7 @@ def write_splits(
         **{name: subjects.values(name) for name in config.pass_through_columns},
     }
     with path.open("wb") as file:
-        pl.DataFrame(table).write_parquet(file)
+        pl.DataFrame(table).write_parquet(file, metadata=MARKS)
     return notices
 
 

@@ -6,7 +6,7 @@ import polars as pl
 import pyarrow as pa
 
 from tokenloom.collated import parquet_input as parquet
-from tokenloom.ingest.meds.export_record import read_table
+from tokenloom.collated.dataset import MARKS, refuse_newer
 
 DESCRIPTIONS_FILE = "code_descriptions.parquet"
 
@@ -22,7 +22,9 @@ def read_descriptions(path: Path) -> pl.DataFrame:
     """One row per code, so that a join repeats no event. No rows if there is no such file."""
     if not path.exists():
         return _KINDS.to_frame()
-    table = read_table(path)
+    with parquet.opened(path) as file:
+        refuse_newer(path, file.metadata.metadata)
+        table = file.read()
     found = parquet.find_columns(path, table.column_names, ["code"], list(_KINDS)[1:])
     columns = {}
     for field in CODES_SCHEMA:
@@ -41,3 +43,8 @@ def read_descriptions(path: Path) -> pl.DataFrame:
         .agg(pl.all().drop_nulls().first())
         .sort("code")
     )
+
+
+def write_descriptions(descriptions: pl.DataFrame, path: Path) -> None:
+    with path.open("wb") as file:
+        descriptions.write_parquet(file, metadata=MARKS)

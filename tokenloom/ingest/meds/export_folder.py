@@ -11,6 +11,8 @@ from tokenloom.support.commits import finish_commit
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.publishing import publish, temporary_folder
 
+_FILE_BROWSERS_OWN = {".DS_Store", "Thumbs.db", "desktop.ini"}  # left by looking at a folder
+
 
 @contextmanager
 def publish_export(target: Path) -> Iterator[tuple[Path, Path]]:
@@ -30,11 +32,15 @@ def publish_export(target: Path) -> Iterator[tuple[Path, Path]]:
 
 def list_files(folder: Path) -> list[str]:
     paths = (path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
-    return sorted(path.relative_to(folder).as_posix() for path in paths)
+    return sorted(
+        path.relative_to(folder).as_posix() for path in paths if path.name not in _FILE_BROWSERS_OWN
+    )
 
 
 def _require_replaceable(target: Path) -> None:
-    if not target.exists() or (target.is_dir() and not any(target.iterdir())):
+    if not target.exists():
+        return
+    if target.is_dir() and all(path.name in _FILE_BROWSERS_OWN for path in target.iterdir()):
         return
     record = read_record(target)
     if record is None:

@@ -6,19 +6,20 @@ from typing import Literal
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 from pydantic import BaseModel, ValidationError
 
 from tokenloom.collated import parquet_input as parquet
 from tokenloom.ingest.meds import layout
 from tokenloom.support.errors import TokenloomError
+from tokenloom.support.versions import check_version
 
+FORMAT_VERSION = 1
 RECORD_KEY = "tokenloom"
 ORIGINAL_ID = "original_subject_id"
 
 
 class ExportRecord(BaseModel, frozen=True):
-    format_version: Literal[1]
+    format_version: int
     subject_ids: Literal["integers", "text", "mapped"]
     time_unit: Literal["s", "ms", "us", "ns"]
     time_zone: str | None  # if there is one, the shards' times are in UTC
@@ -38,17 +39,19 @@ def read_record(folder: Path) -> ExportRecord | None:
         ) from None
     if not isinstance(content, dict) or RECORD_KEY not in content:
         return None
+    section = content[RECORD_KEY]
+    if isinstance(section, dict) and "format_version" in section:
+        check_version(path, section["format_version"], FORMAT_VERSION, "export again")
     try:
-        return ExportRecord.model_validate(content[RECORD_KEY])
+        return ExportRecord.model_validate(section)
     except ValidationError:
         raise TokenloomError(
-            f'{path}: the "{RECORD_KEY}" section was edited, or written by a later version. '
-            "Export again, or upgrade Tokenloom."
+            f'{path}: the "{RECORD_KEY}" section was edited. Export again.'
         ) from None
 
 
 def read_table(path: Path) -> pa.Table:
-    with parquet.reading(path), pq.ParquetFile(path) as file:
+    with parquet.opened(path) as file:
         return file.read()
 
 

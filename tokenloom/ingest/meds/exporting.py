@@ -3,6 +3,7 @@
 import glob
 import json
 from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from importlib.metadata import version
 from itertools import groupby
@@ -23,7 +24,12 @@ from tokenloom.ingest.budget import batch_rows
 from tokenloom.ingest.meds import layout
 from tokenloom.ingest.meds.descriptions import CODES_SCHEMA, DESCRIPTIONS_FILE, read_descriptions
 from tokenloom.ingest.meds.export_folder import list_files, publish_export
-from tokenloom.ingest.meds.export_record import ORIGINAL_ID, RECORD_KEY, ExportRecord
+from tokenloom.ingest.meds.export_record import (
+    FORMAT_VERSION,
+    ORIGINAL_ID,
+    RECORD_KEY,
+    ExportRecord,
+)
 from tokenloom.ingest.meds.export_subjects import keeps_ids, plan_subjects
 from tokenloom.ingest.meds.rows import loss_notices, usable_rows, with_column
 from tokenloom.support.compute import Compute
@@ -109,7 +115,7 @@ def _sorted(path: Path, subjects: pl.DataFrame, compute: Compute) -> Iterator[tu
         "memory_limit": f"{memory}B",
         "temp_directory": str(path.parent / "spill"),
     }
-    with duckdb.connect(config=dict(config)) as connection:
+    with _explaining_lack_of_memory(compute), duckdb.connect(config=dict(config)) as connection:
         connection.execute("SET enable_progress_bar = false")
         rows = connection.read_parquet(glob.escape(path.as_posix()), hive_partitioning=False)
         ordered = rows.order('shard, subject_id, "time" NULLS FIRST, "row"')
@@ -118,6 +124,20 @@ def _sorted(path: Path, subjects: pl.DataFrame, compute: Compute) -> Iterator[tu
             runs = np.unique(batch["shard"].to_numpy(), return_index=True, return_counts=True)
             for shard, start, length in zip(*runs, strict=True):
                 yield names[shard], table.slice(start, length)
+
+
+@contextmanager
+def _explaining_lack_of_memory(compute: Compute) -> Iterator[None]:
+    try:
+        yield
+    except (duckdb.Error, OSError, pa.ArrowException) as error:
+        # Once results stream, DuckDB's error comes as one of Arrow's.
+        if "Out of Memory" not in str(error):
+            raise
+        raise TokenloomError(
+            f"Sorting the events outgrew a budget of {compute.memory / 1e6:,.0f} MB, as long "
+            "text values can make it. Raise --memory."
+        ) from error
 
 
 def _write_subjects(new: Path, subjects: pl.DataFrame, splits: pa.Table) -> None:
@@ -137,7 +157,7 @@ def _write_subjects(new: Path, subjects: pl.DataFrame, splits: pa.Table) -> None
 def _write_dataset(new: Path, name: str, events: EventsFile, subjects: pl.DataFrame) -> None:
     are_text = events.id_type == pa.string()
     record = ExportRecord(
-        format_version=1,
+        format_version=FORMAT_VERSION,
         subject_ids="mapped" if not keeps_ids(subjects) else "text" if are_text else "integers",
         time_unit=events.time_type.unit,
         time_zone=events.time_type.tz,

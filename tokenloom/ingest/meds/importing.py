@@ -8,12 +8,16 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tokenloom.collated import parquet_input as parquet
-from tokenloom.collated.dataset import EVENTS_FILE, SPLITS_FILE
+from tokenloom.collated.dataset import EVENTS_FILE, MARKS, SPLITS_FILE
 from tokenloom.collated.events_file import events_schema
 from tokenloom.ingest.accounting import REPORT_FILE, Ledger, Report
 from tokenloom.ingest.budget import batch_rows
 from tokenloom.ingest.meds import layout
-from tokenloom.ingest.meds.descriptions import DESCRIPTIONS_FILE, read_descriptions
+from tokenloom.ingest.meds.descriptions import (
+    DESCRIPTIONS_FILE,
+    read_descriptions,
+    write_descriptions,
+)
 from tokenloom.ingest.meds.export_record import OriginalIds, read_record
 from tokenloom.ingest.meds.rows import TEXT_IGNORED, count, loss_notices, usable_rows, with_column
 from tokenloom.ingest.meds.shards import (
@@ -48,7 +52,7 @@ def import_events(
 ) -> Report:
     """Stage the events, the descriptions of their codes, and the report."""
     shards = [open_shard(path) for path in layout.require_shards(folder)]
-    read_descriptions(folder / layout.CODES).write_parquet(staging.path(DESCRIPTIONS_FILE))
+    write_descriptions(read_descriptions(folder / layout.CODES), staging.path(DESCRIPTIONS_FILE))
     record = read_record(folder)
     ids = OriginalIds(folder, record)
     time_type = common_time_type(shards)
@@ -60,7 +64,8 @@ def import_events(
     text_use = text_use or (TextUse.ALWAYS if record else TextUse.WITHOUT_NUMBER)
 
     ledgers: dict[str, Ledger] = {}
-    with pq.ParquetWriter(staging.path(EVENTS_FILE), schema, compression="zstd") as writer:
+    path = staging.path(EVENTS_FILE)
+    with pq.ParquetWriter(path, schema.with_metadata(MARKS), compression="zstd") as writer:
         for done, shard in enumerate(shards, 1):
             name = f"{layout.DATA}/{layout.shard_group(folder, shard.path)}"
             ledger = ledgers.setdefault(name, Ledger(name))

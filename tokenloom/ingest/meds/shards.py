@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from tokenloom.collated import parquet_input as parquet
 from tokenloom.collated.events_file import OPTIONAL_COLUMNS, REQUIRED_COLUMNS
@@ -31,7 +30,7 @@ def standard_names(names: Sequence[str]) -> list[str]:
 
 
 def open_shard(path: Path) -> Shard:
-    with parquet.reading(path), _open(path) as file:
+    with parquet.opened(path) as file:
         schema, rows = file.schema_arrow, file.metadata.num_rows
     names = standard_names(schema.names)
     found = parquet.find_columns(path, names, REQUIRED_COLUMNS, OPTIONAL_COLUMNS)
@@ -81,15 +80,8 @@ def read_shard(shard: Shard, rows: int) -> Iterator[pa.Table]:
         )
 
 
-def _open(path: Path) -> pq.ParquetFile:
-    # The buffer keeps a huge row group from being loaded whole.
-    return pq.ParquetFile(
-        path, coerce_int96_timestamp_unit="us", pre_buffer=False, buffer_size=2**20
-    )
-
-
 def _batches(shard: Shard, names: Sequence[str], rows: int) -> Iterator[dict[str, pa.Array]]:
-    with parquet.reading(shard.path), _open(shard.path) as file:
+    with parquet.opened(shard.path) as file:
         for batch in file.iter_batches(rows, columns=[shard.columns[name] for name in names]):
             yield {name: batch[shard.columns[name]] for name in names}
 

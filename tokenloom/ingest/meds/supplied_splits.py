@@ -7,6 +7,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tokenloom.collated.dataset import MARKS
 from tokenloom.collated.parquet_input import is_blank
 from tokenloom.collated.splits_file import read_splits
 from tokenloom.ingest.budget import batch_rows
@@ -25,7 +26,7 @@ def import_splits(folder: Path, target: Path, compute: Compute) -> None:
     if record and layout.SUBJECT_DETAILS in record.files:
         splits = _with_details(splits, read_table(folder / layout.SUBJECT_DETAILS))
     ids = OriginalIds(folder, record).restore(splits["subject_id"])
-    pq.write_table(with_column(splits, "subject_id", ids), target)
+    pq.write_table(with_column(splits, "subject_id", ids).replace_schema_metadata(MARKS), target)
 
 
 def _from_file(path: Path, scratch: Path) -> pa.Table:
