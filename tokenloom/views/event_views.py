@@ -1,6 +1,8 @@
 """The views over events, tokenizers and timelines."""
 
+from tokenloom.collated.dataset import EVENTS_FILE, SPLITS_FILE
 from tokenloom.events.bins import WITHHELD
+from tokenloom.events.stored import TIMELINES_FILE, TOKENIZER_KEY
 from tokenloom.events.transfer.files import CODES_FILE
 from tokenloom.views.catalog import (
     Column,
@@ -14,7 +16,7 @@ from tokenloom.views.catalog import (
 )
 from tokenloom.views.columns import CODE, DATASET, SUBJECT, TIME, TIME_UTC, TOKEN, TOKENIZER, WORD
 from tokenloom.views.decoding import or_refuse, same_fingerprint, strings_by_token
-from tokenloom.views.kept_lookups import FINGERPRINT_KEY, KEPT_FILE, TIMELINES_FILE, present_lookup
+from tokenloom.views.kept_lookups import KEPT_FILE, present_lookup
 from tokenloom.views.stored import Stored
 
 
@@ -57,7 +59,7 @@ def _tokens(file: Stored, pair: Partition) -> str:
     lookups = [path for path in (present_lookup(pair), pair.folder / KEPT_FILE) if path.is_file()]
     words = "NULL::VARCHAR[]"
     for lookup in reversed(lookups):
-        fits = same_fingerprint(FINGERPRINT_KEY, file.path, lookup)
+        fits = same_fingerprint(TOKENIZER_KEY, file.path, lookup)
         its_words = strings_by_token(Stored.open(lookup).rows, "word")
         words = f"CASE WHEN {fits} THEN {its_words} ELSE {words} END"
     refusal = (
@@ -93,7 +95,7 @@ EVENT_VIEWS = (
             TIME_UTC,
         ),
         partitions=datasets,
-        file="meds.parquet",
+        file=EVENTS_FILE,
         select=_events,
     ),
     View(
@@ -105,7 +107,7 @@ EVENT_VIEWS = (
             Column("split", "VARCHAR", "Tokenizers learn only from the subjects in train."),
         ),
         partitions=datasets,
-        file="subject_splits.parquet",
+        file=SPLITS_FILE,
         select=_as_stored,
     ),
     View(

@@ -10,11 +10,10 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tokenloom.events.stored import TIMELINES_FILE, TOKENIZER_KEY
 from tokenloom.support.publishing import publish
 from tokenloom.views.catalog import Outputs, Partition, pairs, tokenizer_folder
 
-FINGERPRINT_KEY = "tokenloom.tokenizer"
-TIMELINES_FILE = "tokens_times.parquet"
 KEPT_FILE = ".lookup.parquet"
 
 
@@ -43,4 +42,4 @@ def _fingerprint(path: Path) -> bytes | None:
         marks: dict[bytes, bytes] = pq.read_schema(path).metadata or {}
     except (OSError, pa.ArrowException):
         return None
-    return marks.get(FINGERPRINT_KEY.encode())
+    return marks.get(TOKENIZER_KEY.encode())
