@@ -216,3 +216,20 @@ def test_documents_with_no_split_and_a_misfit_vocabulary_are_warned_of(bundle, t
 def test_a_unit_per_litre_can_end_a_sentence():
     bundle = tt.preprocess_corpus(["Na 130 mmol/L. Potassium is low."])
     assert bundle.levels["word"].corpus.sentence_offsets.tolist() == [0, 3, 6]
+
+
+def test_extras_that_are_not_finite_are_saved_as_valid_json(bundle, tmp_path):
+    bundle.extras = {"losses": [float("inf"), float("nan")]}
+    tt.save_bundle(bundle, tmp_path)
+    json.loads((tmp_path / "bundle.json").read_text(), parse_constant=pytest.fail)
+    np.testing.assert_equal(tt.load_bundle(tmp_path).extras, bundle.extras)
+
+
+@pytest.mark.parametrize("key", ["tables", "configuration", "special_tokens", "levels", "extras"])
+def test_a_manifest_that_lost_a_key_is_called_damaged(bundle, tmp_path, key):
+    tt.save_bundle(bundle, tmp_path)
+    manifest = json.loads((path := tmp_path / "bundle.json").read_text())
+    del manifest[key]
+    path.write_text(json.dumps(manifest))
+    with pytest.raises(TokenloomError, match=r"bundle\.json is damaged"):
+        tt.load_bundle(tmp_path)

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 from tests.text.test_bundle_properties import TEXTS
 from tokenloom import TokenloomError
 from tokenloom import text as tt
+from tokenloom.text.bundles.saving import _seen_from
 
 BERT, GPT2 = "google-bert/bert-base-uncased", "openai-community/gpt2"
 MODELS = [BERT, GPT2, "FacebookAI/xlm-roberta-base", "sentence-transformers/all-MiniLM-L6-v2"]
@@ -214,3 +216,22 @@ def test_a_replaced_bundle_leaves_none_of_its_tokens_behind(tmp_path):
     tt.save_bundle(tt.preprocess_corpus(NOTES, configured()), tmp_path)
     tt.save_bundle(tt.preprocess_corpus(NOTES), tmp_path)
     assert not (tmp_path / "subword.parquet").exists()
+
+
+@pytest.mark.parametrize("source", ["./models/own", "models/own/vocab.txt", "{path: models/own}"])
+def test_a_saved_bundle_holds_no_absolute_path_and_moves_with_its_tokenizer(tmp_path, source):
+    (model := tmp_path / "before/models/own").mkdir(parents=True)
+    (model / "vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\nfe\n##ver\n")
+    (config := tmp_path / "before/text.yaml").write_text(f"subword:\n  source: {source}\n")
+    bundle = tt.preprocess_corpus(["fever"], config)
+    tt.save_bundle(bundle, tmp_path / "before/bundle")
+    assert "before" not in (tmp_path / "before/bundle/bundle.json").read_text()
+
+    loaded = tt.load_bundle((tmp_path / "before").rename(tmp_path / "after") / "bundle")
+    assert loaded == bundle
+    assert tt.preprocess_corpus(["fever"], loaded.metadata.configuration) == bundle
+
+
+def test_a_tokenizer_that_shares_only_the_root_with_its_bundle_is_saved_by_name(tmp_path):
+    far = Path(tmp_path.anchor, "elsewhere", "someone", "tokenizer.json")
+    assert _seen_from(tmp_path, far) == Path("tokenizer.json")

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field, field_validator
 from tokenloom.support.errors import TokenloomError, TokenloomWarning, suggest
 from tokenloom.support.settings import Integer, Settings, one_of, parse_settings
 from tokenloom.support.yaml_files import read_yaml
-from tokenloom.text.subword_options import SubwordOptions, options_as_json, with_paths_from
+from tokenloom.text.subword_options import SubwordOptions, options_as_json, with_paths
 
 MAX_SENTINEL_CHARACTERS = 64
 TOKENIZER_NAMES = ("whitespace", "unicode", "byte", "char")
@@ -181,6 +181,14 @@ def apply_profile(
     return config.model_copy(update={"cleaning_profile": "classic"})
 
 
+def with_tokenizer_paths(
+    config: PreprocessConfiguration, change: Callable[[Path], Path]
+) -> PreprocessConfiguration:
+    if config.subword is None:
+        return config
+    return config.model_copy(update={"subword": with_paths(config.subword, change)})
+
+
 def config_as_json(config: PreprocessConfiguration) -> dict[str, Any]:
     """Plain values. A callable tokenizer leaves only its name, as `tokenizer_callable`."""
     values = config.model_dump(mode="json", exclude={"tokenizer_name", "subword"})
@@ -205,6 +213,5 @@ def load_text_config(config: Config) -> PreprocessConfiguration:
         )
     checked = parse_settings(_AllSettings, dict(data), origin, source)
     given = {key: getattr(checked, key) for key in checked.model_fields_set}
-    if source and checked.subword:
-        given["subword"] = with_paths_from(checked.subword, source.absolute().parent)
-    return PreprocessConfiguration(**given)
+    loaded = PreprocessConfiguration(**given)
+    return with_tokenizer_paths(loaded, source.absolute().parent.joinpath) if source else loaded

@@ -136,7 +136,7 @@ def write_alignments(
     folder: Path, path: Path, compute: Compute, subwords: Path | None = None
 ) -> Result:
     manifest = read_manifest(folder)
-    config = configuration_of(manifest)
+    config = configuration_of(folder, manifest)
     runs = [name for name in ("sentence", "paragraph") if getattr(config, f"record_{name}_offsets")]
     words = SCHEMAS["word"].insert(0, DOCUMENTS_SCHEMA.field("document_id"))
     pieces: Iterable[pa.Table | None] = repeat(None)

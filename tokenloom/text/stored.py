@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokenloom.collated.parquet_input import reading
+from tokenloom.support import versions
 from tokenloom.support.errors import TokenloomError
 
 FORMAT_VERSION = 1
@@ -21,7 +22,6 @@ VOCABULARY_FILE = "vocabulary.parquet"
 EXTRAS_FILE = "extras.parquet"
 ALIGNMENTS_FILE = "alignments.parquet"
 
-_VERSION_KEY = "tokenloom.format_version"
 _BUNDLE_KEY = "tokenloom.bundle"
 
 
@@ -64,23 +64,24 @@ class MarkedWriter:
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
         with self._writer:
-            marks = {_VERSION_KEY: str(FORMAT_VERSION), _BUNDLE_KEY: self.mark or self.content_hash}
+            marks = {
+                versions.VERSION_KEY: str(FORMAT_VERSION),
+                _BUNDLE_KEY: self.mark or self.content_hash,
+            }
             self._writer.add_key_value_metadata(marks)
 
 
 def read_mark(path: Path) -> str:
     with reading(path):
         marks = pq.read_metadata(path).metadata or {}
-    check_version(path, marks.get(_VERSION_KEY.encode(), b"none").decode())
+    check_version(path, versions.parquet_version(marks))
+    if _BUNDLE_KEY.encode() not in marks:
+        raise TokenloomError(f"{path} is not part of a bundle. Save or build the bundle again.")
     return str(marks[_BUNDLE_KEY.encode()].decode())
 
 
 def check_version(path: Path, version: object) -> None:
-    if str(version) != str(FORMAT_VERSION):
-        raise TokenloomError(
-            f"{path} has format version {version}; this Tokenloom reads {FORMAT_VERSION}. "
-            "Upgrade Tokenloom, or make the bundle again."
-        )
+    versions.check_version(path, version, FORMAT_VERSION, "make the bundle again")
 
 
 def row_groups(path: Path, schema: pa.Schema) -> Iterator[pa.Table]:

@@ -1,7 +1,7 @@
 """The settings of a subword level, and of the files that a tokenizer is read from."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -110,23 +110,29 @@ def options_as_json(options: SubwordOptions) -> dict[str, Any]:
     """Plain values. A loaded tokenizer leaves only a description of itself."""
     source = options.source
     if isinstance(source, FilesSpec):
-        source = source.model_dump(mode="json", exclude_defaults=True)
+        paths = {name: path.as_posix() for name, path in paths_of(source).items()}
+        source = source.model_dump(mode="json", exclude_defaults=True) | paths
     elif isinstance(source, Path):
-        source = str(source)
+        # Without the dot, the name of a folder would be read back as that of a model.
+        source = source.as_posix() if is_local(str(source)) else f"./{source.as_posix()}"
     elif not isinstance(source, str | None):
         source = f"loaded {type(source).__name__}"
     return options.model_dump(mode="json", exclude={"source"}) | {"source": source}
 
 
-def with_paths_from(options: SubwordOptions, folder: Path) -> SubwordOptions:
-    """With local paths read from `folder`."""
+def with_paths(options: SubwordOptions, change: Callable[[Path], Path]) -> SubwordOptions:
+    """With each local path changed."""
     source = options.source
     if isinstance(source, FilesSpec):
-        paths = {name: folder / expanded(path) for name, path in paths_of(source).items()}
+        paths = {name: change(expanded(path)) for name, path in paths_of(source).items()}
         source = source.model_copy(update=paths)
     elif isinstance(source, str | Path) and is_local(source):
-        source = folder / expanded(source)
+        source = change(expanded(source))
     return options.model_copy(update={"source": source})
+
+
+def with_paths_from(options: SubwordOptions, folder: Path) -> SubwordOptions:
+    return with_paths(options, folder.joinpath)
 
 
 def expanded(path: str | Path) -> Path:

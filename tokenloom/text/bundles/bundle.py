@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from tokenloom.text.bundles.corpus import Corpus
 from tokenloom.text.bundles.extras import equal_extras
 from tokenloom.text.bundles.lazy_mapping import LazyMapping, made
 from tokenloom.text.bundles.units import Units, find_raw_spans, find_units
-from tokenloom.text.config import PreprocessConfiguration, config_as_json
+from tokenloom.text.config import PreprocessConfiguration, config_as_json, with_tokenizer_paths
 from tokenloom.text.encoded import Encoded
 from tokenloom.text.vocabulary import Vocabulary
 
@@ -74,12 +75,16 @@ class PipelineMetadata:
     schema_version: int = SCHEMA_VERSION
 
     def __eq__(self, other: object) -> bool:
-        # As JSON, since a callable is not saved and its name must do.
         return (
             isinstance(other, PipelineMetadata)
             and self.schema_version == other.schema_version
-            and config_as_json(self.configuration) == config_as_json(other.configuration)
+            and _as_saved(self.configuration) == _as_saved(other.configuration)
         )
+
+
+def _as_saved(config: PreprocessConfiguration) -> dict[str, Any]:
+    """A callable is not saved and a tokenizer's files may move, so their names must do."""
+    return config_as_json(with_tokenizer_paths(config, lambda path: Path(path.absolute().name)))
 
 
 class PreprocessBundle:

@@ -1,6 +1,7 @@
 """A bundle's extras as JSON and a list of arrays. Nothing is ever pickled."""
 
 import io
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,6 +20,8 @@ def pack_extras(value: Any, arrays: list[bytes], place: str = "extras", depth: i
         np.save(file := io.BytesIO(), value, allow_pickle=False)
         arrays.append(file.getvalue())
         return {"array" if isinstance(value, np.ndarray) else "scalar": len(arrays) - 1}
+    if isinstance(value, float) and not math.isfinite(value):  # JSON has no NaN or infinity
+        return {"float": str(value)}
     if value is None or isinstance(value, bool | int | float | str):
         return value
     if isinstance(value, list | tuple):
@@ -42,6 +45,8 @@ def unpack_extras(packed: Any, arrays: list[bytes]) -> Any:
     ((kind, content),) = packed.items()
     if kind == "mapping":
         return {key: unpack_extras(item, arrays) for key, item in content.items()}
+    if kind == "float":
+        return float(content)
     array = np.load(io.BytesIO(arrays[content]), allow_pickle=False)
     return array if kind == "array" else array[()]
 

@@ -1,6 +1,9 @@
 """Opening a stored bundle."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from os.path import normpath
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -14,7 +17,7 @@ from tokenloom.text.bundles.extras import unpack_extras
 from tokenloom.text.bundles.levels import rebuild
 from tokenloom.text.bundles.saving import EXTRAS_SCHEMA, VOCABULARY_SCHEMA
 from tokenloom.text.cleaned import Cleaned
-from tokenloom.text.config import PreprocessConfiguration
+from tokenloom.text.config import PreprocessConfiguration, with_tokenizer_paths
 from tokenloom.text.encoded import DOCUMENTS_SCHEMA, SCHEMAS, Encoded
 from tokenloom.text.vocabulary import Vocabulary
 
@@ -28,13 +31,14 @@ def load_bundle(path: Path | str) -> PreprocessBundle:
         level: stored.read_table(folder / stored.level_file(level), SCHEMAS[level])
         for level in manifest["tables"]
     }
-    config, vocabularies = configuration_of(manifest), _vocabularies(folder, manifest)
-    source = Encoded(config, documents, tokens, vocabularies, manifest["tokenizer"])
-    bundle = rebuild(source, manifest["levels"], map(tuple, manifest["alignments"]))
     arrays = []
     if manifest["extra_arrays"]:
         arrays = stored.read_table(folder / stored.EXTRAS_FILE, EXTRAS_SCHEMA)["array"].to_pylist()
-    bundle.extras = unpack_extras(manifest["extras"], arrays)
+    with _trusting(folder / stored.MANIFEST_FILE):
+        config, vocabularies = configuration_of(folder, manifest), _vocabularies(folder, manifest)
+        source = Encoded(config, documents, tokens, vocabularies, manifest["tokenizer"])
+        bundle = rebuild(source, manifest["levels"], map(tuple, manifest["alignments"]))
+        bundle.extras = unpack_extras(manifest["extras"], arrays)
     return bundle
 
 
@@ -44,15 +48,13 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     path = folder / stored.MANIFEST_FILE
     if not path.is_file():
         raise TokenloomError(f"{folder} holds no saved bundle: it has no {stored.MANIFEST_FILE}.")
-    try:
+    with _trusting(path):
         manifest: dict[str, Any] = json.loads(path.read_bytes())
         stored.check_version(path, manifest["format_version"])
         own = [stored.level_file(level) for level in SCHEMAS if level in manifest["tables"]]
         own += [stored.VOCABULARY_FILE, *([stored.EXTRAS_FILE] if manifest["extra_arrays"] else [])]
         marks = {folder / name: manifest["bundle"] for name in own}
         marks[_documents_path(folder, manifest)] = manifest["documents"]
-    except (ValueError, KeyError, TypeError, RecursionError) as error:
-        raise TokenloomError(f"{path} is damaged. Save or build the bundle again.") from error
     for file, mark in marks.items():
         if stored.read_mark(file) != mark:
             raise TokenloomError(
@@ -62,11 +64,20 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     return manifest
 
 
-def configuration_of(manifest: dict[str, Any]) -> PreprocessConfiguration:
+@contextmanager
+def _trusting(manifest: Path) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise TokenloomError(f"{manifest} is damaged. Save or build the bundle again.") from error
+
+
+def configuration_of(folder: Path, manifest: dict[str, Any]) -> PreprocessConfiguration:
     settings = dict(manifest["configuration"])
     if name := settings.pop("tokenizer_callable", None):
         settings["tokenizer_name"] = _UnsavedCallable(name)
-    return PreprocessConfiguration(**settings)
+    config = PreprocessConfiguration(**settings)
+    return with_tokenizer_paths(config, lambda path: Path(normpath(folder.resolve() / path)))
 
 
 class _UnsavedCallable:

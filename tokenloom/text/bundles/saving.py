@@ -2,10 +2,12 @@
 
 import hashlib
 import json
+import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +22,7 @@ from tokenloom.text.bundles.extras import pack_extras
 from tokenloom.text.bundles.lazy_mapping import made
 from tokenloom.text.bundles.levels import assemble, rebuild
 from tokenloom.text.bundles.totals import count_part
-from tokenloom.text.config import config_as_json
+from tokenloom.text.config import config_as_json, with_tokenizer_paths
 from tokenloom.text.encoded import DOCUMENTS_SCHEMA, SCHEMAS, Encoded
 from tokenloom.text.passes.batch_cleaning import with_breaks
 from tokenloom.text.vocabulary import Vocabulary
@@ -113,6 +115,9 @@ def write_parts(
 
     counts["vocabulary_size"] = len(part.vocabularies[next(iter(levels))])
     shape = whole or assemble(part)
+    path = staging.path(stored.MANIFEST_FILE)
+    folder = path.parents[1].resolve()  # files are staged one folder below their place
+    config = with_tokenizer_paths(part.config, partial(_seen_from, folder))
     manifest: dict[str, Any] = {
         "format_version": stored.FORMAT_VERSION,
         "schema_version": SCHEMA_VERSION,
@@ -125,12 +130,19 @@ def write_parts(
         "levels": list(shape.levels),
         "alignments": list(shape.alignments),
         "special_tokens": {level: v.special_tokens for level, v in part.vocabularies.items()},
-        "configuration": config_as_json(part.config),
+        "configuration": config_as_json(config),
         "extra_arrays": len(arrays),
         "extras": extras,
     }
-    staging.path(stored.MANIFEST_FILE).write_text(json.dumps(manifest, indent=2) + "\n", "utf-8")
+    path.write_text(json.dumps(manifest, indent=2) + "\n", "utf-8", newline="\n")
     return counts
+
+
+def _seen_from(folder: Path, file: Path) -> Path:
+    """A relative path holds when a project moves. One through the root would spell the absolute."""
+    file = file.parent.resolve() / file.name
+    is_near = file.parts[:2] == folder.parts[:2]
+    return Path(os.path.relpath(file, folder) if is_near else file.name)
 
 
 def _finish(writing: Iterable[Future[None]]) -> None:

@@ -11,14 +11,14 @@ import pyarrow as pa
 
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
-from tokenloom.text.config import PreprocessConfiguration, config_as_json
+from tokenloom.text.config import PreprocessConfiguration, config_as_json, with_tokenizer_paths
 from tokenloom.text.documents import Documents
 from tokenloom.text.passes.batch_cleaning import clean_batch
 from tokenloom.text.passes.cluster_files import Batch, on_cluster
 from tokenloom.text.passes.first_pass import Pass, count_batch, new_pass
 from tokenloom.text.passes.spool import Spool, Tables
 from tokenloom.text.passes.subword_pass import SubwordPass
-from tokenloom.text.subword_options import FilesSpec, with_paths_from
+from tokenloom.text.subword_options import FilesSpec
 
 _LOADING = Lock()
 
@@ -42,8 +42,7 @@ def counted_batches(
     """The tables of `count_batch` for each batch."""
     if not _uses_cluster(config, compute):
         return compute.stream(partial(count_batch, config, job, breaks_later), batches)
-    if config.subword:  # workers have a working folder of their own
-        config = config.model_copy(update={"subword": with_paths_from(config.subword, Path.cwd())})
+    config = with_tokenizer_paths(config, Path.absolute)  # workers have a folder of their own
     key = _key(config) + job.fingerprint
     return on_cluster(compute, _Remote(key, config, compute.spare_memory), key, batches)
 

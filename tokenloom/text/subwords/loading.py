@@ -68,9 +68,10 @@ def _from_files(spec: FilesSpec, format: str | None) -> SubwordTokenizer:
     if spec.format:
         _require_format(given, spec.format, format)
     format, path = spec.format or format, expanded(given)
+    name = path.absolute().name  # bundles store it, and are shared
     if path.is_dir():
-        return _read(main_file_in(path, format), spec, format, str(given), of_model=True)
-    return _read(path, spec, format, str(given))
+        return _read(main_file_in(path, format), spec, format, name, of_model=True)
+    return _read(path, spec, format, name)
 
 
 def _read(
