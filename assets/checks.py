@@ -17,9 +17,9 @@ from tokenloom.collated.dataset import SPLITS_FILE
 from tokenloom.events.bins import Bins
 from tokenloom.events.stored import TIMELINES_FILE
 from tokenloom.ingest.accounting import REPORT_FILE
-from tokenloom.project.manifest import Manifest
-from tokenloom.project.pinning_store import BINS_FILE
-from tokenloom.project.step import Step, with_upstream
+from tokenloom.project.outputs.manifest import Manifest
+from tokenloom.project.steps.step import Step, with_upstream
+from tokenloom.project.steps.tokenizer_store import BINS_FILE
 from tokenloom.support.notices import first_few
 from tokenloom.text.stored import DOCUMENTS_FILE, level_file
 

@@ -4,13 +4,15 @@ import os
 from pathlib import Path
 
 import dagster as dg
-from tokenloom.assets.graph import build_definitions
+from tokenloom.assets.graph import step_definitions
 from tokenloom.assets.mistake import show_mistake
+from tokenloom.assets.schedules import refresh_definitions
+from tokenloom.assets.warehouse import warehouse_definitions
 from tokenloom.resources.compute import ComputeResource
 from tokenloom.resources.project import ProjectResource
 
 from tokenloom.project.location import PROJECT_FILE, PROJECT_VARIABLE, find_project
-from tokenloom.project.project import Project
+from tokenloom.project.pipeline import Pipeline
 from tokenloom.project.web_server import UI_VARIABLE
 from tokenloom.support.errors import TokenloomError
 
@@ -18,21 +20,20 @@ from tokenloom.support.errors import TokenloomError
 @dg.definitions
 def defs() -> dg.Definitions:
     try:
-        project = Project.load(_project_or_demo())
+        pipeline = Pipeline(_project_or_demo())
     except TokenloomError as error:
         # Any other deployment must fail to load, so that its own validation sees the mistake.
         if UI_VARIABLE not in os.environ:
             raise
         return show_mistake(error)
-    return build_definitions(ProjectResource(project))
+    return _definitions(pipeline)
 
 
 def project_definitions(
     folder: Path | str, compute: ComputeResource | None = None
 ) -> dg.Definitions:
     """A project's assets, jobs and schedule, to merge with a deployment's own definitions."""
-    project = Project.load(folder)
-    ours = build_definitions(ProjectResource(project), compute)
+    ours = _definitions(Pipeline(folder), compute)
     # All but the executor, which would apply to the deployment's own jobs too.
     return dg.Definitions(
         assets=ours.assets,
@@ -41,6 +42,18 @@ def project_definitions(
         schedules=ours.schedules,
         sensors=ours.sensors,
         resources=ours.resources,
+    )
+
+
+def _definitions(pipeline: Pipeline, compute: ComputeResource | None = None) -> dg.Definitions:
+    if compute is None:
+        entry = pipeline.plan.compute
+        memory = None if entry.memory is None else f"{entry.memory}B"
+        compute = ComputeResource(threads=entry.threads, memory=memory, cluster=entry.cluster)
+    return dg.Definitions.merge(
+        step_definitions(ProjectResource(pipeline), compute),
+        refresh_definitions(pipeline),
+        warehouse_definitions(pipeline),
     )
 
 

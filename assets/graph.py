@@ -7,29 +7,28 @@ from collections.abc import Iterator, Sequence
 import dagster as dg
 from tokenloom.assets.checks import CHECKS
 from tokenloom.assets.metadata import describe
-from tokenloom.assets.schedules import refresh_definitions
-from tokenloom.assets.sources import source_dependencies
-from tokenloom.assets.stages import STAGES, Stage
-from tokenloom.assets.warehouse import update_warehouse, warehouse_definitions
+from tokenloom.assets.sources import source_assets, source_dependencies
+from tokenloom.assets.stages import GROUPS, STAGES, Stage
+from tokenloom.assets.warehouse import update_warehouse
 from tokenloom.resources.compute import COMPUTE_KEY, ComputeResource
 from tokenloom.resources.project import ProjectResource
 
-from tokenloom.project.fingerprints import fingerprint
-from tokenloom.project.step import Step
+from tokenloom.project.outputs.fingerprints import fingerprint
+from tokenloom.project.steps.step import Step
 from tokenloom.support.compute import Compute
 
 
-def build_definitions(
-    resource: ProjectResource, compute: ComputeResource | Compute | None = None
+def step_definitions(
+    resource: ProjectResource, compute: ComputeResource | Compute
 ) -> dg.Definitions:
     """A `Compute` is already open, so that several runs can share its cluster."""
-    compute = compute or ComputeResource.of(resource.project.plan.compute)
     steps: dict[str, list[Step]] = defaultdict(list)
-    for step in resource.project.steps:
+    for step in resource.pipeline.steps:
         steps[step.name].append(step)
     stages = [stage for stage in STAGES if steps.keys() & stage.assets.keys()]
-    built = dg.Definitions(
-        assets=[
+    return dg.Definitions(
+        assets=source_assets(resource.pipeline)
+        + [
             _asset(steps[name], stage, description)
             for stage in stages
             for name, description in stage.assets.items()
@@ -41,9 +40,6 @@ def build_definitions(
         resources={"tokenloom": resource, COMPUTE_KEY: compute},
         # A step uses every core itself, and a process for each would add seconds.
         executor=dg.in_process_executor,
-    )
-    return dg.Definitions.merge(
-        built, refresh_definitions(resource), warehouse_definitions(resource.project)
     )
 
 
@@ -58,7 +54,7 @@ def _asset(steps: Sequence[Step], stage: Stage, description: str) -> dg.AssetsDe
 
     @dg.asset(
         name=name,
-        group_name=stage.group,
+        group_name=GROUPS.get(name, stage.group),
         description=description,
         partitions_def=partitions,
         check_specs=_check_specs(steps[0], partitions),
@@ -71,12 +67,12 @@ def _asset(steps: Sequence[Step], stage: Stage, description: str) -> dg.AssetsDe
         tokenloom: dg.ResourceParam[ProjectResource],
         tokenloom_compute: dg.ResourceParam[Compute],
     ) -> Iterator[dg.MaterializeResult[None]]:
-        step = tokenloom.project.step(name, context.partition_key)
+        step = tokenloom.pipeline.step(name, context.partition_key)
         outcome = tokenloom.build(step, tokenloom_compute, first=_bases(step, stage))
         for notice in outcome.manifest.notices:
             context.log.warning(notice.message)
         yield describe(step, outcome)
-        update_warehouse(context, tokenloom.project)
+        update_warehouse(context, tokenloom.pipeline)
 
     return build
 
@@ -87,12 +83,16 @@ def _bases(step: Step, stage: Stage) -> list[Step]:
     An extended tokenizer's `bins` needs its base's `lookup`. Between assets that edge would close
     a cycle, so Dagster sees the base's datasets in its place, and the asset builds a stale base.
     """
-    return [above for above in _above(step, stage) if above.partition != step.partition]
+    found: dict[Step, None] = {}
 
+    def visit(below: Step) -> None:
+        for above in below.upstream:
+            if above.name in stage.assets and above not in found:
+                visit(above)
+                found[above] = None
 
-def _above(step: Step, stage: Stage) -> list[Step]:
-    near = [above for above in step.upstream if above.name in stage.assets]
-    return list(dict.fromkeys(found for above in near for found in (*_above(above, stage), above)))
+    visit(step)
+    return [above for above in found if above.partition != step.partition]
 
 
 def _dependencies(steps: Sequence[Step], stage: Stage) -> list[dg.AssetDep]:

@@ -11,9 +11,9 @@ from tokenloom.assets.columns import COLUMNS, MAIN_TABLES
 from tokenloom.assets.pictures import PICTURES
 
 from tokenloom.events.transfer.files import HTML_FILE
-from tokenloom.project.building import Outcome
-from tokenloom.project.manifest import Manifest
-from tokenloom.project.step import Step
+from tokenloom.project.outputs.manifest import Manifest
+from tokenloom.project.steps.building import Outcome
+from tokenloom.project.steps.step import Step
 
 
 def describe(step: Step, outcome: Outcome) -> dg.MaterializeResult[None]:

@@ -12,8 +12,8 @@ from tokenloom.assets.sampling import of_all, spread_rows
 from tokenloom.events.bins import Bins
 from tokenloom.events.stored import TIMELINES_FILE
 from tokenloom.events.transfer.files import CODES_FILE
-from tokenloom.project.pinning_store import BINS_FILE, LOOKUP_FILE
-from tokenloom.project.step import Step
+from tokenloom.project.steps.step import Step
+from tokenloom.project.steps.tokenizer_store import BINS_FILE, LOOKUP_FILE
 
 _MOST_ROWS = 20
 

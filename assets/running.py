@@ -1,21 +1,22 @@
 """Materialising steps in this process, as runs of the project's Dagster instance."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from contextvars import ContextVar
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import dagster as dg
 from filelock import FileLock
-from tokenloom.assets.graph import build_definitions
+from tokenloom.assets.graph import step_definitions
 from tokenloom.assets.origins import Location, runs_from
-from tokenloom.assets.sources import observations
+from tokenloom.assets.sources import report_sources
 from tokenloom.assets.stages import STAGES
 from tokenloom.resources.project import ProjectResource
 
 from tokenloom.project.instance import prepare_instance
-from tokenloom.project.project import Project
-from tokenloom.project.step import Step
+from tokenloom.project.pipeline import Pipeline
+from tokenloom.project.runs import Built
+from tokenloom.project.steps.step import Step
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 
@@ -23,61 +24,52 @@ from tokenloom.support.errors import TokenloomError
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
-class _Host(NamedTuple):
+class Host(NamedTuple):
+    """Where runs are recorded. A refresh uses its own instance, which need not be the project's."""
+
     instance: dg.DagsterInstance
     location: Location
     tags: dict[str, str]
 
 
-_HOST: ContextVar[_Host | None] = ContextVar("host", default=None)
-
-
-@contextmanager
-def hosted_by(
-    instance: dg.DagsterInstance, location: Location, tags: dict[str, str]
-) -> Iterator[None]:
-    """Within a refresh, runs go to its own instance, which need not be the project's."""
-    token = _HOST.set(_Host(instance, location, tags))
-    try:
-        yield
-    finally:
-        _HOST.reset(token)
-
-
-def open_instance(project: Project) -> dg.DagsterInstance:
-    home = prepare_instance(project.folder)
+def open_instance(project: Path) -> dg.DagsterInstance:
+    home = prepare_instance(project)
     # The first opening creates the tables, which two processes cannot do at once.
     with FileLock(home / ".lock"):
         return dg.DagsterInstance.from_config(str(home))
 
 
+def materialise_at_home(
+    pipeline: Pipeline, due: Sequence[Step], compute: Compute, force: bool
+) -> Built:
+    """In the instance that `tokenloom ui` shows."""
+    with open_instance(pipeline.folder) as instance:
+        report_sources(instance, due, pipeline.hashes)
+        return materialise(Host(instance, Location(), {}), pipeline, due, compute, force)
+
+
 def materialise(
-    project: Project, due: Sequence[Step], compute: Compute, force: bool
-) -> tuple[list[Step], dict[str, TokenloomError]]:
-    """The steps that were built, and the errors by step. What needs a failed step is not run."""
-    resource = ProjectResource(project, force)
-    definitions = build_definitions(resource, compute)
+    host: Host, pipeline: Pipeline, due: Sequence[Step], compute: Compute, force: bool
+) -> Built:
+    """What needs a failed step is not run."""
+    resource = ProjectResource(pipeline, force)
+    definitions = step_definitions(resource, compute)
     built: list[Step] = []
-    host = _HOST.get()
-    with nullcontext(host.instance) if host else open_instance(project) as instance:
-        if host is None:  # a refresh has observed every source already
-            host = _Host(instance, Location(), {})
-            for observation in observations(due, project.hashes):
-                instance.report_runless_asset_event(observation)
-        for stage in STAGES:
-            staged = [step for step in due if step.name in stage.assets]
-            for partition in dict.fromkeys(step.partition for step in staged):
-                together = [step for step in staged if step.partition == partition]
-                unbuilt = set(due) - set(built) - set(together)
-                ready = []
-                for step in together:
-                    if unbuilt.isdisjoint(step.needs):
-                        ready.append(step)
-                    else:
-                        unbuilt.add(step)
-                if ready:
-                    job = definitions.resolve_job_def(stage.job)
-                    built += _run(job, ready, host, resource)
+    unbuilt = set(due)
+    for stage in STAGES:
+        partitions: dict[str, list[Step]] = defaultdict(list)
+        for step in due:
+            if step.name in stage.assets:
+                partitions[step.partition].append(step)
+        for together in partitions.values():
+            ready: list[Step] = []
+            for step in together:
+                if all(above in ready or above not in unbuilt for above in step.needs):
+                    ready.append(step)
+            if ready:
+                made = _run(definitions.resolve_job_def(stage.job), ready, host, resource)
+                built += made
+                unbuilt.difference_update(made)
     errors = {}
     for label, error in resource.errors.items():
         if not isinstance(error, TokenloomError):
@@ -89,7 +81,7 @@ def materialise(
 def _run(
     job: dg.JobDefinition,
     steps: Sequence[Step],
-    host: _Host,
+    host: Host,
     resource: ProjectResource,
 ) -> list[Step]:
     with runs_from(host.instance, host.location, job.name):

@@ -5,18 +5,21 @@ no first build. So a refresh is one run that does what `tokenloom run` does, as 
 """
 
 from datetime import datetime, timedelta
+from functools import partial
 from pathlib import Path
 
 import dagster as dg
 from filelock import FileLock, Timeout
 from tokenloom.assets.origins import location_of
-from tokenloom.assets.sources import observations, source_assets
-from tokenloom.resources.project import ProjectResource, shareable
+from tokenloom.assets.running import Host, materialise
+from tokenloom.assets.sources import report_sources
+from tokenloom.resources.project import shareable
 
+from tokenloom.project.file.plan import read_plan
+from tokenloom.project.file.schedule import Schedule
 from tokenloom.project.location import PROJECT_FILE, state_folder
-from tokenloom.project.project import Project
-from tokenloom.project.project_file import read_plan
-from tokenloom.project.schedule import Schedule
+from tokenloom.project.pipeline import Pipeline
+from tokenloom.project.runs import run_pipeline
 from tokenloom.project.summary import RunSummary
 from tokenloom.support.errors import TokenloomError
 
@@ -26,13 +29,11 @@ _TIME_TO_LOCK = timedelta(minutes=10)  # ample, from a run's launch
 _BUSY = "The last refresh has not finished. The next one picks up what it misses."
 
 
-def refresh_definitions(resource: ProjectResource) -> dg.Definitions:
-    project = resource.project
-    job, schedule = _job(project.folder), project.plan.schedule
+def refresh_definitions(pipeline: Pipeline) -> dg.Definitions:
+    job, schedule = _job(pipeline.folder), pipeline.plan.schedule
     return dg.Definitions(
-        assets=source_assets(project),
         jobs=[job],
-        schedules=[_schedule(project.folder, schedule, job)] if schedule else [],
+        schedules=[_schedule(pipeline.folder, schedule, job)] if schedule else [],
     )
 
 
@@ -66,14 +67,11 @@ def _job(folder: Path) -> dg.JobDefinition:
 
 
 def _refresh(folder: Path, context: dg.OpExecutionContext) -> RunSummary:
-    from tokenloom.assets.running import hosted_by  # which builds these very definitions
-
     # Read again, so that edits made since the definitions were loaded count.
-    project = Project.load(folder)
-    for observation in observations(project.steps, project.hashes):
-        context.instance.report_runless_asset_event(observation)
-    with hosted_by(context.instance, location_of(context.run), {_TAG: context.run.run_id}):
-        return project.run()
+    pipeline = Pipeline(folder)
+    report_sources(context.instance, pipeline.steps, pipeline.hashes)
+    host = Host(context.instance, location_of(context.run), {_TAG: context.run.run_id})
+    return run_pipeline(pipeline, materialise=partial(materialise, host))
 
 
 def _schedule(folder: Path, schedule: Schedule, job: dg.JobDefinition) -> dg.ScheduleDefinition:

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import dagster as dg
 
-from tokenloom.project.fingerprints import FileHashes, fingerprint
-from tokenloom.project.freshness import source_hashes
-from tokenloom.project.project import Project
-from tokenloom.project.step import Step
+from tokenloom.project.outputs.fingerprints import FileHashes, fingerprint
+from tokenloom.project.pipeline import Pipeline
+from tokenloom.project.steps.freshness import source_hashes
+from tokenloom.project.steps.step import Step
 
 # By the asset that reads it: a source's name, group and description. Events and splits have one
 # each, so that new rows do not make unchanged splits look out of date.
@@ -23,10 +23,15 @@ def source_dependencies(asset: str) -> list[dg.AssetDep]:
     return [dg.AssetDep(_SOURCES[asset][0])] if asset in _SOURCES else []
 
 
-def source_assets(project: Project) -> list[dg.AssetsDefinition]:
-    readers = ([step for step in project.steps if step.name == name] for name in _SOURCES)
+def source_assets(pipeline: Pipeline) -> list[dg.AssetsDefinition]:
+    readers = ([step for step in pipeline.steps if step.name == name] for name in _SOURCES)
     with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
-        return [_source(steps, project.hashes) for steps in readers if steps]
+        return [_source(steps, pipeline.hashes) for steps in readers if steps]
+
+
+def report_sources(instance: dg.DagsterInstance, steps: Iterable[Step], hashes: FileHashes) -> None:
+    for observation in observations(steps, hashes):
+        instance.report_runless_asset_event(observation)
 
 
 def observations(steps: Iterable[Step], hashes: FileHashes) -> list[dg.AssetObservation]:

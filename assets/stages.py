@@ -13,6 +13,9 @@ class Stage:
     kind: str = "parquet"
 
 
+# Assets that are shown apart from the rest of their stage.
+GROUPS = {"training_export": "training"}
+
 # In the order in which they can run.
 STAGES = (
     Stage(

@@ -7,7 +7,7 @@ from typing import Any
 import dagster as dg
 from pydantic import Field
 
-from tokenloom.project.compute_entry import ComputeEntry
+from tokenloom.project.file.compute import ComputeEntry
 from tokenloom.support.cluster import using_cluster
 from tokenloom.support.compute import Compute
 from tokenloom.support.settings import parse_settings
@@ -21,11 +21,6 @@ class ComputeResource(dg.ConfigurableResource[Compute]):
     threads: int | None = Field(None, description="One per core if left out.")
     memory: str | None = Field(None, description="The budget, such as 4GB.")
     cluster: str | None = Field(None, description="local, or a Dask scheduler's address.")
-
-    @classmethod
-    def of(cls, entry: ComputeEntry) -> "ComputeResource":
-        memory = None if entry.memory is None else f"{entry.memory}B"
-        return cls(threads=entry.threads, memory=memory, cluster=entry.cluster)
 
     @contextmanager
     def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Any]:

@@ -6,16 +6,16 @@ from dataclasses import dataclass, field
 
 import dagster as dg
 
-from tokenloom.project.building import Outcome, build_step
-from tokenloom.project.project import Project
-from tokenloom.project.step import Step
+from tokenloom.project.pipeline import Pipeline
+from tokenloom.project.steps.building import Outcome, build_step
+from tokenloom.project.steps.step import Step
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 
 
 @dataclass(frozen=True)
 class ProjectResource:
-    project: Project
+    pipeline: Pipeline
     force: bool = False
     # The whole errors by step, for a caller in this process to show on the user's own terminal.
     errors: dict[str, Exception] = field(default_factory=dict)
@@ -24,8 +24,8 @@ class ProjectResource:
         """The steps in `first` are brought up to date before it, and never forced."""
         try:
             for needed in first:
-                build_step(needed, self.project.hashes, compute)
-            return build_step(step, self.project.hashes, compute, self.force)
+                build_step(needed, self.pipeline.hashes, compute)
+            return build_step(step, self.pipeline.hashes, compute, self.force)
         except Exception as error:
             self.errors[step.label] = error
             description = shareable(error)

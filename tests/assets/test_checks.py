@@ -11,8 +11,8 @@ from tokenloom.assets.metadata import describe
 from tests.project.hospitals import build, write_dataset, write_project
 from tests.project.notes import write_corpus_project, write_notes, write_wordpiece
 from tokenloom import Project
-from tokenloom.project.building import Outcome
-from tokenloom.project.manifest import read_manifest
+from tokenloom.project.outputs.manifest import read_manifest
+from tokenloom.project.steps.building import Outcome
 
 
 def built(project):
@@ -21,7 +21,7 @@ def built(project):
 
 
 def described(project, name, partition):
-    step = project.step(name, partition)
+    step = project._pipeline.step(name, partition)
     return describe(step, Outcome(read_manifest(step.manifest_path), []))
 
 
@@ -105,7 +105,7 @@ def test_bundle_offsets_fails_on_a_damaged_span(tmp_path, level, last_ends):
     project = built(write_corpus_project(tmp_path, config={"subword": {"source": "core_bpe_en"}}))
     name = f"{level}_bundle"
     assert verdict(project, name, "n", "bundle_offsets")[0]
-    path = project.step(name, "n").folder / f"{level}.parquet"
+    path = project._pipeline.step(name, "n").folder / f"{level}.parquet"
     change_last_row(path, "raw_ends", lambda ends: ends[:-1] + last_ends)
     assert not verdict(project, name, "n", "bundle_offsets")[0]
 

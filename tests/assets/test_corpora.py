@@ -1,8 +1,7 @@
 import dagster as dg
 import pytest
-from tokenloom.assets.graph import build_definitions
+from tokenloom.assets.definitions import project_definitions
 from tokenloom.assets.running import open_instance
-from tokenloom.resources.project import ProjectResource
 
 from tests.assets.test_runs import recorded
 from tests.project.hospitals import stale, write_project
@@ -16,7 +15,7 @@ def test_corpora_alone_run_with_counts_and_no_text_reaches_dagster(tmp_path, cap
     project = write_corpus_project(tmp_path)
     run_project(project)
     assert "n: 2 documents, 4 words (0 unknown), a vocabulary of 5" in capsys.readouterr().out
-    with open_instance(project) as instance:
+    with open_instance(project.folder) as instance:
         event = instance.get_latest_materialization_event(dg.AssetKey("word_bundle"))
     assert event.asset_materialization.partition == "n"
     assert event.asset_materialization.metadata["words"].value == 4
@@ -65,7 +64,7 @@ def test_corpora_with_and_without_subwords_run_together_and_report_their_fit(tmp
     assert "given: 2 documents, 9 subwords (1 unknown, 20.00%), 1.25 pieces per word" in printed
     assert "own: a subword tokenizer with a vocabulary of" in printed
     assert "Steps: 12 built." in printed
-    with open_instance(project) as instance:
+    with open_instance(project.folder) as instance:
         of_given = dg.AssetRecordsFilter(dg.AssetKey("subword_bundle"), asset_partitions=["given"])
         (record,) = instance.fetch_materializations(of_given, limit=2).records
     metadata = record.asset_materialization.metadata
@@ -89,7 +88,7 @@ def test_a_missing_tokenizer_fails_only_the_steps_that_need_it(tmp_path):
 
 def test_the_graph_gives_each_corpus_only_the_parents_that_it_has(tmp_path):
     project = three_corpora(tmp_path)
-    definitions = build_definitions(ProjectResource(project))
+    definitions = project_definitions(project.folder)
     dg.Definitions.validate_loadable(definitions)
     links = {
         dep.asset_key.path[0]: set(

@@ -56,7 +56,7 @@ def test_a_tick_rebuilds_only_what_a_changed_source_feeds_and_runs_can_be_repeat
     project.run()
     before = snapshot(project.output)
     write_dataset(tmp_path / "data/b", code="LAB//new")
-    with open_instance(project) as instance:
+    with open_instance(project.folder) as instance:
         first = instance.get_runs(dg.RunsFilter(job_name="ingest_dataset"))[-1]
         with serving(tmp_path) as ask:
             launch = ask(REEXECUTE, run=first.run_id)["launchRunReexecution"]
@@ -82,5 +82,8 @@ def test_a_tick_rebuilds_only_what_a_changed_source_feeds_and_runs_can_be_repeat
     assert stale(project) == {}
     after = snapshot(project.output)
     changed = {path.parent for path in before if after.get(path) != before[path]}
-    assert {step.partition for step in project.steps if step.folder in changed} == {"b", "b@b"}
+    assert {step.partition for step in project._pipeline.steps if step.folder in changed} == {
+        "b",
+        "b@b",
+    }
     assert project.sql("SELECT DISTINCT code FROM events WHERE dataset = 'b'").item() == "LAB//new"

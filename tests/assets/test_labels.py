@@ -13,8 +13,8 @@ from tokenloom.assets.running import open_instance
 from tests.project.hospitals import build, stale, write_project
 from tokenloom import TokenloomError
 from tokenloom.cli.run import run_project
+from tokenloom.project.outputs.warehouse import write_warehouse
 from tokenloom.project.status import status_of
-from tokenloom.project.warehouse import write_warehouse
 from tokenloom.support.errors import TokenloomWarning
 
 START = datetime(2020, 1, 1, tzinfo=ZoneInfo("America/Chicago"))
@@ -68,7 +68,11 @@ def test_a_run_of_one_dataset_labels_that_one_only(ran):
     project, summary = ran
     assert [label for label in summary.built if "labels" in label] == ["labels[day/a@a]"]
     assert (project.output / "labels/day/a@a/held_out_for_inference.parquet").is_file()
-    states = [status_of(s, project.hashes).state for s in project.steps if s.name == "labels"]
+    states = [
+        status_of(s, project._pipeline.hashes).state
+        for s in project._pipeline.steps
+        if s.name == "labels"
+    ]
     assert states == ["fresh", "missing"]
 
 
@@ -88,7 +92,7 @@ def test_the_view_has_the_labels_on_the_datasets_clock_in_the_file_too(ran):
 
 def test_dagster_and_the_summary_give_prevalence_and_name_no_subject(ran, capsys):
     project, summary = ran
-    with open_instance(project) as instance:
+    with open_instance(project.folder) as instance:
         event = instance.get_latest_materialization_event(dg.AssetKey("labels"))
     made = event.asset_materialization
     assert made.partition == "day/a@a"
@@ -114,7 +118,7 @@ def test_a_changed_config_file_makes_only_the_labels_stale_and_they_stay_readabl
     config.write_text(yaml.safe_dump(CONFIG | {"horizon_after_threshold_s": 100 * 3600}))
     project = study(tmp_path, tasks=tasks)
     assert list(stale(project)) == ["labels[day/a@a]"]
-    status = status_of(project.step("labels", "day/a@a"), project.hashes)
+    status = status_of(project._pipeline.step("labels", "day/a@a"), project._pipeline.hashes)
     assert status.reasons == ["settings changed (horizon_after_threshold_s)"]
     assert project.sql(f"{COUNT} WHERE value").item() == 1
     assert build(project) == ["labels[day/a@a]"]
@@ -124,10 +128,10 @@ def test_a_changed_config_file_makes_only_the_labels_stale_and_they_stay_readabl
 def test_labels_of_replaced_timelines_are_left_out_with_a_warning(tmp_path):
     build(study(tmp_path))
     project = study(tmp_path, tokenizers={"a": {"train_on": "a", "config": {"n_bins": 3}}})
-    build(project, *{step.name for step in project.steps} - {"labels"})
+    build(project, *{step.name for step in project._pipeline.steps} - {"labels"})
     with pytest.warns(TokenloomWarning, match=r"labels\[day/a@a\] .*another tokens_times\[a@a\]"):
         assert project.sql(COUNT).item() == 0
-    write_warehouse(project)
+    write_warehouse(project._outline)
     assert ask_the_file(project, COUNT) == [(0,)]
     assert "labels[day/a@a]" in str(ask_the_file(project, "FROM left_out"))
     assert project.run().built == ["labels[day/a@a]"]
@@ -149,7 +153,7 @@ def test_a_lost_meds_file_is_rebuilt_and_a_dropped_split_leaves_no_file(tmp_path
 def test_a_task_that_fails_stops_no_other(tmp_path):
     wrong = CONFIG | {"threshold": {"first_occurrence": "DSCG//expird"}}
     project = study(tmp_path, tasks={"wrong": {"config": wrong}, "day": {"config": CONFIG}})
-    build(project, *{step.name for step in project.steps} - {"labels"})
+    build(project, *{step.name for step in project._pipeline.steps} - {"labels"})
     with pytest.raises(TokenloomError, match="DSCG//expird") as raised:
         project.run()
     assert raised.value.summary.failed == ["labels[wrong/a@a]"]
@@ -164,7 +168,7 @@ def test_timelines_default_to_all_pairs(tmp_path, timelines, pairs):
     tasks = {"day": {"config": CONFIG, "timelines": timelines}}
     tokenizers = {"t": {"train_on": ["a"], "apply_to": ["b", "a"]}}
     project = study(tmp_path, ("a", "b"), tasks, tokenizers=tokenizers)
-    assert [s.folder.name for s in project.steps if s.name == "labels"] == pairs
+    assert [s.folder.name for s in project._pipeline.steps if s.name == "labels"] == pairs
 
 
 @pytest.mark.parametrize(

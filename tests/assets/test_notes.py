@@ -80,7 +80,7 @@ def test_sql_and_python_trace_a_position_to_the_same_raw_text(project):
 
 
 def test_checks_hold_on_woven_timelines_and_dagster_sees_counts_only(project):
-    with open_instance(project) as instance:
+    with open_instance(project.folder) as instance:
         records = [
             entry.dagster_event.event_specific_data
             for run in instance.get_run_ids()

@@ -2,13 +2,14 @@ import json
 import shutil
 
 import pytest
-from tokenloom.assets.graph import build_definitions
+from tokenloom.assets.graph import step_definitions
 from tokenloom.resources.project import ProjectResource
 
 from tests.docs import pages
 from tests.project.hospitals import build, snapshot, stale, write_dataset, write_project
 from tokenloom import TokenloomError
 from tokenloom.events.tokenizer_file import read_tokenizer
+from tokenloom.support.compute import Compute
 
 SHARED = {"train_on": ["a"], "apply_to": ["b"]}
 FILE = "out/tokenizers/t/tokenizer.yaml"
@@ -23,7 +24,7 @@ def new_rows(folder, dataset="a"):
 
 
 def materialise(project, name="t", force=False):
-    definitions = build_definitions(ProjectResource(project, force))
+    definitions = step_definitions(ProjectResource(project._pipeline, force), Compute.within())
     result = definitions.resolve_job_def("learn_tokenizer").execute_in_process(partition_key=name)
     (made,) = result.asset_materializations_for_node("lookup")
     return {key: entry.value for key, entry in made.metadata.items()}
@@ -155,7 +156,7 @@ def test_a_replacement_is_counted_and_the_old_one_gives_the_old_tokens(tmp_path)
         "words_removed": len(set(was) - set(new)),
         "codes_with_changed_breaks": 2,
     }
-    manifest = json.loads(project.step("lookup", "t").manifest_path.read_text())
+    manifest = json.loads(project._pipeline.step("lookup", "t").manifest_path.read_text())
     assert expected.items() <= manifest["counts"].items()
     assert expected.items() <= metadata.items()
     kept = f"out/kept_tokenizers/t/{old.fingerprint}/tokenizer.yaml"

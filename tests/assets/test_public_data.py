@@ -21,7 +21,7 @@ def test_one_project_takes_clif_eicu_and_meds_to_timelines(shared, tmp_path, cap
     run_project(project)
     printed = capsys.readouterr().out
 
-    with open_instance(project) as instance:
+    with open_instance(project.folder) as instance:
         records = instance.fetch_materializations(dg.AssetKey("meds"), limit=3).records
     shown = {r.partition_key: r.asset_materialization.metadata for r in records}
     for name in datasets:

@@ -68,7 +68,7 @@ def test_a_source_s_version_follows_its_contents_however_it_is_observed(tmp_path
     write_dataset(tmp_path / "data/b", code="LAB//other")
     source = definitions.resolve_assets_def("event_files")
     observing = dg.Definitions([source], jobs=[dg.define_asset_job("look", [source])])
-    with open_instance(project) as instance:
+    with open_instance(project.folder) as instance:
         before = versions(instance, "event_files")
         observing.resolve_job_def("look").execute_in_process(instance=instance, partition_key="a")
         after = versions(instance, "event_files")

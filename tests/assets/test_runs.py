@@ -16,13 +16,13 @@ from tokenloom.cli.ui import ui
 
 def recorded(project):
     """Everything that the project's Dagster instance holds about its runs."""
-    with open_instance(project) as instance:
+    with open_instance(project.folder) as instance:
         runs = instance.get_runs()
         return "\n".join(dg.serialize_value(e) for r in runs for e in instance.all_logs(r.run_id))
 
 
 def with_build(project, build):
-    project.steps[0] = replace(project.steps[0], build=build)
+    project._pipeline.steps[0] = replace(project._pipeline.steps[0], build=build)
     return project
 
 
@@ -36,7 +36,7 @@ def test_the_clif_demo_runs_through_to_timelines(shared, tmp_path):
     assert "dagster" not in done.stderr.lower()
     project = Project.load(tmp_path)
     assert project.sql("SELECT count(*) FROM tokens").item() == 297_680
-    with open_instance(project) as instance:
+    with open_instance(project.folder) as instance:
         assert not instance.telemetry_enabled
         event = instance.get_latest_materialization_event(dg.AssetKey("tokens_times"))
     assert event.asset_materialization.partition == "clif@clif"
@@ -125,7 +125,7 @@ def test_with_no_project_the_definitions_show_the_demo(tmp_path, monkeypatch):
     monkeypatch.delenv("TOKENLOOM_PROJECT", raising=False)
     monkeypatch.chdir(tmp_path)
     partitions = defs().get_assets_def("meds").partitions_def.get_partition_keys()
-    assert partitions == list(Project.load(tmp_path / "tokenloom-demo").plan.datasets)
+    assert partitions == list(Project.load(tmp_path / "tokenloom-demo")._outline.datasets)
 
 
 def test_a_busy_port_is_refused(tmp_path):

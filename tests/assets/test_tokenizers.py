@@ -3,8 +3,7 @@ import shutil
 import dagster as dg
 import polars as pl
 import pytest
-from tokenloom.assets.graph import build_definitions
-from tokenloom.resources.project import ProjectResource
+from tokenloom.assets.definitions import project_definitions
 
 from tests.docs.pages import run
 from tests.project.hospitals import build, stale, write_dataset, write_project
@@ -24,7 +23,7 @@ def words(project, tokenizer):
 
 
 def definitions(project):
-    return build_definitions(ProjectResource(project))
+    return project_definitions(project.folder)
 
 
 @pytest.fixture

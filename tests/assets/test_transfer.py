@@ -52,7 +52,7 @@ def flags(project, dataset="hillcrest"):
 
 def checks(project, pair=PAIR):
     """The status of the pair's latest run, and its checks by name."""
-    with open_instance(project) as instance:
+    with open_instance(project.folder) as instance:
         run = instance.get_runs(dg.RunsFilter(tags={"dagster/partition": pair}), limit=1)[0]
         logs = instance.all_logs(run.run_id, dg.DagsterEventType.ASSET_CHECK_EVALUATION)
     found = [log.dagster_event.event_specific_data for log in logs]

@@ -6,12 +6,11 @@ from contextlib import contextmanager
 import dagster as dg
 import duckdb
 import pytest
-from tokenloom.assets.graph import build_definitions
-from tokenloom.resources.project import ProjectResource
+from tokenloom.assets.definitions import project_definitions
 
 from tests.project.hospitals import build, snapshot, write_dataset, write_project
 from tokenloom import Project, TokenloomError
-from tokenloom.project.warehouse import write_warehouse
+from tokenloom.project.outputs.warehouse import write_warehouse
 from tokenloom.support.errors import TokenloomWarning
 from tokenloom.views.query import VIEWS
 
@@ -47,7 +46,7 @@ def client(project, read_only):
 def project(tmp_path):
     project = write_project(tmp_path / "it's [here]")
     build(project)
-    write_warehouse(project)
+    write_warehouse(project._outline)
     return project
 
 
@@ -85,12 +84,12 @@ def test_an_open_client_gets_right_words_at_every_step_of_a_refresh(project, rea
         project = write_project(project.folder, ["a", "b"])
         for step in ("meds", "subject_splits", "bins", "lookup"):
             build(project, step)
-            write_warehouse(project)
+            write_warehouse(project._outline)
             assert send(CODES) == [["LAB//a"]]
             assert ask(project, CODES) == [("LAB//a",)]
         build(project, "tokens_times")
         assert send(CODES) == [["LAB//new"]]
-        write_warehouse(project)
+        write_warehouse(project._outline)
         assert send(CODES) == [["LAB//new"]]
         assert ask(project, "FROM duckdb_views() WHERE view_name = 'mine'") == []
     assert ask(project, CODES) == [("LAB//b",), ("LAB//new",)]
@@ -101,7 +100,7 @@ def test_a_broken_dataset_keeps_its_words_though_its_tokenizer_was_learned_again
     tokenizers = {"t": {"train_on": ["a"], "apply_to": ["b"]}}
     project = write_project(tmp_path, ["a", "b"], tokenizers=tokenizers)
     build(project)
-    write_warehouse(project)
+    write_warehouse(project._outline)
     query = "SELECT word FROM tokens WHERE dataset = 'b' ORDER BY subject_id, position"
     before = ask(project, query)
     write_dataset(tmp_path / "data/a", code="LAB//new")
@@ -119,7 +118,7 @@ def test_a_broken_dataset_keeps_its_words_though_its_tokenizer_was_learned_again
 
 def test_materialising_any_asset_updates_the_file_and_its_asset(tmp_path):
     project = write_project(tmp_path)
-    definitions = build_definitions(ProjectResource(project))
+    definitions = project_definitions(project.folder)
     with dg.DagsterInstance.ephemeral() as instance:
         job = definitions.resolve_job_def("ingest_dataset")
         job.execute_in_process(instance=instance, partition_key="a")
@@ -134,4 +133,4 @@ def test_a_file_that_cannot_be_written_is_named(tmp_path):
     project = write_project(tmp_path)
     (project.output / "tokenloom.duckdb").mkdir(parents=True)
     with pytest.raises(TokenloomError, match=r"tokenloom\.duckdb is a folder"):
-        write_warehouse(project)
+        write_warehouse(project._outline)

@@ -12,7 +12,7 @@ from tests.docs import pages
 from tests.project.hospitals import build
 from tokenloom import Project
 from tokenloom.demo.project import write_demo
-from tokenloom.project.warehouse import write_warehouse
+from tokenloom.project.outputs.warehouse import write_warehouse
 
 QUERIES = [block.text for block in pages.blocks("sql.md") if block.language == "sql"]
 PAIRS = [
@@ -29,7 +29,7 @@ def demo(tmp_path_factory):
     write_demo(folder)
     project = Project.load(folder)
     build(project)
-    write_warehouse(project)
+    write_warehouse(project._outline)
     return project
 
 

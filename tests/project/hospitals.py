@@ -6,9 +6,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import yaml
 
-from tokenloom.project.building import build_step
-from tokenloom.project.freshness import why_stale
 from tokenloom.project.project import Project
+from tokenloom.project.steps.building import build_step
+from tokenloom.project.steps.freshness import why_stale
+from tokenloom.support.compute import Compute
 
 
 def write_dataset(folder, code="LAB//sodium", splits=(("p1", "train"), ("p2", "held_out"))):
@@ -38,14 +39,18 @@ def build(project, *names, force=False):
     """Build without Dagster, and give the labels of the steps that did work."""
     return [
         step.label
-        for step in project.steps
+        for step in project._pipeline.steps
         if (step.name in names or not names)
-        and build_step(step, project.hashes, project.compute(), force).reasons
+        and build_step(step, project._pipeline.hashes, Compute.within(), force).reasons
     ]
 
 
 def stale(project):
-    return {s.label: why for s in project.steps if (why := why_stale(s, project.hashes))}
+    return {
+        s.label: why
+        for s in project._pipeline.steps
+        if (why := why_stale(s, project._pipeline.hashes))
+    }
 
 
 def snapshot(folder):

@@ -6,7 +6,7 @@ from polars.testing import assert_frame_equal
 from tests.project.hospitals import build, snapshot, stale, write_dataset
 from tokenloom import Project, TokenloomError
 from tokenloom.demo.project import write_demo
-from tokenloom.project.building import build_step
+from tokenloom.project.outputs.manifest import read_manifest
 
 HEADER = "code,new_code,scale,offset\n"
 
@@ -45,7 +45,8 @@ def test_every_kind_of_source_is_mapped_and_only_when_asked(tmp_path, shared, ki
 
     mapped = load(tmp_path, f'"{code}",NEW,2,1\n', **source)
     assert stale(mapped)["meds[a]"] == ["code map changed"]
-    counts = build_step(mapped.step("meds", "a"), mapped.hashes, mapped.compute()).manifest.counts
+    build(mapped, "meds")
+    counts = read_manifest(mapped._pipeline.step("meds", "a").manifest_path).counts
     expected = before.with_columns(
         code=pl.when(hit).then(pl.lit("NEW")).otherwise("code"),
         numeric_value=pl.when(hit).then(value * 2 + 1).otherwise(value),

@@ -25,7 +25,7 @@ CIRCLE = ", ".join(f"{a}: {{extends: {b}, train_on: mimic}}" for a, b in ("tu", 
         ("datasets: {a: {tables: x, collation: {subject: id}}}", 'Did you mean "subject_id"'),
         ("datasets: {../a: {collated: x}}", '"../a" cannot be a name'),
         ("datasets: {a@b: {collated: x}}", '"a@b" cannot be a name'),
-        (ONE + "tokenizers: {t: {train_on: [2019]}}", "Put it in quotes"),
+        (ONE + "tokenizers: {t: {train_on: [2019]}}", 'there is no dataset "2019"'),
         ("datasets: {a: {collated: x}, A: {collated: y}}", "differ only in letter case"),
         ("datasets: {a: {collated: out/datasets/a}}", "a run would overwrite it"),
         (ONE + "tokenizers: {t: {train_on: [mimc]}}", 'Did you mean "mimic"'),
@@ -61,13 +61,13 @@ def test_a_mistake_is_refused_with_its_cause(tmp_path, text, message):
 
 
 def test_each_dataset_gets_its_own_tokenizer_by_default(tmp_path):
-    assert write_project(tmp_path, ["a", "b"]).plan.pairs == [("a", "a"), ("b", "b")]
+    assert write_project(tmp_path, ["a", "b"])._outline.pairs == [("a", "a"), ("b", "b")]
 
 
 def test_a_tokenizer_is_applied_once_to_what_it_learned_from(tmp_path):
     tokenizers = {"t": {"train_on": ["a", "a"], "apply_to": ["b", "a"]}}
-    plan = write_project(tmp_path, ["a", "b"], tokenizers=tokenizers).plan
-    assert plan.pairs == [("a", "t"), ("b", "t")]
+    plan = write_project(tmp_path, ["a", "b"], tokenizers=tokenizers)._pipeline.plan
+    assert plan.outline.pairs == [("a", "t"), ("b", "t")]
     assert plan.tokenizers["t"].train_on == ("a",)
 
 
@@ -77,28 +77,28 @@ def test_paths_are_relative_to_the_project_that_the_environment_names(tmp_path, 
     monkeypatch.setenv("TOKENLOOM_PROJECT", str(tmp_path))
     project = Project.load()
     assert project.output == tmp_path / "o"
-    assert project.plan.tokenizers["t"].origin.n_bins == 3
+    assert project._pipeline.plan.tokenizers["t"].origin.n_bins == 3
 
 
 def test_the_template_is_valid_with_its_examples_switched_on(tmp_path):
     init(tmp_path / "new")
     path = tmp_path / "new" / "tokenloom.yaml"
-    assert Project.load(path.parent).plan.pairs == [("my_hospital", "my_hospital")]
+    assert Project.load(path.parent)._outline.pairs == [("my_hospital", "my_hospital")]
     path.write_text(re.sub(r"(?m)^( *)# (?= |\w+:$|code_map)", r"\1", path.read_text()))
     project = Project.load(path.parent)
-    assert [name for _, name in project.plan.pairs] == [
+    assert [name for _, name in project._pipeline.outline.pairs] == [
         "my_tokenizer",
         "borrowed",
         "with_notes",
         "wider",
     ]
-    assert project.plan.datasets["my_hospital"].code_map.name == "my_codes.csv"
-    assert list(project.plan.datasets) == ["my_hospital", "standard", "ready"]
-    assert project.plan.corpora["my_notes"].config.split_column == "split"
+    assert project._pipeline.plan.datasets["my_hospital"].code_map.name == "my_codes.csv"
+    assert list(project._pipeline.plan.datasets) == ["my_hospital", "standard", "ready"]
+    assert project._pipeline.plan.corpora["my_notes"].config.split_column == "split"
     assert {"subword_bundle[my_notes]", "subword_tokenizer[my_letters]"} <= {
-        step.label for step in project.steps
+        step.label for step in project._pipeline.steps
     }
-    assert project.compute().threads == 4
+    assert project._pipeline.plan.compute.threads == 4
 
 
 def test_init_never_overwrites(tmp_path):

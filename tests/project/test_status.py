@@ -10,7 +10,7 @@ from tokenloom.project.status import status_of
 
 
 def states(project):
-    found = (status_of(step, project.hashes) for step in project.steps)
+    found = (status_of(step, project._pipeline.hashes) for step in project._pipeline.steps)
     return {s.label: (s.state, *s.reasons) for s in found if s.state != "fresh"}
 
 
@@ -55,7 +55,7 @@ def test_the_command_names_a_changed_setting_and_imports_no_dagster(tmp_path):
 )
 def test_dagster_takes_the_schedules_that_we_take(tmp_path, cron):
     project = write_project(tmp_path, schedule={"cron": cron, "timezone": "america/chicago"})
-    ours = project.plan.schedule
+    ours = project._pipeline.plan.schedule
     theirs = dg.ScheduleDefinition(
         job_name="j", cron_schedule=ours.cron, execution_timezone=ours.timezone
     )

@@ -11,8 +11,9 @@ import pytest
 
 from tests.project.hospitals import build, snapshot, stale, write_dataset, write_project
 from tokenloom import Project, TokenloomError
-from tokenloom.project import fingerprints
-from tokenloom.project.building import build_step
+from tokenloom.project.outputs import fingerprints
+from tokenloom.project.steps.building import build_step
+from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomWarning
 
 THREE_BINS = {"a": {"train_on": ["a"], "config": {"n_bins": 3}}}
@@ -116,7 +117,7 @@ def test_an_error_in_a_later_step_does_not_blame_the_stored_copy(project):
 
 def test_a_source_that_changes_during_the_build_publishes_nothing(tmp_path):
     project = write_project(tmp_path)
-    step = project.step("meds", "a")
+    step = project._pipeline.step("meds", "a")
 
     def interfered_with(staging, compute):
         made = step.build(staging, compute)
@@ -124,7 +125,7 @@ def test_a_source_that_changes_during_the_build_publishes_nothing(tmp_path):
         return made
 
     with pytest.raises(TokenloomError, match="changed while it was being built"):
-        build_step(replace(step, build=interfered_with), project.hashes, project.compute())
+        build_step(replace(step, build=interfered_with), project._pipeline.hashes, Compute.within())
     assert snapshot(project.output) == {}
 
 
@@ -132,11 +133,11 @@ def test_two_runs_at_once_build_each_step_once(tmp_path):
     project = write_project(tmp_path)
     with ThreadPoolExecutor(2) as pool:
         first, second = pool.map(build, [project, Project.load(tmp_path)])
-    assert sorted(first + second) == sorted(step.label for step in project.steps)
+    assert sorted(first + second) == sorted(step.label for step in project._pipeline.steps)
 
 
 def test_a_damaged_manifest_is_rebuilt_and_a_newer_one_is_refused(project):
-    path = project.step("tokens_times", "a@a").manifest_path
+    path = project._pipeline.step("tokens_times", "a@a").manifest_path
     path.write_text("{")
     assert build(project) == ["tokens_times[a@a]"]
     path.write_text(json.dumps({"format_version": 2}))

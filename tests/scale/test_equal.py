@@ -16,7 +16,7 @@ from tests.project.hospitals import write_project
 from tests.scale.clusters import loopback
 from tokenloom.events.folder import tokenize_folder
 from tokenloom.events.settings import load_settings
-from tokenloom.project.building import build_step
+from tokenloom.project.steps.building import build_step
 from tokenloom.support.cluster import open_cluster
 from tokenloom.support.compute import Compute
 from tokenloom.support.shelf import Shelf
@@ -60,8 +60,8 @@ def transfer(home, compute):
 
 def pooled(home, compute):
     project = write_project(home, "ab", tokenizers={"t": {"train_on": ["a", "b"]}})
-    for step in project.steps:
-        build_step(step, project.hashes, compute)
+    for step in project._pipeline.steps:
+        build_step(step, project._pipeline.hashes, compute)
     return project.output
 
 

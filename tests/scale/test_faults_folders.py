@@ -11,8 +11,8 @@ import pytest
 from tests.events.tiny import contents
 from tests.project import hospitals
 from tokenloom import Project
-from tokenloom.project.building import build_step
-from tokenloom.project.pinning_store import TokenizerStore
+from tokenloom.project.steps.building import build_step
+from tokenloom.project.steps.tokenizer_store import TokenizerStore
 from tokenloom.support.commits import RECORD_FILE, finish_commit
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import ClusterError, TokenloomError
@@ -109,7 +109,7 @@ def test_a_run_with_nothing_to_build_clears_what_was_left(tmp_path):
     hospitals.write_project(tmp_path)
     project = Project.load(tmp_path)
     project.run()
-    step = project.steps[0]
+    step = project._pipeline.steps[0]
     scratch = abandon(step.folder, f"{step.name}.1")
     project.run()
     assert not scratch.exists()
@@ -123,8 +123,8 @@ def test_a_tokenizers_spare_copy_is_made_though_the_run_stopped_before_it(tmp_pa
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(TokenizerStore, "copy_to_spare", stop)
         stopped = Project.load(tmp_path)
-        for step in stopped.steps:
-            build_step(step, stopped.hashes, Compute())
+        for step in stopped._pipeline.steps:
+            build_step(step, stopped._pipeline.hashes, Compute())
     Project.load(tmp_path).run()
     store = TokenizerStore(tmp_path / "out", "a")
     assert (store.spare / store.file.name).read_bytes() == store.file.read_bytes()

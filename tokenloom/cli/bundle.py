@@ -43,7 +43,7 @@ def bundle(
 
 
 def describe_bundle(counts: Mapping[str, float]) -> str:
-    from tokenloom.project.rates import subword_rates
+    from tokenloom.project.steps.rates import subword_rates
 
     if "subwords" not in counts:
         return (

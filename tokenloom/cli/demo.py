@@ -26,15 +26,16 @@ def demo(
 ) -> None:
     """Tokenize the events and notes of two generated hospitals."""
     from tokenloom.demo.project import write_demo
-    from tokenloom.project.project import Project
+    from tokenloom.project.outputs.viewable import viewed
+    from tokenloom.project.pipeline import Pipeline
 
     folder = folder.expanduser()
     write_demo(folder)
     say(f"The demo is in {folder}. Its two hospitals are generated: no patient is real.")
-    project = Project.load(folder)
-    run_project(project)
-    _show_accounting(project.output)
-    _show_results(project.outputs())
+    pipeline = Pipeline(folder)
+    run_project(pipeline)
+    _show_accounting(pipeline.plan.output)
+    _show_results(viewed(pipeline.outline))
     _suggest_commands(folder)
 
 

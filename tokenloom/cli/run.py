@@ -7,10 +7,10 @@ import typer
 from tokenloom.cli.bundle import describe_bundle, describe_vocabulary
 from tokenloom.cli.console import progress_bars, say, warn
 from tokenloom.cli.options import ClusterOption, MemoryOption, ProjectOption, ThreadsOption
-from tokenloom.support.notices import plural
+from tokenloom.support.notices import first_few, plural
 
 if TYPE_CHECKING:
-    from tokenloom.project.project import Project
+    from tokenloom.project.pipeline import Pipeline
     from tokenloom.project.summary import RunSummary
 
 
@@ -26,44 +26,42 @@ def run(
     cluster: ClusterOption = None,
 ) -> None:
     """Build the project's outputs that are out of date."""
-    from tokenloom.project.project import Project
+    from tokenloom.project.pipeline import Pipeline
 
-    run_project(Project.load(project), dataset, force, threads, memory, cluster)
+    run_project(Pipeline(project), dataset, force, threads, memory, cluster)
 
 
 def run_project(
-    project: "Project",
+    pipeline: "Pipeline",
     dataset: str | None = None,
     force: bool = False,
     threads: int | None = None,
     memory: int | None = None,
     cluster: str | None = None,
 ) -> None:
+    from tokenloom.project.runs import run_pipeline
     from tokenloom.project.summary import RunFailedError
 
+    compute = {"threads": threads, "memory": memory and f"{memory}B", "cluster": cluster}
     try:
         with progress_bars() as progress:
-            summary = project.run(
-                dataset,
-                force,
-                threads=threads,
-                memory=None if memory is None else f"{memory}B",
-                cluster=cluster,
-                progress=progress,
-            )
+            summary = run_pipeline(pipeline, dataset, force, compute, progress)
     except RunFailedError as error:
-        _report(project, error.summary)
+        _report(pipeline, error.summary)
         raise
-    _report(project, summary)
+    _report(pipeline, summary)
 
 
-def _report(project: "Project", summary: "RunSummary") -> None:
+def _report(pipeline: "Pipeline", summary: "RunSummary") -> None:
     from tokenloom.events.transfer.files import HTML_FILE
 
+    told: dict[str, list[str]] = {}  # steps by message, so that each is said once
     for label, notices in summary.notices.items():
         for notice in notices:
-            warn(f"{label}: {notice.message}")
-    for step in project.steps:
+            told.setdefault(notice.message, []).append(label)
+    for message, labels in told.items():
+        warn(f"{first_few(labels)}: {message}")
+    for step in pipeline.steps:
         if rows := summary.accounting.get(step.label):
             say(f"{step.partition}: " + rows.replace("\n", "\n  "))
         if prevalence := summary.prevalence.get(step.label):
@@ -71,11 +69,11 @@ def _report(project: "Project", summary: "RunSummary") -> None:
         if not (counts := summary.counts.get(step.label)):
             continue
         if step.name == "tokens_times":
-            say(
-                f"{step.partition}: {counts['timelines']:,} timelines, "
-                f"{counts['tokens']:,} tokens ({counts['unknown_tokens']:,} unknown), "
-                f"{counts['words']:,} words"
+            timelines, tokens, words = (
+                plural(int(counts[f"{noun}s"]), noun) for noun in ("timeline", "token", "word")
             )
+            unknown = f"{counts['unknown_tokens']:,} unknown"
+            say(f"{step.partition}: {timelines}, {tokens} ({unknown}), {words}")
         if flagged := summary.flagged.get(step.label):
             codes = plural(int(counts["flagged_codes"]), "code")
             say(f"{step.partition}: the transfer report flags {codes}")
@@ -93,4 +91,4 @@ def _report(project: "Project", summary: "RunSummary") -> None:
         "not run": summary.skipped,
     }
     tally = ", ".join(f"{len(steps)} {state}" for state, steps in tallies.items() if steps)
-    say(f"Steps: {tally}. Outputs are in {project.output}")
+    say(f"Steps: {tally}. Outputs are in {pipeline.plan.output}")

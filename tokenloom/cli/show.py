@@ -28,14 +28,15 @@ def show(
     """Print a timeline with its times and bin ranges, or a document with its tokens."""
     if corpus and (dataset or tokenizer):
         raise typer.BadParameter("--corpus goes with neither --dataset nor --tokenizer.")
-    from tokenloom.project.project import Project
+    from tokenloom.project.file.outline import read_outline
+    from tokenloom.project.location import find_project
     from tokenloom.project.showing import find_document, find_timeline
     from tokenloom.support.publishing import publish
     from tokenloom.views.show.document_page import document_page
     from tokenloom.views.show.lines import document_lines, timeline_lines
     from tokenloom.views.show.timeline_page import timeline_page
 
-    loaded = Project.load(project)
+    loaded = read_outline(find_project(project))
     if corpus:
         document = find_document(loaded, subject, corpus)
         shown = document_page(document) if html else "\n".join(document_lines(document))

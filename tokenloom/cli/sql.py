@@ -39,9 +39,11 @@ def sql(
     ] = Format.TABLE,
 ) -> None:
     """Query the events, timelines, vocabularies and documents of a project."""
-    from tokenloom.project.project import Project
+    from tokenloom.project.file.outline import read_outline
+    from tokenloom.project.location import find_project
+    from tokenloom.project.outputs.viewable import viewed
 
-    outputs = Project.load(project).outputs()
+    outputs = viewed(read_outline(find_project(project)))
     if query and query.strip():
         if not any((outputs.root / kind).is_dir() for kind in ("datasets", "corpora")):
             warn("The project has no outputs yet, so its views are empty. Run: tokenloom run")

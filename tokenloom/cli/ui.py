@@ -15,8 +15,8 @@ def ui(
     ] = 3000,
 ) -> None:
     """Serve the Dagster UI and daemon, to this machine only."""
+    from tokenloom.project.file.plan import read_plan
     from tokenloom.project.location import find_project
-    from tokenloom.project.project_file import read_plan
     from tokenloom.project.web_server import HOST, serve
 
     folder = find_project(project)

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from tokenloom.project.fingerprints import fingerprint
 from tokenloom.project.location import state_folder
+from tokenloom.project.outputs.fingerprints import fingerprint
 from tokenloom.support.publishing import publish
 
 _SETTINGS = """\

@@ -1,6 +1,14 @@
 """Finding one subject's timeline, or one document, among a project's outputs."""
 
-from tokenloom.project.project import Project
+from collections.abc import Sequence
+
+from tokenloom.events.stored import TOKENIZER_FILE
+from tokenloom.events.tokenizer_file import read_tokenizer
+from tokenloom.project.file.outline import Outline
+from tokenloom.project.outputs.fingerprints import FileHashes
+from tokenloom.project.outputs.layout import Output
+from tokenloom.project.outputs.readable import readable_folder
+from tokenloom.project.outputs.viewable import viewed
 from tokenloom.support.errors import TokenloomError, suggest
 from tokenloom.views.query import connect
 from tokenloom.views.show.document import Document, read_document
@@ -8,17 +16,16 @@ from tokenloom.views.show.timeline import Timeline, read_timeline
 
 
 def find_timeline(
-    project: Project, subject: str, dataset: str | None, tokenizer: str | None
+    outline: Outline, subject: str, dataset: str | None, tokenizer: str | None
 ) -> Timeline:
     """A dataset's own tokenizer is preferred, as it is the one that knows its words."""
-    plan = project.plan
-    _require_known("dataset", dataset, list(plan.datasets))
-    _require_known("tokenizer", tokenizer, list(plan.tokenizers))
-    asked = [(d, t) for d, t in plan.pairs if dataset in (None, d) and tokenizer in (None, t)]
+    _require_known("dataset", dataset, outline.datasets)
+    _require_known("tokenizer", tokenizer, outline.tokenizers)
+    asked = [(d, t) for d, t in outline.pairs if dataset in (None, d) and tokenizer in (None, t)]
     if not asked:
-        pairs = ", ".join(map("@".join, plan.pairs)) or "none"
+        pairs = ", ".join(map("@".join, outline.pairs)) or "none"
         raise TokenloomError(f"The project has no such timelines. Its pairs are: {pairs}.")
-    with connect(project.outputs()) as views:
+    with connect(viewed(outline)) as views:
         query = "SELECT dataset, tokenizer FROM tokens_times WHERE subject_id = ?"
         holding = views.execute(query, [subject]).fetchall()
         found = [pair for pair in asked if pair in holding]
@@ -33,7 +40,11 @@ def find_timeline(
                 f"Choose one of the subject's tokenizers with --tokenizer: {names}."
             )
         for name, by in own:
-            if timeline := read_timeline(views, subject, name, by, project.tokenizer(by).cfg.fused):
+            folder = readable_folder(
+                Output("lookup", by, outline.output), FileHashes(outline.folder)
+            )
+            fused = read_tokenizer(folder / TOKENIZER_FILE).settings.fused
+            if timeline := read_timeline(views, subject, name, by, fused):
                 return timeline
     raise TokenloomError(
         f"No such subject has a timeline in {', '.join(map('@'.join, asked))}. Check the id, or "
@@ -42,9 +53,9 @@ def find_timeline(
     )
 
 
-def find_document(project: Project, document: str, corpus: str) -> Document:
-    _require_known("corpus", corpus, list(project.plan.corpora))
-    with connect(project.outputs()) as views:
+def find_document(outline: Outline, document: str, corpus: str) -> Document:
+    _require_known("corpus", corpus, outline.corpora)
+    with connect(viewed(outline)) as views:
         if found := read_document(views, document, corpus):
             return found
     raise TokenloomError(
@@ -53,6 +64,6 @@ def find_document(project: Project, document: str, corpus: str) -> Document:
     )
 
 
-def _require_known(kind: str, name: str | None, known: list[str]) -> None:
+def _require_known(kind: str, name: str | None, known: Sequence[str]) -> None:
     if name is not None and name not in known:
         raise TokenloomError(f'The project has no {kind} "{name}". {suggest(name, known)}')

@@ -3,16 +3,17 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from tokenloom.project.fingerprints import FileHashes
-from tokenloom.project.freshness import (
+from tokenloom.project.outputs.fingerprints import FileHashes
+from tokenloom.project.outputs.manifest import Manifest, read_manifest
+from tokenloom.project.steps.failures import last_failure
+from tokenloom.project.steps.freshness import (
     UNREADABLE,
     changed_inputs,
     present_inputs,
     setting_digests,
     why_stale,
 )
-from tokenloom.project.manifest import Manifest, read_manifest
-from tokenloom.project.step import Step
+from tokenloom.project.steps.step import Step
 from tokenloom.project.summary import failed_checks
 
 
@@ -21,6 +22,7 @@ class Status:
     label: str
     state: Literal["fresh", "stale", "missing"]
     reasons: list[str]
+    trouble: str | None = None  # why a run will fail on it, or last did
 
 
 def status_of(step: Step, hashes: FileHashes) -> Status:
@@ -28,13 +30,25 @@ def status_of(step: Step, hashes: FileHashes) -> Status:
     manifest = read_manifest(step.manifest_path)
     if manifest is None:
         lost = [path for path in step.sources().values() if hashes.of(path) is None]
-        return Status(step.label, "missing", reasons + [f"{p} cannot be read" for p in lost])
+        return Status(
+            step.label,
+            "missing",
+            reasons + [f"{p} cannot be read" for p in lost],
+            _trouble(step, hashes),
+        )
     if not reasons:
         failure = failed_checks(step, manifest)
-        return Status(step.label, "fresh", [f"a check fails: {failure}"] if failure else [])
+        return Status(step.label, "fresh", [], f"A check fails: {failure}" if failure else None)
     plainer = _plainer(step, manifest, hashes)
     reasons = list(dict.fromkeys(plainer.get(reason, reason) for reason in reasons))
-    return Status(step.label, "stale", reasons)
+    return Status(step.label, "stale", reasons, _trouble(step, hashes))
+
+
+def _trouble(step: Step, hashes: FileHashes) -> str | None:
+    if refusal := step.refusal():
+        return f"A run will refuse it: {refusal}"
+    cause = last_failure(hashes.base, step, present_inputs(step, hashes))
+    return cause and f"The last attempt failed: {cause}"
 
 
 def _plainer(step: Step, manifest: Manifest, hashes: FileHashes) -> dict[str, str]:
@@ -46,9 +60,8 @@ def _plainer(step: Step, manifest: Manifest, hashes: FileHashes) -> dict[str, st
         if name == "step version":
             return "this version of Tokenloom builds it differently"
         if name == "settings":
-            keys = changed_inputs(setting_digests(step), manifest.setting_digests or {})
-            named = keys and manifest.setting_digests is not None
-            return f"settings changed ({', '.join(keys)})" if named else "settings changed"
+            keys = changed_inputs(setting_digests(step), manifest.setting_digests)
+            return f"settings changed ({', '.join(keys)})" if keys else "settings changed"
         if name not in now:
             return f"{name} is gone"
         if name in upstream:

@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tokenloom.events.transfer.files import HTML_FILE
-from tokenloom.project.manifest import Manifest, read_manifest
-from tokenloom.project.step import Step
+from tokenloom.project.outputs.manifest import Manifest, read_manifest
+from tokenloom.project.steps.pinning import NEWS
+from tokenloom.project.steps.step import Step
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice
 
@@ -46,6 +47,10 @@ def conclude(
     stored = {step: m for step in (*built, *fresh) if (m := read_manifest(step.manifest_path))}
     errors = {**errors, **{s.label: e for s, m in stored.items() if (e := failed_checks(s, m))}}
     manifests = {step.label: manifest for step, manifest in stored.items()}
+    # Ids that moved in an earlier run must not read as if they had moved again.
+    notices = {step.label: m.notices for step, m in stored.items()}
+    for step in fresh:
+        notices[step.label] = [n for n in notices.get(step.label, []) if n.kind not in NEWS]
     findings = {label: m.findings for label, m in manifests.items() if m.findings}
     summary = RunSummary(
         built=[step.label for step in built if step.label not in errors],
@@ -53,7 +58,7 @@ def conclude(
         failed=list(errors),
         skipped=[step.label for step in unbuilt if step.label not in errors],
         counts={label: manifest.counts for label, manifest in manifests.items()},
-        notices={label: m.notices for label, m in manifests.items() if m.notices},
+        notices={label: told for label, told in notices.items() if told},
         accounting={k: m.accounting.totals for k, m in manifests.items() if m.accounting},
         flagged={label: found.flagged for label, found in findings.items() if found.checks},
         prevalence={k: found.prevalence for k, found in findings.items() if found.prevalence},

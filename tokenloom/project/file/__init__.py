@@ -1,0 +1,1 @@
+"""`tokenloom.yaml`: its entries, their checks, and the plan that they make."""

@@ -1,0 +1,50 @@
+"""The project file with the library's configs in it. Each is a mapping, or else a path."""
+
+from collections.abc import Mapping
+
+from tokenloom.events.settings import TokenizerSettings
+from tokenloom.events.transfer.thresholds import Thresholds
+from tokenloom.ingest.config import CollationConfig
+from tokenloom.ingest.meds.text_use import TextUse
+from tokenloom.project.file import entries
+from tokenloom.project.file.compute import ComputeEntry
+from tokenloom.project.file.entries import Text
+from tokenloom.project.file.schedule import Schedule
+from tokenloom.support.settings import Settings
+from tokenloom.text.config import PreprocessConfiguration
+from tokenloom.text.training import TrainingSettings
+from tokenloom.training.labels.settings import Winnowing
+
+
+class InlineTextConfig(PreprocessConfiguration):
+    """With the plain constructor, so that a mistake is reported at its line of the project file."""
+
+    __init__ = Settings.__init__
+
+
+class Dataset(entries.DatasetEntry):
+    collation: CollationConfig | Text | None = None
+    text_value: TextUse | None = None
+
+
+class Tokenizer(entries.TokenizerEntry):
+    config: TokenizerSettings | Text | None = None
+    transfer: Thresholds | None = None
+
+
+class Corpus(entries.CorpusEntry):
+    config: InlineTextConfig | Text | None = None
+    train_tokenizer: TrainingSettings | None = None
+
+
+class Task(entries.TaskEntry):
+    config: Winnowing | Text | None = None
+
+
+class ConfiguredFile(entries.ProjectFile):
+    datasets: Mapping[str, Dataset] | None = None
+    tokenizers: Mapping[str, Tokenizer] | None = None
+    corpora: Mapping[str, Corpus] | None = None
+    tasks: Mapping[str, Task] | None = None
+    compute: ComputeEntry | None = None
+    schedule: Schedule | None = None

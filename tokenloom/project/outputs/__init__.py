@@ -1,0 +1,1 @@
+"""Stored outputs: where they are, and whether they can be read. It needs no step or config."""

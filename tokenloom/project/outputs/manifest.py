@@ -1,0 +1,79 @@
+"""The record that a step writes after its files: what they are and what they were made from."""
+
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from tokenloom.support.commits import finish_commit
+from tokenloom.support.notices import Notice
+from tokenloom.support.versions import check_version
+
+FORMAT_VERSION = 1
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Basis(_Record):
+    """An upstream step whose files give these their meaning, as a lookup does to tokens."""
+
+    step: str
+    partition: str
+
+
+class Check(_Record):
+    name: str
+    passed: bool
+    description: str
+
+
+class FileRecord(_Record):
+    size: int
+    sha256: str
+
+
+class Accounting(_Record):
+    """Where the source's rows went, in words."""
+
+    totals: str
+    entries: str  # a table in Markdown
+
+
+class Findings(_Record):
+    """What a report found, so that a later run can repeat it with no work."""
+
+    summary: str  # Markdown
+    flagged: list[str]  # the worst few codes, each with its reason
+    checks: list[Check]
+    prevalence: str | None = None  # of labels, as plain text
+
+
+class _Versioned(_Record):
+    format_version: int
+
+
+class Manifest(_Versioned):
+    step: str
+    partition: str
+    fingerprint: str
+    inputs: dict[str, str]
+    setting_digests: dict[str, str]  # only to name the setting that changed
+    read_with: list[Basis]
+    files: dict[str, FileRecord]
+    counts: dict[str, int | float]
+    notices: list[Notice]
+    accounting: Accounting | None = None
+    findings: Findings | None = None
+
+
+def read_manifest(path: Path) -> Manifest | None:
+    """None if it is absent or damaged: either way the step has to run again."""
+    finish_commit(path.parent)
+    try:
+        text = path.read_bytes()
+        version = _Versioned.model_validate_json(text).format_version
+        check_version(path, version, FORMAT_VERSION, "choose another output folder")
+        return Manifest.model_validate_json(text)
+    except (OSError, ValidationError):
+        return None

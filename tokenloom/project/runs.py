@@ -1,0 +1,67 @@
+"""A run: building the steps that are out of date, and bringing the views up to date."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+
+from tokenloom.project.file.compute import ComputeEntry
+from tokenloom.project.outputs.warehouse import write_warehouse
+from tokenloom.project.pipeline import Pipeline
+from tokenloom.project.steps.building import clear_leftovers
+from tokenloom.project.steps.freshness import why_stale
+from tokenloom.project.steps.step import Step
+from tokenloom.project.summary import RunFailedError, RunSummary, conclude
+from tokenloom.support.cluster import idle_warning, using_cluster
+from tokenloom.support.compute import Compute, Progress
+from tokenloom.support.errors import TokenloomError, TokenloomWarning
+from tokenloom.support.settings import parse_settings
+
+Built = tuple[list[Step], dict[str, TokenloomError]]  # the steps that were, and errors by label
+Materialise = Callable[[Pipeline, Sequence[Step], Compute, bool], Built]
+
+
+def _in_own_instance(pipeline: Pipeline, due: Sequence[Step], on: Compute, force: bool) -> Built:
+    # Here only, so that reading a project never pays for importing Dagster.
+    from tokenloom.assets.running import materialise_at_home
+
+    built: Built = materialise_at_home(pipeline, due, on, force)
+    return built
+
+
+def run_pipeline(
+    pipeline: Pipeline,
+    dataset: str | None = None,
+    force: bool = False,
+    compute: Mapping[str, object] | None = None,
+    progress: Progress | None = None,
+    materialise: Materialise = _in_own_instance,
+) -> RunSummary:
+    """`compute` overrides the project file's. A failure is raised once all else has run."""
+    given = {key: value for key, value in (compute or {}).items() if value is not None}
+    entry = parse_settings(ComputeEntry, dict(pipeline.plan.compute) | given, "run")
+    steps = pipeline.steps_for(dataset)
+    due = [s for s in steps if (force and not s.is_held) or why_stale(s, pipeline.hashes)]
+    built: list[Step] = []
+    errors: dict[str, TokenloomError] = {}
+    if due:
+        alone = Compute.within(entry.threads, entry.memory, progress=progress)
+        with using_cluster(alone, entry.cluster) as joined:
+            built, errors = materialise(pipeline, due, joined, force)
+        if "cluster" in given and not errors and (message := idle_warning(joined)):
+            warnings.warn(message, TokenloomWarning, stacklevel=3)
+    fresh, unbuilt = _without(steps, due), _without(due, built)
+    for step in fresh:
+        clear_leftovers(step)
+    try:
+        summary = conclude(built, fresh, unbuilt, errors)
+    except RunFailedError:
+        with suppress(TokenloomError):  # the steps' own errors say more
+            write_warehouse(pipeline.outline)
+        raise
+    write_warehouse(pipeline.outline)
+    return summary
+
+
+def _without(steps: Sequence[Step], others: Sequence[Step]) -> list[Step]:
+    excluded = set(others)
+    return [step for step in steps if step not in excluded]

@@ -1,0 +1,129 @@
+"""The kinds of source of a dataset, each as the recipes for its events and its splits."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tokenloom.collated.dataset import EVENTS_FILE, SPLITS_FILE, Collated
+from tokenloom.collated.splits_file import read_splits
+from tokenloom.ingest.accounting import REPORT_FILE, Report
+from tokenloom.ingest.collated_source import store_events, store_splits
+from tokenloom.ingest.collating import jobs as collating
+from tokenloom.ingest.config import CollationConfig
+from tokenloom.ingest.meds import layout
+from tokenloom.ingest.meds.descriptions import DESCRIPTIONS_FILE, read_descriptions
+from tokenloom.ingest.meds.importing import import_events
+from tokenloom.ingest.meds.supplied_splits import import_splits
+from tokenloom.ingest.meds.text_use import TextUse
+from tokenloom.project.outputs.manifest import Accounting
+from tokenloom.project.steps.step import Made
+from tokenloom.support.compute import Compute
+from tokenloom.support.notices import Notice
+from tokenloom.support.publishing import Staging
+
+# Any other setting of a collation counts for both steps.
+_ONLY_FOR_SPLITS = {"subject_splits", "pass_through_columns"}
+_ONLY_FOR_EVENTS = {"entries", "drop_duplicate_events", "max_lookback_days", "max_lookahead_days"}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    build: Callable[[Staging, Compute], Made]
+    files: Callable[[], Mapping[str, Path]]
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Source:
+    events: Recipe
+    splits: Recipe
+
+
+def collated_source(folder: Path) -> Source:
+    source, descriptions = Collated.in_folder(folder), folder / DESCRIPTIONS_FILE
+
+    def events(staging: Staging, compute: Compute) -> Made:
+        read = store_events(source.events, staging.path(EVENTS_FILE), compute)
+        if descriptions.exists():
+            read_descriptions(descriptions).write_parquet(staging.path(DESCRIPTIONS_FILE))
+        # A standard file is copied whole, so its notices come with its timelines.
+        return Made({"events": read.rows}, [] if read.is_standard else read.notices())
+
+    def event_files() -> dict[str, Path]:
+        described = {"source descriptions": descriptions} if descriptions.exists() else {}
+        return {"source events": source.events, **described}
+
+    def splits(staging: Staging, compute: Compute) -> Made:
+        store_splits(source.splits, staging.path(SPLITS_FILE))
+        return _split_sizes(staging)
+
+    return Source(
+        Recipe(events, event_files),
+        Recipe(splits, lambda: {"source splits": source.splits}),
+    )
+
+
+def tables_source(raw: Path, config: CollationConfig) -> Source:
+    def events(staging: Staging, compute: Compute) -> Made:
+        report = collating.collate_events(config, raw, staging.path(EVENTS_FILE), compute)
+        report.write(staging.path(REPORT_FILE))
+        return _accounted(report)
+
+    def splits(staging: Staging, compute: Compute) -> Made:
+        notices = collating.collate_splits(config, raw, staging.path(SPLITS_FILE), compute)
+        return _split_sizes(staging, notices)
+
+    return Source(
+        Recipe(
+            events,
+            lambda: _named(raw, collating.event_files(config, raw)),
+            config.model_dump(mode="json", exclude=_ONLY_FOR_SPLITS),
+        ),
+        Recipe(
+            splits,
+            lambda: _named(raw, collating.split_files(config, raw)),
+            config.model_dump(mode="json", exclude=_ONLY_FOR_EVENTS),
+        ),
+    )
+
+
+def meds_source(folder: Path, text_use: TextUse | None) -> Source:
+    def events(staging: Staging, compute: Compute) -> Made:
+        return _accounted(import_events(folder, staging, text_use, compute))
+
+    def splits(staging: Staging, compute: Compute) -> Made:
+        import_splits(folder, staging.path(SPLITS_FILE), compute)
+        return _split_sizes(staging)
+
+    return Source(
+        Recipe(
+            events, lambda: _named(folder, layout.event_files(folder)), {"text_value": text_use}
+        ),
+        Recipe(splits, lambda: _named(folder, layout.split_files(folder))),
+    )
+
+
+def _named(folder: Path, files: Iterable[Path]) -> dict[str, Path]:
+    """By their paths within the folder, so that the folder can move."""
+    return {f"source {path.relative_to(folder).as_posix()}": path for path in files}
+
+
+def _accounted(report: Report) -> Made:
+    totals = report.totals
+    counts = {
+        "events": totals.kept,
+        "rows_read": totals.read,
+        "rows_added_by_joins": totals.added_by_joins,
+        "rows_merged": totals.merged,
+        "rows_dropped": totals.dropped.total(),
+    }
+    accounting = Accounting(totals=report.describe(), entries=report.describe_entries())
+    return Made(counts, report.notices, accounting)
+
+
+def _split_sizes(staging: Staging, notices: Sequence[Notice] = ()) -> Made:
+    splits = read_splits(staging.path(SPLITS_FILE))["split"]
+    sizes = {size["values"]: size["counts"] for size in splits.value_counts().to_pylist()}
+    by_split = {f"{split}_subjects": sizes.get(split, 0) for split in layout.STANDARD_SPLITS}
+    return Made({"subjects": len(splits), **by_split}, notices)

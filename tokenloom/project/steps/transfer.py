@@ -1,0 +1,52 @@
+"""The step that reports how well a tokenizer fits a dataset."""
+
+from dataclasses import asdict
+
+from tokenloom.events.code_map import read_code_map
+from tokenloom.events.transfer.jobs import write_report
+from tokenloom.events.transfer.report import CHECKS
+from tokenloom.project.file.plan import Plan
+from tokenloom.project.outputs.manifest import Check, Findings
+from tokenloom.project.steps.step import Made, Step
+from tokenloom.project.steps.stored_datasets import stored_datasets
+from tokenloom.project.steps.tokenizers import stored_tokenizer
+from tokenloom.support.compute import Compute
+from tokenloom.support.publishing import Staging
+
+_FLAGS_NAMED = 5
+_ASKED = (
+    "The share of unknown tokens is within the tokenizer's `transfer.max_unknown_rate`.",
+    "The number of flagged codes is within the tokenizer's `transfer.max_flagged`.",
+)
+
+
+def transfer_step(plan: Plan, dataset: str, tokenizer: str, timelines: Step) -> Step:
+    thresholds, map_path = plan.tokenizers[tokenizer].thresholds, plan.datasets[dataset].code_map
+
+    def build(staging: Staging, compute: Compute) -> Made:
+        learned = stored_tokenizer(plan, tokenizer)
+        applied = read_code_map(map_path) if map_path else None
+        with stored_datasets(plan, [dataset]) as (data,):
+            title = timelines.partition
+            report = write_report(
+                data, learned, staging, compute, thresholds, title=title, applied=applied
+            )
+        findings = Findings(
+            summary=report.markdown(),
+            flagged=[f"{flag.code}: {flag.reason}" for flag in report.flagged[:_FLAGS_NAMED]],
+            checks=[Check(**asdict(check)) for check in report.checks(thresholds)],
+        )
+        return Made(report.counts(), report.notices(), findings=findings)
+
+    return Step(
+        "transfer_report",
+        timelines.partition,
+        plan.output,
+        build,
+        version=1,
+        settings=thresholds.model_dump(mode="json"),
+        upstream=[*timelines.upstream, timelines],
+        read_with=timelines.read_with,
+        checks=dict(zip(CHECKS, _ASKED, strict=True)),
+        must_pass=thresholds.fail,
+    )
