@@ -101,7 +101,7 @@ def test_wrong_options_are_explained(folder, options, message):
     [
         ("train.safetensors", lambda data: data[:-4], "cut short"),
         ("train.safetensors", lambda data: b"", "cut short"),
-        ("export.json", lambda data: data.replace(b'izer": "', b'izer": "0'), "another export"),
+        ("export.json", lambda data: data.replace(b'print": "', b'print": "0'), "another export"),
         ("export.json", lambda data: data.replace(b'sion": 1', b'sion": 2'), "format version 2"),
         ("export.json", lambda data: data[:20], "damaged"),
         ("subjects.parquet", lambda data: data[:20], "cannot be read"),

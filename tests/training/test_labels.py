@@ -1,6 +1,5 @@
 """Labels on tiny timelines, whose right answers are plain to see."""
 
-import os
 import shutil
 from datetime import UTC, timedelta
 
@@ -14,7 +13,6 @@ from hypothesis import strategies as st
 from tests.events.tiny import NOON, after, event, write, write_splits
 from tokenloom import Tokenizer
 from tokenloom.events import stored
-from tokenloom.events.code_map import read_code_map
 from tokenloom.events.folder import tokenize_folder
 from tokenloom.events.note_range import with_notes
 from tokenloom.events.settings import load_settings
@@ -120,34 +118,16 @@ def test_words_that_training_never_saw_are_labelled(tmp_path, options, patterns,
         assert {found[f"{word}_seconds_to_outcome"] for word in words} == {wait * HOUR}
 
 
-def test_outcomes_without_a_token_go_through_the_code_map(tmp_path):
-    write(tmp_path, stay(HR=0) + stay("b", HR=0, GONE=28))
-    (tmp_path / "map.csv").write_text("code,new_code,scale,offset\nGONE,DEAD,,\n")
-    rules = read_code_map(tmp_path / "map.csv")
-    tokenize_folder(tmp_path, load_settings(), Compute(), rules)
-    winnow_folder(tmp_path, load_winnowing({"outcome_tokens": ["DEAD"]}), Compute(), None, rules)
-    assert row(tmp_path, "held_out")["DEAD_future"]
-
-
-def test_labels_and_timelines_older_than_the_events_draw_a_warning(tmp_path):
-    learned = tokenized(tmp_path, stay(HR=0, DEAD=28))
-    assert "old_timelines" not in [notice.kind for notice in winnow(tmp_path).notices]
-    later = (tmp_path / "labels.parquet").stat().st_mtime + 60
-    os.utime(tmp_path / "meds.parquet", (later, later))
-    assert [notice.count for notice in stale_labels(tmp_path, learned.fingerprint)] == [4]
-    assert "old_timelines" in [notice.kind for notice in winnow(tmp_path).notices]
-
-
 def test_labels_of_another_tokenizer_are_stale(tmp_path):
     old = tokenized(tmp_path, stay(HR=0, DEAD=28))
     winnow(tmp_path)
-    assert stale_labels(tmp_path, old.fingerprint) == []
-    new = tokenized(tmp_path, stay(HR=0, DEAD=28), insert_spacers=True)
-    assert [notice.count for notice in stale_labels(tmp_path, new.fingerprint)] == [4]
+    assert stale_labels(tmp_path) == []
+    tokenized(tmp_path, stay(HR=0, DEAD=28), insert_spacers=True)
+    assert [notice.count for notice in stale_labels(tmp_path)] == [4]
     with pytest.raises(TokenloomError, match="another tokenizer"):
         Tokenizer.load(tmp_path / "tokenizer.yaml").read_timelines(tmp_path / "labels.parquet")
     winnow(tmp_path, splits=["Train"])
-    assert stale_labels(tmp_path, new.fingerprint) == []
+    assert stale_labels(tmp_path) == []
     write_tokenizer(old, tmp_path / "tokenizer.yaml")
     with pytest.raises(TokenloomError, match="another tokenizer"):
         winnow(tmp_path)

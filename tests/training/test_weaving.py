@@ -8,7 +8,7 @@ from polars.testing import assert_frame_equal
 from tests.events.tiny import NOON, after, event, write, write_splits
 from tests.training.woven import WORDS, Weave, corpus, tokenize
 from tokenloom.events.folder import tokenize_folder
-from tokenloom.events.timeline_files import require_made_by
+from tokenloom.events.stored import require_made_by
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.training.notes.tracing import Trace, trace

@@ -67,7 +67,7 @@ def test_eicu_notes_trace_back_to_their_text_and_leave_the_events_alone(shared, 
     stays = plain.group_by("subject_id").agg(first=time.min(), last=time.max())
     documents = pl.concat(tables.values()).join(stays, on="subject_id")
     due = documents.filter(pl.col("written") <= pl.col("last"))
-    folder = project.step("tokens_times", "eicu@noted").folder
+    folder = project._pipeline.step("tokens_times", "eicu@noted").folder
     traces = pl.read_parquet(folder / "note_tokens.parquet").cast({"subject_id": pl.String})
     traces = traces.join(due, on=["subject_id", "corpus", "document_id"], validate="1:1")
     assert len(traces) == len(due) == woven["tokens"].eq(opening).sum() > 3000

@@ -3,26 +3,17 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from tokenloom.cli.computing import computing
 from tokenloom.cli.console import say, warn
+from tokenloom.cli.folder_options import TokenizedFolderOption, path_option
 from tokenloom.cli.options import ClusterOption, MemoryOption, ThreadsOption
 
 
 def export(
-    folder: Annotated[
-        Path,
-        typer.Option(
-            "-p",
-            "--processed-data-home",
-            metavar="DIR",
-            help="The folder with tokens_times.parquet, tokenizer.yaml and subject_splits.parquet.",
-        ),
-    ],
+    folder: TokenizedFolderOption,
     target: Annotated[
         Path,
-        typer.Option(
+        path_option(
             "-o",
             "--output",
             metavar="DIR",
@@ -36,10 +27,9 @@ def export(
     """Write timelines as tensors for training, with a tokenizer.json."""
     from tokenloom.training.export_folder import export_folder
 
-    target = target.expanduser()
     with computing(threads, memory, cluster) as compute:
-        exported = export_folder(folder.expanduser(), target, compute)
-    for notice in exported.notices:
+        exported, notices = export_folder(folder, target, compute)
+    for notice in notices:
         warn(notice.message)
     say(exported.describe())
     say(f"Wrote the export in {target}")

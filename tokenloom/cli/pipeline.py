@@ -1,11 +1,12 @@
 """`tokenloom pipeline`: collate, tokenize and winnow in turn."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from tokenloom.cli.collate import collate
+from tokenloom.cli.folder_options import folder_option, verbose_option
 from tokenloom.cli.options import ClusterOption, MemoryOption, ThreadsOption
 from tokenloom.cli.tokenize import tokenize
 from tokenloom.cli.winnow import winnow
@@ -22,9 +23,7 @@ def pipeline(
     raw: Annotated[
         Path, typer.Option("-r", "--raw-data-home", metavar="DIR", help="The folder of raw tables.")
     ],
-    folder: Annotated[
-        Path, typer.Option("-p", "--processed-data-home", metavar="DIR", help="Where to write.")
-    ],
+    folder: Annotated[Path, folder_option("Where to write.")],
     overrides: Annotated[
         list[str] | None,
         typer.Argument(
@@ -39,9 +38,7 @@ def pipeline(
     winnowing: Annotated[
         Path | None, typer.Option("--winnowing-config", metavar="FILE", help="Settings for winnow.")
     ] = None,
-    verbose: Annotated[
-        bool, typer.Option("-v", "--verbose", help="Show each stage's details.")
-    ] = False,
+    verbose: Annotated[bool, verbose_option("Show each stage's details.")] = False,
     threads: ThreadsOption = None,
     memory: MemoryOption = None,
     cluster: ClusterOption = None,
@@ -57,19 +54,15 @@ def pipeline(
     # A mistake in a later stage's settings should not cost the earlier stages' time.
     load_settings(tokenization, second)
     load_winnowing(winnowing, third)
-    collate(collation, raw, folder, first, verbose, threads, memory, cluster)
-    tokenize(
-        folder,
-        second,
-        tokenization,
-        verbose=verbose,
-        threads=threads,
-        memory=memory,
-        cluster=cluster,
-    )
-    winnow(
-        folder, third, winnowing, verbose=verbose, threads=threads, memory=memory, cluster=cluster
-    )
+    common: dict[str, Any] = {
+        "verbose": verbose,
+        "threads": threads,
+        "memory": memory,
+        "cluster": cluster,
+    }
+    collate(collation, raw, folder, first, **common)
+    tokenize(folder, second, tokenization, **common)
+    winnow(folder, third, winnowing, **common)
 
 
 def _by_stage(overrides: list[str]) -> list[list[str]]:

@@ -3,10 +3,14 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 from tokenloom.cli.computing import computing
 from tokenloom.cli.console import say, warn
+from tokenloom.cli.folder_options import (
+    OverridesArgument,
+    folder_option,
+    path_option,
+    verbose_option,
+)
 from tokenloom.cli.options import ClusterOption, MemoryOption, ThreadsOption
 
 if TYPE_CHECKING:
@@ -15,27 +19,16 @@ if TYPE_CHECKING:
 
 def tokenize(
     folder: Annotated[
-        Path,
-        typer.Option(
-            "-p",
-            "--processed-data-home",
-            metavar="DIR",
-            help="The folder with meds.parquet and subject_splits.parquet.",
-        ),
+        Path, folder_option("The folder with meds.parquet and subject_splits.parquet.")
     ],
-    overrides: Annotated[
-        list[str] | None,
-        typer.Argument(help="key=value changes a setting; ~key deletes one.", show_default=False),
-    ] = None,
+    overrides: OverridesArgument = None,
     config: Annotated[
         Path | None,
-        typer.Option(
-            "-c", "--tokenization-config", metavar="FILE", help="A YAML file of settings."
-        ),
+        path_option("-c", "--tokenization-config", metavar="FILE", help="A YAML file of settings."),
     ] = None,
     saved: Annotated[
         Path | None,
-        typer.Option(
+        path_option(
             "-t",
             "--tokenizer-home",
             metavar="FILE",
@@ -44,15 +37,13 @@ def tokenize(
     ] = None,
     code_map: Annotated[
         Path | None,
-        typer.Option(
+        path_option(
             "--code-map",
             metavar="FILE",
             help="Rename codes and convert values by this table first. meds.parquet is unchanged.",
         ),
     ] = None,
-    verbose: Annotated[
-        bool, typer.Option("-v", "--verbose", help="Also show the totals of each split.")
-    ] = False,
+    verbose: Annotated[bool, verbose_option("Also show the totals of each split.")] = False,
     threads: ThreadsOption = None,
     memory: MemoryOption = None,
     cluster: ClusterOption = None,
@@ -65,26 +56,22 @@ def tokenize(
     from tokenloom.events.settings import load_settings
 
     overrides = overrides or []
-    folder = folder.expanduser()
     tokenizer = _frozen(saved, config, overrides) if saved else load_settings(config, overrides)
 
+    from tokenloom.events.code_map import read_code_map
     from tokenloom.events.folder import tokenize_folder
     from tokenloom.events.transfer.files import HTML_FILE
+    from tokenloom.support.notices import plural
     from tokenloom.training.labels.files import stale_labels
 
-    rules = None
-    if code_map:  # its reader needs Polars, which is slow to import
-        from tokenloom.events.code_map import read_code_map
-
-        rules = read_code_map(code_map.expanduser())
+    rules = read_code_map(code_map) if code_map else None
     with computing(threads, memory, cluster) as compute:
-        learned, summary = tokenize_folder(folder, tokenizer, compute, rules)
+        _, summary = tokenize_folder(folder, tokenizer, compute, rules)
 
-    for notice in summary.notices + stale_labels(folder, learned.fingerprint):
+    for notice in summary.notices + stale_labels(folder):
         warn(notice.message)
-    timelines = "1 timeline" if summary.timelines == 1 else f"{summary.timelines:,} timelines"
     say(
-        f"{timelines}, {summary.tokens:,} tokens "
+        f"{plural(summary.timelines, 'timeline')}, {summary.tokens:,} tokens "
         f"({summary.unknown_tokens:,} unknown), {summary.words:,} words"
     )
     if verbose:
@@ -98,7 +85,7 @@ def _frozen(saved: Path, config: Path | None, overrides: list[str]) -> "Learned"
     from tokenloom.events.settings import ignored_settings
     from tokenloom.events.tokenizer_file import read_tokenizer
 
-    learned = read_tokenizer(saved.expanduser())
+    learned = read_tokenizer(saved)
     if ignored := ignored_settings(learned.settings, config, overrides):
         warn(f"{saved} is frozen and keeps its own settings. Ignored: {', '.join(ignored)}.")
     return learned

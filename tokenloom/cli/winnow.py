@@ -3,41 +3,35 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from tokenloom.cli.computing import computing
 from tokenloom.cli.console import say, warn
+from tokenloom.cli.folder_options import (
+    OverridesArgument,
+    TokenizedFolderOption,
+    path_option,
+    verbose_option,
+)
 from tokenloom.cli.options import ClusterOption, MemoryOption, ThreadsOption
 
 
 def winnow(
-    folder: Annotated[
-        Path,
-        typer.Option(
-            "-p", "--processed-data-home", metavar="DIR", help="A folder that has been tokenized."
-        ),
-    ],
-    overrides: Annotated[
-        list[str] | None,
-        typer.Argument(help="key=value changes a setting; ~key deletes one.", show_default=False),
-    ] = None,
+    folder: TokenizedFolderOption,
+    overrides: OverridesArgument = None,
     config: Annotated[
         Path | None,
-        typer.Option("-c", "--winnowing-config", metavar="FILE", help="A YAML file of settings."),
+        path_option("-c", "--winnowing-config", metavar="FILE", help="A YAML file of settings."),
     ] = None,
     output: Annotated[
         Path | None,
-        typer.Option(
+        path_option(
             "-o", "--output-home", metavar="DIR", help="Write here, with copies of the inputs."
         ),
     ] = None,
     code_map: Annotated[
         Path | None,
-        typer.Option("--code-map", metavar="FILE", help="The code map that tokenize was given."),
+        path_option("--code-map", metavar="FILE", help="The code map that tokenize was given."),
     ] = None,
-    verbose: Annotated[
-        bool, typer.Option("-v", "--verbose", help="Also show the settings in force.")
-    ] = False,
+    verbose: Annotated[bool, verbose_option("Also show the settings in force.")] = False,
     threads: ThreadsOption = None,
     memory: MemoryOption = None,
     cluster: ClusterOption = None,
@@ -54,8 +48,8 @@ def winnow(
     from tokenloom.events.code_map import read_code_map
     from tokenloom.training.labels.folder import winnow_folder
 
-    folder, output = folder.expanduser(), (output or folder).expanduser()
-    rules = read_code_map(code_map.expanduser()) if code_map else None
+    output = output or folder
+    rules = read_code_map(code_map) if code_map else None
     if verbose:
         say(settings.model_dump_json(exclude_none=True))
     with computing(threads, memory, cluster) as compute:

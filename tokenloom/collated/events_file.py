@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from tokenloom.collated import parquet_input as parquet
+from tokenloom.collated.dataset import refuse_newer
 from tokenloom.support.errors import nearest
 from tokenloom.support.notices import Notice
 
@@ -23,9 +23,9 @@ def events_schema(id_type: pa.DataType, time_type: pa.DataType) -> pa.Schema:
 class EventsFile:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._metadata: pq.FileMetaData = None
-        with parquet.reading(path), self._open() as file:
+        with parquet.opened(path) as file:
             self._metadata, schema = file.metadata, file.schema_arrow
+        refuse_newer(path, self._metadata.metadata)
         self.rows: int = self._metadata.num_rows
         self.row_groups: list[int] = [
             self._metadata.row_group(index).num_rows
@@ -70,23 +70,12 @@ class EventsFile:
     def read(self, row_groups: Sequence[int], most_rows: int = 1 << 20) -> Iterator[pa.Table]:
         """Tables of the five columns, each in one chunk, with all text dictionary-encoded."""
         columns = list(self.columns.values())
-        with parquet.reading(self.path), self._open(self._text_columns) as file:
+        with parquet.opened(self.path, self._metadata, self._text_columns) as file:
             if sum(self.row_groups[index] for index in row_groups) <= most_rows:
                 yield self._canonical(file.read_row_groups(row_groups, columns, use_threads=False))
                 return
             for batch in file.iter_batches(most_rows, row_groups, columns, use_threads=False):
                 yield self._canonical(pa.table(batch))
-
-    def _open(self, dictionaries: Sequence[str] = ()) -> pq.ParquetFile:
-        # Spark's INT96 times would wrap around in nanoseconds at a placeholder year like 9999.
-        return pq.ParquetFile(
-            self.path,
-            metadata=self._metadata,
-            read_dictionary=dictionaries,
-            coerce_int96_timestamp_unit="us",
-            pre_buffer=False,
-            buffer_size=1 << 20,  # or a column of one huge row group is read whole
-        )
 
     def _check_types(self, kinds: dict[str, pa.DataType]) -> None:
         for name, kind in kinds.items():

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from tokenloom.support.errors import TokenloomError, suggest
 
@@ -30,6 +31,26 @@ def reading(path: Path) -> Iterator[None]:
             "format. Write or copy it again.",
             private=str(error),
         ) from error
+
+
+@contextmanager
+def opened(
+    path: Path, metadata: pq.FileMetaData | None = None, dictionaries: Sequence[str] = ()
+) -> Iterator[pq.ParquetFile]:
+    """`metadata` saves parsing the footer again. `dictionaries` names columns to keep encoded."""
+    with (
+        reading(path),
+        pq.ParquetFile(
+            path,
+            metadata=metadata,
+            read_dictionary=dictionaries,
+            # Spark's INT96 times would wrap around in nanoseconds at a placeholder year like 9999.
+            coerce_int96_timestamp_unit="us",
+            pre_buffer=False,
+            buffer_size=1 << 20,  # or a column of one huge row group is read whole
+        ) as file,
+    ):
+        yield file
 
 
 def find_columns(

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from tokenloom.collated import parquet_input as parquet
+from tokenloom.collated.dataset import refuse_newer
 from tokenloom.support.errors import TokenloomError
 
 _TIME_COLUMNS = ("start_time", "end_time")
@@ -15,7 +15,8 @@ _TIME_COLUMNS = ("start_time", "end_time")
 
 def read_splits(path: Path) -> pa.Table:
     """`subject_id`, `split` (lower case, null if blank), then the file's other columns."""
-    with parquet.reading(path), pq.ParquetFile(path, coerce_int96_timestamp_unit="us") as file:
+    with parquet.opened(path) as file:
+        refuse_newer(path, file.metadata.metadata)
         table = file.read()
     columns = parquet.find_columns(path, table.column_names, ("subject_id", "split"), _TIME_COLUMNS)
     subjects = parquet.as_ids(path, "subject_id", table[columns["subject_id"]].combine_chunks())

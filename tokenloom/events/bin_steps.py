@@ -6,7 +6,8 @@ from itertools import pairwise
 
 import polars as pl
 
-from tokenloom.events.settings import TokenizerSettings
+from tokenloom.events.code_rules import rules_for
+from tokenloom.events.settings import TokenizerSettings, bins_of
 from tokenloom.events.steps import code, per_code, value
 
 
@@ -14,7 +15,7 @@ def drop_implausible(events: pl.LazyFrame, settings: TokenizerSettings) -> pl.La
     """A value outside its code's range becomes null. The event stays."""
     if not settings.value_ranges:
         return events
-    bounds = per_code(events, settings.range_of, pl.List(pl.Float32))
+    bounds = per_code(events, lambda codes: rules_for(codes, settings.value_ranges), pl.Float32)
     outside = (value < bounds.list.first()) | (value > bounds.list.last())
     return events.with_columns(
         numeric_value=pl.when(outside & value.is_not_nan()).then(None).otherwise(value)
@@ -25,9 +26,10 @@ def get_breaks(training: pl.LazyFrame, settings: TokenizerSettings) -> dict[str,
     """The breaks of each code that has a finite, plausible value."""
     usable = drop_implausible(training, settings).filter(value.is_finite())
     by_code = usable.group_by(code).agg(value.sort()).sort(code).collect()
+    codes, values = by_code["code"], by_code["numeric_value"]
     return {
-        name: _breaks(values, settings.bins_of(name), settings.tie_aware_bins)
-        for name, values in zip(by_code["code"], by_code["numeric_value"], strict=True)
+        name: _breaks(own, bins, settings.tie_aware_bins)
+        for name, own, bins in zip(codes, values, bins_of(settings, codes), strict=True)
     }
 
 

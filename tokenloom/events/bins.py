@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from tokenloom.collated.parquet_input import reading
+from tokenloom.collated.parquet_input import opened
 from tokenloom.events import stored
 from tokenloom.support.notices import Notice, first_few, plural
 
@@ -61,8 +61,8 @@ class Bins:
 
     @classmethod
     def read_parquet(cls, path: Path) -> "Bins":
-        with reading(path), pq.ParquetFile(path) as file:
+        stored.read_marks(path)  # refuses a newer format
+        with opened(path) as file:
             table = file.read()
-        stored.check_version(path, table.schema)
         counts = None if table["counts"].null_count else list(table["counts"].to_numpy())
         return cls(table["code"].to_pylist(), list(table["breaks"].to_numpy()), counts)

@@ -3,15 +3,17 @@
 import csv
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from tokenloom.collated.dataset import Collated
 from tokenloom.events import recoding, words
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError, nearest
 from tokenloom.support.notices import Notice, first_few, plural
-from tokenloom.support.publishing import publish
+from tokenloom.support.publishing import publish, temporary_folder
 
 COLUMNS = ("code", "new_code", "scale", "offset", "reason")
 _MISTAKES_NAMED = 5
@@ -71,6 +73,24 @@ def _mistake(rule: Rule, earlier: dict[str, int]) -> str | None:
     ):
         return f'"{new}" is a reserved word. Choose another new_code.'
     return None
+
+
+@contextmanager
+def mapped(
+    dataset: Collated, code_map: CodeMap | None, beside: Path, compute: Compute
+) -> Iterator[tuple[Collated, list[Notice]]]:
+    """The dataset after any map. Its copy is kept in `beside`, where patient rows belong."""
+    if code_map is None:
+        yield dataset, []
+        return
+    with temporary_folder(beside) as scratch:
+        events = scratch / dataset.events.name
+        _, notices = apply_code_map(code_map, dataset.events, events, compute)
+        try:
+            yield Collated(events, dataset.splits), notices
+        except TokenloomError as error:
+            message = error.shareable.replace(str(events), str(dataset.events))
+            raise TokenloomError(message, error.private) from error
 
 
 def apply_code_map(

@@ -1,7 +1,8 @@
 """The settings that apply by code pattern: their types, and what they mean for one code."""
 
-from collections.abc import Mapping
-from fnmatch import fnmatchcase
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from fnmatch import translate
 from itertools import islice, pairwise
 from typing import Annotated, TypeVar
 
@@ -12,6 +13,7 @@ from tokenloom.support.settings import Integer, Number
 
 MAX_BINS = 1000
 MAX_PARTS = 8
+MAX_WILDCARDS = 1000
 _FLOAT32 = Annotated[Number, Field(ge=-3.4e38, le=3.4e38)]
 _OWN_WORDS = (BEGIN, END, UNKNOWN)
 _OWN_PREFIXES = (CLOCK_PREFIX + PREFIX_END, SPACER_PREFIX + PREFIX_END)
@@ -62,16 +64,36 @@ _Lengths = Annotated[tuple[Annotated[Integer, Field(ge=1)], ...], AfterValidator
 Cuts = Annotated[_Lengths | str, BeforeValidator(_some_cuts)]
 
 
-def matches(code: str, pattern: str) -> bool:
-    """Only `*` and `?` are special. Brackets are text, as in the unit `mm[Hg]`."""
-    return fnmatchcase(code, pattern.replace("[", "[[]"))
+def has_wildcard(pattern: str) -> bool:
+    return "*" in pattern or "?" in pattern
 
 
-def rule_for(code: str, rules: Mapping[str, Rule]) -> Rule | None:
-    return next((rule for pattern, rule in rules.items() if matches(code, pattern)), None)
+def rules_for(codes: Iterable[str], rules: Mapping[str, Rule]) -> list[Rule | None]:
+    """Each code's rule: that of the first pattern that matches it.
+
+    Only `*` and `?` are special. Brackets are text, as in the unit `mm[Hg]`.
+    """
+    choices, none = [*rules.values(), None], len(rules)
+    places = {pattern: place for place, pattern in enumerate(rules)}
+    wild = list(filter(has_wildcard, rules))
+    # One expression tries them all. The empty group after each tells which one matched.
+    forms = (translate(pattern.replace("[", "[[]")) + "()" for pattern in wild)
+    match = re.compile("|".join(forms)).match
+
+    def first(code: str) -> int:
+        group = (found := match(code)) and found.lastindex
+        return min(places.get(code, none), places[wild[group - 1]] if group else none)
+
+    return [choices[first(code)] for code in codes]
 
 
-def beginnings(code: str, cut_at: tuple[int, ...] | str) -> list[str]:
+def parts_of(codes: Sequence[str], rules: Mapping[str, tuple[int, ...] | str]) -> list[list[str]]:
+    """For each code, the words that go before an event's own, if the code is hierarchical."""
+    cuts = zip(codes, rules_for(codes, rules), strict=True)
+    return [_beginnings(code, cut_at) if cut_at else [] for code, cut_at in cuts]
+
+
+def _beginnings(code: str, cut_at: tuple[int, ...] | str) -> list[str]:
     """The broader codes that a hierarchical code belongs to, the broadest first."""
     if code in _OWN_WORDS or code.startswith(_OWN_PREFIXES):
         return []

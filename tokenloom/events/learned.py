@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tokenloom.events.bins import Bins
 from tokenloom.events.lookup import Lookup
-from tokenloom.events.settings import TokenizerSettings
+from tokenloom.events.settings import TokenizerSettings, identity
 
 
 def _now() -> str:
@@ -60,7 +60,7 @@ class Learned:
     def fingerprint(self) -> str:
         """Equal for tokenizers that give equal tokens, whenever and from whom they were learned."""
         sizes = [len(breaks) for breaks in self.bins.breaks]
-        described = [self.settings.identity(), self.lookup.words, list(self.bins.codes), sizes]
+        described = [identity(self.settings), self.lookup.words, list(self.bins.codes), sizes]
         if self.notes:
             described.append(asdict(self.notes))
         digest = hashlib.sha256(json.dumps(described, sort_keys=True).encode())

@@ -14,10 +14,11 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from tokenloom.collated import parquet_input as parquet
+from tokenloom.collated.dataset import MARKS
 from tokenloom.collated.events_file import EventsFile
 from tokenloom.support.compute import Compute
 
-_MERGED_KEY = b"tokenloom.merged_codes.v1"
+_MERGED_KEY = b"tokenloom.merged_codes"
 _ENCODED = pa.dictionary(pa.int32(), pa.string())
 _DIGITS = 6  # that a float32 always holds
 
@@ -55,8 +56,8 @@ def merged_codes(recoded: Path) -> set[str]:
 
 def recode(events: Path, out: Path, changes: Changes, compute: Compute) -> Found:
     source = EventsFile(events)
-    with parquet.reading(events):
-        stored = pq.ParquetFile(events, coerce_int96_timestamp_unit="us").schema_arrow
+    with parquet.opened(events) as file:
+        stored = file.schema_arrow
     plain = _new_schema(stored, source.columns)
     texts = [field.name for field in plain if field.type == pa.string()]
     encoded = pa.schema(f.with_type(_ENCODED) if f.name in texts else f for f in plain)
@@ -74,7 +75,8 @@ def recode(events: Path, out: Path, changes: Changes, compute: Compute) -> Found
         # Text is written from dictionaries, but readers should see plain text and the time zone.
         merged = sorted(codes.intersection(changes.new_codes.to_pylist()))
         writer.add_key_value_metadata(
-            {b"ARROW:schema": base64.b64encode(plain.serialize()), _MERGED_KEY: json.dumps(merged)}
+            {"ARROW:schema": base64.b64encode(plain.serialize()), _MERGED_KEY: json.dumps(merged)}
+            | MARKS
         )
     return Found(counts[0], counts[1], counts[2], codes)
 
@@ -90,16 +92,7 @@ def _new_schema(stored: pa.Schema, columns: dict[str, str]) -> pa.Schema:
 
 
 def _batches(source: EventsFile, texts: list[str], compute: Compute) -> Iterator[pa.RecordBatch]:
-    with (
-        parquet.reading(source.path),
-        pq.ParquetFile(
-            source.path,
-            read_dictionary=texts,
-            coerce_int96_timestamp_unit="us",
-            pre_buffer=False,
-            buffer_size=1 << 20,  # or a column of one huge row group is read whole
-        ) as file,
-    ):
+    with parquet.opened(source.path, dictionaries=texts) as file:
         for group in range(file.num_row_groups):
             yield from file.iter_batches(compute.rows_per_task, [group], use_threads=False)
 

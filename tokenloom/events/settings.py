@@ -1,7 +1,7 @@
 """The event tokenizer's settings, and how a file, keywords and overrides combine into them."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -81,44 +81,15 @@ class TokenizerSettings(Settings):
     fall_back_to_code: bool = False
     code_parts: dict[str, Cuts] = Field(default_factory=dict)
 
-    def bins_of(self, code: str) -> int | tuple[float, ...]:
-        """A number of bins, or fixed edges."""
-        return code_rules.rule_for(code, self.bins_by_code) or self.n_bins
-
-    def range_of(self, code: str) -> tuple[float | None, float | None] | None:
-        return code_rules.rule_for(code, self.value_ranges)
-
-    def parts_of(self, code: str) -> list[str]:
-        """The words that go before an event's own, if its code is hierarchical."""
-        cut_at = code_rules.rule_for(code, self.code_parts)
-        return code_rules.beginnings(code, cut_at) if cut_at else []
-
-    def unmatched_patterns(self, codes: Sequence[str]) -> list[str]:
-        """The patterns that decide no code: they match none, or an earlier one always does."""
-        idle = []
-        for key in _BY_PATTERN:
-            if patterns := {pattern: pattern for pattern in getattr(self, key)}:
-                used = {code_rules.rule_for(code, patterns) for code in codes}
-                idle += [f"{pattern} in {key}" for pattern in patterns if pattern not in used]
-        return idle
-
-    @property
-    def has_patterns(self) -> bool:
-        return any(getattr(self, key) for key in _BY_PATTERN)
-
-    def as_saved(self) -> dict[str, Any]:
-        """cocoa's settings, and those of ours that are in use."""
-        changed = self.model_dump(mode="json", exclude_defaults=True)
-        saved = self.model_dump(mode="json")
-        return {key: value for key, value in saved.items() if key in changed or key not in _OURS}
-
-    def identity(self) -> dict[str, Any]:
-        """For fingerprints. Patterns keep their order, since the first that matches holds.
-
-        Defaults are left out, so that a release which adds a setting moves no fingerprint.
-        """
-        changed = self.model_dump(mode="json", exclude_defaults=True)
-        return changed | {key: list(changed[key].items()) for key in _BY_PATTERN if key in changed}
+    @field_validator(*_BY_PATTERN)
+    @classmethod
+    def _few_wildcards(cls, rules: dict[str, Any]) -> dict[str, Any]:
+        if sum(map(code_rules.has_wildcard, rules)) > code_rules.MAX_WILDCARDS:
+            raise ValueError(
+                f"more than the limit of {code_rules.MAX_WILDCARDS:,} patterns with * or ?. "
+                "Broaden them, or give whole codes"
+            )
+        return rules
 
     @field_validator("ordering")
     @classmethod
@@ -162,6 +133,37 @@ class TokenizerSettings(Settings):
     @field_serializer("spacers")
     def _keep_whole_minutes(self, spacers: dict[str, float]) -> dict[str, Any]:
         return dict(spacers)
+
+
+def bins_of(settings: TokenizerSettings, codes: Iterable[str]) -> list[int | tuple[float, ...]]:
+    """For each code, a number of bins or fixed edges."""
+    return [rule or settings.n_bins for rule in code_rules.rules_for(codes, settings.bins_by_code)]
+
+
+def unmatched_patterns(settings: TokenizerSettings, codes: Sequence[str]) -> list[str]:
+    """The patterns that decide no code: they match none, or an earlier one always does."""
+    idle = []
+    for key in _BY_PATTERN:
+        if patterns := {pattern: pattern for pattern in getattr(settings, key)}:
+            used = set(code_rules.rules_for(codes, patterns))
+            idle += [f"{pattern} in {key}" for pattern in patterns if pattern not in used]
+    return idle
+
+
+def as_saved(settings: TokenizerSettings) -> dict[str, Any]:
+    """cocoa's settings, and those of ours that are in use."""
+    changed = settings.model_dump(mode="json", exclude_defaults=True)
+    saved = settings.model_dump(mode="json")
+    return {key: value for key, value in saved.items() if key in changed or key not in _OURS}
+
+
+def identity(settings: TokenizerSettings) -> dict[str, Any]:
+    """For fingerprints. Patterns keep their order, since the first that matches holds.
+
+    Defaults are left out, so that a release which adds a setting moves no fingerprint.
+    """
+    changed = settings.model_dump(mode="json", exclude_defaults=True)
+    return changed | {key: list(changed[key].items()) for key in _BY_PATTERN if key in changed}
 
 
 def load_settings(

@@ -10,7 +10,7 @@ from tokenloom.events import words as reserved
 from tokenloom.events.bins import WITHHELD, Bins
 from tokenloom.events.learned import Learned
 from tokenloom.events.lookup import Lookup
-from tokenloom.events.settings import TokenizerSettings
+from tokenloom.events.settings import TokenizerSettings, bins_of
 from tokenloom.support.errors import TokenloomError
 
 Count = TypeVar("Count", int, NDArray[np.int64])
@@ -71,8 +71,9 @@ def _common_words(lookup: Lookup, settings: TokenizerSettings, least: int) -> Lo
 def _common_bins(bins: Bins, settings: TokenizerSettings, least: int) -> tuple[Bins, int]:
     assert bins.counts is not None and bins.subjects is not None and bins.code_subjects is not None
     kept, breaks, counts, subjects, merged = [], [], [], [], 0
-    for place, (code, in_bin) in enumerate(zip(bins.codes, bins.subjects, strict=True)):
-        large, learned = in_bin >= least, isinstance(settings.bins_of(code), int)
+    rules = bins_of(settings, bins.codes)
+    for place, (rule, in_bin) in enumerate(zip(rules, bins.subjects, strict=True)):
+        large, learned = in_bin >= least, isinstance(rule, int)
         if bins.code_subjects[place] < least or (learned and not large.any()):
             continue
         small = ~large & (in_bin != 0)

@@ -7,7 +7,7 @@ values are in `bin_steps`, and those for words in `word_steps`.
 
 import hashlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import polars as pl
 
@@ -21,11 +21,13 @@ subject, time, code = pl.col("subject_id"), pl.col("time"), pl.col("code")
 value, word = pl.col("numeric_value"), pl.col("to_tokenize")
 
 
-def per_code(events: pl.LazyFrame, rule: Callable[[str], object], kind: pl.DataType) -> pl.Expr:
-    """What a rule gives for each event's code."""
+def per_code(
+    events: pl.LazyFrame, lists_for: Callable[[list[str]], Sequence[object]], of: type[pl.DataType]
+) -> pl.Expr:
+    """The list that `lists_for` gives for each event's code."""
     codes = events.select(code.unique()).collect().to_series()
-    results = pl.Series([rule(each) for each in codes], dtype=kind)
-    return code.replace_strict(codes, results, return_dtype=kind)
+    lists = pl.Series(lists_for(codes.to_list()), dtype=pl.List(of))
+    return code.replace_strict(codes, lists, return_dtype=lists.dtype)
 
 
 def add_ends(events: pl.LazyFrame) -> pl.LazyFrame:

@@ -1,29 +1,50 @@
-"""The marks that our Parquet outputs carry in their key-value metadata."""
+"""The names of stored outputs, and the marks in a Parquet output's key-value metadata."""
 
 from pathlib import Path
 
-import pyarrow as pa
-
+from tokenloom.collated.parquet_input import opened
+from tokenloom.support import versions
+from tokenloom.support.commits import finish_commit
 from tokenloom.support.errors import TokenloomError
 
 TIMELINES_FILE = "tokens_times.parquet"
 TOKENIZER_FILE = "tokenizer.yaml"
 
 FORMAT_VERSION = 1
-VERSION_KEY = "tokenloom.format_version"
 TOKENIZER_KEY = "tokenloom.tokenizer"
 
+Marks = dict[str, str]
 
-def marks(tokenizer_fingerprint: str | None = None) -> dict[str, str]:
+
+def marks(tokenizer_fingerprint: str | None = None) -> Marks:
     """A fingerprint ties tokens to their tokenizer, so no other is used to decode them."""
     tokenizer = {TOKENIZER_KEY: tokenizer_fingerprint} if tokenizer_fingerprint else {}
-    return {VERSION_KEY: str(FORMAT_VERSION), **tokenizer}
+    return {versions.VERSION_KEY: str(FORMAT_VERSION), **tokenizer}
 
 
-def check_version(path: Path, schema: pa.Schema) -> None:
-    version = (schema.metadata or {}).get(VERSION_KEY.encode(), b"none").decode()
-    if version != str(FORMAT_VERSION):
+def read_marks(path: Path) -> Marks:
+    """Empty for another program's file. A file of a newer format is refused."""
+    finish_commit(path.parent)
+    with opened(path) as file:
+        pairs = (file.metadata.metadata or {}).items()
+        found = {
+            key.decode(): text.decode() for key, text in pairs if key.startswith(b"tokenloom.")
+        }
+    if version := found.get(versions.VERSION_KEY):
+        versions.check_version(path, version, FORMAT_VERSION, "make the file again")
+    return found
+
+
+def require_made_by(path: Path, fingerprint: str) -> Marks:
+    found = read_marks(path)
+    if not (theirs := found.get(TOKENIZER_KEY)):
         raise TokenloomError(
-            f"{path} has format version {version}; this Tokenloom reads {FORMAT_VERSION}. "
-            "Upgrade Tokenloom, or make the file again."
+            f"{path} does not record its tokenizer, so its tokens cannot be trusted. "
+            "Make it again with `tokenloom tokenize -t`."
         )
+    if theirs != fingerprint:
+        raise TokenloomError(
+            f"{path} was made by another tokenizer ({theirs[:8]}, not {fingerprint[:8]}), so its "
+            "tokens stand for other words. Load that one, or tokenize the data again with this one."
+        )
+    return found

@@ -4,30 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import polars as pl
-import pyarrow.parquet as pq
 
-from tokenloom.collated.parquet_input import reading
-from tokenloom.events import stored
-from tokenloom.support.commits import finish_commit
+from tokenloom.events.stored import require_made_by
 from tokenloom.support.errors import TokenloomError
-
-
-def require_made_by(path: Path, fingerprint: str) -> None:
-    finish_commit(path.parent)
-    with reading(path), pq.ParquetFile(path) as file:
-        schema = file.schema_arrow
-    theirs = (schema.metadata or {}).get(stored.TOKENIZER_KEY.encode(), b"").decode()
-    if not theirs:
-        raise TokenloomError(
-            f"{path} does not record its tokenizer, so its tokens cannot be trusted. "
-            "Make it again with `tokenloom tokenize -t`."
-        )
-    stored.check_version(path, schema)
-    if theirs != fingerprint:
-        raise TokenloomError(
-            f"{path} was made by another tokenizer ({theirs[:8]}, not {fingerprint[:8]}), so its "
-            "tokens stand for other words. Load that one, or tokenize the data again with this one."
-        )
 
 
 def scan_timelines(paths: Sequence[Path], fingerprint: str) -> pl.LazyFrame:

@@ -16,15 +16,13 @@ from tokenloom.events.bins import WITHHELD, Bins
 from tokenloom.events.learned import Learned
 from tokenloom.events.lookup import Lookup
 from tokenloom.events.note_range import NoteRange, check_range
-from tokenloom.events.settings import TokenizerSettings
-from tokenloom.events.tokenizer_sections import Entry, Sections, read_sections
+from tokenloom.events.settings import TokenizerSettings, as_saved, bins_of
+from tokenloom.events.tokenizer_sections import FORMAT_VERSION, Entry, Sections, read_sections
 from tokenloom.events.tokenizer_subjects import subjects_section, with_subjects
 from tokenloom.events.words import UNKNOWN
 from tokenloom.support.commits import finish_commit
 from tokenloom.support.errors import TokenloomError, TokenloomWarning
 from tokenloom.support.settings import parse_settings
-
-FORMAT_VERSION = 1
 
 # JSON leaves these bare, but YAML forbids them or reads them as line breaks.
 _UNPRINTABLE = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
@@ -51,7 +49,7 @@ def to_yaml(learned: Learned, is_training: bool) -> str:
         "format_version": FORMAT_VERSION,
         "created_dttm": learned.created_dttm,
         "is_training": is_training,
-        "cfg": learned.settings.as_saved(),
+        "cfg": as_saved(learned.settings),
         **({"notes": asdict(learned.notes)} if learned.notes else {}),
     }
     words, codes = [_key(word) for word in lookup.words], [_key(code) for code in bins.codes]
@@ -70,12 +68,6 @@ def to_yaml(learned: Learned, is_training: bool) -> str:
 
 def from_yaml(text: str | bytes, origin: str) -> Learned:
     sections = read_sections(text, origin)
-    version = sections.values.get("format_version")
-    if version not in (None, FORMAT_VERSION):
-        raise TokenloomError(
-            f"{origin} has format version {version}; this Tokenloom reads {FORMAT_VERSION}. "
-            "Upgrade Tokenloom."
-        )
     # cocoa writes the date after the settings, so it shows that those are whole.
     for name in ("lookup", "bins", "cfg", "created_dttm"):
         if name not in sections.tables and name not in sections.values:
@@ -177,8 +169,7 @@ def _bins(sections: Sections, settings: TokenizerSettings) -> Bins:
     entries = sections.tables["bins"]
     codes = sorted(entries)
     breaks = [_breaks(sections, entries[code]) for code in codes]
-    for code, code_breaks in zip(codes, breaks, strict=True):
-        rule = settings.bins_of(code)
+    for code, code_breaks, rule in zip(codes, breaks, bins_of(settings, codes), strict=True):
         most = rule - 1 if isinstance(rule, int) else len(rule)
         may_be_fewer = settings.tie_aware_bins and isinstance(rule, int)
         if len(code_breaks) > most or (len(code_breaks) < most and not may_be_fewer):

@@ -11,7 +11,10 @@ from typing import Any, NamedTuple
 import yaml
 
 from tokenloom.support.errors import TokenloomError
+from tokenloom.support.versions import check_version
 from tokenloom.support.yaml_files import parse_yaml
+
+FORMAT_VERSION = 1
 
 _TABLES = ("lookup", "counts", "bins", "bin_counts", "subjects")
 _DEEPEST_SETTING = 16
@@ -51,6 +54,8 @@ def read_sections(text: str | bytes, origin: str) -> Sections:
                 sections.tables[name] = _table(sections, events)
             else:
                 sections.values[name] = _value(origin, name, events)
+            if name == "format_version":  # ours have it first, and cocoa's have none
+                check_version(origin, sections.values[name], FORMAT_VERSION, "learn it again")
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise TokenloomError(f"{origin}, line {line}: not valid YAML: {error.problem}.") from error

@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from tokenloom.events.code_rules import parts_of
 from tokenloom.events.settings import TokenizerSettings
 from tokenloom.events.steps import ENDS, code, per_code, subject, word
 
@@ -11,7 +12,8 @@ def get_pretokenized(events: pl.LazyFrame, settings: TokenizerSettings) -> pl.La
     parts = pl.concat_list("code", "binned_value", "text_value").list.drop_nulls()
     words = pl.concat_list(parts.list.join("_")) if settings.fused else parts
     if settings.code_parts:
-        words = pl.concat_list(per_code(events, settings.parts_of, pl.List(pl.String)), words)
+        broader = per_code(events, lambda codes: parts_of(codes, settings.code_parts), pl.String)
+        words = pl.concat_list(broader, words)
     return events.with_columns(to_tokenize=words)
 
 

@@ -56,7 +56,7 @@ class TimelineDataset:
     @property
     def fingerprint(self) -> str:
         """That of the tokenizer which made the tokens."""
-        return self._index.tokenizer
+        return self._index.tokenizer_fingerprint
 
     @property
     def tokens(self) -> NDArray[np.int32]:
@@ -67,14 +67,15 @@ class TimelineDataset:
     def subject_ids(self) -> list[str] | list[int]:
         """An item's `subject` is its place in this list."""
         import pyarrow.compute as pc
-        import pyarrow.parquet as pq
 
-        from tokenloom.collated.parquet_input import reading
+        from tokenloom.collated.parquet_input import opened
+        from tokenloom.events.stored import require_made_by
 
         path, split = self._folder / SUBJECTS_FILE, self._entry.split
-        with reading(path), pq.ParquetFile(path) as file:
+        with opened(path) as file:
             table = file.read()
         self._require_unchanged()
+        require_made_by(path, self.fingerprint)
         own = table.filter(pc.field("split") == split if split else pc.field("split").is_null())
         if not np.array_equal(own["length"].to_numpy(), np.diff(self._tensors["offsets"])):
             raise TokenloomError(

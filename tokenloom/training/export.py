@@ -13,12 +13,12 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from tokenloom.collated.parquet_input import reading
+from tokenloom.collated.parquet_input import opened
 from tokenloom.collated.splits_file import read_splits
 from tokenloom.events import stored
 from tokenloom.events.learned import Learned
 from tokenloom.events.lookup import Lookup
-from tokenloom.events.timeline_files import require_made_by
+from tokenloom.events.stored import require_made_by
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice, plural
@@ -65,7 +65,7 @@ class _Timelines:
     metadata: pq.FileMetaData
 
     def read(self, group: int, columns: list[str]) -> pa.Table:
-        with reading(self.path), pq.ParquetFile(self.path, metadata=self.metadata) as file:
+        with opened(self.path, self.metadata) as file:
             return file.read_row_group(group, columns, use_threads=False)
 
 
@@ -84,7 +84,7 @@ def write_export(
     rows = [np.flatnonzero(places == place) for place in range(len(names))]
     index = Index(
         format_version=files.FORMAT_VERSION,
-        tokenizer=learned.fingerprint,
+        tokenizer_fingerprint=learned.fingerprint,
         vocab_size=len(learned.lookup),
         time_zone=schema.field("times").type.value_type.tz,
         splits=[

@@ -3,29 +3,27 @@
 from pathlib import Path
 
 from tokenloom.collated.dataset import Collated
-from tokenloom.events.stored import TIMELINES_FILE, TOKENIZER_FILE
-from tokenloom.events.tokenizer_file import read_tokenizer
+from tokenloom.events.folder import read_folder_tokenizer
+from tokenloom.events.provenance import changes_since
+from tokenloom.events.stored import TIMELINES_FILE
 from tokenloom.support.commits import finish_commit
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
+from tokenloom.support.notices import Notice
 from tokenloom.support.publishing import publish
 from tokenloom.training import export_format as files
 from tokenloom.training.export import Exported, write_export
 
 
-def export_folder(folder: Path, target: Path, compute: Compute) -> Exported:
-    if not folder.is_dir():
-        raise TokenloomError(f"{folder} is not a folder. Give the one that holds {TIMELINES_FILE}.")
-    splits = Collated.in_folder(folder).splits
-    for name in (TIMELINES_FILE, TOKENIZER_FILE):
-        if not (folder / name).exists():
-            raise TokenloomError(f"{folder} has no {name}. Run `tokenloom tokenize` on it first.")
-    learned = read_tokenizer(folder / TOKENIZER_FILE)
+def export_folder(folder: Path, target: Path, compute: Compute) -> tuple[Exported, list[Notice]]:
+    """The notices include any change of the dataset since it was tokenized."""
+    learned, marks = read_folder_tokenizer(folder)
+    dataset = Collated.in_folder(folder)
     if target.exists() and not target.is_dir():
         raise TokenloomError(f"{target} is a file. Give a folder to export into.")
     earlier = _earlier_files(target)
     with publish(target) as staging:
-        exported = write_export(folder / TIMELINES_FILE, splits, learned, staging, compute)
+        exported = write_export(folder / TIMELINES_FILE, dataset.splits, learned, staging, compute)
         for name in staging.names:
             if name not in earlier and (target / name).exists():
                 raise TokenloomError(
@@ -33,7 +31,7 @@ def export_folder(folder: Path, target: Path, compute: Compute) -> Exported:
                     "Move it, or export into another folder."
                 )
         staging.retire(*earlier)
-    return exported
+    return exported, changes_since(marks, dataset) + exported.notices
 
 
 def _earlier_files(target: Path) -> list[str]:

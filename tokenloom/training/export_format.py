@@ -13,6 +13,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from tokenloom.support.commits import finish_commit
 from tokenloom.support.errors import TokenloomError
+from tokenloom.support.versions import VERSION_KEY, check_version
 
 FORMAT_VERSION = 1
 INDEX_FILE = "export.json"
@@ -37,9 +38,12 @@ class SplitEntry(BaseModel, frozen=True):
     tokens: int
 
 
-class Index(BaseModel, frozen=True):
+class _Versioned(BaseModel, frozen=True):
     format_version: int
-    tokenizer: str  # its fingerprint
+
+
+class Index(_Versioned, frozen=True):
+    tokenizer_fingerprint: str
     vocab_size: int
     time_zone: str | None
     splits: list[SplitEntry]
@@ -60,19 +64,18 @@ def read_index(folder: Path) -> Index:
     path = folder / INDEX_FILE
     if not path.is_file():
         raise TokenloomError(f"{path} does not exist. Give a folder that `tokenloom export` wrote.")
+    text, remedy = (
+        path.read_text("utf-8-sig", errors="replace"),
+        "export again into an empty folder",
+    )
     try:
-        index = Index.model_validate_json(path.read_text("utf-8-sig", errors="replace"))
+        version = _Versioned.model_validate_json(text).format_version
+        check_version(path, version, FORMAT_VERSION, remedy)
+        return Index.model_validate_json(text)
     except ValidationError as error:
         raise TokenloomError(
-            f"{path} is damaged, or is not the index of an export that this Tokenloom reads. "
-            "Export again, into an empty folder."
+            f"{path} is damaged, or is not the index of an export. Copy it again, or {remedy}."
         ) from error
-    if index.format_version != FORMAT_VERSION:
-        raise TokenloomError(
-            f"{path} has format version {index.format_version}; this Tokenloom reads "
-            f"{FORMAT_VERSION}. Upgrade Tokenloom, or export again into an empty folder."
-        )
-    return index
 
 
 def write_header(file: BinaryIO, entry: SplitEntry, index: Index) -> dict[str, int]:
@@ -107,8 +110,8 @@ def map_tensors(folder: Path, entry: SplitEntry, index: Index) -> Mapping[str, N
 
 def _header(entry: SplitEntry, index: Index) -> dict[str, Any]:
     marks = {
-        "tokenloom.format_version": str(index.format_version),
-        "tokenloom.tokenizer": index.tokenizer,
+        VERSION_KEY: str(index.format_version),
+        "tokenloom.tokenizer": index.tokenizer_fingerprint,
         "tokenloom.split": entry.split or "",
     }
     header: dict[str, Any] = {"__metadata__": marks}

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from tokenloom.events.bins import WITHHELD
 from tokenloom.events.learned import Learned
+from tokenloom.events.settings import bins_of
 from tokenloom.events.tuned import arrays
 from tokenloom.events.tuned.arrays import Ints, Mask
 from tokenloom.events.tuned.binning import NO_BIN, Phrases
@@ -79,8 +80,7 @@ def compare_shares(phrases: Phrases, learned: Learned) -> BinShares:
     counted = (arrays.totals(code, counts == WITHHELD, len(bins)) == 0) & (
         arrays.totals(code, counts, len(bins)) > 0
     )
-    rules = [settings.bins_of(name) for name in bins.codes] if settings.bins_by_code else None
-    wanted = [r if isinstance(r, int) else 0 for r in rules] if rules else settings.n_bins
+    wanted = [rule if isinstance(rule, int) else 0 for rule in bins_of(settings, bins.codes)]
     even = (sizes == wanted) & (not settings.tie_aware_bins)
 
     # Values equal to a break lie above it, so up to a bin's worth less may lie below it.

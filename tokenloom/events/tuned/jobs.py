@@ -1,6 +1,6 @@
 """The tuned path's entry points. Each chains the passes that it needs over one reading."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +9,7 @@ from tokenloom.events.bins import Bins
 from tokenloom.events.extending import with_new_codes, with_new_words
 from tokenloom.events.learned import Learned
 from tokenloom.events.settings import TokenizerSettings
+from tokenloom.events.stored import Marks
 from tokenloom.events.summary import Summary
 from tokenloom.events.tuned import findings
 from tokenloom.events.tuned.binning import Phrases, bin_values
@@ -74,9 +75,15 @@ def read_binned(dataset: Collated, learned: Learned, compute: Compute) -> Binned
     return Binned(read[0], stems, phrases, book, plan_shards(read[0], learned.settings, compute))
 
 
-def write_binned(binned: Binned, learned: Learned, path: Path, compute: Compute) -> Summary:
+def write_binned(
+    binned: Binned,
+    learned: Learned,
+    path: Path,
+    compute: Compute,
+    provenance: Callable[[], Marks] = dict,
+) -> Summary:
     dataset = binned.dataset
-    splits = write_shards(dataset, binned.shards, binned.book, learned, path, compute)
+    splits = write_shards(dataset, binned.shards, binned.book, learned, path, compute, provenance())
     notices = findings.dataset_notices(dataset) + findings.word_notices(binned.phrases, binned.book)
     return Summary(int(dataset.spans.events.sum()), len(learned.lookup), splits, notices)
 
@@ -86,11 +93,16 @@ def write_timelines(dataset: Collated, learned: Learned, path: Path, compute: Co
 
 
 def tokenize_to(
-    dataset: Collated, tokenizer: TokenizerSettings | Learned, path: Path, compute: Compute
+    dataset: Collated,
+    tokenizer: TokenizerSettings | Learned,
+    path: Path,
+    compute: Compute,
+    provenance: Callable[[], Marks] = dict,
 ) -> tuple[Learned, Summary]:
     """Write timelines with a learned tokenizer, or with one learned now by these settings."""
     if isinstance(tokenizer, Learned):
-        return tokenizer, write_timelines(dataset, tokenizer, path, compute)
+        binned = read_binned(dataset, tokenizer, compute)
+        return tokenizer, write_binned(binned, tokenizer, path, compute, provenance)
     read, stems = _read([dataset], tokenizer, compute, to_learn=True)
     bins = learn_breaks(read, stems, tokenizer, compute)
     phrases, book = _bin(read, stems, bins, tokenizer, compute)
@@ -98,7 +110,8 @@ def tokenize_to(
     learned = learn_words(
         [(read[0], shards)], phrases, book, bins, tokenizer, compute, keep_order=True
     )
-    summary = write_binned(Binned(read[0], stems, phrases, book, shards), learned, path, compute)
+    binned = Binned(read[0], stems, phrases, book, shards)
+    summary = write_binned(binned, learned, path, compute, provenance)
     summary.notices.extend(bins.notices())
     return learned, summary
 

@@ -12,8 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokenloom.events import words as reserved
+from tokenloom.events.code_rules import parts_of
 from tokenloom.events.lookup import Lookup
-from tokenloom.events.settings import TokenizerSettings
+from tokenloom.events.settings import TokenizerSettings, unmatched_patterns
 from tokenloom.events.tuned import arrays
 from tokenloom.events.tuned.arrays import Ints
 from tokenloom.events.tuned.binning import NO_BIN, Phrases
@@ -110,7 +111,7 @@ def spell_phrases(phrases: Phrases, stems: Stems, settings: TokenizerSettings) -
     colliding_codes = sorted(codes.filter(collides).unique().to_pylist())
     collisions = int((meanings > 1).sum()), colliding_codes
     spelling = parts.T[firsts]
-    idle = settings.unmatched_patterns(stems.codes.to_pylist()) if settings.has_patterns else []
+    idle = unmatched_patterns(settings, stems.codes.to_pylist())
     return Phrasebook(
         words,
         spelling,
@@ -130,7 +131,7 @@ def _broader_codes(
     """A column for each word that hierarchical codes put before an event's own."""
     if not settings.code_parts:
         return []
-    parts = [settings.parts_of(code) for code in stems.codes.to_pylist()] + [[]] * added
+    parts = parts_of(stems.codes.to_pylist(), settings.code_parts) + [[]] * added
     return [pa.array(column, _TEXT).take(code_of) for column in zip_longest(*parts)]
 
 

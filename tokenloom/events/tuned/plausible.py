@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from tokenloom.events.code_rules import rules_for
 from tokenloom.events.settings import TokenizerSettings
 from tokenloom.events.tuned.arrays import NO_VALUE, Floats, Ints
 from tokenloom.events.tuned.runs import StoredRun
@@ -19,8 +20,9 @@ def drop_implausible(
 ) -> None:
     """Changes the dataset's runs in place, and counts what it drops among its flaws."""
     codes = stems.codes.to_pylist()
+    ranges = rules_for(codes, settings.value_ranges)
     # None becomes NaN, which no value is less or greater than.
-    bounds = np.array([settings.range_of(code) or (None, None) for code in codes], np.float32)
+    bounds = np.array([each or (None, None) for each in ranges], np.float32)
     dropped = np.zeros(len(codes), np.int64)
     results = compute.spread("Checking values", partial(_drop, stems.code, bounds), dataset.runs)
     for run, (columns, own_codes, counts) in zip(dataset.runs, results, strict=True):

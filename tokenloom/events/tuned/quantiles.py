@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenloom.events.bins import Bins
-from tokenloom.events.settings import TokenizerSettings
+from tokenloom.events.settings import TokenizerSettings, bins_of
 from tokenloom.events.tuned import arrays
 from tokenloom.events.tuned.arrays import Ints, Keys, Mask
 from tokenloom.events.tuned.runs import StoredRun
@@ -52,7 +52,7 @@ def learn_breaks(
         return Bins([], [], [])
 
     names = stems.codes.take(numeric).to_pylist()
-    rules = [settings.bins_of(name) for name in names]
+    rules = bins_of(settings, names)
     ranks = arrays.offsets_of(sizes[numeric])
     n_bins = np.array([rule if isinstance(rule, int) else 1 for rule in rules])
     # A regular sample cuts the keys into ranges, of which none holds twice its share.

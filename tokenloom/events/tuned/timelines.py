@@ -48,9 +48,12 @@ def write_shards(
     learned: Learned,
     path: Path,
     compute: Compute,
+    provenance: stored.Marks,
 ) -> dict[str, SplitSummary]:
     settings = learned.settings
-    schema = _schema(dataset, settings).with_metadata(stored.marks(learned.fingerprint))
+    schema = _schema(dataset, settings).with_metadata(
+        stored.marks(learned.fingerprint) | provenance
+    )
     tokens = book.tokens(learned.lookup)
     spelled = _Spelled(tokens.astype(np.uint32), (tokens != NO_WORD).sum(axis=1, dtype=np.uint8))
     end_times = _end_times(dataset) if settings.include_hours_to_end_time else None

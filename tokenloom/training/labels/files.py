@@ -2,11 +2,8 @@
 
 from pathlib import Path
 
-import pyarrow.parquet as pq
-
-from tokenloom.collated.dataset import EVENTS_FILE
-from tokenloom.collated.parquet_input import reading
-from tokenloom.events import stored
+from tokenloom.events.provenance import CODE_MAP_KEY, EVENTS_KEY
+from tokenloom.events.stored import TIMELINES_FILE, TOKENIZER_KEY, Marks, read_marks
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice, first_few
 
@@ -14,36 +11,31 @@ LABELS_FILE = "labels.parquet"
 MEDS_FOLDER = "meds_labels"
 INFERENCE_SUFFIX = "_for_inference.parquet"
 
+_DECIDE_TIMELINES = (TOKENIZER_KEY, EVENTS_KEY, CODE_MAP_KEY)
 
-def label_files(folder: Path) -> dict[str, str]:
-    """The label files that we wrote in a folder, each with its tokenizer's fingerprint."""
+
+def label_files(folder: Path) -> dict[str, Marks]:
+    """The label files that we wrote in a folder, each with the marks of its timelines."""
     paths = sorted([*folder.glob(LABELS_FILE), *folder.glob(f"*{INFERENCE_SUFFIX}")])
-    return {path.name: made_by for path in paths if (made_by := _made_by(path))}
+    return {path.name: marks for path in paths if (marks := _our_marks(path))}
 
 
-def predates_events(path: Path) -> bool:
-    """A folder has no manifest, so the times of its files are all there is to go by."""
-    events = path.with_name(EVENTS_FILE)
-    return events.exists() and events.stat().st_mtime_ns > path.stat().st_mtime_ns
-
-
-def stale_labels(folder: Path, fingerprint: str) -> list[Notice]:
+def stale_labels(folder: Path) -> list[Notice]:
+    current = read_marks(folder / TIMELINES_FILE)
     stale = [
         name
-        for name, made_by in label_files(folder).items()
-        if made_by != fingerprint or predates_events(folder / name)
+        for name, marks in label_files(folder).items()
+        if any(marks.get(key) != current.get(key) for key in _DECIDE_TIMELINES)
     ]
     message = (
-        f"Stale labels, made with another tokenizer or from older events: {first_few(stale)}. "
+        f"Stale labels, made from other timelines: {first_few(stale)}. "
         "Run `tokenloom winnow` again."
     )
     return [Notice("stale_labels", len(stale), message)] if stale else []
 
 
-def _made_by(path: Path) -> str:
+def _our_marks(path: Path) -> Marks:
     try:
-        with reading(path), pq.ParquetFile(path) as file:
-            marks = file.schema_arrow.metadata or {}
+        return read_marks(path)
     except TokenloomError:  # a file of the user's, under a name like ours
-        return ""
-    return str(marks.get(stored.TOKENIZER_KEY.encode(), b"").decode())
+        return {}

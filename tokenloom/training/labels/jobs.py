@@ -11,10 +11,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tokenloom.collated.dataset import Collated
-from tokenloom.collated.parquet_input import reading
-from tokenloom.events import stored
+from tokenloom.collated.parquet_input import opened
 from tokenloom.events.learned import Learned
-from tokenloom.events.timeline_files import require_made_by
+from tokenloom.events.stored import require_made_by
 from tokenloom.support.compute import Compute
 from tokenloom.support.notices import Notice, plural
 from tokenloom.support.parquet_joining import join_parts
@@ -37,8 +36,8 @@ def write_labels(
     compute: Compute,
 ) -> Labelled:
     """`dataset` holds the events that `timelines` were made from, after any code map."""
-    require_made_by(timelines, learned.fingerprint)
-    with reading(timelines), pq.ParquetFile(timelines) as file:
+    marks = require_made_by(timelines, learned.fingerprint)
+    with opened(timelines) as file:
         metadata, schema = file.metadata, file.schema_arrow
         ids = file.read(["subject_id"])["subject_id"].combine_chunks()
     plan = make_plan(dataset, schema.field("times").type.value_type, learned, settings, compute)
@@ -52,12 +51,11 @@ def write_labels(
 
     def label(group: int) -> list[Piece]:
         span = slice(bounds[group], bounds[group + 1])
-        with reading(timelines), pq.ParquetFile(timelines, metadata=metadata) as file:
+        with opened(timelines, metadata) as file:
             table = file.read_row_group(group, use_threads=False)
         return make_pieces(table, rows[span], splits[span], plan)
 
-    marks, none = stored.marks(learned.fingerprint), np.zeros(0, np.int64)
-    blank = make_piece(schema.empty_table(), none, "", plan)
+    blank = make_piece(schema.empty_table(), np.zeros(0, np.int64), "", plan)
     tallies = {
         split: Tally(blank.censored.copy(), blank.censored.copy(), int((splits == place).sum()))
         for place, split in enumerate(settings.splits)

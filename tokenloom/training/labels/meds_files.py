@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tokenloom.collated.events_file import EventsFile
-from tokenloom.collated.parquet_input import as_ids
+from tokenloom.collated.parquet_input import as_ids, opened
 from tokenloom.support.notices import Notice
 from tokenloom.training.labels.plan import Plan
 
@@ -29,7 +29,7 @@ def write_meds(
     `ids` are those of all timelines.
     """
     folder.mkdir()
-    numbers, notices = _integer_ids(folder, events, ids, plan.subjects)
+    numbers, notices = _integer_ids(folder, events, ids, plan.subjects, marks)
     # A cast drops the zone and keeps UTC, as in exported events.
     in_microseconds = pc.CastOptions(pa.timestamp("us"), allow_time_truncate=True)
     names = _folder_names(plan.outcomes)
@@ -48,7 +48,7 @@ def write_meds(
 
 
 def _integer_ids(
-    folder: Path, events: Path, ids: pa.Array, subjects: pa.Table
+    folder: Path, events: Path, ids: pa.Array, subjects: pa.Table, marks: dict[str, str]
 ) -> tuple[pa.Array, list[Notice]]:
     """By row of the splits file, the ids that `export-meds` gives."""
     listed = pl.Series(subjects["subject_id"].cast(pa.string()))
@@ -62,7 +62,8 @@ def _integer_ids(
         .to_frame("original")
         .with_columns(subject_id=pl.int_range(1, pl.len() + 1))
     )
-    numbered.select("subject_id", original_subject_id="original").write_parquet(folder / _IDS_FILE)
+    pairs = numbered.select("subject_id", original_subject_id="original")
+    pairs.write_parquet(folder / _IDS_FILE, metadata=marks)
     numbers = listed.replace_strict(numbered["original"], numbered["subject_id"], default=None)
     message = (
         "MEDS ids are integers, so the subjects are numbered in the MEDS label files, as "
@@ -74,7 +75,7 @@ def _integer_ids(
 def _text_ids(events: EventsFile) -> pl.Series:
     """From the one column alone, which is several times quicker than reading the events."""
     column, found = events.columns["subject_id"], pl.Series(dtype=pl.String)
-    with pq.ParquetFile(events.path, read_dictionary=[column]) as file:
+    with opened(events.path, dictionaries=[column]) as file:
         for batch in file.iter_batches(1 << 20, columns=[column], use_threads=False):
             ids = as_ids(events.path, column, batch[column].unique().drop_null())
             found = pl.concat([found, pl.Series(ids.cast(pa.string()))]).unique()

@@ -14,7 +14,7 @@ from tokenloom.collated.dataset import Collated
 from tokenloom.collated.events_file import EventsFile
 from tokenloom.collated.splits_file import read_splits
 from tokenloom.events.learned import Learned
-from tokenloom.events.words import BIRTH, END, UNKNOWN, is_withheld
+from tokenloom.events.words import END, UNKNOWN, is_withheld
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError, nearest
 from tokenloom.support.notices import Notice, first_few
@@ -78,12 +78,6 @@ def make_plan(
     if new := sorted(unknown.intersection(outcomes)):
         message = f"Labelled from the events, since they have no token: {first_few(new)}."
         notices.append(Notice("outcomes_without_token", len(new), message))
-    if threshold.duration_s is not None and BIRTH in known and not unseen.has_births:
-        message = (
-            f"The tokenizer knows {BIRTH} and no event has it. If a code map gave the timelines "
-            "their births, give `winnow` the same --code-map, or duration_s counts from birth."
-        )
-        notices.append(Notice("no_births", 1, message))
 
     words = list(dict.fromkeys([*outcomes, *triggers]))
     word_of_token = np.full(len(learned.lookup), -1, np.int16)

@@ -7,10 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from tokenloom.collated.parquet_input import reading
+from tokenloom.collated.parquet_input import opened, reading
 from tokenloom.events import stored
-from tokenloom.events.stored import TIMELINES_FILE
-from tokenloom.events.timeline_files import require_made_by
+from tokenloom.events.stored import TIMELINES_FILE, require_made_by
 from tokenloom.support.commits import finish_commit
 from tokenloom.support.errors import TokenloomError
 
@@ -44,10 +43,7 @@ def trace(folder: Path | str, subject: str | int, position: int) -> Trace | None
         raise TokenloomError(
             f"{folder} has no {NOTE_TOKENS_FILE}. Give the folder of timelines that hold notes."
         )
-    with reading(path):
-        schema = pq.read_schema(path)
-    stored.check_version(path, schema)
-    require_made_by(timelines, schema.metadata[stored.TOKENIZER_KEY.encode()].decode())
+    require_made_by(timelines, stored.read_marks(path).get(stored.TOKENIZER_KEY, ""))
     own = pc.field("subject_id") == _require_place(timelines, str(subject), position)
     with reading(path):
         earlier = pq.read_table(
@@ -65,7 +61,7 @@ def trace(folder: Path | str, subject: str | int, position: int) -> Trace | None
 
 def _require_place(timelines: Path, subject: str, position: int) -> pa.Scalar:
     """The subject's id as the file types it."""
-    with reading(timelines), pq.ParquetFile(timelines) as file:
+    with opened(timelines) as file:
         for group in range(file.num_row_groups):
             ids = file.read_row_group(group, ["subject_id"])["subject_id"]
             if (row := pc.index(ids.cast(pa.string()), subject).as_py()) < 0:

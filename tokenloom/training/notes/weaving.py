@@ -12,13 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from tokenloom.collated.parquet_input import reading
+from tokenloom.collated.parquet_input import opened
 from tokenloom.events import stored
 from tokenloom.events.learned import Learned, NoteRange
 from tokenloom.events.lookup import Lookup
 from tokenloom.events.note_range import with_notes
-from tokenloom.events.stored import TIMELINES_FILE
-from tokenloom.events.timeline_files import require_made_by
+from tokenloom.events.stored import TIMELINES_FILE, require_made_by
 from tokenloom.events.tuned.arrays import changes, offsets_of, totals
 from tokenloom.events.tuned.timelines import PARQUET_OPTIONS
 from tokenloom.support.compute import Compute
@@ -73,7 +72,7 @@ def weave(
 ) -> Woven:
     """Stage the timelines with notes in them, and the file that traces each note token."""
     note_range = _checked_range(timelines, sources, learned)
-    with reading(timelines), pq.ParquetFile(timelines) as file:
+    with opened(timelines) as file:
         footer, schema = file.metadata, file.schema_arrow
         subjects = file.read(["subject_id"])["subject_id"].combine_chunks()
     marks, target = stored.marks(learned.fingerprint), staging.path(TIMELINES_FILE)
@@ -141,7 +140,7 @@ def _woven(
     note_range: NoteRange,
     stretch: _Stretch,
 ) -> tuple[pa.Buffer, pa.Table, Counter[str]]:
-    with reading(path), pq.ParquetFile(path, metadata=footer, pre_buffer=False) as file:
+    with opened(path, footer) as file:
         group = file.read_row_group(stretch.group, use_threads=False)
     plain = group.slice(stretch.skip, stretch.rows)
     if note_range.holds(pc.list_flatten(plain["tokens"]).to_numpy()).any():

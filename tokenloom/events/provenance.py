@@ -1,0 +1,105 @@
+"""What a folder's timelines were made from, recorded in their marks and checked against it later.
+
+A project's manifests do this for its outputs. A folder has none, and file times do not survive
+a copy.
+"""
+
+import hashlib
+import json
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tokenloom.collated.dataset import TRAINING_SPLIT, Collated
+from tokenloom.collated.parquet_input import reading
+from tokenloom.collated.splits_file import read_splits
+from tokenloom.events.code_map import CodeMap
+from tokenloom.events.stored import Marks
+from tokenloom.support.errors import TokenloomError
+from tokenloom.support.notices import Notice
+
+EVENTS_KEY = "tokenloom.events"
+CODE_MAP_KEY = "tokenloom.code_map"
+TRAINING_KEY = "tokenloom.training_subjects"
+
+_CHUNK_BYTES = 4 << 20
+
+
+@contextmanager
+def recording(
+    dataset: Collated, code_map: CodeMap | None, learns: bool
+) -> Iterator[Callable[[], Marks]]:
+    """Gives a call that awaits the marks. They are worked out beside the passes over the events."""
+    unwanted = threading.Event()
+
+    def work() -> Marks:
+        found = {EVENTS_KEY: _file_digest(dataset.events, unwanted.is_set)}
+        if code_map:
+            found[CODE_MAP_KEY] = _map_digest(code_map)
+        if learns:
+            found[TRAINING_KEY] = _training_digest(dataset.splits)
+        return found
+
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            yield pool.submit(work).result
+        finally:
+            unwanted.set()
+
+
+def require_same_map(timelines: Path, marks: Marks, code_map: CodeMap | None) -> None:
+    recorded = marks.get(CODE_MAP_KEY)
+    if EVENTS_KEY not in marks or recorded == (code_map and _map_digest(code_map)):
+        return
+    if code_map is None:
+        cause = "with a code map. Give the same one with --code-map"
+    elif recorded is None:
+        cause = f"with no code map. Leave out --code-map, or tokenize again with {code_map.path}"
+    else:
+        cause = f"with other rules than {code_map.path} has. Give that map, or tokenize again"
+    raise TokenloomError(f"{timelines} was made {cause}.")
+
+
+def changes_since(marks: Marks, dataset: Collated) -> list[Notice]:
+    """How the dataset differs from the one that timelines with these marks were made from."""
+    notices = []
+    events, training = marks.get(EVENTS_KEY), marks.get(TRAINING_KEY)
+    if events and dataset.events.exists() and events != _file_digest(dataset.events):
+        message = f"{dataset.events} has changed since the timelines were made. Tokenize again."
+        notices.append(Notice("changed_events", 1, message))
+    if training and training != _training_digest(dataset.splits):
+        message = (
+            f"{dataset.splits} has other training subjects than the tokenizer learned from, so it "
+            "may have seen some that are now held out. Tokenize again."
+        )
+        notices.append(Notice("changed_training_subjects", 1, message))
+    return notices
+
+
+def _file_digest(path: Path, is_unwanted: Callable[[], bool] = lambda: False) -> str:
+    digest = hashlib.sha256()
+    with reading(path), path.open("rb") as file:
+        while not is_unwanted() and (chunk := file.read(_CHUNK_BYTES)):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+def _map_digest(code_map: CodeMap) -> str:
+    """Of what the rules do: their order, their reasons and the file's form do not count."""
+    rules = [(r.code, r.new_code, r.scale + 0.0, r.offset + 0.0) for r in code_map.rules]
+    return _digest(sorted(rules))
+
+
+def _training_digest(splits: Path) -> str:
+    table = read_splits(splits)
+    ids = table["subject_id"].filter(pc.equal(table["split"], TRAINING_SPLIT))
+    return _digest(ids.cast(pa.string()).sort().to_pylist())
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
