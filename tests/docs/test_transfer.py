@@ -8,7 +8,7 @@ import pytest
 
 from tests.docs import pages
 from tokenloom import Project
-from tokenloom.events.code_map import read_code_map
+from tokenloom.events.code_maps.rules import read_code_map
 
 EXAMPLE = pages.DOCS.parent / "examples" / "eicu_to_clif.csv"
 RENAMED = {rule.code: rule.new_code for rule in read_code_map(EXAMPLE).rules}

@@ -6,7 +6,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tokenloom.events.code_map import CodeMap, Rule, apply_code_map, read_code_map, write_draft
+from tokenloom.events.code_maps.applying import apply_code_map
+from tokenloom.events.code_maps.draft import write_draft
+from tokenloom.events.code_maps.rules import CodeMap, Rule, read_code_map
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 
@@ -39,7 +41,7 @@ def mapped(folder, table, code_map, compute=SMALL_TASKS):
     [
         (HEADER + "NA,007,,\nµ,,18.016,-0.5\n", "utf-8"),
         ("Code;New_Code;Scale;Offset\r\nNA;007;;\r\n;;;\r\nµ;;18,016;-0,5\r\n", "utf-8-sig"),
-        ("code\tnew_code\tscale\toffset\r\nNA\t007\t1\t0\r\nµ\tµ\t18.016\t-0.5", "utf-16"),
+        ("code\tnew_code\tscale\toffset\r\nNA\t007\t1\t0\r\nµ\tµ\t18.016\t-0.5", "utf-8"),
         (
             "My map\n\nnote,offset,scale,new_code,code,note\nx,,,007, NA ,y\n,-.5,18.016,,µ,",
             "utf-8",
@@ -84,6 +86,7 @@ def test_a_mistake_is_refused_with_its_line(tmp_path, rows, message):
         ("code,new code,scale,offset\n", 'no column "new_code".*Is it "new code"'),
         ("code,new_code,factor,offset\n", 'no column "scale"'),
         (HEADER + "µ,a,,\n", "line 2 is not UTF-8"),
+        ("ÿþc\0o\0", 'line 1 is not UTF-8 text. Save it as "CSV UTF-8"'),
         ("PK\x03\x04", "workbook"),
         ("", "is empty"),
     ],

@@ -13,7 +13,8 @@ from tests.events.test_properties import assert_same_timelines, saved, undated
 from tests.events.tiny import after, by_steps, event, write, write_splits
 from tokenloom import Tokenizer
 from tokenloom.collated.dataset import Collated
-from tokenloom.events.code_map import CodeMap, Rule, apply_code_map
+from tokenloom.events.code_maps.applying import apply_code_map
+from tokenloom.events.code_maps.rules import CodeMap, Rule
 from tokenloom.events.folder import tokenize_folder
 from tokenloom.events.settings import load_settings
 from tokenloom.events.tuned import jobs

@@ -9,7 +9,7 @@ import pytest
 from tests.events.tiny import after, event, write
 from tokenloom import Tokenizer
 from tokenloom.collated.dataset import Collated
-from tokenloom.events.code_map import read_code_map
+from tokenloom.events.code_maps.rules import read_code_map
 from tokenloom.events.folder import tokenize_folder
 from tokenloom.events.settings import load_settings
 from tokenloom.events.transfer.jobs import write_report

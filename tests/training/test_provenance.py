@@ -10,7 +10,7 @@ from tests.events.tiny import contents, write, write_splits
 from tests.training.test_labels import row, stay
 from tokenloom import TokenloomError
 from tokenloom.events import stored
-from tokenloom.events.code_map import read_code_map
+from tokenloom.events.code_maps.rules import read_code_map
 from tokenloom.events.folder import tokenize_folder
 from tokenloom.events.settings import load_settings
 from tokenloom.support.compute import Compute

@@ -58,7 +58,7 @@ def tokenize(
     overrides = overrides or []
     tokenizer = _frozen(saved, config, overrides) if saved else load_settings(config, overrides)
 
-    from tokenloom.events.code_map import read_code_map
+    from tokenloom.events.code_maps.rules import read_code_map
     from tokenloom.events.folder import tokenize_folder
     from tokenloom.events.transfer.files import HTML_FILE
     from tokenloom.support.notices import plural

@@ -45,7 +45,7 @@ def winnow(
 
     settings = load_winnowing(config, overrides or [])
 
-    from tokenloom.events.code_map import read_code_map
+    from tokenloom.events.code_maps.rules import read_code_map
     from tokenloom.training.labels.folder import winnow_folder
 
     output = output or folder

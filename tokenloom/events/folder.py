@@ -4,7 +4,8 @@ import hashlib
 from pathlib import Path
 
 from tokenloom.collated.dataset import EVENTS_FILE, Collated
-from tokenloom.events.code_map import CodeMap, mapped
+from tokenloom.events.code_maps.applying import mapped
+from tokenloom.events.code_maps.rules import CodeMap
 from tokenloom.events.learned import Learned
 from tokenloom.events.provenance import recording
 from tokenloom.events.settings import TokenizerSettings, identity

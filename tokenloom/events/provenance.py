@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 from tokenloom.collated.dataset import TRAINING_SPLIT, Collated
 from tokenloom.collated.parquet_input import reading
 from tokenloom.collated.splits_file import read_splits
-from tokenloom.events.code_map import CodeMap
+from tokenloom.events.code_maps.rules import CodeMap
 from tokenloom.events.stored import Marks
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice

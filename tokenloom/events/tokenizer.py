@@ -84,14 +84,14 @@ class Tokenizer:
     @property
     def bins(self) -> pl.DataFrame | None:
         """`code`, `break_1`, `break_2`..., or None before learning."""
-        from tokenloom.events import frames
+        from tokenloom.events.readable import frames
 
         return None if self._bins is None else frames.bins_frame(self._bins, self.cfg.n_bins)
 
     @property
     def lookup(self) -> pl.DataFrame | None:
         """`to_tokenize`, `token` and `count`, or None before learning."""
-        from tokenloom.events import frames
+        from tokenloom.events.readable import frames
 
         return None if self._learned is None else frames.lookup_frame(self._learned.lookup)
 
@@ -126,26 +126,26 @@ class Tokenizer:
 
     def get_data(self) -> pl.LazyFrame:
         """The events that have a subject and a code."""
-        from tokenloom.events import frames
+        from tokenloom.events.readable import frames
 
         return frames.read_events(self._dataset(), self.cfg)
 
     @staticmethod
     def add_ends(df: pl.LazyFrame) -> pl.LazyFrame:
         """Add each subject's `BOS` and `EOS`."""
-        from tokenloom.events import steps
+        from tokenloom.events.readable import steps
 
         return steps.add_ends(df)
 
     def add_clocks(self, df: pl.LazyFrame) -> pl.LazyFrame:
         """Add the `CLCK//HH` events, if `insert_clocks` is set."""
-        from tokenloom.events import steps
+        from tokenloom.events.readable import steps
 
         return steps.add_clocks(df, self.cfg)
 
     def get_bins(self, df: pl.LazyFrame) -> pl.DataFrame:
         """Learn breaks from the training subjects in `df`, unless frozen, and return them."""
-        from tokenloom.events import frames
+        from tokenloom.events.readable import frames
 
         if self.is_training:
             self._bins = frames.learn_bins(frames.training_events(df, self._dataset()), self.cfg)
@@ -155,26 +155,26 @@ class Tokenizer:
 
     def bin_data(self, df: pl.LazyFrame) -> pl.LazyFrame:
         """Add `binned_value`. Learns the breaks first if there are none yet."""
-        from tokenloom.events import bin_steps
+        from tokenloom.events.readable import bin_steps
 
         bins = self.bins
         return bin_steps.bin_data(df, self.get_bins(df) if bins is None else bins, self.cfg)
 
     def insert_time_spacers(self, df: pl.LazyFrame) -> pl.LazyFrame:
         """Add the `TIME//label` events, if `insert_spacers` is set."""
-        from tokenloom.events import steps
+        from tokenloom.events.readable import steps
 
         return steps.insert_time_spacers(df, self.cfg)
 
     def get_pretokenized(self, df: pl.LazyFrame) -> pl.LazyFrame:
         """Add `to_tokenize`, the list of each binned event's words."""
-        from tokenloom.events import word_steps
+        from tokenloom.events.readable import word_steps
 
         return word_steps.get_pretokenized(df, self.cfg)
 
     def get_lookup(self, pt: pl.LazyFrame) -> pl.DataFrame:
         """Learn the lookup from the training subjects in `pt`, unless frozen, and return it."""
-        from tokenloom.events import frames, word_steps
+        from tokenloom.events.readable import frames, word_steps
 
         if self.is_training:
             if self._bins is None:
@@ -186,13 +186,13 @@ class Tokenizer:
 
     def get_priority(self) -> pl.DataFrame:
         """`priority` and `code_type`: the order of simultaneous events."""
-        from tokenloom.events import steps
+        from tokenloom.events.readable import steps
 
         return steps.get_priority(self.cfg)
 
     def tokenize_data(self, pt: pl.LazyFrame) -> pl.LazyFrame:
         """Gather words into timelines. Learns the lookup first if there is none yet."""
-        from tokenloom.events import frames, steps, word_steps
+        from tokenloom.events.readable import frames, steps, word_steps
 
         lookup = self.lookup
         if lookup is None:

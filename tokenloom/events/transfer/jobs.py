@@ -7,7 +7,8 @@ from typing import Any
 import pyarrow.parquet as pq
 
 from tokenloom.collated.dataset import Collated
-from tokenloom.events.code_map import CodeMap, Rule, write_draft
+from tokenloom.events.code_maps.draft import write_draft
+from tokenloom.events.code_maps.rules import CodeMap, Rule
 from tokenloom.events.learned import Learned
 from tokenloom.events.summary import SplitSummary
 from tokenloom.events.transfer.building import build_report

@@ -6,7 +6,8 @@ from pathlib import Path
 import polars as pl
 
 from tokenloom.collated.dataset import EVENTS_FILE
-from tokenloom.events.code_map import CodeMap, apply_code_map, read_code_map
+from tokenloom.events.code_maps.applying import apply_code_map
+from tokenloom.events.code_maps.rules import CodeMap, read_code_map
 from tokenloom.ingest.meds.descriptions import DESCRIPTIONS_FILE
 from tokenloom.project.steps.sources import Source
 from tokenloom.project.steps.step import Made

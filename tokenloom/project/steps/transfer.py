@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 
-from tokenloom.events.code_map import read_code_map
+from tokenloom.events.code_maps.rules import read_code_map
 from tokenloom.events.transfer.jobs import write_report
 from tokenloom.events.transfer.report import CHECKS
 from tokenloom.project.file.plan import Plan

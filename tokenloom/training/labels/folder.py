@@ -5,7 +5,8 @@ from pathlib import Path
 
 from tokenloom.collated.dataset import EVENTS_FILE, SPLITS_FILE, Collated
 from tokenloom.events import provenance
-from tokenloom.events.code_map import CodeMap, mapped
+from tokenloom.events.code_maps.applying import mapped
+from tokenloom.events.code_maps.rules import CodeMap
 from tokenloom.events.folder import read_folder_tokenizer
 from tokenloom.events.stored import TIMELINES_FILE, TOKENIZER_FILE
 from tokenloom.support.compute import Compute

@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokenloom.collated.events_file import EventsFile
-from tokenloom.events.bin_steps import bin_data
-from tokenloom.events.frames import bins_frame
 from tokenloom.events.learned import Learned
-from tokenloom.events.word_steps import get_pretokenized
+from tokenloom.events.readable.bin_steps import bin_data
+from tokenloom.events.readable.frames import bins_frame
+from tokenloom.events.readable.word_steps import get_pretokenized
 from tokenloom.events.words import BIRTH
 from tokenloom.support.compute import Compute
 

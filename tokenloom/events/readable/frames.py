@@ -7,9 +7,9 @@ from tokenloom.collated.dataset import Collated
 from tokenloom.collated.events_file import EventsFile
 from tokenloom.collated.parquet_input import time_type
 from tokenloom.collated.splits_file import read_splits
-from tokenloom.events import bin_steps, steps
 from tokenloom.events.bins import Bins
 from tokenloom.events.lookup import Lookup
+from tokenloom.events.readable import bin_steps, steps
 from tokenloom.events.settings import TokenizerSettings
 from tokenloom.support.errors import TokenloomError
 

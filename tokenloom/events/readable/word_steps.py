@@ -3,8 +3,8 @@
 import polars as pl
 
 from tokenloom.events.code_rules import parts_of
+from tokenloom.events.readable.steps import ENDS, code, per_code, subject, word
 from tokenloom.events.settings import TokenizerSettings
-from tokenloom.events.steps import ENDS, code, per_code, subject, word
 
 
 def get_pretokenized(events: pl.LazyFrame, settings: TokenizerSettings) -> pl.LazyFrame:

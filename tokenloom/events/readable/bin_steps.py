@@ -7,8 +7,8 @@ from itertools import pairwise
 import polars as pl
 
 from tokenloom.events.code_rules import rules_for
+from tokenloom.events.readable.steps import code, per_code, value
 from tokenloom.events.settings import TokenizerSettings, bins_of
-from tokenloom.events.steps import code, per_code, value
 
 
 def drop_implausible(events: pl.LazyFrame, settings: TokenizerSettings) -> pl.LazyFrame:

@@ -1,6 +1,5 @@
 """The cells of a code map's file, as people and spreadsheets save it."""
 
-import codecs
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -25,20 +24,17 @@ def read_rows(
     if not path.is_file():
         problem = "is a folder" if path.is_dir() else "does not exist"
         raise TokenloomError(f"The code map {path} {problem}. Give the path of a CSV file.")
-    options = ReadOptions() if is_parquet(path) else ReadOptions(_encoding(path))
-    table = open_table(TableFiles(path.name, path, (path,)), options, columns)
-    cells = _cells(table, columns, options.encoding)
+    if not is_parquet(path):
+        _check_text(path)
+    table = open_table(TableFiles(path.name, path, (path,)), ReadOptions(), columns)
+    cells = _cells(table, columns)
     return cells.with_columns(_numbers(path, cells)).fill_null("").iter_rows()
 
 
-def _encoding(path: Path) -> str:
-    with path.open("rb") as file:
-        start = file.read(4)
-    encoding = "utf-16" if start[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8"
-    with open_text(path, encoding) as file:
+def _check_text(path: Path) -> None:
+    """The table reader would advise a setting for the encoding, which a code map lacks."""
+    with open_text(path, "utf-8") as file:
         text = file.read(MAX_CHARACTERS + 1)
-    if start in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
-        raise TokenloomError(f'{path} is a workbook. Save it as "CSV UTF-8".')
     if len(text) > MAX_CHARACTERS:
         raise TokenloomError(
             f"{path} has more than {MAX_CHARACTERS:,} characters. Is it the code map?"
@@ -46,10 +42,9 @@ def _encoding(path: Path) -> str:
     if (wrong := text.replace("\0", WRONG_BYTE).find(WRONG_BYTE)) >= 0:
         line = len(text[: wrong + 1].splitlines())
         raise TokenloomError(f'{path}, line {line} is not UTF-8 text. Save it as "CSV UTF-8".')
-    return encoding
 
 
-def _cells(table: Table, columns: Sequence[str], encoding: str) -> pl.DataFrame:
+def _cells(table: Table, columns: Sequence[str]) -> pl.DataFrame:
     own = {name: table.resolve(name) for name in columns}
     for name in columns[:-1]:
         if own[name] is None:
@@ -70,7 +65,7 @@ def _cells(table: Table, columns: Sequence[str], encoding: str) -> pl.DataFrame:
             )
     frame = pl.concat(frames, how="diagonal_relaxed")
     line = pl.col(ROW)
-    if table.is_text and (layout := find_layout(table.path, encoding, None, columns)):
+    if table.is_text and (layout := find_layout(table.path, "utf-8", None, columns)):
         breaks = pl.sum_horizontal(pl.col(pl.String).str.count_matches(r"\r\n?|\n"))
         line += breaks.cum_sum() - breaks + layout.header_line - layout.header_row
     texts = {

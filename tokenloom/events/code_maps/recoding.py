@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from tokenloom.collated import parquet_input as parquet
 from tokenloom.collated.dataset import MARKS
 from tokenloom.collated.events_file import EventsFile
+from tokenloom.events.code_maps.rules import Rule
 from tokenloom.support.compute import Compute
 
 _MERGED_KEY = b"tokenloom.merged_codes"
@@ -24,7 +25,7 @@ _DIGITS = 6  # that a float32 always holds
 
 
 @dataclass(frozen=True)
-class Changes:
+class _Changes:
     """Rule by rule. The numbers have one more entry, for codes with no rule."""
 
     codes: pa.Array
@@ -43,10 +44,13 @@ class Found:
     codes: set[str]
 
 
-def changes_of(rules: Sequence[tuple[str, str, float, float]]) -> Changes:
-    codes, new_codes, scales, offsets = ([rule[at] for rule in rules] for at in range(4))
-    texts = pa.array(codes, pa.string()), pa.array(new_codes, pa.string())
-    return Changes(*texts, np.array([*scales, 1], float), np.array([*offsets, 0], float))
+def _changes(rules: Sequence[Rule]) -> _Changes:
+    return _Changes(
+        pa.array([rule.code for rule in rules], pa.string()),
+        pa.array([rule.new_code for rule in rules], pa.string()),
+        np.array([*(rule.scale for rule in rules), 1], float),
+        np.array([*(rule.offset for rule in rules), 0], float),
+    )
 
 
 def merged_codes(recoded: Path) -> set[str]:
@@ -54,8 +58,8 @@ def merged_codes(recoded: Path) -> set[str]:
     return set(json.loads((pq.read_metadata(recoded).metadata or {}).get(_MERGED_KEY, "[]")))
 
 
-def recode(events: Path, out: Path, changes: Changes, compute: Compute) -> Found:
-    source = EventsFile(events)
+def recode(events: Path, out: Path, rules: Sequence[Rule], compute: Compute) -> Found:
+    source, changes = EventsFile(events), _changes(rules)
     with parquet.opened(events) as file:
         stored = file.schema_arrow
     plain = _new_schema(stored, source.columns)
@@ -98,7 +102,7 @@ def _batches(source: EventsFile, texts: list[str], compute: Compute) -> Iterator
 
 
 def _recode_batch(
-    source: EventsFile, schema: pa.Schema, changes: Changes, batch: pa.RecordBatch
+    source: EventsFile, schema: pa.Schema, changes: _Changes, batch: pa.RecordBatch
 ) -> tuple[pa.RecordBatch, NDArray[np.int64], pa.Array]:
     columns, no_rule = batch.columns, len(changes.codes)
     code_at = schema.get_field_index(source.columns["code"])

@@ -1,0 +1,1 @@
+"""Code maps: rules that rename codes and convert their values before tokenizing."""

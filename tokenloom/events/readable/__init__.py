@@ -1,0 +1,1 @@
+"""The rules as plain Polars steps, which the tuned path must equal."""
