@@ -16,6 +16,8 @@ from tokenloom.project.pipeline import Pipeline
 from tokenloom.project.web_server import UI_VARIABLE
 from tokenloom.support.errors import TokenloomError
 
+__all__ = ["defs", "project_definitions"]
+
 
 @dg.definitions
 def defs() -> dg.Definitions:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import dagster as dg
 from filelock import FileLock
@@ -105,8 +105,20 @@ def _run(
         not check.passed and check.severity == dg.AssetCheckSeverity.ERROR
         for check in result.get_asset_check_evaluations()
     )
+    keys = {event.asset_key for event in result.get_asset_materialization_events()}
+    made = [step for step in steps if dg.AssetKey(step.name) in keys]
     if not (result.success or blocked or any(step.label in resource.errors for step in steps)):
-        causes = " ".join(error.message.strip() for error in failures)
-        raise TokenloomError(f"Dagster could not finish run {result.run_id}. {causes}")
-    made = {event.asset_key for event in result.get_asset_materialization_events()}
-    return [step for step in steps if dg.AssetKey(step.name) in made]
+        stopped = next((step for step in steps if step not in made), steps[-1])
+        resource.errors[stopped.label] = _unexpected(failures[0], result.run_id)
+    return made
+
+
+def _unexpected(error: Any, run: str) -> TokenloomError:
+    """For a fault around a step's own work, as in drawing its picture."""
+    while error.cause:
+        error = error.cause
+    return TokenloomError(
+        f"An unexpected {error.cls_name} was raised. "
+        f"`tokenloom ui` has the traceback under Runs, in {run}.",
+        error.message.strip(),
+    )

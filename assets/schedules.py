@@ -71,7 +71,7 @@ def _refresh(folder: Path, context: dg.OpExecutionContext) -> RunSummary:
     pipeline = Pipeline(folder)
     report_sources(context.instance, pipeline.steps, pipeline.hashes)
     host = Host(context.instance, location_of(context.run), {_TAG: context.run.run_id})
-    return run_pipeline(pipeline, materialise=partial(materialise, host))
+    return run_pipeline(pipeline, partial(materialise, host))
 
 
 def _schedule(folder: Path, schedule: Schedule, job: dg.JobDefinition) -> dg.ScheduleDefinition:

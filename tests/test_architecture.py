@@ -48,8 +48,7 @@ def test_imports_point_one_way():
         for package, file, name in imports()
         if name[0] == "tokenloom" and name[1] != package and HEIGHT[name[1]] >= HEIGHT[package]
     ]
-    # Project.run goes through Dagster, so that its runs show in the UI. It imports it on first use.
-    assert upward == [("tokenloom/project/runs.py", "tokenloom.assets.running")]
+    assert upward == []
 
 
 def test_only_assets_and_resources_import_dagster():

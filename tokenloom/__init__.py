@@ -4,8 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tokenloom.api import Project
     from tokenloom.events.tokenizer import Tokenizer
-    from tokenloom.project.project import Project
     from tokenloom.support.errors import TokenloomError
     from tokenloom.training.dataset import TimelineDataset
 
@@ -13,7 +13,7 @@ __all__ = ["Project", "TimelineDataset", "Tokenizer", "TokenloomError"]
 
 # Imported on first use, so that a command pays only for what it needs.
 _HOMES = {
-    "Project": "tokenloom.project.project",
+    "Project": "tokenloom.api",
     "TimelineDataset": "tokenloom.training.dataset",
     "Tokenizer": "tokenloom.events.tokenizer",
     "TokenloomError": "tokenloom.support.errors",

@@ -13,7 +13,7 @@ from tokenloom.cli.run import run_project
 def test_corpora_alone_run_with_counts_and_no_text_reaches_dagster(tmp_path, capsys):
     write_notes(tmp_path / "data/notes.jsonl", {"mrn-x71": "Zebrafish bite.", "b": "Bite healed."})
     project = write_corpus_project(tmp_path)
-    run_project(project)
+    run_project(project._pipeline)
     assert "n: 2 documents, 4 words (0 unknown), a vocabulary of 5" in capsys.readouterr().out
     with open_instance(project.folder) as instance:
         event = instance.get_latest_materialization_event(dg.AssetKey("word_bundle"))
@@ -53,13 +53,13 @@ def test_reindexing_does_not_hide_the_tokenizers_unknown_pieces(tmp_path, capsys
     write_wordpiece(tmp_path / "vocab.txt")
     config = {"subword": {"source": "vocab.txt", "mode": "bundle_reindexed"}}
     corpora = {"given": {"source": "notes.jsonl", "config": config}}
-    run_project(write_project(tmp_path, datasets=(), corpora=corpora))
+    run_project(write_project(tmp_path, datasets=(), corpora=corpora)._pipeline)
     assert "9 subwords (1 unknown, 20.00%)" in capsys.readouterr().out
 
 
 def test_corpora_with_and_without_subwords_run_together_and_report_their_fit(tmp_path, capsys):
     project = three_corpora(tmp_path)
-    run_project(project)
+    run_project(project._pipeline)
     printed = capsys.readouterr().out
     assert "given: 2 documents, 9 subwords (1 unknown, 20.00%), 1.25 pieces per word" in printed
     assert "own: a subword tokenizer with a vocabulary of" in printed

@@ -102,7 +102,7 @@ def test_dagster_and_the_summary_give_prevalence_and_name_no_subject(ran, capsys
     )
     assert "50.0%" in made.metadata["summary"].value
     assert "stay-" not in repr(made.metadata) + repr(summary)
-    run_project(project, "a")
+    run_project(project._pipeline, "a")
     shown = capsys.readouterr().out
     assert "day/a@a: " in shown
     assert "50.0%" in shown

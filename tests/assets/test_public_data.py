@@ -18,7 +18,7 @@ def test_one_project_takes_clif_eicu_and_meds_to_timelines(shared, tmp_path, cap
     }
     (tmp_path / "tokenloom.yaml").write_text(yaml.safe_dump({"datasets": datasets}))
     project = Project.load(tmp_path)
-    run_project(project)
+    run_project(project._pipeline)
     printed = capsys.readouterr().out
 
     with open_instance(project.folder) as instance:

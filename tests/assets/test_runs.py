@@ -135,3 +135,10 @@ def test_a_busy_port_is_refused(tmp_path):
         pytest.raises(TokenloomError, match="Choose another with --port"),
     ):
         ui(tmp_path, mine.getsockname()[1])
+
+
+def test_a_fault_outside_a_build_names_its_step_and_where_the_traceback_is(tmp_path, monkeypatch):
+    monkeypatch.setattr("tokenloom.assets.graph.describe", lambda *_: 1 / 0)
+    cause = r"meds\[a\] failed: An unexpected ZeroDivisionError .* `tokenloom ui` has the traceback"
+    with pytest.raises(TokenloomError, match=cause):
+        write_project(tmp_path, tokenizers={}).run()

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import yaml
 
-from tokenloom.project.project import Project
+from tokenloom import Project
 from tokenloom.project.steps.building import build_step
 from tokenloom.project.steps.freshness import why_stale
 from tokenloom.support.compute import Compute

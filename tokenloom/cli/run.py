@@ -39,13 +39,13 @@ def run_project(
     memory: int | None = None,
     cluster: str | None = None,
 ) -> None:
-    from tokenloom.project.runs import run_pipeline
+    from tokenloom.assets.launch import launch
     from tokenloom.project.summary import RunFailedError
 
     compute = {"threads": threads, "memory": memory and f"{memory}B", "cluster": cluster}
     try:
         with progress_bars() as progress:
-            summary = run_pipeline(pipeline, dataset, force, compute, progress)
+            summary = launch(pipeline, dataset, force, compute, progress)
     except RunFailedError as error:
         _report(pipeline, error.summary)
         raise

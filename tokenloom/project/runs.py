@@ -20,21 +20,13 @@ Built = tuple[list[Step], dict[str, TokenloomError]]  # the steps that were, and
 Materialise = Callable[[Pipeline, Sequence[Step], Compute, bool], Built]
 
 
-def _in_own_instance(pipeline: Pipeline, due: Sequence[Step], on: Compute, force: bool) -> Built:
-    # Here only, so that reading a project never pays for importing Dagster.
-    from tokenloom.assets.running import materialise_at_home
-
-    built: Built = materialise_at_home(pipeline, due, on, force)
-    return built
-
-
 def run_pipeline(
     pipeline: Pipeline,
+    materialise: Materialise,
     dataset: str | None = None,
     force: bool = False,
     compute: Mapping[str, object] | None = None,
     progress: Progress | None = None,
-    materialise: Materialise = _in_own_instance,
 ) -> RunSummary:
     """`compute` overrides the project file's. A failure is raised once all else has run."""
     given = {key: value for key, value in (compute or {}).items() if value is not None}
@@ -48,7 +40,7 @@ def run_pipeline(
         with using_cluster(alone, entry.cluster) as joined:
             built, errors = materialise(pipeline, due, joined, force)
         if "cluster" in given and not errors and (message := idle_warning(joined)):
-            warnings.warn(message, TokenloomWarning, stacklevel=3)
+            warnings.warn(message, TokenloomWarning, stacklevel=4)
     fresh, unbuilt = _without(steps, due), _without(due, built)
     for step in fresh:
         clear_leftovers(step)

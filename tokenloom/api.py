@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import polars as pl
 
+from tokenloom.assets.launch import launch
 from tokenloom.collated.dataset import EVENTS_FILE, SPLITS_FILE
 from tokenloom.events.stored import TIMELINES_FILE, TOKENIZER_FILE
 from tokenloom.events.tokenizer import Tokenizer
@@ -16,7 +17,6 @@ from tokenloom.project.outputs.layout import LEVEL_STEPS, labels_name, pair_name
 from tokenloom.project.outputs.readable import readable_folder
 from tokenloom.project.outputs.viewable import viewed
 from tokenloom.project.pipeline import Pipeline
-from tokenloom.project.runs import run_pipeline
 from tokenloom.project.summary import RunSummary
 from tokenloom.support.errors import TokenloomError, suggest
 from tokenloom.text import PreprocessBundle, load_bundle
@@ -25,6 +25,8 @@ from tokenloom.training.dataset import TimelineDataset
 from tokenloom.training.labels.files import LABELS_FILE
 from tokenloom.training.notes.tracing import Trace, trace
 from tokenloom.views.query import run_query
+
+__all__ = ["Project"]
 
 
 class Project:
@@ -61,7 +63,7 @@ class Project:
     ) -> RunSummary:
         """Build what is out of date. A failure is raised once all independent steps have run."""
         compute = {"threads": threads, "memory": memory, "cluster": cluster}
-        return run_pipeline(self._pipeline, dataset, force, compute)
+        return launch(self._pipeline, dataset, force, compute)
 
     def sql(self, query: str) -> pl.DataFrame:
         """The result of a DuckDB query on the project's views."""
