@@ -1,0 +1,41 @@
+"""pyproject.toml and constraints.txt name what the code imports, and no more."""
+
+import ast
+import re
+import sys
+import tomllib
+
+from tests.test_architecture import ROOT, SOURCES
+
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+EXTRAS = PROJECT["optional-dependencies"]
+USED_WITHOUT_IMPORT = {"dagster-webserver", "tzdata"}
+
+
+def names(requirements):
+    return {re.match(r"[\w-]+", requirement)[0] for requirement in requirements}
+
+
+def imported_libraries():
+    modules = set()
+    for path in SOURCES.values():
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import):
+                modules |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom) and not node.level:
+                modules.add(node.module)
+    tops = {module.partition(".")[0] for module in modules} - {"tokenloom"}
+    others = tops - sys.stdlib_module_names
+    return {"pyyaml" if top == "yaml" else top.replace("_", "-") for top in others}
+
+
+def test_the_libraries_declared_are_those_imported():
+    optional = (EXTRAS[extra] for extra in EXTRAS.keys() - {"benchmarks", "dev"})
+    declared = names(PROJECT["dependencies"]).union(*map(names, optional))
+    assert declared == imported_libraries() | USED_WITHOUT_IMPORT
+
+
+def test_every_library_has_a_tested_version():
+    lines = (ROOT / "constraints.txt").read_text("utf-8").splitlines()
+    pinned = names(line for line in lines if not line.startswith("#"))
+    assert names(PROJECT["dependencies"]).union(*map(names, EXTRAS.values())) <= pinned
