@@ -13,9 +13,9 @@ from tokenloom.assets.sources import report_sources
 from tokenloom.assets.stages import STAGES
 from tokenloom.resources.project import ProjectResource
 
-from tokenloom.project.instance import prepare_instance
 from tokenloom.project.pipeline import Pipeline
 from tokenloom.project.runs import Built
+from tokenloom.project.state import prepare_instance
 from tokenloom.project.steps.step import Step
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError

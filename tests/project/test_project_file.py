@@ -80,11 +80,15 @@ def test_paths_are_relative_to_the_project_that_the_environment_names(tmp_path, 
     assert project._pipeline.plan.tokenizers["t"].origin.n_bins == 3
 
 
+def switched_on(template):
+    return re.sub(r"(?m)^( *)# (?= |\w+:$|code_map|schedule)", r"\1", template)
+
+
 def test_the_template_is_valid_with_its_examples_switched_on(tmp_path):
     init(tmp_path / "new")
     path = tmp_path / "new" / "tokenloom.yaml"
     assert Project.load(path.parent)._outline.pairs == [("my_hospital", "my_hospital")]
-    path.write_text(re.sub(r"(?m)^( *)# (?= |\w+:$|code_map)", r"\1", path.read_text()))
+    path.write_text(switched_on(path.read_text()))
     project = Project.load(path.parent)
     assert [name for _, name in project._pipeline.outline.pairs] == [
         "my_tokenizer",

@@ -21,6 +21,8 @@ def init(
     """Write a commented tokenloom.yaml."""
     from importlib.resources import files
 
+    from tokenloom.project.state import prepare_state
+
     template = files("tokenloom.project").joinpath("template.yaml").read_bytes()
     path = find_project(folder) / PROJECT_FILE
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -29,4 +31,5 @@ def init(
             file.write(template)
     except FileExistsError as error:
         raise TokenloomError(f"{path} already exists. Edit it, or name another folder.") from error
+    prepare_state(path.parent)
     say(f"Wrote {path}\nPoint it at your data, then use `tokenloom run` in that folder.")

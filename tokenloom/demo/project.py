@@ -12,6 +12,7 @@ from tokenloom.support.scratch import HIDDEN_PREFIX
 MARKER = ".tokenloom-demo"
 
 PROJECT_FILE = """\
+# yaml-language-server: $schema=.tokenloom/schema.json
 # The Tokenloom demo. Its data is generated: no real patient is in it.
 # Change a setting, then bring the outputs up to date with: tokenloom run
 output: out

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=.tokenloom/schema.json
 # A Tokenloom project. Paths are relative to this file.
 # `tokenloom run` builds what is out of date, and `tokenloom ui` shows it.
 
@@ -70,4 +71,4 @@ datasets:
 # compute:
 #   threads: 4  # one per core if left out
 #   memory: 4GB  # half of what is available if left out
-#   cluster: local  # or a Dask scheduler's address; needs tokenloom[cluster]
+#   cluster: local  # or a Dask scheduler's address; needs the extra "cluster"

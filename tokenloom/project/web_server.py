@@ -9,8 +9,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from tokenloom.project.instance import prepare_instance
 from tokenloom.project.location import PROJECT_VARIABLE
+from tokenloom.project.state import prepare_instance
 from tokenloom.support.errors import TokenloomError
 
 HOST = "127.0.0.1"

@@ -20,5 +20,5 @@ def _budget(typed: object) -> int:
 
 class ComputeEntry(Settings):
     threads: Annotated[Integer, Field(ge=1)] | None = None
-    memory: Annotated[int, BeforeValidator(_budget)] | None = None
+    memory: Annotated[int, BeforeValidator(_budget, json_schema_input_type=int | str)] | None = None
     cluster: Annotated[str, AfterValidator(parse_address)] | None = None

@@ -1,0 +1,84 @@
+"""The project file's JSON Schema. To write it anew: python -m tokenloom.project.file.schema"""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core.core_schema import BeforeValidatorFunctionSchema
+
+from tokenloom.project.file.configs import ConfiguredFile
+from tokenloom.project.file.problems import NAME
+from tokenloom.project.state import SCHEMA
+from tokenloom.support.yaml_files import read_yaml
+
+DESCRIPTIONS = Path(__file__).with_name("descriptions.yaml")
+
+# Editors have this draft built in, and would fetch a later one.
+_DRAFT = "http://json-schema.org/draft-07/schema#"
+# Pydantic leaves the bounds of a type with a validator under its own names.
+_RENAMED = {
+    "ge": "minimum",
+    "gt": "exclusiveMinimum",
+    "le": "maximum",
+    "lt": "exclusiveMaximum",
+    "prefixItems": "items",
+}
+
+
+class _AsTyped(GenerateJsonSchema):
+    def function_before_schema(self, schema: BeforeValidatorFunctionSchema) -> JsonSchemaValue:
+        """Our validators take one item for a list, and a number such as 2024 for a name."""
+        strict = super().function_before_schema(schema)
+        if "items" in strict:
+            return {"anyOf": [strict, strict["items"]]}
+        if schema["schema"]["type"] == "str":
+            return strict | {"type": ["string", "integer"]}
+        return strict
+
+
+def project_schema() -> dict[str, Any]:
+    generated = ConfiguredFile.model_json_schema(schema_generator=_AsTyped)
+    schema: dict[str, Any] = _plain(generated, generated["$defs"])
+    for section in ("datasets", "tokenizers", "corpora", "tasks"):
+        schema["properties"][section]["propertyNames"] = {"pattern": f"^{NAME.pattern}$"}
+    _describe(schema, read_yaml(DESCRIPTIONS), "tokenloom.yaml")
+    return {"$schema": _DRAFT, **schema}
+
+
+def _plain(node: Any, models: dict[str, Any]) -> Any:
+    """With references written out, and without the names and docstrings of classes."""
+    if isinstance(node, list):
+        return [_plain(item, models) for item in node]
+    if not isinstance(node, dict):
+        return node
+    if reference := node.get("$ref"):
+        node = models[reference.rpartition("/")[2]] | node
+    return {
+        _RENAMED.get(keyword, keyword): _plain(value, models)
+        for keyword, value in node.items()
+        if keyword not in ("$defs", "$ref", "title", "description") and value is not None
+    }
+
+
+def _describe(node: dict[str, Any], words: str | dict[str, Any], place: str) -> None:
+    inner = {"_": words} if isinstance(words, str) else dict(words)
+    node["description"] = inner.pop("_")
+    keys = dict(_keys(node))
+    if unmatched := keys.keys() ^ inner.keys():
+        raise ValueError(f"{DESCRIPTIONS.name} and the models differ under {place}: {unmatched}")
+    for key, below in keys.items():
+        _describe(below, inner[key], f"{place}.{key}")
+
+
+def _keys(node: Any) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The keys one level down, through lists, names and alternatives."""
+    if isinstance(node, dict):
+        yield from node.get("properties", {}).items()
+        for inner in (node.get("items"), node.get("additionalProperties"), *node.get("anyOf", ())):
+            yield from _keys(inner)
+
+
+if __name__ == "__main__":
+    SCHEMA.write_text(json.dumps(project_schema(), indent=1) + "\n", "utf-8", newline="\n")
