@@ -194,9 +194,15 @@ def test_an_expression_knows_what_it_needs(text, row_wise, keeps_rows, all_colum
         ("a from labs", "one SQL expression"),
         ("a limit 1", "one SQL expression"),
         ("a >", "not valid SQL"),
+        ("count(order by a)", "needs a column"),
+        ("a\udcff", "not text"),
+        ("a > 1\0 and b", "not text"),
+        ('pl.col("a").str.split_exact("", n=1000000000)', "at most"),
+        ('pl.col("a").bin_intervals(1000000000, labels=False)', "at most"),
+        ("pl.concat_str([" * 40 + 'pl.col("a")' + "]).mode()" * 40, "operations"),
         (" ", "empty"),
     ],
-    ids=lambda value: value[:40],
+    ids=lambda value: ascii(value[:40]),
 )
 def test_anything_but_a_column_expression_is_refused(text, cause):
     with pytest.raises(ValueError, match=cause):
@@ -206,3 +212,39 @@ def test_anything_but_a_column_expression_is_refused(text, cause):
 def test_a_long_chain_of_cases_is_within_the_limits():
     text = "pl" + "".join(f'.when(pl.col("b") == {n}).then({n * 2})' for n in range(60))
     assert run(text).to_series().to_list() == [18, 20, None, 4]
+
+
+@pytest.mark.parametrize(
+    "link",
+    [
+        '{}.str.replace_all("a", "aa")',
+        '{}.str.replace_all(pattern="a", value="b").str.replace_all("b", "aa")',
+        '{}.str.replace_all("a", "AA", literal=True).str.to_lowercase()',
+        '{}.str.replace_all("", "x")',
+        '{}.str.replace_all("y*", "x")',
+        '{}.str.replace(".+", "$0$0")',
+        '{}.str.replace_all("a", pl.col("id"))',
+        '{}.str.replace_many({{"a": "aa"}})',
+        '{}.str.replace_many(["a"], "aa")',
+        "{}.str.escape_regex()",
+        '{}.str.split("").list.join("x")',
+        '{}.str.join().over("b")',
+        'pl.format("{{0}}{{0}}", {})',
+        'pl.concat_str([{}.str.replace_all("a", "aa")])',
+    ],
+)
+def test_a_chain_that_multiplies_the_length_of_text_is_refused(link):
+    text = 'pl.col("id")'
+    for _ in range(30):
+        text = link.format(text)
+    with pytest.raises(ValueError, match="10,000 times"):
+        parse_expression(text)
+
+
+def test_a_long_chain_of_replacements_that_do_not_feed_each_other_runs():
+    text = "id"
+    for sign in "%/+#&<>=!?@^~*.7":
+        text = f"replace({text}, '{sign}', '_sign_')"
+    assert run(text).to_series().to_list() == ["00_sign_", "_sign_", "00_sign_", "pl_sign_x"]
+    tidied = 'pl.col("id")' + '.str.replace_all("[0.]+", "_")' * 40
+    assert run(tidied).to_series().to_list() == ["_7", "7", "_7", "pl_x"]

@@ -36,13 +36,14 @@ SELECTING = ORDERING_BY | names(
 )
 MAKING_TIMES = names("pl.date pl.datetime pl.duration pl.time")
 PADDING = names("pad_end pad_start zfill", "str.")
+SPLITTING = names("split_exact splitn", "str.")
 
 _ON_TEXT = names(
     """contains contains_any count_matches ends_with escape_regex extract extract_all find head
     join json_path_match len_bytes len_chars normalize replace replace_all replace_many reverse
     slice split starts_with strip_chars strip_chars_end strip_chars_start strip_prefix strip_suffix
     strptime tail to_date to_datetime to_decimal to_integer to_lowercase to_time to_titlecase
-    to_uppercase split_exact splitn extract_groups""",
+    to_uppercase extract_groups""",
     "str.",
 )
 _ON_LISTS = names(
@@ -62,7 +63,8 @@ SHORTHANDS = names("all any count first last max mean median min n_unique std su
 
 CALLS = frozenset().union(
     *(ON_NUMBERS, ON_QUANTITIES, ON_BOOLEANS, ON_TIMES, ORDERING, INEQUALITIES, EQUALITIES),
-    *(CHOOSING, SELECTING, MAKING_TIMES, PADDING, SHORTHANDS, _ON_TEXT, _ON_LISTS, _OTHERS),
+    *(CHOOSING, SELECTING, MAKING_TIMES, PADDING, SPLITTING, SHORTHANDS),
+    *(_ON_TEXT, _ON_LISTS, _OTHERS),
 )
 NAMESPACES = names("dt list name str struct")
 DTYPES = names(

@@ -10,6 +10,7 @@ from typing import Any
 
 import polars as pl
 
+from tokenloom.ingest.expressions.growth import check_growth
 from tokenloom.ingest.expressions.polars_form import read_polars
 from tokenloom.ingest.expressions.sql_form import read_sql
 from tokenloom.ingest.expressions.text_uses import TextUses
@@ -26,6 +27,7 @@ from tokenloom.ingest.expressions.tree import (
 MAX_LENGTH = 100_000
 
 _QUOTED = re.compile(r""""(?:[^"\\]|\\.)*"|'[^']*'|#.*""")
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _POLARS = re.compile(r"(?<![\w.])pl\s*\.")
 
 
@@ -70,8 +72,11 @@ def parse_expression(text: str) -> Expression:
         raise ValueError("the expression is empty")
     if len(text) > MAX_LENGTH:
         raise ValueError(f"the expression is longer than the limit of {MAX_LENGTH:,} characters")
+    if found := _NOT_TEXT.search(text):
+        raise ValueError(f"the expression holds {found[0]!a}, which is not text. Type it again")
     with _plain_errors():
         tree = read_polars(text) if _POLARS.search(_QUOTED.sub("", text)) else read_sql(text)
+        check_growth(tree)
         expr = evaluate(tree)
         if not isinstance(expr, pl.Expr):
             raise ValueError(

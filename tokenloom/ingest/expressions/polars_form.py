@@ -10,7 +10,7 @@ from tokenloom.ingest.expressions import allowed
 from tokenloom.ingest.expressions.tree import Call, Column, call, column, constant, literal
 from tokenloom.support.errors import nearest
 
-MAX_PADDING = 1_000
+MAX_COUNT = 1_000  # of characters to pad to, parts to split into, or intervals
 
 _BUILT_IN_TYPES = {"str": pl.String, "int": pl.Int64, "float": pl.Float64, "bool": pl.Boolean}
 _OPERATORS: dict[type, str] = {
@@ -43,6 +43,12 @@ _KEYWORD_INPUTS = {
     **dict.fromkeys(("is_between", "clip"), ("lower_bound", "upper_bound")),
     **dict.fromkeys(allowed.ORDERING_BY, ("by",)),
     **dict.fromkeys(allowed.PADDING, ("length",)),
+    **dict.fromkeys(allowed.SPLITTING, ("by", "n")),
+    **dict.fromkeys(("str.replace", "str.replace_all"), ("pattern", "value")),
+    "str.replace_many": ("patterns", "replace_with"),
+    "str.extract_groups": ("pattern",),
+    "list.join": ("separator",),
+    "bin_intervals": ("intervals",),
     "cast": ("dtype",),
     "fill_null": ("value",),
     "is_in": ("other",),
@@ -143,8 +149,11 @@ def _call(name: str, args: list[Any], options: dict[str, Any]) -> Any:
 
 def _check(name: str, args: list[Any]) -> None:
     second = constant(args[1]) if len(args) > 1 else None
-    if name in allowed.PADDING and not (isinstance(second, int) and second <= MAX_PADDING):
-        raise ValueError(f"{name}() takes a length of at most {MAX_PADDING:,}, as a plain number")
+    if name in allowed.PADDING | allowed.SPLITTING | {"bin_intervals"} and args:
+        count = second if name in allowed.PADDING else constant(args[-1])
+        listed = name == "bin_intervals" and isinstance(count, list)
+        if not listed and not (isinstance(count, int) and count <= MAX_COUNT):
+            raise ValueError(f"{name}() takes a count of at most {MAX_COUNT:,}, as a plain number")
     if name == "rank" and second == "random":
         raise ValueError("a random rank is not allowed: each run must give the same events")
 

@@ -177,6 +177,8 @@ def _function(item: Json) -> Any:
     args = [_node(argument["expression"]) for argument in item.get("arguments", ())]
     orders = item.get("order_bys", {}).get("orders", ())
     keys = [_node(order["expression"]) for order in orders]
+    if not args and (orders or item["distinct"]):
+        raise ValueError(f"{name.removesuffix('_star')}() needs a column before ORDER BY")
     if "filter" in item:
         condition = _node(item["filter"])
         if not args:

@@ -1,7 +1,7 @@
 """The tree that both forms of expression become, and the Polars expression that it stands for."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from operator import attrgetter
@@ -53,12 +53,24 @@ class Call:
             raise ValueError(f"more than the limit of {MAX_CALLS:,} operations. Split it")
 
     @cached_property
+    def inner_calls(self) -> list["Call"]:
+        return list(_calls([*self.args, *self.options.values()]))
+
+    @cached_property
     def depth(self) -> int:
-        return 1 + max((arg.depth for arg in self.args if isinstance(arg, Call)), default=0)
+        return 1 + max((inner.depth for inner in self.inner_calls), default=0)
 
     @cached_property
     def size(self) -> int:
-        return 1 + sum(arg.size for arg in self.args if isinstance(arg, Call))
+        return 1 + sum(inner.size for inner in self.inner_calls)
+
+
+def _calls(values: list[Any]) -> Iterator[Call]:
+    for value in values:
+        if isinstance(value, Call):
+            yield value
+        elif isinstance(value, list):
+            yield from _calls(value)
 
 
 def column(*names: Any) -> Column:
