@@ -51,6 +51,11 @@ def alias_chain(levels, width):
     return "a0: &a0 x\n" + "\n".join(links)
 
 
+def merge_chain(levels):
+    links = (f"a{i + 1}: &a{i + 1} {{<<: [*a{i}, *a{i}]}}" for i in range(levels))
+    return "a0: &a0 {x: 1}\n" + "\n".join(links)
+
+
 REFUSALS = {
     "duplicate": ("a: 1\nb: 2\n'a': 3", 'line 3: "a" is already set on line 1'),
     "tab": ("a:\n\tb: 1", "line 2: YAML does not allow a tab"),
@@ -65,6 +70,14 @@ REFUSALS = {
     "depth": ("[" * 100_000, "limit of 50 levels"),
     "depth by alias": (alias_chain(MAX_DEPTH, 1), "limit of 50 levels"),
     "expansion": (alias_chain(12, 9), "limit of 200,000 values"),
+    "expansion by merging": (merge_chain(20), "limit of 200,000 values"),
+    "expansion of text": (alias_chain(3, 9).replace(" x", " " + "x" * 20_000), "characters"),
+    "curly quotes": ("a: \u201cb\u201d", "line 1: .*curly quotes"),
+    "Windows path": ('a: "C:\\data"', "line 1: .*'single quotes'"),
+    "glob": ("a: *.csv", 'line 1: .*starts with "[*]"'),
+    "code fence": ("```yaml\na: 1\n```", "line 1: .*Remove the ```"),
+    "escape out of range": ('a: "\\UFFFFFFFF"', "line 1: .*out of range"),
+    "half a character": ('a: "\\ud800"', "line 1: .*half of a character"),
     "cycle": ("a: &a [*a]", "inside its own anchor"),
 }
 

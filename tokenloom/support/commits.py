@@ -27,7 +27,7 @@ def commit(staged: Path, names: Sequence[str], outdated: Collection[str]) -> Non
     with locked(folder / RECORD_FILE):
         _complete(folder)
         if len(names) == 1 and not outdated and (staged / names[0]).is_file():
-            (staged / names[0]).replace(folder / names[0])
+            _replace(staged / names[0], folder / names[0])
             return
         record = {
             "format_version": FORMAT_VERSION,
@@ -60,6 +60,16 @@ def flush(path: Path) -> None:
     # Without this, a power cut can leave the new name on an empty file.
     with path.open("r+b") as file:
         os.fsync(file.fileno())
+
+
+def _replace(new: Path, old: Path) -> None:
+    try:
+        new.replace(old)
+    except PermissionError as error:  # as on Windows, while any program has it open
+        raise TokenloomError(
+            f"{old} cannot be replaced ({error.strerror}). Close it in other programs, check "
+            "that it is yours to change, and run again."
+        ) from error
 
 
 def _complete(folder: Path) -> None:

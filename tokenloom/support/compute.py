@@ -5,7 +5,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol, Self, TypeVar
@@ -20,7 +20,8 @@ _SWITCH_SECONDS = 2**-13
 MIN_MEMORY = 500_000_000
 _LIBRARY_BYTES = 250_000_000  # Python, the libraries, and tables with a row per subject or code
 _THREAD_BYTES = 150_000_000  # one task's arrays, and the results that wait their turn
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+# Of a Linux container, under either version of cgroups. psutil reports the whole machine.
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -38,8 +39,9 @@ def available_cores() -> int:
 def default_memory() -> int:
     """Half of what is available, since a project runs up to two jobs at once."""
     available = psutil.virtual_memory().available
-    if _CONTAINER_LIMIT.is_file() and (limit := _CONTAINER_LIMIT.read_text().strip()).isdecimal():
-        available = min(available, int(limit))
+    for path in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):  # no such file, or "max"
+            available = min(available, int(Path(path).read_bytes()))
     return max(available // 2, MIN_MEMORY)
 
 

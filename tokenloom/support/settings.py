@@ -131,8 +131,9 @@ def _is_wrong_type(error: ErrorDetails) -> bool:
 
 
 def _keys(error: ErrorDetails, data: Any) -> Keys:
-    found, _ = _descend(data, error["loc"])
-    return (*found, error["loc"][-1]) if error["type"] == "missing" else found
+    if error["type"] == "missing":
+        return (*_descend(data, error["loc"][:-1])[0], error["loc"][-1])
+    return _descend(data, error["loc"])[0]
 
 
 def _descend(data: Any, steps: Keys) -> tuple[Keys, Any]:

@@ -58,7 +58,12 @@ class Shelf:
                 file.write(values.data)
             footer = json.dumps([FORMAT_VERSION, entries]).encode()
             file.write(footer + _FOOTER_SIZE.pack(len(footer)))
-        partial.replace(path)
+        try:
+            partial.replace(path)
+        except PermissionError:  # Windows, while someone reads what the task's twin kept
+            if self.find(name) is None:
+                raise
+            partial.unlink()
         return _columns(path, entries)
 
     def find(self, name: str) -> Mapping[str, Column] | None:
