@@ -246,3 +246,16 @@ def test_an_aggregated_time_is_ordered_by_its_time_column(tmp_path):
 def test_a_value_too_large_for_float32_is_counted(tmp_path):
     run = Collation(tmp_path, labs("1,2020-01-03,a,1e40"), [LABS | {"numeric_value": "value"}])
     assert run.totals.noted == {"not_finite": 1}
+
+
+def test_accents_stored_apart_are_the_same_in_names_and_csv_values(tmp_path):
+    labs = "id,at,libelle\u0301\n1,2020-01-03,Cre\u0301at\n1,2020-01-03,Cr\xe9at\n"
+    entry = LABS | {"table": "r\xe9sultats", "code": "libell\xe9", "text_value": "libell\xe9"}
+    result = Collation(tmp_path, {"re\u0301sultats": labs}, [entry])
+    assert result.rows("code", "text_value") == [("L//cr\xe9at", "cr\xe9at")] * 2
+
+
+def test_both_outputs_carry_their_format_version(tmp_path):
+    out = Collation(tmp_path, {"labs": "id,at,test\n1,2020-01-03,a\n"}, [LABS]).out
+    for name in ("meds.parquet", "subject_splits.parquet"):
+        assert pl.read_parquet_metadata(out / name)["tokenloom.format_version"] == "1"

@@ -52,6 +52,8 @@ def test_a_bad_expression_is_refused_with_its_line(path):
     ("override", "cause"),
     [
         ("default_timezone=America/Chicgo", 'Did you mean "America/Chicago"'),
+        ("subject_id=", "overrides, subject_id: this key is required"),
+        ("entries.0.a.b=1", "quote that key"),
         ("encoding=hex", "no encoding"),
         ("delimiter=ab", "one character"),
         ("time_format=DD/MM/YYYY", "% codes"),
@@ -75,3 +77,8 @@ def test_a_bad_expression_is_refused_with_its_line(path):
 def test_a_contradiction_is_refused_with_its_cause(path, override, cause):
     with pytest.raises(TokenloomError, match=cause):
         load_collation(path, [override])
+
+
+def test_a_choice_may_be_typed_in_any_letter_case(path):
+    config = load_collation(path, ["subject_splits.method=Hash", "on_bad_time=DROP"])
+    assert (config.subject_splits.method, config.on_bad_time) == ("hash", "drop")

@@ -43,6 +43,8 @@ def check_same(first, second):
     assert_frame_equal(events(first), events(second), check_exact=True)
     splits = [pl.read_parquet(folder / "subject_splits.parquet") for folder in (first, second)]
     assert_frame_equal(*splits, check_column_order=False)
+    for path in second.glob("*.parquet"):
+        assert pl.read_parquet_metadata(path)["tokenloom.format_version"] == "1"
 
 
 @pytest.mark.parametrize("ids", [["007", "7", "é x", "+7"], ["10", "7", "-3", "5"], [10, 7, -3, 5]])
@@ -130,4 +132,21 @@ def test_a_failed_export_leaves_the_earlier_one(tmp_path):
     before = snapshot(tmp_path)
     with pytest.raises(TokenloomError, match="no event with a subject and a code"):
         export_folder(tmp_path, tmp_path / "meds", COMPUTE)
+    assert snapshot(tmp_path) == before
+
+
+def test_what_a_file_browser_left_does_not_stop_an_export(tmp_path):
+    write_dataset(tmp_path)
+    (tmp_path / "meds").mkdir()
+    for _ in range(2):
+        (tmp_path / "meds/.DS_Store").touch()
+        export_folder(tmp_path, tmp_path / "meds", COMPUTE)
+    check_standard(tmp_path / "meds")
+
+
+def test_a_sort_that_outgrows_the_budget_says_so_and_writes_nothing(tmp_path):
+    write_dataset(tmp_path)
+    before = snapshot(tmp_path)
+    with pytest.raises(TokenloomError, match="Raise --memory"):
+        export_folder(tmp_path, tmp_path / "meds", Compute(memory=10_000))
     assert snapshot(tmp_path) == before

@@ -207,3 +207,8 @@ def test_a_doubtful_decimal_mark_is_refused(tmp_path, cells):
 def test_a_stated_decimal_mark_settles_it(tmp_path):
     assert numbers(tmp_path, ["1,234", "2.5"], decimal_mark=",") == [1.234, None]
     assert numbers(tmp_path, ["1,234", "2,5"], decimal_mark=".") == [1234, None]
+
+
+def test_a_table_wider_than_the_limit_is_refused(tmp_path):
+    with pytest.raises(TokenloomError, match="20,001 columns"):
+        labs(tmp_path, ",".join(map(str, range(20_001))))

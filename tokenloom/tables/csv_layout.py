@@ -11,6 +11,7 @@ from pathlib import Path
 
 from tokenloom.support.errors import TokenloomError
 from tokenloom.tables.lines import LineLimit, open_lines
+from tokenloom.tables.names import folded
 from tokenloom.tables.parts import check_width
 
 MAX_ROW_BYTES = 4 * 2**20
@@ -48,7 +49,7 @@ def find_layout(
         return None
     if stated := re.match(r'"?sep=(.)"?[,;\s]*$', head[0], re.IGNORECASE):
         delimiter, head[0] = delimiter or stated[1], "\n"
-    names = {name.strip().casefold() for name in wanted} - {""}
+    names = {folded(name) for name in wanted} - {""}
     choices = [_header(head, mark, names) for mark in delimiter or _DELIMITERS]
     _, layout, above = max(choices, key=lambda choice: choice[0])
     check_width(path, len(layout.names))
@@ -78,7 +79,7 @@ def _header(
     width = max(widths, key=lambda width: (widths[width], width), default=0)
 
     def fit(cells: list[str]) -> tuple[int, bool]:
-        named = len(wanted & {cell.casefold() for cell in cells})
+        named = len(wanted & {folded(cell) for cell in cells})
         return named, sum(map(bool, cells)) >= (2 if width > 1 else 1)
 
     at = max(range(len(rows)), key=lambda index: fit(rows[index]))

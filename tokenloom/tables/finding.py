@@ -1,12 +1,12 @@
 """Which files a table's name stands for."""
 
 import re
-import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from tokenloom.support.errors import TokenloomError
+from tokenloom.tables.names import folded
 
 _TABLE_SUFFIX = re.compile(r"\.(parquet|[ct]sv(\.gz)?)$", re.IGNORECASE)
 _OTHER_SUFFIX = re.compile(r"\.(xls[xmb]?|ods|([ct]sv\.)?(zip|bz2|xz|zst))$", re.IGNORECASE)
@@ -33,14 +33,14 @@ def find_table(raw: Path, name: str) -> TableFiles | None:
                 child
                 for folder in folders
                 for child in children(folder)
-                if _folded(child.name) == _folded(step)
+                if folded(child.name) == folded(step)
             ]
     nearby = [child for folder in folders for child in children(folder)]
-    wanted = _folded(last)
+    wanted = folded(last)
     found = [
         TableFiles(name, path, files)
         for path in nearby
-        if wanted in (_folded(path.name), _folded(_TABLE_SUFFIX.sub("", path.name)))
+        if wanted in (folded(path.name), folded(_TABLE_SUFFIX.sub("", path.name)))
         and (files := tuple(_parts(path)))
     ]
     if len(found) > 1:
@@ -57,7 +57,7 @@ def find_table(raw: Path, name: str) -> TableFiles | None:
         return found[0]
     for path in nearby:
         stem = _OTHER_SUFFIX.sub("", path.name)
-        if stem != path.name and wanted in (_folded(stem), _folded(path.name)):
+        if stem != path.name and wanted in (folded(stem), folded(path.name)):
             raise TokenloomError(
                 f"{path} is a workbook or an archive, which cannot be read as a table. "
                 f'Save or unpack it as "{stem}.csv" (in Excel, choose "CSV UTF-8").'
@@ -87,11 +87,6 @@ def children(folder: Path) -> list[Path]:
         (child for child in folder.iterdir() if not child.name.startswith((".", "~$"))),
         key=lambda child: (re.sub(r"\d+", lambda run: run[0].zfill(20), child.name), child.name),
     )
-
-
-def _folded(name: str) -> str:
-    # macOS may store an accent apart from its letter.
-    return unicodedata.normalize("NFC", name).casefold()
 
 
 def _parts(path: Path) -> Iterator[Path]:

@@ -13,6 +13,7 @@ from tokenloom.support.errors import TokenloomError
 from tokenloom.tables.csv_layout import find_layout
 from tokenloom.tables.csv_part import CsvPart
 from tokenloom.tables.finding import TableFiles, is_parquet
+from tokenloom.tables.names import folded
 from tokenloom.tables.parquet_part import ParquetPart
 from tokenloom.tables.parts import ROW, Batch, Part
 
@@ -37,11 +38,11 @@ class _Header:
         self.names = list(names)
         self._places: dict[str, list[int]] = defaultdict(list)
         for at, name in enumerate(self.names):
-            self._places[name.casefold()].append(at)
+            self._places[folded(name)].append(at)
 
     def position(self, name: str) -> int | None:
         name = name.strip()
-        alike = self._places.get(name.casefold(), [])
+        alike = self._places.get(folded(name), [])
         matches = [at for at in alike if self.names[at] == name] or alike
         if len(matches) > 1:
             raise TokenloomError(
@@ -59,11 +60,11 @@ class Table:
         kinds: dict[str, list[pl.DataType]] = {}
         for part in parts:
             own = {name for name, _ in part.columns}
-            known = {name.casefold(): name for name in kinds if name not in own}
+            known = {folded(name): name for name in kinds if name not in own}
             columns = [*part.columns, *((key, pl.String()) for key in self._folder_values(part))]
             for name, dtype in columns:
                 if name:
-                    spelling = name if name in kinds else known.get(name.casefold(), name)
+                    spelling = name if name in kinds else known.get(folded(name), name)
                     kinds.setdefault(spelling, []).append(dtype)
         common = {name: _common_type(found) for name, found in kinds.items()}
         self._clashes = {name: kinds[name] for name, dtype in common.items() if dtype is None}
@@ -111,7 +112,7 @@ class Table:
                 column = column.cast(self.schema[name])
             return at, column.alias(name)
         for key, value in self._folder_values(part).items():
-            if key.casefold() == name.casefold():
+            if folded(key) == folded(name):
                 return None, pl.lit(value, pl.String).alias(name)
         raise TokenloomError(
             f'{part.path} has no column "{name}". Add it, or move the file out of {self.path} '
@@ -120,12 +121,12 @@ class Table:
 
     def _folder_values(self, part: Part) -> dict[str, str | None]:
         """The columns that Hive and Spark keep only in folder names, such as year=2020."""
-        own = {name.casefold() for name, _ in part.columns}
+        own = {folded(name) for name, _ in part.columns}
         pairs = (step.partition("=") for step in part.path.relative_to(self.path).parts[:-1])
         return {
             unquote(key): None if value in ("", "__HIVE_DEFAULT_PARTITION__") else unquote(value)
             for key, equals, value in pairs
-            if equals and unquote(key).casefold() not in own
+            if equals and folded(unquote(key)) not in own
         }
 
 

@@ -12,7 +12,8 @@ from tokenloom.tables.values import JUDGED_ROWS, read_numbers
 
 NUMBERS_REMEDY = (
     "Set epoch_unit if they count from 1970, offset_unit if they count from a reference time, "
-    'or time_format (such as "%Y%m%d") if they spell dates.'
+    'or time_format (such as "%Y%m%d") if they spell dates. '
+    "If they are a spreadsheet's serial numbers, format the column as dates and save it again."
 )
 _DATE = r"^\s*(\d{1,4}[ ./-]*[A-Za-z]{3,9}[ ./,-]*\d{2,4}|\w{1,9}[ ./-]+\d\d?[ ./,-]+\d{1,4})"
 _RIVALS = {f"%d{mark}%m{mark}%Y": f"%m{mark}%d{mark}%Y" for mark in "/.-"}

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import polars as pl
 
+from tokenloom.tables.names import folded
 from tokenloom.tables.reading import ROW, Batch, Table
 
 
@@ -15,8 +16,8 @@ def column(name: str) -> pl.Expr:
 def resolve(name: str, names: Iterable[str]) -> str | None:
     """The name itself, or else the first that differs from it only in letter case."""
     known = list(names)
-    by_folded = {candidate.casefold(): candidate for candidate in reversed(known)}
-    return name if name in known else by_folded.get(name.strip().casefold())
+    by_folded = {folded(candidate): candidate for candidate in reversed(known)}
+    return name if name in known else by_folded.get(folded(name))
 
 
 class DerivedTable(Table):

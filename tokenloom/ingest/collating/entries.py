@@ -34,7 +34,8 @@ class EntryReader:
         self._offset_mark = self._decimal_mark(entry.time if entry.offset_unit else None)
         self._reading = self._time_reading()
         self._bounds = self._subject_table()
-        self._codes, self._texts = code_speller(entry.prefix), text_speller()
+        compose = shape.table.is_text  # Parquet values are taken as stored, as cocoa takes them
+        self._codes, self._texts = code_speller(entry.prefix, compose), text_speller(compose)
         if shape.aggregates and (own := self._prepared_name(entry.time)):
             self._order_column = own
             shape.plan_aggregation(self._ordered(shape.empty, Tally("")).schema)

@@ -20,10 +20,13 @@ def stretches(values: pl.Series) -> tuple[pl.Series, pl.Series]:
 
 
 class Speller:
-    """Lower case, with each of the `runs` made one underscore, as an Enum."""
+    """Lower case, with each of the `runs` made one underscore, as an Enum.
 
-    def __init__(self, runs: str, prefix: str) -> None:
-        self._runs, self._prefix = runs, prefix
+    `compose` joins accents to their letters, so that values which look alike are one.
+    """
+
+    def __init__(self, runs: str, prefix: str, compose: bool) -> None:
+        self._runs, self._prefix, self._compose = runs, prefix, compose
         self._last: tuple[pl.Enum, pl.Series] | None = None
 
     def spell(self, values: pl.Series) -> pl.Series:
@@ -38,13 +41,14 @@ class Speller:
 
     def _learn(self, text: pl.Series) -> tuple[pl.Enum, pl.Series]:
         distinct = text.unique(maintain_order=True).drop_nulls()
-        spelled = self._prefix + distinct.str.to_lowercase().str.replace_all(self._runs, "_")
+        composed = distinct.str.normalize("NFC") if self._compose else distinct
+        spelled = self._prefix + composed.str.to_lowercase().str.replace_all(self._runs, "_")
         return pl.Enum(distinct), spelled.cast(pl.Enum(spelled.unique(maintain_order=True)))
 
 
-def code_speller(prefix: str | None) -> Speller:
-    return Speller(r"[\s,_]+", f"{prefix}//" if prefix else "")
+def code_speller(prefix: str | None, compose: bool) -> Speller:
+    return Speller(r"[\s,_]+", f"{prefix}//" if prefix else "", compose)
 
 
-def text_speller() -> Speller:
-    return Speller(r"\s+", "")
+def text_speller(compose: bool) -> Speller:
+    return Speller(r"\s+", "", compose)
