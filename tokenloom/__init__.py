@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tokenloom.api import Project
     from tokenloom.events.tokenizer import Tokenizer
-    from tokenloom.support.errors import TokenloomError
+    from tokenloom.support.errors import TokenloomError, TokenloomWarning
     from tokenloom.training.dataset import TimelineDataset
 
-__all__ = ["Project", "TimelineDataset", "Tokenizer", "TokenloomError"]
+__all__ = ["Project", "TimelineDataset", "Tokenizer", "TokenloomError", "TokenloomWarning"]
 
 # Imported on first use, so that a command pays only for what it needs.
 _HOMES = {
@@ -17,6 +17,7 @@ _HOMES = {
     "TimelineDataset": "tokenloom.training.dataset",
     "Tokenizer": "tokenloom.events.tokenizer",
     "TokenloomError": "tokenloom.support.errors",
+    "TokenloomWarning": "tokenloom.support.errors",
 }
 
 
