@@ -33,7 +33,7 @@ class Measurement:
 def program(name: str) -> str:
     """A command installed beside this Python."""
     return shutil.which(name, path=sysconfig.get_path("scripts")) or sys.exit(
-        f'{name} is not installed. Run: pip install -e ".[dev]"'
+        f'{name} is not installed. Run: pip install ".[benchmarks]"'
     )
 
 
@@ -97,7 +97,7 @@ def markdown_table(rows: Sequence[Mapping[str, str]]) -> str:
 
 def _processor() -> str:
     cpuinfo = Path("/proc/cpuinfo")
-    for line in cpuinfo.read_text().splitlines() if cpuinfo.exists() else []:
+    for line in cpuinfo.read_text("utf-8").splitlines() if cpuinfo.exists() else []:
         if line.startswith("model name"):
             return line.partition(":")[2].strip()
     return platform.machine()

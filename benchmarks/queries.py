@@ -41,7 +41,7 @@ def time_queries(copies: int, args: argparse.Namespace) -> list[dict[str, str]]:
     tokenloom = harness.program("tokenloom")
     with tempfile.TemporaryDirectory() as scratch:
         grow(args, Path(scratch, "data"), copies)
-        Path(scratch, "tokenloom.yaml").write_text("datasets: {grown: {collated: data}}\n")
+        Path(scratch, "tokenloom.yaml").write_text("datasets: {grown: {collated: data}}\n", "utf-8")
         harness.measure([tokenloom, "run", "--project", scratch])
         command = [tokenloom, "sql", "--project", scratch, "--format", "json"]
         client = [sys.executable, "-c", CLIENT, str(Path(scratch, "out", "tokenloom.duckdb"))]

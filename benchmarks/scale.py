@@ -45,7 +45,7 @@ def main() -> None:
                     "time": harness.describe_time(runs["own"]),
                     "ns per event": f"{seconds / events * 1e9:.0f}",
                     "memory": harness.describe_memory(runs["own"]),
-                    "floor": f"{float((folder / 'floor.txt').read_text()):.2f} s",
+                    "floor": f"{float((folder / 'floor.txt').read_text('utf-8')):.2f} s",
                 }
             )
     print(harness.markdown_table(rows))
@@ -82,7 +82,7 @@ def read_and_write(folder: Path) -> None:
             started = time.perf_counter()
             out.writelines(pool.map(lambda table: encode_part(table, **PARQUET_OPTIONS), tables))
             seconds += time.perf_counter() - started
-    (folder / "floor.txt").write_text(str(seconds))
+    (folder / "floor.txt").write_text(str(seconds), "utf-8")
 
 
 def plot(results: dict[int, list[harness.Measurement]], budget: str, path: Path) -> None:

@@ -103,7 +103,7 @@ def run(contender: str, corpus: Corpus, model: str | None) -> Run:
     process = harness.measure(
         [sys.executable, "-m", text_contenders.__name__, contender, corpus.path, report, *models]
     )
-    seconds, tokens, ids_digest = json.loads(report.read_text())
+    seconds, tokens, ids_digest = json.loads(report.read_text("utf-8"))
     print(contender, *models, f"on {corpus.megabytes:.0f} MB: {seconds:.2f} s", file=sys.stderr)
     return Run(seconds, process.peak_bytes, tokens, ids_digest)
 

@@ -158,4 +158,4 @@ if __name__ == "__main__":
         tokens, digest = made, None
     else:
         tokens, digest = len(made), hashlib.sha256(made.astype("int32").tobytes()).hexdigest()
-    Path(report).write_text(json.dumps([seconds, tokens, digest]))
+    Path(report).write_text(json.dumps([seconds, tokens, digest]), "utf-8")

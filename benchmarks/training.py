@@ -33,7 +33,7 @@ def main() -> None:
     rows = []
     with tempfile.TemporaryDirectory() as scratch:
         default = Path(scratch, "winnowing.yaml")
-        default.write_text(json.dumps(WINNOWING))
+        default.write_text(json.dumps(WINNOWING), "utf-8")
         for copies in args.copies:
             folder = (args.data or Path(scratch)) / f"x{copies}"
             if not folder.exists():
