@@ -3,6 +3,7 @@
 It imports once and forks for each command, since starting Python would cost more than the work.
 """
 
+import gc
 import importlib
 import json
 import os
@@ -25,6 +26,8 @@ PRELOADED = [
     "text.jobs",
     "assets.running",
 ]
+# Dagster imports these only once a run starts.
+LIBRARIES = ["alembic.command", "antlr4", "sqlalchemy.dialects.sqlite", "structlog", "upath"]
 
 
 def run(folder, words, notes, stop_at=None, how="SIGKILL", file_limit=None):
@@ -60,8 +63,9 @@ def run(folder, words, notes, stop_at=None, how="SIGKILL", file_limit=None):
 
 
 if __name__ == "__main__":
-    for name in PRELOADED:
-        importlib.import_module(f"tokenloom.{name}")
+    for name in [*LIBRARIES, *(f"tokenloom.{name}" for name in PRELOADED)]:
+        importlib.import_module(name)
+    gc.freeze()  # or each child's collector would touch, and so copy, all of this memory
     while line := sys.stdin.readline():
         if child := os.fork():
             print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
