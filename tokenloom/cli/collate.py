@@ -7,6 +7,12 @@ import typer
 
 from tokenloom.cli.computing import computing
 from tokenloom.cli.console import say, warn
+from tokenloom.cli.folder_options import (
+    OverridesArgument,
+    folder_option,
+    path_option,
+    verbose_option,
+)
 from tokenloom.cli.options import ClusterOption, MemoryOption, ThreadsOption
 
 
@@ -18,18 +24,11 @@ def collate(
         ),
     ],
     raw: Annotated[
-        Path, typer.Option("-r", "--raw-data-home", metavar="DIR", help="The folder of raw tables.")
+        Path, path_option("-r", "--raw-data-home", metavar="DIR", help="The folder of raw tables.")
     ],
-    folder: Annotated[
-        Path, typer.Option("-p", "--processed-data-home", metavar="DIR", help="Where to write.")
-    ],
-    overrides: Annotated[
-        list[str] | None,
-        typer.Argument(help="key=value changes a setting; ~key deletes one.", show_default=False),
-    ] = None,
-    verbose: Annotated[
-        bool, typer.Option("-v", "--verbose", help="Also account for the rows of each entry.")
-    ] = False,
+    folder: Annotated[Path, folder_option("Where to write.")],
+    overrides: OverridesArgument = None,
+    verbose: Annotated[bool, verbose_option("Also account for the rows of each entry.")] = False,
     threads: ThreadsOption = None,
     memory: MemoryOption = None,
     cluster: ClusterOption = None,
@@ -42,9 +41,9 @@ def collate(
     from tokenloom.ingest.collating.jobs import collate_folder
     from tokenloom.ingest.config import load_collation
 
-    collation, folder = load_collation(config, overrides or []), folder.expanduser()
+    collation = load_collation(config, overrides or [])
     with computing(threads, memory, cluster) as compute:
-        report = collate_folder(collation, raw.expanduser(), folder, compute)
+        report = collate_folder(collation, raw, folder, compute)
     for notice in report.notices:
         warn(notice.message)
     if verbose:

@@ -3,26 +3,19 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from tokenloom.cli.computing import computing
 from tokenloom.cli.console import say, warn
+from tokenloom.cli.folder_options import folder_option, path_option
 from tokenloom.cli.options import ClusterOption, MemoryOption, ThreadsOption
 
 
 def export_meds(
     folder: Annotated[
-        Path,
-        typer.Option(
-            "-p",
-            "--processed-data-home",
-            metavar="DIR",
-            help="The folder with meds.parquet and subject_splits.parquet.",
-        ),
+        Path, folder_option("The folder with meds.parquet and subject_splits.parquet.")
     ],
     target: Annotated[
         Path,
-        typer.Option(
+        path_option(
             "-o",
             "--output",
             metavar="MEDS_DIR",
@@ -36,9 +29,8 @@ def export_meds(
     """Write collated events as a standard MEDS folder."""
     from tokenloom.ingest.meds.exporting import export_folder
 
-    target = target.expanduser()
     with computing(threads, memory, cluster) as compute:
-        report = export_folder(folder.expanduser(), target, compute)
+        report = export_folder(folder, target, compute)
     for notice in report.notices:
         warn(notice.message)
     say(report.describe())

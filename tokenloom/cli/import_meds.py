@@ -7,6 +7,7 @@ import typer
 
 from tokenloom.cli.computing import computing
 from tokenloom.cli.console import say, warn
+from tokenloom.cli.folder_options import folder_option
 from tokenloom.cli.options import ClusterOption, MemoryOption, ThreadsOption
 from tokenloom.ingest.meds.text_use import TextUse
 
@@ -15,9 +16,7 @@ def import_meds(
     meds: Annotated[
         Path, typer.Argument(metavar="MEDS_DIR", help="The folder with data/ and metadata/.")
     ],
-    folder: Annotated[
-        Path, typer.Option("-p", "--processed-data-home", metavar="DIR", help="Where to write.")
-    ],
+    folder: Annotated[Path, folder_option("Where to write.")],
     text_value: Annotated[
         TextUse | None,
         typer.Option(
@@ -32,7 +31,6 @@ def import_meds(
     """Turn a MEDS folder into collated events, keeping its splits."""
     from tokenloom.ingest.meds.importing import import_folder
 
-    folder = folder.expanduser()
     with computing(threads, memory, cluster) as compute:
         report = import_folder(meds.expanduser(), folder, text_value, compute)
     for notice in report.notices:
