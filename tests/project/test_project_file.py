@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from tests.project.hospitals import write_project
+from tests.project.hospitals import build, write_project
 from tokenloom import Project, TokenloomError
 from tokenloom.cli.init import init
 
@@ -52,6 +52,11 @@ CIRCLE = ", ".join(f"{a}: {{extends: {b}, train_on: mimic}}" for a, b in ("tu", 
         ("corpora: {n: {source: .}}", "overlaps the outputs"),
         ("corpora: {n: {source: out/corpora/n/documents.parquet}}", "overlaps the outputs"),
         (ONE + "compute: {threads: 0}", "compute.threads"),
+        (ONE + "output: .tokenloom/out", "may be deleted"),
+        (r'datasets: {a: {collated: "data\new"}}', "a backslash in double quotes"),
+        ("datasets: {a: {collated: 's3://bucket/a'}}", "only local paths"),
+        ("datasets: {a: {collated: ' '}}", "this is empty"),
+        (f"corpora: {{n: {{source: {'x' * 256}}}}}", "limit of 255 bytes"),
     ],
 )
 def test_a_mistake_is_refused_with_its_cause(tmp_path, text, message):
@@ -78,6 +83,27 @@ def test_paths_are_relative_to_the_project_that_the_environment_names(tmp_path, 
     project = Project.load()
     assert project.output == tmp_path / "o"
     assert project._pipeline.plan.tokenizers["t"].origin.n_bins == 3
+
+
+def test_a_file_typed_loosely_on_windows_gives_the_same_plan(tmp_path):
+    def plan(text):
+        (tmp_path / "tokenloom.yaml").write_bytes(text)
+        return Project.load(tmp_path)._pipeline.plan
+
+    clean = (
+        "datasets:\n  a: {meds: data/a, text_value: never}\n  b: {collated: data/b}\n"
+        "corpora: {n: {source: data/n.csv}}\ntokenizers:\n  t:\n    train_on: [a, b]\n"
+    )
+    loose = clean.replace("/", "\\").replace("never", "Never").replace("[a, b]", "a, b")
+    assert plan(loose.replace("\n", "\r\n").encode("utf-8-sig")) == plan(clean.encode())
+
+
+@pytest.mark.parametrize("location", ["~no_such_user/data", "loop"])
+def test_a_path_that_leads_nowhere_fails_where_it_is_read(tmp_path, location):
+    (tmp_path / "loop").symlink_to("loop")
+    (tmp_path / "tokenloom.yaml").write_text(f"datasets: {{a: {{collated: {location}}}}}")
+    with pytest.raises(TokenloomError, match=f"{location}/meds.parquet"):
+        build(Project.load(tmp_path))
 
 
 def switched_on(template):

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -6,6 +7,7 @@ import pytest
 
 from tests.project.hospitals import build, write_dataset, write_project
 from tokenloom import TokenloomError
+from tokenloom.cli.status import status
 from tokenloom.project.status import status_of
 
 
@@ -41,6 +43,38 @@ def test_the_command_names_a_changed_setting_and_imports_no_dagster(tmp_path):
     assert 'Schedule: "0 0 * * *" in UTC' in printed
     assert " typer" in done.stderr
     assert " dagster" not in done.stderr
+
+
+def test_status_gives_the_last_failure_without_its_id_until_the_source_changes(tmp_path, capsys):
+    write_dataset(tmp_path / "data/a", splits=[("mrn-x71", "train"), ("mrn-x71", "held_out")])
+    with pytest.raises(TokenloomError, match="mrn-x71"):
+        build(write_project(tmp_path))
+    status(tmp_path)
+    printed = capsys.readouterr().out
+    assert re.search(r"The last attempt failed: .*data/a/subject_splits.parquet", printed)
+    assert "Mend subject_splits[a], then" in printed
+    assert "mrn-x71" not in printed
+    write_dataset(tmp_path / "data/a")
+    status(tmp_path)
+    assert "`tokenloom run` brings them up to date" in capsys.readouterr().out
+
+
+def test_status_promises_no_run_that_a_changed_pinned_tokenizer_refuses(tmp_path, capsys):
+    pinned = {"train_on": "a", "pinned": True}
+    build(write_project(tmp_path, tokenizers={"t": pinned}))
+    write_project(tmp_path, tokenizers={"t": pinned | {"config": {"n_bins": 3}}})
+    status(tmp_path)
+    printed = capsys.readouterr().out
+    assert "A run will refuse it: tokenloom.yaml: tokenizers.t is pinned, but its config" in printed
+    assert "brings them up to date" not in printed
+
+
+def test_a_query_imports_nothing_that_builds(tmp_path):
+    write_project(tmp_path)
+    command = [sys.executable, "-X", "importtime", "-m", "tokenloom", "sql", "FROM events"]
+    log = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stderr
+    assert " duckdb" in log
+    assert not re.findall(r" (dagster|polars|tokenloom\.project\.steps)", log)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """The project file with the library's configs in it. Each is a mapping, or else a path."""
 
 from collections.abc import Mapping
+from typing import Annotated
 
 from tokenloom.events.settings import TokenizerSettings
 from tokenloom.events.transfer.thresholds import Thresholds
@@ -8,9 +9,9 @@ from tokenloom.ingest.config import CollationConfig
 from tokenloom.ingest.meds.text_use import TextUse
 from tokenloom.project.file import entries
 from tokenloom.project.file.compute import ComputeEntry
-from tokenloom.project.file.entries import Text
+from tokenloom.project.file.entries import Location
 from tokenloom.project.file.schedule import Schedule
-from tokenloom.support.settings import Settings
+from tokenloom.support.settings import ANY_CASE, Settings
 from tokenloom.text.config import PreprocessConfiguration
 from tokenloom.text.training import TrainingSettings
 from tokenloom.training.labels.settings import Winnowing
@@ -23,22 +24,22 @@ class InlineTextConfig(PreprocessConfiguration):
 
 
 class Dataset(entries.DatasetEntry):
-    collation: CollationConfig | Text | None = None
-    text_value: TextUse | None = None
+    collation: CollationConfig | Location | None = None
+    text_value: Annotated[TextUse, ANY_CASE] | None = None
 
 
 class Tokenizer(entries.TokenizerEntry):
-    config: TokenizerSettings | Text | None = None
+    config: TokenizerSettings | Location | None = None
     transfer: Thresholds | None = None
 
 
 class Corpus(entries.CorpusEntry):
-    config: InlineTextConfig | Text | None = None
+    config: InlineTextConfig | Location | None = None
     train_tokenizer: TrainingSettings | None = None
 
 
 class Task(entries.TaskEntry):
-    config: Winnowing | Text | None = None
+    config: Winnowing | Location | None = None
 
 
 class ConfiguredFile(entries.ProjectFile):

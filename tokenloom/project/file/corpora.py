@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tokenloom.project.file.configs import Corpus
-from tokenloom.project.location import PROJECT_FILE, locate
+from tokenloom.project.location import PROJECT_FILE, locate, spelled
 from tokenloom.support.errors import TokenloomError
 from tokenloom.text.config import PreprocessConfiguration, apply_profile, load_text_config
 from tokenloom.text.documents.subjects import SubjectColumns
@@ -40,7 +40,7 @@ def plan_corpus(name: str, entry: Corpus, folder: Path) -> CorpusPlan:
         changes["split_column"] = "split"  # of documents.parquet, which later steps learn from
     changes["subword"] = subword and with_paths_from(subword, folder)
     # Not resolved, since a file's own name gives its format and its document's id.
-    source = folder / Path(entry.source).expanduser()
+    source = spelled(folder, entry.source)
     subjects = None
     if entry.subject_column or entry.time_column:
         subjects = SubjectColumns(entry.subject_column, entry.time_column, entry.time_format)

@@ -7,8 +7,9 @@ a project's outputs does not import all that builds them.
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from tokenloom.project.location import check_location
 from tokenloom.support.settings import Integer, Settings
 
 MAX_NOTE_TOKENS = 1_000_000
@@ -20,20 +21,24 @@ def _as_text(value: Any) -> Any:
 
 
 def _listed(value: Any) -> Any:
-    return [] if value is None else [value] if isinstance(value, str | int) else value
+    """No name holds a comma, so "a, b" is a list whose brackets were left out."""
+    if isinstance(value, str):
+        return [name.strip() for name in value.split(",")]
+    return [] if value is None else [value] if isinstance(value, int) else value
 
 
 Text = Annotated[str, Field(min_length=1), BeforeValidator(_as_text)]
+Location = Annotated[Text, AfterValidator(check_location)]
 Names = Annotated[tuple[Text, ...], BeforeValidator(_listed)]
 
 
 class DatasetEntry(Settings):
-    tables: Text | None = None
+    tables: Location | None = None
     collation: Any = None
-    meds: Text | None = None
+    meds: Location | None = None
     text_value: Any = None
-    collated: Text | None = None
-    code_map: Text | None = None
+    collated: Location | None = None
+    code_map: Location | None = None
 
     @property
     def locations(self) -> dict[str, str]:
@@ -65,7 +70,7 @@ class TokenizerEntry(Settings):
     train_on: Names = ()
     apply_to: Names = ()
     config: Any = None
-    frozen: Text | None = None
+    frozen: Location | None = None
     extends: Text | None = None
     pinned: bool = False
     transfer: Any = None
@@ -95,7 +100,7 @@ class TokenizerEntry(Settings):
 
 
 class CorpusEntry(Settings):
-    source: Text
+    source: Location
     text_column: Text | None = None
     id_column: Text | None = None
     split_column: Text | None = None
@@ -121,7 +126,7 @@ class TaskEntry(Settings):
 
 
 class ProjectFile(Settings):
-    output: Text = "out"
+    output: Location = "out"
     datasets: Mapping[str, DatasetEntry] | None = None
     tokenizers: Mapping[str, TokenizerEntry] | None = None
     corpora: Mapping[str, CorpusEntry] | None = None

@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 
 from tokenloom.project.file.entries import ProjectFile, TaskEntry, TokenizerEntry
-from tokenloom.project.location import PROJECT_FILE, locate
+from tokenloom.project.location import PROJECT_FILE, locate, state_folder
 from tokenloom.project.outputs.layout import pair_name
 from tokenloom.support.errors import TokenloomError, suggest
 from tokenloom.support.settings import MAX_PROBLEMS_SHOWN
@@ -137,6 +137,8 @@ def _task_problems(tasks: Mapping[str, TaskEntry], pairs: Sequence[Pair]) -> Ite
 
 def _overlap_problems(file: ProjectFile, folder: Path) -> Iterator[str]:
     output = locate(folder, file.output)
+    if output.is_relative_to(state_folder(folder)):
+        yield "output: .tokenloom holds only what may be deleted. Choose another folder."
     for name, corpus in (file.corpora or {}).items():
         source = locate(folder, corpus.source)
         if source.is_relative_to(output / "corpora") or output.is_relative_to(source):
