@@ -1,4 +1,5 @@
 import unicodedata
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -6,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from benchmarks import fuzz_cleaning
 from tokenloom.text.cleaned import Cleaned
 from tokenloom.text.cleaning import clean
 from tokenloom.text.config import CLEANING_KEYS, PreprocessConfiguration, apply_profile
@@ -96,3 +98,8 @@ def test_forms_and_case_are_those_of_python(batch, form, lowercase):
     expected = [unicodedata.normalize(form, text) for text in batch]
     expected = [text.lower() for text in expected] if lowercase else expected
     assert cleaned_texts(batch, PreprocessConfiguration(**chosen)) == expected
+
+
+def test_the_first_cases_of_the_fuzzer_pass():
+    for check, batch, chosen in islice(fuzz_cleaning.cases(seed=0), 30):
+        check(batch, chosen)
