@@ -43,7 +43,11 @@ def test_a_file_equals_the_same_keywords(tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [("lowercase: true\nstrip_acents: true", "line 2, strip_acents"), ("- a", "a mapping")],
+    [
+        ("lowercase: true\nstrip_acents: true", "line 2, strip_acents"),
+        ("- a", "a mapping"),
+        ("sentence_language: no", 'line 1, sentence_language.*"no"'),
+    ],
 )
 def test_a_mistake_in_a_file_names_its_place(tmp_path, content, message):
     path = tmp_path / "notes.yaml"

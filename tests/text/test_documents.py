@@ -140,7 +140,14 @@ def test_folders_globs_and_lists_of_paths_name_files_alike(tmp_path):
         write(home / "a/10.txt", ""),
         write(home / "b.txt", "b\r"),
     ]
-    for hidden in (".git/x.txt", ".x.txt", "Thumbs.db", "~$b.txt"):
+    for hidden in (
+        ".git/x.txt",
+        ".x.txt",
+        "Thumbs.db",
+        "~$b.txt",
+        "b.txt~",
+        "b.txt:Zone.Identifier",
+    ):
         write(home / hidden, b"\xff")
     expected = [("a/2.txt", " two\r\n"), ("a/10.txt", ""), ("b.txt", "b\r")]
     for source in (home, str(home), f"{home}/**/*.txt", home / "**", files):
@@ -245,3 +252,18 @@ def test_one_row_group_of_long_notes_is_not_held_whole(tmp_path):
     tracemalloc.stop()
     assert len(held) == 50
     assert max(held) < 30_000_000
+
+
+@pytest.mark.parametrize("split", ["training", "Train.", "trian", "\uff54rain"])
+def test_a_split_that_is_nearly_train_is_reported(tmp_path, split):
+    splits = ["train", split, "tuning", "test", "validation", "held_out"]
+    path = table(tmp_path, "csv", text=list("abcdef"), split=splits)
+    assert batches(path, split_column="split")[0].notices == {"splits_like_train": 1}
+
+
+def test_a_table_saved_as_txt_is_never_silently_one_document(tmp_path):
+    assert read(write(tmp_path / "notes.CSV.txt", "id,text\n7,a\n")) == [("7", "a")]
+    assert read(write(tmp_path / "notes.jsonl.txt", '{"id": 7, "text": "a"}')) == [("7", "a")]
+    (sheet,) = batches(write(tmp_path / "sheet.txt", "ID\tText\r\n7\ta\r\n"))
+    assert "rename to .tsv" in notices_of(sheet.notices)[0].message
+    assert not batches(write(tmp_path / "note.pdf.txt", "Text\nNa\t130\n"))[0].notices

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tokenloom.support.errors import TokenloomError
-from tokenloom.text.config import PreprocessConfiguration
+from tokenloom.text.config import LANGUAGES, PreprocessConfiguration
 from tokenloom.text.segmenting import find_breaks
-from tokenloom.text.segmenting.sentences import LANGUAGES, WINDOW
+from tokenloom.text.segmenting.sentences import WINDOW
 
 PARTS = [*"aB1 .!?\n\r\t\"'()é。…\u2029\x85\xa0\0🩺“”İ", ". ", "\n\n", "Hx. ", "b.i.d. ", "The "]
 TEXTS = st.text() | st.lists(st.sampled_from(PARTS), max_size=30).map("".join)
@@ -110,7 +110,7 @@ def test_a_language_without_rules_is_refused():
 
 def test_the_language_chooses_the_rules():
     text = "Er kam am 3. Oktober an."
-    assert (len(units(text)), len(units(text, sentence_language="de"))) == (2, 1)
+    assert (len(units(text)), len(units(text, sentence_language="DE"))) == (2, 1)
 
 
 def test_breaks_cut_at_most_three_disease_mentions(shared):

@@ -194,7 +194,7 @@ def test_a_missing_extra_gives_the_install_command(here, monkeypatch):
     (here / "own.model").write_bytes(b"\n\x0e\n\x05<unk>\x15\0\0\0\0")
     for extra, source in {"tiktoken": TIKTOKEN, "sentencepiece": "own.model"}.items():
         monkeypatch.setitem(sys.modules, extra, None)
-        with pytest.raises(TokenloomError, match=rf'pip install "\.\[{extra}\]"'):
+        with pytest.raises(TokenloomError, match=rf'Run: pip install "{extra}[<>=,.\d]+"$'):
             load_tokenizer(source)
 
 

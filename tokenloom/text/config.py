@@ -14,6 +14,11 @@ from tokenloom.text.subword_options import SubwordOptions, options_as_json, with
 
 MAX_SENTINEL_CHARACTERS = 64
 TOKENIZER_NAMES = ("whitespace", "unicode", "byte", "char")
+# Those with sentence rules of their own. For any other, sentencex silently takes another's.
+_LANGUAGES = """
+    am ar bg bn ca da de el en es fi fr gu hi hy it ja kk kn ml mr my nl pa pl pt ru sk ta te uk
+"""
+LANGUAGES = tuple(_LANGUAGES.split())
 _OFF_WHEN_COOPERATIVE = (
     "lowercase",
     "strip_accents",
@@ -33,6 +38,15 @@ def _check_sentinel(sentinel: str) -> str:
             "such as <URL>"
         )
     return sentinel
+
+
+def _check_language(language: str) -> str:
+    if language.lower() not in LANGUAGES:
+        raise ValueError(
+            f'there are no sentence rules for "{language}". Choose from: {", ".join(LANGUAGES)}. '
+            'The rules of "en" know the full stops of other scripts too'
+        )
+    return language.lower()
 
 
 Sentinel = Annotated[str, AfterValidator(_check_sentinel)]
@@ -90,7 +104,7 @@ class _Cleaning(Settings):
     # Breaks are found while cleaning, before the marks that show them are gone.
     record_sentence_offsets: bool = True
     record_paragraph_offsets: bool = False
-    sentence_language: Name = "en"
+    sentence_language: Annotated[str, AfterValidator(_check_language)] = "en"
     sentence_short_forms: tuple[Name, ...] = ()
 
 

@@ -16,9 +16,11 @@ Kind = Literal["text", "jsonl", "csv", "parquet"]
 _KINDS: dict[str, Kind] = {
     ".jsonl": "jsonl",
     ".ndjson": "jsonl",
+    ".jsonlines": "jsonl",
     ".csv": "csv",
     ".tsv": "csv",
     ".parquet": "parquet",
+    ".parq": "parquet",
     ".pq": "parquet",
 }
 _NOT_TEXT = re.compile(
@@ -26,9 +28,10 @@ _NOT_TEXT = re.compile(
     r"|png|jpe?g|gif|bmp|tiff?|webp|heic|svg|dcm|wav|mp[34]|mov"
     r"|zip|tar|tgz|bz2|xz|zst|7z|rar|arrow|feather|avro|orc|db|sqlite|duckdb|np[yz]|pkl|h5)"
 )
-# What Windows, macOS and Spark leave beside the files of users.
+# What Windows, macOS, editors and Spark leave beside the files of users.
 _HOUSEKEEPING = re.compile(
-    r"Thumbs\.db|desktop\.ini|__MACOSX|_SUCCESS|_(common_)?metadata|_(committed|started)_\d+"
+    r"Thumbs\.db|desktop\.ini|\$RECYCLE\.BIN|.+[:\uf03a]Zone\.Identifier|__MACOSX|Icon\r|.+~"
+    r"|_SUCCESS|_(common_)?metadata|_(committed|started)_\d+"
 )
 _LONGEST_PATH = 4096
 _LONGEST_SHOWN = 200
@@ -60,7 +63,10 @@ def _source_file(path: Path, home: str | None) -> SourceFile:
     name = Path(os.path.relpath(path, home) if home else path).as_posix()
     if re.search("[\ud800-\udfff]", name):
         raise TokenloomError(f"The file name {str(path)!a} is not valid Unicode. Rename the file.")
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    unzipped = Path(path.name.lower().removesuffix(".gz"))
+    suffix = unzipped.suffix
+    if suffix == ".txt":  # Notepad adds it to notes.csv
+        return SourceFile(path, name, _KINDS.get(Path(unzipped.stem).suffix, "text"))
     if _NOT_TEXT.fullmatch(suffix):
         remedy = "Save it as plain text, JSON Lines, CSV or Parquet"
         if suffix == ".json":

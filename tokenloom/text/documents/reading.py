@@ -1,6 +1,7 @@
 """Any source as batches of documents."""
 
 import os
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,7 +10,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from tokenloom.support.errors import TokenloomError
+from tokenloom.collated.dataset import TRAINING_SPLIT
+from tokenloom.support.errors import TokenloomError, nearest
 from tokenloom.support.notices import Notice, plural
 from tokenloom.text.config import PreprocessConfiguration
 from tokenloom.text.documents.csv_files import csv_rows
@@ -26,6 +28,8 @@ _MOST_DOCUMENTS = 100_000  # in a batch: empty ones take memory too
 _NOTICES = {
     "empty_documents": ("empty document", "kept in place, with no words"),
     "documents_without_split": ("document", "with no split, so not learned from"),
+    "splits_like_train": ("document", 'with a split that is nearly "train", so not learned from'),
+    "tables_as_text": ("text file", "with a table's header read whole. For rows, rename to .tsv"),
     "blank_rows": ("blank CSV row", "skipped"),
     "rows_above_header": ("row", "above a CSV header skipped"),
 }
@@ -133,7 +137,7 @@ def _file_rows(
         try:
             match file.kind:
                 case "text":
-                    yield text_row(file, encoding)
+                    yield text_row(file, columns, encoding, notices)
                 case "jsonl":
                     yield from json_rows(file, columns, encoding)
                 case "csv":
@@ -164,6 +168,13 @@ def _batches(
         yield _documents(held, columns, notices)
 
 
+def _is_like_train(split: str | None) -> bool:
+    if split is None or split == TRAINING_SPLIT:
+        return False
+    plain = unicodedata.normalize("NFKC", split)
+    return plain.startswith(TRAINING_SPLIT) or bool(nearest(plain, [TRAINING_SPLIT]))
+
+
 def _documents(rows: Sequence[Row], columns: Columns, notices: Counter[str]) -> Documents:
     """Takes over what was counted since the last batch."""
     texts = [row.text for row in rows]
@@ -171,6 +182,7 @@ def _documents(rows: Sequence[Row], columns: Columns, notices: Counter[str]) -> 
     counts = notices + Counter(
         empty_documents=sum(not text or text.isspace() for text in texts),
         documents_without_split=splits.count(None) if splits else 0,
+        splits_like_train=sum(n for name, n in Counter(splits).items() if _is_like_train(name)),
     )
     notices.clear()
     extra = {

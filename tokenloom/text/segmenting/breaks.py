@@ -6,7 +6,7 @@ import numpy as np
 
 from tokenloom.text.arrays import Ints, Ragged, offsets_of
 from tokenloom.text.config import PreprocessConfiguration
-from tokenloom.text.segmenting.sentences import check_language, sentence_starts
+from tokenloom.text.segmenting.sentences import sentence_starts
 from tokenloom.text.segmenting.short_forms import correct_starts
 from tokenloom.text.segmenting.utf8 import (
     Bytes,
@@ -26,7 +26,6 @@ def find_breaks(texts: Sequence[str], config: PreprocessConfiguration) -> tuple[
 
     A start is never white space, and every paragraph start is a sentence start.
     """
-    check_language(config.sentence_language)
     # No rule looks past a blank line, so the texts cannot affect each other.
     utf8 = np.frombuffer(BLANK_LINE.join([*texts, ""]).encode(errors="replace"), np.uint8)
     is_space = space_mask(utf8)

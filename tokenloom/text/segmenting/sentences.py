@@ -9,24 +9,10 @@ from tokenloom.support.errors import TokenloomError
 from tokenloom.text.arrays import Ints, offsets_of
 from tokenloom.text.segmenting.utf8 import Bytes, is_ascii, strings_between
 
-# Those with rules of their own. For any other code, sentencex silently takes another's rules.
-_LANGUAGES = """
-    am ar bg bn ca da de el en es fi fr gu hi hy it ja kk kn ml mr my nl pa pl pt ru sk ta te uk
-"""
-LANGUAGES = tuple(_LANGUAGES.split())
-
 # sentencex takes quadratic time over quotes, brackets and lists, so it sees this much at most.
 WINDOW = 3000
 # A break this near the end of a window is left to the next, which sees what follows it.
 MARGIN = 400
-
-
-def check_language(language: str) -> None:
-    if language not in LANGUAGES:
-        raise TokenloomError(
-            f'sentence_language: there are no sentence rules for "{language}". Choose from: '
-            f'{", ".join(LANGUAGES)}. The rules of "en" know the full stops of other scripts too.'
-        )
 
 
 def sentence_starts(utf8: Bytes, paragraph_edges: Ints, language: str) -> Ints:
