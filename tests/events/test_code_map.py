@@ -71,6 +71,7 @@ def test_a_map_may_be_parquet(tmp_path):
         ('a,b,"18,016",\n', "line 2.*decimals or thousands"),
         ('a,b,"0,5",\nc,d,1.000,\n', "line 3.*decimals or thousands"),
         ("a,b,88,4,\n", "line 2 has 5 field"),
+        ("a,#N/A,,\n", "line 2.*spreadsheet's error"),
         (",b,,\n", "line 2: the code is blank"),
         *[(f"a,{word},,\n", "line 2.*reserved") for word in ("BOS", "EOS", "UNK", "WITHHELD//3")],
     ],
@@ -145,7 +146,7 @@ def test_a_scale_with_nothing_to_convert_is_mentioned(tmp_path):
 
 def test_a_draft_keeps_text_as_text_and_reads_back(tmp_path):
     risky = ["=1+1", "@a", "-x", "+x", "\t=x", "007", "250.00", "TRUE", "MAR1", "'a", " a ", "1 '"]
-    codes = [*risky, "a ", "a '", 'a,"b";c', "a\nb", "NA", "µg", "code"]
+    codes = [*risky, "a ", "a '", 'a,"b";c', "a\nb", "NA", "#N/A", "µg", "code"]
     rules = tuple(Rule(code, code, 1 / 88.4, -18.016, code) for code in codes)
     write_draft(rules, tmp_path / "draft.csv")
     assert read_code_map(tmp_path / "draft.csv").rules == rules

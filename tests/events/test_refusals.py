@@ -132,3 +132,11 @@ def test_the_command_keeps_frozen_settings_and_names_those_it_ignores(folder):
     saved = Tokenizer.load(folder / "tokenizer.yaml")
     tokens = pl.read_parquet(folder / "tokens_times.parquet")["tokens"][0]
     assert (saved.cfg.n_bins, saved.decode(tokens)) == (10, ["BOS", "earlier_Q9", "EOS"])
+
+
+@pytest.mark.parametrize("name", ["meds.parquet", "subject_splits.parquet"])
+def test_a_collated_file_of_a_newer_format_is_refused(tmp_path, name):
+    path = write(tmp_path, [event("HR")], {"a": "train"}) / name
+    pl.read_parquet(path).write_parquet(path, metadata={"tokenloom.format_version": "2"})
+    with pytest.raises(TokenloomError, match=f"{name} has format version 2"):
+        Tokenizer(processed_data_home=tmp_path).save_all()

@@ -45,6 +45,11 @@ def test_a_config_with_one_key_leaves_the_rest_at_their_defaults(tmp_path):
     assert Tokenizer(tmp_path / "config.yaml", n_bins=7).cfg.n_bins == 7
 
 
+def test_a_keyword_of_none_is_left_out_and_overrides_come_last():
+    settings = Tokenizer({"fused": False}, fused=None, n_bins=3, overrides=["n_bins=4"]).cfg
+    assert (settings.fused, settings.n_bins) == (False, 4)
+
+
 def test_words_map_to_tokens_and_back(trained):
     assert [trained(word) for word in ("UNK", "BOS", "EOS", "x_Q1", "y", "?")] == [0, 1, 2, 3, 4, 0]
     assert [word in trained for word in ("y", "UNK", "?", 4)] == [True, False, False, False]

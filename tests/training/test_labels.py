@@ -118,6 +118,18 @@ def test_words_that_training_never_saw_are_labelled(tmp_path, options, patterns,
         assert {found[f"{word}_seconds_to_outcome"] for word in words} == {wait * HOUR}
 
 
+@pytest.mark.parametrize(
+    ("end", "past", "future"), [(after(hours=40), [40, 40], [12]), (None, [None, None], [None])]
+)
+def test_hours_to_end_time_are_cut_with_the_tokens(tmp_path, end, past, future):
+    write(tmp_path, stay(HR=[0, 40], DEAD=28) + stay("b", HR=0))
+    write_splits(tmp_path, {"b": "train", "a": "train"}, end_time=[NOON, end])
+    tokenize_folder(tmp_path, load_settings(include_hours_to_end_time=True), Compute())
+    winnow(tmp_path, 6 * HOUR)
+    found = row(tmp_path)
+    assert (found["hours_to_end_time_past"], found["hours_to_end_time_future"]) == (past, future)
+
+
 def test_labels_of_another_tokenizer_are_stale(tmp_path):
     old = tokenized(tmp_path, stay(HR=0, DEAD=28))
     winnow(tmp_path)
@@ -183,6 +195,8 @@ def test_every_subject_is_accounted_for(tmp_path):
         ({"threshold": {"after_start_time_s": 0}}, 'no column "start_time"'),
         ({"horizon": -1}, "greater than or equal to 0"),
         ({"splits": ["a/b"]}, "cannot name a file"),
+        ({"splits": [f"s{n}" for n in range(101)]}, "limit of 100"),
+        ({"outcome_tokens": [f"w{n}" for n in range(1001)]}, "limit of 1,000"),
         ({"outcome_token": []}, 'Did you mean "outcome_tokens"'),
     ],
 )

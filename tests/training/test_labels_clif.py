@@ -29,7 +29,9 @@ def clif(shared, tmp_path_factory):
     for path in (shared / "data/clif_demo/collated").iterdir():
         shutil.copyfile(path, folder / path.name)
     # A high least count leaves rare outcomes without a token.
-    settings = load_settings(insert_spacers=True, insert_clocks=True, min_training_ct=5)
+    settings = load_settings(
+        insert_spacers=True, insert_clocks=True, min_training_ct=5, include_hours_to_end_time=True
+    )
     tokenize_folder(folder, settings, SMALL_GROUPS)
     return folder
 
@@ -94,7 +96,7 @@ def test_pipeline_gives_each_stage_its_overrides(shared, tmp_path, run):  # noqa
         status, _, errors = run(*command, mistake)
         assert (status, message in errors, list(tmp_path.iterdir())) == (1, True, [])
     trigger = ["~winnowing.threshold.duration_s", "winnowing.threshold.first_occurrence=RESP//imv"]
-    status, output, _ = run(*command, "tokenization.n_bins=3", *trigger)
+    status, output, _ = run(*command, "+tokenization.n_bins=3", *trigger)
     assert (status, "never reach the cut" in output) == (0, True)
     assert "n_bins: 3" in (tmp_path / "tokenizer.yaml").read_text()
     assert set(inference(tmp_path)["RESP//imv_past"]) == {True}

@@ -6,7 +6,6 @@ from polars.testing import assert_frame_equal
 
 from tokenloom import Project
 from tokenloom.text.subwords.loading import load_tokenizer
-from tokenloom.training.notes.tracing import trace
 
 MAX_TOKENS = 24
 SPANS = ["subword_positions", "raw_starts", "raw_ends"]
@@ -67,7 +66,7 @@ def test_eicu_notes_trace_back_to_their_text_and_leave_the_events_alone(shared, 
     stays = plain.group_by("subject_id").agg(first=time.min(), last=time.max())
     documents = pl.concat(tables.values()).join(stays, on="subject_id")
     due = documents.filter(pl.col("written") <= pl.col("last"))
-    folder = project._pipeline.step("tokens_times", "eicu@noted").folder
+    folder = project.output / "timelines/eicu@noted"
     traces = pl.read_parquet(folder / "note_tokens.parquet").cast({"subject_id": pl.String})
     traces = traces.join(due, on=["subject_id", "corpus", "document_id"], validate="1:1")
     assert len(traces) == len(due) == woven["tokens"].eq(opening).sum() > 3000
@@ -87,6 +86,6 @@ def test_eicu_notes_trace_back_to_their_text_and_leave_the_events_alone(shared, 
     assert spelled == [text[start:end].strip() for text, start, end in spans]
 
     for row in subwords.sample(20, seed=0).iter_rows(named=True):
-        found = trace(folder, row["subject_id"], row["position"])
+        found = project.trace(row["subject_id"], row["position"], "eicu", "noted")
         wanted = [row[name] for name in ("corpus", "document_id", *SPANS)]
         assert list(vars(found).values()) == wanted

@@ -68,12 +68,12 @@ def pipeline(
 def _by_stage(overrides: list[str]) -> list[list[str]]:
     staged: dict[str, list[str]] = {stage: [] for stage in _STAGES}
     for override in overrides:
-        sign = "~" if override.startswith("~") else ""
-        stage, _, rest = override.removeprefix("~").partition(".")
+        unsigned = override.lstrip("~+")
+        stage, _, rest = unsigned.partition(".")
         if stage not in staged:
             raise TokenloomError(
                 f'override "{override}": start with its stage, as in tokenization.n_bins=5. '
                 + suggest(stage, _STAGES)
             )
-        staged[stage].append(sign + rest)
+        staged[stage].append(override.removesuffix(unsigned) + rest)
     return list(staged.values())

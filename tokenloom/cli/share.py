@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from tokenloom.cli.console import say
+from tokenloom.cli.folder_options import path_option
 from tokenloom.support.errors import TokenloomError
 
 
@@ -17,7 +18,7 @@ def share(
             "--min-subjects", metavar="K", min=1, help="The fewest subjects behind anything kept."
         ),
     ],
-    output: Annotated[Path, typer.Option("-o", "--output", metavar="FILE", help="The copy.")],
+    output: Annotated[Path, path_option("-o", "--output", metavar="FILE", help="The copy.")],
 ) -> None:
     """Save a tokenizer with no word, break or count that rests on few subjects.
 
@@ -28,7 +29,7 @@ def share(
     from tokenloom.support.notices import plural
     from tokenloom.support.publishing import publish
 
-    saved, output = saved.expanduser(), output.expanduser()
+    saved = saved.expanduser()
     learned = read_tokenizer(saved)
     if output.exists() and output.samefile(saved):
         raise TokenloomError(f"{output} is the original, which would be lost. Choose another file.")

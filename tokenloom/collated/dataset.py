@@ -10,6 +10,7 @@ from tokenloom.support.versions import VERSION_KEY, check_version, parquet_versi
 EVENTS_FILE = "meds.parquet"
 SPLITS_FILE = "subject_splits.parquet"
 TRAINING_SPLIT = "train"
+HELD_OUT, HELD_OUT_SPELLINGS = "held_out", r"^held[ -]?out$"
 
 FORMAT_VERSION = 1
 MARKS = {VERSION_KEY: str(FORMAT_VERSION)}

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokenloom.collated import parquet_input as parquet
-from tokenloom.collated.dataset import refuse_newer
+from tokenloom.collated.dataset import HELD_OUT, HELD_OUT_SPELLINGS, refuse_newer
 from tokenloom.support.errors import TokenloomError
 
 _TIME_COLUMNS = ("start_time", "end_time")
@@ -48,7 +48,7 @@ def _split_names(path: Path, values: pa.Array) -> pa.Array:
     if not (parquet.is_text(values.type) or pa.types.is_null(values.type)):
         raise parquet.wrong_type(path, "split", values.type, 'text, such as "train"')
     names = pc.utf8_lower(pc.utf8_trim_whitespace(values.cast(pa.string())))
-    names = pc.replace_substring_regex(names, r"^held[ -]?out$", "held_out")
+    names = pc.replace_substring_regex(names, HELD_OUT_SPELLINGS, HELD_OUT)
     return pc.if_else(pc.equal(names, ""), None, names)
 
 

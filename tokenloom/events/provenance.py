@@ -52,33 +52,49 @@ def recording(
             unwanted.set()
 
 
-def require_same_map(timelines: Path, marks: Marks, code_map: CodeMap | None) -> None:
-    recorded = marks.get(CODE_MAP_KEY)
-    if EVENTS_KEY not in marks or recorded == (code_map and _map_digest(code_map)):
-        return
-    if code_map is None:
-        cause = "with a code map. Give the same one with --code-map"
-    elif recorded is None:
-        cause = f"with no code map. Leave out --code-map, or tokenize again with {code_map.path}"
-    else:
-        cause = f"with other rules than {code_map.path} has. Give that map, or tokenize again"
-    raise TokenloomError(f"{timelines} was made {cause}.")
-
-
 def changes_since(marks: Marks, dataset: Collated) -> list[Notice]:
     """How the dataset differs from the one that timelines with these marks were made from."""
-    notices = []
-    events, training = marks.get(EVENTS_KEY), marks.get(TRAINING_KEY)
-    if events and dataset.events.exists() and events != _file_digest(dataset.events):
-        message = f"{dataset.events} has changed since the timelines were made. Tokenize again."
-        notices.append(Notice("changed_events", 1, message))
-    if training and training != _training_digest(dataset.splits):
+    return _changed_events(marks, dataset.events) + _changed_training(marks, dataset.splits)
+
+
+def require_same_events(
+    timelines: Path, marks: Marks, dataset: Collated, code_map: CodeMap | None
+) -> list[Notice]:
+    """Refuses other events or another map than the timelines were made from."""
+    if EVENTS_KEY not in marks:
         message = (
-            f"{dataset.splits} has other training subjects than the tokenizer learned from, so it "
-            "may have seen some that are now held out. Tokenize again."
+            f"{timelines} was not made in a folder, so it does not record its events or code map. "
+            "To be sure that they are these, run `tokenloom tokenize -t` here."
         )
-        notices.append(Notice("changed_training_subjects", 1, message))
-    return notices
+        return [Notice("unrecorded_events", 1, message)]
+    if (recorded := marks.get(CODE_MAP_KEY)) != (code_map and _map_digest(code_map)):
+        if code_map is None:
+            cause = "a code map. Give the same one with --code-map"
+        elif recorded is None:
+            cause = f"no code map. Leave out --code-map, or tokenize again with {code_map.path}"
+        else:
+            cause = f"other rules than {code_map.path} has. Give that map, or tokenize again"
+        raise TokenloomError(f"{timelines} was made with {cause}.")
+    if changed := _changed_events(marks, dataset.events):
+        raise TokenloomError(changed[0].message)
+    return _changed_training(marks, dataset.splits)
+
+
+def _changed_events(marks: Marks, events: Path) -> list[Notice]:
+    if EVENTS_KEY not in marks or not events.exists() or marks[EVENTS_KEY] == _file_digest(events):
+        return []
+    message = f"{events} has changed since the timelines were made. Tokenize again."
+    return [Notice("changed_events", 1, message)]
+
+
+def _changed_training(marks: Marks, splits: Path) -> list[Notice]:
+    if TRAINING_KEY not in marks or marks[TRAINING_KEY] == _training_digest(splits):
+        return []
+    message = (
+        f"{splits} has other training subjects than the tokenizer learned from, so it may have "
+        "seen some that are now held out. Tokenize again."
+    )
+    return [Notice("changed_training_subjects", 1, message)]
 
 
 def _file_digest(path: Path, is_unwanted: Callable[[], bool] = lambda: False) -> str:

@@ -91,6 +91,12 @@ class TokenizerSettings(Settings):
             )
         return rules
 
+    @field_validator("min_training_ct", mode="before")
+    @classmethod
+    def _null_is_off(cls, least: object) -> object:
+        """As in cocoa, whose saved tokenizers may hold it."""
+        return 0 if least is None else least
+
     @field_validator("ordering")
     @classmethod
     def _each_prefix_once(cls, ordering: tuple[str, ...]) -> tuple[str, ...]:
@@ -167,7 +173,7 @@ def identity(settings: TokenizerSettings) -> dict[str, Any]:
 
 
 def load_settings(
-    config: Config = None, overrides: Sequence[str] = (), **settings: Any
+    config: Config = None, overrides: Sequence[str] = (), /, **settings: Any
 ) -> TokenizerSettings:
     """The defaults, changed by a config, then by keywords, then by overrides.
 
@@ -178,7 +184,7 @@ def load_settings(
 
 
 def ignored_settings(
-    frozen: TokenizerSettings, config: Config = None, overrides: Sequence[str] = (), **settings: Any
+    frozen: TokenizerSettings, config: Config, overrides: Sequence[str], /, **settings: Any
 ) -> list[str]:
     """The keys that were given a value other than the frozen one."""
     wanted, given = _combine(frozen, config, overrides, settings)

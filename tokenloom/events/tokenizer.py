@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tempfile
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec
@@ -44,8 +44,9 @@ class _OnClassOrInstance(Generic[Arguments]):
 class Tokenizer:
     """Turns the collated events in `processed_data_home` into token timelines.
 
-    `tokenization_cfg` is a YAML file or a mapping of settings, and keywords override it. A training
-    tokenizer learns afresh on each run. One made by `load` or `from_yaml` is frozen.
+    `tokenization_cfg` is a YAML file or a mapping of settings. Keywords change it, and then
+    `overrides`, written as for the command. A training tokenizer learns afresh on each run. One
+    made by `load` or `from_yaml` is frozen.
     """
 
     def __init__(
@@ -53,12 +54,15 @@ class Tokenizer:
         tokenization_cfg: Path | str | Mapping[str, Any] | None = None,
         processed_data_home: Path | str | None = None,
         is_training: bool = True,
+        *,
+        overrides: Sequence[str] | None = None,
         **settings: Any,
     ) -> None:
+        settings = {key: value for key, value in settings.items() if value is not None}
         self.processed_data_home = processed_data_home
         self.notices: list[Notice] = []
-        self._cfg = load_settings(tokenization_cfg, **settings)
-        self._given = (tokenization_cfg, settings)
+        self._cfg = load_settings(tokenization_cfg, overrides or (), **settings)
+        self._given = (tokenization_cfg, overrides or (), settings)
         self._is_training = is_training
         self._bins: Bins | None = None
         self._learned: Learned | None = None
@@ -205,17 +209,19 @@ class Tokenizer:
     # Saving and loading.
 
     def to_yaml(self) -> str:
+        """The text of `tokenizer.yaml`."""
         return tokenizer_file.to_yaml(self._require_learned(), self.is_training)
 
     def save(self, path: Path | str) -> None:
+        """Write `tokenizer.yaml` to this file."""
         learned, path = self._require_learned(), Path(path).expanduser()
         with publish(path.parent) as staging:
             tokenizer_file.write_tokenizer(learned, staging.path(path.name), self.is_training)
 
     @_OnClassOrInstance
-    def from_yaml(self, yaml_str: str, done_training: bool = True) -> Tokenizer:
+    def from_yaml(self, text: str, done_training: bool = True) -> Tokenizer:
         """A new tokenizer from the text of a `tokenizer.yaml`, on the same data folder."""
-        return self._restore(tokenizer_file.from_yaml(yaml_str, "the YAML text"), done_training)
+        return self._restore(tokenizer_file.from_yaml(text, "the YAML text"), done_training)
 
     @_OnClassOrInstance
     def load(self, path: Path | str, done_training: bool = True) -> Tokenizer:
@@ -238,6 +244,7 @@ class Tokenizer:
         return f"Tokenizer of {len(self)} words, {'training' if self.is_training else 'frozen'}"
 
     def decode(self, tokens: Iterable[int]) -> list[str]:
+        """The word of each token."""
         words = self._require_learned().lookup.words
         tokens = list(tokens)
         if tokens and (min(tokens) < 0 or max(tokens) >= len(words)):
@@ -281,8 +288,8 @@ class Tokenizer:
             print(summary.describe_splits())
 
     def _restore(self, learned: Learned, frozen: bool) -> Tokenizer:
-        config, keywords = self._given
-        if ignored := ignored_settings(learned.settings, config, **keywords):
+        config, overrides, keywords = self._given
+        if ignored := ignored_settings(learned.settings, config, overrides, **keywords):
             message = f"The saved tokenizer keeps its own settings. Ignored: {', '.join(ignored)}."
             warnings.warn(message, TokenloomWarning, stacklevel=3)
         restored = type(self)(None, self.processed_data_home, is_training=not frozen)

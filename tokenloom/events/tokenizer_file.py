@@ -105,14 +105,23 @@ def _table(name: str, keys: list[str], values: Iterable[object]) -> str:
 
 
 def _settings(sections: Sections) -> TokenizerSettings:
-    saved = sections.values["cfg"]
-    if isinstance(saved, dict) and "format_version" not in sections.values:
-        # cocoa saves any key it was given, and was unfused before it had the setting.
-        if foreign := [str(key) for key in saved if key not in TokenizerSettings.model_fields]:
-            message = f"{sections.origin}: ignored unknown keys in cfg: {', '.join(foreign)}."
-            warnings.warn(message, TokenloomWarning, stacklevel=2)
-        saved = {"fused": False} | {key: saved[key] for key in saved if str(key) not in foreign}
-    return parse_settings(TokenizerSettings, saved, f"{sections.origin}, cfg")
+    saved, origin = sections.values["cfg"], f"{sections.origin}, cfg"
+    if "format_version" in sections.values or not isinstance(saved, dict):
+        return parse_settings(TokenizerSettings, saved, origin)
+    # cocoa saves any key it was given, and was unfused before it had the setting.
+    if foreign := [str(key) for key in saved if key not in TokenizerSettings.model_fields]:
+        message = f"{sections.origin}: ignored unknown keys in cfg: {', '.join(foreign)}."
+        warnings.warn(message, TokenloomWarning, stacklevel=2)
+    known = {key: saved[key] for key in saved if str(key) not in foreign}
+    settings = parse_settings(TokenizerSettings, {"fused": False} | known, origin)
+    labels = list(settings.spacers)
+    if settings.insert_spacers and list(saved.get("spacers", labels)) != labels:
+        message = (
+            f"{origin}: the spacers do not rise, so cocoa gave some gaps a neighbour's label. Here "
+            "each gets its own, and so not the token that a model trained on cocoa's saw."
+        )
+        warnings.warn(message, TokenloomWarning, stacklevel=2)
+    return settings
 
 
 def _notes(sections: Sections) -> NoteRange | None:

@@ -18,6 +18,7 @@ FORMAT_VERSION = 1
 
 _TABLES = ("lookup", "counts", "bins", "bin_counts", "subjects")
 _DEEPEST_SETTING = 16
+_IF_EDITED = "If it was edited or pasted, look for a tab, a non-breaking space or a ``` line."
 
 
 class Entry(NamedTuple):
@@ -45,7 +46,7 @@ def read_sections(text: str | bytes, origin: str) -> Sections:
         events = yaml.parse(text, Loader=yaml.CBaseLoader)
         opening = [next(events, None) for _ in ("stream", "document", "mapping")][-1]
         if not isinstance(opening, yaml.MappingStartEvent):
-            raise TokenloomError(f"{origin} is not a saved tokenizer.")
+            raise TokenloomError(f"{origin} is empty, or is not a saved tokenizer. {_IF_EDITED}")
         while not isinstance(key := next(events), yaml.MappingEndEvent):
             name = _scalar(origin, key)
             if name in sections.tables or name in sections.values:
@@ -58,7 +59,9 @@ def read_sections(text: str | bytes, origin: str) -> Sections:
                 check_version(origin, sections.values[name], FORMAT_VERSION, "learn it again")
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise TokenloomError(f"{origin}, line {line}: not valid YAML: {error.problem}.") from error
+        raise TokenloomError(
+            f"{origin}, line {line}: not valid YAML: {error.problem}. {_IF_EDITED}"
+        ) from error
     except yaml.YAMLError as error:
         raise TokenloomError(f"{origin} is not YAML text in UTF-8.") from error
     return sections

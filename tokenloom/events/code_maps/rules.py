@@ -9,7 +9,8 @@ from tokenloom.support.errors import TokenloomError
 
 COLUMNS = ("code", "new_code", "scale", "offset", "reason")
 # A spreadsheet would run these as formulas, or make numbers or dates of them. A reader trims.
-_NOT_PLAIN_TEXT = re.compile(r"^[\s'=+@.\d-]|^(true|false|[a-z]{3,9}[ -]?\d+)$|\s$", re.IGNORECASE)
+_NOT_PLAIN_TEXT = re.compile(r"^[\s'=+@#.\d-]|^(true|false|[a-z]{3,9}[ -]?\d+)$|\s$", re.IGNORECASE)
+_FAILED_FORMULA = re.compile(r"#(N/A|NAME\?|(REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC)!)")
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,11 @@ def read_code_map(path: Path) -> CodeMap:
 
     rules, lines = [], dict[str, int]()
     for line, code, new_code, scale, offset, reason in read_rows(path, COLUMNS):
+        if _FAILED_FORMULA.fullmatch(new_code):
+            raise TokenloomError(
+                f'{path}, line {line}: the new_code "{new_code}" is a spreadsheet\'s error. '
+                "Mend its formula, or leave it blank to keep the code."
+            )
         code, new_code, reason = map(_from_cell, (code, new_code, reason))
         rule = Rule(code, new_code or code, scale, offset, reason)
         if mistake := _mistake(rule, lines):

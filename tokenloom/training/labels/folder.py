@@ -4,14 +4,12 @@ import shutil
 from pathlib import Path
 
 from tokenloom.collated.dataset import EVENTS_FILE, SPLITS_FILE, Collated
-from tokenloom.events import provenance
 from tokenloom.events.code_maps.applying import mapped
 from tokenloom.events.code_maps.rules import CodeMap
 from tokenloom.events.folder import read_folder_tokenizer
+from tokenloom.events.provenance import require_same_events
 from tokenloom.events.stored import TIMELINES_FILE, TOKENIZER_FILE
 from tokenloom.support.compute import Compute
-from tokenloom.support.errors import TokenloomError
-from tokenloom.support.notices import Notice
 from tokenloom.support.publishing import publish
 from tokenloom.training.labels.files import label_files
 from tokenloom.training.labels.jobs import write_labels
@@ -28,23 +26,10 @@ def winnow_folder(
 ) -> Labelled:
     """Another `output` gets copies of the four inputs too, so that it stands alone."""
     learned, marks = read_folder_tokenizer(folder)
-    source, timelines, output = (
-        Collated.in_folder(folder),
-        folder / TIMELINES_FILE,
-        output or folder,
-    )
+    source, timelines = Collated.in_folder(folder), folder / TIMELINES_FILE
+    output = output or folder
     # Some labels are read from the events, which must be those behind the timelines.
-    provenance.require_same_map(timelines, marks, code_map)
-    changes = provenance.changes_since(marks, source)
-    for change in changes:
-        if change.kind == "changed_events":
-            raise TokenloomError(change.message)
-    if provenance.EVENTS_KEY not in marks:
-        message = (
-            f"{timelines} was not made in a folder, so it does not record its events or code map. "
-            "To be sure that they are these, run `tokenloom tokenize -t` here."
-        )
-        changes.append(Notice("unrecorded_events", 1, message))
+    changes = require_same_events(timelines, marks, source, code_map)
     with publish(output) as staging, mapped(source, code_map, output, compute) as (dataset, _):
         labelled = write_labels(dataset, timelines, learned, settings, staging, compute)
         # The file of a split that is no longer listed would pass for one of these.

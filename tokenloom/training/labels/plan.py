@@ -18,10 +18,10 @@ from tokenloom.events.words import END, UNKNOWN, is_withheld
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError, nearest
 from tokenloom.support.notices import Notice, first_few
-from tokenloom.training.labels.settings import DEFAULT_OUTCOMES, Winnowing
-from tokenloom.training.labels.unseen import find_unseen, first_times, matches
+from tokenloom.training.labels.settings import DEFAULT_OUTCOMES, MAX_OUTCOMES, Winnowing
+from tokenloom.training.labels.unseen import find_unseen, first_times, matching
 
-MAX_OUTCOMES = 1_000
+_MOST_HINTS = 5  # each compares a pattern with every word
 _TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
@@ -103,23 +103,23 @@ def _event_words(learned: Learned) -> dict[str, int]:
 
 
 def _outcomes(patterns: tuple[str, ...], present: list[str]) -> tuple[list[str], list[Notice]]:
-    found = {pattern: [word for word in present if matches(word, pattern)] for pattern in patterns}
-    outcomes = sorted({word for words in found.values() for word in words})
+    outcomes = matching(present, patterns)
     if len(outcomes) > MAX_OUTCOMES:
         raise TokenloomError(
             f"outcome_tokens matches {len(outcomes):,} words, and the limit is {MAX_OUTCOMES:,}. "
             "Narrow the patterns."
         )
-    if clash := {"tokens", "s_elapsed"}.intersection(outcomes):
+    if clash := {"tokens", "s_elapsed", "hours_to_end_time"}.intersection(outcomes):
         raise TokenloomError(
             f'outcome_tokens matches "{min(clash)}", whose columns would take the names of others. '
             "Rename its code in a code map."
         )
-    idle = [pattern for pattern, words in found.items() if not words]
+    idle = [pattern for pattern in patterns if not matching(outcomes, [pattern])]
     # The default names the outcomes of several kinds of data, and none has them all.
     if not idle or (outcomes and patterns == DEFAULT_OUTCOMES):
         return outcomes, []
-    named = first_few([f'"{pattern}"{_hint(pattern, present)}' for pattern in idle])
+    hinted = [f'"{pattern}"{_hint(pattern, present)}' for pattern in idle[:_MOST_HINTS]]
+    named = first_few(hinted + idle[_MOST_HINTS:])
     message = f"No word matches these outcome_tokens, so they have no labels: {named}."
     return outcomes, [Notice("unmatched_outcomes", len(idle), message)]
 

@@ -7,12 +7,15 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from tokenloom.collated.dataset import HELD_OUT, HELD_OUT_SPELLINGS
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.overrides import apply_overrides
 from tokenloom.support.settings import Number, Settings, parse_settings
 from tokenloom.support.yaml_files import read_yaml
 
 MAX_SECONDS = 200 * 365 * 86_400  # a span that fits 64 bits in nanoseconds
+MAX_OUTCOMES = 1_000
+MAX_SPLITS = 100  # each is an open file
 DEFAULT_OUTCOMES = ("MEDS_DEATH", "DSCG//expired", "LABEL//*", "RESP//imv", "XFR-IN//icu")
 
 Seconds = Annotated[Number, Field(ge=0, le=MAX_SECONDS)]
@@ -45,12 +48,21 @@ class Winnowing(Settings):
     horizon_after_threshold_s: Seconds | None = None
     splits: tuple[str, ...] = ("train", "tuning", "held_out")
 
+    @field_validator("outcome_tokens")
+    @classmethod
+    def _few_patterns(cls, patterns: tuple[str, ...]) -> tuple[str, ...]:
+        if len(patterns) > MAX_OUTCOMES:
+            raise ValueError(f"more than the limit of {MAX_OUTCOMES:,}. Label them in several runs")
+        return patterns
+
     @field_validator("splits")
     @classmethod
     def _fit_to_name_files(cls, splits: tuple[str, ...]) -> tuple[str, ...]:
         if not splits:
             raise ValueError("list at least one split, such as held_out")
-        names = [re.sub(r"^held[ -]?out$", "held_out", split.strip().lower()) for split in splits]
+        if len(splits) > MAX_SPLITS:
+            raise ValueError(f"more than the limit of {MAX_SPLITS}. Label them in several runs")
+        names = [re.sub(HELD_OUT_SPELLINGS, HELD_OUT, split.strip().lower()) for split in splits]
         for name in names:
             if not re.fullmatch(r"\w[\w .-]{0,99}", name):
                 raise ValueError(f'"{name}" cannot name a file. Use letters, digits, _ and -.')

@@ -3,8 +3,11 @@
 import numpy as np
 import pyarrow as pa
 
+from tokenloom.collated.parquet_input import one_chunk
 from tokenloom.training.labels.cutting import NEVER, Batch, Cut, Ints, ranges
 from tokenloom.training.labels.plan import Plan
+
+_HOURS = "hours_to_end_time"
 
 
 def inference_table(timelines: pa.Table, batch: Batch, cut: Cut, plan: Plan) -> pa.Table:
@@ -21,6 +24,10 @@ def inference_table(timelines: pa.Table, batch: Batch, cut: Cut, plan: Plan) -> 
         "s_elapsed_past": _lists(elapsed[past], past_lengths),
         "tokens_future": _lists(batch.tokens[future], future_lengths),
     }
+    if _HOURS in timelines.column_names:
+        hours = one_chunk(timelines[_HOURS]).flatten()
+        ours[f"{_HOURS}_past"] = _lists(hours.take(past), past_lengths)
+        ours[f"{_HOURS}_future"] = _lists(hours.take(future), future_lengths)
     if plan.settings.horizon_after_threshold_s is not None:
         last_past = np.maximum(cut.past_end - 1, starts)
         since = batch.times[ranges(last_past, ends)] - np.repeat(cut.time, ends - last_past)
@@ -58,7 +65,7 @@ def labels_table(ids: pa.ChunkedArray, split: str, cut: Cut, plan: Plan) -> pa.T
     )
 
 
-def _lists(values: np.ndarray, lengths: Ints) -> pa.Array:
+def _lists(values: np.ndarray | pa.Array, lengths: Ints) -> pa.Array:
     return pa.ListArray.from_arrays(np.append(0, np.cumsum(lengths)).astype(np.int32), values)
 
 

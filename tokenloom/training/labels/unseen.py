@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
+from fnmatch import translate
 
 import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokenloom.collated.events_file import EventsFile
+from tokenloom.events.code_rules import MAX_BINS
 from tokenloom.events.learned import Learned
 from tokenloom.events.readable.bin_steps import bin_data
 from tokenloom.events.readable.frames import bins_frame
@@ -17,7 +18,6 @@ from tokenloom.events.readable.word_steps import get_pretokenized
 from tokenloom.events.words import BIRTH
 from tokenloom.support.compute import Compute
 
-_MOST_BINS = 1_000
 _SCHEMA = pl.Schema({"subject_id": pl.String, "time": pl.Int64, "word": pl.String})
 _HAS_CODE = pl.col("code").cast(pl.String).str.strip_chars() != ""
 
@@ -30,9 +30,10 @@ class Unseen:
     has_births: bool
 
 
-def matches(word: str, pattern: str) -> bool:
-    # Equality lets a word with brackets in it be given as it is spelled.
-    return word == pattern or fnmatchcase(word, pattern)
+def matching(words: Iterable[str], patterns: Sequence[str]) -> list[str]:
+    """A word with brackets in it may also be given as it is spelled."""
+    match, spelled = re.compile("|".join(map(translate, patterns))).fullmatch, set(patterns)
+    return [word for word in words if word in spelled or match(word)] if patterns else []
 
 
 def find_unseen(
@@ -47,10 +48,9 @@ def find_unseen(
         return code.startswith(openings) or any(each.startswith(f"{code}_") for each in openings)
 
     def wanted(words: Iterable[str]) -> list[str]:
-        unknown = (word for word in words if not learned.lookup.token(word))
-        return [word for word in unknown if any(matches(word, each) for each in patterns)]
+        return matching((word for word in words if not learned.lookup.token(word)), patterns)
 
-    any_value = not settings.fused and wanted(f"Q{index}" for index in range(_MOST_BINS))
+    any_value = not settings.fused and wanted(f"Q{index}" for index in range(MAX_BINS))
 
     def search(table: pa.Table) -> Unseen:
         codes, texts = table["code"].chunk(0), table["text_value"].chunk(0)
