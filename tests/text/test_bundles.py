@@ -233,3 +233,10 @@ def test_a_manifest_that_lost_a_key_is_called_damaged(bundle, tmp_path, key):
     path.write_text(json.dumps(manifest))
     with pytest.raises(TokenloomError, match=r"bundle\.json is damaged"):
         tt.load_bundle(tmp_path)
+
+
+def test_extras_that_hold_themselves_are_refused_at_the_limit_on_nesting(bundle, tmp_path):
+    bundle.extras = []
+    bundle.extras.append(bundle.extras)
+    with pytest.raises(TokenloomError, match="50"):
+        tt.save_bundle(bundle, tmp_path)
