@@ -125,6 +125,7 @@ except KeyboardInterrupt:
 """
 
 
+@pytest.mark.skipif(os.name != "posix", reason="needs process groups")
 def test_a_local_cluster_stays_on_loopback_and_ends_with_ctrl_c(tmp_path):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     command = [sys.executable, "-c", LOCAL_RUN]

@@ -3,13 +3,13 @@
 import os
 import re
 import shutil
-import signal
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+import psutil
 import pytest
 
 from tests.project.hospitals import write_project
@@ -86,7 +86,7 @@ def _dying_once(work, mark, numbered):
     number, task = numbered
     if number == 2 and not mark.exists():
         mark.write_text(str(os.getpid()))
-        os.kill(os.getpid(), signal.SIGKILL)
+        psutil.Process().kill()
     return work(task)
 
 
