@@ -53,6 +53,11 @@ def test_a_map_reads_the_same_however_it_was_saved(tmp_path, text, encoding):
     assert rules == (Rule("NA", "007"), Rule("µ", "µ", 18.016, -0.5))
 
 
+def test_accents_are_composed_unless_the_cell_is_quoted(tmp_path):
+    rules = read_code_map(saved(tmp_path, HEADER + "'e\u0301,e\u0301,,\n")).rules
+    assert rules == (Rule("e\u0301", "\u00e9"),)
+
+
 def test_a_map_may_be_parquet(tmp_path):
     table = pa.table({"code": [7], "new_code": ["a"], "scale": [18.016], "offset": [None]})
     pq.write_table(table, tmp_path / "map.parquet")
@@ -146,7 +151,7 @@ def test_a_scale_with_nothing_to_convert_is_mentioned(tmp_path):
 
 def test_a_draft_keeps_text_as_text_and_reads_back(tmp_path):
     risky = ["=1+1", "@a", "-x", "+x", "\t=x", "007", "250.00", "TRUE", "MAR1", "'a", " a ", "1 '"]
-    codes = [*risky, "a ", "a '", 'a,"b";c', "a\nb", "NA", "#N/A", "µg", "code"]
+    codes = [*risky, "a ", "a '", 'a,"b";c', "a\nb", "NA", "#N/A", "e\u0301", "µg", "code"]
     rules = tuple(Rule(code, code, 1 / 88.4, -18.016, code) for code in codes)
     write_draft(rules, tmp_path / "draft.csv")
     assert read_code_map(tmp_path / "draft.csv").rules == rules

@@ -13,8 +13,6 @@ from tokenloom.events.lookup import Lookup
 from tokenloom.events.words import NOTE_END, NOTE_PIECE_PREFIX, NOTE_START
 from tokenloom.support.errors import TokenloomError
 
-__all__ = ["NoteRange", "check_range", "with_notes"]
-
 
 def pieces_fingerprint(pieces: Sequence[str]) -> str:
     return hashlib.sha256(json.dumps(list(pieces)).encode()).hexdigest()[:32]

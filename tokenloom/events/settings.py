@@ -17,6 +17,8 @@ from tokenloom.support.yaml_files import read_yaml
 
 Config = Path | str | Mapping[str, Any] | None
 
+MAX_CLOCKS = 1_000_000  # tokens per subject
+
 _ORDERING = (
     "BOS", "TIME", "CLCK", "AGE", "SEX", "RACE", "ETHN", "ADMN", "XFR-OUT", "XFR-IN", "MED-CTS",
     "MED-INT", "LAB-ORD", "LAB-RES", "CODE", "VTL", "ASMT", "RESP", "POSN", "CRRT", "SOFA", "DSCG",

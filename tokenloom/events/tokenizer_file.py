@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from pydantic import RootModel
 
 from tokenloom.events.bins import WITHHELD, Bins
-from tokenloom.events.learned import Learned
+from tokenloom.events.learned import Learned, NoteRange
 from tokenloom.events.lookup import Lookup
-from tokenloom.events.note_range import NoteRange, check_range
+from tokenloom.events.note_range import check_range
 from tokenloom.events.settings import TokenizerSettings, as_saved, bins_of
 from tokenloom.events.tokenizer_sections import FORMAT_VERSION, Entry, Sections, read_sections
 from tokenloom.events.tokenizer_subjects import subjects_section, with_subjects

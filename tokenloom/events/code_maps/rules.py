@@ -1,6 +1,7 @@
 """A code map's rules, read from its file and checked."""
 
 import re
+import unicodedata
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -74,10 +75,12 @@ def _mistake(rule: Rule, earlier: dict[str, int]) -> str | None:
 
 def as_cell(text: str) -> str:
     """An apostrophe in front keeps text as it is, and one behind keeps its last spaces."""
-    if not _NOT_PLAIN_TEXT.search(text):
+    if not _NOT_PLAIN_TEXT.search(text) and unicodedata.is_normalized("NFC", text):
         return text
     return f"'{text}'" if re.search(r"\s'*$", text) else f"'{text}"
 
 
 def _from_cell(cell: str) -> str:
-    return re.sub(r"(\s'*)'$", r"\1", cell[1:]) if cell.startswith("'") else cell
+    if cell.startswith("'"):
+        return re.sub(r"(\s'*)'$", r"\1", cell[1:])
+    return unicodedata.normalize("NFC", cell)  # as collation does to the codes of a CSV file

@@ -11,11 +11,10 @@ from collections.abc import Callable, Sequence
 
 import polars as pl
 
-from tokenloom.events.settings import TokenizerSettings
+from tokenloom.events.settings import MAX_CLOCKS, TokenizerSettings
 from tokenloom.support.errors import TokenloomError
 
 ENDS = ["BOS", "EOS"]
-MAX_CLOCKS = 1_000_000  # per subject
 
 subject, time, code = pl.col("subject_id"), pl.col("time"), pl.col("code")
 value, word = pl.col("numeric_value"), pl.col("to_tokenize")

@@ -18,6 +18,7 @@ from tokenloom.events.transfer.shares import Shares, compare_shares
 from tokenloom.events.transfer.tally import Cell, tally_cells, tally_codes
 from tokenloom.events.transfer.thresholds import Thresholds
 from tokenloom.events.tuned.jobs import Binned
+from tokenloom.support.arrays import lists
 from tokenloom.support.compute import Compute
 
 
@@ -79,8 +80,8 @@ def _code_table(found: Findings, flagged: list[Flag]) -> pa.Table:
     subjects = np.append(shares.subjects, WITHHELD)[place]
 
     def by_bin(flat: Shares, present: np.ndarray) -> pa.Array:
-        lists = pa.ListArray.from_arrays(pa.array(shares.offsets, pa.int32()), flat)
-        return lists.take(pa.array(place, mask=~present))
+        by_code = lists(shares.offsets, flat)
+        return by_code.take(pa.array(place, mask=~present))
 
     columns = {
         "code": pa.array(tally.codes, pa.string()),

@@ -14,8 +14,8 @@ from tokenloom.events.transfer.report import KINDS, Flag, Kind, Skipped
 from tokenloom.events.transfer.sample import Sample, Values
 from tokenloom.events.transfer.shares import BinShares, Source
 from tokenloom.events.transfer.tally import Tally
-from tokenloom.events.tuned.arrays import Mask
 from tokenloom.events.words import is_withheld
+from tokenloom.support.arrays import Mask
 from tokenloom.support.notices import plural
 
 MOST_EXAMINED = 2000

@@ -9,10 +9,10 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenloom.events.tuned import arrays
-from tokenloom.events.tuned.arrays import Floats, Ints
 from tokenloom.events.tuned.jobs import Binned
 from tokenloom.events.tuned.runs import StoredRun
+from tokenloom.support import arrays
+from tokenloom.support.arrays import Floats, Ints
 from tokenloom.support.compute import Compute
 
 MOST_ROWS = 1_000_000

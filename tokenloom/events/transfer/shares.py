@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from tokenloom.events.bins import WITHHELD
 from tokenloom.events.learned import Learned
 from tokenloom.events.settings import bins_of
-from tokenloom.events.tuned import arrays
-from tokenloom.events.tuned.arrays import Ints, Mask
 from tokenloom.events.tuned.binning import NO_BIN, Phrases
+from tokenloom.support import arrays
+from tokenloom.support.arrays import Ints, Mask
 
 Shares = NDArray[np.float64]
 

@@ -10,8 +10,6 @@ import pyarrow.compute as pc
 
 from tokenloom.events.learned import Learned
 from tokenloom.events.summary import NO_SPLIT, SplitSummary
-from tokenloom.events.tuned import arrays
-from tokenloom.events.tuned.arrays import Ints, Mask
 from tokenloom.events.tuned.binning import NO_BIN
 from tokenloom.events.tuned.jobs import Binned
 from tokenloom.events.tuned.phrasebook import NO_WORD
@@ -19,6 +17,8 @@ from tokenloom.events.tuned.planning import Plan
 from tokenloom.events.tuned.runs import StoredRun
 from tokenloom.events.tuned.shards import Shard, order_shard
 from tokenloom.events.words import PREFIX_END
+from tokenloom.support import arrays
+from tokenloom.support.arrays import Ints, Mask
 from tokenloom.support.compute import Compute
 
 MARKS = "(ends, clocks, spacers)"

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tokenloom.events.tuned import arrays
-from tokenloom.events.tuned.arrays import NO_TIME, Ints
+from tokenloom.support import arrays
+from tokenloom.support.arrays import NO_TIME, Ints
 from tokenloom.support.errors import TokenloomError
 
 

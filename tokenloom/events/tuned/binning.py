@@ -15,11 +15,11 @@ import pyarrow.compute as pc
 
 from tokenloom.events.bins import Bins
 from tokenloom.events.settings import TokenizerSettings
-from tokenloom.events.tuned import arrays
-from tokenloom.events.tuned.arrays import Floats, Ints, Mask
 from tokenloom.events.tuned.runs import StoredRun
 from tokenloom.events.tuned.scan import Dataset
 from tokenloom.events.tuned.stems import Stems
+from tokenloom.support import arrays
+from tokenloom.support.arrays import Floats, Ints, Mask
 from tokenloom.support.compute import Compute
 from tokenloom.support.shelf import Column
 

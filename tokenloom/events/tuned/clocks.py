@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from tokenloom.events.tuned import arrays
-from tokenloom.events.tuned.arrays import Ints
+from tokenloom.events.settings import MAX_CLOCKS
 from tokenloom.events.tuned.scan import Dataset
+from tokenloom.support import arrays
+from tokenloom.support.arrays import Ints
 from tokenloom.support.errors import TokenloomError
 
-MOST_CLOCKS = 1_000_000
 _DAY = 86_400
 
 
@@ -15,12 +15,12 @@ def expected_clocks(dataset: Dataset, hours: tuple[int, ...]) -> Ints:
     """Each subject's clock tokens, to within a day's worth. Refuses one with too many."""
     after, until = _seconds(dataset, slice(None))
     expected: Ints = np.maximum(until - after, 0) // _DAY * len(hours)
-    if (expected > MOST_CLOCKS).any():
+    if (expected > MAX_CLOCKS).any():
         subject = int(expected.argmax())
         raise TokenloomError(
             f"{dataset.source.events}: one subject's times span "
             f"{(until[subject] - after[subject]) // _DAY // 365:,} years, which would take more "
-            f"than the limit of {MOST_CLOCKS:,} clock tokens. Remove its placeholder dates, or "
+            f"than the limit of {MAX_CLOCKS:,} clock tokens. Remove its placeholder dates, or "
             "turn insert_clocks off.",
             private=f'The subject is "{dataset.roster.subjects["subject_id"][subject]}".',
         )

@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow.compute as pc
 
 from tokenloom.collated.dataset import TRAINING_SPLIT
-from tokenloom.events.tuned import arrays
-from tokenloom.events.tuned.arrays import NO_TIME
 from tokenloom.events.tuned.binning import Phrases
 from tokenloom.events.tuned.phrasebook import Phrasebook
 from tokenloom.events.tuned.scan import Dataset
+from tokenloom.support import arrays
+from tokenloom.support.arrays import NO_TIME
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice, first_few, plural, worst_codes
 

@@ -15,10 +15,10 @@ from tokenloom.events import words as reserved
 from tokenloom.events.code_rules import parts_of
 from tokenloom.events.lookup import Lookup
 from tokenloom.events.settings import TokenizerSettings, unmatched_patterns
-from tokenloom.events.tuned import arrays
-from tokenloom.events.tuned.arrays import Ints
 from tokenloom.events.tuned.binning import NO_BIN, Phrases
 from tokenloom.events.tuned.stems import Stems
+from tokenloom.support import arrays
+from tokenloom.support.arrays import Ints
 
 NO_WORD = -1
 _TEXT = pa.large_string()

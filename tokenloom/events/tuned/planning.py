@@ -13,11 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenloom.events.settings import TokenizerSettings
-from tokenloom.events.tuned import arrays
-from tokenloom.events.tuned.arrays import Ints
 from tokenloom.events.tuned.clocks import expected_clocks
 from tokenloom.events.tuned.runs import StoredRun
 from tokenloom.events.tuned.scan import Dataset
+from tokenloom.support import arrays
+from tokenloom.support.arrays import Ints
 from tokenloom.support.compute import MIN_MEMORY, Compute
 from tokenloom.support.errors import TokenloomWarning
 from tokenloom.support.shelf import Column

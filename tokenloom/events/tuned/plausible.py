@@ -7,10 +7,11 @@ import numpy as np
 
 from tokenloom.events.code_rules import rules_for
 from tokenloom.events.settings import TokenizerSettings
-from tokenloom.events.tuned.arrays import NO_VALUE, Floats, Ints
 from tokenloom.events.tuned.runs import StoredRun
 from tokenloom.events.tuned.scan import Dataset
 from tokenloom.events.tuned.stems import Stems
+from tokenloom.events.tuned.value_keys import NO_VALUE
+from tokenloom.support.arrays import Floats, Ints
 from tokenloom.support.compute import Compute
 from tokenloom.support.shelf import Column
 

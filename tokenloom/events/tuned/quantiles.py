@@ -15,11 +15,12 @@ from numpy.typing import NDArray
 
 from tokenloom.events.bins import Bins
 from tokenloom.events.settings import TokenizerSettings, bins_of
-from tokenloom.events.tuned import arrays
-from tokenloom.events.tuned.arrays import Ints, Keys, Mask
+from tokenloom.events.tuned import value_keys
 from tokenloom.events.tuned.runs import StoredRun
 from tokenloom.events.tuned.scan import Dataset
 from tokenloom.events.tuned.stems import Stems
+from tokenloom.support import arrays
+from tokenloom.support.arrays import Ints, Keys, Mask
 from tokenloom.support.compute import Compute
 from tokenloom.support.shelf import Column
 
@@ -59,7 +60,7 @@ def learn_breaks(
     cuts = np.unique(np.sort(np.concatenate(samples))[:: compute.rows_per_task // stride][1:])
     keys, below = _quantiles(histograms, cuts, ranks, n_bins, settings.tie_aware_bins, compute)
     fixed = [
-        arrays.pack(np.full(len(rule), code), np.array(rule, np.float32) + np.float32(0))
+        value_keys.pack(np.full(len(rule), code), np.array(rule, np.float32) + np.float32(0))
         for code, rule in zip(numeric, rules, strict=True)
         if not isinstance(rule, int)
     ]
@@ -70,7 +71,7 @@ def learn_breaks(
 
     order = np.argsort(all_keys := np.concatenate(keys))
     firsts = all_keys[order].searchsorted(numeric.astype(np.uint64) << np.uint64(32))
-    breaks = np.split(arrays.unpack_values(all_keys[order]), firsts[1:])
+    breaks = np.split(value_keys.unpack_values(all_keys[order]), firsts[1:])
     bin_starts = np.insert(np.concatenate(below)[order], firsts, ranks[:-1])
     per_bin = np.split(
         np.diff(bin_starts, append=ranks[-1]), firsts[1:] + np.arange(1, len(firsts))
@@ -125,7 +126,7 @@ def _count(code_of_stem: Ints, trains: Mask, stride: int, run: StoredRun) -> Map
     values = run["values"]
     rows = run.by_row(trains)
     rows &= np.isfinite(values)
-    keys = arrays.pack(code_of_stem[run["kinds"]].take(run["labels"][rows]), values[rows])
+    keys = value_keys.pack(code_of_stem[run["kinds"]].take(run["labels"][rows]), values[rows])
     keys.sort()
     below = np.append(np.flatnonzero(arrays.changes(keys)), len(keys)).astype(np.uint32)
     keys = keys[below[:-1]]

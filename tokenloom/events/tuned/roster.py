@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokenloom.collated.dataset import TRAINING_SPLIT
-from tokenloom.events.tuned.arrays import Ints, Mask
+from tokenloom.support.arrays import Ints, Mask
 
 STRANGER = -1
 

@@ -16,10 +16,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tokenloom.collated.parquet_input import is_blank, one_chunk
-from tokenloom.events.tuned import arrays
-from tokenloom.events.tuned.arrays import LATEST_TIME, NO_TIME, Floats, Ints
+from tokenloom.events.tuned import value_keys
 from tokenloom.events.tuned.roster import STRANGER, Roster
 from tokenloom.events.words import BEGIN, BIRTH, END
+from tokenloom.support import arrays
+from tokenloom.support.arrays import LATEST_TIME, NO_TIME, Floats, Ints
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.shelf import Column, Shelf
 
@@ -159,7 +160,7 @@ def _floats(values: pa.Array, codes: pa.DictionaryArray, flaws: Flaws) -> Floats
         values = pc.if_else(pc.is_nan(values), np.float32("nan"), values)
     # Adding zero turns -0.0 into 0.0, so that equal values have equal bits.
     bits = pc.add(values, np.float32(0)).view(pa.uint32())
-    return arrays.filled(bits, arrays.NO_VALUE_BITS).view(np.float32)
+    return arrays.filled(bits, value_keys.NO_VALUE_BITS).view(np.float32)
 
 
 def _group(numbers: Ints, subject_of_row: Ints) -> tuple[Ints, Ints, Ints | None]:

@@ -12,11 +12,11 @@ from tokenloom.collated.dataset import Collated
 from tokenloom.collated.events_file import EventsFile
 from tokenloom.collated.splits_file import read_splits
 from tokenloom.events.settings import TokenizerSettings
-from tokenloom.events.tuned.arrays import LATEST_TIME, NO_TIME, Ints
 from tokenloom.events.tuned.pieces import Reader
 from tokenloom.events.tuned.roster import Roster, make_roster
 from tokenloom.events.tuned.runs import Flaws, Spans, StoredRun
 from tokenloom.events.tuned.stems import StemCollector, Stems
+from tokenloom.support.arrays import LATEST_TIME, NO_TIME, Ints
 from tokenloom.support.compute import Compute
 from tokenloom.support.notices import Notice
 from tokenloom.support.shelf import Shelf

@@ -10,13 +10,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from tokenloom.events.settings import TokenizerSettings
-from tokenloom.events.tuned import arrays
-from tokenloom.events.tuned.arrays import NO_TIME, NO_VALUE, Floats, Ints
+from tokenloom.events.tuned import value_keys
 from tokenloom.events.tuned.axis import Axis, lay_out
 from tokenloom.events.tuned.clocks import find_clocks
 from tokenloom.events.tuned.phrasebook import Phrasebook
 from tokenloom.events.tuned.planning import Plan
 from tokenloom.events.tuned.scan import Dataset
+from tokenloom.events.tuned.value_keys import NO_VALUE
+from tokenloom.support import arrays
+from tokenloom.support.arrays import NO_TIME, Floats, Ints
 
 
 @dataclass(frozen=True)
@@ -106,9 +108,9 @@ def _sort_with_values(keys: Ints, values: Floats) -> tuple[Ints, Floats]:
     """Sorted keys, with the values of equal keys in order too."""
     order = np.argsort(keys)
     keys = keys.take(order)
-    tied = arrays.pack(np.cumsum(arrays.changes(keys)), values.take(order))
+    tied = value_keys.pack(np.cumsum(arrays.changes(keys)), values.take(order))
     tied.sort()
-    return keys, arrays.unpack_values(tied)
+    return keys, value_keys.unpack_values(tied)
 
 
 def _spacers(

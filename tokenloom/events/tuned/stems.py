@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.events.tuned.arrays import Ints
 from tokenloom.events.tuned.runs import StoredRun
+from tokenloom.support.arrays import Ints
 
 _LEAST_MERGED = 1 << 19
 

@@ -13,12 +13,13 @@ from tokenloom.events import stored
 from tokenloom.events.learned import Learned
 from tokenloom.events.settings import TokenizerSettings
 from tokenloom.events.summary import NO_SPLIT, SplitSummary
-from tokenloom.events.tuned import arrays
-from tokenloom.events.tuned.arrays import NO_TIME, NO_VALUE_BITS, Ints
 from tokenloom.events.tuned.phrasebook import NO_WORD, Phrasebook
 from tokenloom.events.tuned.planning import Plan
 from tokenloom.events.tuned.scan import Dataset
 from tokenloom.events.tuned.shards import Shard, order_shard
+from tokenloom.events.tuned.value_keys import NO_VALUE_BITS
+from tokenloom.support import arrays
+from tokenloom.support.arrays import NO_TIME, Ints
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.parquet_joining import encode_part, join_parts
@@ -120,7 +121,7 @@ def _timelines(
 
     offsets = arrays.offsets_of(shard.lengths)
     unknown = np.diff(np.flatnonzero(tokens == 0).searchsorted(offsets))
-    columns = [pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), flat) for flat in lists]
+    columns = [arrays.lists(offsets, flat) for flat in lists]
     return [dataset.roster.subjects["subject_id"].take(subjects), *columns], shard.lengths, unknown
 
 

@@ -13,13 +13,13 @@ from tokenloom.events.bins import Bins
 from tokenloom.events.learned import Learned
 from tokenloom.events.lookup import Lookup
 from tokenloom.events.settings import TokenizerSettings
-from tokenloom.events.tuned import arrays
-from tokenloom.events.tuned.arrays import Ints
 from tokenloom.events.tuned.binning import NO_BIN, Phrases
 from tokenloom.events.tuned.phrasebook import NO_WORD, Phrasebook
 from tokenloom.events.tuned.planning import Plan
 from tokenloom.events.tuned.scan import Dataset
 from tokenloom.events.tuned.shards import order_shard
+from tokenloom.support import arrays
+from tokenloom.support.arrays import Ints
 from tokenloom.support.compute import Compute
 from tokenloom.support.shelf import Column
 

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from tokenloom.support.arrays import ranges
 from tokenloom.training.labels.plan import Plan
 
 Ints = NDArray[np.int64]
@@ -52,12 +53,6 @@ class Cut:
         past_end, future_end = self.past_end[kept] + moved, self.future_end[kept] + moved
         outcomes = self.in_past[kept], self.wait[kept], self.censored[kept]
         return Cut(self.reached[kept], self.time[kept], past_end, future_end, *outcomes)
-
-
-def ranges(starts: Ints, ends: Ints) -> Ints:
-    """The integers from each start up to its end, end to end."""
-    lengths = ends - starts
-    return np.repeat(ends - np.cumsum(lengths), lengths) + np.arange(lengths.sum())
 
 
 def cut_batch(batch: Batch, plan: Plan) -> Cut:
@@ -109,7 +104,7 @@ def _occurrences(batch: Batch, plan: Plan) -> tuple[Ints, Ints, NDArray[Any], Fl
 
     rows = plan.unseen["row"].to_numpy()
     starts, ends = np.searchsorted(rows, batch.rows), np.searchsorted(rows, batch.rows, "right")
-    unseen = plan.unseen[ranges(starts, ends)]
+    unseen = plan.unseen[ranges(starts, ends - starts)]
     theirs = np.repeat(np.arange(len(starts)), ends - starts)
     their_times = _or(unseen["time"].to_arrow(), batch.first[theirs])
     return (

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokenloom.collated.parquet_input import one_chunk
+from tokenloom.support.arrays import offsets_of
 from tokenloom.support.parquet_joining import encode_part
 from tokenloom.training.labels.cutting import NEVER, Batch, Ints, cut_batch
 from tokenloom.training.labels.plan import Plan
@@ -78,6 +79,6 @@ def _take(table: pa.Table, rows: Ints) -> pa.Table:
 
 def _batch(table: pa.Table, rows: Ints) -> Batch:
     tokens, times = one_chunk(table["tokens"]), one_chunk(table["times"])
-    offsets = np.append(0, np.cumsum(tokens.value_lengths().to_numpy(), dtype=np.int64))
+    offsets = offsets_of(tokens.value_lengths().to_numpy())
     ticks = times.flatten().cast(pa.int64())
     return Batch(rows, offsets, tokens.flatten().to_numpy(), ticks.to_numpy())

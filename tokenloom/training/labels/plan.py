@@ -15,6 +15,7 @@ from tokenloom.collated.events_file import EventsFile
 from tokenloom.collated.splits_file import read_splits
 from tokenloom.events.learned import Learned
 from tokenloom.events.words import END, UNKNOWN, is_withheld
+from tokenloom.support.arrays import ticks_per_second
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError, nearest
 from tokenloom.support.notices import Notice, first_few
@@ -22,7 +23,6 @@ from tokenloom.training.labels.settings import DEFAULT_OUTCOMES, MAX_OUTCOMES, W
 from tokenloom.training.labels.unseen import find_unseen, first_times, matching
 
 _MOST_HINTS = 5  # each compares a pattern with every word
-_TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Plan:
     notices: list[Notice]
 
     def ticks(self, seconds: float) -> int:
-        return round(seconds * _TICKS[self.time_type.unit])
+        return round(seconds * ticks_per_second(self.time_type))
 
 
 def make_plan(

@@ -4,7 +4,8 @@ import numpy as np
 import pyarrow as pa
 
 from tokenloom.collated.parquet_input import one_chunk
-from tokenloom.training.labels.cutting import NEVER, Batch, Cut, Ints, ranges
+from tokenloom.support.arrays import lists, offsets_of, ranges
+from tokenloom.training.labels.cutting import NEVER, Batch, Cut, Ints
 from tokenloom.training.labels.plan import Plan
 
 _HOURS = "hours_to_end_time"
@@ -14,8 +15,8 @@ def inference_table(timelines: pa.Table, batch: Batch, cut: Cut, plan: Plan) -> 
     """A row per timeline: its own columns, those of the splits file, and ours."""
     starts, ends, second = batch.offsets[:-1], batch.offsets[1:], plan.ticks(1)
     elapsed = (batch.times - np.repeat(batch.first, ends - starts)) // second
-    past, future = ranges(starts, cut.past_end), ranges(cut.past_end, cut.future_end)
     past_lengths, future_lengths = cut.past_end - starts, cut.future_end - cut.past_end
+    past, future = ranges(starts, past_lengths), ranges(cut.past_end, future_lengths)
     ours = {
         "s_elapsed": _lists(elapsed, ends - starts),
         "s_total_duration": elapsed[ends - 1],
@@ -30,8 +31,9 @@ def inference_table(timelines: pa.Table, batch: Batch, cut: Cut, plan: Plan) -> 
         ours[f"{_HOURS}_future"] = _lists(hours.take(future), future_lengths)
     if plan.settings.horizon_after_threshold_s is not None:
         last_past = np.maximum(cut.past_end - 1, starts)
-        since = batch.times[ranges(last_past, ends)] - np.repeat(cut.time, ends - last_past)
-        ours["s_elapsed_thresh"] = _lists(since // second, ends - last_past)
+        lengths = ends - last_past
+        since = batch.times[ranges(last_past, lengths)] - np.repeat(cut.time, lengths)
+        ours["s_elapsed_thresh"] = _lists(since // second, lengths)
         ours["valid_future_count"] = future_lengths.astype(np.uint32)
     for place, word in enumerate(plan.outcomes):
         ours[f"{word}_past"] = cut.in_past[:, place]
@@ -66,7 +68,7 @@ def labels_table(ids: pa.ChunkedArray, split: str, cut: Cut, plan: Plan) -> pa.T
 
 
 def _lists(values: np.ndarray | pa.Array, lengths: Ints) -> pa.Array:
-    return pa.ListArray.from_arrays(np.append(0, np.cumsum(lengths)).astype(np.int32), values)
+    return lists(offsets_of(lengths), values)
 
 
 def _seconds(waits: Ints, plan: Plan) -> pa.Array:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tokenloom.events.tuned.arrays import LATEST_TIME, Ints, filled, ticks_per_second
+from tokenloom.support.arrays import LATEST_TIME, Ints, filled, ticks_per_second
 from tokenloom.support.errors import TokenloomError
 from tokenloom.training.notes.sources import NoteSource, read_headers
 

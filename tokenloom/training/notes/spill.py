@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from tokenloom.events.tuned.arrays import Ints, offsets_of, ranges
+from tokenloom.support.arrays import Ints, offsets_of, ranges
 from tokenloom.support.compute import Compute
 from tokenloom.text import stored
 from tokenloom.text.encoded import SCHEMAS

@@ -8,10 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokenloom.events.learned import NoteRange
-from tokenloom.events.tuned.arrays import (
+from tokenloom.support.arrays import (
     NO_TIME,
     Ints,
     filled,
+    lists,
     offsets_of,
     ranges,
     ticks_per_second,
@@ -71,7 +72,7 @@ def splice(
         starts - new_offsets[placed.rows],
         index.corpora.take(placed.notes).dictionary_decode(),
         index.document_ids.take(placed.notes),
-        *(_lists(offsets_of(kept), pa.array(subwords[name])) for name in SPAN_LISTS),
+        *(lists(offsets_of(kept), pa.array(subwords[name])) for name in SPAN_LISTS),
     ]
     counts.update(
         woven_notes=len(kept),
@@ -136,15 +137,11 @@ def _merged(plain: pa.Table, added: dict[str, pa.Array], places: Ints, offsets: 
     for field, column in zip(plain.schema, plain.columns, strict=True):
         if pa.types.is_list(field.type):
             extra = added.get(field.name, pa.nulls(len(places), field.type.value_type))
-            columns.append(_lists(offsets, pa.concat_arrays([_flat(column), extra]).take(order)))
+            columns.append(lists(offsets, pa.concat_arrays([_flat(column), extra]).take(order)))
         else:
             columns.append(column)
     return pa.table(columns, schema=plain.schema)
 
 
-def _flat(lists: pa.ChunkedArray) -> pa.Array:
-    return lists.combine_chunks().flatten()
-
-
-def _lists(offsets: Ints, values: pa.Array) -> pa.Array:
-    return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), values)
+def _flat(column: pa.ChunkedArray) -> pa.Array:
+    return column.combine_chunks().flatten()

@@ -18,8 +18,8 @@ from tokenloom.events.learned import Learned, NoteRange
 from tokenloom.events.lookup import Lookup
 from tokenloom.events.note_range import with_notes
 from tokenloom.events.stored import TIMELINES_FILE, require_made_by
-from tokenloom.events.tuned.arrays import changes, offsets_of, totals
 from tokenloom.events.tuned.timelines import PARQUET_OPTIONS
+from tokenloom.support.arrays import changes, offsets_of, totals
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice, plural

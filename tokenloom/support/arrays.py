@@ -1,4 +1,4 @@
-"""Array kernels that the passes share."""
+"""Kernels on flat arrays of integers, and on the lists that they spell."""
 
 from typing import Any
 
@@ -13,11 +13,6 @@ Mask = NDArray[np.bool_]
 
 NO_TIME = np.iinfo(np.int64).min
 LATEST_TIME = np.iinfo(np.int64).max
-# A missing value is this NaN, whose `ordered_bits` are 0: it sorts first, and other NaNs last.
-NO_VALUE_BITS = 0xFFFF_FFFF
-NO_VALUE = np.uint32(NO_VALUE_BITS).view(np.float32)
-
-_SIGN = np.int32(-(1 << 31))
 _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
@@ -28,32 +23,6 @@ def ticks_per_second(time_type: pa.DataType) -> int:
 def filled(values: pa.Array, fill: int) -> Ints:
     result: Ints = (values.fill_null(fill) if values.null_count else values).to_numpy()
     return result
-
-
-def ordered_bits(values: Floats) -> NDArray[np.uint32]:
-    """Unsigned integers that sort as the floats do."""
-    bits = values.view(np.int32)
-    flips = bits >> 31
-    flips |= _SIGN
-    flips ^= bits
-    return flips.view(np.uint32)
-
-
-def from_ordered_bits(ordered: NDArray[np.uint32]) -> Floats:
-    bits = ordered.view(np.int32)
-    return (bits ^ ((~bits >> 31) | _SIGN)).view(np.float32)
-
-
-def pack(high: Ints, values: Floats) -> Keys:
-    """Keys that sort by `high`, then by value."""
-    keys = high.astype(np.uint64)
-    keys <<= np.uint64(32)
-    keys |= ordered_bits(values)
-    return keys
-
-
-def unpack_values(keys: Keys) -> Floats:
-    return from_ordered_bits(keys.astype(np.uint32))
 
 
 def renumber(keys: Ints, bound: int) -> tuple[Ints, Ints]:
@@ -114,3 +83,7 @@ def totals(groups: Ints, weights: Ints, size: int) -> NDArray[np.int64]:
     summed = np.zeros(size, np.int64)
     np.add.at(summed, groups, weights)
     return summed
+
+
+def lists(offsets: Ints, values: pa.Array | NDArray[Any]) -> pa.Array:
+    return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), values)
