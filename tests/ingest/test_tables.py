@@ -1,4 +1,5 @@
 import gzip
+import weakref
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -8,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tokenloom.support.errors import TokenloomError
+from tokenloom.tables import csv_blocks
 from tokenloom.tables.finding import find_table, table_names
 from tokenloom.tables.reading import ROW, ReadOptions, open_table
 from tokenloom.tables.values import as_number, as_text, judge_decimal_mark
@@ -212,3 +214,22 @@ def test_a_stated_decimal_mark_settles_it(tmp_path):
 def test_a_table_wider_than_the_limit_is_refused(tmp_path):
     with pytest.raises(TokenloomError, match="20,001 columns"):
         labs(tmp_path, ",".join(map(str, range(20_001))))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("line", [b"1,a,2\n", b"1\n", b"1,\x81,2\n"])
+def test_arrow_holds_no_python_function_once_reading_ends(tmp_path, monkeypatch, encoding, line):
+    lent, lend = [], csv_blocks._Loans.lend
+
+    def noting(loans, function):
+        lent.append(weakref.ref(function))
+        return lend(loans, function)
+
+    monkeypatch.setattr(csv_blocks._Loans, "lend", noting)
+    table = labs(tmp_path, b"id,test,result\n" + b"1,a,2\n" * 3000 + line, encoding=encoding)
+    if line == b"1,a,2\n":
+        assert len(rows(table)) == 3001
+    else:
+        with pytest.raises(TokenloomError, match="line 3002"):
+            rows(table)
+    assert lent and not any(function() for function in lent)

@@ -101,7 +101,7 @@ def check_rows(path: Path, encoding: str, layout: Layout) -> None:
                         f"{path}, line {line} has {len(cells)} field(s), but the header has "
                         f"{len(layout.names)}. Mend or delete the line; a value that holds "
                         f"{layout.delimiter!r} needs double quotes. If that is not the "
-                        "separator, set delimiter.",
+                        "separator, set delimiter in a collation config, or save with commas.",
                         private=layout.delimiter.join(cells)[:200],
                     )
                 line = layout.header_line + reader.line_num + 1

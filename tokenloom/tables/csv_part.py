@@ -1,6 +1,5 @@
 """Streaming the rows of one CSV file, every cell as text."""
 
-import codecs
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,12 +7,10 @@ from functools import cached_property
 from pathlib import Path
 
 import polars as pl
-import pyarrow as pa
-from pyarrow import csv
 
 from tokenloom.support.errors import TokenloomError
-from tokenloom.tables.csv_layout import MAX_ROW_BYTES, Layout, check_rows
-from tokenloom.tables.lines import is_gzip
+from tokenloom.tables.csv_blocks import read_blocks
+from tokenloom.tables.csv_layout import Layout, check_rows
 from tokenloom.tables.parts import ROW, Batch
 
 
@@ -34,7 +31,7 @@ class CsvPart:
         names = [str(position) for position in positions]
         skipped: deque[int] = deque()  # blank rows of the wrong width, which the parser drops
         next_row = self.layout.header_row + 1
-        for cells in self._blocks(skipped):
+        for cells in read_blocks(self.path, self.encoding, self.layout, skipped):
             numbers = pl.int_range(next_row, next_row + cells.height + len(skipped), eager=True)
             numbers = numbers.filter(~numbers.is_in(list(skipped))).head(cells.height)
             next_row = numbers[-1] + 1
@@ -52,47 +49,6 @@ class CsvPart:
         if skipped:
             schema = {**dict.fromkeys(names, pl.String()), ROW: pl.Int64()}
             yield Batch(pl.DataFrame(schema=schema), len(skipped))
-
-    def _blocks(self, skipped: deque[int]) -> Iterator[pl.DataFrame]:
-        layout = self.layout
-        names = [str(position) for position in range(len(layout.names))]
-
-        def skip_if_blank(row: csv.InvalidRow) -> str:
-            if row.text.replace(layout.delimiter, "").replace('""', "").strip():
-                return "error"
-            skipped.append(row.number - layout.header_line + layout.header_row)
-            return "skip"
-
-        encoding = codecs.lookup(self.encoding).name.removesuffix("-sig")
-        try:
-            with (
-                pa.input_stream(self.path, "gzip" if is_gzip(self.path) else None) as stream,
-                csv.open_csv(
-                    stream,
-                    csv.ReadOptions(
-                        column_names=names,
-                        skip_rows=layout.header_line,
-                        encoding=encoding,
-                        block_size=MAX_ROW_BYTES,
-                        use_threads=False,  # rows are numbered only without threads
-                    ),
-                    csv.ParseOptions(
-                        delimiter=layout.delimiter,
-                        newlines_in_values=True,
-                        ignore_empty_lines=False,
-                        invalid_row_handler=skip_if_blank,
-                    ),
-                    csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-                ) as reader,
-            ):
-                yield from (pl.DataFrame(block) for block in reader if block.num_rows)
-        except (pa.ArrowInvalid, OSError, UnicodeError) as error:
-            check_rows(self.path, self.encoding, layout)
-            raise TokenloomError(
-                f"{self.path} cannot be read as CSV: it is damaged, or a row is longer than "
-                f"{MAX_ROW_BYTES >> 20} MiB. Export it again, as Parquet if its rows are long.",
-                private=str(error),
-            ) from error
 
     def _check_quotes(self, cells: pl.DataFrame) -> None:
         """A stray quote swallows the rows after it, and the fast parser lets that pass."""

@@ -12,9 +12,10 @@ from typing import IO
 from tokenloom.support.errors import TokenloomError
 
 WRONG_BYTE = "\udcff"  # no decoder gives this
+MARKING = "tokenloom.mark"  # the handler of errors that puts it in
 
 codecs.register_error(
-    "tokenloom.mark",
+    MARKING,
     lambda error: (WRONG_BYTE, getattr(error, "end")),  # noqa: B009
 )
 
@@ -34,7 +35,7 @@ def open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
     """Line ends are left as they are, and bytes outside the encoding become WRONG_BYTE."""
     opener = gzip.open if is_gzip(path) else open
     try:
-        with opener(path, "rt", encoding=encoding, errors="tokenloom.mark", newline="") as file:
+        with opener(path, "rt", encoding=encoding, errors=MARKING, newline="") as file:
             yield file
     except UnicodeError as error:
         raise wrong_encoding(path, encoding, 1) from error

@@ -12,8 +12,8 @@ from tokenloom.tables.time_text import TimeUnit, parse_times, parser_format
 from tokenloom.tables.values import as_text, read_numbers
 
 EpochUnit = Literal["s", "ms", "us", "ns"]
-_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
-_SECONDS = (-62_135_596_800, 253_402_300_800)  # the years 1 to 9999
+PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+YEAR_1, YEAR_10000 = -62_135_596_800, 253_402_300_800  # in seconds from 1970
 _NANOSECOND_LIMIT = 9_223_000_000  # seconds either side of 1970, with room for a zone's offset
 
 
@@ -132,8 +132,9 @@ def _clock_readings(values: pl.Series, reading: TimeReading) -> tuple[pl.Series,
 
 def _from_ticks(ticks: pl.Series, source: EpochUnit, unit: TimeUnit) -> pl.Series:
     """Whole numbers since 1970 as times, and null beyond what the unit or a calendar can hold."""
-    per_second, wanted = _PER_SECOND[source], _PER_SECOND[unit]
-    low, high = (-_NANOSECOND_LIMIT, _NANOSECOND_LIMIT) if "ns" in (source, unit) else _SECONDS
+    per_second, wanted = PER_SECOND[source], PER_SECOND[unit]
+    is_narrow = "ns" in (source, unit)
+    low, high = (-_NANOSECOND_LIMIT, _NANOSECOND_LIMIT) if is_narrow else (YEAR_1, YEAR_10000)
     inside = ticks.is_between(low * per_second, high * per_second, closed="left")
     if not inside.all():
         ticks = ticks.set(~inside.fill_null(True), None)
@@ -155,7 +156,7 @@ def _from_epoch(values: pl.Series, source: EpochUnit, unit: TimeUnit) -> pl.Seri
     fraction = parts["fraction"].cast(pl.Float64, strict=False).fill_null(0.0) * numbers.sign()
     fraction = fraction.zip_with(exact, numbers - numbers.floor())
     whole = whole.zip_with(exact, numbers.floor().cast(pl.Int64, strict=False))
-    extra = (fraction * (_PER_SECOND[unit] / _PER_SECOND[source])).round().cast(pl.Int64)
+    extra = (fraction * (PER_SECOND[unit] / PER_SECOND[source])).round().cast(pl.Int64)
     return (_from_ticks(whole, source, unit).to_physical() + extra).cast(pl.Datetime(unit))
 
 

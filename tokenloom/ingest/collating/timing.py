@@ -6,11 +6,9 @@ from tokenloom.ingest.collating.spelling import numbers_in
 from tokenloom.ingest.config import OffsetUnit, TableUse
 from tokenloom.support.errors import TokenloomError
 from tokenloom.tables.reading import ROW, DecimalMark, Table
-from tokenloom.tables.times import ReadTimes
+from tokenloom.tables.times import PER_SECOND, YEAR_1, YEAR_10000, ReadTimes
 
 _SECONDS = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86_400}
-_TICKS_PER_SECOND = {"ms": 10**3, "us": 10**6, "ns": 10**9}
-_YEAR_1, _YEAR_10000 = -62_135_596_800, 253_402_300_800  # in seconds from the epoch
 _MOST_TICKS = 9.2e18
 
 
@@ -19,11 +17,11 @@ def read_offsets(
 ) -> ReadTimes:
     """Elapsed time is added, so a change of the clocks in between does not stretch it."""
     assert isinstance(anchors.dtype, pl.Datetime)
-    second = _TICKS_PER_SECOND[anchors.dtype.time_unit]
+    second = PER_SECOND[anchors.dtype.time_unit]
     numbers, not_numbers = numbers_in(offsets, mark)
     ticks = (numbers.fill_nan(None) * float(_SECONDS[unit] * second)).round()
     estimate = ticks + anchors.to_physical().fill_null(0)
-    low, high = max(_YEAR_1 * second, -_MOST_TICKS), min(_YEAR_10000 * second, _MOST_TICKS)
+    low, high = max(YEAR_1 * second, -_MOST_TICKS), min(YEAR_10000 * second, _MOST_TICKS)
     too_far = (~estimate.is_between(low, high) | (ticks.abs() > _MOST_TICKS)).fill_null(False)
     times = anchors.to_physical() + ticks.set(too_far, None).cast(pl.Int64)
     unmoved = pl.repeat(False, len(offsets), eager=True)

@@ -70,7 +70,7 @@ def _replaced(times: float, inserted: frozenset[str], pattern: str, value: str) 
         return times * (1 + len(value))
     if inserted.issuperset(pattern.casefold()):
         return times * len(value) / len(pattern)
-    return times + len(value)  # each match uses up a character of the original text
+    return times + len(value) - 1  # each match uses up a character of the original text
 
 
 def _regex_factor(pattern: str, value: str) -> int:
