@@ -14,7 +14,7 @@ from datetime import UTC, datetime, timedelta, timezone
 from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, get_args
 
 import polars as pl
 
@@ -25,6 +25,7 @@ from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.overrides import apply_overrides
 from tokenloom.support.yaml_files import parse_yaml
+from tokenloom.tables.time_text import TimeUnit
 from tokenloom.tables.times import TimeReading, read_times
 
 SLOW_SECONDS = 5
@@ -108,7 +109,7 @@ def expressions(rng: Random, raw: Path, tried: list[Any]) -> None:
     form, named = rng.choice([(polars_form, '({}).alias("s")')] * 3 + [(sql_form, "{} as s")])
     text = form(rng, rng.choice([1, 1, 2, 3]))
     text = named.format(mutated(rng, text) if rng.random() < 0.3 else text)
-    setting = {rng.choice(["filter_expr", "with_col_expr", "agg_expr"]): text}
+    setting: dict[str, Any] = {rng.choice(["filter_expr", "with_col_expr", "agg_expr"]): text}
     if "agg_expr" in setting:
         setting |= {"time": None, "static": True}
     tried.append(setting)
@@ -137,7 +138,7 @@ def yaml(rng: Random, raw: Path, tried: list[Any]) -> None:
 def times(rng: Random, raw: Path, tried: list[Any]) -> None:
     zone = timezone(timedelta(minutes=15 * rng.randint(-48, 56)))
     instant = datetime(1700, 1, 1, tzinfo=UTC) + timedelta(seconds=rng.randrange(17 * 10**9))
-    spelling, unit = rng.choice([None, *FORMATS]), rng.choice(["ms", "us", "ns"])
+    spelling, unit = rng.choice([None, *FORMATS]), rng.choice(get_args(TimeUnit))
     text = instant.strftime(spelling) if spelling else instant.astimezone(zone).isoformat()
     tried += [text, spelling, unit]
     read = read_times(pl.Series([text]), TimeReading("UTC", unit, spelling))

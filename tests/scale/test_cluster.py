@@ -109,7 +109,7 @@ def test_a_scheduler_that_stops_midway_is_reported(tmp_path):
 
 def test_a_missing_extra_gives_the_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(TokenloomError, match=r'pip install "\.\[cluster\]"'):
+    with pytest.raises(TokenloomError, match=r'pip install .*"distributed>='):
         open_cluster("local")
 
 

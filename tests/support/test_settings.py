@@ -59,3 +59,8 @@ def test_a_key_like_no_other_gets_the_list_of_keys():
 def test_a_flood_of_problems_is_cut_short():
     lines = problems({"sites": {str(number): 1 for number in range(100)}})
     assert lines[20:] == ["There are 80 more problems."]
+
+
+def test_text_in_brackets_is_told_to_be_quoted():
+    (problem,) = problems({"sites": {"north": [{"name": ["UNK"]}]}})
+    assert problem.endswith("expected text, but got a list. Put it in quotes.")

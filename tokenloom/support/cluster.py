@@ -17,6 +17,7 @@ from typing import Any
 
 from tokenloom.support.compute import MIN_MEMORY, Compute, Result, Task
 from tokenloom.support.errors import ClusterError, TokenloomError
+from tokenloom.support.extras import install_command
 
 LOCAL = "local"
 CONNECT_SECONDS = 5
@@ -73,10 +74,7 @@ def open_cluster(
     except ValueError as error:
         raise TokenloomError(str(error)) from error
     if find_spec("distributed") is None:
-        raise TokenloomError(
-            "A cluster needs the Dask library. In the clone of Tokenloom, run: "
-            'pip install ".[cluster]"'
-        )
+        raise TokenloomError(f"A cluster needs the Dask library. Run: {install_command('cluster')}")
     return closing(DaskCluster(address, threads, memory))
 
 

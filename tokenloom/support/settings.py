@@ -161,7 +161,8 @@ def _cause(error: ErrorDetails, allowed: _Allowed) -> str:
         return message if message.endswith((".", "?")) else f"{message}."
     expected = _EXPECTED.get(kind.partition("_")[0])
     if expected and kind.endswith(("_type", "_parsing", "_from_float")):
-        quotable = kind == "string_type" and isinstance(value, int | float)
+        bracketed = isinstance(value, list) and len(value) == 1  # as YAML reads [UNK]
+        quotable = kind == "string_type" and (bracketed or isinstance(value, int | float))
         remedy = " Put it in quotes." if quotable else ""
         return f"expected {expected}, but got {_spell(value)}.{remedy}"
     return f"{error['msg'].removeprefix('Input ')}, but got {_spell(value)}."

@@ -141,9 +141,9 @@ class _Loader(yaml.SafeLoader):
 
     def fetch_more_tokens(self) -> None:
         try:
-            super().fetch_more_tokens()  # type: ignore[no-untyped-call]
+            super().fetch_more_tokens()
         except (ValueError, OverflowError):  # as from chr() of "\\UFFFFFFFF"
-            mark = self.get_mark()  # type: ignore[no-untyped-call]
+            mark = self.get_mark()
             raise _RefusedError("this escape or number is out of range.", mark) from None
 
     def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:

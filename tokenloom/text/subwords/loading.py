@@ -2,12 +2,12 @@
 
 import warnings
 from collections.abc import Mapping
-from importlib.metadata import requires
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tokenloom.support.errors import TokenloomError, TokenloomWarning, nearest
+from tokenloom.support.extras import install_command
 from tokenloom.support.settings import parse_settings
 from tokenloom.text.subword_options import (
     BUILT_IN,
@@ -88,7 +88,7 @@ def _read(
         if getattr(spec, name) not in (None, {}) and format not in formats:
             raise TokenloomError(f"{path} is {format}, which has no setting {name}. Leave it out.")
     if format in ("sentencepiece", "tiktoken") and not find_spec(format):
-        raise TokenloomError(f"{path} needs the {format} library. Run: {_install_command(format)}")
+        raise TokenloomError(f"{path} needs the {format} library. Run: {install_command(format)}")
 
     if format == "tiktoken":
         from tokenloom.text.subwords.tiktoken_files import read_tiktoken
@@ -110,12 +110,6 @@ def _read(
     from tokenloom.text.subwords.hugging_face import HuggingFaceTokenizer
 
     return HuggingFaceTokenizer(_read_hugging_face(path, spec, format), source, format)
-
-
-def _install_command(library: str) -> str:
-    """Names the library and not our extra, which can be installed only from a clone."""
-    needed = (line.partition(";")[0].strip() for line in requires("tokenloom") or ())
-    return f'pip install "{next((own for own in needed if own.startswith(library)), library)}"'
 
 
 def _read_hugging_face(path: Path, spec: FilesSpec, format: str) -> "Tokenizer":
