@@ -1,6 +1,5 @@
 """Asset checks on stored outputs. They warn: what must hold is refused before it is published."""
 
-import json
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ from tokenloom.assets.sampling import count_values, largest_value, of_all, sprea
 from tokenloom.collated.dataset import SPLITS_FILE
 from tokenloom.events.bins import Bins
 from tokenloom.events.stored import TIMELINES_FILE
-from tokenloom.ingest.accounting import REPORT_FILE
+from tokenloom.ingest.accounting import REPORT_FILE, read_report
 from tokenloom.project.outputs.manifest import Manifest
 from tokenloom.project.steps.step import Step, with_upstream
 from tokenloom.project.steps.tokenizer_store import BINS_FILE
@@ -46,7 +45,7 @@ class Check:
 def dropped_rows(step: Step, manifest: Manifest) -> Verdict:
     if REPORT_FILE not in manifest.files:
         return True, "Nothing to count: collated events are stored whole."
-    totals = json.loads((step.folder / REPORT_FILE).read_bytes())["totals"]
+    totals = read_report(step.folder / REPORT_FILE)["totals"]
     lost = Counter({k: n for k, n in totals["rows_dropped"].items() if k not in _ASKED_FOR})
     rows = totals["rows_read"] + totals["rows_added_by_joins"]
     share = lost.total() / max(rows, 1)

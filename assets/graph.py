@@ -8,7 +8,7 @@ import dagster as dg
 from tokenloom.assets.checks import CHECKS
 from tokenloom.assets.metadata import describe
 from tokenloom.assets.sources import source_assets, source_dependencies
-from tokenloom.assets.stages import GROUPS, STAGES, Stage
+from tokenloom.assets.stages import GROUPS, KINDS, STAGES, Stage
 from tokenloom.assets.warehouse import update_warehouse
 from tokenloom.resources.compute import COMPUTE_KEY, ComputeResource
 from tokenloom.resources.project import ProjectResource
@@ -60,7 +60,7 @@ def _asset(steps: Sequence[Step], stage: Stage, description: str) -> dg.AssetsDe
         check_specs=_check_specs(steps[0], partitions),
         deps=[*source_dependencies(name), *_dependencies(steps, stage)],
         code_version=fingerprint(recipes)[:16],
-        kinds={stage.kind},
+        kinds={KINDS.get(name, "parquet")},
     )
     def build(
         context: dg.AssetExecutionContext,

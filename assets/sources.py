@@ -7,8 +7,10 @@ import dagster as dg
 
 from tokenloom.project.outputs.fingerprints import FileHashes, fingerprint
 from tokenloom.project.pipeline import Pipeline
-from tokenloom.project.steps.freshness import source_hashes
+from tokenloom.project.steps.freshness import UNREADABLE, source_hashes
 from tokenloom.project.steps.step import Step
+
+_VERSION = "dagster/data_version"
 
 # By the asset that reads it: a source's name, group and description. Events and splits have one
 # each, so that new rows do not make unchanged splits look out of date.
@@ -30,8 +32,26 @@ def source_assets(pipeline: Pipeline) -> list[dg.AssetsDefinition]:
 
 
 def report_sources(instance: dg.DagsterInstance, steps: Iterable[Step], hashes: FileHashes) -> None:
-    for observation in observations(steps, hashes):
-        instance.report_runless_asset_event(observation)
+    """Dagster counts a partition as filled once it is materialised, so new contents are both."""
+    for step in steps:
+        for seen in observations([step], hashes):
+            found = source_hashes(step, hashes).values()
+            if found and UNREADABLE not in found and _is_new(instance, seen):
+                instance.report_runless_asset_event(
+                    dg.AssetMaterialization(
+                        seen.asset_key,
+                        partition=seen.partition,
+                        metadata=seen.metadata,
+                        tags=seen.tags,
+                    )
+                )
+            instance.report_runless_asset_event(seen)
+
+
+def _is_new(instance: dg.DagsterInstance, seen: dg.AssetObservation) -> bool:
+    which = dg.AssetRecordsFilter(seen.asset_key, asset_partitions=[str(seen.partition)])
+    last = (r.asset_materialization for r in instance.fetch_materializations(which, 1).records)
+    return not any(m and (m.tags or {}).get(_VERSION) == seen.tags[_VERSION] for m in last)
 
 
 def observations(steps: Iterable[Step], hashes: FileHashes) -> list[dg.AssetObservation]:
@@ -41,7 +61,7 @@ def observations(steps: Iterable[Step], hashes: FileHashes) -> list[dg.AssetObse
             _SOURCES[step.name][0],
             partition=step.partition,
             metadata={"files": len(step.sources())},
-            tags={"dagster/data_version": fingerprint(source_hashes(step, hashes))},
+            tags={_VERSION: fingerprint(source_hashes(step, hashes))},
         )
         for step in steps
         if step.name in _SOURCES

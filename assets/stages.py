@@ -10,11 +10,12 @@ class Stage:
     job: str
     purpose: str
     assets: Mapping[str, str]  # the name of a library step, and its description
-    kind: str = "parquet"
 
 
 # Assets that are shown apart from the rest of their stage.
 GROUPS = {"training_export": "training"}
+# Assets whose main file is not Parquet.
+KINDS = {"subword_tokenizer": "json", "transfer_report": "json", "training_export": "safetensors"}
 
 # In the order in which they can run.
 STAGES = (
@@ -42,7 +43,6 @@ STAGES = (
         job="train_subwords",
         purpose="Train one corpus's own subword tokenizer.",
         assets={"subword_tokenizer": "A `tokenizer.json`, learned from training documents only."},
-        kind="json",
     ),
     Stage(
         group="corpora",

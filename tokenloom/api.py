@@ -11,7 +11,7 @@ from tokenloom.collated.dataset import EVENTS_FILE, SPLITS_FILE
 from tokenloom.events.stored import TIMELINES_FILE, TOKENIZER_FILE
 from tokenloom.events.tokenizer import Tokenizer
 from tokenloom.events.transfer.files import JSON_FILE
-from tokenloom.ingest.accounting import REPORT_FILE
+from tokenloom.ingest.accounting import REPORT_FILE, read_report
 from tokenloom.project.location import PROJECT_FILE
 from tokenloom.project.outputs.layout import LEVEL_STEPS, labels_name, pair_name
 from tokenloom.project.outputs.readable import readable_folder
@@ -80,7 +80,7 @@ class Project:
         path = self._stored("meds", dataset) / REPORT_FILE
         if not path.is_file():
             raise TokenloomError(f'"{dataset}" was collated already, so it has no {REPORT_FILE}.')
-        return dict(json.loads(path.read_bytes()))
+        return read_report(path)
 
     def tokenizer(self, name: str) -> Tokenizer:
         return Tokenizer().load(self._stored("lookup", name) / TOKENIZER_FILE)

@@ -76,6 +76,21 @@ def test_a_run_of_one_dataset_labels_that_one_only(ran):
     assert states == ["fresh", "missing"]
 
 
+def test_python_reads_the_labels_and_the_cut_timelines(ran):
+    project, _ = ran
+    labels = project.labels("day", "a").select("subject_id", "value").collect()
+    assert dict(labels.rows()) == {"stay-dies": True, "stay-leaves": False, "stay-dies-late": False}
+    assert project.for_inference("day", "a").collect()["subject_id"].to_list() == ["stay-dies-late"]
+    for read, message in [
+        (lambda: project.labels("dai", "a"), 'no task "dai". Did you mean "day"'),
+        (lambda: project.labels("day", "b"), "has not been built"),
+        (lambda: project.for_inference("day", "a", split="tuning"), "Choose from: train, held_out"),
+        (lambda: project.collation_report("a"), "was collated already"),
+    ]:
+        with pytest.raises(TokenloomError, match=message):
+            read()
+
+
 def test_the_view_has_the_labels_on_the_datasets_clock_in_the_file_too(ran):
     query = "FROM labels ORDER BY subject_id"
     cut, in_utc = datetime(2020, 1, 2), datetime(2020, 1, 2, 6)

@@ -70,10 +70,15 @@ def test_a_source_s_version_follows_its_contents_however_it_is_observed(tmp_path
     observing = dg.Definitions([source], jobs=[dg.define_asset_job("look", [source])])
     with open_instance(project.folder) as instance:
         before = versions(instance, "event_files")
+        assert instance.get_materialized_partitions(dg.AssetKey("event_files")) == {"a", "b"}
         observing.resolve_job_def("look").execute_in_process(instance=instance, partition_key="a")
         after = versions(instance, "event_files")
     assert after["a"] == before["a"]
     assert after["b"] != before["b"]
+    project.run(force=True)
+    with open_instance(project.folder) as instance:
+        arrived = instance.fetch_materializations(dg.AssetKey("event_files"), 9).records
+    assert sorted(record.partition_key for record in arrived) == ["a", "b", "b"]
 
 
 @pytest.mark.filterwarnings("error::DeprecationWarning")
