@@ -74,7 +74,8 @@ def test_a_file_put_there_since_is_not_overwritten(cut_short):
 def test_a_bad_record_is_refused(cut_short, change):
     record = cut_short / RECORD_FILE
     record.write_text(json.dumps(json.loads(record.read_text()) | change) if change else "")
-    with pytest.raises(TokenloomError, match="damaged, or from a newer"):
+    cause = "has format version 2" if change == {"format_version": 2} else "record is damaged"
+    with pytest.raises(TokenloomError, match=cause):
         finish_commit(cut_short)
     assert (cut_short / "a").read_text() == "old"
 
