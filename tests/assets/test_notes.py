@@ -96,7 +96,7 @@ def test_checks_hold_on_woven_timelines_and_dagster_sees_counts_only(project):
 
 
 def test_show_prints_a_note_as_text_at_its_marker(project):
-    timeline = find_timeline(project, "p1", "a", "w")
+    timeline = find_timeline(project._outline, "p1", "a", "w")
     lines = list(timeline_lines(timeline))
     at = next(n for n, line in enumerate(lines) if "NOTE//START" in line)
     assert "mrn-x71 in n, " in lines[at]
@@ -108,6 +108,7 @@ def test_show_prints_a_note_as_text_at_its_marker(project):
     assert "Fevers\n&lt;b&gt;home" in page
 
 
+@pytest.mark.usefixtures("history_in_memory")
 def test_an_extension_follows_the_range_and_a_frozen_tokenizer_keeps_or_gains_it(project, tmp_path):
     for name in "aw":
         shutil.copy(project.output / f"tokenizers/{name}/tokenizer.yaml", tmp_path / f"{name}.yaml")
@@ -130,7 +131,7 @@ def test_a_pinned_tokenizer_takes_new_notes_but_no_other_subwords(tmp_path):
     pinned = WOVEN | {"pinned": True, "notes": {"corpora": ["n"], "max_tokens": 2}}
     build(project := project_with(tmp_path, w=pinned))
     assert "2 subwords, without its last 9 characters" in "".join(
-        timeline_lines(find_timeline(project, "p1", "a", "w"))
+        timeline_lines(find_timeline(project._outline, "p1", "a", "w"))
     )
     write_notes(tmp_path / "notes.jsonl", {"new": "home"}, who=["p1"], at=TIMES)
     build(project, "documents")

@@ -11,6 +11,8 @@ from tokenloom import TokenloomError
 from tokenloom.events.tokenizer_file import read_tokenizer
 from tokenloom.support.compute import Compute
 
+pytestmark = pytest.mark.usefixtures("history_in_memory")
+
 SHARED = {"train_on": ["a"], "apply_to": ["b"]}
 FILE = "out/tokenizers/t/tokenizer.yaml"
 

@@ -5,12 +5,14 @@ import sys
 from dataclasses import replace
 
 import dagster as dg
+import polars as pl
 import pytest
 from tokenloom.assets.definitions import defs
 from tokenloom.assets.running import open_instance
 
-from tests.project.hospitals import write_dataset, write_project
+from tests.project.hospitals import build, write_dataset, write_project
 from tokenloom import Project, TokenloomError
+from tokenloom.cli.run import run_project
 from tokenloom.cli.ui import ui
 
 
@@ -142,3 +144,17 @@ def test_a_fault_outside_a_build_names_its_step_and_where_the_traceback_is(tmp_p
     cause = r"meds\[a\] failed: An unexpected ZeroDivisionError .* `tokenloom ui` has the traceback"
     with pytest.raises(TokenloomError, match=cause):
         write_project(tmp_path, tokenizers={}).run()
+
+
+def test_the_report_counts_in_the_singular_and_gives_a_shared_warning_once(tmp_path, capsys):
+    project = write_project(tmp_path, ["a", "b"])
+    for name in "ab":
+        events = tmp_path / "data" / name / "meds.parquet"
+        pl.read_parquet(events).head(1).with_columns(code=pl.lit("X")).write_parquet(events)
+        splits = events.with_name("subject_splits.parquet")
+        pl.read_parquet(splits).head(1).write_parquet(splits)
+    build(project)
+    run_project(project._pipeline)
+    printed = capsys.readouterr()
+    assert "a@a: 1 timeline, 3 tokens (0 unknown)" in printed.out
+    assert "Warning: bins[a], bins[b]: Collapsed bins" in printed.err

@@ -9,6 +9,8 @@ from tests.docs.pages import run
 from tests.project.hospitals import build, stale, write_dataset, write_project
 from tokenloom import Project, TokenloomError
 
+pytestmark = pytest.mark.usefixtures("history_in_memory")
+
 # Each is listed before its base, by name and so in the file.
 CHAIN = {
     "a_widest": {"extends": "b_wider", "train_on": ["c"], "apply_to": ["a"]},

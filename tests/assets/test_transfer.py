@@ -77,7 +77,7 @@ def test_dagster_has_the_summary_and_each_pair_s_checks_but_no_subject(demo):
     assert checks(demo) == ("SUCCESS", {"unknown_rate": "WARN", "flagged_codes": "WARN"})
     own = checks(demo, "lakeside@lakeside")
     assert own == ("SUCCESS", {"unknown_rate": True, "flagged_codes": True})
-    with open_instance(demo) as instance:
+    with open_instance(demo.folder) as instance:
         event = instance.get_latest_materialization_event(dg.AssetKey("transfer_report"))
     assert "creatinine" in event.asset_materialization.metadata["summary"].value
     history = recorded(demo)
