@@ -1,7 +1,5 @@
 """Finding one subject's timeline, or one document, among a project's outputs."""
 
-from collections.abc import Sequence
-
 from tokenloom.events.stored import TOKENIZER_FILE
 from tokenloom.events.tokenizer_file import read_tokenizer
 from tokenloom.project.file.outline import Outline
@@ -9,7 +7,7 @@ from tokenloom.project.outputs.fingerprints import FileHashes
 from tokenloom.project.outputs.layout import Output
 from tokenloom.project.outputs.readable import readable_folder
 from tokenloom.project.outputs.viewable import viewed
-from tokenloom.support.errors import TokenloomError, suggest
+from tokenloom.support.errors import TokenloomError
 from tokenloom.views.query import connect
 from tokenloom.views.show.document import Document, read_document
 from tokenloom.views.show.timeline import Timeline, read_timeline
@@ -19,8 +17,10 @@ def find_timeline(
     outline: Outline, subject: str, dataset: str | None, tokenizer: str | None
 ) -> Timeline:
     """A dataset's own tokenizer is preferred, as it is the one that knows its words."""
-    _require_known("dataset", dataset, outline.datasets)
-    _require_known("tokenizer", tokenizer, outline.tokenizers)
+    if dataset is not None:
+        outline.require("dataset", dataset, outline.datasets)
+    if tokenizer is not None:
+        outline.require("tokenizer", tokenizer, outline.tokenizers)
     asked = [(d, t) for d, t in outline.pairs if dataset in (None, d) and tokenizer in (None, t)]
     if not asked:
         pairs = ", ".join(map("@".join, outline.pairs)) or "none"
@@ -54,7 +54,7 @@ def find_timeline(
 
 
 def find_document(outline: Outline, document: str, corpus: str) -> Document:
-    _require_known("corpus", corpus, outline.corpora)
+    outline.require("corpus", corpus, outline.corpora)
     with connect(viewed(outline)) as views:
         if found := read_document(views, document, corpus):
             return found
@@ -62,8 +62,3 @@ def find_document(outline: Outline, document: str, corpus: str) -> Document:
         f"The corpus {corpus} has no such document. Check the id, or use `tokenloom run`.",
         f'The id given was "{document}".',
     )
-
-
-def _require_known(kind: str, name: str | None, known: Sequence[str]) -> None:
-    if name is not None and name not in known:
-        raise TokenloomError(f'The project has no {kind} "{name}". {suggest(name, known)}')
