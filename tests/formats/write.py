@@ -1,0 +1,46 @@
+"""Store one of every output, from the invented inputs: python -m tests.formats.write NEW_FOLDER
+
+Do this once for each release that changes a format, and never over an earlier folder.
+"""
+
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from tests.docs.pages import run
+from tokenloom.text import PreprocessBundle, load_bundle, save_bundle
+
+COMMANDS = [
+    "run",
+    "collate -c collation.yaml -r raw -p processed",
+    "tokenize -p processed n_bins=2",
+    "winnow -c winnowing.yaml -p processed",
+    "export -p processed -o tensors",
+    "export-meds -p processed -o meds",
+    "share processed/tokenizer.yaml --min-subjects 2 -o shared.yaml",
+    "collate -c collation.yaml -r other -p transferred",
+    "tokenize -p transferred -t processed/tokenizer.yaml --code-map code_map.csv",
+    "bundle notes.jsonl -o word_bundle",
+    "bundle notes.jsonl -o subword_bundle -c text.yaml",
+]
+# These hold paths of the machine, or nothing. A run makes them again.
+NOT_KEPT = ["out/tokenloom.duckdb", "out/.warehouse.json", "**/*.lock"]
+
+
+def write(folder):
+    shutil.copytree(Path(__file__).parent / "inputs", folder)
+    for command in COMMANDS:
+        run(["tokenloom", *command.split()], folder)
+    bundle = load_bundle(folder / "word_bundle")
+    extras = {"weights": np.array([[1.5], [2.5]]), "about": {"site": "here"}}
+    with_extras = PreprocessBundle(bundle.levels, bundle.metadata, bundle.alignments, extras=extras)
+    save_bundle(with_extras, folder / "bundle_with_extras")
+    shutil.rmtree(folder / ".tokenloom")
+    for path in [path for pattern in NOT_KEPT for path in folder.glob(pattern)]:
+        path.unlink()
+
+
+if __name__ == "__main__":
+    write(Path(sys.argv[1]))
