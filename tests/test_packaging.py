@@ -1,4 +1,4 @@
-"""pyproject.toml and constraints.txt name what the code imports, and no more."""
+"""pyproject.toml and constraints.txt name the libraries and files that the code needs."""
 
 import ast
 import re
@@ -7,7 +7,8 @@ import tomllib
 
 from tests.test_architecture import ROOT, SOURCES
 
-PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
+PROJECT = PYPROJECT["project"]
 EXTRAS = PROJECT["optional-dependencies"]
 USED_WITHOUT_IMPORT = {"dagster-webserver", "tzdata"}
 
@@ -39,3 +40,14 @@ def test_every_library_has_a_tested_version():
     lines = (ROOT / "constraints.txt").read_text("utf-8").splitlines()
     pinned = names(line for line in lines if not line.startswith("#"))
     assert names(PROJECT["dependencies"]).union(*map(names, EXTRAS.values())) <= pinned
+
+
+def test_every_data_file_goes_into_the_wheel():
+    patterns = PYPROJECT["tool"]["setuptools"]["package-data"]
+    packages = {".".join(parts[:-1]): path.parent for parts, path in SOURCES.items()}
+    present, packed = set(), set()
+    for package, folder in packages.items():
+        present.update(folder.rglob("[!.]*.*"))
+        for pattern in patterns["*"] + patterns.get(package, []):
+            packed.update(folder.glob(pattern))
+    assert {path for path in present - packed if path.suffix not in (".py", ".pyc")} == set()
