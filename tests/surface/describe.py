@@ -13,8 +13,8 @@ from pkgutil import resolve_name
 import typer
 from pydantic import BaseModel
 from pydantic_core import to_json
-
 from tokenloom.assets.definitions import project_definitions
+
 from tokenloom.cli.app import app
 from tokenloom.views.query import VIEWS
 
