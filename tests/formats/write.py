@@ -29,10 +29,14 @@ COMMANDS = [
 NOT_KEPT = ["out/tokenloom.duckdb", "out/.warehouse.json", "**/*.lock"]
 
 
+def tokenloom(command, folder):
+    run(["tokenloom", *command.split()], folder)
+
+
 def write(folder):
     shutil.copytree(Path(__file__).parent / "inputs", folder)
     for command in COMMANDS:
-        run(["tokenloom", *command.split()], folder)
+        tokenloom(command, folder)
     bundle = load_bundle(folder / "word_bundle")
     extras = {"weights": np.array([[1.5], [2.5]]), "about": {"site": "here"}}
     with_extras = PreprocessBundle(bundle.levels, bundle.metadata, bundle.alignments, extras=extras)

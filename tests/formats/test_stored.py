@@ -1,0 +1,144 @@
+"""What each release stored must open, whole, in every later one. Never edit the v* folders."""
+
+import json
+import shutil
+from datetime import UTC, datetime
+from pathlib import Path
+
+import polars as pl
+import pyarrow.parquet as pq
+import pytest
+from tokenizers import Tokenizer as LibraryTokenizer
+
+from tests.formats.write import tokenloom
+from tokenloom import Project, TimelineDataset, Tokenizer
+from tokenloom.text import get_raw_spans, get_subword_offsets, get_token_ids, load_bundle
+
+RELEASES = sorted(Path(__file__).parent.glob("v[0-9]*"))
+LOW, HIGH = "LAB-RES//creatinine_Q0", "LAB-RES//creatinine_Q1"
+TIMELINES = {
+    "001": ["BOS", LOW, HIGH, "DSCG//home", "EOS"],
+    "002": ["BOS", HIGH, "DSCG//expired", "EOS"],
+    "003": ["BOS", LOW, "DSCG//home", "EOS"],
+    "004": ["BOS", HIGH, "DSCG//expired", "EOS"],
+}
+FIRST_EVENT = datetime(2024, 1, 3, 15, tzinfo=UTC)
+
+
+@pytest.fixture(params=RELEASES, ids=lambda release: release.name)
+def stored(request, tmp_path):
+    return shutil.copytree(request.param, tmp_path / "stored")
+
+
+def decoded(tokenizer, timelines):
+    rows = timelines.select("subject_id", "tokens").rows()
+    return {subject: tokenizer.decode(tokens) for subject, tokens in rows}
+
+
+def pieces(bundle, level):
+    strings = bundle.levels[level].vocabulary.id_to_token_strings
+    return [strings[token] for token in get_token_ids(bundle, level)]
+
+
+def test_the_first_release_is_here():
+    assert RELEASES[0].name == "v1"
+
+
+def test_every_file_of_ours_says_its_version(stored):
+    outputs = [
+        path for path in stored.rglob("*/*.*") if "meds" not in path.relative_to(stored).parts
+    ]
+    for path in outputs:
+        if path.suffix == ".parquet":
+            assert b"tokenloom.format_version" in pq.read_metadata(path).metadata, path
+        elif path.suffix in {".json", ".yaml", ".safetensors"} and path.name != "tokenizer.json":
+            assert b"format_version" in path.read_bytes(), path
+    assert {".parquet", ".json", ".yaml", ".safetensors"} <= {path.suffix for path in outputs}
+
+
+@pytest.mark.parametrize("folder", ["processed", "transferred"])
+def test_a_folders_timelines(stored, folder):
+    tokenizer = Tokenizer.load(stored / folder / "tokenizer.yaml")
+    timelines = tokenizer.read_timelines(stored / folder / "tokens_times.parquet").collect()
+    assert decoded(tokenizer, timelines) == TIMELINES
+    assert timelines["times"].explode().min() == FIRST_EVENT
+
+
+def test_a_folders_events_tokenize_as_they_did(stored):
+    folder = stored / "processed"
+    tokenizer = Tokenizer(processed_data_home=folder).load(folder / "tokenizer.yaml")
+    assert decoded(tokenizer, tokenizer.get_all().collect()) == TIMELINES
+
+
+def test_a_folders_timelines_give_the_labels_and_tensors_that_they_gave(stored):
+    tokenloom("winnow -c winnowing.yaml -p processed -o labelled", stored)
+    tokenloom("export -p processed -o exported", stored)
+    for name in ["labels.parquet", "held_out_for_inference.parquet"]:
+        then = pl.read_parquet(stored / "processed" / name)
+        assert pl.read_parquet(stored / "labelled" / name, columns=then.columns).equals(then)
+    tokens = [TimelineDataset(stored / name).tokens.tolist() for name in ["tensors", "exported"]]
+    assert tokens[0] == tokens[1]
+
+
+def test_a_shared_tokenizer(stored):
+    shared = Tokenizer.load(stored / "shared.yaml")
+    assert shared.decode([1, 2, 6]) == ["BOS", "WITHHELD//2", HIGH]
+
+
+def test_tensors(stored):
+    words = LibraryTokenizer.from_file(str(stored / "tensors/tokenizer.json"))
+    train = TimelineDataset(stored / "tensors")
+    assert list(train.subject_ids) == ["001", "002"]
+    assert [words.id_to_token(token) for token in train[0]["tokens"]] == TIMELINES["001"]
+    assert train[0]["times"][0] == FIRST_EVENT.timestamp() * 1e6
+
+
+def test_a_meds_folder(stored):
+    tokenloom("import-meds meds -p imported", stored)
+    columns = ["subject_id", "code", "numeric_value"]
+    then, now = (
+        pl.read_parquet(stored / name / "meds.parquet") for name in ["processed", "imported"]
+    )
+    assert now.select(columns).sort(columns).equals(then.select(columns).sort(columns))
+
+
+def test_bundles(stored):
+    words = load_bundle(stored / "word_bundle")
+    assert list(words.document_ids) == ["a", "b"]
+    assert " ".join(pieces(words, "word")) == "no fever kidney fine fievre kidney failing"
+    assert get_raw_spans(words, "word")[4].tolist() == [0, 6]
+
+    subwords = load_bundle(stored / "subword_bundle")
+    assert pieces(subwords, "subword")[:6] == ["[CLS]", "no", "fever", ".", "kid", "##ney"]
+    assert get_subword_offsets(subwords, 0)[5].tolist() == [13, 16]
+
+    extras = load_bundle(stored / "bundle_with_extras").extras
+    assert (extras["weights"].tolist(), extras["about"]) == ([[1.5], [2.5]], {"site": "here"})
+
+
+def test_a_project_reads_with_no_run(stored):
+    project = Project.load(stored)
+    assert decoded(project.tokenizer("words"), project.timelines("there").collect()) == TIMELINES
+    assert project.collation_report("here") == json.loads(
+        (stored / "processed/collation_report.json").read_bytes()
+    )
+    assert project.transfer_report("there")["unknown_rate"] == 0
+    assert project.labels("death", "here").collect()["seconds_to_outcome"].to_list() == [77 * 3600]
+    assert project.for_inference("death", "here").collect()["subject_id"].to_list() == ["004"]
+    assert list(project.training_export("here", split="tuning").subject_ids) == ["003"]
+    assert pieces(project.bundle("notes", "subword"), "subword")[1:3] == ["No", "fever"]
+    fever = project.trace("001", 4, "here")
+    assert (fever.document_id, fever.raw_start, fever.raw_end) == ("a", 3, 8)
+
+    rows = {"events": 18, "subject_splits": 8, "bins": 2, "tokens": 46, "transfer": 6}
+    rows |= {"documents": 2, "text_tokens": 22, "note_tokens": 12, "labels": 1}
+    assert {view: project.sql(f"FROM {view}").height for view in rows} == rows
+
+
+def test_a_pinned_tokenizer_keeps_its_ids_when_its_data_changes(stored):
+    before = Project.load(stored).sql("FROM lookup ORDER BY token")
+    with (stored / "raw/labs.csv").open("a", encoding="utf-8") as labs:
+        labs.write("001,2024-01-03 09:30,Albumin,3.9\n")
+    project = Project.load(stored)
+    assert "tokens_times[here@words]" in project.run().built
+    assert project.sql("FROM lookup ORDER BY token").equals(before)
