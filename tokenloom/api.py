@@ -12,8 +12,9 @@ from tokenloom.events.stored import TIMELINES_FILE, TOKENIZER_FILE
 from tokenloom.events.tokenizer import Tokenizer
 from tokenloom.events.transfer.files import JSON_FILE
 from tokenloom.ingest.accounting import REPORT_FILE, read_report
+from tokenloom.project.file.partitions import labels_name, pair_name
 from tokenloom.project.location import PROJECT_FILE
-from tokenloom.project.outputs.layout import LEVEL_STEPS, labels_name, pair_name
+from tokenloom.project.outputs.layout import LEVEL_STEPS
 from tokenloom.project.outputs.readable import readable_folder
 from tokenloom.project.outputs.viewable import viewed
 from tokenloom.project.pipeline import Pipeline

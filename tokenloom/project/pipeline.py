@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from tokenloom.project.file.partitions import labels_name, pair_name
 from tokenloom.project.file.plan import read_plan
 from tokenloom.project.location import find_project
 from tokenloom.project.outputs.fingerprints import FileHashes
-from tokenloom.project.outputs.layout import labels_name, pair_name
 from tokenloom.project.steps.graph import plan_steps
 from tokenloom.project.steps.step import Step, with_upstream
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tokenloom.support.errors import TokenloomError
-from tokenloom.tables.names import folded
+from tokenloom.tables.names import folded, in_natural_order
 
 _TABLE_SUFFIX = re.compile(r"\.(parquet|[ct]sv(\.gz)?)$", re.IGNORECASE)
 _OTHER_SUFFIX = re.compile(r"\.(xls[xmb]?|ods|([ct]sv\.)?(zip|bz2|xz|zst))$", re.IGNORECASE)
@@ -85,7 +85,7 @@ def children(folder: Path) -> list[Path]:
         return []
     return sorted(
         (child for child in folder.iterdir() if not child.name.startswith((".", "~$"))),
-        key=lambda child: (re.sub(r"\d+", lambda run: run[0].zfill(20), child.name), child.name),
+        key=lambda child: in_natural_order(child.name),
     )
 
 

@@ -1,20 +1,15 @@
 """Numbers for many documents in one array, cut into documents by offsets."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-Ints = NDArray[np.integer[Any]]
+from tokenloom.support.arrays import Ints, offsets_of
+
 POSITIONS = pa.list_(pa.int32())
-
-
-def offsets_of(lengths: Ints) -> NDArray[np.int64]:
-    offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=offsets[1:])
-    return offsets
 
 
 def list_offsets(lists: pa.Array | pa.ChunkedArray) -> NDArray[np.int64]:

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.text.arrays import POSITIONS, Ints, Ragged, list_offsets, offsets_of
+from tokenloom.support.arrays import Ints, offsets_of
+from tokenloom.text.arrays import POSITIONS, Ragged, list_offsets
 from tokenloom.text.cleaned import CLEANING_SCHEMA, Cleaned
 from tokenloom.text.config import PreprocessConfiguration
 from tokenloom.text.vocabulary import Vocabulary

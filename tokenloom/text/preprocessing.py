@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tokenloom.support.arrays import Ints, offsets_of
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError, TokenloomWarning
-from tokenloom.text.arrays import Ints, offsets_of
 from tokenloom.text.bundles.bundle import PreprocessBundle
 from tokenloom.text.bundles.levels import assemble
 from tokenloom.text.cleaning import clean

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import ArrayLike, NDArray
 
+from tokenloom.support.arrays import Ints
 from tokenloom.support.errors import TokenloomError
-from tokenloom.text.arrays import Ints
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)

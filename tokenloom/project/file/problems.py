@@ -6,8 +6,8 @@ from itertools import islice
 from pathlib import Path
 
 from tokenloom.project.file.entries import ProjectFile, TaskEntry, TokenizerEntry
+from tokenloom.project.file.partitions import pair_name
 from tokenloom.project.location import PROJECT_FILE, locate, state_folder
-from tokenloom.project.outputs.layout import pair_name
 from tokenloom.support.errors import TokenloomError, suggest
 from tokenloom.support.settings import MAX_PROBLEMS_SHOWN
 

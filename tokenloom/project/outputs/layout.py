@@ -42,11 +42,3 @@ class Output:
     @property
     def manifest_path(self) -> Path:
         return self.folder / f"{self.name}.manifest.json"
-
-
-def pair_name(dataset: str, tokenizer: str) -> str:
-    return f"{dataset}@{tokenizer}"
-
-
-def labels_name(task: str, dataset: str, tokenizer: str) -> str:
-    return f"{task}/{pair_name(dataset, tokenizer)}"

@@ -4,8 +4,9 @@ import warnings
 from collections.abc import Iterator
 
 from tokenloom.project.file.outline import Outline
+from tokenloom.project.file.partitions import labels_name, pair_name
 from tokenloom.project.outputs.fingerprints import FileHashes
-from tokenloom.project.outputs.layout import LEVEL_STEPS, Output, labels_name, pair_name
+from tokenloom.project.outputs.layout import LEVEL_STEPS, Output
 from tokenloom.project.outputs.manifest import read_manifest
 from tokenloom.project.outputs.readable import damage, unreadable, why_unreadable
 from tokenloom.support.errors import TokenloomWarning

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from tokenloom.events.stored import TIMELINES_FILE
+from tokenloom.project.file.partitions import labels_name
 from tokenloom.project.file.plan import Plan
-from tokenloom.project.outputs.layout import labels_name
 from tokenloom.project.outputs.manifest import Findings
 from tokenloom.project.steps.step import Made, Step
 from tokenloom.project.steps.stored_datasets import stored_datasets

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from tokenloom.events.stored import TIMELINES_FILE
 from tokenloom.events.tuned.jobs import write_timelines
+from tokenloom.project.file.partitions import pair_name
 from tokenloom.project.file.plan import Plan
-from tokenloom.project.outputs.layout import pair_name
 from tokenloom.project.steps.notes import NoteCorpus, weave_notes
 from tokenloom.project.steps.step import Made, Step
 from tokenloom.project.steps.stored_datasets import stored_datasets

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from tokenloom.support.arrays import Ints
 from tokenloom.support.errors import TokenloomError
-from tokenloom.text.arrays import Ints
 from tokenloom.text.bundles.alignments import build_alignments
 from tokenloom.text.bundles.bundle import (
     PreprocessBundle,

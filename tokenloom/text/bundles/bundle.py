@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tokenloom.support.arrays import Ints
 from tokenloom.support.errors import TokenloomError, suggest
-from tokenloom.text.arrays import Ints
 from tokenloom.text.bundles.corpus import Corpus
 from tokenloom.text.bundles.extras import equal_extras
 from tokenloom.text.bundles.lazy_mapping import LazyMapping, made

@@ -5,8 +5,8 @@ from types import MappingProxyType
 
 import numpy as np
 
+from tokenloom.support.arrays import Ints
 from tokenloom.support.errors import TokenloomError, suggest
-from tokenloom.text.arrays import Ints
 
 LEVELS = ("byte", "character", "word", "sentence", "paragraph", "document")  # fine to coarse
 LEVEL_TO_OFFSETS_FIELD = MappingProxyType({level: f"{level}_offsets" for level in LEVELS})

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from tokenloom.text.arrays import Ints, offsets_of
+from tokenloom.support.arrays import Ints, offsets_of
 from tokenloom.text.bundles.alignments import promise_alignments
 from tokenloom.text.bundles.bundle import (
     LevelBundle,

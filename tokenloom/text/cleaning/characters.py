@@ -8,7 +8,8 @@ from functools import cache, lru_cache
 import numpy as np
 import regex
 
-from tokenloom.text.cleaning.draft import Draft, encode, look_up, ranges
+from tokenloom.support.arrays import ranges
+from tokenloom.text.cleaning.draft import Draft, encode, look_up
 from tokenloom.text.config import PreprocessConfiguration
 
 # The marks that Latin, Greek and Cyrillic share. U+0338 is left out: it makes "=" mean "not equal".

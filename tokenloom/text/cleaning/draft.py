@@ -10,9 +10,8 @@ import numpy as np
 import regex
 from numpy.typing import NDArray
 
-from tokenloom.text.arrays import Ints, offsets_of
+from tokenloom.support.arrays import Ints, Mask, offsets_of, ranges
 
-Mask = NDArray[np.bool_]
 Change = tuple[int, int, str]
 """The start and end of a stretch, and what takes its place."""
 
@@ -34,13 +33,6 @@ def decode(points: Ints) -> str:
 
 def lengths_of(texts: Sequence[str]) -> Ints:
     return np.fromiter(map(len, texts), np.int64, len(texts))
-
-
-def ranges(starts: Ints, lengths: Ints) -> Ints:
-    """Every position of every range, in order."""
-    positions: Ints = np.repeat(starts - offsets_of(lengths)[:-1], lengths)
-    positions += np.arange(len(positions))
-    return positions
 
 
 def distinct(points: Ints) -> list[int]:

@@ -3,7 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.text.arrays import Ints, Ragged
+from tokenloom.support.arrays import Ints
+from tokenloom.text.arrays import Ragged
 from tokenloom.text.cleaned import CLEANING_SCHEMA
 from tokenloom.text.cleaning.draft import Draft
 

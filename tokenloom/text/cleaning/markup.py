@@ -11,7 +11,8 @@ from html.entities import html5
 import numpy as np
 import regex
 
-from tokenloom.text.cleaning.draft import Draft, Mask
+from tokenloom.support.arrays import Mask
+from tokenloom.text.cleaning.draft import Draft
 
 _BLOCKS = regex.compile(
     "address|article|aside|blockquote|body|caption|center|details|dialog|div|dl|fieldset|"

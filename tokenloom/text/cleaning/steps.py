@@ -6,8 +6,8 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
+from tokenloom.support.arrays import Ints, offsets_of
 from tokenloom.support.errors import TokenloomError
-from tokenloom.text.arrays import Ints, offsets_of
 from tokenloom.text.cleaned import CLEANING_SCHEMA
 from tokenloom.text.cleaning import characters, markup, sentinels, spelling, unicode_forms
 from tokenloom.text.cleaning.draft import Draft, lengths_of

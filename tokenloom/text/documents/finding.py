@@ -10,6 +10,7 @@ from typing import Literal
 
 from tokenloom.support.errors import TokenloomError
 from tokenloom.tables.finding import children
+from tokenloom.tables.names import in_natural_order
 
 Kind = Literal["text", "jsonl", "csv", "parquet"]
 
@@ -95,16 +96,12 @@ def _match(source: Path | str) -> tuple[Path, list[Path]]:
     matches = glob.glob(str(path.relative_to(folder)), root_dir=folder, recursive=True)  # noqa: PTH207
     visible = [
         folder / match
-        for match in sorted(matches, key=_in_natural_order)
+        for match in sorted(matches, key=lambda path: [*map(in_natural_order, Path(path).parts)])
         if not any(_HOUSEKEEPING.fullmatch(step) or step[:2] == "~$" for step in Path(match).parts)
     ]
     if files := list(dict.fromkeys(file for match in visible for file in _walk(match, ()))):
         return folder, files
     raise _no_match(source)
-
-
-def _in_natural_order(path: str) -> list[tuple[str, str]]:
-    return [(re.sub(r"\d+", lambda run: run[0].zfill(20), step), step) for step in Path(path).parts]
 
 
 def _walk(path: Path, above: tuple[Path, ...]) -> Iterator[Path]:

@@ -10,9 +10,9 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from tokenloom.support.arrays import Ints
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
-from tokenloom.text.arrays import Ints
 from tokenloom.text.cleaned import Cleaned
 from tokenloom.text.config import PreprocessConfiguration
 from tokenloom.text.encoded import DOCUMENTS_SCHEMA, SCHEMAS, Encoded

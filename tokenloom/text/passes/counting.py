@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.text.arrays import Ints
+from tokenloom.support.arrays import Ints
 from tokenloom.text.passes.spool import Spool
 
 _FEWEST_TO_MERGE = 1 << 18

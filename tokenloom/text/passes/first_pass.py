@@ -3,7 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.text.arrays import Ragged, offsets_of
+from tokenloom.support.arrays import offsets_of
+from tokenloom.text.arrays import Ragged
 from tokenloom.text.cleaned import Cleaned
 from tokenloom.text.config import PreprocessConfiguration
 from tokenloom.text.encoded import DOCUMENTS_SCHEMA

@@ -9,8 +9,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tokenloom.collated.dataset import TRAINING_SPLIT
+from tokenloom.support.arrays import Ints
 from tokenloom.support.errors import TokenloomError, TokenloomWarning
-from tokenloom.text.arrays import Ints, Ragged
+from tokenloom.text.arrays import Ragged
 from tokenloom.text.cleaned import Cleaned
 from tokenloom.text.config import PreprocessConfiguration, main_level
 from tokenloom.text.vocabulary import Vocabulary, ids_of, learn_vocabulary

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tokenloom.support.arrays import Ints
 from tokenloom.support.errors import TokenloomError
-from tokenloom.text.arrays import POSITIONS, Ints, Ragged
+from tokenloom.text.arrays import POSITIONS, Ragged
 from tokenloom.text.cleaned import Cleaned
 from tokenloom.text.config import PreprocessConfiguration
 from tokenloom.text.encoded import FLAGS, SCHEMAS

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.text.arrays import POSITIONS, Ints, Ragged, offsets_of
+from tokenloom.support.arrays import Ints, offsets_of
+from tokenloom.text.arrays import POSITIONS, Ragged
 from tokenloom.text.cleaned import Cleaned
 from tokenloom.text.config import PreprocessConfiguration
 from tokenloom.text.encoded import SCHEMAS

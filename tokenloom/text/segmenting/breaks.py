@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tokenloom.text.arrays import Ints, Ragged, offsets_of
+from tokenloom.support.arrays import Ints, offsets_of
+from tokenloom.text.arrays import Ragged
 from tokenloom.text.config import PreprocessConfiguration
 from tokenloom.text.segmenting.sentences import sentence_starts
 from tokenloom.text.segmenting.short_forms import correct_starts

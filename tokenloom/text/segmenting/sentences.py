@@ -5,8 +5,8 @@ from itertools import accumulate, chain, pairwise, repeat
 import numpy as np
 import sentencex
 
+from tokenloom.support.arrays import Ints, offsets_of
 from tokenloom.support.errors import TokenloomError
-from tokenloom.text.arrays import Ints, offsets_of
 from tokenloom.text.segmenting.utf8 import Bytes, is_ascii, strings_between
 
 # sentencex takes quadratic time over quotes, brackets and lists, so it sees this much at most.

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tokenloom.text.arrays import Ints
+from tokenloom.support.arrays import Ints
 from tokenloom.text.config import PreprocessConfiguration
 from tokenloom.text.segmenting.utf8 import Bytes, Mask, is_ascii, strings_between
 

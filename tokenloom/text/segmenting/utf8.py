@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tokenloom.text.arrays import Ints
+from tokenloom.support.arrays import Ints
 
 Bytes = NDArray[np.uint8]
 Mask = NDArray[np.bool_]

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from unicode_segmentation_rs import split_word_bounds
 
-from tokenloom.text.arrays import Ints, offsets_of
+from tokenloom.support.arrays import Ints, offsets_of
 from tokenloom.text.cleaned import Cleaned
 from tokenloom.text.config import PreprocessConfiguration
 from tokenloom.text.segmenting.callables import Tokenizer, tokens_with_spans

@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
+from tokenloom.support.arrays import Ints, offsets_of
 from tokenloom.support.errors import TokenloomError
-from tokenloom.text.arrays import Ints, offsets_of
 from tokenloom.text.cleaned import Cleaned
 from tokenloom.text.segmenting.utf8 import strings_between
 from tokenloom.text.subwords.parts import as_in_view, copy_of, normalises_locally, steps

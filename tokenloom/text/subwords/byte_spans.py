@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tokenloom.text.arrays import Ints, offsets_of
+from tokenloom.support.arrays import Ints, offsets_of
 
 _NOTHING = pa.scalar("", pa.large_string())
 

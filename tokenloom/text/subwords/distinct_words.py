@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import DTypeLike, NDArray
 
-from tokenloom.text.arrays import Ints, offsets_of
+from tokenloom.support.arrays import Ints, offsets_of
 from tokenloom.text.cleaned import Cleaned
 from tokenloom.text.segmenting.utf8 import in_code_points, space_mask, strings_between
 from tokenloom.text.subwords.batches import BatchEncoder, Spans, as_documents

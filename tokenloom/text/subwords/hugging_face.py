@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 from tokenizers import Tokenizer, models
 
+from tokenloom.support.arrays import offsets_of
 from tokenloom.support.errors import TokenloomError
-from tokenloom.text.arrays import offsets_of
 from tokenloom.text.subwords.batches import BatchEncoder, Spans
 from tokenloom.text.subwords.distinct_words import WordEncoder
 from tokenloom.text.subwords.parts import copy_of, cuts_between_words

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tokenloom.support.arrays import Ints
 from tokenloom.support.errors import TokenloomError
-from tokenloom.text.arrays import Ints
 from tokenloom.text.subwords.loading import load_tokenizer
 from tokenloom.text.subwords.tokenizer import SubwordTokenizer
 

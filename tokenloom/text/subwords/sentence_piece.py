@@ -11,8 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from sentencepiece import SentencePieceProcessor
 
+from tokenloom.support.arrays import Ints, offsets_of
 from tokenloom.support.errors import TokenloomError
-from tokenloom.text.arrays import Ints, Ragged, offsets_of
+from tokenloom.text.arrays import Ragged
 from tokenloom.text.subwords.byte_spans import cover, spans_of
 from tokenloom.text.subwords.files import read_as, read_bytes
 from tokenloom.text.subwords.tokenizer import Pieces, SubwordTokenizer, View

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 from tiktoken import Encoding
 
+from tokenloom.support.arrays import Ints, offsets_of
 from tokenloom.support.errors import TokenloomError
-from tokenloom.text.arrays import Ints, offsets_of
 from tokenloom.text.subwords.byte_spans import cover, spans_of
 from tokenloom.text.subwords.tokenizer import Pieces, SubwordTokenizer
 

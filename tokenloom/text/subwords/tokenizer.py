@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from tokenloom.support.arrays import Ints
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.publishing import publish
-from tokenloom.text.arrays import Ints
 from tokenloom.text.subword_options import expanded
 
 
