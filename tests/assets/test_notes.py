@@ -59,6 +59,15 @@ def test_without_its_note_tokens_a_timeline_is_the_plain_one(project):
     assert not stale(project)
 
 
+def test_what_cleaning_removed_from_the_end_of_a_note_is_not_shown_as_cut(tmp_path):
+    write_notes(tmp_path / "notes.jsonl", {"a": "No fevers."}, who=["p1"], at=TIMES)
+    write_wordpiece(tmp_path / "vocab.txt")
+    build(project := project_with(tmp_path, w=WOVEN | {"notes": {"corpora": "n", "max_tokens": 3}}))
+    shown = "".join(timeline_lines(find_timeline(project._outline, "p1", "a", "w")))
+    assert "3 subwords" in shown
+    assert "without" not in shown
+
+
 def test_sql_and_python_trace_a_position_to_the_same_raw_text(project):
     rows = project.sql("""
         SELECT position, word, substring(text, raw_start + 1, raw_end - raw_start), raw_start

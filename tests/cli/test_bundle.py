@@ -1,7 +1,11 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.project.notes import write_notes, write_wordpiece
+from tokenloom import TokenloomError
+from tokenloom.cli.bundle import bundle as command
 from tokenloom.text import get_token_ids, load_bundle
 
 # The command, in a process where importing Dagster fails.
@@ -46,3 +50,52 @@ def test_subwords_come_from_a_tokenizer_beside_the_config(tmp_path):
     assert done.returncode == 0, done.stderr
     assert "1 document, 6 subwords (1 unknown, 25.00%), 1.33 pieces per word" in done.stdout
     assert get_token_ids(load_bundle(tmp_path / "out"), "subword").tolist() == [2, 5, 6, 7, 1, 3]
+
+
+@pytest.fixture
+def notes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_wordpiece(tmp_path / "vocab.txt")
+    (folder := tmp_path / "year=2020").mkdir()
+    (folder / "n.csv").write_text("text\nNo fevers.\n")
+    return folder
+
+
+def test_overrides_change_the_config_and_paths_may_hold_an_equals_sign(notes, tmp_path):
+    (notes / "n.csv").write_text("text\nFièvre fièvre\n", encoding="cp1252")
+    (config := tmp_path / "text.yaml").write_text("lowercase: false\nminimum_token_frequency: 9")
+    for source in ("year=2020", "year=2020/*.csv"):
+        command([source, "encoding=cp1252", "~minimum_token_frequency"], tmp_path / "out", config)
+        assert get_token_ids(load_bundle("out"), "word").tolist() == [2, 3]
+    with pytest.raises(TokenloomError, match='Did you mean "encoding"'):
+        command(["year=2020", "encodng=cp1252"], tmp_path / "out")
+
+
+@pytest.mark.parametrize(
+    ("chosen", "warnings"),
+    [
+        ([], 1),
+        (["lowercase=false"], 1),
+        (["~subword"], 0),
+        (["cleaning_profile=classic"], 0),
+        (["cleaning_profile=subword_cooperative"], 0),
+        (["remove_punctuation=true"], 0),
+    ],
+)
+def test_subwords_warn_of_punctuation_that_nobody_chose_to_remove(notes, capsys, chosen, warnings):
+    command([str(notes), "subword.source=vocab.txt", *chosen], notes.parent / "out")
+    assert capsys.readouterr().err.count("subword_cooperative") == warnings
+
+
+def test_a_bundle_inside_its_input_is_not_read_as_documents(notes, capsys):
+    out = notes / "b"
+    for sources in ([notes], [notes], [notes / "**/*"], [out, notes / "n.csv"]):
+        command(list(map(str, sources)), out)
+        assert "1 document, 2 words" in capsys.readouterr().out
+    with pytest.raises(TokenloomError, match="holds only the output"):
+        command([str(out)], out)
+    with pytest.raises(TokenloomError, match="input inside the output"):
+        command([str(out / "documents.parquet")], out)
+    (out / "letter.txt").write_text("Not to be skipped in silence.")
+    with pytest.raises(TokenloomError, match="input inside the output"):
+        command([str(notes)], out)

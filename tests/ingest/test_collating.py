@@ -36,6 +36,21 @@ def test_each_dropped_row_has_its_reason(tmp_path):
     assert (totals.read, totals.kept) == (10, 1)
 
 
+def test_a_time_format_in_the_wrong_order_is_named_as_the_cause(tmp_path):
+    tables = labs("1,1/3/2020,a,1", "1,soon,a,1", "1,1/13/2020,a,1")
+    with pytest.raises(TokenloomError, match=r'row 4.*Set time_format to "%m/%d/%Y"'):
+        Collation(tmp_path, tables, [LABS], time_format="%d/%m/%Y")
+
+
+def test_stays_that_end_before_they_start_are_counted(tmp_path):
+    stays = STAYS + "4,q,2020-01-25,2020-01-25\n5,q,2020-01-26,\n"
+    swapped = REFERENCE | {"start_time": "discharged", "end_time": "admitted"}
+    for reference, expected in ((REFERENCE, []), (swapped, [3])):
+        tables = labs("1,2020-01-03,a,1") | {"stays": stays}
+        notices = Collation(tmp_path, tables, [LABS], reference=reference).report.notices
+        assert [n.count for n in notices if n.kind == "ends_before_start"] == expected
+
+
 def test_a_result_that_is_not_a_number_keeps_its_event_after_many_clean_rows(tmp_path):
     rows = ["1,2020-01-03,k,4.5"] * 100_000 + ["1,2020-01-03,trop,<0.01", "1,2020-01-03,hcg,POS"]
     run = Collation(tmp_path, labs(*rows), [LABS | {"numeric_value": "value"}])

@@ -52,6 +52,10 @@ def test_a_bad_expression_is_refused_with_its_line(path):
     ("override", "cause"),
     [
         ("default_timezone=America/Chicgo", 'Did you mean "America/Chicago"'),
+        *(
+            (f"default_timezone={name}", "Use the name of a region")
+            for name in ("PST", "CST", "AEST", "US/EDT", "GMT+1", "UTC-05:00")
+        ),
         ("subject_id=", "overrides, subject_id: this key is required"),
         ("entries.0.a.b=1", "quote that key"),
         ("encoding=hex", "no encoding"),

@@ -9,6 +9,7 @@ from tokenloom import TokenloomError
 
 TEXTS = {"x": "fever", "y": "zebra", "z": "okapi"}
 CORPUS = {"source": "notes.jsonl", "dataset": "a", "subject_column": "who", "time_column": "at"}
+US_TIMES = ["1/3/2024 10:00", "2/1/2024 20:00", "2/18/2024 9:00"]
 
 
 def project_with(folder, who=("p1", "p2", "p9"), at=("2020-01-01 01:30",) * 3, **entry):
@@ -54,6 +55,29 @@ def test_a_time_format_is_followed(tmp_path):
     assert project.sql("SELECT DISTINCT time FROM documents").item() == datetime(2020, 4, 3, 10)
 
 
+@pytest.mark.parametrize(
+    "written",
+    [
+        US_TIMES,
+        ["03.01.2024 10:00", "01.02.2024 20:00", "18.02.2024 09:00"],
+        ["3 Jan 2024 10:00 AM", "1 Feb 2024 8:00 PM", "2024-02-18 09:00"],
+    ],
+)
+def test_times_are_spelled_as_in_tables(tmp_path, written):
+    build(project := project_with(tmp_path, at=written), "meds", "subject_splits", "documents")
+    expected = [datetime(2024, 1, 3, 10), datetime(2024, 2, 1, 20), datetime(2024, 2, 18, 9)]
+    assert project.sql("SELECT time FROM documents")["time"].to_list() == expected
+
+
+def test_the_last_date_of_the_last_file_can_show_the_order_of_all(tmp_path):
+    (parts := tmp_path / "parts").mkdir()
+    notes = pl.DataFrame({"text": "a", "who": "p1", "at": ["2/1/2024"] * 1500 + ["2/18/2024"]})
+    notes.head(1500).write_csv(parts / "1.csv")
+    notes.tail(1).cast({"at": pl.Categorical}).write_parquet(parts / "2.parquet")
+    build(project := project_with(tmp_path, source="parts"), "meds", "subject_splits", "documents")
+    assert project.sql("SELECT DISTINCT month(time) FROM documents").item() == 2
+
+
 def test_floats_can_spell_dates_and_durations_are_refused(tmp_path):
     def built(times):
         pl.DataFrame({"text": "a", "who": "p1", "at": times}).write_parquet(tmp_path / "n.parquet")
@@ -76,8 +100,12 @@ def test_floats_can_spell_dates_and_durations_are_refused(tmp_path):
         ({"subject_column": "whom"}, 'no column "whom". Did you mean "who"'),
         ({"who": ["P1", "P2", "P3"]}, "no document is about a subject"),
         ({"who": ["p2"] * 3}, "no document is about a training subject"),
-        ({"at": ["03/04/2020"] * 3}, "Set time_format"),
-        ({"at": [90, 120, 1500]}, "Set time_format"),
+        ({"at": ["03/04/2020"] * 3}, 'line 1, column "at": .* "%d/%m/%Y" or "%m/%d/%Y"'),
+        ({"at": ["13/04/2020", "04/13/2020", None]}, "line 1.*day first.*line 2 has the month"),
+        ({"at": US_TIMES, "time_format": "%d/%m/%Y %H:%M"}, 'Set time_format to "%m/%d/%Y %H:%M"'),
+        ({"at": ["1/2/20", "1/2/20", "13/2/20"], "time_format": "%m/%d/%y"}, 'to "%d/%m/%y"'),
+        ({"at": ["soon"] * 3}, "most of its values are not times"),
+        ({"at": [90, 120, 1500]}, "are numbers. Set time_format"),
         ({"at": ["2020-01-01T01:00+02:00"] * 3}, "times with a zone, and the dataset's have none"),
     ],
 )

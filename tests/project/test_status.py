@@ -109,6 +109,7 @@ def test_dagster_takes_the_schedules_that_we_take(tmp_path, cron):
         ({"cron": "0 0 * * 1-1"}, "gives one day of the week only"),
         ({"cron": "0 0 31 2,4 *"}, "never comes"),
         ({"cron": "0 2 * * *", "timezone": "America/Chicgo"}, 'Did you mean "America/Chicago"'),
+        ({"cron": "0 2 * * *", "timezone": "PST"}, "Use the name of a region"),
         ({"timezone": "UTC"}, "cron"),
     ],
 )

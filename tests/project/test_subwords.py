@@ -37,6 +37,15 @@ def test_a_projects_subword_bundle_is_the_one_that_python_builds(tmp_path):
     assert get_raw_spans(alone, "subword").tolist() == get_raw_spans(direct, "subword").tolist()
 
 
+def test_the_default_cleaning_of_subwords_is_warned_of_until_it_is_chosen(tmp_path):
+    write_wordpiece(tmp_path / "vocab.txt")
+    for chosen, expected in (({}, 1), ({"cleaning_profile": "classic"}, 0)):
+        config = {"subword": {"source": "vocab.txt"}, **chosen}
+        notices = write_corpus_project(tmp_path, config=config).run().notices
+        kinds = [notice.kind for own in notices.values() for notice in own]
+        assert kinds.count("punctuation_removed") == expected
+
+
 def test_the_views_give_each_piece_its_raw_text_word_and_sentence(tmp_path):
     write_notes(tmp_path / "data/notes.jsonl", {"a": "Home.", "b": "No  FÉVERS!  Zzz home."})
     write_wordpiece(tmp_path / "vocab.txt")

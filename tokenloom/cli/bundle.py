@@ -1,5 +1,7 @@
 """`tokenloom bundle`: a saved text bundle from files of documents, with no project."""
 
+import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
@@ -13,8 +15,12 @@ from tokenloom.cli.options import ClusterOption, MemoryOption, ThreadsOption
 
 def bundle(
     sources: Annotated[
-        list[Path],
-        typer.Argument(metavar="INPUT...", help="Files, folders or globs.", show_default=False),
+        list[str],
+        typer.Argument(
+            metavar="INPUT...",
+            help="Files, folders or globs. key=value changes a setting; ~key deletes one.",
+            show_default=False,
+        ),
     ],
     folder: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="Where to write.")],
     config: Annotated[
@@ -30,16 +36,36 @@ def bundle(
     A text file is one document. JSON Lines, CSV and Parquet files give one for each row. The bundle
     holds words, or subwords if CONFIG sets subword. Open it with tokenloom.text.load_bundle.
     """
+    from tokenloom.support.overrides import apply_overrides
     from tokenloom.text.config import load_text_config
     from tokenloom.text.jobs import bundle_to_folder
 
+    overrides = [argument for argument in sources if _is_override(argument)]
+    inputs = [Path(argument).expanduser() for argument in sources if argument not in overrides]
+    if not inputs:
+        raise typer.BadParameter("name a file, folder or glob of documents.", param_hint="INPUT")
     settings, folder = load_text_config(config and config.expanduser()), folder.expanduser()
+    if overrides:  # after loading, so that a path in one starts from here and not from CONFIG
+        given = settings.model_dump(exclude_unset=True)
+        settings = load_text_config(apply_overrides(given, overrides))
     with computing(threads, memory, cluster) as compute:
-        result = bundle_to_folder([s.expanduser() for s in sources], settings, folder, compute)
+        result = bundle_to_folder(inputs, settings, folder, compute)
     for notice in result.notices:
         warn(notice.message)
     say(describe_bundle(result.counts))
     say(f"Wrote the bundle in {folder}")
+
+
+def _is_override(argument: str) -> bool:
+    """A path may hold "=" too, as year=2020/*.parquet does."""
+    from tokenloom.text.config import PreprocessConfiguration
+
+    key = re.match(r"\+*(\w+)(?:\.[^=/]+)?=|~(\w+)(?:\.[^/]+)?$", argument)
+    if not key or os.path.lexists(argument):
+        return False
+    # What cannot be a glob may be a misspelt setting, which is then refused as one.
+    is_plain = key[1] is not None and not re.search(r"[/\\*?\[]", argument)
+    return is_plain or (key[1] or key[2]) in PreprocessConfiguration.model_fields
 
 
 def describe_bundle(counts: Mapping[str, float]) -> str:

@@ -1,6 +1,7 @@
 """The collation config: which tables and columns become events, and how subjects are split."""
 
 import io
+import re
 from collections.abc import Mapping, Sequence
 from datetime import date
 from fractions import Fraction
@@ -79,11 +80,13 @@ def zone_name(name: str) -> str:
         return name
     # "localtime" is a different zone on each machine.
     zones = available_timezones() - {"localtime", "Factory"}
-    match = name if name in zones else nearest(name, sorted(zones))
-    if match is None or match.casefold() != name.casefold():
-        advice = f'Did you mean "{match}"?' if match else 'Use a name such as "America/Chicago".'
-        raise ValueError(f'no time zone "{name}". {advice}')
-    return match
+    if match := {zone.casefold(): zone for zone in zones}.get(name.casefold()):
+        return match
+    # The name nearest to an abbreviation or an offset is another zone: MST for PST.
+    is_short = re.search(r"(^|/)\W*\w{1,4}\W*$|\d", name)
+    near = None if is_short else nearest(name, sorted(zone for zone in zones if "/" in zone))
+    advice = 'Use the name of a region, such as "America/Los_Angeles" or "Europe/Berlin".'
+    raise ValueError(f'no time zone "{name}". ' + (f'Did you mean "{near}"?' if near else advice))
 
 
 def _date(value: Any) -> Any:

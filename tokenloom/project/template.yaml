@@ -47,7 +47,7 @@ datasets:
 #     id_column: id
 #     dataset: my_hospital  # the vocabulary is learned from its train subjects' documents only
 #     subject_column: hospitalization_id
-#     time_column: written_at  # timestamps or ISO 8601; for other spellings, add time_format
+#     time_column: written_at  # add time_format if the day or the month could come first
 #     config:  # or the path of a YAML file with these settings
 #       minimum_token_frequency: 2
 #       cleaning_profile: subword_cooperative  # keeps the case and punctuation that models expect
@@ -55,6 +55,7 @@ datasets:
 #   my_letters:
 #     source: data/letters
 #     train_tokenizer: {model: bpe, vocab_size: 8000}  # its own, in place of subword.source
+#     config: {cleaning_profile: subword_cooperative}  # the default would turn 0.5 into 05
 
 # Outcomes to predict. Each timeline is cut at a prediction time, and labelled by what follows.
 # tasks:

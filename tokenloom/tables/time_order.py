@@ -2,13 +2,14 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable, Iterable
 
 import polars as pl
 
 from tokenloom.support.errors import TokenloomError
-from tokenloom.tables.reading import ROW, Table
+from tokenloom.tables.reading import ROW
 from tokenloom.tables.time_text import parse_times, strptime
-from tokenloom.tables.values import JUDGED_ROWS, read_numbers
+from tokenloom.tables.values import read_numbers
 
 NUMBERS_REMEDY = (
     "Set epoch_unit if they count from 1970, offset_unit if they count from a reference time, "
@@ -23,14 +24,22 @@ _PLAIN = (
 )
 
 
-def find_date_format(table: Table, column: str) -> str | None:
-    """The format of the column's dates. None if they are ISO 8601, or in no known spelling."""
+def find_date_format(
+    batches: Iterable[pl.DataFrame],
+    column: str,
+    locate: Callable[[int], str],
+    numbers_remedy: str = NUMBERS_REMEDY,
+) -> str | None:
+    """The format of the column's dates. None if they are ISO 8601, or in no known spelling.
+
+    Each batch holds ROW, which `locate` turns into a place, and the column's values as `text`.
+    """
     counts: Counter[str] = Counter()
     proofs: dict[str, tuple[int, str]] = {}  # the first date that reads in this order only
     doubts: dict[str, tuple[int, str]] = {}  # the first that reads two ways
     number = short_year = None
-    for batch in table.batches([column], JUDGED_ROWS):
-        frame = batch.frame.select(pl.col(ROW), text=batch.frame[column]).drop_nulls()
+    for batch in batches:
+        frame = batch.drop_nulls()
         if not counts and frame.height:
             head = frame["text"].head(1000)
             if 2 * parse_times(head, None, "us")["time"].count() > len(head):
@@ -54,7 +63,7 @@ def find_date_format(table: Table, column: str) -> str | None:
 
     def refusal(example: tuple[int, str], cause: str, detail: str = "") -> TokenloomError:
         return TokenloomError(
-            f'{table.locate(example[0])}, column "{column}": {cause}',
+            f'{locate(example[0])}, column "{column}": {cause}',
             private=f'"{example[1]}" {detail or "is the value"}.',
         )
 
@@ -66,7 +75,7 @@ def find_date_format(table: Table, column: str) -> str | None:
                 'Set time_format, for example "%d/%m/%y" or "%m/%d/%y".',
             )
         if number:
-            raise refusal(number, f"the times are numbers. {NUMBERS_REMEDY}")
+            raise refusal(number, f"the times are numbers. {numbers_remedy}")
         return None
     best = counts.most_common(1)[0][0]
     for day_first, month_first in _RIVALS.items():
@@ -74,7 +83,7 @@ def find_date_format(table: Table, column: str) -> str | None:
             continue
         remedy = f'Set time_format, for example "{day_first}" or "{month_first}".'
         if day_first in proofs and month_first in proofs:
-            other = table.locate(proofs[month_first][0])
+            other = locate(proofs[month_first][0])
             cause = f"this date has the day first, but {other} has the month first."
             raise refusal(proofs[day_first], f"{cause} Correct the wrong one. {remedy}")
         if best not in proofs and best in doubts:
@@ -85,6 +94,24 @@ def find_date_format(table: Table, column: str) -> str | None:
                 f"could be {first} {_MONTHS[second - 1]} or {second} {_MONTHS[first - 1]}",
             )
     return best
+
+
+def find_swapped(unreadable: pl.Series, time_format: str) -> tuple[int, str] | None:
+    """The first of these values that reads with day and month swapped, and what to tell the user.
+
+    One such value casts doubt on every date that the format did read.
+    """
+    exchange = str.maketrans("dem", "mmd")
+    swapped = re.sub(r"%[-_0]?[dem]", lambda code: code[0].translate(exchange), time_format)
+    if not (re.search(r"%[-_0]?m", time_format) and re.search(r"%[-_0]?m", swapped)):
+        return None
+    found = parse_times(unreadable, swapped, "us")["time"].is_not_null().arg_true()
+    if found.is_empty():
+        return None
+    return found[0], (
+        f'a date has its day and month in the other order than time_format "{time_format}". '
+        f'Set time_format to "{swapped}", or correct the date if it alone is wrong.'
+    )
 
 
 _MONTHS = (

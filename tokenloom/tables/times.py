@@ -6,10 +6,10 @@ from typing import Literal
 import polars as pl
 
 from tokenloom.support.errors import TokenloomError
-from tokenloom.tables.reading import Table
+from tokenloom.tables.reading import ROW, Table
 from tokenloom.tables.time_order import NUMBERS_REMEDY, find_date_format
 from tokenloom.tables.time_text import TimeUnit, parse_times, parser_format
-from tokenloom.tables.values import as_text, read_numbers
+from tokenloom.tables.values import JUDGED_ROWS, as_text, read_numbers
 
 EpochUnit = Literal["s", "ms", "us", "ns"]
 PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
@@ -38,7 +38,9 @@ def judge_time_format(table: Table, column: str, reading: TimeReading) -> TimeRe
     if reading.time_format:
         parser_format(reading.time_format)
     elif reading.epoch_unit is None and dtype == pl.String:
-        return replace(reading, time_format=find_date_format(table, column))
+        frames = (batch.frame for batch in table.batches([column], JUDGED_ROWS))
+        texts = (frame.select(pl.col(ROW), text=frame[column]) for frame in frames)
+        return replace(reading, time_format=find_date_format(texts, column, table.locate))
     # pandas stores a column with no values as floats.
     if _type_problem(dtype, reading):
         for batch in table.batches([column], 100_000):

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from itertools import repeat
@@ -24,7 +24,8 @@ from tokenloom.text.bundles.loading import configuration_of, read_manifest
 from tokenloom.text.bundles.saving import check_replaceable, write_parts
 from tokenloom.text.cleaned import Cleaned
 from tokenloom.text.config import PreprocessConfiguration, apply_profile, config_as_json
-from tokenloom.text.documents import Documents, notices_of, read_documents, source_files
+from tokenloom.text.documents import Documents, notices_of, read_documents
+from tokenloom.text.documents.finding import find_files
 from tokenloom.text.documents.subjects import SubjectReader
 from tokenloom.text.encoded import CHARACTERS_PER_BATCH, DOCUMENTS_SCHEMA, SCHEMAS
 from tokenloom.text.passes.both_passes import encode
@@ -50,13 +51,16 @@ def bundle_to_folder(
     sources: Sequence[str | Path], config: PreprocessConfiguration, out: Path, compute: Compute
 ) -> Result:
     config = apply_profile(config)
-    files = [file for source in sources for file in source_files(source)]
+    check_replaceable(out)
+    names = [stored.MANIFEST_FILE, stored.DOCUMENTS_FILE, stored.VOCABULARY_FILE]
+    names += [stored.EXTRAS_FILE, *map(stored.level_file, SCHEMAS)]
+    outputs = {out.resolve() / name for name in names}
+    files = [file.path for file in find_files(sources, outputs)]
     if inside := [file for file in files if file.resolve().is_relative_to(out.resolve())]:
         raise TokenloomError(f"{inside[0]} is an input inside the output. Choose another folder.")
-    check_replaceable(out)
     noticed = Counter[str]()
     source = sources[0] if len(sources) == 1 else list(map(Path, files))
-    batches = _reading(source, config, noticed, compute)
+    batches = _reading(source, config, noticed, compute, outputs=outputs)
     with (
         compute.working_in(out, _key(files, config)) as working,
         publish(out) as staging,
@@ -64,7 +68,7 @@ def bundle_to_folder(
     ):
         parts = encode(batches, config, None, working, spool)
         counts = write_parts(parts, staging, None, threads=compute.threads)
-    return Result(dict(counts), notices_of(noticed))
+    return Result(dict(counts), notices_of(noticed) + _cleaning_notices(config))
 
 
 def write_documents(
@@ -78,6 +82,8 @@ def write_documents(
     noticed, counts = Counter[str](), Counter(documents=0, characters=0, cleaned_characters=0)
     schema = pa.schema([*_WITH_RAW_TEXT, *(subjects.schema if subjects else ())])
     waiting = deque[list[pa.ChunkedArray]]()  # subjects and times, while their texts are cleaned
+    if subjects:
+        subjects.judge_times(config)
 
     def batches() -> Iterator[Documents]:
         for batch in _reading(source, config, noticed, compute, subjects.names if subjects else ()):
@@ -157,6 +163,11 @@ def write_alignments(
     return Result(dict(counts), [])
 
 
+def loses_punctuation_unasked(config: PreprocessConfiguration) -> bool:
+    is_chosen = config.model_fields_set & {"cleaning_profile", "remove_punctuation"}
+    return config.subword is not None and config.remove_punctuation and not is_chosen
+
+
 def _write_bundle(
     documents_path: Path,
     config: PreprocessConfiguration,
@@ -174,7 +185,19 @@ def _write_bundle(
 
     with disk_spool(documents_path.parent) as spool:
         parts = encode(batches(), config, None, compute, spool)
-        return Result(dict(write_parts(parts, staging, mark, threads=compute.threads)), [])
+        counts = write_parts(parts, staging, mark, threads=compute.threads)
+    return Result(dict(counts), _cleaning_notices(config))
+
+
+def _cleaning_notices(config: PreprocessConfiguration) -> list[Notice]:
+    if not loses_punctuation_unasked(config):
+        return []
+    message = (
+        'The default cleaning removed punctuation before subwords were made, which turns "0.5 mg" '
+        'into "05 mg" and "-10" into "10". Set cleaning_profile: subword_cooperative in the text '
+        "config to keep it, or cleaning_profile: classic if this is meant."
+    )
+    return [Notice("punctuation_removed", 1, message)]
 
 
 def _key(files: Sequence[Path], config: PreprocessConfiguration) -> str:
@@ -190,9 +213,10 @@ def _reading(
     noticed: Counter[str],
     compute: Compute,
     extra_columns: Sequence[str] = (),
+    outputs: Collection[Path] = (),
 ) -> Iterator[Documents]:
     documents = 0
-    for batch in read_documents(source, config, CHARACTERS_PER_BATCH, extra_columns):
+    for batch in read_documents(source, config, CHARACTERS_PER_BATCH, extra_columns, outputs):
         noticed.update(batch.notices)
         documents += len(batch.ids)
         compute.progress("Reading documents", documents, 0)

@@ -132,6 +132,7 @@ def find_subjects(
     end = start.clear(len(start))
     if reference.end_time:
         end = _bound(subjects, config, reference.end_time, start)
+        tally.note("ends_before_start", reference.end_time, end < start)
     tally.kept += len(rows)
     bounds = pl.DataFrame({SUBJECT: ids, START: start, END: end})
     return Subjects(rows, bounds, spelling, shape.use.reading, tally)

@@ -18,6 +18,8 @@ _MESSAGES = {
     "moved_out_of_skipped_hour": "Moved the time of {} out of an hour that the clocks skipped",
     "subject_not_in_reference": "Kept {} of subjects that have no reference row, and so no split",
     "unreadable_bound": "Left empty an unreadable start or end in {} of the reference",
+    "ends_before_start": "Kept {} of the reference whose end_time is before its start_time. "
+    "Check that the two are not swapped",
     "no_match": "Found no match in an augmentation table for {}",
 }
 

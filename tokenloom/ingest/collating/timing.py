@@ -6,10 +6,15 @@ from tokenloom.ingest.collating.spelling import numbers_in
 from tokenloom.ingest.config import OffsetUnit, TableUse
 from tokenloom.support.errors import TokenloomError
 from tokenloom.tables.reading import ROW, DecimalMark, Table
+from tokenloom.tables.time_order import find_swapped
 from tokenloom.tables.times import PER_SECOND, YEAR_1, YEAR_10000, ReadTimes
 
 _SECONDS = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86_400}
 _MOST_TICKS = 9.2e18
+_UNREADABLE = (
+    "this cannot be read as a time. Mend it, set time_format if the column is spelled another way, "
+    "or set on_bad_time: drop to drop and count such rows."
+)
 
 
 def read_offsets(
@@ -33,12 +38,13 @@ def check_readable(
 ) -> None:
     if settings.on_bad_time == "drop" or not unreadable.any():
         return
-    first = unreadable.arg_true()[0]
+    bad = rows.filter(unreadable)
+    first, cause = 0, _UNREADABLE
+    if settings.time_format and bad[name].dtype == pl.String:
+        first, cause = find_swapped(bad[name], settings.time_format) or (first, cause)
     raise TokenloomError(
-        f'{table.locate(rows[ROW][first])}, column "{name}": this cannot be read as a time. '
-        "Mend it, set time_format if the column is spelled another way, or set on_bad_time: drop "
-        "to drop and count such rows.",
-        private=f'The value is "{rows[name][first]}".',
+        f'{table.locate(bad[ROW][first])}, column "{name}": {cause}',
+        private=f'The value is "{bad[name][first]}".',
     )
 
 

@@ -120,7 +120,7 @@ corpora:
   dataset: In place of split_column, a document has its subject's split in this dataset.
   subject_column: The column that says whom each document is about.
   time_column: The column that says when each document was written.
-  time_format: How those times are spelled, if not as ISO 8601, such as "%d/%m/%Y %H:%M".
+  time_format: How those times are spelled, such as "%d/%m/%Y %H:%M". Found from the values if left out.
   train_tokenizer:
     _: Trains the corpus's own subword tokenizer, in place of subword.source.
     model: The kind of tokenizer.

@@ -145,6 +145,10 @@ def _subword_bundle(
         files = [*local_files(options.source), *([trained.manifest_path] if trained else [])]
         return {f"tokenizer file {n} ({path.name})": path for n, path in enumerate(files, 1)}
 
+    settings = config_as_json(config) | {"subword": _without_paths(options)}
+    if jobs.loses_punctuation_unasked(config):
+        # The warning is stored with the output, so choosing the default must count as a change.
+        settings["cleaning_profile"] = None
     upstream = [documents, trained] if trained else [documents]
     return Step(
         "subword_bundle",
@@ -153,7 +157,7 @@ def _subword_bundle(
         build,
         version=1,
         sources=sources,
-        settings=config_as_json(config) | {"subword": _without_paths(options)},
+        settings=settings,
         upstream=upstream,
         read_with=upstream,
     )

@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -50,14 +50,26 @@ def source_files(source: Path | str) -> list[Path]:
     return [file.path for file in find_files([source])]
 
 
-def find_files(sources: Sequence[Path | str]) -> list[SourceFile]:
-    """Names are relative to the deepest folder that holds all the sources."""
+def find_files(sources: Sequence[Path | str], outputs: Collection[Path] = ()) -> list[SourceFile]:
+    """Names are relative to the deepest folder that holds all the sources.
+
+    `outputs` are the resolved paths of what the caller writes. Folders and globs leave them out.
+    """
     found = [_match(source) for source in sources]
     try:
         home = os.path.commonpath([os.path.abspath(folder) for folder, _ in found])  # noqa: PTH100
     except ValueError:  # on different drives
         home = None
-    return [_source_file(path, home) for _, paths in found for path in paths]
+    names = {path.name for path in outputs}
+    files = [
+        _source_file(path, home)
+        for source, (_, paths) in zip(sources, found, strict=True)
+        for path in paths
+        if not (path.name in names and path.resolve() in outputs and path != Path(source))
+    ]
+    if not files:
+        raise TokenloomError(f"{sources[0]} holds only the output. Name the documents as input.")
+    return files
 
 
 def _source_file(path: Path, home: str | None) -> SourceFile:

@@ -3,7 +3,7 @@
 import os
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
@@ -49,6 +49,7 @@ def read_documents(
     config: PreprocessConfiguration,
     characters_per_batch: int,
     extra_columns: Sequence[str] = (),
+    outputs: Collection[Path] = (),
 ) -> Iterator[Documents]:
     """Whole documents in order. Only a batch of one exceeds `characters_per_batch`."""
     columns = Columns(
@@ -62,11 +63,12 @@ def read_documents(
         rows = _listed_rows(chain(head, items))
         yield from _batches(rows, columns, characters_per_batch, notices)
         return
-    files = find_files([source] if isinstance(source, str) else _paths(chain(head, items)))
+    sources = [source] if isinstance(source, str) else _paths(chain(head, items))
+    files = find_files(sources, outputs)
     if plain := next((file for file in files if file.kind == "text"), None):
         _refuse_columns(f"{plain.path} is a text file, which", columns)
-    seen = SeenIds(lambda: _file_rows(files, columns, config.encoding, Counter()))
-    rows = _file_rows(files, columns, config.encoding, notices)
+    seen = SeenIds(lambda: file_rows(files, columns, config.encoding))
+    rows = file_rows(files, columns, config.encoding, notices)
     batch = None
     for batch in _batches(rows, columns, characters_per_batch, notices):
         seen.add(batch.ids)
@@ -130,9 +132,13 @@ def _listed_rows(texts: Iterable[object]) -> Iterator[Row]:
         yield Row(place, str(index), as_document(place, text))
 
 
-def _file_rows(
-    files: Sequence[SourceFile], columns: Columns, encoding: str, notices: Counter[str]
+def file_rows(
+    files: Sequence[SourceFile],
+    columns: Columns,
+    encoding: str,
+    notices: Counter[str] | None = None,
 ) -> Iterator[Row]:
+    notices = Counter() if notices is None else notices
     for file in files:
         try:
             match file.kind:

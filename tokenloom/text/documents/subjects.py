@@ -13,17 +13,20 @@ from tokenloom.collated.dataset import TRAINING_SPLIT, Collated
 from tokenloom.collated.splits_file import read_splits
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice, plural
+from tokenloom.tables.time_order import find_swapped
 from tokenloom.tables.time_text import parse_times
 from tokenloom.tables.times import TimeReading, read_times
 from tokenloom.tables.values import as_text
+from tokenloom.text.config import PreprocessConfiguration
 from tokenloom.text.documents import Documents
+from tokenloom.text.documents.time_spelling import find_time_format
 
-_FORMAT_REMEDY = 'Set time_format, for example "%d/%m/%Y %H:%M".'
 _NOTICES = {
     "documents_without_subject": "with no subject",
     "documents_of_unknown_subjects": "about a subject that the dataset lacks, so not learned from",
     "documents_without_time": "with no time",
-    "documents_with_unreadable_time": "with a time that cannot be read, kept with none",
+    "documents_with_unreadable_time": "with a time that cannot be read, kept with none. "
+    "Check the time_column's values, and time_format",
     "documents_in_skipped_hours": "dated in an hour that the clocks skipped, moved to its end",
 }
 
@@ -51,6 +54,12 @@ class SubjectReader:
         self.names = [name for name in (columns.subject_column, columns.time_column) if name]
         self.schema = pa.schema({"subject_id": pa.string(), "time": self._time_type})
 
+    def judge_times(self, config: PreprocessConfiguration) -> None:
+        """Comes before `read`, since the last date may be the one that shows the order of all."""
+        if (name := self._columns.time_column) and not self._columns.time_format:
+            found = find_time_format(self._source, config, name)
+            self._reading = replace(self._reading, time_format=found)
+
     def read(self, batch: Documents) -> tuple[Documents, pa.Table]:
         """The batch with its subjects' splits, and a row of `schema` for each document."""
         subjects, times = self._subjects(batch), self._times(batch)
@@ -64,7 +73,8 @@ class SubjectReader:
         if counts["documents_with_unreadable_time"] > counts["timed"]:
             raise TokenloomError(
                 f'{self._source}, column "{columns.time_column}": most of its values are not times '
-                f"in the format {columns.time_format or 'ISO 8601'}. {_FORMAT_REMEDY}",
+                f"in the format {self._reading.time_format or 'ISO 8601'}. Set time_format to "
+                "their spelling, in the codes of strptime, or name another time_column.",
                 private=f'One is "{self._unreadable[:100]}".',
             )
         if self._splits is not None and not counts["training"]:
@@ -117,7 +127,11 @@ class SubjectReader:
             )
         read = read_times(values, self._reading)
         if unreadable := int(read.unreadable.sum()):
-            self._unreadable = str(values.filter(read.unreadable)[0])
+            bad, stated = values.filter(read.unreadable), self._columns.time_format
+            self._unreadable = str(bad[0])
+            if stated and bad.dtype == pl.String and (swapped := find_swapped(bad, stated)):
+                at, cause = swapped
+                raise TokenloomError(f"{place}: {cause}", private=f'The value is "{bad[at]}".')
         self._counts.update(
             timed=read.times.count(),
             documents_without_time=read.times.null_count() - unreadable,

@@ -13,7 +13,7 @@ class Note:
     document: str
     subwords: int
     text: str  # raw, as far as the timeline holds it
-    left_out: int  # characters
+    left_out: int  # characters, if max_tokens cut it
 
     @property
     def heading(self) -> str:
@@ -33,7 +33,22 @@ def read_notes(
             FROM note_tokens WHERE subject_id = $1 AND dataset = $2 AND tokenizer = $3 GROUP BY ALL
         ) JOIN (FROM documents WHERE subject_id = $1) USING (corpus, document_id)"""
     rows = views.execute(query, [subject, dataset, tokenizer]).fetchall()
-    return {
-        opening: Note(corpus, document, subwords, text[:last], len(text[last:].rstrip()))
-        for opening, corpus, document, subwords, text, last in rows
-    }
+    ends = _last_subword_ends(views, [row[2] for row in rows]) if rows else {}
+    notes = {}
+    for opening, corpus, document, subwords, text, last in rows:
+        # What follows a note's last subword was removed by cleaning, and not by max_tokens.
+        left_out = len(text[last:].rstrip()) if ends.get((corpus, document), 0) > last else 0
+        notes[opening] = Note(corpus, document, subwords, text[:last], left_out)
+    return notes
+
+
+def _last_subword_ends(
+    views: DuckDBPyConnection, documents: list[str]
+) -> dict[tuple[str, str], int]:
+    # Unlike a join, this filter is applied before the documents' tokens are unnested.
+    query = """
+        SELECT corpus, document_id, max(raw_end) FROM text_tokens
+        WHERE level = 'subword' AND list_contains($1, document_id) AND raw_end > raw_start
+        GROUP BY ALL"""
+    rows = views.execute(query, [documents]).fetchall()
+    return {(corpus, document): end for corpus, document, end in rows}
