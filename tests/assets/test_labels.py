@@ -95,7 +95,7 @@ def test_the_view_has_the_labels_on_the_datasets_clock_in_the_file_too(ran):
     query = "FROM labels ORDER BY subject_id"
     cut, in_utc = datetime(2020, 1, 2), datetime(2020, 1, 2, 6)
     expected = [
-        ("day", "a", "a", stay, STAYS[stay][0], "DSCG//expired", cut, *label, in_utc)
+        ("day", "a", "a", stay, STAYS[stay][0], "DSCG//expired", cut, *label, in_utc, False)
         for stay, *label in [
             ("stay-dies", True, False, 6 * 3600),
             ("stay-dies-late", False, False, None),

@@ -74,11 +74,30 @@ def test_a_record_that_ends_early_is_censored_unless_the_outcome_came(tmp_path):
     tokenized(tmp_path, stay(HR=0, DEAD=25) + stay("b", HR=[0, 26]))
     labelled = winnow(tmp_path, 6 * HOUR)
     assert pl.read_parquet(tmp_path / "labels.parquet").rows() == [
-        ("a", "train", "DEAD", after(hours=24), True, False, HOUR),
-        ("b", "held_out", "DEAD", after(hours=24), False, True, None),
+        ("a", "train", "DEAD", after(hours=24), True, False, HOUR, False),
+        ("b", "held_out", "DEAD", after(hours=24), False, True, None, False),
     ]
     assert (row(tmp_path)["censored"], row(tmp_path, "held_out")["censored"]) == (False, True)
     assert "| DEAD | 1 (100.0%) | 0 | 0 (0.0%), 1 censored |" in labelled.markdown()
+
+
+def test_subjects_who_already_had_the_outcome_are_marked_and_counted(tmp_path):
+    hours = {"before": [5], "again": [5, 30], "first": [24], "never": []}
+    events = [each for name, at in hours.items() for each in stay(name, HR=[0, 40], ICU=at)]
+    write(tmp_path, events, dict.fromkeys(hours, "train"))
+    tokenize_folder(tmp_path, load_settings(), Compute())
+    labelled = winnow(tmp_path, outcome_tokens=["ICU", "HR"], splits=["train"])
+    labels = pl.read_parquet(tmp_path / "labels.parquet").filter(outcome="ICU")
+    assert labels.select("subject_id", "value", "in_past").rows() == [
+        ("again", True, True),
+        ("before", False, True),
+        ("first", True, False),
+        ("never", False, False),
+    ]
+    assert "| ICU | 2 (50.0%), 2 already had it |" in labelled.markdown()
+    assert "4 (100.0%), 4 already had it" in labelled.describe()
+    in_meds = pl.read_parquet(tmp_path / "meds_labels/ICU/train.parquet")
+    assert in_meds["boolean_value"].to_list() == labels["value"].to_list()
 
 
 @pytest.mark.parametrize("birth_is_known", [True, False])

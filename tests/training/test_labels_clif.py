@@ -72,7 +72,11 @@ def test_labels_with_a_horizon_equal_a_query_over_the_events(clif, tmp_path, hou
             WHERE word LIKE 'LABEL//%' OR word IN ('DSCG//expired', 'RESP//imv', 'XFR-IN//icu')
         )
         SELECT s.subject_id, outcome, cut, count(at_us) > 0,
-            count(at_us) = 0 AND ending < cut + $horizon, (min(at_us) - cut) / 1e6
+            count(at_us) = 0 AND ending < cut + $horizon, (min(at_us) - cut) / 1e6,
+            EXISTS (
+                FROM events p
+                WHERE p.subject_id = s.subject_id AND p.word = outcome AND p.at_us < cut
+            )
         FROM stays s CROSS JOIN outcomes LEFT JOIN events e
             ON e.subject_id = s.subject_id AND word = outcome AND at_us - cut BETWEEN 0 AND $horizon
         GROUP BY s.subject_id, outcome, cut, ending

@@ -17,7 +17,7 @@ def _labelled(outputs: Outputs) -> Iterator[Partition]:
 def _labels(file: Stored, _: Partition) -> str:
     clock = file.clock("prediction_time")
     return f"""
-        SELECT subject_id, split, outcome, value, censored, seconds_to_outcome,
+        SELECT subject_id, split, outcome, value, censored, seconds_to_outcome, in_past,
             {clock.wall("stored.prediction_time")} AS prediction_time,
             {clock.utc("stored.prediction_time")} AS prediction_time_utc
         FROM {file.rows} AS stored"""
@@ -47,6 +47,7 @@ LABEL_VIEWS = (
                 "From the cut to the outcome. NULL where value is false.",
             ),
             Column("prediction_time_utc", "TIMESTAMP", "The cut in UTC. NULL without a time zone."),
+            Column("in_past", "BOOLEAN", "Whether the subject already had the outcome at the cut."),
         ),
         partitions=_labelled,
         file="labels.parquet",

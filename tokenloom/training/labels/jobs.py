@@ -57,7 +57,7 @@ def write_labels(
 
     blank = make_piece(schema.empty_table(), np.zeros(0, np.int64), "", plan)
     tallies = {
-        split: Tally(blank.censored.copy(), blank.censored.copy(), int((splits == place).sum()))
+        split: Tally.empty(len(plan.outcomes), int((splits == place).sum()))
         for place, split in enumerate(settings.splits)
     }
     flags = {split: [blank.flags] for split in settings.splits}
@@ -76,6 +76,7 @@ def write_labels(
                 inference[piece.split](piece.inference)
                 flags[piece.split].append(piece.flags)
                 tallies[piece.split].censored += piece.censored
+                tallies[piece.split].in_past += piece.in_past
                 tallies[piece.split].empty_pasts += piece.empty_pasts
             if pieces and plan.outcomes:
                 labels.write_table(pa.concat_tables(piece.labels for piece in pieces))

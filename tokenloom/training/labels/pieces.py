@@ -33,6 +33,7 @@ class Piece:
     labels: pa.Table
     flags: pa.Table
     censored: Ints
+    in_past: Ints
     empty_pasts: int
 
 
@@ -65,6 +66,7 @@ def make_piece(table: pa.Table, rows: Ints, split: str, plan: Plan) -> Piece:
         labels_table(table["subject_id"], split, cut, plan),
         pa.table(flags),
         cut.censored.sum(axis=0),
+        cut.in_past.sum(axis=0),
         int((cut.past_end == batch.offsets[:-1]).sum()),
     )
 

@@ -14,9 +14,15 @@ class Tally:
 
     positive: NDArray[np.int64]
     censored: NDArray[np.int64]
+    in_past: NDArray[np.int64]
     timelines: int = 0
     labelled: int = 0
     empty_pasts: int = 0
+
+    @classmethod
+    def empty(cls, outcomes: int, timelines: int) -> "Tally":
+        positive, censored, in_past = np.zeros((3, outcomes), np.int64)
+        return cls(positive, censored, in_past, timelines)
 
 
 @dataclass(frozen=True)
@@ -68,9 +74,10 @@ class Labelled:
 
 
 def _prevalence(tally: Tally, place: int) -> str:
-    positive, censored = int(tally.positive[place]), int(tally.censored[place])
+    positive = int(tally.positive[place])
     share = f" ({positive / tally.labelled:.1%})" if tally.labelled else ""
-    return f"{positive:,}{share}" + (f", {censored:,} censored" if censored else "")
+    besides = {"censored": tally.censored[place], "already had it": tally.in_past[place]}
+    return f"{positive:,}{share}" + "".join(f", {n:,} {what}" for what, n in besides.items() if n)
 
 
 def _as_text(cell: str) -> str:

@@ -63,6 +63,7 @@ def labels_table(ids: pa.ChunkedArray, split: str, cut: Cut, plan: Plan) -> pa.T
             "value": cut.wait.ravel() != NEVER,
             "censored": cut.censored.ravel(),
             "seconds_to_outcome": _seconds(cut.wait.ravel(), plan),
+            "in_past": cut.in_past.ravel(),
         }
     )
 
