@@ -5,8 +5,10 @@ from pathlib import Path
 
 from tokenloom.collated.dataset import EVENTS_FILE, Collated
 from tokenloom.events.code_maps.applying import mapped
+from tokenloom.events.code_maps.kept_drafts import keep_folder_draft
 from tokenloom.events.code_maps.rules import CodeMap
 from tokenloom.events.learned import Learned
+from tokenloom.events.previous_tokenizer import keep_previous
 from tokenloom.events.provenance import recording
 from tokenloom.events.settings import TokenizerSettings, identity
 from tokenloom.events.stored import TIMELINES_FILE, TOKENIZER_FILE, Marks, require_made_by
@@ -19,6 +21,9 @@ from tokenloom.support.commits import finish_commit
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.publishing import publish
+
+# What shows a folder to be a project, its output folder, or one of the outputs in that.
+_SIGNS_OF_A_PROJECT = ("tokenloom.yaml", "tokenloom.duckdb", "*.manifest.json")
 
 
 def tokenize_folder(
@@ -59,9 +64,11 @@ def tokenize_folder(
                 written=summary.splits,
             )
             summary.notices.extend(report.notices())
+            summary.notices.extend(keep_folder_draft(folder, staging))
         else:
             learned, summary = tokenize_to(dataset, tokenizer, path, compute, provenance)
         write_tokenizer(learned, staging.path(TOKENIZER_FILE), is_training=learns)
+        summary.notices.extend(keep_previous(folder, staging, learned.fingerprint))
         if learns:
             # An older report would pass for these timelines. The draft may hold the user's edits.
             staging.retire(files.JSON_FILE, files.HTML_FILE, files.CODES_FILE)
@@ -79,13 +86,22 @@ def _job_key(
     return hashlib.sha256(repr((stamps, recipe, code_map and code_map.rules)).encode()).hexdigest()
 
 
-def read_folder_tokenizer(folder: Path) -> tuple[Learned, Marks]:
-    """The tokenizer of a tokenized folder, and the marks of its timelines."""
+def read_folder_tokenizer(folder: Path, in_a_project: str) -> tuple[Learned, Marks]:
+    """The tokenizer of a tokenized folder, and the marks of its timelines.
+
+    `in_a_project` is the advice for someone who gives a project's folder.
+    """
     if not folder.is_dir():
         raise TokenloomError(f"{folder} is not a folder. Give the one that holds {TIMELINES_FILE}.")
     finish_commit(folder)
     for name in (TIMELINES_FILE, TOKENIZER_FILE):
-        if not (folder / name).exists():
-            raise TokenloomError(f"{folder} has no {name}. Run `tokenloom tokenize` on it first.")
+        if (folder / name).exists():
+            continue
+        if any(any(folder.glob(sign)) for sign in _SIGNS_OF_A_PROJECT):
+            raise TokenloomError(
+                f"{folder} belongs to a project, and this command reads only a folder that "
+                f"`tokenloom tokenize` wrote. {in_a_project}"
+            )
+        raise TokenloomError(f"{folder} has no {name}. Run `tokenloom tokenize` on it first.")
     learned = read_tokenizer(folder / TOKENIZER_FILE)
     return learned, require_made_by(folder / TIMELINES_FILE, learned.fingerprint)

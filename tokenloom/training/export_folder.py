@@ -14,10 +14,15 @@ from tokenloom.support.publishing import publish
 from tokenloom.training import export_format as files
 from tokenloom.training.export import Exported, write_export
 
+_IN_A_PROJECT = (
+    "`tokenloom run` exports its timelines already, into exports/<dataset>@<tokenizer>/ of its "
+    "output folder."
+)
+
 
 def export_folder(folder: Path, target: Path, compute: Compute) -> tuple[Exported, list[Notice]]:
     """The notices include any change of the dataset since it was tokenized."""
-    learned, marks = read_folder_tokenizer(folder)
+    learned, marks = read_folder_tokenizer(folder, _IN_A_PROJECT)
     dataset = Collated.in_folder(folder)
     if target.exists() and not target.is_dir():
         raise TokenloomError(f"{target} is a file. Give a folder to export into.")

@@ -2,15 +2,18 @@
 
 from dataclasses import asdict
 
+from tokenloom.events.code_maps.kept_drafts import keep_edited_draft
 from tokenloom.events.code_maps.rules import read_code_map
+from tokenloom.events.transfer.files import DRAFT_FILE
 from tokenloom.events.transfer.jobs import write_report
 from tokenloom.events.transfer.report import CHECKS
 from tokenloom.project.file.plan import Plan
-from tokenloom.project.outputs.manifest import Check, Findings
+from tokenloom.project.outputs.manifest import Check, Findings, read_manifest
 from tokenloom.project.steps.step import Made, Step
 from tokenloom.project.steps.stored_datasets import stored_datasets
 from tokenloom.project.steps.tokenizers import stored_tokenizer
 from tokenloom.support.compute import Compute
+from tokenloom.support.notices import Notice
 from tokenloom.support.publishing import Staging
 
 _FLAGS_NAMED = 5
@@ -36,9 +39,10 @@ def transfer_step(plan: Plan, dataset: str, tokenizer: str, timelines: Step) -> 
             flagged=[f"{flag.code}: {flag.reason}" for flag in report.flagged[:_FLAGS_NAMED]],
             checks=[Check(**asdict(check)) for check in report.checks(thresholds)],
         )
-        return Made(report.counts(), report.notices(), findings=findings)
+        notices = [*report.notices(), *_keep_draft(step, staging)]
+        return Made(report.counts(), notices, findings=findings)
 
-    return Step(
+    step = Step(
         "transfer_report",
         timelines.partition,
         plan.output,
@@ -50,3 +54,14 @@ def transfer_step(plan: Plan, dataset: str, tokenizer: str, timelines: Step) -> 
         checks=dict(zip(CHECKS, _ASKED, strict=True)),
         must_pass=thresholds.fail,
     )
+    return step
+
+
+def _keep_draft(step: Step, staging: Staging) -> list[Notice]:
+    manifest = read_manifest(step.manifest_path)
+    record = manifest.files.get(DRAFT_FILE) if manifest else None
+    advice = (
+        f"To apply it, move it out of {step.folder.relative_to(step.root).as_posix()}/ in the "
+        "output folder, and name it as the dataset's code_map."
+    )
+    return keep_edited_draft(step.folder, staging, record.sha256 if record else None, advice)
