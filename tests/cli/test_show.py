@@ -105,3 +105,11 @@ def test_a_document_lists_words_and_subwords_with_their_raw_text(folder):
     lines = rows(show(folder, HOSTILE, "--corpus", "n"))
     assert lines[0].startswith("word 0 0 ") and lines[0].endswith(" Fever 0:5 Fever")
     assert any(line.startswith("subword ") and line.endswith("6:7 🩺") for line in lines)
+
+
+def test_a_page_replaces_no_file_of_another_kind(folder, tmp_path):
+    table = tmp_path / "labs.csv"
+    table.write_text("id,value\n")
+    done = show(folder, "1", "--html", table)
+    assert (done.returncode, table.read_text()) == (2, "id,value\n")
+    assert "exists and is not a page" in done.stderr

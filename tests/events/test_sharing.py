@@ -79,6 +79,7 @@ def test_one_subject_is_enough_to_change_nothing(original, tmp_path):
 def test_the_original_is_never_overwritten_and_subject_counts_are_needed(original, tmp_path):
     path = tmp_path / "home" / "tokenizer.yaml"
     assert "is the original" in share(path, path).stderr
+    assert "is no tokenizer" in share(path, path.with_name("meds.parquet")).stderr
     path.write_text(re.sub(r"subjects:\n(  .*\n){3}", "", path.read_text()))
     done = share(path, tmp_path / "shared.yaml")
     assert done.returncode == 1

@@ -33,6 +33,13 @@ def share(
     learned = read_tokenizer(saved)
     if output.exists() and output.samefile(saved):
         raise TokenloomError(f"{output} is the original, which would be lost. Choose another file.")
+    if output.exists():
+        try:
+            read_tokenizer(output)
+        except TokenloomError:
+            raise TokenloomError(
+                f"{output} exists and is no tokenizer. Choose another file."
+            ) from None
     shared = sharing.share(learned, least, str(saved))
     with publish(output.parent) as staging:
         write_tokenizer(shared.tokenizer, staging.path(output.name), is_training=False)

@@ -28,6 +28,8 @@ def show(
     """Print a timeline with its times and bin ranges, or a document with its tokens."""
     if corpus and (dataset or tokenizer):
         raise typer.BadParameter("--corpus goes with neither --dataset nor --tokenizer.")
+    if html and html.suffix.lower() not in {".html", ".htm"} and html.expanduser().exists():
+        raise typer.BadParameter(f"{html} exists and is not a page. Name a file ending in .html.")
     from tokenloom.project.file.outline import read_outline
     from tokenloom.project.location import find_project
     from tokenloom.project.showing import find_document, find_timeline
