@@ -63,8 +63,6 @@ def _checked(path: Path, encoding: str, lines: Iterator[str], limit: LineLimit) 
                     f"{path} is a workbook, an archive or Parquet under another name. "
                     "Save it as CSV, or correct its suffix."
                 )
-            if line.startswith("ï»¿"):  # the mark of UTF-8, read as single bytes
-                raise wrong_encoding(path, encoding, 1)
             line = line.removeprefix("\ufeff")
         if WRONG_BYTE in line:
             raise wrong_encoding(path, encoding, number)

@@ -20,7 +20,7 @@ def text_row(file: SourceFile, columns: Columns, encoding: str, notices: Counter
             f"{path} is not plain {encoding} text. Save it as such, set encoding, or leave it out "
             'with a glob such as "notes/**/*.txt".'
         )
-    if "\0" in text[:2] or text.startswith("ï»¿"):  # UTF-16 with no mark, or UTF-8 with one
+    if "\0" in text[:2]:  # UTF-16 with no byte-order mark
         raise wrong_encoding(path, encoding, 1)
     if (at := text.find(WRONG_BYTE)) >= 0:
         ends = text.count("\n", 0, at) + text.count("\r", 0, at) - text.count("\r\n", 0, at)
