@@ -45,6 +45,7 @@ COLUMNS = {
     "value": "Whether the outcome follows the cut, within the horizon.",
     "censored": "Whether the timeline ends before the horizon does, without the outcome.",
     "seconds_to_outcome": "From the cut to the outcome, if it follows.",
+    "in_past": "Whether the subject already had the outcome at the cut.",
     "document_id": "The document's id.",
     "text": "The raw text.",
     "cleaned": "The text after cleaning.",

@@ -20,7 +20,7 @@ LAYERS = [
     {"project"},
     {"resources"},
     {"assets"},
-    {"cli"},
+    {"api", "cli"},
 ]
 HEIGHT = {package: height for height, layer in enumerate(LAYERS) for package in layer}
 
@@ -34,12 +34,16 @@ SOURCES = {
 def imports():
     """Each import inside a subpackage, as that subpackage, the file and the dotted name's parts."""
     for parts, path in SOURCES.items():
-        for node in ast.walk(ast.parse(path.read_bytes())) if len(parts) > 2 else []:
+        for node in ast.walk(ast.parse(path.read_bytes())) if parts[1][0] != "_" else []:
             if isinstance(node, ast.Import | ast.ImportFrom):
                 base = list(parts[: -getattr(node, "level", 0)])
                 base += node.module.split(".") if getattr(node, "module", None) else []
                 for alias in node.names:
-                    yield parts[1], "/".join(parts), base + alias.name.split(".")
+                    yield (
+                        parts[1].removesuffix(".py"),
+                        "/".join(parts),
+                        base + alias.name.split("."),
+                    )
 
 
 def test_imports_point_one_way():

@@ -1,16 +1,16 @@
 """A project as Python sees it: load it, run it, and read what it made."""
 
-import json
 from pathlib import Path
 from typing import Any, Self
 
 import polars as pl
+import pyarrow.parquet as pq
 
 from tokenloom.assets.launch import launch
 from tokenloom.collated.dataset import EVENTS_FILE, SPLITS_FILE
 from tokenloom.events.stored import TIMELINES_FILE, TOKENIZER_FILE
 from tokenloom.events.tokenizer import Tokenizer
-from tokenloom.events.transfer.files import JSON_FILE
+from tokenloom.events.transfer.files import read_transfer_report
 from tokenloom.ingest.accounting import REPORT_FILE, read_report
 from tokenloom.project.file.partitions import labels_name, pair_name
 from tokenloom.project.location import PROJECT_FILE
@@ -20,6 +20,7 @@ from tokenloom.project.outputs.viewable import viewed
 from tokenloom.project.pipeline import Pipeline
 from tokenloom.project.summary import RunSummary
 from tokenloom.support.errors import TokenloomError, suggest
+from tokenloom.support.versions import refuse_newer
 from tokenloom.text import PreprocessBundle, load_bundle
 from tokenloom.text.stored import DOCUMENTS_FILE
 from tokenloom.training.dataset import TimelineDataset
@@ -96,8 +97,7 @@ class Project:
         return trace(self._of_pair("tokens_times", dataset, tokenizer), subject, position)
 
     def transfer_report(self, dataset: str, tokenizer: str | None = None) -> dict[str, Any]:
-        path = self._of_pair("transfer_report", dataset, tokenizer) / JSON_FILE
-        return dict(json.loads(path.read_bytes()))
+        return read_transfer_report(self._of_pair("transfer_report", dataset, tokenizer))
 
     def training_export(
         self,
@@ -129,7 +129,11 @@ class Project:
         return _scan(path)
 
     def documents(self, corpus: str) -> pl.LazyFrame:
-        return _scan(self._stored("documents", corpus) / DOCUMENTS_FILE)
+        stored = _scan(self._stored("documents", corpus) / DOCUMENTS_FILE)
+        about = pl.selectors.by_name("subject_id", "time", require_all=False)
+        return stored.select(
+            "document_id", "text", "split", pl.col("cleaned").alias("cleaned_text"), about
+        )
 
     def bundle(self, corpus: str, level: str = "word") -> PreprocessBundle:
         """The corpus's whole bundle of words or of subwords, in memory."""
@@ -168,4 +172,5 @@ def _only(tokenizers: list[str], dataset: str) -> str:
 
 
 def _scan(path: Path) -> pl.LazyFrame:
+    refuse_newer(path, pq.read_metadata(path).metadata)
     return pl.scan_parquet(path, glob=False, hive_partitioning=False)

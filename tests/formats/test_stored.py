@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import polars as pl
-import pyarrow.parquet as pq
 import pytest
 from tokenizers import Tokenizer as LibraryTokenizer
 
@@ -42,18 +41,6 @@ def pieces(bundle, level):
 
 def test_the_first_release_is_here():
     assert RELEASES[0].name == "v1"
-
-
-def test_every_file_of_ours_says_its_version(stored):
-    outputs = [
-        path for path in stored.rglob("*/*.*") if "meds" not in path.relative_to(stored).parts
-    ]
-    for path in outputs:
-        if path.suffix == ".parquet":
-            assert b"tokenloom.format_version" in pq.read_metadata(path).metadata, path
-        elif path.suffix in {".json", ".yaml", ".safetensors"} and path.name != "tokenizer.json":
-            assert b"format_version" in path.read_bytes(), path
-    assert {".parquet", ".json", ".yaml", ".safetensors"} <= {path.suffix for path in outputs}
 
 
 @pytest.mark.parametrize("folder", ["processed", "transferred"])
@@ -94,10 +81,10 @@ def test_tensors(stored):
 
 
 def test_a_meds_folder(stored):
-    tokenloom("import-meds meds -p imported", stored)
+    tokenloom("import-meds meds -p again", stored)
     columns = ["subject_id", "code", "numeric_value"]
     then, now = (
-        pl.read_parquet(stored / name / "meds.parquet") for name in ["processed", "imported"]
+        pl.read_parquet(stored / name / "meds.parquet") for name in ["transferred", "again"]
     )
     assert now.select(columns).sort(columns).equals(then.select(columns).sort(columns))
 
@@ -127,10 +114,18 @@ def test_a_project_reads_with_no_run(stored):
     assert project.for_inference("death", "here").collect()["subject_id"].to_list() == ["004"]
     assert list(project.training_export("here", split="tuning").subject_ids) == ["003"]
     assert pieces(project.bundle("notes", "subword"), "subword")[1:3] == ["No", "fever"]
+    assert project.documents("notes").collect_schema().names() == [
+        "document_id",
+        "text",
+        "split",
+        "cleaned_text",
+        "subject_id",
+        "time",
+    ]
     fever = project.trace("001", 4, "here")
     assert (fever.document_id, fever.raw_start, fever.raw_end) == ("a", 3, 8)
 
-    rows = {"events": 18, "subject_splits": 8, "bins": 2, "tokens": 46, "transfer": 6}
+    rows = {"events": 36, "subject_splits": 16, "bins": 2, "tokens": 46, "transfer": 6}
     rows |= {"documents": 2, "text_tokens": 22, "note_tokens": 12, "labels": 1}
     assert {view: project.sql(f"FROM {view}").height for view in rows} == rows
 

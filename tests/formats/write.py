@@ -13,17 +13,18 @@ from tests.docs.pages import run
 from tokenloom.text import PreprocessBundle, load_bundle, save_bundle
 
 COMMANDS = [
-    "run",
     "collate -c collation.yaml -r raw -p processed",
     "tokenize -p processed n_bins=2",
     "winnow -c winnowing.yaml -p processed",
     "export -p processed -o tensors",
-    "export-meds -p processed -o meds",
     "share processed/tokenizer.yaml --min-subjects 2 -o shared.yaml",
     "collate -c collation.yaml -r other -p transferred",
     "tokenize -p transferred -t processed/tokenizer.yaml --code-map code_map.csv",
+    "export-meds -p transferred -o meds",
+    "import-meds meds -p imported",
     "bundle notes.jsonl -o word_bundle",
     "bundle notes.jsonl -o subword_bundle -c text.yaml",
+    "run",
 ]
 # These hold paths of the machine, or nothing. A run makes them again.
 NOT_KEPT = ["out/tokenloom.duckdb", "out/.warehouse.json", "**/*.lock"]

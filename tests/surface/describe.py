@@ -24,6 +24,7 @@ OTHER_NAMES = [
     "tokenloom.assets.definitions.project_definitions",
     "tokenloom.resources.compute.ComputeResource",
 ]
+RAISED = {"<RunFailedError>": "tokenloom.project.summary.RunFailedError"}
 # The project file holds every other config, so its keys are theirs too.
 SETTINGS = {
     "project": "tokenloom.project.file.configs.ConfiguredFile",
@@ -43,6 +44,7 @@ def python_facts():
     named = {name: resolve_name(name) for name in names + OTHER_NAMES}
     # A class that a public function returns is public too, though its import path is not.
     waiting, seen = list(named.items()), [id(thing) for thing in named.values()]
+    waiting += [(name, resolve_name(path)) for name, path in RAISED.items()]
     for name, thing in waiting:
         made_by_users = name in named
         yield f"python {name}{_signature(thing) if made_by_users and _is_ours(thing) else ''}"
@@ -80,11 +82,15 @@ def _signature(thing):
         return ""
     signature = inspect.signature(thing)
     parameters = [
-        parameter.replace(annotation=parameter.empty)
+        parameter.replace(annotation=parameter.empty, default=_plain(parameter.default))
         for parameter in signature.parameters.values()
         if parameter.name not in {"self", "cls"} and not parameter.name.startswith("_")
     ]
     return str(inspect.Signature(parameters))
+
+
+def _plain(default):
+    return default.__name__ if inspect.isroutine(default) else default
 
 
 def _returned(thing):

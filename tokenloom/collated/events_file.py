@@ -6,9 +6,9 @@ from pathlib import Path
 import pyarrow as pa
 
 from tokenloom.collated import parquet_input as parquet
-from tokenloom.collated.dataset import refuse_newer
 from tokenloom.support.errors import nearest
 from tokenloom.support.notices import Notice
+from tokenloom.support.versions import refuse_newer
 
 REQUIRED_COLUMNS = ("subject_id", "time", "code")
 OPTIONAL_COLUMNS = ("numeric_value", "text_value")

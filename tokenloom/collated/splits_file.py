@@ -7,8 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokenloom.collated import parquet_input as parquet
-from tokenloom.collated.dataset import HELD_OUT, HELD_OUT_SPELLINGS, refuse_newer
+from tokenloom.collated.dataset import HELD_OUT, HELD_OUT_SPELLINGS
 from tokenloom.support.errors import TokenloomError
+from tokenloom.support.versions import refuse_newer
 
 _TIME_COLUMNS = ("start_time", "end_time")
 

@@ -10,7 +10,6 @@ from tokenloom.support.errors import TokenloomError
 TIMELINES_FILE = "tokens_times.parquet"
 TOKENIZER_FILE = "tokenizer.yaml"
 
-FORMAT_VERSION = 1
 TOKENIZER_KEY = "tokenloom.tokenizer"
 
 Marks = dict[str, str]
@@ -19,20 +18,16 @@ Marks = dict[str, str]
 def marks(tokenizer_fingerprint: str | None = None) -> Marks:
     """A fingerprint ties tokens to their tokenizer, so no other is used to decode them."""
     tokenizer = {TOKENIZER_KEY: tokenizer_fingerprint} if tokenizer_fingerprint else {}
-    return {versions.VERSION_KEY: str(FORMAT_VERSION), **tokenizer}
+    return {versions.VERSION_KEY: str(versions.PARQUET_VERSION), **tokenizer}
 
 
 def read_marks(path: Path) -> Marks:
     """Empty for another program's file. A file of a newer format is refused."""
     finish_commit(path.parent)
     with opened(path) as file:
+        versions.refuse_newer(path, file.metadata.metadata)
         pairs = (file.metadata.metadata or {}).items()
-        found = {
-            key.decode(): text.decode() for key, text in pairs if key.startswith(b"tokenloom.")
-        }
-    if version := found.get(versions.VERSION_KEY):
-        versions.check_version(path, version, FORMAT_VERSION, "make the file again")
-    return found
+        return {key.decode(): text.decode() for key, text in pairs if key.startswith(b"tokenloom.")}
 
 
 def require_made_by(path: Path, fingerprint: str) -> Marks:

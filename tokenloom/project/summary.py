@@ -3,12 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from tokenloom.events.code_maps.kept_drafts import DRAFT_KEPT
 from tokenloom.events.transfer.files import HTML_FILE
 from tokenloom.project.outputs.manifest import Manifest, read_manifest
 from tokenloom.project.steps.pinning import NEWS
 from tokenloom.project.steps.step import Step
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice
+
+_TOLD_ONCE = (*NEWS, DRAFT_KEPT)
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,11 @@ class RunFailedError(TokenloomError):
         private = [f"{label}: {error.private}" for label, error in errors.items() if error.private]
         super().__init__("\n".join(shareable + skipped), "\n".join(private))
         self.summary = summary
+        self._errors = errors
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """So that it survives the way back from a process pool."""
+        return type(self), (self.summary, self._errors)
 
 
 def conclude(
@@ -50,7 +58,7 @@ def conclude(
     # Ids that moved in an earlier run must not read as if they had moved again.
     notices = {step.label: m.notices for step, m in stored.items()}
     for step in fresh:
-        notices[step.label] = [n for n in notices.get(step.label, []) if n.kind not in NEWS]
+        notices[step.label] = [n for n in notices.get(step.label, []) if n.kind not in _TOLD_ONCE]
     findings = {label: m.findings for label, m in manifests.items() if m.findings}
     summary = RunSummary(
         built=[step.label for step in built if step.label not in errors],

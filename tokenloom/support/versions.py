@@ -1,10 +1,12 @@
 """The format version that every stored file carries, and the refusal of one that is not ours."""
 
 from collections.abc import Mapping
+from pathlib import Path
 
 from tokenloom.support.errors import TokenloomError
 
 VERSION_KEY = "tokenloom.format_version"  # in a Parquet file's key-value metadata
+PARQUET_VERSION = 1  # of our Parquet outputs, which share their readers
 
 
 def check_version(origin: object, found: object, current: int, remedy: str) -> None:
@@ -24,3 +26,9 @@ def parquet_version(metadata: Mapping[bytes, bytes] | None) -> str | None:
     """None for a file that another program wrote."""
     found = (metadata or {}).get(VERSION_KEY.encode())
     return None if found is None else found.decode(errors="replace")
+
+
+def refuse_newer(path: Path, metadata: Mapping[bytes, bytes] | None) -> None:
+    """A Parquet file with no version is cocoa's or the user's own, and is read as it stands."""
+    if version := parquet_version(metadata):
+        check_version(path, version, PARQUET_VERSION, "make the file again")

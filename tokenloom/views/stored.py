@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokenloom.support.errors import TokenloomError
+from tokenloom.support.versions import refuse_newer
 from tokenloom.views.quoting import identifier, literal, path_literal
 
 # Polars applies no daylight saving from here on, and clock tokens follow Polars. DuckDB would
@@ -53,11 +54,13 @@ class Stored:
     @classmethod
     def open(cls, path: Path) -> "Stored":
         try:
-            schema = pq.read_schema(path)
+            footer = pq.read_metadata(path)
         except (OSError, pa.ArrowException) as error:
             raise TokenloomError(
                 f"{path} cannot be read as Parquet. Make it again with: tokenloom run --force"
             ) from error
+        refuse_newer(path, footer.metadata)
+        schema = footer.schema.to_arrow_schema()
         return cls(path, {field.name.strip().casefold(): field for field in schema})
 
     @property

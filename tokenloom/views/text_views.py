@@ -112,7 +112,7 @@ TEXT_VIEWS = (
             DOCUMENT,
             Column("level", "VARCHAR", "word or subword. Both levels cover the same text."),
             Column("position", "BIGINT", "The token's place in its document and level, from 0."),
-            Column("token", "INTEGER", "The number that a model sees for the piece."),
+            Column("token", "UINTEGER", "The number that a model sees for the piece."),
             Column("piece", "VARCHAR", "The vocabulary's string for the token."),
             Column(
                 "raw_start", "INTEGER", "Where it starts in the raw text, in code points from 0."

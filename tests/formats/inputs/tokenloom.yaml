@@ -1,6 +1,8 @@
 datasets:
   here: {tables: raw, collation: collation.yaml}
   there: {tables: other, collation: collation.yaml, code_map: code_map.csv}
+  standard: {meds: meds, code_map: code_map.csv}
+  ready: {collated: imported}
 tokenizers:
   words:
     train_on: [here]

@@ -12,7 +12,13 @@ from tokenloom.events.code_maps.rules import CodeMap, Rule
 from tokenloom.events.learned import Learned
 from tokenloom.events.summary import SplitSummary
 from tokenloom.events.transfer.building import build_report
-from tokenloom.events.transfer.files import CODES_FILE, DRAFT_FILE, HTML_FILE, JSON_FILE
+from tokenloom.events.transfer.files import (
+    CODES_FILE,
+    DRAFT_FILE,
+    FORMAT_VERSION,
+    HTML_FILE,
+    JSON_FILE,
+)
 from tokenloom.events.transfer.page import render_page
 from tokenloom.events.transfer.report import Flag, Rate, Report
 from tokenloom.events.transfer.thresholds import Thresholds
@@ -20,7 +26,6 @@ from tokenloom.events.tuned.jobs import Binned, read_binned
 from tokenloom.support.compute import Compute
 from tokenloom.support.publishing import Staging
 
-FORMAT_VERSION = 1
 _MOST_LISTED = 1000
 
 

@@ -6,7 +6,8 @@ import polars as pl
 import pyarrow as pa
 
 from tokenloom.collated import parquet_input as parquet
-from tokenloom.collated.dataset import MARKS, refuse_newer
+from tokenloom.collated.dataset import MARKS
+from tokenloom.support.versions import refuse_newer
 
 DESCRIPTIONS_FILE = "code_descriptions.parquet"
 

@@ -8,7 +8,11 @@ import polars as pl
 from tokenloom.collated.dataset import EVENTS_FILE
 from tokenloom.events.code_maps.applying import apply_code_map
 from tokenloom.events.code_maps.rules import CodeMap, read_code_map
-from tokenloom.ingest.meds.descriptions import DESCRIPTIONS_FILE
+from tokenloom.ingest.meds.descriptions import (
+    DESCRIPTIONS_FILE,
+    read_descriptions,
+    write_descriptions,
+)
 from tokenloom.project.steps.sources import Source
 from tokenloom.project.steps.step import Made
 from tokenloom.support.compute import Compute
@@ -34,5 +38,6 @@ def with_code_map(source: Source, path: Path) -> Source:
 def _rename_described(code_map: CodeMap, path: Path) -> None:
     """Where codes merge, the one that keeps its name keeps its description."""
     renamed = pl.col("code").replace({rule.code: rule.new_code for rule in code_map.rules})
-    described = pl.read_parquet(path.read_bytes()).sort(renamed != pl.col("code"), "code")
-    described.with_columns(renamed).unique("code", keep="first").sort("code").write_parquet(path)
+    described = read_descriptions(path).sort(renamed != pl.col("code"), "code")
+    merged = described.with_columns(renamed).unique("code", keep="first")
+    write_descriptions(merged.sort("code"), path)

@@ -12,7 +12,11 @@ from tokenloom.ingest.collated_source import store_events, store_splits
 from tokenloom.ingest.collating import jobs as collating
 from tokenloom.ingest.config import CollationConfig
 from tokenloom.ingest.meds import layout
-from tokenloom.ingest.meds.descriptions import DESCRIPTIONS_FILE, read_descriptions
+from tokenloom.ingest.meds.descriptions import (
+    DESCRIPTIONS_FILE,
+    read_descriptions,
+    write_descriptions,
+)
 from tokenloom.ingest.meds.importing import import_events
 from tokenloom.ingest.meds.supplied_splits import import_splits
 from tokenloom.ingest.meds.text_use import TextUse
@@ -46,7 +50,7 @@ def collated_source(folder: Path) -> Source:
     def events(staging: Staging, compute: Compute) -> Made:
         read = store_events(source.events, staging.path(EVENTS_FILE), compute)
         if descriptions.exists():
-            read_descriptions(descriptions).write_parquet(staging.path(DESCRIPTIONS_FILE))
+            write_descriptions(read_descriptions(descriptions), staging.path(DESCRIPTIONS_FILE))
         # A standard file is copied whole, so its notices come with its timelines.
         return Made({"events": read.rows}, [] if read.is_standard else read.notices())
 

@@ -76,6 +76,11 @@ def configuration_of(folder: Path, manifest: dict[str, Any]) -> PreprocessConfig
     settings = dict(manifest["configuration"])
     if name := settings.pop("tokenizer_callable", None):
         settings["tokenizer_name"] = _UnsavedCallable(name)
+    if unknown := sorted(settings.keys() - PreprocessConfiguration.model_fields.keys()):
+        raise TokenloomError(
+            f"{folder / stored.MANIFEST_FILE} has the setting {unknown[0]}, which this Tokenloom "
+            "does not know. Upgrade Tokenloom, or make the bundle again."
+        )
     config = PreprocessConfiguration(**settings)
     return with_tokenizer_paths(config, lambda path: Path(normpath(folder.resolve() / path)))
 

@@ -17,7 +17,7 @@ import pyarrow as pa
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.publishing import Staging, publish
 from tokenloom.text import stored
-from tokenloom.text.bundles.bundle import SCHEMA_VERSION, PreprocessBundle, source_of
+from tokenloom.text.bundles.bundle import PreprocessBundle, source_of
 from tokenloom.text.bundles.extras import pack_extras
 from tokenloom.text.bundles.lazy_mapping import made
 from tokenloom.text.bundles.levels import assemble, rebuild
@@ -120,7 +120,6 @@ def write_parts(
     config = with_tokenizer_paths(part.config, partial(_seen_from, folder))
     manifest: dict[str, Any] = {
         "format_version": stored.FORMAT_VERSION,
-        "schema_version": SCHEMA_VERSION,
         "bundle": mark,
         "documents": documents.content_hash if documents else documents_mark,
         "documents_in_parent": bool(documents_mark and part.config.subword),
