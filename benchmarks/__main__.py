@@ -7,7 +7,7 @@ RUNS = [
     "start_up",
     "demo",
     "tokenize_events --copies 10 100",
-    "tokenize_events --copies 100 --runs 1 --set insert_clocks=true insert_spacers=true",
+    "tokenize_events --copies 100 --set insert_clocks=true insert_spacers=true",
     "scale --copies 10 100 1000 --runs 1 --plot docs/images/scale.png",
     "hard_events --runs 1",
     "transfer_report --copies 100 --runs 3",
