@@ -9,8 +9,8 @@ from tokenloom.cli.computing import computing
 from tokenloom.cli.console import say, warn
 from tokenloom.cli.folder_options import (
     OverridesArgument,
+    RawFolderOption,
     folder_option,
-    path_option,
     verbose_option,
 )
 from tokenloom.cli.options import ClusterOption, MemoryOption, ThreadsOption
@@ -23,9 +23,7 @@ def collate(
             "-c", "--collation-config", metavar="CONFIG", help="A YAML file, or clif or eicu."
         ),
     ],
-    raw: Annotated[
-        Path, path_option("-r", "--raw-data-home", metavar="DIR", help="The folder of raw tables.")
-    ],
+    raw: RawFolderOption,
     folder: Annotated[Path, folder_option("Where to write.")],
     overrides: OverridesArgument = None,
     verbose: Annotated[bool, verbose_option("Also account for the rows of each entry.")] = False,

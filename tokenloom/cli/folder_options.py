@@ -23,6 +23,10 @@ def verbose_option(help: str) -> Any:
     return typer.Option("-v", "--verbose", help=help)
 
 
+RawFolderOption = Annotated[
+    Path, path_option("-r", "--raw-data-home", metavar="DIR", help="The folder of raw tables.")
+]
+
 TokenizedFolderOption = Annotated[Path, folder_option("A folder that has been tokenized.")]
 
 OverridesArgument = Annotated[

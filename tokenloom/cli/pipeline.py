@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from tokenloom.cli.collate import collate
-from tokenloom.cli.folder_options import folder_option, verbose_option
+from tokenloom.cli.folder_options import RawFolderOption, folder_option, verbose_option
 from tokenloom.cli.options import ClusterOption, MemoryOption, ThreadsOption
 from tokenloom.cli.tokenize import tokenize
 from tokenloom.cli.winnow import winnow
@@ -20,9 +20,7 @@ def pipeline(
         str,
         typer.Option("--collation-config", metavar="CONFIG", help="A YAML file, or clif or eicu."),
     ],
-    raw: Annotated[
-        Path, typer.Option("-r", "--raw-data-home", metavar="DIR", help="The folder of raw tables.")
-    ],
+    raw: RawFolderOption,
     folder: Annotated[Path, folder_option("Where to write.")],
     overrides: Annotated[
         list[str] | None,
