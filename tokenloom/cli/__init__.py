@@ -5,7 +5,6 @@ import sys
 import warnings
 
 from tokenloom.cli.console import fail, warn
-from tokenloom.cli.tuning import tune
 from tokenloom.support.errors import TokenloomError
 
 _INTERRUPTED = 130  # what shells expect after Ctrl-C
@@ -13,7 +12,6 @@ _INTERRUPTED = 130  # what shells expect after Ctrl-C
 
 def main() -> None:
     """Run a command, and turn the failures that a user can mend into plain messages."""
-    tune()
     # Imports make many objects and no garbage, and the default has them searched again and again.
     gc.set_threshold(100_000)
     warnings.showwarning = lambda message, *_, **__: warn(str(message))

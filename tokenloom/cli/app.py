@@ -20,6 +20,7 @@ from tokenloom.cli.show import show
 from tokenloom.cli.sql import sql
 from tokenloom.cli.status import status
 from tokenloom.cli.tokenize import tokenize
+from tokenloom.cli.tuning import tune
 from tokenloom.cli.ui import ui
 from tokenloom.cli.winnow import winnow
 
@@ -78,6 +79,7 @@ def _tokenloom(
 
     To see it work on generated data, run: tokenloom demo
     """
+    tune()  # here, so that --help does not wait for it
 
 
 for command, examples in COMMANDS.items():
