@@ -24,7 +24,7 @@ from tokenloom.support.versions import refuse_newer
 from tokenloom.text import PreprocessBundle, load_bundle
 from tokenloom.text.stored import DOCUMENTS_FILE
 from tokenloom.training.dataset import TimelineDataset
-from tokenloom.training.labels.files import LABELS_FILE
+from tokenloom.training.labels.files import INFERENCE_SUFFIX, LABELS_FILE
 from tokenloom.training.notes.tracing import Trace, trace
 from tokenloom.views.query import run_query
 
@@ -121,10 +121,10 @@ class Project:
     ) -> pl.LazyFrame:
         """A row for each labelled subject of the split, with the timeline cut in two."""
         folder = self._of_task(task, dataset, tokenizer)
-        path = folder / f"{split}_for_inference.parquet"
+        path = folder / f"{split}{INFERENCE_SUFFIX}"
         if not path.is_file():
             splits = self._pipeline.plan.tasks[task].splits
-            stored = [s for s in splits if (folder / f"{s}_for_inference.parquet").is_file()]
+            stored = [s for s in splits if (folder / f"{s}{INFERENCE_SUFFIX}").is_file()]
             raise TokenloomError(f'{folder} has no split "{split}". {suggest(split, stored)}')
         return _scan(path)
 

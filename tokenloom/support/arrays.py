@@ -13,11 +13,11 @@ Mask = NDArray[np.bool_]
 
 NO_TIME = np.iinfo(np.int64).min
 LATEST_TIME = np.iinfo(np.int64).max
-_TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
 def ticks_per_second(time_type: pa.DataType) -> int:
-    return _TICKS_PER_SECOND[time_type.unit]
+    return PER_SECOND[time_type.unit]
 
 
 def filled(values: pa.Array, fill: int) -> Ints:

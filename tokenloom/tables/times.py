@@ -5,6 +5,7 @@ from typing import Literal
 
 import polars as pl
 
+from tokenloom.support.arrays import PER_SECOND
 from tokenloom.support.errors import TokenloomError
 from tokenloom.tables.reading import ROW, Table
 from tokenloom.tables.time_order import NUMBERS_REMEDY, find_date_format
@@ -12,7 +13,6 @@ from tokenloom.tables.time_text import TimeUnit, parse_times, parser_format
 from tokenloom.tables.values import JUDGED_ROWS, as_text, read_numbers
 
 EpochUnit = Literal["s", "ms", "us", "ns"]
-PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 YEAR_1, YEAR_10000 = -62_135_596_800, 253_402_300_800  # in seconds from 1970
 _NANOSECOND_LIMIT = 9_223_000_000  # seconds either side of 1970, with room for a zone's offset
 

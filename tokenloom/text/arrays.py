@@ -7,13 +7,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tokenloom.support.arrays import Ints, offsets_of
+from tokenloom.support.arrays import Ints, lists, offsets_of
 
 POSITIONS = pa.list_(pa.int32())
 
 
-def list_offsets(lists: pa.Array | pa.ChunkedArray) -> NDArray[np.int64]:
-    return offsets_of(pc.list_value_length(lists).fill_null(0).to_numpy())
+def list_offsets(column: pa.Array | pa.ChunkedArray) -> NDArray[np.int64]:
+    return offsets_of(pc.list_value_length(column).fill_null(0).to_numpy())
 
 
 class Ragged(NamedTuple):
@@ -23,12 +23,11 @@ class Ragged(NamedTuple):
     offsets: Ints
 
     @classmethod
-    def from_arrow(cls, lists: pa.Array | pa.ChunkedArray) -> "Ragged":
-        return cls(pc.list_flatten(lists).to_numpy(), list_offsets(lists))
+    def from_arrow(cls, column: pa.Array | pa.ChunkedArray) -> "Ragged":
+        return cls(pc.list_flatten(column).to_numpy(), list_offsets(column))
 
     def to_arrow(self, kind: pa.DataType = POSITIONS) -> pa.Array:
-        values = pa.array(self.values, kind.value_type)
-        return pa.ListArray.from_arrays(pa.array(self.offsets, pa.int32()), values)
+        return lists(self.offsets, pa.array(self.values, kind.value_type))
 
     def shifted(self, by_document: Ints) -> NDArray[np.int64]:
         """The values, with a number added to those of each document."""

@@ -1,13 +1,13 @@
 """Keeping a drafted code map that someone edited in place, before a new one replaces it."""
 
 import filecmp
-import hashlib
 import shutil
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
 from tokenloom.events.transfer.files import DRAFT_FILE
+from tokenloom.support.hashing import hash_file
 from tokenloom.support.notices import Notice
 from tokenloom.support.publishing import Staging, publish
 
@@ -22,7 +22,7 @@ def keep_edited_draft(
 ) -> list[Notice]:
     """Call it once the new draft is staged. `written` is the old one's SHA-256, if it is known."""
     old = folder / DRAFT_FILE
-    if not old.is_file() or _digest(old) in (written, _digest(staging.path(DRAFT_FILE))):
+    if not old.is_file() or hash_file(old) in (written, hash_file(staging.path(DRAFT_FILE))):
         return []
     names = (f"code_map_edited{f'_{n}' if n > 1 else ''}.csv" for n in count(1))
     name = next(name for name in names if _can_hold(folder / name, old))
@@ -39,14 +39,9 @@ def keep_folder_draft(folder: Path, staging: Staging) -> list[Notice]:
     written = None
     with suppress(OSError, ValueError):
         written = (folder / _DIGEST_FILE).read_text("ascii")
-    staging.path(_DIGEST_FILE).write_text(_digest(staging.path(DRAFT_FILE)), "ascii")
+    staging.path(_DIGEST_FILE).write_text(hash_file(staging.path(DRAFT_FILE)), "ascii")
     return keep_edited_draft(folder, staging, written, "To apply it, give it as --code-map.")
 
 
 def _can_hold(place: Path, draft: Path) -> bool:
     return not place.exists() or filecmp.cmp(place, draft, shallow=False)
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -88,8 +88,14 @@ def write_binned(
     return Summary(int(dataset.spans.events.sum()), len(learned.lookup), splits, notices)
 
 
-def write_timelines(dataset: Collated, learned: Learned, path: Path, compute: Compute) -> Summary:
-    return write_binned(read_binned(dataset, learned, compute), learned, path, compute)
+def write_timelines(
+    dataset: Collated,
+    learned: Learned,
+    path: Path,
+    compute: Compute,
+    provenance: Callable[[], Marks] = dict,
+) -> Summary:
+    return write_binned(read_binned(dataset, learned, compute), learned, path, compute, provenance)
 
 
 def tokenize_to(
@@ -101,8 +107,7 @@ def tokenize_to(
 ) -> tuple[Learned, Summary]:
     """Write timelines with a learned tokenizer, or with one learned now by these settings."""
     if isinstance(tokenizer, Learned):
-        binned = read_binned(dataset, tokenizer, compute)
-        return tokenizer, write_binned(binned, tokenizer, path, compute, provenance)
+        return tokenizer, write_timelines(dataset, tokenizer, path, compute, provenance)
     read, stems = _read([dataset], tokenizer, compute, to_learn=True)
     bins = learn_breaks(read, stems, tokenizer, compute)
     phrases, book = _bin(read, stems, bins, tokenizer, compute)

@@ -4,10 +4,11 @@ import polars as pl
 
 from tokenloom.ingest.collating.spelling import numbers_in
 from tokenloom.ingest.config import OffsetUnit, TableUse
+from tokenloom.support.arrays import PER_SECOND
 from tokenloom.support.errors import TokenloomError
 from tokenloom.tables.reading import ROW, DecimalMark, Table
 from tokenloom.tables.time_order import find_swapped
-from tokenloom.tables.times import PER_SECOND, YEAR_1, YEAR_10000, ReadTimes
+from tokenloom.tables.times import YEAR_1, YEAR_10000, ReadTimes
 
 _SECONDS = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86_400}
 _MOST_TICKS = 9.2e18

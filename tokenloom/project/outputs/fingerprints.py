@@ -10,17 +10,13 @@ from typing import Any
 
 from tokenloom.project.location import state_folder
 from tokenloom.support.errors import TokenloomError
+from tokenloom.support.hashing import hash_file
 from tokenloom.support.publishing import publish
 
 
 def fingerprint(value: Any) -> str:
     """The digest of a JSON value. The order of keys does not matter."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
-
-
-def hash_file(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,10 @@ import duckdb
 from filelock import FileLock
 
 from tokenloom.project.file.outline import Outline
-from tokenloom.project.outputs.fingerprints import fingerprint, hash_file
+from tokenloom.project.outputs.fingerprints import fingerprint
 from tokenloom.project.outputs.viewable import viewable
 from tokenloom.support.errors import TokenloomError
+from tokenloom.support.hashing import hash_file
 from tokenloom.support.publishing import publish
 from tokenloom.support.versions import check_version
 from tokenloom.views.database import create_database, database_statements

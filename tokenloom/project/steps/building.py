@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from tokenloom.project.outputs.fingerprints import FileHashes, fingerprint, hash_file
+from tokenloom.project.outputs.fingerprints import FileHashes, fingerprint
 from tokenloom.project.outputs.manifest import (
     FORMAT_VERSION,
     Basis,
@@ -21,6 +21,7 @@ from tokenloom.project.steps.freshness import present_inputs, setting_digests, w
 from tokenloom.project.steps.step import Step
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
+from tokenloom.support.hashing import hash_file
 from tokenloom.support.publishing import Staging, clear_staging, publish
 from tokenloom.support.scratch import clear_scratch
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from tokenloom.events.learned import Learned
 from tokenloom.events.stored import TOKENIZER_FILE
 from tokenloom.events.tokenizer_file import read_tokenizer
-from tokenloom.project.outputs.fingerprints import hash_file
 from tokenloom.project.outputs.manifest import Manifest, read_manifest
 from tokenloom.support.errors import TokenloomError
+from tokenloom.support.hashing import hash_file
 from tokenloom.support.publishing import publish
 
 BINS_FILE = "bins.parquet"
