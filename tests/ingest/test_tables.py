@@ -116,7 +116,7 @@ def test_a_faulty_line_is_refused_by_number_without_sharing_it(tmp_path, line, c
         ("labs.csv", "id,test,result,test\n1,a,2,b\n", '2 columns named "test"'),
         ("labs.csv", CLEAN.encode("utf-16"), "Set encoding"),
         ("labs.csv", CLEAN.encode("utf-16-le"), "Set encoding"),
-        ("labs.csv.gz", gzip.compress(CLEAN.encode())[:-12], "cut short"),
+        ("labs.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)[:-12], "cut short"),
         ("labs.parquet", "PAR1", "labs.parquet cannot be read as Parquet"),
         ("labs.xlsx", "PK", "CSV UTF-8"),
     ],
