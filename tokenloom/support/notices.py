@@ -9,11 +9,16 @@ _CODES_NAMED = 5
 
 @dataclass(frozen=True)
 class Notice:
-    """`message` holds counts and codes only, so it is safe for logs."""
+    """Something that a run counted. `message` holds counts and codes only, so it is safe to log.
+
+    One that `needs_action` is shown as a warning, and its message must give the remedy. Any other
+    is a note, which belongs in summaries and reports.
+    """
 
     kind: str
     count: int
     message: str
+    needs_action: bool = True
 
 
 def plural(count: int, noun: str) -> str:
