@@ -3,12 +3,13 @@
 import re
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NoReturn, TextIO
 
 if TYPE_CHECKING:
     from tokenloom.support.compute import Progress
+    from tokenloom.support.notices import Notice
 
 SECONDS_BETWEEN_LINES = 5.0
 
@@ -21,6 +22,17 @@ def say(text: str = "") -> None:
 
 def warn(text: str) -> None:
     _write(f"Warning: {text}", sys.stderr)
+
+
+def report(notices: Iterable["Notice"]) -> None:
+    """Print the notes, which end a command's summary, and then the warnings. None is repeated."""
+    distinct = dict.fromkeys(notices)
+    for notice in distinct:
+        if not notice.needs_action:
+            say(f"Note: {notice.message}")
+    for notice in distinct:
+        if notice.needs_action:
+            warn(notice.message)
 
 
 def fail(text: str) -> NoReturn:
