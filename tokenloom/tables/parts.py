@@ -1,7 +1,7 @@
 """What the readers of CSV and Parquet files have in common."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
@@ -17,6 +17,9 @@ MAX_COLUMNS = 20_000  # a spreadsheet has at most 16,384
 class Batch:
     frame: pl.DataFrame  # the columns asked for, and ROW
     blank_rows: int = 0  # wholly empty rows left out of the frame
+    closing_lines: int = 0  # a SQL client's last lines, such as "(2 rows)", left out too
+    # For each column, how many values were read as missing through `null_values`.
+    null_texts: Mapping[str, int] = field(default_factory=dict)
 
 
 class Part(Protocol):

@@ -28,6 +28,7 @@ class ReadOptions:
     encoding: str = "utf-8"
     delimiter: str | None = None
     decimal_mark: DecimalMark | None = None
+    null_values: tuple[str, ...] = ("NULL", "\\N")  # unquoted texts that mean missing in CSV
 
 
 class _Header:
