@@ -8,7 +8,9 @@ import polars as pl
 
 from tokenloom.ingest.config import SplitSettings
 from tokenloom.support.errors import TokenloomError
-from tokenloom.support.notices import Notice, plural
+from tokenloom.support.notices import Notice, first_few, plural
+
+SPLITS_MOVED = "splits_moved"
 
 _NAMES = ("train", "tuning", "held_out")
 _HASH_BYTES = 7
@@ -34,6 +36,38 @@ def assign_splits(
         )
         splits = joined["split"]
     return splits, _notices(subjects, settings, splits)
+
+
+def moved_subjects(
+    before: pl.DataFrame, after: pl.DataFrame, settings: SplitSettings
+) -> list[Notice]:
+    """Count the subjects whose split differs between two tables of subject_id and split.
+
+    That is a warning where the data changed under a method that ranks subjects against each other.
+    If the user chose another method, fraction or table, it is a note.
+    """
+    compared = ["subject_id", "split", *({"start_time"} & {*before.columns} & {*after.columns})]
+    then, now = (table.select(pl.col(compared).cast(pl.String)) for table in (before, after))
+    both = then.join(now, on="subject_id", suffix="_now")
+    moved = both.filter(pl.col("split") != pl.col("split_now"))
+    if moved.is_empty():
+        return []
+    moves = moved.group_by("split", "split_now").len().sort("split", "split_now")
+    listed = first_few([f"{count:,} from {old} to {new}" for old, new, count in moves.iter_rows()])
+    message = (
+        f"{plural(len(moved), 'subject')} changed split since the last collation: {listed}. "
+        "Models trained before and after cannot be compared on these splits."
+    )
+    same_data = len(then) == len(both) == len(now) and (
+        "start_time" not in compared or both["start_time"].equals(both["start_time_now"])
+    )
+    if same_data or settings.method not in ("chronological", "stratified"):
+        return [Notice(SPLITS_MOVED, len(moved), message, needs_action=False)]
+    remedy = (
+        f"The {settings.method} method moves subjects as the data changes. "
+        "To keep each in its split from now on, set `method: hash` under subject_splits."
+    )
+    return [Notice(SPLITS_MOVED, len(moved), f"{message} {remedy}")]
 
 
 def _split_groups(subjects: pl.DataFrame, settings: SplitSettings) -> pl.DataFrame:
@@ -125,13 +159,24 @@ def _from_file(subjects: pl.DataFrame, supplied: pl.DataFrame, origin: str) -> p
 
 def _notices(subjects: pl.DataFrame, settings: SplitSettings, splits: pl.Series) -> list[Notice]:
     undated = subjects.select(pl.col("start_time").is_null().all().over(_GROUP).sum()).item()
-    why = "no start time" if settings.method == "dates" else "no split in the splits table"
+    if settings.method == "dates":
+        unsplit = "had no start_time, and got no split. Fill it in, or set `method: hash`"
+    else:
+        unsplit = (
+            f'had no split in the table "{settings.table}", and got none. '
+            "List them there, or leave them out with the reference's filter_expr"
+        )
     counts = {
-        "no_group": (subjects["group"].null_count(), "had no group_id; each is its own group"),
-        "no_split": (splits.null_count(), f"had {why}, and got no split"),
+        "no_group": (
+            subjects["group"].null_count(),
+            "had no group_id, so each is its own group, and one patient may be in two splits. "
+            "Fill it in, or leave them out with the reference's filter_expr",
+        ),
+        "no_split": (splits.null_count(), unsplit),
         "no_start_time": (
             undated if settings.method == "chronological" else 0,
-            "had no start time, and came first in the order of the splits",
+            "had no start_time, and came first in the order of the splits. "
+            "Fill it in, or set `method: hash` under subject_splits",
         ),
     }
     return [

@@ -1,14 +1,16 @@
 """`subject_splits.parquet`, from the reference."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import polars as pl
 
 from tokenloom.collated.dataset import MARKS
+from tokenloom.collated.splits_file import read_splits
 from tokenloom.ingest.collating.reference import END, START, SUBJECT, Subjects
 from tokenloom.ingest.collating.texts import text_of
 from tokenloom.ingest.config import CollationConfig
-from tokenloom.ingest.splits import assign_splits
+from tokenloom.ingest.splits import assign_splits, moved_subjects
 from tokenloom.support.errors import TokenloomError, suggest
 from tokenloom.support.notices import Notice
 from tokenloom.tables.finding import find_table, table_names
@@ -16,8 +18,13 @@ from tokenloom.tables.reading import ReadOptions, open_table
 
 
 def write_splits(
-    config: CollationConfig, raw: Path, subjects: Subjects, path: Path
+    config: CollationConfig, raw: Path, subjects: Subjects, path: Path, previous: Path | None = None
 ) -> list[Notice]:
+    """Write each subject's split to `path`.
+
+    `previous` is the splits file that this one will replace. If it exists, the subjects who change
+    their split are counted.
+    """
     settings, bounds = config.subject_splits, subjects.bounds
     columns = {
         "subject_id": bounds[SUBJECT],
@@ -28,15 +35,21 @@ def write_splits(
         columns["stratum"] = subjects.values(settings.column)
     supplied = _supplied(config, raw, settings.table, subjects) if settings.table else None
     splits, notices = assign_splits(pl.DataFrame(columns), settings, supplied)
-    table = {
-        "subject_id": bounds[SUBJECT],
-        "split": splits,
-        "start_time": bounds[START],
-        "end_time": bounds[END],
-        **{name: subjects.values(name) for name in config.pass_through_columns},
-    }
+    table = pl.DataFrame(
+        {
+            "subject_id": bounds[SUBJECT],
+            "split": splits,
+            "start_time": bounds[START],
+            "end_time": bounds[END],
+            **{name: subjects.values(name) for name in config.pass_through_columns},
+        }
+    )
+    if previous is not None:
+        # A missing or damaged file has nothing to compare, and must not stop its own replacement.
+        with suppress(TokenloomError):
+            notices += moved_subjects(pl.DataFrame(read_splits(previous)), table, settings)
     with path.open("wb") as file:
-        pl.DataFrame(table).write_parquet(file, metadata=MARKS)
+        table.write_parquet(file, metadata=MARKS)
     return notices
 
 
