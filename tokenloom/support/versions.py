@@ -1,4 +1,4 @@
-"""The format version that every stored file carries, and the refusal of one that is not ours."""
+"""The format version that every stored file carries, and the refusal of a newer one."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,14 +10,15 @@ PARQUET_VERSION = 1  # of our Parquet outputs, which share their readers
 
 
 def check_version(origin: object, found: object, current: int, remedy: str) -> None:
-    """Call it before reading the rest, which a newer version may lay out another way.
+    """Refuse a file unless its version is from 1 to `current`.
 
+    Call it before reading the rest, which a newer version may lay out another way.
     `remedy` is what to do besides upgrading, such as "export again".
     """
-    if str(found) != str(current):
+    if str(found) not in map(str, range(1, current + 1)):
         version = "no format version" if found is None else f"format version {found!s:.40}"
         raise TokenloomError(
-            f"{origin} has {version}; this Tokenloom reads {current}. "
+            f"{origin} has {version}; this Tokenloom reads up to {current}. "
             f"Upgrade Tokenloom, or {remedy}."
         )
 
