@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from tokenloom.assets.sampling import count_values, largest_value, of_all, spread_rows
+from tokenloom.assets.sampling import count_values, of_all, spread_rows
 
 from tokenloom.collated.dataset import SPLITS_FILE
 from tokenloom.events.bins import Bins
@@ -18,7 +18,7 @@ from tokenloom.events.stored import TIMELINES_FILE
 from tokenloom.ingest.accounting import REPORT_FILE, read_report
 from tokenloom.project.outputs.manifest import Manifest
 from tokenloom.project.steps.step import Step, with_upstream
-from tokenloom.project.steps.tokenizer_store import BINS_FILE
+from tokenloom.project.steps.tokenizer_store import BINS_FILE, LOOKUP_FILE
 from tokenloom.support.notices import first_few
 from tokenloom.text.stored import DOCUMENTS_FILE, level_file
 
@@ -99,18 +99,21 @@ def timeline_shape(step: Step, manifest: Manifest) -> Verdict:
     stored = (rows, count_values(path, "tokens"), count_values(path, "times"))
     if stored != (counts["timelines"], counts["tokens"], counts["tokens"]):
         return False, "The file has other numbers of timelines, tokens or times than were written."
-    if largest_value(path, "tokens") >= counts["words"]:
-        return False, "A token is outside the tokenizer's words."
-    seen = 0
+    lookup = next(above for above in step.read_with if above.name == "lookup")
+    words, seen = pq.read_metadata(lookup.folder / LOOKUP_FILE).num_rows, 0
     for _, batch in spread_rows(path, ["tokens", "times"]):
         seen += len(batch)
         if not _same_lengths(batch):
             return False, "A timeline has other numbers of tokens and of times."
+        tokens = batch["tokens"].flatten()
+        if pc.less(tokens, words).true_count < len(tokens):
+            return False, "A token is outside the tokenizer's words."
         times, owners = batch["times"].flatten(), _owners(batch["times"])
         earlier = pc.less(times[1:], times[:-1]).fill_null(False).to_numpy(zero_copy_only=False)
         if (earlier & (owners[1:] == owners[:-1])).any():
             return False, "A timeline goes back in time."
-    return True, f"The totals agree, and times are in order in {of_all(seen, rows, 'timelines')}."
+    checked = of_all(seen, rows, "timelines")
+    return True, f"The totals agree. Tokens are in the lookup and times in order in {checked}."
 
 
 def bundle_offsets(level: str, step: Step, _: Manifest) -> Verdict:

@@ -18,14 +18,6 @@ def count_values(path: Path, column: str) -> int:
     return sum(footer.row_group(group).column(place).num_values for group in groups)
 
 
-def largest_value(path: Path, column: str) -> int:
-    """From the footer."""
-    footer = pq.read_metadata(path)
-    place = _place(footer, column)
-    found = (footer.row_group(n).column(place).statistics for n in range(footer.num_row_groups))
-    return max((int(each.max) for each in found if each and each.has_min_max), default=0)
-
-
 def spread_rows(path: Path, columns: Sequence[str]) -> Iterator[tuple[int, pa.RecordBatch]]:
     """Batches with the numbers of their first rows, from all over the file.
 

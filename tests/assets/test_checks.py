@@ -6,13 +6,17 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from tokenloom.assets import sampling
+from tokenloom.assets.checks import CHECKS
 from tokenloom.assets.metadata import describe
 
 from tests.project.hospitals import build, write_dataset, write_project
 from tests.project.notes import write_corpus_project, write_notes, write_wordpiece
 from tokenloom import Project
+from tokenloom.demo.project import write_demo
 from tokenloom.project.outputs.manifest import read_manifest
 from tokenloom.project.steps.building import Outcome
+from tokenloom.support.parquet_joining import encode_part
+from tokenloom.text.stored import MarkedWriter
 
 
 def built(project):
@@ -36,14 +40,6 @@ def picture(project, name, partition, entry):
     return [shape.text for shape in svg if shape.text]
 
 
-def change_last_row(path, column, change):
-    table = pq.read_table(path)
-    *rows, last = table[column].to_pylist()
-    changed = pa.array([*rows, change(last)], table[column].type)
-    place = table.column_names.index(column)
-    pq.write_table(table.set_column(place, column, changed), path, row_group_size=1)
-
-
 def with_values(folder, values):
     write_dataset(folder / "data/a")
     path = folder / "data/a/meds.parquet"
@@ -52,70 +48,126 @@ def with_values(folder, values):
     return built(write_project(folder))
 
 
-@pytest.mark.parametrize(("split", "passes"), [("held_out", False), ("train", True)])
-def test_split_overlap_finds_a_subject_held_out_here_and_learned_from_there(
-    tmp_path, split, passes
-):
-    write_dataset(tmp_path / "data/b", splits=[("p1", split), ("p2", "held_out")])
+def with_last_row_changed(table, column, change):
+    *rows, last = table[column].to_pylist()
+    changed = pa.array([*rows, change(last)], table[column].type)
+    return table.set_column(table.column_names.index(column), table.field(column), changed)
+
+
+# Each of these builds a project, with a fault or without, and gives the partition to check. A fault
+# that no input can cause is put into the table on its way to the product's own writer.
+
+
+def held_out_here_and_learned_from_there(folder, faulty, _):
+    splits = [("p1", "held_out" if faulty else "train"), ("p2", "held_out")]
+    write_dataset(folder / "data/b", splits=splits)
     tokenizers = {"t": {"train_on": ["a"], "apply_to": ["b"]}}
-    project = built(write_project(tmp_path, ["a", "b"], tokenizers=tokenizers))
-    passed, found = verdict(project, "tokens_times", "b@t", "split_overlap")
-    assert (passed, "1 in a" in found, "p1" in found) == (passes, not passes, False)
+    return built(write_project(folder, ["a", "b"], tokenizers=tokenizers)), "b@t"
 
 
-@pytest.mark.parametrize(("code", "passes"), [(None, False), ("B", True)])
-def test_dropped_rows_fails_with_the_reason(tmp_path, code, passes):
-    (tmp_path / "meds/data/train").mkdir(parents=True)
+def row_without_code(folder, faulty, _):
+    (folder / "meds/data/train").mkdir(parents=True)
     events = {"subject_id": [1, 1], "time": pa.array([0, 1], pa.timestamp("us"))}
-    pq.write_table(
-        pa.table({**events, "code": ["A", code]}), tmp_path / "meds/data/train/0.parquet"
-    )
-    (tmp_path / "tokenloom.yaml").write_text("datasets: {m: {meds: meds}}")
-    project = Project.load(tmp_path)
-    build(project, "meds")
-    passed, found = verdict(project, "meds", "m", "dropped_rows")
-    assert (passed, "No code: 1." in found) == (passes, not passes)
+    codes = ["A", None if faulty else "B"]
+    pq.write_table(pa.table({**events, "code": codes}), folder / "meds/data/train/0.parquet")
+    (folder / "tokenloom.yaml").write_text("datasets: {m: {meds: meds}}")
+    build(project := Project.load(folder), "meds")
+    return project, "m"
 
 
-@pytest.mark.parametrize(("values", "passes"), [([7] * 99 + [8], False), (range(100), True)])
-def test_collapsed_bins_fails_on_tied_values(tmp_path, values, passes):
-    passed, found = verdict(with_values(tmp_path, values), "bins", "a", "collapsed_bins")
-    assert (passed, "LAB//sodium" in found) == (passes, not passes)
+def tied_values(folder, faulty, _):
+    return with_values(folder, [7] * 99 + [8] if faulty else range(100)), "a"
 
 
-@pytest.mark.parametrize(
-    ("column", "change", "expected"),
-    [
-        ("times", lambda times: times[:-1], "other numbers"),
-        ("times", lambda times: [*times[:-1], times[0].replace(year=1999)], "back in time"),
-        ("tokens", lambda tokens: [*tokens[:-1], 999], "outside the tokenizer"),
+def damaged_timeline(column, change):
+    def make(folder, faulty, monkeypatch):
+        def encode(table, **options):
+            return encode_part(with_last_row_changed(table, column, change), **options)
+
+        if faulty:
+            monkeypatch.setattr("tokenloom.events.tuned.timelines.encode_part", encode)
+        project = write_project(folder)
+        build(project, "meds", "subject_splits", "bins", "lookup", "tokens_times")
+        return project, "a@a"
+
+    return make
+
+
+def damaged_span(last_ends):
+    def make(folder, faulty, monkeypatch):
+        sound = MarkedWriter.write
+
+        def write(writer, table):
+            if len(table) and "raw_ends" in table.column_names:
+                table = with_last_row_changed(table, "raw_ends", lambda ends: ends[:-1] + last_ends)
+            sound(writer, table)
+
+        if faulty:
+            monkeypatch.setattr(MarkedWriter, "write", write)
+        project = write_corpus_project(folder, config={"subword": {"source": "core_bpe_en"}})
+        build(project, "documents", "word_bundle", "subword_bundle")
+        return project, "n"
+
+    return make
+
+
+def unknown_word(folder, faulty, _):
+    write_notes(folder / "data/notes.jsonl", {"a": "no cough" if faulty else "no fever", "e": ""})
+    write_wordpiece(folder / "vocab.txt")
+    return built(write_corpus_project(folder, config={"subword": {"source": "vocab.txt"}})), "n"
+
+
+def code_named_otherwise(folder, faulty, _):
+    for name in "ab":
+        write_dataset(folder / "data" / name, code=f"LAB//{name}" if faulty else "LAB//a")
+    tokenizer = {"train_on": ["a"], "apply_to": ["b"], "transfer": {"min_subjects": 1}}
+    return built(write_project(folder, ["a", "b"], tokenizers={"t": tokenizer})), "b@t"
+
+
+SPANS = [
+    (damaged_span([10]), "lies outside"),
+    (damaged_span([-1]), "reversed"),
+    (damaged_span([]), "other numbers"),
+]
+# By asset and check: the faults that it must find, each with words from its verdict.
+FAULTS = {
+    ("meds", "dropped_rows"): [(row_without_code, "No code: 1.")],
+    ("bins", "collapsed_bins"): [(tied_values, "LAB//sodium")],
+    ("tokens_times", "split_overlap"): [(held_out_here_and_learned_from_there, "1 in a")],
+    ("tokens_times", "timeline_shape"): [
+        (damaged_timeline("times", lambda times: times[:-1]), "other numbers"),
+        (damaged_timeline("times", lambda t: [*t[:-1], t[0].replace(year=1999)]), "back in time"),
+        # The lookup is UNK, BOS, EOS and two bins, so 5 is the first token outside it.
+        (damaged_timeline("tokens", lambda tokens: [*tokens[:-1], 5]), "outside the tokenizer"),
     ],
+    ("word_bundle", "bundle_offsets"): SPANS,
+    ("subword_bundle", "bundle_offsets"): SPANS,
+    ("subword_bundle", "unknown_rate"): [(unknown_word, "50.00%")],
+    ("transfer_report", "unknown_rate"): [(code_named_otherwise, "42.86%")],
+    ("transfer_report", "flagged_codes"): [(code_named_otherwise, "LAB//b")],
+}
+
+
+def test_every_check_has_a_fault_to_find(tmp_path):
+    write_demo(tmp_path)  # it has every asset that has a check of its own
+    steps = Project.load(tmp_path)._pipeline.steps
+    checks = {(step.name, name) for step in steps for name in step.checks}
+    checks |= {(asset, check.name) for asset, own in CHECKS.items() for check in own}
+    assert checks == {key for key, faults in FAULTS.items() if faults}
+
+
+@pytest.mark.parametrize("faulty", [True, False])
+@pytest.mark.parametrize(
+    ("asset", "check", "make", "words"),
+    [(*key, *fault) for key, faults in FAULTS.items() for fault in faults],
 )
-def test_timeline_shape_fails_on_a_damaged_timeline(tmp_path, column, change, expected):
-    project = built(write_project(tmp_path))
-    assert verdict(project, "tokens_times", "a@a", "timeline_shape")[0]
-    change_last_row(project.output / "timelines/a@a/tokens_times.parquet", column, change)
-    passed, found = verdict(project, "tokens_times", "a@a", "timeline_shape")
-    assert (passed, expected in found) == (False, True)
-
-
-@pytest.mark.parametrize("level", ["word", "subword"])
-@pytest.mark.parametrize("last_ends", [[10], [-1], []])
-def test_bundle_offsets_fails_on_a_damaged_span(tmp_path, level, last_ends):
-    project = built(write_corpus_project(tmp_path, config={"subword": {"source": "core_bpe_en"}}))
-    name = f"{level}_bundle"
-    assert verdict(project, name, "n", "bundle_offsets")[0]
-    path = project._pipeline.step(name, "n").folder / f"{level}.parquet"
-    change_last_row(path, "raw_ends", lambda ends: ends[:-1] + last_ends)
-    assert not verdict(project, name, "n", "bundle_offsets")[0]
-
-
-@pytest.mark.parametrize(("text", "passes"), [("no cough", False), ("no fever", True)])
-def test_unknown_rate_fails_on_subwords_that_do_not_fit(tmp_path, text, passes):
-    write_notes(tmp_path / "data/notes.jsonl", {"a": text, "empty": ""})
-    write_wordpiece(tmp_path / "vocab.txt")
-    project = built(write_corpus_project(tmp_path, config={"subword": {"source": "vocab.txt"}}))
-    assert verdict(project, "subword_bundle", "n", "unknown_rate")[0] == passes
+def test_a_check_fails_on_its_fault_in_a_file_that_the_product_wrote(
+    tmp_path, monkeypatch, asset, check, make, words, faulty
+):
+    project, partition = make(tmp_path, faulty, monkeypatch)
+    passed, found = verdict(project, asset, partition, check)
+    assert (passed, words in found) == (not faulty, faulty), found
+    assert "p1" not in found
 
 
 def test_pictures_hold_the_counts_and_keep_a_code_as_text(tmp_path):
