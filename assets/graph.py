@@ -14,8 +14,14 @@ from tokenloom.resources.compute import COMPUTE_KEY, ComputeResource
 from tokenloom.resources.project import ProjectResource
 
 from tokenloom.project.outputs.fingerprints import fingerprint
+from tokenloom.project.outputs.manifest import read_manifest
+from tokenloom.project.pipeline import Pipeline
+from tokenloom.project.repeats import share_datasets, untold
+from tokenloom.project.steps.freshness import why_stale
 from tokenloom.project.steps.step import Step
+from tokenloom.project.summary import standing_notices
 from tokenloom.support.compute import Compute
+from tokenloom.support.notices import Notice
 
 
 def step_definitions(
@@ -69,12 +75,27 @@ def _asset(steps: Sequence[Step], stage: Stage, description: str) -> dg.AssetsDe
     ) -> Iterator[dg.MaterializeResult[None]]:
         step = tokenloom.pipeline.step(name, context.partition_key)
         outcome = tokenloom.build(step, tokenloom_compute, first=_bases(step, stage))
-        for notice in outcome.manifest.notices:
-            context.log.warning(notice.message)
-        yield describe(step, outcome)
+        notices = _new_notices(step, outcome.manifest.notices, tokenloom.pipeline)
+        for notice in notices:
+            (context.log.warning if notice.needs_action else context.log.info)(notice.message)
+        yield describe(step, outcome, notices)
         update_warehouse(context, tokenloom.pipeline)
 
     return build
+
+
+def _new_notices(step: Step, own: Sequence[Notice], pipeline: Pipeline) -> list[Notice]:
+    """Less the warnings that an earlier step gave, if that step is still up to date."""
+    earlier = pipeline.steps[: pipeline.steps.index(step)] if own else []
+    told = {
+        other: standing_notices(manifest)
+        for other in earlier
+        if share_datasets(step, other)
+        and (manifest := read_manifest(other.manifest_path))
+        and manifest.notices
+        and not why_stale(other, pipeline.hashes)
+    }
+    return untold(step, own, told)
 
 
 def _bases(step: Step, stage: Stage) -> list[Step]:

@@ -1,6 +1,6 @@
 """What Dagster records of a built step: counts, columns, pictures and the results of checks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import dagster as dg
@@ -14,9 +14,13 @@ from tokenloom.events.transfer.files import HTML_FILE
 from tokenloom.project.outputs.manifest import Manifest
 from tokenloom.project.steps.building import Outcome
 from tokenloom.project.steps.step import Step
+from tokenloom.support.notices import Notice
 
 
-def describe(step: Step, outcome: Outcome) -> dg.MaterializeResult[None]:
+def describe(
+    step: Step, outcome: Outcome, notices: Sequence[Notice] = ()
+) -> dg.MaterializeResult[None]:
+    """`notices` are those to show: the manifest's, less the warnings of earlier steps."""
     manifest = outcome.manifest
     return dg.MaterializeResult(
         data_version=dg.DataVersion(manifest.fingerprint),
@@ -27,12 +31,22 @@ def describe(step: Step, outcome: Outcome) -> dg.MaterializeResult[None]:
             **_table(step, manifest),
             "bytes": sum(record.size for record in manifest.files.values()),
             "notices": len(manifest.notices),
+            **_messages(notices),
             "folder": dg.MetadataValue.path(step.folder),
             "work": f"Built because {'; '.join(outcome.reasons)}."
             if outcome.reasons
             else "None: it was up to date.",
         },
     )
+
+
+def _messages(notices: Sequence[Notice]) -> dict[str, Any]:
+    """As plain text, since they quote the user's codes."""
+    groups = {
+        "warnings": [notice.message for notice in notices if notice.needs_action],
+        "remarks": [notice.message for notice in notices if not notice.needs_action],
+    }
+    return {name: dg.MetadataValue.text("\n".join(told)) for name, told in groups.items() if told}
 
 
 def _pages(step: Step, manifest: Manifest) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from tokenloom.cli.computing import computing
-from tokenloom.cli.console import say, warn
+from tokenloom.cli.console import report, say
 from tokenloom.cli.options import ClusterOption, MemoryOption, ThreadsOption
 
 
@@ -50,9 +50,8 @@ def bundle(
         settings = load_text_config(apply_overrides(given, overrides))
     with computing(threads, memory, cluster) as compute:
         result = bundle_to_folder(inputs, settings, folder, compute)
-    for notice in result.notices:
-        warn(notice.message)
     say(describe_bundle(result.counts))
+    report(result.notices)
     say(f"Wrote the bundle in {folder}")
 
 

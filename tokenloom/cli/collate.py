@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from tokenloom.cli.computing import computing
-from tokenloom.cli.console import say, warn
+from tokenloom.cli.console import report, say
 from tokenloom.cli.folder_options import (
     OverridesArgument,
     RawFolderOption,
@@ -41,10 +41,9 @@ def collate(
 
     collation = load_collation(config, overrides or [])
     with computing(threads, memory, cluster) as compute:
-        report = collate_folder(collation, raw, folder, compute)
-    for notice in report.notices:
-        warn(notice.message)
+        collated = collate_folder(collation, raw, folder, compute)
     if verbose:
-        say(report.describe_entries())
-    say(report.describe())
+        say(collated.describe_entries())
+    say(collated.describe())
+    report(collated.notices)
     say(f"Wrote meds.parquet, subject_splits.parquet and collation_report.json in {folder}")

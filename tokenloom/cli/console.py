@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, NoReturn, TextIO
 
 if TYPE_CHECKING:
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 SECONDS_BETWEEN_LINES = 5.0
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_warned: ContextVar[set[str] | None] = ContextVar("kinds_warned_of", default=None)
 
 
 def say(text: str = "") -> None:
@@ -26,13 +28,26 @@ def warn(text: str) -> None:
 
 def report(notices: Iterable["Notice"]) -> None:
     """Print the notes, which end a command's summary, and then the warnings. None is repeated."""
-    distinct = dict.fromkeys(notices)
+    warned = _warned.get() or set()
+    distinct = [notice for notice in dict.fromkeys(notices) if notice.kind not in warned]
     for notice in distinct:
         if not notice.needs_action:
             say(f"Note: {notice.message}")
     for notice in distinct:
         if notice.needs_action:
             warn(notice.message)
+    if _warned.get() is not None:
+        _warned.set(warned | {notice.kind for notice in distinct if notice.needs_action})
+
+
+@contextmanager
+def warning_once() -> Iterator[None]:
+    """For stages run in turn on one dataset: `report` omits the faults that an earlier one told."""
+    outside = _warned.set(set())
+    try:
+        yield
+    finally:
+        _warned.reset(outside)
 
 
 def fail(text: str) -> NoReturn:

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 from tokenloom.cli.computing import computing
-from tokenloom.cli.console import say, warn
+from tokenloom.cli.console import report, say
 from tokenloom.cli.folder_options import TokenizedFolderOption, path_option
 from tokenloom.cli.options import ClusterOption, MemoryOption, ThreadsOption
 
@@ -29,7 +29,6 @@ def export(
 
     with computing(threads, memory, cluster) as compute:
         exported, notices = export_folder(folder, target, compute)
-    for notice in notices:
-        warn(notice.message)
     say(exported.describe())
+    report(notices)
     say(f"Wrote the export in {target}")

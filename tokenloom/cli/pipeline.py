@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from tokenloom.cli.collate import collate
+from tokenloom.cli.console import warning_once
 from tokenloom.cli.folder_options import RawFolderOption, folder_option, verbose_option
 from tokenloom.cli.options import ClusterOption, MemoryOption, ThreadsOption
 from tokenloom.cli.tokenize import tokenize
@@ -58,9 +59,10 @@ def pipeline(
         "memory": memory,
         "cluster": cluster,
     }
-    collate(collation, raw, folder, first, **common)
-    tokenize(folder, second, tokenization, **common)
-    winnow(folder, third, winnowing, **common)
+    with warning_once():
+        collate(collation, raw, folder, first, **common)
+        tokenize(folder, second, tokenization, **common)
+        winnow(folder, third, winnowing, **common)
 
 
 def _by_stage(overrides: list[str]) -> list[list[str]]:

@@ -1,13 +1,15 @@
 """`tokenloom run`: materialise what is out of date."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tokenloom.cli.bundle import describe_bundle, describe_vocabulary
-from tokenloom.cli.console import progress_bars, say, warn
+from tokenloom.cli.console import progress_bars, report, say
 from tokenloom.cli.options import ClusterOption, MemoryOption, ProjectOption, ThreadsOption
-from tokenloom.support.notices import first_few, plural
+from tokenloom.support.notices import Notice, first_few, plural
 
 if TYPE_CHECKING:
     from tokenloom.project.pipeline import Pipeline
@@ -52,15 +54,18 @@ def run_project(
     _report(pipeline, summary)
 
 
+def report_steps(notices: Mapping[str, Sequence[Notice]]) -> None:
+    """Print each notice after the labels of the steps that gave it."""
+    steps: dict[Notice, list[str]] = {}
+    for label, own in notices.items():
+        for notice in own:
+            steps.setdefault(notice, []).append(label)
+    report(replace(n, message=f"{first_few(labels)}: {n.message}") for n, labels in steps.items())
+
+
 def _report(pipeline: "Pipeline", summary: "RunSummary") -> None:
     from tokenloom.events.transfer.files import HTML_FILE
 
-    told: dict[str, list[str]] = {}  # steps by message, so that each is said once
-    for label, notices in summary.notices.items():
-        for notice in notices:
-            told.setdefault(notice.message, []).append(label)
-    for message, labels in told.items():
-        warn(f"{first_few(labels)}: {message}")
     for step in pipeline.steps:
         if rows := summary.accounting.get(step.label):
             say(f"{step.partition}: " + rows.replace("\n", "\n  "))
@@ -84,6 +89,7 @@ def _report(pipeline: "Pipeline", summary: "RunSummary") -> None:
             say(f"{step.partition}: a subword tokenizer with {describe_vocabulary(counts)}")
         if step.name in ("word_bundle", "subword_bundle"):
             say(f"{step.partition}: {describe_bundle(counts)}")
+    report_steps(summary.notices)
     tallies = {
         "built": summary.built,
         "up to date": summary.fresh,

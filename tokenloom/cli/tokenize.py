@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from tokenloom.cli.computing import computing
-from tokenloom.cli.console import say, warn
+from tokenloom.cli.console import report, say, warn
 from tokenloom.cli.folder_options import (
     OverridesArgument,
     folder_option,
@@ -68,14 +68,13 @@ def tokenize(
     with computing(threads, memory, cluster) as compute:
         _, summary = tokenize_folder(folder, tokenizer, compute, rules)
 
-    for notice in summary.notices + stale_labels(folder):
-        warn(notice.message)
     say(
         f"{plural(summary.timelines, 'timeline')}, {summary.tokens:,} tokens "
         f"({summary.unknown_tokens:,} unknown), {summary.words:,} words"
     )
     if verbose:
         say(summary.describe_splits())
+    report(summary.notices + stale_labels(folder))
     say(f"Wrote tokens_times.parquet and tokenizer.yaml in {folder}")
     if saved:
         say(f"See how well the tokenizer fits in {folder / HTML_FILE}")

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 from tokenloom.cli.computing import computing
-from tokenloom.cli.console import say, warn
+from tokenloom.cli.console import report, say
 from tokenloom.cli.folder_options import (
     OverridesArgument,
     TokenizedFolderOption,
@@ -54,7 +54,6 @@ def winnow(
         say(settings.model_dump_json(exclude_none=True))
     with computing(threads, memory, cluster) as compute:
         labelled = winnow_folder(folder, settings, compute, output, rules)
-    for notice in labelled.notices:
-        warn(notice.message)
     say(labelled.describe())
+    report(labelled.notices)
     say(f"Wrote <split>_for_inference.parquet, labels.parquet and meds_labels/ in {output}")

@@ -1,10 +1,12 @@
 """Each step's state, with reasons that point at what the user changed."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from tokenloom.project.outputs.fingerprints import FileHashes
 from tokenloom.project.outputs.manifest import Manifest, read_manifest
+from tokenloom.project.repeats import without_repeats
 from tokenloom.project.steps.failures import last_failure
 from tokenloom.project.steps.freshness import (
     UNREADABLE,
@@ -14,7 +16,8 @@ from tokenloom.project.steps.freshness import (
     why_stale,
 )
 from tokenloom.project.steps.step import Step
-from tokenloom.project.summary import failed_checks
+from tokenloom.project.summary import failed_checks, standing_notices
+from tokenloom.support.notices import Notice
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,13 @@ def status_of(step: Step, hashes: FileHashes) -> Status:
     plainer = _plainer(step, manifest, hashes)
     reasons = list(dict.fromkeys(plainer.get(reason, reason) for reason in reasons))
     return Status(step.label, "stale", reasons, _trouble(step, hashes))
+
+
+def standing_warnings(fresh: Sequence[Step]) -> dict[str, list[Notice]]:
+    """The warnings that a run would give for these steps, by label."""
+    stored = {s: standing_notices(m) for s in fresh if (m := read_manifest(s.manifest_path))}
+    told = without_repeats(stored)
+    return {step.label: [n for n in own if n.needs_action] for step, own in told.items()}
 
 
 def _trouble(step: Step, hashes: FileHashes) -> str | None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from tokenloom.events.code_maps.kept_drafts import DRAFT_KEPT
 from tokenloom.events.transfer.files import HTML_FILE
 from tokenloom.project.outputs.manifest import Manifest, read_manifest
+from tokenloom.project.repeats import without_repeats
 from tokenloom.project.steps.pinning import NEWS
 from tokenloom.project.steps.step import Step
 from tokenloom.support.errors import TokenloomError
@@ -55,10 +56,9 @@ def conclude(
     stored = {step: m for step in (*built, *fresh) if (m := read_manifest(step.manifest_path))}
     errors = {**errors, **{s.label: e for s, m in stored.items() if (e := failed_checks(s, m))}}
     manifests = {step.label: manifest for step, manifest in stored.items()}
-    # Ids that moved in an earlier run must not read as if they had moved again.
-    notices = {step.label: m.notices for step, m in stored.items()}
-    for step in fresh:
-        notices[step.label] = [n for n in notices.get(step.label, []) if n.kind not in _TOLD_ONCE]
+    notices = without_repeats(
+        {step: m.notices if step in built else standing_notices(m) for step, m in stored.items()}
+    )
     findings = {label: m.findings for label, m in manifests.items() if m.findings}
     summary = RunSummary(
         built=[step.label for step in built if step.label not in errors],
@@ -66,7 +66,7 @@ def conclude(
         failed=list(errors),
         skipped=[step.label for step in unbuilt if step.label not in errors],
         counts={label: manifest.counts for label, manifest in manifests.items()},
-        notices={label: told for label, told in notices.items() if told},
+        notices={step.label: told for step, told in notices.items() if told},
         accounting={k: m.accounting.totals for k, m in manifests.items() if m.accounting},
         flagged={label: found.flagged for label, found in findings.items() if found.checks},
         prevalence={k: found.prevalence for k, found in findings.items() if found.prevalence},
@@ -74,6 +74,11 @@ def conclude(
     if errors:
         raise RunFailedError(summary, errors)
     return summary
+
+
+def standing_notices(manifest: Manifest) -> list[Notice]:
+    """Those that still describe the output. Ids that moved once must not seem to move again."""
+    return [notice for notice in manifest.notices if notice.kind not in _TOLD_ONCE]
 
 
 def failed_checks(step: Step, manifest: Manifest) -> TokenloomError | None:

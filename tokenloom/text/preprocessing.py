@@ -109,7 +109,8 @@ def read_batches(documents: Source, config: PreprocessConfiguration) -> Iterator
         noticed.update(batch.notices)
         yield batch
     for notice in notices_of(noticed):
-        if notice.kind != "empty_documents":  # they are there for the caller to see
+        # Empty documents are there for the caller to see.
+        if notice.needs_action and notice.kind != "empty_documents":
             warnings.warn(notice.message, TokenloomWarning, stacklevel=2)
 
 
