@@ -1,14 +1,18 @@
 """The record that a step writes after its files: what they are and what they were made from."""
 
 from pathlib import Path
+from typing import Any
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
 from tokenloom.support.commits import finish_commit
 from tokenloom.support.notices import Notice
 from tokenloom.support.versions import check_version
 
 FORMAT_VERSION = 1
+
+# The first release stored no `needs_action`. These of its kinds are notes, and the rest warnings.
+_FIRST_RELEASE_NOTES = ("collapsed_bins", "numbered_subjects")
 
 
 class _Record(BaseModel):
@@ -65,6 +69,14 @@ class Manifest(_Versioned):
     notices: list[Notice]
     accounting: Accounting | None = None
     findings: Findings | None = None
+
+    @field_validator("notices", mode="before")
+    @classmethod
+    def _mark_old_notes(cls, notices: Any) -> Any:
+        for notice in notices if isinstance(notices, list) else ():
+            if isinstance(notice, dict) and notice.get("kind") in _FIRST_RELEASE_NOTES:
+                notice.setdefault("needs_action", False)
+        return notices
 
 
 def read_manifest(path: Path) -> Manifest | None:

@@ -1,0 +1,105 @@
+"""Warnings go to standard error once. Notes go with the results."""
+
+import json
+import logging
+from dataclasses import replace
+
+import dagster as dg
+import pytest
+from tokenloom.assets.running import open_instance
+
+from tests.project.hospitals import build, write_project
+from tokenloom.cli.console import report, warning_once
+from tokenloom.cli.run import run_project
+from tokenloom.cli.status import status
+from tokenloom.project.repeats import without_repeats
+from tokenloom.project.steps import building
+from tokenloom.support.notices import Notice
+
+NOTE = Notice("tied", 1, "Tied.", needs_action=False)
+EARLY = Notice("early", 2, "2 rows are early.")
+EARLY_REWORDED = Notice("early", 2, "2 events are early.")
+TASK = {"config": {"outcome_tokens": ["LAB//a*"], "threshold": {"duration_s": 60}}}
+
+
+def test_a_note_is_a_result_and_a_warning_is_not(capsys):
+    report([EARLY, NOTE, EARLY])
+    assert capsys.readouterr() == ("Note: Tied.\n", "Warning: 2 rows are early.\n")
+
+
+def test_a_later_stage_does_not_repeat_a_fault_but_a_later_command_does(capsys):
+    with warning_once():
+        report([EARLY, replace(EARLY, message="More are early."), NOTE])
+        report([EARLY_REWORDED, Notice("tied", 1, "Too tied.")])
+    report([EARLY_REWORDED])
+    assert capsys.readouterr().err.splitlines() == [
+        "Warning: 2 rows are early.",
+        "Warning: More are early.",
+        "Warning: Too tied.",
+        "Warning: 2 events are early.",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("given", "kept"),
+    [
+        ({"labels[x/a@t]": EARLY_REWORDED, "meds[a]": EARLY}, ["meds[a]"]),
+        ({"labels[x/a@t]": EARLY_REWORDED, "tokens_times[a@t]": EARLY}, ["tokens_times[a@t]"]),
+        ({"tokens_times[a@t]": EARLY, "tokens_times[a@u]": EARLY}, ["tokens_times[a@t]"]),
+        ({"labels[x/a@t]": EARLY, "labels[y/a@t]": EARLY}, ["labels[x/a@t]"]),
+        ({"bins[t]": EARLY, "bins[u]": EARLY}, ["bins[t]"]),
+        # None of these is a repeat: another dataset, another task's own fault, and notes.
+        ({"meds[a]": EARLY, "tokens_times[b@t]": EARLY}, None),
+        ({"labels[x/a@t]": EARLY, "labels[y/a@t]": EARLY_REWORDED}, None),
+        ({"meds[a]": replace(EARLY, needs_action=False), "tokens_times[a@t]": EARLY}, None),
+        ({"bins[t]": NOTE, "bins[u]": NOTE}, None),
+    ],
+)
+def test_a_fault_of_one_dataset_is_kept_at_its_first_step(tmp_path, given, kept):
+    tokenizers = {"t": {"train_on": ["a"], "apply_to": ["b"]}, "u": {"train_on": ["a"]}}
+    tasks = {"x": TASK, "y": TASK}
+    project = write_project(tmp_path, ["a", "b"], tokenizers=tokenizers, tasks=tasks)
+    steps = {step.label: step for step in project._pipeline.steps}
+    told = without_repeats({steps[label]: [notice] for label, notice in given.items()})
+    assert [step.label for step, own in told.items() if own] == (kept or list(given))
+
+
+def test_a_project_gives_a_warning_once_wherever_it_shows_it(tmp_path, monkeypatch, capsys):
+    planted = {"meds": [EARLY], "bins": [NOTE], "tokens_times": [EARLY_REWORDED]}
+    manifest = building.Manifest
+    monkeypatch.setattr(
+        building,
+        "Manifest",
+        lambda **fields: manifest(**fields | {"notices": planted.get(fields["step"], [])}),
+    )
+    project = write_project(tmp_path)
+    run_project(project._pipeline)
+    printed = capsys.readouterr()
+    warning = "Warning: meds[a]: 2 rows are early."
+    assert [line for line in printed.err.splitlines() if "Warning" in line] == [warning]
+    assert "Note: bins[a]: Tied.\n" in printed.out
+    status(tmp_path)
+    assert capsys.readouterr().err == warning + "\n"
+    assert project.run().notices == {"meds[a]": [EARLY], "bins[a]": [NOTE]}
+
+    with open_instance(tmp_path) as instance:
+        logs = [log for run in instance.get_runs() for log in instance.all_logs(run.run_id)]
+        latest = instance.get_latest_materialization_events(map(dg.AssetKey, planted))
+    assert [log.user_message for log in logs if log.level == logging.WARNING] == [EARLY.message]
+    assert [log.level for log in logs if log.user_message == NOTE.message] == [logging.INFO]
+    assert {
+        (asset.to_user_string(), name): entry.value
+        for asset, event in latest.items()
+        for name, entry in event.asset_materialization.metadata.items()
+        if name in ("warnings", "remarks")
+    } == {("meds", "warnings"): EARLY.message, ("bins", "remarks"): NOTE.message}
+
+
+def test_the_first_release_s_notices_open_as_warnings_or_notes_by_their_kind(tmp_path):
+    build(project := write_project(tmp_path))
+    path = project._pipeline.step("bins", "a").manifest_path
+    old = [{"kind": kind, "count": 1, "message": kind} for kind in ("collapsed_bins", "bad_time")]
+    path.write_text(json.dumps(json.loads(path.read_bytes()) | {"notices": old}))
+    summary = project.run()
+    assert summary.built == []
+    assert [notice.needs_action for notice in summary.notices["bins[a]"]] == [False, True]
