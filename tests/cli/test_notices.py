@@ -84,7 +84,7 @@ def test_a_project_gives_a_warning_once_wherever_it_shows_it(tmp_path, monkeypat
 
     with open_instance(tmp_path) as instance:
         logs = [log for run in instance.get_runs() for log in instance.all_logs(run.run_id)]
-        latest = instance.get_latest_materialization_events(map(dg.AssetKey, planted))
+        latest = instance.get_latest_materialization_events([dg.AssetKey(n) for n in planted])
     assert [log.user_message for log in logs if log.level == logging.WARNING] == [EARLY.message]
     assert [log.level for log in logs if log.user_message == NOTE.message] == [logging.INFO]
     assert {
