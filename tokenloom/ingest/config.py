@@ -13,8 +13,10 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
+    SerializerFunctionWrapHandler,
     ValidationInfo,
     field_validator,
+    model_serializer,
     model_validator,
 )
 
@@ -29,6 +31,9 @@ REFERENCE = "REFERENCE"
 MAX_DAYS = 100_000
 
 _SPLIT_COLUMNS = ("subject_id", "split", "start_time", "end_time")
+# Settings added since the first release. They are dumped only where they differ from the default,
+# so that a config which does not use them keeps its fingerprint.
+_ADDED_SETTINGS = ("null_values", "comparators", "literal_code", "keep_case")
 _FRACTIONS = ("train_frac", "tuning_frac")
 _METHOD_SETTINGS = {
     "chronological": _FRACTIONS,
@@ -47,6 +52,12 @@ def _name(value: Any) -> Any:
 
 def _listed(value: Any) -> Any:
     return () if value is None else (value,) if isinstance(value, str | int) else value
+
+
+def _null_text(value: Any) -> Any:
+    if value is None or isinstance(value, bool | float):
+        raise ValueError('expected text as the file spells it. Put it in quotes, as in "null"')
+    return str(value).strip() if isinstance(value, str | int) else value
 
 
 def _expression(text: str) -> str:
@@ -102,6 +113,10 @@ Expressions = Annotated[
     tuple[Annotated[str, AfterValidator(_expression)], ...], BeforeValidator(_listed)
 ]
 OffsetUnit = Annotated[Literal["seconds", "minutes", "hours", "days"], ANY_CASE]
+_NullTexts = Annotated[
+    tuple[Annotated[str, BeforeValidator(_null_text)], ...], BeforeValidator(_listed)
+]
+_Comparators = Annotated[Literal["none", "bound"], ANY_CASE]
 _Method = Annotated[Literal["chronological", "dates", "hash", "stratified", "file"], ANY_CASE]
 _Days = Annotated[Number, Field(ge=0, le=MAX_DAYS)]
 _Share = Annotated[Number, Field(ge=0, le=1)]
@@ -116,6 +131,16 @@ class _Section(Settings):
             return data
         return {k: v for k, v in data.items() if v is not None or k not in cls.model_fields}
 
+    @model_serializer(mode="wrap")
+    def _leave_out_unused(self, dump: SerializerFunctionWrapHandler) -> Any:
+        fields = type(self).model_fields
+        unused = {
+            name
+            for name in _ADDED_SETTINGS
+            if name in fields and getattr(self, name) == fields[name].default
+        }
+        return {name: value for name, value in dump(self).items() if name not in unused}
+
 
 class _Reading(_Section):
     """How a table is read. The top level holds the defaults of every table."""
@@ -125,6 +150,7 @@ class _Reading(_Section):
     decimal_mark: Literal[".", ","] | None = None
     time_format: Annotated[str, AfterValidator(_time_format)] | None = None
     on_bad_time: Annotated[Literal["refuse", "drop"], ANY_CASE] = "refuse"
+    null_values: _NullTexts = ("NULL", r"\N")
 
 
 class TableUse(_Reading):
@@ -158,16 +184,27 @@ class Reference(TableUse):
 
 class Entry(TableUse):
     prefix: Annotated[str, BeforeValidator(lambda v: str(v) if type(v) is int else v)] | None = None
-    code: Name
+    code: Name | None = None
+    literal_code: Name | None = None
+    keep_case: bool = False
     time: Name | None = None
     static: bool = False
     numeric_value: Name | None = None
+    comparators: _Comparators = "none"
     text_value: Name | None = None
     reference_key: Names = ()
     fix_date_to_time: bool = False
     offset_unit: OffsetUnit | None = None
     offset_from: Name | None = None
     optional: bool = False
+
+    @model_validator(mode="after")
+    def _check_code(self) -> Self:
+        if self.literal_code is None and self.code is None:
+            raise ValueError("name the code column, or set literal_code to one code for all rows")
+        if self.literal_code is not None and (self.code or self.prefix):
+            raise ValueError("literal_code is the whole code. Remove it, or prefix and code")
+        return self
 
     @model_validator(mode="after")
     def _check_time(self) -> Self:
@@ -229,6 +266,7 @@ class CollationConfig(_Reading):
     group_id: Name | None = None
     default_timezone: Annotated[str, AfterValidator(zone_name)] = "UTC"
     default_time_unit: Annotated[Literal["ms", "us", "ns"], ANY_CASE] = "us"
+    comparators: _Comparators = "none"
     drop_duplicate_events: bool = False
     max_lookback_days: _Days | None = None
     max_lookahead_days: _Days | None = None
@@ -273,7 +311,8 @@ _Use = TypeVar("_Use", bound=TableUse)
 
 
 def _inherit(use: _Use, defaults: Mapping[str, Any]) -> _Use:
-    unset = (_Reading.model_fields.keys() & defaults.keys()) - use.model_fields_set
+    shared = {*_Reading.model_fields, "comparators"} & type(use).model_fields.keys()
+    unset = (shared & defaults.keys()) - use.model_fields_set
     return use.model_copy(update={name: defaults[name] for name in unset})
 
 

@@ -114,7 +114,7 @@ class EntryReader:
         entry = self.entry
         rows = rows[[name for name in (*self.shape.use.fields, ROW) if name in rows.columns]]
         rows = self._by_key(rows, tally) if entry.reference_key else self._by_subject(rows, tally)
-        rows = rows.hstack([self._codes.spell(rows[entry.code]).alias(_CODE)])
+        rows = rows.hstack([self._codes_of(rows).alias(_CODE)])
         rows = tally.drop(rows, rows[_CODE].is_null(), "no_code")
         if entry.time is None:
             rows = rows.with_columns(pl.lit(None, self._time_type).alias(_TIME))
@@ -140,6 +140,12 @@ class EntryReader:
                 "text_value": texts,
             }
         )
+
+    def _codes_of(self, rows: pl.DataFrame) -> pl.Series:
+        if self.entry.code:
+            return self._codes.spell(rows[self.entry.code])
+        code = self.entry.literal_code or ""
+        return pl.repeat(code, len(rows), dtype=pl.Enum([code]), eager=True)
 
     def _by_subject(self, rows: pl.DataFrame, tally: Tally) -> pl.DataFrame:
         rows = rows.hstack([text_of(rows[self.config.subject_id]).alias(SUBJECT)])

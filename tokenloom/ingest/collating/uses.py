@@ -79,7 +79,8 @@ def entry_uses(config: CollationConfig) -> list[tuple[Entry, Use]]:
             entry.numeric_value: "number",
             entry.time: "number" if entry.offset_unit else "time",
         }
-        label = f"entry {number} ({', '.join(filter(None, [entry.prefix, entry.table]))})"
+        names = filter(None, [entry.prefix, entry.literal_code, entry.table])
+        label = f"entry {number} ({', '.join(names)})"
         uses.append((entry, _use(config, label, entry, fields, owner)))
     return uses
 
