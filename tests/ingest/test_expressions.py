@@ -118,6 +118,46 @@ def test_the_sql_form_gives_what_duckdb_gives_on_typed_columns(text, frame):
     assert run(text, frame).rows() == expected.fetchall()
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("substr('abcdef', -2)", "ef"),
+        ("substr('abcdef', 0, 3)", "ab"),
+        ("substr('abc', 3, -2)", "ab"),
+    ],
+)
+def test_substr_counts_from_one_or_from_the_end(text, expected):
+    assert run(text).item() == expected
+
+
+@pytest.mark.parametrize("dtype", [pl.Float64, pl.Float32, pl.Decimal(9, 1)], ids=str)
+@pytest.mark.parametrize(
+    "text",
+    [
+        "n::varchar",
+        "n || ''",
+        "concat(n)",
+        "trim(n)",
+        "coalesce(n, 'none')",
+        "case when n > 0 then n else 'none' end",
+        'pl.col("n").cast(pl.Utf8)',
+        'pl.col("n").fill_null("none")',
+        'pl.concat_str("n")',
+        'pl.concat_str([pl.col("^n$")])',
+        'pl.format("{}", "n")',
+    ],
+)
+def test_a_whole_float_becomes_text_with_no_fraction(text, dtype):
+    frame = pl.DataFrame({"n": [5081.0, 2.5]}).cast(dtype)
+    assert run(text, frame).to_series().to_list() == ["5081", "2.5"]
+
+
+def test_text_keeps_its_fraction_unless_it_is_used_as_a_number():
+    frame = pl.DataFrame({"n": ["250.0", "250"]})
+    assert run("n || ''", frame).to_series().to_list() == ["250.0", "250"]
+    assert run("(n + 1) || ''", frame).to_series().to_list() == ["251", "251"]
+
+
 def test_a_sql_alias_names_the_result():
     assert run('b * 2 AS "twice b"').columns == ["twice b"]
 

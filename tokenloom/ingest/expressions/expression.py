@@ -4,12 +4,13 @@ import re
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
 import polars as pl
 
+from tokenloom.ingest.expressions.allowed import names
 from tokenloom.ingest.expressions.growth import check_growth
 from tokenloom.ingest.expressions.polars_form import read_polars
 from tokenloom.ingest.expressions.sql_form import read_sql
@@ -29,6 +30,7 @@ MAX_LENGTH = 100_000
 _QUOTED = re.compile(r""""(?:[^"\\]|\\.)*"|'[^']*'|#.*""")
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _POLARS = re.compile(r"(?<![\w.])pl\s*\.")
+_NEED_A_TABLE = names("bin_intervals list.all list.any list.n_unique list.reverse list.unique")
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,13 +40,16 @@ class Expression:
     row_wise: bool  # each output row depends on that input row alone
     keeps_rows: bool  # it gives a value for each row, or one for all
     _tree: Call | Column
+    _is_sql: bool
 
     def build(
         self, schema: Mapping[str, pl.DataType], readers: TextReaders, condition: bool = False
     ) -> pl.Expr:
         """Raises ValueError if the expression does not fit the columns."""
         with _plain_errors():
-            built: pl.Expr = evaluate(self._rewrite(TextUses(schema, readers), condition))
+            built: pl.Expr = evaluate(
+                self._rewrite(TextUses(schema, readers, self._is_sql), condition)
+            )
         return built
 
     def converted(
@@ -55,7 +60,7 @@ class Expression:
     ) -> dict[str, Kind]:
         """The text columns that `build` reads as something else."""
         readers = TextReaders(lambda x: x.cast(pl.Float64), lambda x: x.cast(pl.Datetime), kind_of)
-        uses = TextUses(schema, readers)
+        uses = TextUses(schema, readers, self._is_sql)
         with _plain_errors():
             self._rewrite(uses, condition)
         return uses.converted
@@ -75,7 +80,8 @@ def parse_expression(text: str) -> Expression:
     if found := _NOT_TEXT.search(text):
         raise ValueError(f"the expression holds {found[0]!a}, which is not text. Type it again")
     with _plain_errors():
-        tree = read_polars(text) if _POLARS.search(_QUOTED.sub("", text)) else read_sql(text)
+        is_sql = not _POLARS.search(_QUOTED.sub("", text))
+        tree = read_sql(text) if is_sql else read_polars(text)
         check_growth(tree)
         expr = evaluate(tree)
         if not isinstance(expr, pl.Expr):
@@ -89,7 +95,7 @@ def parse_expression(text: str) -> Expression:
             used.append(column)
             return pl.col("")
 
-        meta = evaluate(tree, stand_in).meta
+        meta = evaluate(_judgeable(tree), stand_in).meta
         keeps_rows = meta.is_length_preserving() or meta.is_scalar()
         return Expression(
             columns=frozenset(meta.root_names()).union(*(c.names for c in used)) - {""},
@@ -97,7 +103,25 @@ def parse_expression(text: str) -> Expression:
             row_wise=keeps_rows and meta.is_row_separable(),
             keeps_rows=keeps_rows,
             _tree=tree,
+            _is_sql=is_sql,
         )
+
+
+def _judgeable(node: Any) -> Any:
+    """The tree, with each call that Polars cannot judge without a table swapped for one it can.
+
+    The stand-in takes the same rows into account, which is all that the judgement is about.
+    """
+    if isinstance(node, list):
+        return [_judgeable(item) for item in node]
+    if not isinstance(node, Call):
+        return node
+    args = _judgeable(list(node.args))
+    if node.name in _NEED_A_TABLE:
+        from_all_rows = node.name == "bin_intervals" and not isinstance(args[-1], list)
+        return Call("rank" if from_all_rows else "abs", (args[0],))
+    options = {name: _judgeable(value) for name, value in node.options.items()}
+    return replace(node, args=tuple(args), options=options)
 
 
 @contextmanager

@@ -34,9 +34,8 @@ _OPERATORS: dict[type, str] = {
     ast.USub: "neg",
 }
 # Calls that take lists of inputs, and calls that take text for a column's name, as Polars does.
-_TAKE_LISTS = allowed.names("over sort_by filter when pl.when pl.coalesce") | {
-    name for name in allowed.CALLS if name.endswith("_horizontal")
-}
+_TAKE_LISTS = allowed.names("over sort_by filter when pl.when pl.coalesce pl.concat_str")
+_TAKE_LISTS |= {name for name in allowed.CALLS if name.endswith("_horizontal")}
 _TAKE_NAMES = _TAKE_LISTS | allowed.MAKING_TIMES | allowed.ORDERING_BY
 _TAKE_NAMES |= allowed.names("clip is_between otherwise then")
 _KEYWORD_INPUTS = {
@@ -137,6 +136,8 @@ def _call(name: str, args: list[Any], options: dict[str, Any]) -> Any:
     if name in _TAKE_NAMES:
         end = 3 if name == "is_between" else len(args)
         args[:end] = map(_named_column, args[:end])
+    if name == "pl.format":
+        args[1:] = map(_named_column, args[1:])
     if name in allowed.MAKING_TIMES:
         settings = ("time_unit", "time_zone", "ambiguous")
         options = {k: v if k in settings else _named_column(v) for k, v in options.items()}

@@ -20,6 +20,14 @@ _PARTS = ("year", "quarter", "month", "week", "day", "hour", "minute", "second")
 _UNITS = ("week", "day", "hour", "minute", "second")
 _SAME_NAME = ("abs", "ceil", "exp", "floor", "log10", "sign", "sqrt")
 _AGGREGATES = ("count", "first", "last", "max", "mean", "median", "min")
+_TRIMS = {"trim": "strip_chars", "ltrim": "strip_chars_start", "rtrim": "strip_chars_end"}
+# SQL trims Unicode's spaces, and not tabs or line ends.
+_SPACES = " \u00a0\u1680\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
+# substr(a, b, c) counts b from 1, or from the end if it is negative. A negative c reaches back.
+_SUBSTR = ("substr", "substring")
+_START = "b.cast(int) + pl.when(b < 0).then(a.str.len_chars().cast(int)).otherwise(-1)"
+_LOW = f"({_START} + c.cast(int).clip(None, 0)).clip(0)"
+_HIGH = f"({_START} + c.cast(int).clip(0)).clip(0)"
 # By name and number of arguments, which are a, b and c.
 _FUNCTIONS = {
     **{(name, 1): f"a.{name}()" for name in (*_SAME_NAME, *_AGGREGATES)},
@@ -28,8 +36,13 @@ _FUNCTIONS = {
     **{(operator, 2): f"a {operator} b" for operator in ("+", "-", "*", "/")},
     **{(name, 2): f"a.str.{name}(b)" for name in ("starts_with", "ends_with")},
     **{(name, 2): "a.cast(float) ** b" for name in ("pow", "power", "**", "^")},
-    **{(name, 2): "a.str.slice(b - 1)" for name in ("substr", "substring")},
-    **{(name, 3): "a.str.slice(b - 1, c)" for name in ("substr", "substring")},
+    **{(name, 1): f"a.str.{method}({_SPACES!a})" for name, method in _TRIMS.items()},
+    **{(name, 2): f"a.str.{method}(b)" for name, method in _TRIMS.items()},
+    **{(name, 2): f"a.str.slice(({_START}).clip(0))" for name in _SUBSTR},
+    **{
+        (name, 3): f"pl.when(c.is_not_null()).then(a.str.slice({_LOW}, {_HIGH} - {_LOW}))"
+        for name in _SUBSTR
+    },
     ("%", 2): "a.abs() % b.abs() * a.sign()",
     ("-", 1): "-a",
     ("||", 2): "a.cast(str) + b.cast(str)",
@@ -39,23 +52,27 @@ _FUNCTIONS = {
     ("date", 1): "a.cast(pl.Date)",
     ("isfinite", 1): "a.is_finite()",
     ("isnan", 1): "a.is_nan()",
-    ("left", 2): "a.str.head(b)",
+    ("left", 2): "a.str.head(b.cast(int))",
     ("length", 1): "a.str.len_chars()",
     ("ln", 1): "a.log()",
-    ("lower", 1): "a.str.to_lowercase()",
-    ("ltrim", 1): "a.str.strip_chars_start()",
+    ("lower", 1): "a.str.replace_many(['İ', 'Σ'], ['i', '\u03c3']).str.to_lowercase()",
     ("nullif", 2): "pl.when(a == b).then(None).otherwise(a)",
     ("regexp_matches", 2): "a.str.contains(b)",
     ("regexp_like", 2): "a.str.contains(b)",
-    ("replace", 3): "a.str.replace_all(b, c, literal=True)",
-    ("right", 2): "a.str.tail(b)",
-    ("rtrim", 1): "a.str.strip_chars_end()",
-    ("split_part", 3): "a.str.split(b).list.slice(c - (c > 0).cast(int), 1).list.join('')",
+    ("replace", 3): (
+        "pl.when(b.is_null() | c.is_null()).then(None).when(b == '').then(a)"
+        ".otherwise(a.str.replace_all(b, c, literal=True))"
+    ),
+    ("right", 2): "a.str.tail(b.cast(int))",
+    ("split_part", 3): (
+        "pl.when(a.is_not_null() & b.is_not_null() & c.is_not_null()).then(pl.when(c != 0)"
+        ".then(a.str.split(b).list.get(c.cast(int) - (c > 0).cast(int), null_on_oob=True))"
+        ".fill_null(''))"
+    ),
     ("stddev", 1): "a.std()",
     ("sum", 1): "pl.when(a.count() > 0).then(a.sum())",
-    ("trim", 1): "a.str.strip_chars()",
-    ("trunc", 1): "a.cast(int)",
-    ("upper", 1): "a.str.to_uppercase()",
+    ("trunc", 1): "a.abs().floor() * a.sign()",
+    ("upper", 1): "a.str.replace_all('ß', 'ẞ', literal=True).str.to_uppercase()",
 }
 _COMPARISONS = {
     "EQUAL": "eq",
@@ -168,7 +185,11 @@ def _cast(node: Any, target: Json, strict: bool) -> Any:
     if name not in _TYPES:
         raise ValueError(f'no SQL type "{name}". {suggest(name, _TYPES)}')
     if _TYPES[name].is_temporal() and isinstance(value, str):
-        return literal(datetime.fromisoformat(value))
+        node = literal(datetime.fromisoformat(value))
+        return call("cast", node, pl.Date) if name == "date" else node
+    if len(digits := target.get("children", ())) == 2 and name in ("decimal", "numeric"):
+        number = call("cast", node, pl.Float64, strict=strict)
+        return call("round", number, _constant(digits[1]["literal"]), mode="half_away_from_zero")
     return call("cast", node, _TYPES[name], strict=strict)
 
 
@@ -195,6 +216,12 @@ def _function(item: Json) -> Any:
     return _apply(name, args)
 
 
+def _time_pattern(pattern: str) -> str:
+    """DuckDB's time format in Polars' spelling. They differ in the fractions of a second."""
+    fractions = {"%g": "%3f", "%f": "%6f", "%n": "%9f"}
+    return re.sub("%.", lambda mark: fractions.get(mark[0], mark[0]), pattern)
+
+
 def _apply(name: str, args: list[Any]) -> Any:
     match name, [constant(arg) for arg in args]:
         case "~~" | "~~*" | "!~~" | "!~~*", [_, str() as pattern]:
@@ -204,14 +231,26 @@ def _apply(name: str, args: list[Any]) -> Any:
             return call("not_", found) if name.startswith("!") else found
         case "date_part", [str() as part, _] if part.lower() in _PARTS:
             return call(f"dt.{part.lower()}", args[1])
+        case "round", [_, int() as digits] if -19 < digits < 0:
+            units = _apply(name, [call("truediv", args[0], 10**-digits)])
+            return call("mul", units, 10**-digits)
         case "round", [_] | [_, int()]:
             return call("round", args[0], *map(constant, args[1:]), mode="half_away_from_zero")
         case "strptime", [_, str() as pattern]:
-            return call("str.to_datetime", args[0], pattern)
+            return call("str.to_datetime", args[0], _time_pattern(pattern.replace(".%f", "%.f")))
         case "strftime", [_, str() as pattern]:
-            return call("dt.strftime", args[0], pattern)
+            return call("dt.strftime", args[0], _time_pattern(pattern))
+        case "replace", [_, "", str()]:
+            return call("cast", args[0], pl.String)
+        case "replace", [_, str() as old, str() as new]:
+            return call("str.replace_all", args[0], old, new, literal=True)
+        case "substr" | "substring", [_, int() as start, int() as count] if (
+            min(start - 1, count) >= 0
+        ):
+            return call("str.slice", args[0], start - 1, count)  # the usual case, made quick
         case "concat", _:
-            return call("pl.concat_str", *args, ignore_nulls=True)
+            texts = (call("cast", arg, pl.String) for arg in args)
+            return call("pl.concat_str", *texts, ignore_nulls=True)
         case "greatest" | "least", _:
             return call("pl.max_horizontal" if name == "greatest" else "pl.min_horizontal", *args)
     if template := _FUNCTIONS.get((name, len(args))):

@@ -15,16 +15,19 @@ from tokenloom.ingest.expressions.tree import (
     Kind,
     TextReaders,
     call,
+    column,
     constant,
     evaluate,
     literal,
 )
+from tokenloom.ingest.expressions.typed import fit_sql, fit_text
 
 _TRUTHS = {
     **dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True),
     **dict.fromkeys(("false", "f", "no", "n", "0", "0.0"), False),
 }
 _EXACT_FLOATS = 2**53
+_ACROSS_COLUMNS = allowed.names("coalesce concat_str max_horizontal min_horizontal", "pl.")
 
 
 def as_boolean(text: pl.Expr) -> pl.Expr:
@@ -36,7 +39,10 @@ def as_boolean(text: pl.Expr) -> pl.Expr:
 class TextUses:
     """Rewrites a tree with a reader at each such use, and notes the columns in `converted`."""
 
-    def __init__(self, schema: Mapping[str, pl.DataType], readers: TextReaders) -> None:
+    def __init__(
+        self, schema: Mapping[str, pl.DataType], readers: TextReaders, is_sql: bool
+    ) -> None:
+        self._is_sql = is_sql
         self._frame = pl.LazyFrame(schema=dict(schema))
         self._readers = readers
         self.converted: dict[str, Kind] = {}
@@ -51,8 +57,23 @@ class TextUses:
             options = {name: self.read(value, "number") for name, value in options.items()}
         if node.name == "over" and options.get("order_by"):
             options["order_by"] = [self._ordered(key) for key in options["order_by"]]
-        inputs = self._inputs(node.name, self.rewrite(list(node.args)))
-        return Call(node.name, tuple(inputs), options)
+        args = self.rewrite(list(node.args))
+        if node.name in _ACROSS_COLUMNS:
+            args = [each for arg in args for each in self._one_by_one(arg)]
+        if node.name == "cast" and args[1:] == [pl.Boolean] and not self._sources(args[0]):
+            args[0] = self._computed_boolean(args[0], strict=options.get("strict", True))
+        rewritten = Call(node.name, tuple(self._inputs(node.name, args)), options)
+        if self._is_sql:
+            rewritten = fit_sql(rewritten, self._dtype)
+        return fit_text(rewritten, self._dtype)
+
+    def _one_by_one(self, node: Any) -> list[Any]:
+        """The columns that a pattern picks, so that each is read by its own type and spelling."""
+        if isinstance(node, Column) and len(node.names) != 1:
+            names = list(self._schema(node))
+            if all(column(name).names for name in names):
+                return [column(name) for name in names]
+        return [node]
 
     def read(self, node: Any, kind: Kind, whole: bool = False) -> Any:
         """`node` as that kind, if it is text. With `whole`, numbers keep all 64 bits."""
@@ -69,17 +90,21 @@ class TextUses:
             return replace(node, args=tuple(args))
         # Nobody counts the unreadable values of computed text, so they must stop the run.
         if kind == "boolean":
-            words = call("str.to_lowercase", node)
-            return call("replace_strict", words, _TRUTHS, return_dtype=pl.Boolean)
+            return self._computed_boolean(node, strict=True)
         return call("cast", node, pl.Float64) if kind == "number" else call("str.to_datetime", node)
+
+    def _computed_boolean(self, node: Any, strict: bool) -> Any:
+        if self._dtype(node) != pl.String:
+            return node
+        words, others = call("str.to_lowercase", node), {} if strict else {"default": None}
+        return call("replace_strict", words, _TRUTHS, return_dtype=pl.Boolean, **others)
 
     def _read_column(self, text: pl.Expr, kind: Kind, whole: bool) -> pl.Expr:
         reader = {"number": self._readers.number, "time": self._readers.time, "boolean": as_boolean}
         values = reader[kind](text)
         if whole:
-            values = text.cast(pl.Int64, strict=False).fill_null(
-                values.cast(pl.Int64, strict=False)
-            )
+            values = (values.round() if self._is_sql else values).cast(pl.Int64, strict=False)
+            values = text.cast(pl.Int64, strict=False).fill_null(values)
         name = text.meta.output_name(raise_if_undetermined=False)
         return values.alias(name) if name else values.name.keep()
 
@@ -97,7 +122,11 @@ class TextUses:
         if name in allowed.ON_BOOLEANS:
             return [self.read(arg, "boolean") for arg in args]
         if name in allowed.ON_TIMES:
-            return [self.read(first, "time"), *rest]
+            is_empty = self._dtype(first) == pl.Null
+            return [
+                call("cast", first, pl.Datetime) if is_empty else self.read(first, "time"),
+                *rest,
+            ]
         if name in allowed.ON_QUANTITIES:
             return [self.read(first, self._held([first]) or "number"), *rest]
         if name in allowed.ORDERING:
@@ -133,11 +162,31 @@ class TextUses:
             elif texts and kind == "number":
                 kind = None  # a quoted bound, such as the code "390", asks for the order of text
         if kind == "time":
+            nodes = self._on_one_clock(nodes)
             zones = (getattr(self._dtype(node), "time_zone", None) for node in nodes)
             zone = next(filter(None, zones), None)
             nodes = [_time_literal(node, zone) for node in nodes]
         whole = any(type(v) is int and abs(v) > _EXACT_FLOATS for v in map(constant, nodes))
         return [self.read(node, kind, whole) for node in nodes] if kind else nodes
+
+    def _on_one_clock(self, nodes: list[Any]) -> list[Any]:
+        """Reads the columns among the nodes as times, all in one zone."""
+        nodes = [self._as_times(node) if isinstance(node, Column) else node for node in nodes]
+        columns = [node for node in nodes if isinstance(node, Column)]
+        if len({getattr(self._dtype(node), "time_zone", None) for node in columns}) < 2:
+            return nodes
+        return [
+            Column(self._read_column(node.expr, "time", whole=False)) if node in columns else node
+            for node in nodes
+        ]
+
+    def _as_times(self, node: Column) -> Any:
+        dtype = self._dtype(node)
+        if dtype is None or dtype == pl.String or dtype.is_temporal():
+            return self.read(node, "time")
+        # Writers give an empty column any type. One that has values fails this conversion.
+        values = node.expr.fill_nan(None) if dtype.is_float() else node.expr
+        return Column(values.cast(pl.String).str.to_datetime("%F", time_unit="us"))
 
     def _mixed(self, nodes: list[Any]) -> list[Any]:
         kind = self._stated(nodes)
@@ -222,6 +271,8 @@ def _kind(dtype: Any) -> Kind | None:
 
 def _time_literal(node: Any, zone: str | None) -> Any:
     """A typed date as a time on the wall clock of the column that it is compared with."""
+    if isinstance(node, Call) and node.name == "pl.lit" and node.args[:1] == (None,):
+        return literal(None)  # with no type, it fits any zone
     value = constant(node)
     if isinstance(value, str):
         try:
