@@ -114,6 +114,7 @@ def count_impossible(
         return Counter()
     owner, _ = _numbered(subjects)
     code, names = _numbered(codes)
+    names = names.cast(pa.large_string()).fill_null("")
     is_birth, is_death = (code == names.index(name).as_py() for name in (BIRTH, DEATH))
     time, start, end = (_seconds(each, len(owner)) for each in (times, start_time, end_time))
 
@@ -137,7 +138,7 @@ def count_impossible(
     wrong |= time > of_subject(np.fmax, is_death & ~wrong) + _LATEST_RESULT
 
     found, counts = np.unique(code[wrong], return_counts=True)
-    return Counter(dict(zip(map(str, names.take(found).to_pylist()), counts.tolist(), strict=True)))
+    return Counter(dict(zip(names.take(found).to_pylist(), counts.tolist(), strict=True)))
 
 
 def time_warnings(counts: Counter[str], remedy: str = DROP_IN_COLLATION) -> list[Notice]:
