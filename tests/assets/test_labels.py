@@ -207,3 +207,14 @@ def test_mistakes_are_named(tmp_path, tasks, message):
 def test_a_task_needs_timelines(tmp_path):
     with pytest.raises(TokenloomError, match="no timelines to label"):
         study(tmp_path, tokenizers={})
+
+
+@pytest.mark.slow
+def test_a_task_leaves_out_a_stay_that_ended_before_the_cut(tmp_path):
+    project = study(tmp_path)
+    path = tmp_path / "data/a/subject_splits.parquet"
+    ends = [START + timedelta(hours=hour) for hour in (30, 12, 5, 90)]
+    pl.read_parquet(path).with_columns(end_time=pl.Series(ends)).write_parquet(path)
+    project.run()
+    labelled = project.labels("day", "a").collect()["subject_id"]
+    assert sorted(labelled) == ["stay-dies", "stay-dies-late"]

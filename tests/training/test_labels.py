@@ -235,7 +235,9 @@ def test_meds_labels_pass_the_schema_and_join_exported_events(tmp_path):
     meds.LabelSchema.validate(labels)
     death = pl.read_parquet(tmp_path / "meds/data/held_out").filter(code="DEAD")
     subject, time = death.select("subject_id", "time").row(0)
-    assert pl.DataFrame(labels).rows() == [(subject, time - timedelta(hours=3), True)]
+    assert pl.DataFrame(labels).rows() == [
+        (subject, time - timedelta(hours=3, microseconds=1), True)
+    ]
 
 
 @pytest.fixture(scope="module")

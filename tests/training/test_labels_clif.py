@@ -51,7 +51,10 @@ def test_cocoas_columns_equal_its_own(clif, tmp_path, run, monkeypatch, override
     cocoa = Path(sys.executable).with_name("cocoa")
     subprocess.run([cocoa, *arguments, tmp_path / "theirs"], check=True, capture_output=True)
     ours, theirs = (inference(tmp_path / name).sort("subject_id") for name in ("ours", "theirs"))
-    assert_frame_equal(ours.select(theirs.columns), theirs)
+    # cocoa also labels a stay that ended before the cut, if a result came after it.
+    left = pl.col("end_time") < pl.col("start_time") + pl.duration(days=1) if overrides else False
+    assert len(theirs.filter(left)) == bool(overrides)
+    assert_frame_equal(ours.select(theirs.columns), theirs.remove(left))
     assert overrides or len(ours) == 280
     assert (tmp_path / "ours/tokenizer.yaml").is_file()
 
@@ -65,8 +68,10 @@ def test_labels_with_a_horizon_equal_a_query_over_the_events(clif, tmp_path, hou
             SELECT subject_id, epoch_us(time) AS at_us, concat_ws('_', code, text_value) AS word
             FROM read_parquet($events)
         ), stays AS (
-            SELECT subject_id, min(at_us) + 86400000000 AS cut, max(at_us) AS ending
-            FROM events GROUP BY ALL HAVING ending > cut
+            SELECT subject_id, min(at_us) + 86400000000 AS cut,
+                least(max(at_us), min(epoch_us(end_time))) AS ending
+            FROM events JOIN read_parquet($splits) USING (subject_id)
+            GROUP BY ALL HAVING ending > cut
         ), outcomes AS (
             SELECT DISTINCT word AS outcome FROM events
             WHERE word LIKE 'LABEL//%' OR word IN ('DSCG//expired', 'RESP//imv', 'XFR-IN//icu')
@@ -82,12 +87,20 @@ def test_labels_with_a_horizon_equal_a_query_over_the_events(clif, tmp_path, hou
         GROUP BY s.subject_id, outcome, cut, ending
     """
     values = {"events": str(clif / "meds.parquet"), "horizon": hours * 3600 * 10**6}
+    values["splits"] = str(clif / "subject_splits.parquet")
     expected = duckdb.connect().execute(query, values).fetchall()
     labels = pl.read_parquet(tmp_path / "labels.parquet").drop("split")
     assert sorted(labels.cast({"prediction_time": pl.Int64}).rows()) == sorted(expected)
     assert "outcomes_without_token" in [notice.kind for notice in labelled.notices]
     wide = inference(tmp_path).select(pl.col("^.*//.*_future$").sum())
     assert sum(wide.row(0)) == labelled.counts["positive_labels"] == labels["value"].sum() > 0
+
+
+def test_the_default_cut_warns_on_clif_and_the_remedy_silences_it(clif, tmp_path):
+    from_start = {"threshold": {"after_start_time_s": 86_400}}
+    for config, warned in [({}, [("events_before_start", 205)]), (from_start, [])]:
+        notices = winnow_folder(clif, load_winnowing(config), SMALL_GROUPS, tmp_path).notices
+        assert [(each.kind, each.count) for each in notices if each.needs_action] == warned
 
 
 def test_pipeline_gives_each_stage_its_overrides(shared, tmp_path, run):  # noqa: F811

@@ -48,7 +48,10 @@ class Exported:
     @property
     def notices(self) -> list[Notice]:
         count = self.counts["timelines_without_split"]
-        message = f"{plural(count, 'timeline')} with no split went into {files.file_name(None)}."
+        message = (
+            f"{plural(count, 'timeline')} with no split went into {files.file_name(None)}. "
+            "Give their subjects a split in subject_splits.parquet, or take out their events."
+        )
         return [Notice("exported_without_split", count, message)] if count else []
 
     def describe(self) -> str:

@@ -39,7 +39,7 @@ LABEL_VIEWS = (
             Column(
                 "censored",
                 "BOOLEAN",
-                "Whether the timeline ends before the horizon does, without the outcome.",
+                "Whether follow-up ends before the horizon does, without the outcome.",
             ),
             Column(
                 "seconds_to_outcome",

@@ -33,7 +33,7 @@ def labels_step(
         labels_name(task, dataset, tokenizer),
         plan.output,
         build,
-        version=1,
+        version=2,
         settings=settings.model_dump(mode="json"),
         upstream=[*data, timelines],
         read_with=[timelines],

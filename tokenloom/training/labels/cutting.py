@@ -1,6 +1,7 @@
 """Cutting a batch of timelines, and finding the outcomes on each side. Times are integers here."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokenloom.support.arrays import ranges
+from tokenloom.training.labels.bounds import DAY_S, NEVER, is_midnight
 from tokenloom.training.labels.plan import Plan
 
 Ints = NDArray[np.int64]
 Flags = NDArray[np.bool_]
-NEVER = np.iinfo(np.int64).max
 
 
 @dataclass(frozen=True)
@@ -55,18 +56,45 @@ class Cut:
         return Cut(self.reached[kept], self.time[kept], past_end, future_end, *outcomes)
 
 
-def cut_batch(batch: Batch, plan: Plan) -> Cut:
+@dataclass(frozen=True)
+class Survey:
+    """What the checks need to know of every timeline, labelled or not."""
+
+    rows: Ints
+    lengths: Ints
+    first: Ints  # other than birth
+    last: Ints
+    cut: Ints
+    labelled: Flags
+    ended: Flags  # has events up to the cut, but died or left before it
+    # These two have an item per word, and count its events.
+    off_midnight: Ints
+    on_boundary_days: Ints  # at the midnight before a cut or a horizon's end
+
+    @classmethod
+    def joined(cls, parts: Sequence["Survey"]) -> "Survey":
+        *by_timeline, off, on = ([getattr(p, field.name) for p in parts] for field in fields(cls))
+        columns: list[Any] = [*map(np.concatenate, by_timeline), sum(off), sum(on)]
+        return cls(*columns)
+
+
+def cut_batch(batch: Batch, plan: Plan) -> tuple[Cut, Survey]:
+    """Cut each timeline, and find each outcome before and after the cut."""
     owners, times, words, closing = _occurrences(batch, plan)
     trigger = plan.settings.threshold.first_occurrence
     if trigger is None:
         cut, reached = _cut_by_time(batch, plan)
     else:
-        cut, fired = np.full(len(batch.rows), NEVER), words == plan.words.index(trigger)
+        cut, fired = np.full(len(batch.rows), NEVER), plan.is_trigger[words]
         np.minimum.at(cut, owners[fired], times[fired])
         reached = cut != NEVER
     cut = np.where(reached, cut, batch.last)
     # The trigger's instant is past. The instant of a cut by time is future.
     future_from = int(trigger is not None)
+    # Results come back after a death or discharge, so the last event is not proof of follow-up.
+    death, end = plan.bounds.death[batch.rows], plan.bounds.end[batch.rows]
+    ended = reached & ((death < cut + future_from) | (end < cut))
+    followed_until = np.minimum(batch.last, np.minimum(death, end))
     seconds = plan.settings.horizon_after_threshold_s
     horizon = NEVER if seconds is None else plan.ticks(seconds)
 
@@ -83,17 +111,50 @@ def cut_batch(batch: Batch, plan: Plan) -> Cut:
     in_past[owners[past], words[past]] = True
     np.minimum.at(wait, (owners[future], words[future]), delay[future])
     in_past, wait = in_past[:, : len(plan.outcomes)], wait[:, : len(plan.outcomes)]
-    ends_early = batch.last - cut < (0 if seconds is None else horizon)
+    ends_early = followed_until - cut < (0 if seconds is None else horizon)
     censored = ends_early[:, None] & (wait == NEVER)
-    return Cut(reached, cut, past_end, np.maximum(future_end, past_end), in_past, wait, censored)
+    future_end, labelled = np.maximum(future_end, past_end), reached & ~ended
+
+    # A bare date reads as midnight, so on the day of a boundary its side is a guess.
+    midnight, day = is_midnight(times, plan.time_type), plan.ticks(DAY_S)
+    on_boundary_day = (delay < 0) & (delay > -day)
+    if seconds is not None:
+        on_boundary_day |= (delay < horizon) & (delay > horizon - day)
+    if trigger is not None:
+        next_soon = (since[past_end] > 0) & (since[past_end] < day)
+        on_boundary_day |= plan.is_trigger[words] & (delay == 0) & next_soon[owners]
+    on_boundary_day &= midnight & reached[owners] & plan.is_event[words]
+    survey = Survey(
+        batch.rows,
+        np.diff(batch.offsets),
+        _first_after_birth(batch, plan),
+        batch.last,
+        cut,
+        labelled,
+        ended,
+        np.bincount(words[~midnight], minlength=len(plan.words)),
+        np.bincount(words[on_boundary_day], minlength=len(plan.words)),
+    )
+    return Cut(labelled, cut, past_end, future_end, in_past, wait, censored), survey
 
 
 def _cut_by_time(batch: Batch, plan: Plan) -> tuple[Ints, Flags]:
     threshold = plan.settings.threshold
     span = plan.ticks(threshold.duration_s or threshold.after_start_time_s or 0)
     # A subject with no start is given its last time, so that it never reaches the cut.
-    start = batch.first if plan.starts is None else _or(plan.starts.take(batch.rows), batch.last)
+    start = batch.first if plan.starts is None else np.minimum(plan.starts[batch.rows], batch.last)
     return start + span, batch.last - start > span
+
+
+def _first_after_birth(batch: Batch, plan: Plan) -> Ints:
+    """Each timeline's first time other than that of birth, which static events share."""
+    birth = plan.bounds.birth[batch.rows]
+    if (birth == NEVER).all():
+        return batch.first
+    if plan.starts is not None and plan.settings.threshold.duration_s is not None:
+        return plan.starts[batch.rows]
+    others = batch.times != np.repeat(birth, np.diff(batch.offsets))
+    return batch.times[np.minimum(_first(others, batch.offsets), batch.offsets[1:] - 1)]
 
 
 def _occurrences(batch: Batch, plan: Plan) -> tuple[Ints, Ints, NDArray[Any], Flags]:

@@ -15,14 +15,14 @@ from tokenloom.collated.parquet_input import opened
 from tokenloom.events.learned import Learned
 from tokenloom.events.stored import require_made_by
 from tokenloom.support.compute import Compute
-from tokenloom.support.notices import Notice, plural
 from tokenloom.support.parquet_joining import join_parts
 from tokenloom.support.publishing import Staging
 from tokenloom.training.labels import files
-from tokenloom.training.labels.cutting import Ints
+from tokenloom.training.labels.checks import check_cuts
+from tokenloom.training.labels.cutting import Survey
 from tokenloom.training.labels.meds_files import write_meds
 from tokenloom.training.labels.pieces import Piece, make_piece, make_pieces
-from tokenloom.training.labels.plan import Plan, make_plan
+from tokenloom.training.labels.plan import make_plan
 from tokenloom.training.labels.report import Labelled, Tally
 from tokenloom.training.labels.settings import Winnowing
 
@@ -61,6 +61,7 @@ def write_labels(
         for place, split in enumerate(settings.splits)
     }
     flags = {split: [blank.flags] for split in settings.splits}
+    surveys = [blank.survey]
     with ExitStack() as stack:
         wide_schema = blank.schema.with_metadata(marks)
         paths = {split: staging.path(split + files.INFERENCE_SUFFIX) for split in settings.splits}
@@ -73,19 +74,23 @@ def write_labels(
         )
         for pieces in compute.map("Labelling", label, range(len(sizes))):
             for piece in pieces:
+                surveys.append(piece.survey)
+                tallies[piece.split].ended += int(piece.survey.ended.sum())
+            kept = [piece for piece in pieces if len(piece.flags)]
+            for piece in kept:
                 inference[piece.split](piece.inference)
                 flags[piece.split].append(piece.flags)
                 tallies[piece.split].censored += piece.censored
                 tallies[piece.split].in_past += piece.in_past
                 tallies[piece.split].empty_pasts += piece.empty_pasts
-            if pieces and plan.outcomes:
-                labels.write_table(pa.concat_tables(piece.labels for piece in pieces))
+            if kept and plan.outcomes:
+                labels.write_table(pa.concat_tables(piece.labels for piece in kept))
 
     whole = {split: pa.concat_tables(parts).combine_chunks() for split, parts in flags.items()}
     for split, table in whole.items():
         tallies[split].labelled = len(table)
         tallies[split].positive[:] = [pc.sum(each).as_py() or 0 for each in table.columns[2:]]
-    notices = [*plan.notices, *_notices(tallies, rows[splits >= 0], plan)]
+    notices = [*plan.notices, *check_cuts(Survey.joined(surveys), tallies, plan, compute)]
     notices += write_meds(staging.path(files.MEDS_FOLDER), whole, dataset.events, ids, plan, marks)
     return Labelled(plan.outcomes, tallies, int((splits < 0).sum()), notices)
 
@@ -98,17 +103,3 @@ def _joining(path: Path, schema: pa.Schema) -> Iterator[Callable[[pa.Buffer], No
         yield lambda part: sizes.append(waiting.write(part))
         waiting.seek(0)
         join_parts((memoryview(waiting.read(size)) for size in sizes), schema, path)
-
-
-def _notices(tallies: dict[str, Tally], rows: Ints, plan: Plan) -> list[Notice]:
-    notices = []
-    if empty := [split for split, tally in tallies.items() if not tally.labelled]:
-        message = f"No subject reaches the cut in {', '.join(empty)}, so those files are empty."
-        notices.append(Notice("empty_splits", len(empty), message))
-    if count := sum(tally.empty_pasts for tally in tallies.values()):
-        message = f"tokens_past is empty for {plural(count, 'subject')}, first seen after the cut."
-        notices.append(Notice("empty_pasts", count, message))
-    if plan.starts is not None and (count := plan.starts.take(rows).null_count):
-        message = f"Left out {plural(count, 'subject')} with no time to count the threshold from."
-        notices.append(Notice("no_start", count, message))
-    return notices

@@ -33,10 +33,13 @@ def write_meds(
     # A cast drops the zone and keeps UTC, as in exported events.
     in_microseconds = pc.CastOptions(pa.timestamp("us"), allow_time_truncate=True)
     names = _folder_names(plan.outcomes)
+    # MEDS tools show a model the events at prediction_time, but a cut by time has them as future.
+    earlier = pa.scalar(int(plan.settings.threshold.first_occurrence is None), pa.duration("us"))
     for split, table in splits.items():
+        cuts = pc.cast(table["prediction_time"], options=in_microseconds)
         columns = {
             "subject_id": numbers.take(table["row"]),
-            "prediction_time": pc.cast(table["prediction_time"], options=in_microseconds),
+            "prediction_time": pc.subtract(cuts, earlier),
         }
         for word, name, values in zip(plan.outcomes, names, table.columns[2:], strict=True):
             (folder / name).mkdir(exist_ok=True)
@@ -69,7 +72,9 @@ def _integer_ids(
         "MEDS ids are integers, so the subjects are numbered in the MEDS label files, as "
         f"export-meds numbers them. {folder.name}/{_IDS_FILE} holds their own ids."
     )
-    return numbers.to_arrow(), [Notice("numbered_subjects", len(numbered), message)]
+    return numbers.to_arrow(), [
+        Notice("numbered_subjects", len(numbered), message, needs_action=False)
+    ]
 
 
 def _text_ids(events: EventsFile) -> pl.Series:

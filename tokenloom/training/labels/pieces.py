@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 from tokenloom.collated.parquet_input import one_chunk
 from tokenloom.support.arrays import offsets_of
 from tokenloom.support.parquet_joining import encode_part
-from tokenloom.training.labels.cutting import NEVER, Batch, Ints, cut_batch
+from tokenloom.training.labels.bounds import NEVER
+from tokenloom.training.labels.cutting import Batch, Ints, Survey, cut_batch
 from tokenloom.training.labels.plan import Plan
 from tokenloom.training.labels.tables import inference_table, labels_table
 
@@ -35,6 +36,7 @@ class Piece:
     censored: Ints
     in_past: Ints
     empty_pasts: int
+    survey: Survey
 
 
 def make_pieces(table: pa.Table, rows: Ints, splits: Ints, plan: Plan) -> list[Piece]:
@@ -45,12 +47,12 @@ def make_pieces(table: pa.Table, rows: Ints, splits: Ints, plan: Plan) -> list[P
         chosen = np.flatnonzero(timed & (splits == place))
         if len(chosen):
             pieces.append(make_piece(_take(table, chosen), rows[chosen], split, plan))
-    return [piece for piece in pieces if len(piece.flags)]
+    return pieces
 
 
 def make_piece(table: pa.Table, rows: Ints, split: str, plan: Plan) -> Piece:
     batch = _batch(table, rows)
-    cut = cut_batch(batch, plan)
+    cut, survey = cut_batch(batch, plan)
     if not cut.reached.all():
         kept = np.flatnonzero(cut.reached)
         table, old_starts = _take(table, kept), batch.offsets[kept]
@@ -68,6 +70,7 @@ def make_piece(table: pa.Table, rows: Ints, split: str, plan: Plan) -> Piece:
         cut.censored.sum(axis=0),
         cut.in_past.sum(axis=0),
         int((cut.past_end == batch.offsets[:-1]).sum()),
+        survey,
     )
 
 

@@ -1,28 +1,37 @@
 """Settling, before timelines are read, which words count and where each subject's clock starts."""
 
+import re
+from collections import Counter
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tokenloom.collated import parquet_input as parquet
 from tokenloom.collated.dataset import Collated
 from tokenloom.collated.events_file import EventsFile
 from tokenloom.collated.splits_file import read_splits
 from tokenloom.events.learned import Learned
-from tokenloom.events.words import END, UNKNOWN, is_withheld
-from tokenloom.support.arrays import ticks_per_second
+from tokenloom.events.words import (
+    BEGIN,
+    CLOCK_PREFIX,
+    END,
+    PREFIX_END,
+    SPACER_PREFIX,
+    UNKNOWN,
+    is_withheld,
+)
+from tokenloom.support.arrays import Ints, ticks_per_second
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError, nearest
-from tokenloom.support.notices import Notice, first_few
+from tokenloom.support.notices import Notice, first_few, plural
+from tokenloom.training.labels.bounds import NEVER, Bounds, read_bounds
+from tokenloom.training.labels.scan import first_times, matching, scan_events, tokens_are_exact
 from tokenloom.training.labels.settings import DEFAULT_OUTCOMES, MAX_OUTCOMES, Winnowing
-from tokenloom.training.labels.unseen import find_unseen, first_times, matching
 
 _MOST_HINTS = 5  # each compares a pattern with every word
+_INSERTED = (CLOCK_PREFIX + PREFIX_END, SPACER_PREFIX + PREFIX_END)
 
 
 @dataclass(frozen=True)
@@ -32,12 +41,16 @@ class Plan:
     settings: Winnowing
     time_type: pa.DataType
     outcomes: list[str]
-    words: list[str]  # the outcomes, then the trigger if it is not one of them
+    words: list[str]  # the outcomes, then the triggers that are not among them
+    is_trigger: NDArray[np.bool_]  # by word
+    is_event: NDArray[np.bool_]  # by word; false for those that the tokenizer inserts
     word_of_token: NDArray[np.int16]  # -1 for all other tokens
     end_token: int
+    events: EventsFile
     subjects: pa.Table  # the splits file
-    starts: pa.Array | None  # by row of `subjects`; None if a timeline's first time will do
-    unseen: pl.DataFrame  # `row` of `subjects`, `time` and `word`, sorted by row
+    bounds: Bounds
+    starts: Ints | None  # by row of `subjects`, or NEVER; None if a timeline's first time will do
+    unseen: pl.DataFrame  # words read from events: `row` of `subjects`, `time`, `word`; by row
     notices: list[Notice]
 
     def ticks(self, seconds: float) -> int:
@@ -57,40 +70,57 @@ def make_plan(
             f"{dataset.events} has times as {events.time_type}, and its timelines as {time_type}. "
             "Tokenize it again."
         )
-    threshold, starts = settings.threshold, None
-    if threshold.after_start_time_s is not None:
-        starts = _start_times(dataset.splits, subjects, time_type)
-    triggers = [threshold.first_occurrence] if threshold.first_occurrence else []
-    unseen = find_unseen(events, [*settings.outcome_tokens, *triggers], learned, compute)
+    threshold, trigger = settings.threshold, settings.threshold.first_occurrence
+    patterns = [settings.outcome_tokens, [trigger] if trigger else []]
+    scan = scan_events(events, patterns, learned, compute)
+    by_start = threshold.after_start_time_s is not None
+    bounds = read_bounds(dataset.splits, subjects, scan.vital, time_type, by_start)
+    starts = bounds.start if by_start else None
     ids = pl.DataFrame(pa.table({"subject_id": subjects["subject_id"].cast(pa.string())}))
-    if unseen.has_births and threshold.duration_s is not None:
-        firsts = first_times(events, compute)
-        starts = ids.join(firsts, "subject_id", "left", maintain_order="left")["time"].to_arrow()
+    if threshold.duration_s is not None and (bounds.birth != NEVER).any():
+        firsts = ids.join(first_times(events, compute), "subject_id", "left", maintain_order="left")
+        starts = firsts["time"].fill_null(NEVER).to_numpy()
 
-    known, unknown = _event_words(learned), set(unseen.events["word"].unique())
-    present = sorted({*known, *unknown})
-    outcomes, notices = _outcomes(settings.outcome_tokens, present)
-    for trigger in set(triggers).difference(present):
-        raise TokenloomError(
-            f'threshold.first_occurrence: no event has the word "{trigger}"'
-            f"{_hint(trigger, present)}. Give one whole word, with its bin or text if it has one."
-        )
-    if new := sorted(unknown.intersection(outcomes)):
+    known, read = _event_words(learned), set(scan.words["word"].unique())
+    exact = tokens_are_exact(learned.settings)
+    # A code may have a token only for its longer words to fall back on.
+    present = sorted({*known, *read} if exact else (known.keys() - scan.codes) | read)
+    missed_outcomes, missed_triggers = scan.near_misses
+    outcomes, notices = _outcomes(settings.outcome_tokens, present, missed_outcomes)
+    triggers = _triggers(trigger, present, missed_triggers) if trigger else []
+    notices += _near_miss_warnings(missed_outcomes, missed_triggers) + bounds.notices
+    if new := [word for word in outcomes if word not in known]:
         message = f"Labelled from the events, since they have no token: {first_few(new)}."
-        notices.append(Notice("outcomes_without_token", len(new), message))
+        notices.append(Notice("outcomes_without_token", len(new), message, needs_action=False))
 
     words = list(dict.fromkeys([*outcomes, *triggers]))
     word_of_token = np.full(len(learned.lookup), -1, np.int16)
     for place, word in enumerate(words):
-        if word in known:
+        if word in known and (exact or _is_inserted(word)):
             word_of_token[known[word]] = place
     numbered = pl.DataFrame({"word": words}, {"word": pl.String}).with_row_index("place")
-    rows = unseen.events.join(numbered, "word").join(ids.with_row_index("row"), "subject_id")
+    rows = scan.words.join(numbered, "word").join(ids.with_row_index("row"), "subject_id")
     rows = rows.select(pl.col("row").cast(pl.Int64), "time", word="place").sort("row").rechunk()
-    end = learned.lookup.token(END)
     return Plan(
-        settings, time_type, outcomes, words, word_of_token, end, subjects, starts, rows, notices
+        settings=settings,
+        time_type=time_type,
+        outcomes=outcomes,
+        words=words,
+        is_trigger=np.array([word in triggers for word in words], bool),
+        is_event=np.array([not _is_inserted(word) for word in words], bool),
+        word_of_token=word_of_token,
+        end_token=learned.lookup.token(END),
+        events=events,
+        subjects=subjects,
+        bounds=bounds,
+        starts=starts,
+        unseen=rows,
+        notices=notices,
     )
+
+
+def _is_inserted(word: str) -> bool:
+    return word in (BEGIN, END) or word.startswith(_INSERTED)
 
 
 def _event_words(learned: Learned) -> dict[str, int]:
@@ -102,7 +132,9 @@ def _event_words(learned: Learned) -> dict[str, int]:
     }
 
 
-def _outcomes(patterns: tuple[str, ...], present: list[str]) -> tuple[list[str], list[Notice]]:
+def _outcomes(
+    patterns: tuple[str, ...], present: list[str], missed: Counter[str]
+) -> tuple[list[str], list[Notice]]:
     outcomes = matching(present, patterns)
     if len(outcomes) > MAX_OUTCOMES:
         raise TokenloomError(
@@ -114,38 +146,65 @@ def _outcomes(patterns: tuple[str, ...], present: list[str]) -> tuple[list[str],
             f'outcome_tokens matches "{min(clash)}", whose columns would take the names of others. '
             "Rename its code in a code map."
         )
-    idle = [pattern for pattern in patterns if not matching(outcomes, [pattern])]
+    # A near miss has a warning of its own. Without its * and escapes, it is the word asked for.
+    explained = [*outcomes, *(re.sub(r"\[(.)\]|\*", r"\1", wider) for wider in missed)]
+    idle = [pattern for pattern in patterns if not matching(explained, [pattern])]
     # The default names the outcomes of several kinds of data, and none has them all.
     if not idle or (outcomes and patterns == DEFAULT_OUTCOMES):
         return outcomes, []
     hinted = [f'"{pattern}"{_hint(pattern, present)}' for pattern in idle[:_MOST_HINTS]]
     named = first_few(hinted + idle[_MOST_HINTS:])
-    message = f"No word matches these outcome_tokens, so they have no labels: {named}."
+    message = (
+        f"No word matches these outcome_tokens, so they have no labels: {named}. "
+        "Correct or remove them."
+    )
     return outcomes, [Notice("unmatched_outcomes", len(idle), message)]
+
+
+def _triggers(pattern: str, present: list[str], missed: Counter[str]) -> list[str]:
+    triggers = [pattern] if pattern in present else matching(present, [pattern])
+    if not triggers:
+        remedy = (
+            f'. With their bins and texts, its events match "{min(missed)}": give that.'
+            if missed
+            else f"{_hint(pattern, present)}. Give a whole word, with its bin or text if it has "
+            "one, or a pattern."
+        )
+        raise TokenloomError(
+            f'threshold.first_occurrence: no event has the word "{pattern}"{remedy}'
+        )
+    if len(triggers) > MAX_OUTCOMES:
+        raise TokenloomError(
+            f"threshold.first_occurrence matches {len(triggers):,} words, and the limit is "
+            f"{MAX_OUTCOMES:,}. Narrow the pattern."
+        )
+    return triggers
+
+
+def _near_miss_warnings(outcomes: Counter[str], triggers: Counter[str]) -> list[Notice]:
+    """Warn of events that are the outcome or the trigger in all but a bin or text."""
+
+    def quoted(missed: Counter[str]) -> str:
+        return first_few([f'"{pattern}"' for pattern in sorted(missed)])
+
+    each_apart = (
+        " Each word that matches is an outcome of its own; for one outcome per code, tokenize "
+        "with fused: false."
+    )
+    return [
+        Notice(
+            kind,
+            missed.total(),
+            f"{setting} misses {plural(missed.total(), 'event')} whose word also has a bin or a "
+            f"text. To count them, use {quoted(missed)}.{more}",
+        )
+        for kind, setting, missed, more in [
+            ("partly_matched_outcomes", "outcome_tokens", outcomes, each_apart),
+            ("partly_matched_trigger", "threshold.first_occurrence", triggers, ""),
+        ]
+        if missed
+    ]
 
 
 def _hint(word: str, present: list[str]) -> str:
     return f' (did you mean "{near}"?)' if (near := nearest(word, present)) else ""
-
-
-def _start_times(path: Path, subjects: pa.Table, time_type: pa.DataType) -> pa.Array:
-    if "start_time" not in subjects.column_names:
-        raise TokenloomError(
-            f'{path} has no column "start_time", which threshold.after_start_time_s needs. '
-            "Add it, or use threshold.duration_s."
-        )
-    starts = subjects["start_time"].combine_chunks()
-    kind = parquet.time_type(path, "start_time", starts.type)
-    if (kind.tz is None) != (time_type.tz is None):
-        raise TokenloomError(
-            f'{path}: only one of "start_time" and the events\' "time" has a time zone. '
-            "Give both a zone, or neither."
-        )
-    try:
-        ticks = pc.cast(starts, options=pc.CastOptions(time_type, allow_time_truncate=True))
-    except pa.ArrowInvalid:
-        raise TokenloomError(
-            f'{path}, column "start_time" has a time that {time_type} cannot hold. '
-            "Look for a placeholder date."
-        ) from None
-    return ticks.cast(pa.int64())

@@ -18,6 +18,7 @@ class Tally:
     timelines: int = 0
     labelled: int = 0
     empty_pasts: int = 0
+    ended: int = 0  # not labelled, since they died or left before the cut
 
     @classmethod
     def empty(cls, outcomes: int, timelines: int) -> "Tally":
@@ -42,6 +43,7 @@ class Labelled:
             "outcomes": len(self.outcomes),
             "positive_labels": sum(int(tally.positive.sum()) for tally in tallies),
             "censored_labels": sum(int(tally.censored.sum()) for tally in tallies),
+            "ended_before_cut": sum(tally.ended for tally in tallies),  # part of never_reach_cut
         }
 
     def describe(self) -> str:
@@ -62,10 +64,12 @@ class Labelled:
 
     def _rows(self) -> list[list[str]]:
         tallies = self.splits.values()
+        ended = ["of which died or left before it", *(f"{each.ended:,}" for each in tallies)]
         return [
             ["split", *self.splits],
             ["subjects labelled", *(f"{tally.labelled:,}" for tally in tallies)],
             ["never reach the cut", *(f"{each.timelines - each.labelled:,}" for each in tallies)],
+            *([ended] if any(each.ended for each in tallies) else []),
             *(
                 [word, *(_prevalence(tally, place) for tally in tallies)]
                 for place, word in enumerate(self.outcomes)

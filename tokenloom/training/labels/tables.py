@@ -5,7 +5,8 @@ import pyarrow as pa
 
 from tokenloom.collated.parquet_input import one_chunk
 from tokenloom.support.arrays import lists, offsets_of, ranges
-from tokenloom.training.labels.cutting import NEVER, Batch, Cut, Ints
+from tokenloom.training.labels.bounds import NEVER
+from tokenloom.training.labels.cutting import Batch, Cut, Ints
 from tokenloom.training.labels.plan import Plan
 
 _HOURS = "hours_to_end_time"

@@ -34,16 +34,21 @@ from tokenloom.training.notes.tracing import NOTE_TOKENS_FILE, trace_schema
 __all__ = ["NOTE_TOKENS_FILE", "NoteSource", "Woven", "note_pieces", "weave"]
 
 _NOTICES = {
-    "notes_without_time": "Left out {notes} with no time.",
+    "notes_without_time": "Left out {notes} with no time. Fill in the corpus's time_column, "
+    "or take them out of the corpus.",
     "notes_of_unknown_subjects": "Left out {notes} with no subject, or one that has no timeline. "
-    "Ids match as text, so 007 is not 7.",
+    "Ids match as text, so 007 is not 7. Correct the corpus's subject_column, or take them out "
+    "of the corpus.",
     "notes_without_text": "Left out {notes} with no text after cleaning.",
     "notes_of_untimed_subjects": "Left out {notes} of subjects whose events have no times.",
-    "notes_after_last_event": "Left out {notes} written after the subject's last event.",
+    "notes_after_last_event": "Left out {notes} written after the subject's last event. "
+    "To keep them, collate an event at each note's time.",
     "notes_before_first_event": "Moved {notes} written before the subject's first event to the "
     "time of that event.",
     "cut_notes": "Cut {notes} at max_tokens, which left out {subwords}.",
 }
+# These two point to a fault in the corpus. The others follow from ordinary records and settings.
+_NEED_ACTION = ("notes_without_time", "notes_of_unknown_subjects")
 _COUNTED = ("notes", "woven_notes", "note_tokens", "tokens", *_NOTICES, "cut_subwords")
 
 
@@ -152,7 +157,12 @@ def _woven(
 def _notices(counts: Counter[str]) -> list[Notice]:
     subwords = plural(counts["cut_subwords"], "subword")
     return [
-        Notice(kind, count, message.format(notes=plural(count, "note"), subwords=subwords))
+        Notice(
+            kind,
+            count,
+            message.format(notes=plural(count, "note"), subwords=subwords),
+            needs_action=kind in _NEED_ACTION,
+        )
         for kind, message in _NOTICES.items()
         if (count := counts[kind])
     ]

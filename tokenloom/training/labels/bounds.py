@@ -1,0 +1,111 @@
+"""When each subject's record starts and ends, by the splits file and by births and deaths."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tokenloom.collated import parquet_input as parquet
+from tokenloom.collated.time_checks import BIRTH, DEATH
+from tokenloom.support.arrays import Ints, Mask, ticks_per_second
+from tokenloom.support.errors import TokenloomError
+from tokenloom.support.notices import Notice, first_few, plural
+
+NEVER = np.iinfo(np.int64).max
+DAY_S = 86_400
+_ENOUGH_MIDNIGHTS = 10  # Fewer stays may all end at midnight by chance.
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """Times by row of the splits file, as integers in the timelines' unit. NEVER is unknown."""
+
+    start: Ints
+    end: Ints
+    birth: Ints
+    death: Ints
+    notices: list[Notice]
+
+
+def read_bounds(
+    path: Path, subjects: pa.Table, vital: pl.DataFrame, time_type: pa.DataType, needs_start: bool
+) -> Bounds:
+    """Gather the bounds from the splits file at `path`, and from `Scan.vital`."""
+    if needs_start and "start_time" not in subjects.column_names:
+        raise TokenloomError(
+            f'{path} has no column "start_time", which threshold.after_start_time_s needs. '
+            "Add it, or use threshold.duration_s."
+        )
+    notices = _misspelled(vital)
+    start, end = np.full((2, len(subjects)), NEVER)
+    try:
+        start = _column(path, subjects, "start_time", time_type)
+    except TokenloomError:
+        if needs_start:  # Otherwise it decides no label.
+            raise
+    try:
+        end = _column(path, subjects, "end_time", time_type)
+    except TokenloomError as error:
+        count = len(subjects) - subjects["end_time"].null_count
+        message = (
+            f"Ignored the end_time of {plural(count, 'subject')}, who may so be labelled after "
+            f"it. {error.shareable}"
+        )
+        notices.append(Notice("unusable_end_time", count, message))
+    if (known := end != NEVER).any() and (
+        pa.types.is_date(subjects["end_time"].type)
+        or (known.sum() >= _ENOUGH_MIDNIGHTS and is_midnight(end[known], time_type).all())
+    ):
+        # A bare date of discharge means some time on that day.
+        end[known] += DAY_S * ticks_per_second(time_type) - 1
+
+    ids = pl.DataFrame(pa.table({"subject_id": subjects["subject_id"].cast(pa.string())}))
+
+    def earliest(code: str) -> Ints:
+        firsts = vital.filter(word=code).group_by("subject_id").agg(pl.min("time"))
+        times = ids.join(firsts, "subject_id", "left", maintain_order="left")["time"]
+        return times.fill_null(NEVER).to_numpy()
+
+    return Bounds(start, end, earliest(BIRTH), earliest(DEATH), notices)
+
+
+def is_midnight(ticks: Ints, time_type: pa.DataType) -> Mask:
+    """Whether the wall clock shows 00:00:00 at each time."""
+    second = ticks_per_second(time_type)
+    # Zones differ by whole quarters of an hour, so few times need the slow look at the zone.
+    found: Mask = ticks % (900 * second) == 0
+    wall = pc.local_timestamp(pa.array(ticks[found], time_type)).cast(pa.int64()).to_numpy()
+    found[found.nonzero()] = wall % (DAY_S * second) == 0
+    return found
+
+
+def _column(path: Path, subjects: pa.Table, name: str, time_type: pa.DataType) -> Ints:
+    if name not in subjects.column_names or subjects[name].null_count == len(subjects):
+        return np.full(len(subjects), NEVER)
+    kind = parquet.time_type(path, name, subjects[name].type)
+    if (kind.tz is None) != (time_type.tz is None):
+        raise TokenloomError(
+            f'{path}: only one of "{name}" and the events\' "time" has a time zone. '
+            "Give both a zone, or neither."
+        )
+    times = subjects[name].combine_chunks().cast(kind)
+    ticks = times.cast(pa.int64()).fill_null(0).to_numpy()
+    theirs, ours = ticks_per_second(kind), ticks_per_second(time_type)
+    factor = max(ours // theirs, 1)
+    # A placeholder such as the year 9999 does not fit in nanoseconds, and tells nothing.
+    fits = np.abs(ticks) < NEVER // factor
+    known = times.is_valid().to_numpy(zero_copy_only=False) & fits
+    return np.where(known, ticks * factor // max(theirs // ours, 1), NEVER)
+
+
+def _misspelled(vital: pl.DataFrame) -> list[Notice]:
+    codes = vital.filter(~pl.col("word").is_in([BIRTH, DEATH]))["word"]
+    message = (
+        f"Found {plural(len(codes), 'event')} coded {first_few(sorted(codes.unique()))}. Only "
+        f"{BIRTH} and {DEATH} count as birth and death, so subjects may be cut at birth or "
+        "labelled after death. Collate them with literal_code, or rename them in a code map."
+    )
+    return [Notice("misspelled_standard_codes", len(codes), message)] if len(codes) else []

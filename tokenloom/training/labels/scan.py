@@ -1,0 +1,194 @@
+"""Reading from the events what timelines cannot tell: words with no token, births and deaths."""
+
+import glob
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from fnmatch import translate
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tokenloom.collated.events_file import EventsFile
+from tokenloom.collated.time_checks import BIRTH, DEATH
+from tokenloom.events.code_rules import MAX_BINS
+from tokenloom.events.learned import Learned
+from tokenloom.events.readable.bin_steps import bin_data
+from tokenloom.events.readable.frames import bins_frame
+from tokenloom.events.readable.word_steps import get_pretokenized
+from tokenloom.events.settings import TokenizerSettings
+from tokenloom.support.compute import Compute
+
+_SCHEMA = pl.Schema({"subject_id": pl.String, "time": pl.Int64, "word": pl.String})
+_HAS_CODE = pl.col("code").cast(pl.String).str.strip_chars() != ""
+_STANDARD_IN_ANY_SPELLING = f"(?i)(^|//)({BIRTH}|{DEATH})$"
+
+
+@dataclass
+class Scan:
+    """What one pass over the events found.
+
+    `words` has the matching words that tokens cannot be relied on for, and `vital` the births and
+    deaths. Both have `subject_id` as text, `time` as an integer or null, and `word`.
+
+    `near_misses` has a counter for each list of patterns. It counts the events that the list would
+    match but for a bin or text, by the wider pattern that does match them.
+    """
+
+    near_misses: list[Counter[str]]
+    words: pl.DataFrame = field(default_factory=_SCHEMA.to_frame)
+    vital: pl.DataFrame = field(default_factory=_SCHEMA.to_frame)
+    codes: set[str] = field(default_factory=set)  # of the events that a pattern may match
+
+
+def matching(words: Iterable[str], patterns: Sequence[str]) -> list[str]:
+    """The words that match a pattern. One with brackets may also be given as it is spelled."""
+    match, spelled = re.compile("|".join(map(translate, patterns))).fullmatch, set(patterns)
+    return [word for word in words if word in spelled or match(word)] if patterns else []
+
+
+def tokens_are_exact(settings: TokenizerSettings) -> bool:
+    """Whether a token stands only for events spelled as its word, whatever training saw."""
+    return settings.bin_codes_without_breaks and not settings.fall_back_to_code
+
+
+def scan_events(
+    file: EventsFile, pattern_lists: Sequence[Sequence[str]], learned: Learned, compute: Compute
+) -> Scan:
+    """Spell the events that a pattern may match, and collect the births and deaths."""
+    patterns = [pattern for each in pattern_lists for pattern in each]
+    exact = tokens_are_exact(learned.settings)
+    # Otherwise an event's word would have a bin only if training had a value for its code.
+    settings = learned.settings.model_copy(update={"bin_codes_without_breaks": True})
+    bins = bins_frame(learned.bins, settings.n_bins)
+    # A word starts with its code, or is a beginning of it, so most codes need no spelling.
+    openings = tuple(re.split(r"[*?\[]", pattern)[0] for pattern in patterns)
+
+    def may_match(code: str) -> bool:
+        return code.startswith(openings) or any(each.startswith(f"{code}_") for each in openings)
+
+    def wanted(words: Iterable[str]) -> list[str]:
+        return matching((w for w in words if not (exact and learned.lookup.token(w))), patterns)
+
+    any_value = not settings.fused and wanted(f"Q{index}" for index in range(MAX_BINS))
+
+    def search(table: pa.Table) -> Scan:
+        found = Scan([Counter() for _ in pattern_lists])
+        codes, texts = table["code"].chunk(0), table["text_value"].chunk(0)
+        standard = pc.match_substring_regex(codes.dictionary, _STANDARD_IN_ANY_SPELLING)
+        if pc.any(standard).as_py():
+            vital = table.select(["subject_id", "time", "code"])
+            vital = vital.filter(standard.take(codes.indices))
+            found.vital = _frame(vital).rename({"code": "word"}).collect()
+        candidates = pa.array(map(may_match, codes.dictionary.to_pylist()), pa.bool_())
+        rows = candidates.take(codes.indices)
+        if not settings.fused:
+            chosen = pa.array(wanted(texts.dictionary.to_pylist()), pa.string())
+            rows = pc.or_kleene(rows, pc.is_in(texts.dictionary, chosen).take(texts.indices))
+        if any_value:
+            rows = pc.or_kleene(rows, table["numeric_value"].is_valid())
+        if not pc.any(rows).as_py():
+            return found
+        events = bin_data(_frame(table.filter(rows)).filter(_HAS_CODE), bins, settings)
+        spelled = get_pretokenized(events, settings).collect()
+        words = spelled.select("subject_id", "time", word="to_tokenize").explode("word")
+        found.words = words.filter(
+            pl.col("word").is_in(wanted(words["word"].drop_nulls().unique()))
+        )
+        found.codes = set(spelled["code"].unique())
+        if settings.fused:
+            found.near_misses = _near_misses(spelled, pattern_lists)
+        return found
+
+    def search_group(group: int) -> list[Scan]:
+        return [search(table) for table in file.read([group]) if len(table)]
+
+    whole = Scan([Counter() for _ in pattern_lists])
+    words, vital = [whole.words], [whole.vital]
+    for parts in compute.map("Finding outcomes", search_group, range(len(file.row_groups))):
+        for part in parts:
+            words.append(part.words)
+            vital.append(part.vital)
+            whole.codes |= part.codes
+            for total, counts in zip(whole.near_misses, part.near_misses, strict=True):
+                total.update(counts)
+    has_subject = pl.col("subject_id").str.strip_chars() != ""
+    whole.words = pl.concat(words, rechunk=True).filter(has_subject)
+    whole.vital = pl.concat(vital, rechunk=True).filter(has_subject)
+    return whole
+
+
+def _near_misses(
+    spelled: pl.DataFrame, pattern_lists: Sequence[Sequence[str]]
+) -> list[Counter[str]]:
+    """Count the fused words that match only without their bin or text. See `Scan`."""
+    longer = spelled.filter(pl.any_horizontal(pl.col("binned_value", "text_value").is_not_null()))
+    if longer.is_empty():
+        return [Counter() for _ in pattern_lists]
+    kinds = longer.group_by("code", "binned_value", "text_value").agg(
+        pl.len(), pl.col("to_tokenize").first()
+    )
+    code, word = pl.col("code"), pl.col("to_tokenize")
+    with_bin, with_text = code + "_" + pl.col("binned_value"), code + "_" + pl.col("text_value")
+    forms = kinds.select(pl.concat_list(word, code, with_bin, with_text).alias("form"))
+    every_form = forms.explode("form")["form"].drop_nulls().unique().to_list()
+
+    def of_list(patterns: Sequence[str]) -> Counter[str]:
+        hits = matching(every_form, patterns)
+        shorter = pl.coalesce(pl.when(form.is_in(hits)).then(form) for form in (code, with_bin))
+        missed = kinds.filter(~word.list.eval(pl.element().is_in(hits)).list.any())
+        counts: Counter[str] = Counter()
+        for start, count in missed.group_by(shorter).agg(pl.sum("len")).drop_nulls().rows():
+            counts[f"{glob.escape(start)}*"] += count
+        by_text = missed.filter(shorter.is_null(), with_text.is_in(hits))
+        for name, text, count in by_text.select(code, "text_value", "len").rows():
+            counts[f"{glob.escape(name)}*_{glob.escape(text)}"] += count
+        return counts
+
+    return [of_list(patterns) if patterns else Counter() for patterns in pattern_lists]
+
+
+def first_times(file: EventsFile, compute: Compute) -> pl.DataFrame:
+    """Each subject's first timed event other than a birth.
+
+    In a timeline, static events share the time of birth, and look like timed ones.
+    """
+
+    def earliest(events: pl.LazyFrame) -> pl.DataFrame:
+        return events.group_by("subject_id").agg(pl.col("time").min()).collect()
+
+    def of_group(group: int) -> list[pl.DataFrame]:
+        counted = _HAS_CODE & (pl.col("code") != BIRTH)
+        tables = (table.select(["subject_id", "time", "code"]) for table in file.read([group]))
+        return [earliest(_frame(table).filter(counted)) for table in tables]
+
+    firsts = _SCHEMA.to_frame().drop("word")
+    for parts in compute.map("Finding first events", of_group, range(len(file.row_groups))):
+        firsts = pl.concat([firsts, *parts])
+        if firsts.n_chunks() > 32:
+            firsts = earliest(firsts.lazy()).rechunk()
+    return earliest(firsts.lazy())
+
+
+def events_of(file: EventsFile, ids: pa.Array, compute: Compute) -> pl.DataFrame:
+    """The `subject_id`, `time` and `code` of every event of these subjects, whose ids are text."""
+
+    def of_table(table: pa.Table) -> pl.DataFrame:
+        subjects = table["subject_id"].chunk(0)
+        theirs = pc.is_in(subjects.dictionary.cast(pa.string()), ids).take(subjects.indices)
+        events = table.select(["subject_id", "time", "code"]).filter(theirs)
+        return _frame(events).filter(_HAS_CODE).collect()
+
+    def of_group(group: int) -> list[pl.DataFrame]:
+        return [of_table(table) for table in file.read([group]) if len(table)]
+
+    groups = compute.map("Checking times", of_group, range(len(file.row_groups)))
+    return pl.concat([part for parts in groups for part in parts], rechunk=True)
+
+
+def _frame(table: pa.Table) -> pl.LazyFrame:
+    plain = {"time": pa.int64(), "numeric_value": pa.float32()}
+    schema = pa.schema((name, plain.get(name, pa.string())) for name in table.column_names)
+    return pl.DataFrame(table.cast(schema)).lazy()
