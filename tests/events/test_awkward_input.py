@@ -169,7 +169,7 @@ def test_placeholder_dates_do_not_overflow_and_are_counted(tmp_path, run, first,
     assert result.words["a"] == ["BOS", "x", "TIME//6mt+", "y", "EOS"]
     assert result.times["a"] == [first] * 2 + [last] * 3
     assert result.timelines["hours_to_end_time"][0][0] == pytest.approx((last - first).days * 24)
-    assert tuned(tmp_path).notices["long_timelines"].count == 1
+    assert tuned(tmp_path).notices["impossible_times"].count == 1
 
 
 def test_a_placeholder_in_1900_stays_below_the_limit_of_clock_tokens(tmp_path, run):

@@ -132,21 +132,30 @@ def test_converting_back_gives_the_very_values_that_breaks_hold(tmp_path, factor
 
 
 @pytest.mark.parametrize(
-    ("rows", "message"),
-    [
-        ("sodium,,2,\nSodum,a,,\n", 'line 3: no event has the code "Sodum". Did you mean "sodium"'),
-        ("sodium,,1e38,\n", "line 2.*too large"),
-    ],
+    "rows", ["glucose,,18,\n", "sodium_1,sodium,,\n", "Sodum,a,,\nsodium,,,\n"]
 )
-def test_a_map_that_does_not_fit_the_data_writes_nothing(tmp_path, rows, message):
-    with pytest.raises(TokenloomError, match=message):
-        mapped(tmp_path, events(["sodium"], [140]), rows)
+def test_a_mapped_code_that_the_batch_lacks_is_a_note(tmp_path, rows):
+    table = events(["sodium"], [140])
+    result, _, [notice] = mapped(tmp_path, table, rows)
+    assert result.equals(table)
+    assert (notice.kind, notice.count, notice.needs_action) == ("absent_mapped_codes", 1, False)
+
+
+def test_a_mapped_code_that_looks_mistyped_is_a_warning(tmp_path):
+    *_, [notice] = mapped(tmp_path, events(["sodium"], [140]), "glucose,,18,\nSodum,a,,\n")
+    assert notice.needs_action
+    assert 'line 3: "Sodum" for "sodium"' in notice.message
+
+
+def test_a_map_that_overflows_writes_nothing(tmp_path):
+    with pytest.raises(TokenloomError, match=r"line 2.*too large"):
+        mapped(tmp_path, events(["sodium"], [140]), "sodium,,1e38,\n")
     assert {path.name for path in tmp_path.iterdir()} == {"map.csv", "meds.parquet"}
 
 
 def test_a_scale_with_nothing_to_convert_is_mentioned(tmp_path):
     *_, [notice] = mapped(tmp_path, events(["a"], [1]).drop_columns("numeric_value"), "a,,2,\n")
-    assert notice.message.endswith("1 code with no numeric values: a.")
+    assert "1 code with no numeric values: a." in notice.message
 
 
 def test_a_draft_keeps_text_as_text_and_reads_back(tmp_path):

@@ -87,7 +87,9 @@ def test_notices_are_warned_at_the_callers_line(folder):
     tokenizer = Tokenizer(processed_data_home=write(folder, [event("x"), event(None)]))
     with pytest.warns(TokenloomWarning) as caught:
         tokenizer.save_all()
-    assert [str(warning.message) for warning in caught] == [n.message for n in tokenizer.notices]
+    assert [str(warning.message) for warning in caught] == [
+        n.message for n in tokenizer.notices if n.needs_action
+    ]
     assert {warning.filename for warning in caught} == {__file__}
 
 

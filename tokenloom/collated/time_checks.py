@@ -129,7 +129,9 @@ def count_impossible(
     last = np.fmax(end, of_subject(np.fmax, ordinary))
     margin = np.where(is_birth, _OLDEST_WITH_PLACEHOLDER_BIRTH, _YEAR)
     wrong = placeholder & ((time < first - margin) | (time > last + _YEAR))
-    wrong |= np.abs(time - _medians(owner, time, ordinary)[owner]) > _LONGEST_LIFE
+    typical = _medians(owner, time, ordinary)[owner]
+    typical = np.where(np.isnan(typical), of_subject(np.fmin, ~is_birth), typical)
+    wrong |= np.abs(time - typical) > _LONGEST_LIFE
     wrong |= ~is_death & (time > end + _YEAR)
 
     # A birth or death that is itself wrong says nothing about the subject's other events.

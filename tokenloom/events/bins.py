@@ -48,7 +48,7 @@ class Bins:
             f"Collapsed bins in {len(codes):,} of {plural(len(self), 'numeric code')}, where tied "
             f"values leave some bins empty: {first_few(codes)}."
         )
-        return [Notice("collapsed_bins", len(codes), message)] if codes else []
+        return [Notice("collapsed_bins", len(codes), message, needs_action=False)] if codes else []
 
     def write_parquet(self, path: Path) -> None:
         counts = [None] * len(self) if self.counts is None else self.counts

@@ -137,15 +137,15 @@ class Tokenizer:
     @staticmethod
     def add_ends(df: pl.LazyFrame) -> pl.LazyFrame:
         """Add each subject's `BOS` and `EOS`."""
-        from tokenloom.events.readable import steps
+        from tokenloom.events.readable import frames, steps
 
-        return steps.add_ends(df)
+        return steps.add_ends(frames.with_standard_types(df))
 
     def add_clocks(self, df: pl.LazyFrame) -> pl.LazyFrame:
         """Add the `CLCK//HH` events, if `insert_clocks` is set."""
-        from tokenloom.events.readable import steps
+        from tokenloom.events.readable import frames, steps
 
-        return steps.add_clocks(df, self.cfg)
+        return steps.add_clocks(frames.with_standard_types(df), self.cfg)
 
     def get_bins(self, df: pl.LazyFrame) -> pl.DataFrame:
         """Learn breaks from the training subjects in `df`, unless frozen, and return them."""
@@ -159,22 +159,22 @@ class Tokenizer:
 
     def bin_data(self, df: pl.LazyFrame) -> pl.LazyFrame:
         """Add `binned_value`. Learns the breaks first if there are none yet."""
-        from tokenloom.events.readable import bin_steps
+        from tokenloom.events.readable import bin_steps, frames
 
-        bins = self.bins
+        df, bins = frames.with_standard_types(df), self.bins
         return bin_steps.bin_data(df, self.get_bins(df) if bins is None else bins, self.cfg)
 
     def insert_time_spacers(self, df: pl.LazyFrame) -> pl.LazyFrame:
         """Add the `TIME//label` events, if `insert_spacers` is set."""
-        from tokenloom.events.readable import steps
+        from tokenloom.events.readable import frames, steps
 
-        return steps.insert_time_spacers(df, self.cfg)
+        return steps.insert_time_spacers(frames.with_standard_types(df), self.cfg)
 
     def get_pretokenized(self, df: pl.LazyFrame) -> pl.LazyFrame:
         """Add `to_tokenize`, the list of each binned event's words."""
-        from tokenloom.events.readable import word_steps
+        from tokenloom.events.readable import frames, word_steps
 
-        return word_steps.get_pretokenized(df, self.cfg)
+        return word_steps.get_pretokenized(frames.with_standard_types(df), self.cfg)
 
     def get_lookup(self, pt: pl.LazyFrame) -> pl.DataFrame:
         """Learn the lookup from the training subjects in `pt`, unless frozen, and return it."""
@@ -204,7 +204,8 @@ class Tokenizer:
         end_times = None
         if self.cfg.include_hours_to_end_time:
             end_times = frames.read_end_times(self._dataset())
-        return steps.tokenize_data(word_steps.add_tokens(pt, lookup, self.cfg), end_times, self.cfg)
+        tokens = word_steps.add_tokens(frames.with_standard_types(pt), lookup, self.cfg)
+        return steps.tokenize_data(tokens, end_times, self.cfg)
 
     # Saving and loading.
 
@@ -283,9 +284,11 @@ class Tokenizer:
     def _finish(self, learned: Learned, summary: Summary, verbose: bool) -> None:
         self._bins, self._learned, self.notices = learned.bins, learned, list(summary.notices)
         for notice in self.notices:
-            warnings.warn(notice.message, TokenloomWarning, stacklevel=3)
+            if notice.needs_action:
+                warnings.warn(notice.message, TokenloomWarning, stacklevel=3)
         if verbose:
-            print(summary.describe_splits())
+            notes = [notice.message for notice in self.notices if not notice.needs_action]
+            print(summary.describe_splits(), *notes, sep="\n")
 
     def _restore(self, learned: Learned, frozen: bool) -> Tokenizer:
         config, overrides, keywords = self._given

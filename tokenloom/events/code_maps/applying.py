@@ -1,4 +1,4 @@
-"""Applying a code map to a dataset's events, and refusing one that does not fit them."""
+"""Applying a code map to a dataset's events, and saying where it does not fit them."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,13 +6,14 @@ from pathlib import Path
 
 from tokenloom.collated.dataset import Collated
 from tokenloom.events.code_maps import recoding
-from tokenloom.events.code_maps.rules import CodeMap
+from tokenloom.events.code_maps.rules import CodeMap, Rule
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError, nearest
 from tokenloom.support.notices import Notice, first_few, plural
 from tokenloom.support.publishing import publish, temporary_folder
 
 _MISTAKES_NAMED = 5
+_MOST_SPELL_CHECKED = 25  # absent codes; each is compared with every code of the data
 
 
 @contextmanager
@@ -40,33 +41,51 @@ def apply_code_map(
     rules = code_map.rules
     with publish(out.parent) as staging:
         found = recoding.recode(events, staging.path(out.name), rules, compute)
-        _refuse_misfits(code_map, events, found)
+        _refuse_overflows(code_map, events, found)
     tallies = list(zip(rules, found.events.tolist(), found.values.tolist(), strict=True))
     counts = {
         "code_map_rules": len(rules),
         "renamed_events": sum(rows for rule, rows, _ in tallies if rule.new_code != rule.code),
         "converted_values": sum(values for rule, _, values in tallies if rule.converts),
     }
-    idle = [rule.code for rule, _, values in tallies if rule.converts and not values]
+    idle = [rule.code for rule, rows, values in tallies if rule.converts and rows and not values]
     message = (
         f"{code_map.path.name} has a scale or offset for {plural(len(idle), 'code')} with no "
-        f"numeric values: {first_few(idle)}."
+        f"numeric values: {first_few(idle)}. Check the code, or clear its scale and offset."
     )
-    return counts, [Notice("nothing_to_convert", len(idle), message)] if idle else []
+    notices = [Notice("nothing_to_convert", len(idle), message)] if idle else []
+    absent = [rule for rule, rows, _ in tallies if not rows]
+    return counts, notices + _absent_codes(code_map, absent, found.codes)
 
 
-def _refuse_misfits(code_map: CodeMap, events: Path, found: recoding.Found) -> None:
+def _absent_codes(code_map: CodeMap, absent: list[Rule], codes: set[str]) -> list[Notice]:
+    """A batch may well lack a mapped code. It is a warning only if the code looks mistyped."""
+    if not absent:
+        return []
+    unmapped = sorted(codes - {rule.code for rule in code_map.rules})
+    typos = []
+    for rule in absent[:_MOST_SPELL_CHECKED]:
+        near = nearest(rule.code, unmapped)
+        # Data that has the new code already needs no renaming.
+        if near and (near != rule.new_code or rule.converts):
+            line = f"line {code_map.lines[rule.code]}: " if rule.code in code_map.lines else ""
+            typos.append(f'{line}"{rule.code}" for "{near}"')
+    message = (
+        f"No event has {len(absent):,} of the {plural(len(code_map.rules), 'code')} in "
+        f"{code_map.path.name}: {first_few([rule.code for rule in absent])}."
+    )
+    if typos:
+        message += (
+            f" Possibly mistyped: {first_few(typos)}. Correct each. If the two codes do differ, "
+            "add a line that holds only the data's code."
+        )
+    return [Notice("absent_mapped_codes", len(absent), message, needs_action=bool(typos))]
+
+
+def _refuse_overflows(code_map: CodeMap, events: Path, found: recoding.Found) -> None:
     codes = [rule.code for rule in code_map.rules]
-    absent = [code for code, rows in zip(codes, found.events, strict=True) if not rows]
-    mistakes = []
-    for code in absent[:_MISTAKES_NAMED]:
-        near = nearest(code, sorted(found.codes))
-        remedy = f'Did you mean "{near}"? If not, delete the line.' if near else "Delete the line."
-        mistakes.append(f'{code_map.place(code)}: no event has the code "{code}". {remedy}')
-    if len(absent) > _MISTAKES_NAMED:
-        mistakes.append(f"The data lacks {len(absent):,} of the map's {len(codes):,} codes.")
     too_large = [code for code, rows in zip(codes, found.overflows, strict=True) if rows]
-    mistakes += [
+    mistakes = [
         f'{code_map.place(code)}: values of "{code}" in {events.name} would become too large to '
         "store. Correct the scale or offset."
         for code in too_large[:_MISTAKES_NAMED]

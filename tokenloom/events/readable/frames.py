@@ -20,17 +20,10 @@ def read_events(dataset: Collated, settings: TokenizerSettings) -> pl.LazyFrame:
     if not file.rows:
         raise TokenloomError(f"{dataset.events} holds no events.")
     parts = [pl.DataFrame(table) for table in file.read(range(len(file.row_groups)))]
-    value = pl.col("numeric_value").cast(pl.Float32)
     events = (
-        pl.concat(part.with_columns(pl.col(pl.Categorical).cast(pl.String)) for part in parts)
+        pl.concat(with_standard_types(part.lazy()) for part in parts)
         .filter(_is_given("subject_id"), _is_given("code"))
-        .select(
-            "subject_id",
-            "time",
-            "code",
-            numeric_value=pl.when(value == 0).then(value.abs()).otherwise(value),
-            text_value=pl.col("text_value").cast(pl.String),
-        )
+        .collect()
     )
     for column in ["code"] if settings.fused else ["code", "text_value"]:
         if events[column].is_in(steps.ENDS).any():
@@ -39,6 +32,28 @@ def read_events(dataset: Collated, settings: TokenizerSettings) -> pl.LazyFrame:
                 'Rename them in the data, for example EOS to "eosinophils".'
             )
     return events.lazy()
+
+
+def with_standard_types(events: pl.LazyFrame) -> pl.LazyFrame:
+    """Give a frame's columns the types that a whole run reads them as.
+
+    Values are compared as float32: a float64 3.9 lies below the break learned from 3.9.
+    """
+    schema = events.collect_schema()
+    kinds: dict[str, pl.DataType] = {
+        "code": pl.String(),
+        "text_value": pl.String(),
+        "numeric_value": pl.Float32(),
+    }
+    if isinstance(schema.get("subject_id"), pl.Categorical | pl.Enum):
+        kinds["subject_id"] = pl.String()
+    if schema.get("time") == pl.Date:
+        kinds["time"] = pl.Datetime("us")
+    events = events.lazy().cast({name: kind for name, kind in kinds.items() if name in schema})
+    if "numeric_value" not in schema:
+        return events
+    value = pl.col("numeric_value")
+    return events.with_columns(numeric_value=pl.when(value == 0).then(value.abs()).otherwise(value))
 
 
 def _is_given(column: str) -> pl.Expr:
@@ -64,7 +79,7 @@ def read_end_times(dataset: Collated) -> pl.LazyFrame:
 
 def training_events(events: pl.LazyFrame, dataset: Collated) -> pl.LazyFrame:
     splits = pl.DataFrame(read_splits(dataset.splits).select(["subject_id", "split"]))
-    training = steps.keep_training(events, splits.lazy()).collect()
+    training = steps.keep_training(with_standard_types(events), splits.lazy()).collect()
     if training.is_empty():
         raise TokenloomError(
             f"{dataset.splits}: no training subject has an event, so there is nothing to learn "

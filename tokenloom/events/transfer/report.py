@@ -23,6 +23,15 @@ _FOUND = {
     "unknown_code": "being frequent but unknown to the tokenizer",
     "unknown_words": "mostly unknown words",
 }
+_CONVERT = "If the unit differs, give a scale or offset in a code map"
+_LEARN = "or learn or extend a tokenizer on this data."
+_REMEDIES = {
+    "unit": "Review the conversions in code_map_draft.csv, and apply them as a code map.",
+    "out_of_range": f"{_CONVERT}; or learn a tokenizer with wider value_ranges.",
+    "pile_up": f"{_CONVERT}; or learn a tokenizer on this data.",
+    "unknown_code": f"Rename them to known codes in a code map, {_LEARN}",
+    "unknown_words": f"Spell their texts as the training data did, {_LEARN}",
+}
 
 
 @dataclass(frozen=True)
@@ -119,9 +128,8 @@ class Report:
         for kind in KINDS:
             if codes := [flag.code for flag in self.flagged if flag.kind == kind]:
                 found = f"Flagged {plural(len(codes), 'code')} for {_FOUND[kind]}"
-                notices.append(
-                    Notice(f"transfer_{kind}", len(codes), f"{found}: {first_few(codes)}.")
-                )
+                message = f"{found}: {first_few(codes)}. {_REMEDIES[kind]}"
+                notices.append(Notice(f"transfer_{kind}", len(codes), message))
         return notices
 
     def markdown(self) -> str:

@@ -3,28 +3,38 @@
 from collections import Counter
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokenloom.collated.dataset import TRAINING_SPLIT
+from tokenloom.collated.time_checks import time_warnings
+from tokenloom.events.learned import Learned
+from tokenloom.events.settings import unmatched_patterns
 from tokenloom.events.tuned.binning import Phrases
-from tokenloom.events.tuned.phrasebook import Phrasebook
+from tokenloom.events.tuned.phrasebook import NO_WORD, Phrasebook
 from tokenloom.events.tuned.scan import Dataset
+from tokenloom.events.tuned.stems import Stems
+from tokenloom.events.words import BIRTH, DEATH
 from tokenloom.support import arrays
-from tokenloom.support.arrays import NO_TIME
+from tokenloom.support.arrays import Ints
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice, first_few, plural, worst_codes
 
-_LONGEST_LIFE_SECONDS = int(120 * 365.25 * 86_400)
+_LONGEST_TEXT, _MOST_TEXTS = 200, 50_000  # as in the MEDS import, whose "short" is a remedy
 _YEAR_1, _YEAR_10000 = -62_135_596_800, 253_402_300_800  # in seconds from the epoch
 
+# By kind: what was counted, and the remedy. One with no remedy is a note.
+_FILL_IN = "Fill it in, or remove those rows from the events."
 _ABOUT_EVENTS = {
-    "no_code": "Dropped {} with no code",
-    "no_subject": "Dropped {} with no subject",
-    "static_events": "Placed {} with no time directly after BOS",
-    "infinite_values": "Gave no bin to {} with an infinite value",
-    "nan_values": "Gave no bin to {} whose value is NaN",
-    "out_of_range": "Dropped the value of {}, as it is outside value_ranges",
-    "values_without_breaks": "Could not rank the value of {} whose code had no training values",
+    "no_code": ("Dropped {} with no code", _FILL_IN),
+    "no_subject": ("Dropped {} with no subject", _FILL_IN),
+    "static_events": ("Placed {} with no time directly after BOS", ""),
+    "infinite_values": (
+        "Gave no bin to {} with an infinite value",
+        "Look for a division by zero, and correct those values or make them null.",
+    ),
+    "nan_values": ("Gave no bin to {} whose value is NaN", ""),
+    "out_of_range": ("Dropped the value of {}, as it is outside value_ranges", ""),
 }
 
 
@@ -65,60 +75,133 @@ def dataset_notices(dataset: Dataset) -> list[Notice]:
     splits = dataset.roster.subjects["split"]
     has_split = splits.is_valid().to_numpy()
     like_train = pc.match_substring(splits, TRAINING_SPLIT).fill_null(False).to_numpy()
-    second = arrays.ticks_per_second(dataset.time_type)
-    timed = spans.last != NO_TIME
-    lengths = spans.last[timed] // second - spans.first[timed] // second
     about_subjects = {
         "subjects_without_split": (
             np.count_nonzero(has_events & ~has_split),
             "Tokenized {} with no split, and learned nothing from them.",
+            "Give each a split in subject_splits.parquet, under the id that its events have.",
         ),
         "subjects_without_events": (
             dataset.subjects_with_split - np.count_nonzero(has_events & has_split),
             "Made no timeline for {} with a split but no events.",
+            "",
         ),
         "splits_like_train": (
             np.count_nonzero(has_events & like_train & ~dataset.roster.trains),
             'Learned nothing from {} whose split resembles "train" but is spelled otherwise.',
-        ),
-        "long_timelines": (
-            np.count_nonzero(lengths > _LONGEST_LIFE_SECONDS),
-            "Found {} with times over 120 years apart: look for placeholder dates.",
+            'Spell it "train" to learn from them, or give it a name without that word.',
         ),
     }
-    return (
-        dataset.file_notices
-        + _event_notices(dataset.flaws)
-        + [
-            Notice(kind, int(count), message.format(plural(int(count), "subject")))
-            for kind, (count, message) in about_subjects.items()
-            if count
-        ]
+    notices = list(dataset.file_notices)
+    for kind, (template, remedy) in _ABOUT_EVENTS.items():
+        notices += _about_events(kind, dataset.flaws.get(kind), template, remedy)
+    notices += [
+        _notice(kind, int(count), template.format(plural(int(count), "subject")), remedy)
+        for kind, (count, template, remedy) in about_subjects.items()
+        if count
+    ]
+    return notices + time_warnings(dataset.flaws.get("impossible_times", Counter()))
+
+
+def word_notices(
+    stems: Stems, phrases: Phrases, book: Phrasebook, learned: Learned
+) -> list[Notice]:
+    settings = learned.settings
+    # Fused, such an event's word is unknown. Unfused, Q0 is a known word, and reads as "lowest".
+    misleads = settings.bin_codes_without_breaks and not settings.fused
+    notices = _about_events(
+        "values_without_breaks",
+        phrases.values_without_breaks,
+        "Could not rank the value of {} whose code had no training values",
+        "Each got Q0. To give them no bin, learn with bin_codes_without_breaks=false."
+        if misleads
+        else "",
     )
-
-
-def word_notices(phrases: Phrases, book: Phrasebook) -> list[Notice]:
-    notices = _event_notices({"values_without_breaks": phrases.values_without_breaks})
     if book.colliding_words:
-        message = (
+        found = (
             f"Found a collision in {plural(book.colliding_words, 'word')}: different codes, bins "
             f"or texts are spelled alike and share a token: {first_few(book.colliding_codes)}."
         )
-        notices.append(Notice("word_collisions", book.colliding_words, message))
+        remedy = "Rename one of each pair, in the events or with a code map."
+        notices.append(_notice("word_collisions", book.colliding_words, found, remedy))
     if idle := book.unmatched_patterns:
-        message = (
-            f"Found no code for {plural(len(idle), 'pattern')}: {first_few(idle)}. A pattern must "
-            "match a whole code, letter case included, and the first that matches holds."
+        found = f"Found no code for {plural(len(idle), 'pattern')}: {first_few(idle)}."
+        # A pattern that fitted the training data is no mistake, though this dataset lacks its code.
+        known = [*learned.bins.codes, *learned.lookup.words]
+        mistaken = set(idle).intersection(unmatched_patterns(settings, known))
+        remedy = (
+            "A pattern must match a whole code, letter case included, and the first that matches "
+            "holds. Correct or remove each."
         )
-        notices.append(Notice("unmatched_patterns", len(idle), message))
-    return notices
+        notices.append(_notice("unmatched_patterns", len(idle), found, remedy if mistaken else ""))
+    return (
+        notices
+        + _misspelled_life_events(stems, phrases)
+        + _free_text(stems, phrases, book, learned)
+    )
 
 
-def _event_notices(flaws: dict[str, Counter[str]]) -> list[Notice]:
-    notices = []
-    for kind, template in _ABOUT_EVENTS.items():
-        if counts := flaws.get(kind):
-            codes = "" if kind == "no_code" else f": {worst_codes(counts)}"
-            message = template.format(plural(counts.total(), "event")) + f"{codes}."
-            notices.append(Notice(kind, counts.total(), message))
-    return notices
+def _misspelled_life_events(stems: Stems, phrases: Phrases) -> list[Notice]:
+    """The first release's collation lower-cased `MEDS_BIRTH` and `MEDS_DEATH`, as cocoa's does."""
+    standard = pa.array([BIRTH, DEATH], stems.codes.type)
+    alike = pc.is_in(pc.ascii_upper(stems.codes), standard)
+    wrong = pc.and_not(alike, pc.is_in(stems.codes, standard)).to_numpy(zero_copy_only=False)
+    if not wrong.any():
+        return []
+    code = stems.code[phrases.stem]
+    return _about_events(
+        "misspelled_birth_or_death",
+        _by_code(stems, code[wrong[code]], phrases.events[wrong[code]]),
+        f"Did not take {{}} for a birth or death, which must be spelled {BIRTH} or {DEATH}",
+        "Clocks and cuts would count from such a birth. Collate again, or rename the code with a "
+        "code map.",
+    )
+
+
+def _free_text(stems: Stems, phrases: Phrases, book: Phrasebook, learned: Learned) -> list[Notice]:
+    """Warn of long texts, or very many, that the lookup holds word for word."""
+    is_long = pc.greater(pc.utf8_length(stems.texts), _LONGEST_TEXT).fill_null(False)
+    if len(stems.texts) <= _MOST_TEXTS and not is_long.true_count:
+        return []
+    spelling = book.spelling[book.of_phrase]
+    last_words = spelling[np.arange(len(spelling)), (spelling != NO_WORD).sum(axis=1) - 1]
+    in_lookup = pc.is_in(book.words, pa.array(learned.lookup.words, book.words.type))
+    kept = np.unique(phrases.stem[in_lookup.to_numpy(zero_copy_only=False)[last_words]])
+    kept = kept[stems.texts.is_valid().to_numpy(zero_copy_only=False)[stems.text[kept]]]
+    what = ""
+    if len(np.unique(stems.text[kept])) <= _MOST_TEXTS:
+        kept = kept[is_long.to_numpy(zero_copy_only=False)[stems.text[kept]]]
+        what = f" of over {_LONGEST_TEXT} characters"
+    if not len(kept):
+        return []
+    found = (
+        f"The vocabulary holds {plural(len(kept), 'distinct text')}{what} from text_value: "
+        f"{worst_codes(_by_code(stems, stems.code[kept], np.ones_like(kept)))}. Each is written "
+        "word for word into tokenizer.yaml and an exported tokenizer.json, and may name a patient."
+    )
+    remedy = (
+        "To leave rare texts out, learn with min_training_subjects=5 or more. Or keep free text "
+        'out of the events: import MEDS with text_value set to "short", or collate without it.'
+    )
+    return [_notice("free_text", len(kept), found, remedy)]
+
+
+def _by_code(stems: Stems, codes: Ints, counts: Ints) -> Counter[str]:
+    totals = arrays.totals(codes, counts, len(stems.codes))
+    names = stems.codes.filter(totals > 0).to_pylist()
+    return Counter(dict(zip(names, totals[totals > 0].tolist(), strict=True)))
+
+
+def _about_events(
+    kind: str, counts: Counter[str] | None, template: str, remedy: str
+) -> list[Notice]:
+    if not counts:
+        return []
+    codes = "" if kind == "no_code" else f": {worst_codes(counts)}"
+    found = template.format(plural(counts.total(), "event")) + f"{codes}."
+    return [_notice(kind, counts.total(), found, remedy)]
+
+
+def _notice(kind: str, count: int, found: str, remedy: str) -> Notice:
+    """A warning if there is a remedy, and otherwise a note."""
+    return Notice(kind, count, f"{found} {remedy}".rstrip(), needs_action=bool(remedy))

@@ -13,6 +13,7 @@ from tokenloom.events.stored import Marks
 from tokenloom.events.summary import Summary
 from tokenloom.events.tuned import findings
 from tokenloom.events.tuned.binning import Phrases, bin_values
+from tokenloom.events.tuned.impossible_times import count_impossible_times
 from tokenloom.events.tuned.phrasebook import Phrasebook, spell_phrases
 from tokenloom.events.tuned.planning import Plan, plan_shards
 from tokenloom.events.tuned.plausible import drop_implausible
@@ -84,7 +85,8 @@ def write_binned(
 ) -> Summary:
     dataset = binned.dataset
     splits = write_shards(dataset, binned.shards, binned.book, learned, path, compute, provenance())
-    notices = findings.dataset_notices(dataset) + findings.word_notices(binned.phrases, binned.book)
+    notices = findings.dataset_notices(dataset)
+    notices += findings.word_notices(binned.stems, binned.phrases, binned.book, learned)
     return Summary(int(dataset.spans.events.sum()), len(learned.lookup), splits, notices)
 
 
@@ -127,6 +129,7 @@ def _read(
     datasets, stems = scan(sources, settings, compute)
     for dataset in datasets:
         findings.require_calendar_times(dataset)
+        dataset.flaws["impossible_times"] = count_impossible_times(dataset, stems, compute)
         if settings.value_ranges:
             drop_implausible(dataset, stems, settings, compute)
         if to_learn:

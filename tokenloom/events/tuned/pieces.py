@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 import pyarrow as pa
@@ -37,7 +37,7 @@ class StoredPiece:
         if "subjects" not in self.columns:
             return None
         own = {name: self.columns[name] for name in ROW_COLUMNS}
-        spans = Spans(*self.columns["spans"][:].reshape(4, -1))
+        spans = Spans(*self.columns["spans"][:].reshape(len(fields(Spans)), -1))
         return StoredRun(self.shelf, self.name, own), spans
 
 

@@ -36,7 +36,7 @@ class Roster:
 def make_roster(splits: pa.Table, strangers: pa.Array, shuffle: bool) -> Roster:
     """The subjects of `splits`, and `strangers` with no split, whose type the ids take."""
     subjects = splits.select(
-        [c for c in ("subject_id", "split", "end_time") if c in splits.column_names]
+        [c for c in ("subject_id", "split", "start_time", "end_time") if c in splits.column_names]
     )
     ids = subjects["subject_id"]
     if ids.type == pa.string() and strangers.type == pa.int64():

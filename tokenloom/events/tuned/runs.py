@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from tokenloom.collated.parquet_input import is_blank, one_chunk
 from tokenloom.events.tuned import value_keys
 from tokenloom.events.tuned.roster import STRANGER, Roster
-from tokenloom.events.words import BEGIN, BIRTH, END
+from tokenloom.events.words import BEGIN, BIRTH, DEATH, END
 from tokenloom.support import arrays
 from tokenloom.support.arrays import LATEST_TIME, NO_TIME, Floats, Ints
 from tokenloom.support.errors import TokenloomError
@@ -65,12 +65,14 @@ class StoredRun:
 
 @dataclass(frozen=True)
 class Spans:
-    """Per subject. With no timed event, `first` is LATEST_TIME and `last` is NO_TIME."""
+    """Per subject. Without such an event, `last` is NO_TIME and the other times are LATEST_TIME."""
 
     events: Ints
     first: Ints
     last: Ints
     first_after_birth: Ints
+    birth: Ints
+    death: Ints
 
 
 @dataclass(frozen=True)
@@ -181,7 +183,15 @@ def _spans(run: Run, stems: pa.Table, has_static: bool) -> Spans:
     starts = run.offsets[:-1]
     timed = np.where(run.times == NO_TIME, LATEST_TIME, run.times) if has_static else run.times
     first = after_birth = np.minimum.reduceat(timed, starts)
-    births = pc.equal(stems["code"], BIRTH).to_numpy()
-    if births.any():
-        after_birth = np.minimum.reduceat(np.where(births[run.labels], LATEST_TIME, timed), starts)
-    return Spans(np.diff(run.offsets), first, np.maximum.reduceat(run.times, starts), after_birth)
+    birth, death = np.full((2, len(starts)), LATEST_TIME)
+    births, deaths = (pc.equal(stems["code"], code).to_numpy() for code in (BIRTH, DEATH))
+    if births.any() or deaths.any():
+        rows = np.flatnonzero((births | deaths).take(run.labels))
+        is_birth = births[run.labels[rows]]
+        for earliest, own in ((birth, rows[is_birth]), (death, rows[~is_birth])):
+            np.minimum.at(earliest, starts.searchsorted(own, "right") - 1, timed[own])
+        others = timed.copy()
+        others[rows[is_birth]] = LATEST_TIME
+        after_birth = np.minimum.reduceat(others, starts)
+    last = np.maximum.reduceat(run.times, starts)
+    return Spans(np.diff(run.offsets), first, last, after_birth, birth, death)

@@ -23,6 +23,7 @@ from tokenloom.support.shelf import Shelf
 
 # The most that the passes hold at once, for rows in random order with distinct values.
 _BYTES_PER_EVENT = 40
+_LAYOUT = 2  # of stored pieces. Raise it when they change, so that no run resumes from older ones.
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,7 @@ def _name(*parts: object) -> str:
     """The scratch folder stands for the inputs and settings, and this for all else."""
     from importlib.metadata import version
 
-    return hashlib.sha256(repr((version("tokenloom"), *parts)).encode()).hexdigest()[:12]
+    return hashlib.sha256(repr((version("tokenloom"), _LAYOUT, *parts)).encode()).hexdigest()[:12]
 
 
 def _tasks(file: EventsFile, rows_per_task: int) -> list[tuple[int, list[int]]]:
@@ -113,12 +114,13 @@ def _tasks(file: EventsFile, rows_per_task: int) -> list[tuple[int, list[int]]]:
 
 
 def _no_spans(subjects: int) -> Spans:
-    return Spans(*(np.full(subjects, start) for start in (0, LATEST_TIME, NO_TIME, LATEST_TIME)))
+    starts = (0, LATEST_TIME, NO_TIME, LATEST_TIME, LATEST_TIME, LATEST_TIME)
+    return Spans(*(np.full(subjects, start) for start in starts))
 
 
 def _widen(spans: Spans, subjects: Ints, more: Spans) -> None:
     spans.events[subjects] += more.events
-    spans.first[subjects] = np.minimum(spans.first[subjects], more.first)
     spans.last[subjects] = np.maximum(spans.last[subjects], more.last)
-    after_birth = spans.first_after_birth
-    after_birth[subjects] = np.minimum(after_birth[subjects], more.first_after_birth)
+    for name in ("first", "first_after_birth", "birth", "death"):
+        earliest = getattr(spans, name)
+        earliest[subjects] = np.minimum(earliest[subjects], getattr(more, name))

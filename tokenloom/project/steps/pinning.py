@@ -117,7 +117,7 @@ def _restore(step: Step, store: TokenizerStore, record: Manifest, staging: Stagi
         "Files of this pinned tokenizer were missing or changed. They were restored from "
         f"{path.relative_to(store.output).as_posix()}, with the same ids and breaks."
     )
-    restored = Notice(_RESTORED, 1, message)
+    restored = Notice(_RESTORED, 1, message, needs_action=False)
     if step.name == "bins":
         bins = learned.bins
         bins.write_parquet(staging.path(BINS_FILE))
@@ -136,4 +136,4 @@ def _learn_once(step: Step, staging: Staging, compute: Compute) -> Made:
         "This tokenizer is pinned and none was stored, so it was learned now. "
         "Its ids and breaks hold from here on."
     )
-    return replace(made, notices=[*made.notices, Notice(_LEARNED, 1, message)])
+    return replace(made, notices=[*made.notices, Notice(_LEARNED, 1, message, needs_action=False)])

@@ -23,7 +23,8 @@ def keep_and_compare(plan: Plan, name: str, new: Learned) -> Made:
     if path is None or old is None:
         message = (
             "The earlier tokenizer.yaml was missing or damaged and had no whole copy, "
-            "so it is not kept, and ids may have moved."
+            "so it is not kept, and ids may have moved. If a model rests on it, give a backup "
+            "of it as frozen."
         )
         return Made({}, [Notice(REPLACED, 0, message)])
     counts = differences(old, new)
@@ -38,7 +39,12 @@ def keep_and_compare(plan: Plan, name: str, new: Learned) -> Made:
     )
     if behind := _pinned_extensions(plan, name):
         message += f" Pinned, and so still extending an old one: {first_few(behind)}."
-    return Made(counts, [Notice(REPLACED, counts["ids_moved"], message)])
+    # Added words alone leave every earlier token its meaning.
+    misleads = any(count for key, count in counts.items() if key != "words_added")
+    if misleads:
+        message += " If a model rests on the old one, give that file as frozen."
+    notice = Notice(REPLACED, counts["ids_moved"], message, needs_action=misleads or bool(behind))
+    return Made(counts, [notice])
 
 
 def differences(old: Learned, new: Learned) -> dict[str, int]:

@@ -45,7 +45,7 @@ def timelines_step(
         pair,
         plan.output,
         build,
-        version=1,
+        version=2,
         settings=settings,
         upstream=upstream,
         read_with=read_with,

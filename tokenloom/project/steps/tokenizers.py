@@ -61,7 +61,7 @@ def tokenizer_steps(
         name,
         plan.output,
         build_bins,
-        version=1,
+        version=2,
         sources=lambda: {"frozen tokenizer": origin} if isinstance(origin, Path) else {},
         # A pin reads the inputs of both steps from one record, so `bins` has those of notes too.
         settings=settings | ({"notes.max_tokens": notes.max_tokens} if notes else {}),

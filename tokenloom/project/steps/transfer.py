@@ -47,7 +47,7 @@ def transfer_step(plan: Plan, dataset: str, tokenizer: str, timelines: Step) -> 
         timelines.partition,
         plan.output,
         build,
-        version=1,
+        version=2,
         settings=thresholds.model_dump(mode="json"),
         upstream=[*timelines.upstream, timelines],
         read_with=timelines.read_with,
