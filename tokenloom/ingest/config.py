@@ -20,6 +20,7 @@ from pydantic import (
     model_validator,
 )
 
+from tokenloom.collated.time_checks import BIRTH, DEATH
 from tokenloom.ingest.expressions import parse_expression
 from tokenloom.support.errors import TokenloomError, nearest
 from tokenloom.support.overrides import apply_overrides
@@ -200,7 +201,7 @@ class Entry(TableUse):
 
     @model_validator(mode="after")
     def _check_code(self) -> Self:
-        if self.literal_code is None and self.code is None:
+        if not (self.literal_code or self.code or (self.prefix or "").upper() in (BIRTH, DEATH)):
             raise ValueError("name the code column, or set literal_code to one code for all rows")
         if self.literal_code is not None and (self.code or self.prefix):
             raise ValueError("literal_code is the whole code. Remove it, or prefix and code")

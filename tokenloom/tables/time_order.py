@@ -69,11 +69,7 @@ def find_date_format(
 
     if not counts:
         if short_year:
-            raise refusal(
-                short_year,
-                "a year of two digits leaves the order and the century open. "
-                'Set time_format, for example "%d/%m/%y" or "%m/%d/%y".',
-            )
+            raise refusal(short_year, _short_year_hint(short_year[1]))
         if number:
             raise refusal(number, f"the times are numbers. {numbers_remedy}")
         return None
@@ -94,6 +90,17 @@ def find_date_format(
                 f"could be {first} {_MONTHS[second - 1]} or {second} {_MONTHS[first - 1]}",
             )
     return best
+
+
+def _short_year_hint(date: str) -> str:
+    """What to set for a date such as 03-JAN-55, with the marks and the month as it spells them."""
+    _, first, month, second, _ = re.split(r"([ ./-])", date)
+    orders = ("dmy", "mdy") if month.isdigit() else ("dby" if len(month) == 3 else "dBy",)
+    formats = " or ".join(f'"%{a}{first}%{b}{second}%{c}"' for a, b, c in map(tuple, orders))
+    return (
+        "a year of two digits leaves the order and the century open. Write all four digits, or "
+        f"set time_format, for example {formats}, which puts 55 in 2055 and 75 in 1975."
+    )
 
 
 def find_swapped(unreadable: pl.Series, time_format: str) -> tuple[int, str] | None:

@@ -16,7 +16,7 @@ _ISO = (
     r"(?:(?:T|\s+)(?<hour>\d\d?)(?::?(?<minute>\d\d)(?::?(?<second>\d\d)"
     r"(?:[.,](?<fraction>\d+))?)?)?\s*(?<zone>Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)?)?$"
 )
-_CLOCKS = ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f %p", "%I:%M %p")
+_CLOCKS = ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f %p", "%I:%M %p", "%I.%M.%S%.f %p")
 _DATE_PART = re.compile(r"(?:%[dembBYy][^%]{0,2}){2}%[dembBYy]")
 _DIRECTIVE = r"%(?:[-_0]?[YymdejHkIlMS]|[bBhaApPFDTR%]|\.?[369]f|\.f|#z)"
 

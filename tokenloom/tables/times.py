@@ -30,6 +30,7 @@ class ReadTimes:
     times: pl.Series
     unreadable: pl.Series  # a value is there, but it is not a time
     moved: pl.Series  # out of an hour that the clocks skipped
+    zoned: int = 0  # how many of the times stated their zone, or counted from 1970
 
 
 def judge_time_format(table: Table, column: str, reading: TimeReading) -> TimeReading:
@@ -55,7 +56,7 @@ def read_times(values: pl.Series, reading: TimeReading) -> ReadTimes:
         values = values.cast(pl.String)
     if _is_already_read(values, reading):
         none = pl.repeat(False, len(values), eager=True)
-        return ReadTimes(values.dt.convert_time_zone(reading.zone), none, none)
+        return ReadTimes(values.dt.convert_time_zone(reading.zone), none, none, values.count())
     present = _present(values)
     if not present.any():
         times = pl.repeat(None, len(values), dtype=pl.Datetime(reading.unit), eager=True)
@@ -73,17 +74,46 @@ def read_times(values: pl.Series, reading: TimeReading) -> ReadTimes:
             ends = _gap_ends(times.filter(moved), reading.zone).dt.cast_time_unit(reading.unit)
             ticks = instants.to_physical().scatter(moved.arg_true(), ends.to_physical())
             instants = ticks.cast(instants.dtype)
-    return ReadTimes(instants.alias(values.name), present & instants.is_null(), moved)
+    unreadable = present & instants.is_null()
+    stated = int((zoned & instants.is_not_null()).sum())
+    return ReadTimes(instants.alias(values.name), unreadable, moved, stated)
 
 
 def wall_clock(text: pl.Expr, reading: TimeReading) -> pl.Expr:
     """Times with no zone, as the zone's clocks show them, and null where unreadable."""
+    return as_instants(text, reading).dt.replace_time_zone(None)
+
+
+def as_instants(text: pl.Expr, reading: TimeReading) -> pl.Expr:
+    """Times in the reading's zone, and null where unreadable."""
     in_microseconds = replace(reading, unit="us")
     return text.map_batches(
-        lambda values: read_times(values, in_microseconds).times.dt.replace_time_zone(None),
-        pl.Datetime("us"),
+        lambda values: read_times(values, in_microseconds).times,
+        pl.Datetime("us", reading.zone),
         is_elementwise=True,
     )
+
+
+def starts_day(times: pl.Series) -> pl.Series:
+    """Whether each time is the first instant of its day. In some zones that is not midnight."""
+    return (times.to_physical() - 1).cast(times.dtype).dt.date() != times.dt.date()
+
+
+def date_zone(times: pl.Series, stored: pl.DataType) -> str | None:
+    """The zone in which all of these times are bare dates, if there is one.
+
+    A date may be stored as midnight in the times' own zone, in UTC, or in the zone of the column
+    that they were read from, whose type is `stored`.
+    """
+    assert isinstance(times.dtype, pl.Datetime)
+    # Every zone's midnight falls on a quarter of an hour, which rules out most columns at once.
+    if (times.head(64).to_physical() % (900 * PER_SECOND[times.dtype.time_unit])).sum():
+        return None
+    zones = (times.dtype.time_zone, getattr(stored, "time_zone", None), "UTC")
+    for zone in dict.fromkeys(filter(None, zones)):
+        if all(starts_day(t.dt.convert_time_zone(zone)).all() for t in (times.head(64), times)):
+            return zone
+    return None
 
 
 def _is_already_read(values: pl.Series, reading: TimeReading) -> bool:

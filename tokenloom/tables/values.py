@@ -12,6 +12,7 @@ from tokenloom.tables.reading import ROW, DecimalMark, Table
 JUDGED_ROWS = 250_000  # at a time
 _GAPS = "'\u2019 \u00a0\u202f\u2009"  # also found between thousands
 # Full-width forms and the minus sign. Unicode normalization would also turn 10² into 102.
+_COMPARATOR = r"^\s*(?:=?[<>]=?|[≤≥\uff1c\uff1e])(.*)"
 _ASCII = {chr(ord(plain) + 0xFEE0): plain for plain in "0123456789+-."} | {"\u2212": "-"}
 
 
@@ -41,6 +42,19 @@ def read_numbers(text: pl.Series, decimal_mark: DecimalMark) -> pl.Series:
     if len(rest):
         numbers = numbers.scatter(rest, _spelled_numbers(text.gather(rest), decimal_mark))
     return numbers.set(~numbers.is_finite().fill_null(True), None)
+
+
+def read_limits(text: pl.Series, decimal_mark: DecimalMark) -> pl.Series:
+    """The number in each result such as `<0.02` or `>= 50`, and null for any other text."""
+    return read_numbers(text.cast(pl.String).str.extract(_COMPARATOR), decimal_mark)
+
+
+def is_rounded(values: pl.Series) -> bool:
+    """Whether a column of floats holds a whole number so large that its last digits may be lost."""
+    if not values.dtype.is_float():
+        return False
+    first_inexact = 2.0**24 if values.dtype == pl.Float32 else 2.0**53
+    return bool((values.is_finite() & (values.abs() >= first_inexact)).any())
 
 
 def _spelled_numbers(text: pl.Series, decimal_mark: DecimalMark) -> pl.Series:

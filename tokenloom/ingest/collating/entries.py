@@ -2,19 +2,27 @@
 
 import polars as pl
 
+from tokenloom.collated.time_checks import BIRTH
 from tokenloom.ingest.collating.derived import resolve
 from tokenloom.ingest.collating.reference import END, START, SUBJECT, Subjects
 from tokenloom.ingest.collating.shaping import Shape, evaluating
 from tokenloom.ingest.collating.spelling import numbers_in
 from tokenloom.ingest.collating.tally import Tally
-from tokenloom.ingest.collating.texts import code_speller, stretches, text_of, text_speller
-from tokenloom.ingest.collating.timing import check_readable, end_of_day_for_dates, read_offsets
+from tokenloom.ingest.collating.texts import (
+    STANDARD_CODES,
+    code_speller,
+    stretches,
+    text_of,
+    text_speller,
+)
+from tokenloom.ingest.collating.timing import check_readable, read_offsets, whole_days
 from tokenloom.ingest.config import CollationConfig, Entry
 from tokenloom.tables.reading import ROW, DecimalMark
 from tokenloom.tables.times import ReadTimes, TimeReading, read_times
+from tokenloom.tables.values import read_limits
 
 _ANCHOR, _ORDER, _CODE, _TIME = "__anchor__", "__order__", "__code__", "__time__"
-_KNOWN, _PLACE = "__known__", "__place__"
+_KNOWN, _PLACE, _EARLIEST = "__known__", "__place__", "__earliest__"
 
 
 class EntryReader:
@@ -35,7 +43,11 @@ class EntryReader:
         self._reading = self._time_reading()
         self._bounds = self._subject_table()
         compose = shape.table.is_text  # Parquet values are taken as stored, as cocoa takes them
-        self._codes, self._texts = code_speller(entry.prefix, compose), text_speller(compose)
+        self._codes = code_speller(entry.prefix, compose, entry.keep_case)
+        self._texts = text_speller(compose, entry.keep_case)
+        whole = entry.literal_code or entry.prefix or ""
+        self._literal_code = STANDARD_CODES.get(whole.lower(), entry.literal_code)
+        self._date_zone = self._find_date_zone()
         if shape.aggregates and (own := self._prepared_name(entry.time)):
             self._order_column = own
             shape.plan_aggregation(self._ordered(shape.empty, Tally("")).schema)
@@ -74,6 +86,17 @@ class EntryReader:
             return self.subjects.spelling.time(own, self.subjects.reading)
         prepared = self._prepared_name(name)
         return self.shape.time_reading(prepared) if prepared else self.shape.use.reading
+
+    def _find_date_zone(self) -> str | None:
+        """The zone whose midnights stand for the dates that `fix_date_to_time` is to move."""
+        name = self.entry.time
+        if not (name and self.entry.fix_date_to_time) or self.entry.offset_unit:
+            return None
+        if name in self._borrowed:
+            own = resolve(name, self.subjects.rows.columns) or name
+            return self.subjects.spelling.date_zone(own, self._reading)
+        prepared = self._prepared_name(name)
+        return self.shape.date_zone(prepared, self._reading) if prepared else None
 
     def _subject_table(self) -> pl.DataFrame:
         """What each event needs to know about its subject, and the keys to find it by."""
@@ -114,21 +137,19 @@ class EntryReader:
         entry = self.entry
         rows = rows[[name for name in (*self.shape.use.fields, ROW) if name in rows.columns]]
         rows = self._by_key(rows, tally) if entry.reference_key else self._by_subject(rows, tally)
-        rows = rows.hstack([self._codes_of(rows).alias(_CODE)])
+        rows = rows.hstack([self._codes_of(rows, tally).alias(_CODE)])
         rows = tally.drop(rows, rows[_CODE].is_null(), "no_code")
         if entry.time is None:
             rows = rows.with_columns(pl.lit(None, self._time_type).alias(_TIME))
         else:
             rows = self._within_limits(self._timed(rows, entry.time, tally), tally)
-        tally.note_codes("subject_not_in_reference", rows[_CODE], rows[_KNOWN].is_null())
+        unknown = rows[_KNOWN].is_null()
+        tally.note_codes("subject_not_in_reference", self.config.subject_id, rows[_CODE], unknown)
 
         numbers = pl.Series(dtype=pl.Float32).clear(len(rows))
         texts = pl.Series(dtype=pl.Enum([])).clear(len(rows))
         if entry.numeric_value:
-            numbers, not_numbers = numbers_in(rows[entry.numeric_value], self._number_mark)
-            tally.note_codes("not_a_number", rows[_CODE], not_numbers)
-            numbers = numbers.cast(pl.Float32)
-            tally.note_codes("not_finite", rows[_CODE], ~numbers.is_finite())
+            numbers = self._numbers(rows[entry.numeric_value], rows[_CODE], tally)
         if entry.text_value:
             texts = self._texts.spell(rows[entry.text_value])
         return pl.DataFrame(
@@ -141,11 +162,39 @@ class EntryReader:
             }
         )
 
-    def _codes_of(self, rows: pl.DataFrame) -> pl.Series:
-        if self.entry.code:
-            return self._codes.spell(rows[self.entry.code])
-        code = self.entry.literal_code or ""
-        return pl.repeat(code, len(rows), dtype=pl.Enum([code]), eager=True)
+    def _codes_of(self, rows: pl.DataFrame, tally: Tally) -> pl.Series:
+        name, code = self.entry.code, self._literal_code
+        if name and not code:
+            codes, tally.spellings = self._codes.spell_codes(rows[name])
+            return codes
+        codes = pl.repeat(code, len(rows), dtype=pl.Enum([code or ""]), eager=True)
+        if name:  # under a prefix that is a standard code, the column only says which rows count
+            tally.note("code_not_used", name, rows[name].is_not_null())
+            return codes.set(rows[name].is_null(), None)
+        return codes
+
+    def _numbers(self, values: pl.Series, codes: pl.Series, tally: Tally) -> pl.Series:
+        entry, name = self.entry, values.name
+        numbers, not_numbers = numbers_in(values, self._number_mark)
+        if not_numbers.any():
+            at = not_numbers.arg_true()
+            texts, own_codes = values.gather(at).cast(pl.String), codes.gather(at)
+            limits = read_limits(texts, self._number_mark)
+            is_limit = limits.is_not_null()
+            if entry.comparators == "bound":
+                numbers = numbers.scatter(at, limits)
+                tally.note_codes("read_as_bound", name, own_codes, is_limit)
+            else:
+                tally.note_codes("comparator", name, own_codes, is_limit)
+            tally.note_codes("not_a_number", name, own_codes, numbers.gather(at).is_null())
+            tally.note_na(name, texts, entry.null_values)
+            if not entry.text_value:
+                tally.note_codes("lost_text", name, own_codes, ~is_limit & (texts != "NA"))
+        numbers = numbers.cast(pl.Float32)
+        if not (finite := numbers.is_finite()).all():
+            tally.note_codes("not_finite", name, codes, ~finite)
+            tally.note_codes("infinite", name, codes, numbers.is_infinite())
+        return numbers
 
     def _by_subject(self, rows: pl.DataFrame, tally: Tally) -> pl.DataFrame:
         rows = rows.hstack([text_of(rows[self.config.subject_id]).alias(SUBJECT)])
@@ -153,6 +202,10 @@ class EntryReader:
         # A subject's rows mostly lie together, so look up each stretch and not each row.
         ids, stretch = stretches(rows[SUBJECT])
         found = self._bounds[self.subjects.places(ids)].drop(SUBJECT)
+        unknown = found[_KNOWN].gather(stretch).null_count() if found[_KNOWN].has_nulls() else 0
+        tally.matches.update({True: len(rows) - unknown, False: unknown})
+        if unknown:
+            tally.note_na(self.config.subject_id, rows[SUBJECT], self.entry.null_values)
         if found.columns == [_KNOWN] and not found[_KNOWN].has_nulls():
             return rows.with_columns(pl.lit(True).alias(_KNOWN))
         return rows.hstack(found[stretch])
@@ -165,6 +218,7 @@ class EntryReader:
             self._bounds, on=keys, how="left", maintain_order="left_right"
         )
         tally.added_by_joins += int((~joined[_PLACE].is_first_distinct()).sum())
+        tally.matches.update({True: joined[_KNOWN].count(), False: joined[_KNOWN].null_count()})
         return tally.drop(joined, joined[_KNOWN].is_null(), "key_not_in_reference")
 
     def _timed(self, rows: pl.DataFrame, name: str, tally: Tally) -> pl.DataFrame:
@@ -176,23 +230,41 @@ class EntryReader:
             )
         else:
             read = read_times(rows[name], self._reading)
+            # A birth needs no time of day.
+            if not (_has_births(rows) and (rows[_CODE] == BIRTH).all()):
+                tally.note_times(name, read, rows[name].dtype)
         check_readable(read.unreadable, rows, name, self.shape.table, self.entry)
-        tally.note_codes("moved_out_of_skipped_hour", rows[_CODE], read.moved)
-        times = end_of_day_for_dates(read.times) if self.entry.fix_date_to_time else read.times
-        rows = tally.drop(rows.hstack([times.alias(_TIME)]), read.unreadable, "bad_time")
+        tally.note_codes("moved_out_of_skipped_hour", name, rows[_CODE], read.moved)
+        earliest = times = read.times
+        if self.entry.fix_date_to_time:
+            earliest, times = whole_days(times, self._date_zone)
+        rows = rows.hstack([times.alias(_TIME), earliest.alias(_EARLIEST)])
+        rows = tally.drop(rows, read.unreadable, "bad_time")
         return tally.drop(rows, rows[_TIME].is_null(), "no_time")
 
     def _within_limits(self, rows: pl.DataFrame, tally: Tally) -> pl.DataFrame:
+        """A date is inside the limits if any of its day is. A birth is never too early."""
+
+        def unless_birth(early: pl.Series) -> pl.Series:
+            return early & (rows[_CODE] != BIRTH) if _has_births(rows) else early
+
         if self.entry.reference_key:
-            inside = (rows[_TIME] >= rows[START]) & (rows[_TIME] <= rows[END])
-            if self.config.reference.end_time is None:
-                inside = rows[_TIME] >= rows[START]
-            rows = tally.drop(rows, ~inside.fill_null(False), "outside_start_and_end")
+            outside = unless_birth((rows[_TIME] < rows[START]).fill_null(True))
+            if self.config.reference.end_time is not None:
+                outside |= (rows[_EARLIEST] > rows[END]).fill_null(True)
+            rows = tally.drop(rows, outside, "outside_start_and_end")
         if (days := self.config.max_lookback_days) is not None:
-            rows = tally.drop(rows, _days_from(rows[_TIME], rows[START]) > days, "before_lookback")
+            early = unless_birth(_days_from(rows[_TIME], rows[START]) > days)
+            rows = tally.drop(rows, early, "before_lookback")
         if (days := self.config.max_lookahead_days) is not None:
-            rows = tally.drop(rows, _days_from(rows[END], rows[_TIME]) > days, "after_lookahead")
+            late = _days_from(rows[END], rows[_EARLIEST]) > days
+            rows = tally.drop(rows, late, "after_lookahead")
         return rows
+
+
+def _has_births(rows: pl.DataFrame) -> bool:
+    codes = rows[_CODE].dtype
+    return isinstance(codes, pl.Enum) and BIRTH in codes.categories
 
 
 def _key(name: str) -> str:

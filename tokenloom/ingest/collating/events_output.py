@@ -14,6 +14,7 @@ from tokenloom.collated.dataset import MARKS
 from tokenloom.collated.events_file import events_schema
 from tokenloom.ingest.collating.buckets import Buckets
 from tokenloom.ingest.collating.entries import EntryReader
+from tokenloom.ingest.collating.subject_spans import SubjectSpans
 from tokenloom.ingest.collating.tally import Tally
 from tokenloom.ingest.collating.texts import stretches
 from tokenloom.ingest.config import CollationConfig
@@ -26,8 +27,10 @@ _TEXT = pa.dictionary(pa.int32(), pa.string())
 class EventsWriter:
     """Gathers small frames into row groups. One is encoded while the next is prepared."""
 
-    def __init__(self, writer: pq.ParquetWriter, thread: ThreadPoolExecutor) -> None:
-        self._writer, self._thread = writer, thread
+    def __init__(
+        self, writer: pq.ParquetWriter, thread: ThreadPoolExecutor, spans: SubjectSpans
+    ) -> None:
+        self._writer, self._thread, self._spans = writer, thread, spans
         self._held: list[pl.DataFrame] = []
         self._writing: Future[None] | None = None
 
@@ -45,6 +48,8 @@ class EventsWriter:
         held, self._held = self._held, []
         if held:
             group = pa.concat_tables(map(self._encoded, held)).combine_chunks()
+            for batch in group.to_batches():
+                self._spans.add(batch)
             self._wait()
             self._writing = self._thread.submit(self._writer.write_table, group, len(group))
 
@@ -62,7 +67,9 @@ class EventsWriter:
 
 
 @contextmanager
-def writing_events(path: Path, config: CollationConfig) -> Iterator[EventsWriter]:
+def writing_events(
+    path: Path, config: CollationConfig, spans: SubjectSpans
+) -> Iterator[EventsWriter]:
     times = pa.timestamp(config.default_time_unit, config.default_timezone)
     schema = events_schema(pa.string(), times)
     # The writer is twice as fast on dictionaries, but readers are to see plain text.
@@ -77,7 +84,7 @@ def writing_events(path: Path, config: CollationConfig) -> Iterator[EventsWriter
         store_schema=False,
     )
     with file, ThreadPoolExecutor(1) as thread:
-        writer = EventsWriter(file, thread)
+        writer = EventsWriter(file, thread, spans)
         yield writer
         writer.finish()
         stored = base64.b64encode(schema.with_metadata(MARKS).serialize())

@@ -13,37 +13,49 @@ from tokenloom.ingest.accounting import REPORT_FILE, Report
 from tokenloom.ingest.budget import batch_rows
 from tokenloom.ingest.collating.entries import EntryReader
 from tokenloom.ingest.collating.events_output import EntrySink, writing_events
+from tokenloom.ingest.collating.findings import notices_of, refuse_unmatched
 from tokenloom.ingest.collating.opening import Opened
 from tokenloom.ingest.collating.reference import Subjects, augment, find_subjects, read_whole
-from tokenloom.ingest.collating.shaping import Shape, whole
+from tokenloom.ingest.collating.shaping import Shape, evaluating, whole
 from tokenloom.ingest.collating.splits_output import write_splits
-from tokenloom.ingest.collating.tally import Tally, notices_of
+from tokenloom.ingest.collating.subject_spans import SubjectSpans
+from tokenloom.ingest.collating.tally import Tally
 from tokenloom.ingest.config import REFERENCE, CollationConfig
+from tokenloom.ingest.unchanged import watching
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice
 from tokenloom.support.publishing import publish
 from tokenloom.tables.finding import find_table
-from tokenloom.tables.reading import Table
+from tokenloom.tables.reading import Batch, Table
 
 _Task = tuple[Sequence[EntrySink], pl.DataFrame | None]
 
 
 def collate_folder(config: CollationConfig, raw: Path, out: Path, compute: Compute) -> Report:
-    opened = Opened(config, raw, with_entries=True)
+    def sources() -> list[Path]:
+        return event_files(config, raw) + split_files(config, raw)
+
+    with watching(sources) as check_sources:
+        opened = Opened(config, raw, with_entries=True)
+        _refuse_overwriting(sources(), out)
+        with publish(out) as staging:
+            events_path, splits_path = staging.path(EVENTS_FILE), staging.path(SPLITS_FILE)
+            subjects = _load_subjects(config, opened, events_path, compute)
+            notices = write_splits(config, raw, subjects, splits_path, out / SPLITS_FILE)
+            report = _write_events(config, opened, subjects, events_path, compute)
+            report.notices.extend(notices)
+            report.write(staging.path(REPORT_FILE))
+            check_sources()
+    return report
+
+
+def _refuse_overwriting(sources: Iterable[Path], out: Path) -> None:
     outputs = [out / name for name in (EVENTS_FILE, SPLITS_FILE) if (out / name).exists()]
-    for path in event_files(config, raw) + split_files(config, raw):
+    for path in sources:
         # Names would not tell where the file system ignores letter case.
         if any(map(path.samefile, outputs)):
             raise TokenloomError(f"{path} is a raw table and an output. Choose another folder.")
-    with publish(out) as staging:
-        events_path = staging.path(EVENTS_FILE)
-        subjects = _load_subjects(config, opened, events_path, compute)
-        notices = write_splits(config, raw, subjects, staging.path(SPLITS_FILE))
-        report = _write_events(config, opened, subjects, events_path, compute)
-        report.notices.extend(notices)
-        report.write(staging.path(REPORT_FILE))
-    return report
 
 
 def collate_events(config: CollationConfig, raw: Path, path: Path, compute: Compute) -> Report:
@@ -53,10 +65,11 @@ def collate_events(config: CollationConfig, raw: Path, path: Path, compute: Comp
 
 
 def collate_splits(
-    config: CollationConfig, raw: Path, path: Path, compute: Compute
+    config: CollationConfig, raw: Path, path: Path, compute: Compute, previous: Path | None = None
 ) -> list[Notice]:
     opened = Opened(config, raw, with_entries=False)
-    return write_splits(config, raw, _load_subjects(config, opened, path, compute), path)
+    subjects = _load_subjects(config, opened, path, compute)
+    return write_splits(config, raw, subjects, path, previous)
 
 
 def event_files(config: CollationConfig, raw: Path) -> list[Path]:
@@ -108,14 +121,16 @@ def _load_subjects(
             )
             own = Tally(use.label)
             rows = augment(rows, shape, read_whole(shape, own, scratch, compute), tally)
-            tally.add_notes(own)
-    return find_subjects(config, base, rows, tally)
+            tally.add_notes(own, use.settings.table)
+    with evaluating(base.use.label):
+        return find_subjects(config, base, rows, tally)
 
 
 def _write_events(
     config: CollationConfig, opened: Opened, subjects: Subjects, path: Path, compute: Compute
 ) -> Report:
-    with _scratch(path, compute) as scratch, writing_events(path, config) as out:
+    spans = SubjectSpans(subjects)
+    with _scratch(path, compute) as scratch, writing_events(path, config, spans) as out:
         sinks = []
         peers = Counter(entry.table for entry in config.entries)
         for entry, use in opened.entries:
@@ -136,9 +151,11 @@ def _write_events(
                     sink.take(*result)
                 else:
                     sink.finish()
-    tallies = [sink.tally for sink in sinks]
-    notices = opened.notices + notices_of([*tallies, subjects.tally])
-    return Report([*tallies], notices, subjects.tally)
+    counted = [(sink.reader.entry, sink.tally) for sink in sinks]
+    refuse_unmatched(config, counted)
+    notices = opened.notices + notices_of(config, counted, subjects.tally)
+    notices += spans.warnings(path, compute)
+    return Report([sink.tally for sink in sinks], notices, subjects.tally)
 
 
 def _batches(sinks: Sequence[EntrySink], compute: Compute) -> Iterator[_Task]:
@@ -148,15 +165,23 @@ def _batches(sinks: Sequence[EntrySink], compute: Compute) -> Iterator[_Task]:
         passes[sink.reader.shape.table, sink.reader.shape.row_wise].append(sink)
     for done, ((table, row_wise), readers) in enumerate(passes.items(), 1):
         columns = [own for sink in readers for own in sink.reader.shape.inputs.values()]
-        blanks = Tally("")
-        frames = map(blanks.without_blanks, table.batches(columns, batch_rows(compute)))
+        frames = _counted(table.batches(columns, batch_rows(compute)), readers)
         for frame in frames if row_wise else whole(frames, readers[0].tally.name, compute):
             yield readers, frame
             compute.progress("Collating tables", done - 1, len(passes))
-        for sink in readers:
-            sink.tally.add(blanks)
         yield readers, None
         compute.progress("Collating tables", done, len(passes))
+
+
+def _counted(batches: Iterable[Batch], sinks: Sequence[EntrySink]) -> Iterator[pl.DataFrame]:
+    """Each batch's rows. What the reader left out is added to the tallies at the table's end."""
+    tallies = [Tally("") for _ in sinks]
+    for batch in batches:
+        for sink, tally in zip(sinks, tallies, strict=True):
+            tally.count_batch(batch, sink.reader.shape.inputs.values())
+        yield batch.frame
+    for sink, tally in zip(sinks, tallies, strict=True):
+        sink.tally.add(tally)
 
 
 def _read(task: _Task) -> list[tuple[EntrySink, tuple[pl.DataFrame, Tally] | None]]:

@@ -11,6 +11,7 @@ from tokenloom.ingest.collating.reference import augment
 from tokenloom.ingest.collating.shaping import Shape, evaluating
 from tokenloom.ingest.collating.spelling import Spelling
 from tokenloom.ingest.collating.tally import Tally
+from tokenloom.ingest.collating.texts import STANDARD_CODES
 from tokenloom.ingest.collating.uses import Use, augmentation_uses, entry_uses, reference_use
 from tokenloom.ingest.config import REFERENCE, CollationConfig, Entry
 from tokenloom.support.errors import TokenloomError, nearest, suggest
@@ -50,8 +51,14 @@ class Opened:
 
     @property
     def notices(self) -> list[Notice]:
+        """A part that is optional may be missing. One that is nearly there may be misspelled."""
         return [
-            Notice("skipped", len(labels), f"Skipped {first_few(labels)}: {cause}")
+            Notice(
+                "skipped",
+                len(labels),
+                f"Skipped {first_few(labels)}: {cause}",
+                "Did you mean" in cause,
+            )
             for cause, labels in self._skipped.items()
         ]
 
@@ -181,13 +188,19 @@ def _require(
     where = "" if others else " after agg_expr"
     guesses = {name: nearest(name, known) for name in names if name not in present}
     lines = [
-        f'{path} has no column "{name}"{where}.' + (f' Did you mean "{guess}"?' if guess else "")
+        f'{path} has no column "{name}"{where}.' + _advice(name, guess)
         for name, guess in guesses.items()
     ]
     if lines:
         # Private, because in a file with no header these are a patient's values.
         listed = "" if all(guesses.values()) else f"{path} has: {', '.join(known[:50])}."
         raise _MissingError("\n".join(lines), listed)
+
+
+def _advice(name: str, guess: str | None) -> str:
+    if standard := STANDARD_CODES.get(name.lower()):
+        return f" For that code itself, set literal_code: {standard} in place of code."
+    return f' Did you mean "{guess}"?' if guess else ""
 
 
 def _require_of_reference(path: Path, names: Iterable[str], columns: Iterable[str]) -> None:

@@ -65,8 +65,9 @@ def read_whole(shape: Shape, tally: Tally, scratch: Path, compute: Compute) -> p
 
 
 def _shaped(shape: Shape, tally: Tally, scratch: Path, compute: Compute) -> Iterator[pl.DataFrame]:
-    batches = shape.table.batches(list(shape.inputs.values()), batch_rows(compute))
-    frames: Iterable[pl.DataFrame] = map(tally.without_blanks, batches)
+    columns = list(shape.inputs.values())
+    batches = shape.table.batches(columns, batch_rows(compute))
+    frames: Iterable[pl.DataFrame] = (tally.count_batch(batch, columns) for batch in batches)
     if not shape.row_wise:
         frames = whole(frames, shape.use.label, compute)
     prepared = (shape.prepare(frame, tally) for frame in frames)
@@ -105,7 +106,10 @@ def augment(rows: pl.DataFrame, shape: Shape, more: pl.DataFrame, tally: Tally) 
         right.with_row_index("right"), on=left.columns, how="left", maintain_order="left_right"
     )
     tally.added_by_joins += int((~pairs["left"].is_first_distinct()).sum())
-    tally.note("no_match", settings.table, pairs["right"].is_null())
+    unmatched, key = pairs["right"].is_null(), f"{settings.table}.{', '.join(settings.key)}"
+    tally.note("no_match", key, unmatched)
+    if unmatched.all() and len(more):
+        tally.note("nothing_joined", key, unmatched)
     keys_as_spelled = {shape.inputs.get(name, name) for name in settings.key}
     added = [name for name in more.columns if name not in {ROW, *settings.key, *keys_as_spelled}]
     # Under its own name too where only the case differs, as cocoa tells "AGE" from "age".
@@ -128,6 +132,10 @@ def find_subjects(
     subjects = Subjects(rows, ids.to_frame(SUBJECT), spelling, shape.use.reading, tally)
 
     reference = config.reference
+    for name in filter(None, dict.fromkeys([config.subject_id, config.group_id])):
+        values = subjects.values(name)
+        text_of(values)  # which refuses rounded ids
+        tally.note_na(name, values, reference.null_values)
     start = _bound(subjects, config, reference.start_time, None)
     end = start.clear(len(start))
     if reference.end_time:
@@ -147,6 +155,7 @@ def _bound(
         read = read_offsets(subjects.rows[own], mark, config.reference.offset_unit, start)
     else:
         read = subjects.times(own)
+        subjects.tally.note_times(name, read, subjects.rows[own].dtype)
     check_readable(read.unreadable, subjects.rows, own, subjects.spelling.table, config.reference)
     subjects.tally.note("unreadable_bound", name, read.unreadable)
     subjects.tally.note("moved_out_of_skipped_hour", name, read.moved)

@@ -1,7 +1,8 @@
 """What any use of a table does first: alias the id, filter, add columns, and aggregate."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 import polars as pl
@@ -17,8 +18,11 @@ from tokenloom.ingest.expressions.text_uses import as_boolean
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.tables.reading import ROW, DecimalMark, Table
-from tokenloom.tables.times import TimeReading, wall_clock
+from tokenloom.tables.times import TimeReading, as_instants, wall_clock
 from tokenloom.tables.values import as_number
+
+# Parts of an expression that make, drop or replace a zone, and so need times that have none.
+_HANDLES_ZONES = re.compile(r"(?i)cast\s*\(|::|time_zone|\btimestamp\b|datetime\s*\(|\bepoch\b")
 
 
 @contextmanager
@@ -27,7 +31,7 @@ def evaluating(where: str) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        raise TokenloomError(f"{where}: {error}.") from error
+        raise TokenloomError(f"{where}: {str(error).removesuffix('.')}.") from error
     except pl.exceptions.PolarsError as error:
         cause = str(error).partition("\n\n")[0]
         raise TokenloomError(f"{where}: an expression or a column's type failed.", cause) from error
@@ -141,6 +145,10 @@ class Shape:
             return self._prepared.decimal_mark(names)
         return self.source.decimal_mark(self.inputs[name] for name in names)
 
+    def date_zone(self, name: str, reading: TimeReading) -> str | None:
+        spelling, own = self._origin(name)
+        return spelling.date_zone(own, reading)
+
     def time_reading(self, name: str) -> TimeReading:
         if not self.judged:
             return self.use.reading
@@ -182,13 +190,25 @@ class Shape:
         mark = self.decimal_mark({name for name, kind in converted if kind == "number"})
         times = {name: self._expression_time(name) for name, kind in converted if kind == "time"}
 
-        def read_time(text: pl.Expr) -> pl.Expr:
-            names = text.meta.root_names()
-            return wall_clock(text, times.get(names[0] if names else "", self.use.reading))
+        def readers_with(read: Callable[[pl.Expr, TimeReading], pl.Expr]) -> TextReaders:
+            def read_time(text: pl.Expr) -> pl.Expr:
+                names = text.meta.root_names()
+                return read(text, times.get(names[0] if names else "", self.use.reading))
 
-        readers = TextReaders(lambda text: as_number(text, mark), read_time, kind_of)
+            return TextReaders(lambda text: as_number(text, mark), read_time, kind_of)
+
+        readers = readers_with(wall_clock)
         by_kind = {"number": readers.number, "time": readers.time, "boolean": as_boolean}
         built = [expression.build(schema, readers, condition) for expression in expressions]
+        # Text that states its zone is an instant, which the wall clock cannot hold in the hour that
+        # repeats. An expression that mixes it with times of no zone stays on the wall clock.
+        zoned = {name for name, reading in times.items() if self._has_zones(name, reading)}
+        for at, text in enumerate(getattr(self.use.settings, key)):
+            if zoned.intersection(built[at].meta.root_names()) and not _HANDLES_ZONES.search(text):
+                with suppress(ValueError, pl.exceptions.PolarsError):
+                    exact = expressions[at].build(schema, readers_with(as_instants), condition)
+                    pl.DataFrame(schema=dict(schema)).select(exact)
+                    built[at] = exact
         return _Stage(
             built if condition else list(map(self._as_named_later, built)),
             {name: by_kind[kind](column(name)) for name, kind in converted if kind in by_kind},
@@ -199,6 +219,10 @@ class Shape:
         return (
             (self._prepared, name) if self._is_changed(name) else (self.source, self.inputs[name])
         )
+
+    def _has_zones(self, name: str, reading: TimeReading) -> bool:
+        spelling, own = self._origin(name)
+        return self.judged and spelling.has_zones(own, reading)
 
     def _guess_kind(self, name: str) -> Kind:
         spelling, own = self._origin(name)

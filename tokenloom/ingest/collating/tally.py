@@ -1,34 +1,31 @@
 """Counting rows at the moment that they are dropped or found remarkable."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 import polars as pl
 
 from tokenloom.ingest.accounting import Ledger
-from tokenloom.support.notices import Notice, first_few, plural, worst_codes
 from tokenloom.tables.reading import Batch
+from tokenloom.tables.times import ReadTimes, date_zone
 
-_MESSAGES = {
-    "not_a_number": "Kept {} with no numeric value, since theirs is not a number",
-    "not_finite": "Kept {} whose value is NaN or, as a float32, infinite",
-    "unreadable_in_expression": "Read as missing, in {}, text that an expression needs as a "
-    "number, time or boolean",
-    "moved_out_of_skipped_hour": "Moved the time of {} out of an hour that the clocks skipped",
-    "subject_not_in_reference": "Kept {} of subjects that have no reference row, and so no split",
-    "unreadable_bound": "Left empty an unreadable start or end in {} of the reference",
-    "ends_before_start": "Kept {} of the reference whose end_time is before its start_time. "
-    "Check that the two are not swapped",
-    "no_match": "Found no match in an augmentation table for {}",
-}
+# Kinds that serve a message alone. The report counts their rows under a wider kind, or not at all.
+_NOT_IN_REPORT = ("comparator", "lost_text", "na_text", "infinite", "nothing_joined")
 
 
 @dataclass
 class Tally(Ledger):
-    """A ledger that also knows which codes or columns each of its notes concerns."""
+    """A ledger that also keeps what `findings` needs to word its notices."""
 
-    about: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    # For each kind of note, the rows by column and code. The code is empty where none is known.
+    about: dict[str, Counter[tuple[str, str]]] = field(default_factory=lambda: defaultdict(Counter))
+    # Rows by whether their id or key is in the reference.
+    matches: Counter[bool] = field(default_factory=Counter)
+    # Times by column and by form: "date" or "clock", and "zoned" or "local".
+    time_forms: Counter[tuple[str, str]] = field(default_factory=Counter)
+    # Each distinct `text` of the code column, with its `code` and its number of `rows`.
+    spellings: pl.DataFrame | None = field(default=None, compare=False)
 
     def drop(self, rows: pl.DataFrame, where: pl.Series, reason: str) -> pl.DataFrame:
         if count := int(where.sum()):
@@ -36,45 +33,65 @@ class Tally(Ledger):
             return rows.filter(~where.fill_null(False))
         return rows
 
-    def note(self, kind: str, concerning: str, where: pl.Series) -> None:
-        self._note(kind, {concerning: int(where.sum())})
+    def note(self, kind: str, column: str, where: pl.Series) -> None:
+        self._note(kind, {(column, ""): int(where.sum())})
 
-    def note_codes(self, kind: str, codes: pl.Series, where: pl.Series) -> None:
+    def note_codes(self, kind: str, column: str, codes: pl.Series, where: pl.Series) -> None:
         if where.any():
-            self._note(kind, dict(codes.filter(where).alias("code").value_counts().iter_rows()))
+            counts = codes.filter(where).alias("code").value_counts().iter_rows()
+            self._note(kind, {(column, code): count for code, count in counts})
 
-    def _note(self, kind: str, counts: dict[str, int]) -> None:
-        self.noted[kind] += sum(counts.values())
+    def note_na(self, column: str, values: pl.Series, null_values: Collection[str]) -> None:
+        """Count R's NA in a column where it can mean nothing else."""
+        if values.dtype == pl.String and "NA" not in null_values:
+            self.note("na_text", column, values == "NA")
+
+    def note_times(self, column: str, read: ReadTimes, stored: pl.DataType) -> None:
+        count = read.times.count()
+        self.time_forms[column, "date" if date_zone(read.times, stored) else "clock"] += count
+        self.time_forms[column, "zoned"] += read.zoned
+        self.time_forms[column, "local"] += count - read.zoned
+
+    def time_columns(self, form: str) -> dict[str, int]:
+        return {column: n for (column, own), n in self.time_forms.items() if own == form and n > 0}
+
+    def date_columns(self) -> dict[str, int]:
+        """The columns that held nothing but dates, with their numbers of rows."""
+        timed = self.time_columns("clock")
+        return {name: n for name, n in self.time_columns("date").items() if name not in timed}
+
+    def _note(self, kind: str, counts: dict[tuple[str, str], int]) -> None:
+        if kind not in _NOT_IN_REPORT:
+            self.noted[kind] += sum(counts.values())
         self.about[kind] += Counter(counts)
 
     def add(self, other: Ledger) -> None:
         super().add(other)
-        for kind, counts in other.about.items() if isinstance(other, Tally) else ():
+        if not isinstance(other, Tally):
+            return
+        for kind, counts in other.about.items():
             self.about[kind].update(counts)
+        self.matches.update(other.matches)
+        self.time_forms.update(other.time_forms)
+        if self.spellings is None or other.spellings is None:
+            self.spellings = other.spellings if self.spellings is None else self.spellings
+        elif self.spellings["text"].equals(other.spellings["text"]):
+            rows = self.spellings["rows"] + other.spellings["rows"]
+            self.spellings = self.spellings.with_columns(rows)
+        else:
+            both = pl.concat([other.spellings, self.spellings])
+            self.spellings = both.group_by("text", "code", maintain_order=True).sum()
 
-    def add_notes(self, other: "Tally") -> None:
-        self.add(Tally("", noted=other.noted, about=other.about))
+    def add_notes(self, other: "Tally", table: str) -> None:
+        """Take over the notes on a table that was joined to this one."""
+        self.noted += other.noted
+        for kind, counts in other.about.items():
+            self.about[kind].update({(f"{table}.{c}", code): n for (c, code), n in counts.items()})
 
-    def without_blanks(self, batch: Batch) -> pl.DataFrame:
-        self.read += batch.blank_rows
+    def count_batch(self, batch: Batch, columns: Collection[str]) -> pl.DataFrame:
+        """Count what the reader left out or read as missing in these columns. Returns the rows."""
+        self.read += batch.blank_rows + batch.closing_lines
         self.dropped["blank_row"] += batch.blank_rows
+        self.dropped["closing_line"] += batch.closing_lines
+        self._note("null_text", {(c, ""): n for c, n in batch.null_texts.items() if c in columns})
         return batch.frame
-
-
-def notices_of(tallies: Sequence[Tally]) -> list[Notice]:
-    total = Tally("total")
-    for tally in tallies:
-        total.add(tally)
-    notices = [
-        Notice(kind, count, f"{message.format(plural(count, 'row'))}: {worst_codes(about)}.")
-        for kind, message in _MESSAGES.items()
-        if (count := (about := total.about[kind]).total())
-    ]
-    if count := total.dropped["bad_time"]:
-        names = first_few([tally.name for tally in tallies if tally.dropped["bad_time"]])
-        message = f"Dropped {plural(count, 'row')} whose time cannot be read: {names}."
-        notices.append(Notice("bad_time", count, message))
-    if names_of_empty := [tally.name for tally in tallies if not tally.kept]:
-        message = f"Kept nothing from {first_few(names_of_empty)}."
-        notices.append(Notice("empty_entries", len(names_of_empty), message))
-    return notices

@@ -8,7 +8,7 @@ from tokenloom.support.arrays import PER_SECOND
 from tokenloom.support.errors import TokenloomError
 from tokenloom.tables.reading import ROW, DecimalMark, Table
 from tokenloom.tables.time_order import find_swapped
-from tokenloom.tables.times import YEAR_1, YEAR_10000, ReadTimes
+from tokenloom.tables.times import YEAR_1, YEAR_10000, ReadTimes, starts_day
 
 _SECONDS = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86_400}
 _MOST_TICKS = 9.2e18
@@ -43,18 +43,28 @@ def check_readable(
     first, cause = 0, _UNREADABLE
     if settings.time_format and bad[name].dtype == pl.String:
         first, cause = find_swapped(bad[name], settings.time_format) or (first, cause)
+    if bad[name].dtype == pl.String and bad[name][first] == "NA":
+        cause = "this is how R writes a missing value. Set null_values: [NA] to read it so."
     raise TokenloomError(
         f'{table.locate(bad[ROW][first])}, column "{name}": {cause}',
         private=f'The value is "{bad[name][first]}".',
     )
 
 
-def end_of_day_for_dates(times: pl.Series) -> pl.Series:
-    """The first instant of a day becomes 23:59:59. In some zones that instant is not midnight."""
-    assert isinstance(times.dtype, pl.Datetime)
-    time = pl.col("time")
-    just_before = (time.to_physical() - 1).cast(times.dtype)
-    late = time.dt.date().cast(pl.Datetime(times.dtype.time_unit)) + pl.duration(seconds=86_399)
-    late = late.dt.replace_time_zone(times.dtype.time_zone, ambiguous="latest", non_existent="null")
-    fixed = pl.when(just_before.dt.date() != time.dt.date()).then(late.cast(times.dtype))
-    return times.to_frame("time").select(pl.coalesce(fixed, time)).to_series()
+def whole_days(times: pl.Series, date_zone: str | None) -> tuple[pl.Series, pl.Series]:
+    """The earliest and the latest time that each value may stand for.
+
+    A date, which is the first instant of a day in `date_zone` or else in the times' own zone, runs
+    from 00:00 to 23:59:59 on the times' own clock. Any other time stands for itself.
+    """
+    dtype = times.dtype
+    assert isinstance(dtype, pl.Datetime)
+    stored = times.dt.convert_time_zone(date_zone) if date_zone else times
+    days = stored.dt.date().set(~starts_day(stored).fill_null(False), None)
+
+    def at(seconds: int) -> pl.Series:
+        clock = days.cast(pl.Datetime(dtype.time_unit)).dt.offset_by(f"{seconds}s")
+        local = clock.dt.replace_time_zone(dtype.time_zone, ambiguous="latest", non_existent="null")
+        return local.zip_with(local.is_not_null(), times)
+
+    return at(0), at(86_399)

@@ -25,7 +25,9 @@ class Use:
     @property
     def options(self) -> ReadOptions:
         settings = self.settings
-        return ReadOptions(settings.encoding, settings.delimiter, settings.decimal_mark)
+        return ReadOptions(
+            settings.encoding, settings.delimiter, settings.decimal_mark, settings.null_values
+        )
 
     @property
     def row_expressions(self) -> list[Expression]:

@@ -1,0 +1,233 @@
+"""What collation tells the user once it has counted everything: warnings, notes and refusals."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+import polars as pl
+
+from tokenloom.ingest.collating.tally import Tally
+from tokenloom.ingest.config import REFERENCE, CollationConfig, Entry
+from tokenloom.support.errors import TokenloomError
+from tokenloom.support.notices import Notice, first_few, plural, worst_codes
+
+Counted = Sequence[tuple[Entry, Tally]]
+
+# For each kind, what happened to so many rows, and the remedy. One with no remedy is a note.
+_MESSAGES = {
+    "comparator": (
+        "Kept {} with no numeric value, since theirs is a limit such as <0.02",
+        "Set comparators: bound to read each as its limit.",
+    ),
+    "lost_text": (
+        "Kept {} with no numeric value, since theirs is not a number",
+        "Name that column as text_value to keep such results, or list those that mean missing in "
+        "null_values.",
+    ),
+    "read_as_bound": ("Read a result such as <0.02 as its limit in {}", ""),
+    "null_text": ("Read a text of null_values as missing in {}", ""),
+    "na_text": (
+        "Found NA, which is how R writes a missing value, in {}",
+        "Set null_values: [NA] for that table. An NA in quotes, such as sodium, then stays.",
+    ),
+    "infinite": (
+        "Kept {} whose value is infinite as a float32, and will get no bin",
+        "Correct the values, or drop them with a filter_expr.",
+    ),
+    "unreadable_in_expression": (
+        "Read as missing, in {}, text that an expression needs as a number, time or boolean",
+        "Correct the text, or list it in null_values if it means missing.",
+    ),
+    "moved_out_of_skipped_hour": ("Moved the time of {} out of an hour that clocks skipped", ""),
+    "code_not_used": ("Gave {} the standard code that their prefix names, and no more", ""),
+    "subject_not_in_reference": (
+        "Kept {} of subjects that have no reference row, and so no split",
+        "Add them to the reference, spell their ids as it does, or set reference_key to the "
+        "subject id column to drop their rows.",
+    ),
+    "unreadable_bound": ("Left empty an unreadable start or end in {}", ""),
+    "ends_before_start": (
+        "Kept {} whose end_time is before its start_time",
+        "Check that the two are not swapped, and correct the rows or drop them with a filter_expr.",
+    ),
+    "no_match": ("Found no match in an augmentation table for {}", ""),
+    "nothing_joined": (
+        "Found no match at all in an augmentation table, for {}",
+        "Check that its key names the right column, and that both tables spell its values alike.",
+    ),
+}
+_REPORTED_AS = {"lost_text": "not_a_number", "infinite": "not_finite"}
+
+
+def refuse_unmatched(config: CollationConfig, entries: Counted) -> None:
+    """Refuse a table in which no row belongs to any subject: its ids cannot be ids."""
+    if config.reference.filter_expr:  # a chosen cohort may well have no row in some table
+        return
+    matches: dict[tuple[str, str], Counter[bool]] = defaultdict(Counter)
+    for entry, tally in entries:
+        column = ", ".join(entry.reference_key) or entry.subject_id_str or config.subject_id
+        matches[entry.table, column].update(tally.matches)
+    for (table, column), counts in matches.items():
+        if counts[False] and not counts[True]:
+            raise TokenloomError(
+                f'The table "{table}", column "{column}": none of {plural(counts[False], "row")} '
+                f'matches a subject of "{config.reference.table}". Check that the header names the '
+                "columns in their true order, and that both tables spell ids alike (7, 007 and "
+                "7.0 differ)."
+            )
+
+
+def notices_of(config: CollationConfig, entries: Counted, reference: Tally) -> list[Notice]:
+    tallies = [*(tally for _, tally in entries), reference]
+    return [
+        *_counted(tallies),
+        *_code_spellings(entries),
+        *_bare_dates(config, entries, reference),
+        *_mixed_zones(config, tallies),
+        *_lost_rows(tallies),
+    ]
+
+
+def _places(columns: Iterable[tuple[str, str]]) -> str:
+    return first_few([f'column "{column}" of {name}' for name, column in columns])
+
+
+def _counted(tallies: Sequence[Tally]) -> Iterator[Notice]:
+    for kind, (what, remedy) in _MESSAGES.items():
+        columns: Counter[tuple[str, str]] = Counter()
+        codes: Counter[str] = Counter()
+        for tally in tallies:
+            for (column, code), count in (+tally.about[kind]).items():
+                columns[tally.name, column] += count
+                codes.update({code: count} if code else {})
+        if count := columns.total():
+            where = _places(place for place, _ in columns.most_common())
+            worst = f": {worst_codes(codes)}" if codes else ""
+            message = f"{what.format(plural(count, 'row'))}. See {where}{worst}. {remedy}"
+            yield Notice(_REPORTED_AS.get(kind, kind), count, message.strip(), bool(remedy))
+
+
+def _lost_rows(tallies: Sequence[Tally]) -> Iterator[Notice]:
+    if count := sum(tally.dropped["bad_time"] for tally in tallies):
+        names = first_few([tally.name for tally in tallies if tally.dropped["bad_time"]])
+        message = f"Dropped {plural(count, 'row')} whose time cannot be read: {names}."
+        yield Notice("bad_time", count, message, needs_action=False)
+    # An empty table, or a filter that finds nothing, is ordinary. Losing all that passed is not.
+    expected = {"filtered_out", "blank_row", "closing_line"}
+    lost, empty = [], []
+    for tally in tallies:
+        if tally.kept:
+            continue
+        if reasons := [(why, n) for why, n in (+tally.dropped).items() if why not in expected]:
+            why, count = max(reasons, key=lambda reason: reason[1])
+            lost.append(f"{tally.name} ({count:,} {why.replace('_', ' ')})")
+        else:
+            empty.append(tally.name)
+    if lost:
+        message = (
+            f"Dropped every row of {first_few(lost)}. Check that it names the right columns, or "
+            "remove it."
+        )
+        yield Notice("all_rows_dropped", len(lost), message)
+    if empty:
+        message = f"Kept nothing from {first_few(empty)}: no row is there, or passes the filter."
+        yield Notice("empty_entries", len(empty), message, needs_action=False)
+
+
+def _code_spellings(entries: Counted) -> Iterator[Notice]:
+    """Judge each distinct code, as the tables spell it, against the others."""
+    frames = [
+        tally.spellings.with_columns(
+            name=pl.lit(tally.name),
+            column=pl.lit(entry.code),
+            case_chosen=pl.lit("keep_case" in entry.model_fields_set),
+            na_is_known=pl.lit("NA" in entry.null_values),
+        )
+        for entry, tally in entries
+        if tally.spellings is not None
+    ]
+    if not frames:
+        return
+    spellings, text = pl.concat(frames), pl.col("text")
+
+    def notice(kind: str, rows: pl.DataFrame, what: str, remedy: str) -> Iterator[Notice]:
+        if count := int(rows["rows"].sum()):
+            codes = Counter(dict(rows.group_by("code").agg(pl.col("rows").sum()).iter_rows()))
+            where = _places(rows.select("name", "column").unique(maintain_order=True).iter_rows())
+            message = f"{what.format(plural(count, 'row'))}. See {where}: {worst_codes(codes)}."
+            yield Notice(kind, count, f"{message} {remedy}".strip(), bool(remedy))
+
+    # SODIUM is Sodium. Case carries meaning in symbols of a letter or two, as in Anti-c and mU.
+    letters = text.str.normalize("NFC").str.replace_all(r"[\s,_]+", "_")
+    is_merged = letters.n_unique().over("code") > 1
+    merged = spellings.filter(is_merged & ~pl.col("case_chosen"))
+    long_words = text.str.extract_all(r"\p{L}{3,}").list.join(" ").alias("long_words")
+    in_symbols = merged.with_columns(long_words).select(
+        letters.n_unique().over("code", "long_words") > 1
+    )[:, 0]
+    what = "Merged codes that differ only in letter case, in {}"
+    remedy = "Set keep_case: true in the entry to keep them apart, or false if they mean the same."
+    yield from notice("letter_case", merged.filter(in_symbols), what, remedy)
+    yield from notice("letter_case_of_words", merged.filter(~in_symbols), what, "")
+
+    # Where other codes have true decimals, as in ICD-9, 250.0 is a code too.
+    has_decimals = text.str.contains(r"\.\d*[1-9]\d*$").any().over("name")
+    is_float = text.str.contains(r"^-?\d+\.0+$") & ~has_decimals
+    yield from notice(
+        "float_codes",
+        spellings.filter(is_float | text.str.contains(r"^\d(\.\d+)?[eE]\+\d+$")),
+        "Kept as typed, in {}, codes that look like numbers saved as floats, such as 5081.0",
+        "They differ from the same codes without a fraction. Export the column as text, or read it "
+        "as whole numbers with a with_col_expr such as CAST(item AS BIGINT) AS item.",
+    )
+
+    is_number, is_na = text.str.contains(r"^\d+$"), (text == "NA") & ~pl.col("na_is_known")
+    among_numbers = (is_number.any() & (is_number | is_na).all()).over("name")
+    yield from notice("na_code", spellings.filter(is_na & among_numbers), *_MESSAGES["na_text"])
+
+
+def _bare_dates(config: CollationConfig, entries: Counted, reference: Tally) -> Iterator[Notice]:
+    if not any(tally.time_columns("clock") for _, tally in entries):
+        return
+    dated = {
+        (tally.name, column): count
+        for entry, tally in entries
+        for column, count in tally.date_columns().items()
+        if not entry.fix_date_to_time
+        and (entry.table, entry.time) != (REFERENCE, config.reference.start_time)
+    }
+    if count := sum(dated.values()):
+        message = (
+            f"Placed {plural(count, 'row')} with a date alone at the start of the day, before that "
+            f"day's timed events. See {_places(dated)}. Set fix_date_to_time: true in the entry, "
+            "so that they are not known too early."
+        )
+        yield Notice("date_only", count, message)
+    end = config.reference.end_time
+    late = ("after_lookahead", "outside_start_and_end")
+    count = sum(tally.dropped[reason] for _, tally in entries for reason in late)
+    if count and end and end in reference.date_columns():
+        message = (
+            f"Dropped {plural(count, 'row')} outside their subject's time, which ends as its last "
+            f"day begins, since {_places([(reference.name, end)])} holds dates alone. Move it to "
+            "the end of the day with a with_col_expr that adds INTERVAL '86399 seconds'."
+        )
+        yield Notice("date_only_end", count, message)
+
+
+def _mixed_zones(config: CollationConfig, tallies: Sequence[Tally]) -> Iterator[Notice]:
+    if "default_timezone" in config.model_fields_set:
+        return
+    zoned = [(tally.name, column) for tally in tallies for column in tally.time_columns("zoned")]
+    local = {
+        (tally.name, column): count
+        for tally in tallies
+        for column, count in tally.time_columns("local").items()
+        if column not in tally.date_columns()
+    }
+    if zoned and (count := sum(local.values())):
+        message = (
+            f"Took {plural(count, 'time')} with no zone as UTC, in {_places(local)}, while "
+            f"{_places(zoned[:1])} states its zone. If they are local times, they are shifted "
+            "against it. Set default_timezone to their zone, or to UTC if that is right."
+        )
+        yield Notice("mixed_zones", count, message)

@@ -1,0 +1,78 @@
+"""Finding impossible times: each subject's span is kept as events are written, then checked."""
+
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from tokenloom.collated.time_checks import BIRTH, DEATH, count_impossible, suspects, time_warnings
+from tokenloom.ingest.collating.reference import END, START, SUBJECT, Subjects
+from tokenloom.support.arrays import PER_SECOND
+from tokenloom.support.compute import Compute
+from tokenloom.support.notices import Notice
+
+_BYTES_PER_EVENT = 400  # while its time is checked
+
+
+class SubjectSpans:
+    """The first and last time, birth and death of each subject of the reference, in seconds."""
+
+    def __init__(self, subjects: Subjects) -> None:
+        self._subjects = subjects
+        # The last slot takes the events of subjects that the reference lacks.
+        slots = len(subjects.bounds) + 1
+        self._first, self._last, self._birth, self._death = np.full((4, slots), np.nan)
+        self._events = np.zeros(slots, np.int64)
+
+    def add(self, events: pa.RecordBatch) -> None:
+        """Take in events whose subjects and codes are dictionary-encoded."""
+        ids, codes, stamps = events["subject_id"], events["code"], events["time"]
+        found = self._subjects.places(pl.Series(ids.dictionary))
+        slots = found.fill_null(len(self._events) - 1).to_numpy()
+        ticks = stamps.cast(pa.int64()).to_numpy(zero_copy_only=False)
+        times = ticks / PER_SECOND[stamps.type.unit]
+        numbers = ids.indices.to_numpy()
+        for code, known, extreme in ((DEATH, self._death, np.fmax), (BIRTH, self._birth, np.fmin)):
+            if (number := codes.dictionary.index(code).as_py()) >= 0:
+                rows = np.flatnonzero(codes.indices.to_numpy() == number)
+                extreme.at(known, slots[numbers[rows]], times[rows])
+                if code == BIRTH:
+                    times[rows] = np.nan
+        # A subject's rows mostly lie together, so reduce each stretch first.
+        starts = np.append(0, np.flatnonzero(numbers[1:] != numbers[:-1]) + 1)
+        owners = slots[numbers[starts]]
+        np.fmin.at(self._first, owners, np.fmin.reduceat(times, starts))
+        np.fmax.at(self._last, owners, np.fmax.reduceat(times, starts))
+        np.add.at(self._events, owners, np.diff(starts, append=len(times)))
+
+    def warnings(self, events_file: Path, compute: Compute) -> list[Notice]:
+        """Read back the events of the subjects whose span is suspect, and count the wrong ones."""
+        bounds = self._subjects.bounds
+        flagged = suspects(
+            self._first[:-1],
+            self._last[:-1],
+            start_time=bounds[START],
+            end_time=bounds[END],
+            birth=self._birth[:-1],
+            death=self._death[:-1],
+        )
+        passes = self._events[:-1][flagged].cumsum() * _BYTES_PER_EVENT // compute.memory
+        counts: Counter[str] = Counter()
+        for number in np.unique(passes):
+            chosen = bounds.filter(flagged).filter(passes == number)
+            rows = (
+                pl.scan_parquet(events_file, glob=False)
+                .select("subject_id", "time", "code")
+                .join(chosen.lazy(), left_on="subject_id", right_on=SUBJECT)
+                .collect(engine="streaming")
+            )
+            counts += count_impossible(
+                rows["subject_id"],
+                rows["time"],
+                rows["code"],
+                start_time=rows[START],
+                end_time=rows[END],
+            )
+        return time_warnings(counts)
