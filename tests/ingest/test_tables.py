@@ -1,5 +1,4 @@
 import gzip
-import weakref
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -9,7 +8,6 @@ import pyarrow.parquet as pq
 import pytest
 
 from tokenloom.support.errors import TokenloomError
-from tokenloom.tables import csv_blocks
 from tokenloom.tables.finding import find_table, table_names
 from tokenloom.tables.reading import ROW, ReadOptions, open_table
 from tokenloom.tables.values import as_number, as_text, judge_decimal_mark
@@ -89,7 +87,7 @@ def test_quotes_and_row_numbers_hold_deep_in_a_file(tmp_path):
     assert last == ('x,\n"y"', 120_004)
 
 
-@pytest.mark.parametrize("before", [0, 300])
+@pytest.mark.parametrize("before", [0, 3000])
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
@@ -98,6 +96,13 @@ def test_quotes_and_row_numbers_hold_deep_in_a_file(tmp_path):
         (b'secret,a,"1\n2,b,3', "opens a quote"),
         (b'secret,a,"1\n2,b,"3"', "opens a quote"),
         (b"secret,\xe9,1", "is not utf-8 text. Set encoding"),
+        (b"secret,\xe9", "is not utf-8 text. Set encoding"),
+        (b'secret,"2" long",1', "opens a quote"),
+        (rb'secret,"2\" long",1', "writes a quote inside a value as .*Spark"),
+        (rb'secret,"2\"",1', "writes a quote inside a value as"),
+        (rb'secret,"2\", long",1', "writes a quote inside a value as"),
+        (rb"secret,a\,b,1", "has 4 field.*not a backslash"),
+        (b"(2 rows)", "closes a SQL client's result, but more rows follow"),
         (b"id,test,result", "repeats the header"),
     ],
 )
@@ -214,22 +219,3 @@ def test_a_stated_decimal_mark_settles_it(tmp_path):
 def test_a_table_wider_than_the_limit_is_refused(tmp_path):
     with pytest.raises(TokenloomError, match="20,001 columns"):
         labs(tmp_path, ",".join(map(str, range(20_001))))
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
-@pytest.mark.parametrize("line", [b"1,a,2\n", b"1\n", b"1,\x81,2\n"])
-def test_arrow_holds_no_python_function_once_reading_ends(tmp_path, monkeypatch, encoding, line):
-    lent, lend = [], csv_blocks._Loans.lend
-
-    def noting(loans, function):
-        lent.append(weakref.ref(function))
-        return lend(loans, function)
-
-    monkeypatch.setattr(csv_blocks._Loans, "lend", noting)
-    table = labs(tmp_path, b"id,test,result\n" + b"1,a,2\n" * 3000 + line, encoding=encoding)
-    if line == b"1,a,2\n":
-        assert len(rows(table)) == 3001
-    else:
-        with pytest.raises(TokenloomError, match="line 3002"):
-            rows(table)
-    assert lent and not any(function() for function in lent)

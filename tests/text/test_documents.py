@@ -21,7 +21,7 @@ from tokenloom.text.documents import (
 )
 
 TABLES = ["jsonl", "ndjson.gz", "csv", "tsv", "parquet"]
-TEXTS = ["  padded \r\n\r\n", "", 'a, "b";\tc\rd\n', "Café 🩺\u2028\x85\0", "NULL", "=1+1"]
+TEXTS = ["  padded \r\n\r\n", "", 'a, "b";\tc\rd\n', "Café 🩺\u2028\x85\0", "NA", "=1+1"]
 
 
 def batches(source, size=1000, extra=(), **settings):

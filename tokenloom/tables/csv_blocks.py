@@ -1,95 +1,232 @@
-"""Parsing a CSV file with Arrow, a block of cells at a time."""
+"""Cutting CSV text into blocks of whole rows, checking them, and parsing them with Arrow.
 
-import codecs
-import weakref
-from collections import deque
-from collections.abc import Callable, Iterator
-from pathlib import Path
-from threading import Event
-from typing import TypeVar
+Arrow is fast but lenient: it reads `"2" long"` as `2 long"`, and lets a stray quote swallow the
+rows after it. So it sees only text that has been checked. A block in which each line is one sound
+row is checked by a single search. Any other block is walked row by row.
+"""
+
+import re
+from collections.abc import Generator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from dataclasses import replace
+from typing import IO
 
 import polars as pl
 import pyarrow as pa
 from pyarrow import csv
 
 from tokenloom.support.errors import TokenloomError
-from tokenloom.tables.csv_layout import MAX_ROW_BYTES, Layout, check_rows
-from tokenloom.tables.lines import MARKING, is_gzip
+from tokenloom.tables.csv_layout import Layout
+from tokenloom.tables.parts import ROW, Batch, ReadOptions
 
-_RELEASE_SECONDS = 2
+_BLOCK_CHARACTERS = 4 * 2**20
+_TAIL_CHARACTERS = 4096  # held back from each block, so that the last one has all closing lines
 
-_Function = TypeVar("_Function")
+# What SQL clients print after a result. A spreadsheet may have added empty cells.
+_CLOSING_LINE = re.compile(
+    r"""\s*(?:
+      \(\d+\ (?:rows?|row\(s\))(?:\ affected)?\)                      # psql, SQL Server
+    | \(\d+\ (?:Zeile|ligne|fila|rig[ah]|linha|rij)[\w ()]*\)         # the same, translated
+    | Completion\ time:\ \d[-+\d:.T]+                                 # SQL Server
+    | (?:\d[\d,]*|no)\ (?:rows?|record\(s\))\ selected\.?(?:\ \([\d.]+\ seconds\))?  # Oracle, Db2
+    | Elapsed:\ [\d:.]+ | SQL>\ *(?:spool\ off|exit|quit)?            # Oracle
+    | (?:\d+\ rows?\ in|Empty)\ set(?:,\ \d+\ warnings?)?\ \([\d.,\ a-z]+\)  # MySQL
+    | Time:\ [\d.,]+\ ms(?:\ \([\d:.]+\))? | COPY\ \d+                # psql
+    | Time\ taken:\ [\d.]+\ seconds(?:,\ Fetched:?\ \d+\ row\(s\))?   # Hive, Spark
+    | \d+\ Row\(s\)\ produced\.\ Time\ Elapsed:\ [\d.]+s              # Snowflake
+    )[\s,;|]*""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_LINE_END = r"(?:\r\n?|\n)"
 
 
-class _Loans:
-    """Functions lent to Arrow's threads. One that drops them as Python exits aborts the process."""
+class BlockReader:
+    """Reads the rows below a header once. Columns are named by position; null texts are null."""
 
-    def __init__(self) -> None:
-        self._returned: list[Event] = []
+    def __init__(self, place: str, layout: Layout, options: ReadOptions) -> None:
+        """`place` starts each message, as in "labs.csv, line"."""
+        self._place, self._layout, self._options = place, layout, options
+        self._next = (layout.header_line if options.by_line else layout.header_row) + 1
+        self._line = layout.header_line + 1
+        width = len(layout.names)
+        self._names = [str(position) for position in range(width)]
+        self._is_lone_text = options.documents and width == 1
 
-    def lend(self, function: _Function) -> _Function:
-        self._returned.append(returned := Event())
-        weakref.finalize(function, returned.set)
-        return function
+        mark = rf"\x{ord(layout.delimiter):02x}"
+        ends = r"\r\n" if self._is_lone_text else rf"{mark}\r\n"
+        blanks = "".join({" ", "\t"} - {layout.delimiter})
+        padding = "" if options.documents else f"[{blanks}]*"
+        bare = rf'[^"{ends}][^{ends}]*'
+        inside = r'"[^"]*+(?:""[^"]*+)*+'
+        cell = rf'(?>{inside}"{padding}|{bare}|)'
+        self._cell = re.compile(cell)
+        self._full_row = re.compile(rf"{cell}(?:{mark}{cell}){{{width - 1}}}{_LINE_END}")
+        self._any_row = re.compile(rf"{cell}(?:{mark}{cell})*+{_LINE_END}")
+        self._open_row = re.compile(rf"(?:{cell}{mark})*+{inside}\Z")
+        self._rule = re.compile(rf"[ +{mark}]*--[-+ {mark}]*{_LINE_END}")
+        self._simple_rows = rf'\A(?:(?:(?:"[^"\r\n]*")+{padding}|{bare})?[{ends}])*\z'
 
-    def await_return(self) -> None:
-        for returned in self._returned:
-            returned.wait(_RELEASE_SECONDS)
+    def blocks(self, file: IO[str]) -> Generator[Batch, None, None]:
+        """Give the rows of a file that is open at its start."""
+        for _ in range(self._layout.header_line):
+            file.readline()
+        text = file.read(_TAIL_CHARACTERS)
+        # sqlcmd, psql and SQL*Plus draw a line of dashes under the header.
+        if rule := len(self._names) > 1 and self._rule.match(text):
+            text = text[rule.end() :]
+            self._advance(1, 1)
+        limit = self._options.row_limit
+        with closing(_read_ahead(file)) as pieces:
+            for piece in pieces:
+                if len(text) > limit.characters + _TAIL_CHARACTERS:
+                    cause = "opens a quote that does not close, or " if '"' in text else ""
+                    raise self._fault(f"{cause}is longer than the limit of {limit.wording}")
+                text += piece
+                if end := _last_line_end(text, len(text) - _TAIL_CHARACTERS):
+                    batch, used = self._rows(text[:end], is_last=False)
+                    text = text[used:]
+                    yield batch
+        text, closing_lines, blank = _without_closing_lines(text)
+        if text and not text.endswith(("\r", "\n")):
+            text += "\n"
+        batch, _ = self._rows(text, is_last=True)
+        yield replace(
+            batch, blank_rows=batch.blank_rows + blank, closing_lines=closing_lines + bool(rule)
+        )
 
-
-def read_blocks(
-    path: Path, encoding: str, layout: Layout, skipped: deque[int]
-) -> Iterator[pl.DataFrame]:
-    """Columns are named by position. `skipped` gets the numbers of blank rows of another width."""
-    names = [str(position) for position in range(len(layout.names))]
-    is_utf8 = codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")
-    loans = _Loans()
-    try:
-        with (
-            pa.input_stream(path, "gzip" if is_gzip(path) else None) as stream,
-            csv.open_csv(
-                stream if is_utf8 else pa.TransformInputStream(stream, loans.lend(_utf8(encoding))),
-                csv.ReadOptions(
-                    column_names=names,
-                    skip_rows=layout.header_line,
-                    block_size=MAX_ROW_BYTES,
-                    use_threads=False,  # rows are numbered only without threads
-                ),
-                csv.ParseOptions(
-                    delimiter=layout.delimiter,
-                    newlines_in_values=True,
-                    ignore_empty_lines=False,
-                    invalid_row_handler=loans.lend(_skipping_blanks(layout, skipped)),
-                ),
-                csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-            ) as reader,
+    def _rows(self, text: str, is_last: bool) -> tuple[Batch, int]:
+        """Parse the whole rows that the text starts with, and say how many characters they take."""
+        # Among documents an empty line differs from a row of empty cells, but not to Arrow.
+        if not self._options.documents and (
+            '"' not in text or pl.Series([text]).str.contains(self._simple_rows).item()
         ):
-            for block in reader:
-                if block.num_rows:
-                    yield pl.DataFrame(block)
-    except (pa.ArrowInvalid, OSError, UnicodeError) as error:
-        check_rows(path, encoding, layout)
-        raise TokenloomError(
-            f"{path} cannot be read as CSV: it is damaged, or a row is longer than "
-            f"{MAX_ROW_BYTES >> 20} MiB. Export it again, as Parquet if its rows are long.",
-            private=str(error),
-        ) from error
-    finally:
-        reader = None
-        loans.await_return()
+            with suppress(pa.ArrowInvalid):  # a row of another width, which the walk will find
+                cells = self._parse(text)
+                numbers = pl.int_range(self._next, self._next + len(cells), eager=True)
+                self._advance(len(cells), len(cells))
+                return Batch(cells.with_columns(numbers.alias(ROW))), len(text)
+        return self._walk(text, is_last)
+
+    def _walk(self, text: str, is_last: bool) -> tuple[Batch, int]:
+        rows, numbers, blank, at = [], [], 0, 0
+        while at < len(text):
+            if found := self._full_row.match(text, at):
+                row = found[0]
+                if self._is_lone_text and row[0] != '"' and self._layout.delimiter in row:
+                    row = '"' + row.rstrip("\r\n").replace('"', '""') + '"\n'
+                # Joined to the row before, a lone LF could complete that row's CR.
+                rows.append('""\n' if row == "\n" else row)
+                numbers.append(self._next)
+            elif found := self._any_row.match(text, at):
+                if found[0].replace(self._layout.delimiter, "").replace('""', "").strip():
+                    raise self._wrong_width(found[0])
+                blank += 1
+            elif not is_last and self._open_row.match(text, at):
+                break  # the quote may close in the next block
+            else:
+                raise self._wrong_quote(text[at:])
+            row, at = found[0], found.end()
+            lines = row.count("\n")
+            self._advance(1, lines + row.count("\r") - row.count("\r\n") if "\r" in row else lines)
+        cells = self._parse("".join(rows))
+        return Batch(cells.with_columns(pl.Series(ROW, numbers, pl.Int64)), blank), at
+
+    def _advance(self, rows: int, lines: int) -> None:
+        self._line += lines
+        self._next += lines if self._options.by_line else rows
+
+    def _parse(self, text: str) -> pl.DataFrame:
+        # Arrow gets a copy: a thread of its own that drops a Python object as Python exits aborts.
+        copy = pa.BufferOutputStream()
+        copy.write((self._layout.delimiter.join(f'"{n}"' for n in self._names) + "\r\n").encode())
+        copy.write(text.encode())
+        data = copy.getvalue()
+        with csv.open_csv(
+            data,
+            csv.ReadOptions(block_size=data.size + 1, use_threads=False),
+            csv.ParseOptions(
+                delimiter=self._layout.delimiter, newlines_in_values=True, ignore_empty_lines=False
+            ),
+            csv.ConvertOptions(
+                check_utf8=False,
+                column_types=dict.fromkeys(self._names, pa.string()),
+                null_values=[value for value in self._options.null_values if value],
+                strings_can_be_null=True,
+                quoted_strings_can_be_null=False,
+            ),
+        ) as reader:
+            return pl.DataFrame(reader.read_all())
+
+    def _fault(self, cause: str, row: str = "") -> TokenloomError:
+        return TokenloomError(f"{self._place} {self._line} {cause}", private=row.strip()[:200])
+
+    def _wrong_width(self, row: str) -> TokenloomError:
+        if '\\"' in row:
+            return self._wrong_quote(row)
+        if _CLOSING_LINE.fullmatch(row):
+            return self._fault(
+                "closes a SQL client's result, but more rows follow. Delete the line, or keep "
+                "each result as a separate part in a folder."
+            )
+        fields, at = 0, 0
+        while at < len(row.rstrip("\r\n")) + 1 and (cell := self._cell.match(row, at)):
+            fields, at = fields + 1, cell.end() + 1
+        mark = self._layout.delimiter
+        escaped = ", not a backslash" if "\\" in row else ""
+        return self._fault(
+            f"has {fields} field(s), but the header has {len(self._names)}. Mend or delete the "
+            f"line; a value that holds {mark!r} or a line break needs double quotes, right after "
+            f"the separator{escaped}. If that is not the "
+            "separator, set delimiter in a collation config, or save with commas.",
+            row,
+        )
+
+    def _wrong_quote(self, text: str) -> TokenloomError:
+        """`text` starts with the faulty row."""
+        at = 0
+        while (cell := self._cell.match(text, at)) and text[cell.end()] == self._layout.delimiter:
+            at = cell.end() + 1
+        # Past a quote that never closes, the rest of the file may seem part of the row.
+        first_line = re.split("[\r\n]", text, maxsplit=1)[0]
+        if '\\"' in first_line or (cell and '\\"' in cell[0]):
+            return self._fault(
+                'writes a quote inside a value as \\", as Spark and MySQL do, where CSV has "". '
+                """Export it as Parquet, or with quotes doubled: in Spark, option("escape", '"')."""
+            )
+        return self._fault(
+            "opens a quote that does not close at the end of a value. Close it, and write a quote "
+            'inside a quoted value twice ("").'
+        )
 
 
-def _utf8(encoding: str) -> Callable[[pa.Buffer], bytes]:
-    """Wrong bytes become invalid UTF-8 for Arrow to refuse, since it would keep our exception."""
-    decoder = codecs.getincrementaldecoder(encoding)(MARKING)
-    return lambda data: decoder.decode(data.to_pybytes(), not data).encode(errors="surrogatepass")
+def _read_ahead(file: IO[str]) -> Generator[str, None, None]:
+    """Give a file's text in pieces, reading and inflating the next while the caller works."""
+    with ThreadPoolExecutor(1) as thread:
+        piece = file.read(_BLOCK_CHARACTERS)
+        while len(piece) == _BLOCK_CHARACTERS:
+            coming = thread.submit(file.read, _BLOCK_CHARACTERS)
+            yield piece
+            piece = coming.result()
+        yield piece
 
 
-def _skipping_blanks(layout: Layout, skipped: deque[int]) -> Callable[[csv.InvalidRow], str]:
-    def skip_if_blank(row: csv.InvalidRow) -> str:
-        if row.text.replace(layout.delimiter, "").replace('""', "").strip():
-            return "error"
-        skipped.append(row.number - layout.header_line + layout.header_row)
-        return "skip"
+def _last_line_end(text: str, before: int) -> int:
+    """Find where the last whole line ends, of those whose line break starts before `before`."""
+    at = max(text.rfind(mark, 0, max(before, 0)) for mark in "\r\n")
+    return at + 1 + (at >= 0 and text.startswith("\r\n", at))
 
-    return skip_if_blank
+
+def _without_closing_lines(text: str) -> tuple[str, int, int]:
+    """Cut off a SQL client's closing lines. Count them, and the blank lines round them."""
+    lines = re.findall(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text[-2 * _TAIL_CHARACTERS :])
+    size = found = blank = 0
+    for line in reversed(lines[len(text) > 2 * _TAIL_CHARACTERS :]):
+        if line.isspace():
+            blank += 1
+        elif _CLOSING_LINE.fullmatch(line):
+            found += 1
+        else:
+            break
+        size += len(line)
+    return (text[: len(text) - size], found, blank) if found else (text, 0, 0)

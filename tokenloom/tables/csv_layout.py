@@ -1,25 +1,21 @@
-"""Where a CSV file's header is, what separates its cells, and which line breaks its rules."""
+"""Where a CSV file's header is, and what separates its cells."""
 
 import csv
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
 from tokenloom.support.errors import TokenloomError
-from tokenloom.tables.lines import LineLimit, open_lines
 from tokenloom.tables.names import folded
 from tokenloom.tables.parts import check_width
 
-MAX_ROW_BYTES = 4 * 2**20
+_HEAD_CHARACTERS = 8 * 2**20
 _HEAD_LINES = 200
 _DELIMITERS = ",;\t|"
-_TABLE_LINES = LineLimit(MAX_ROW_BYTES, f"{MAX_ROW_BYTES >> 20} MiB. Store the table as Parquet.")
-
-csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_ROW_BYTES))
 
 
 @dataclass(frozen=True)
@@ -28,23 +24,19 @@ class Layout:
     names: tuple[str, ...]
     header_row: int  # from 1, as a spreadsheet shows it
     header_line: int  # where the header ends: a quoted cell may span lines
-    has_rows: bool
+    has_titles: bool  # whether any row above the header holds text
+    is_padded: bool  # whether a space follows a separator in the header
 
 
 def find_layout(
-    path: Path,
-    encoding: str,
-    delimiter: str | None,
-    wanted: Collection[str],
-    limit: LineLimit = _TABLE_LINES,
+    path: Path, lines: Iterable[str], delimiter: str | None, wanted: Collection[str]
 ) -> Layout | None:
     """The header is the first row with the most `wanted` names. None if the file is empty."""
     head, size = [], 0
-    with open_lines(path, encoding, limit) as lines:
-        for line in islice(lines, _HEAD_LINES):
-            head.append(line)
-            if (size := size + len(line)) > 2 * MAX_ROW_BYTES:
-                break
+    for line in islice(lines, _HEAD_LINES):
+        head.append(line)
+        if (size := size + len(line)) > _HEAD_CHARACTERS:
+            break
     if not any(line.strip() for line in head):
         return None
     if stated := re.match(r'"?sep=(.)"?[,;\s]*$', head[0], re.IGNORECASE):
@@ -69,12 +61,12 @@ def _header(
     """How well this delimiter fits, the layout that it gives, and the rows above the header."""
     reader = csv.reader(head, delimiter=delimiter, skipinitialspace=delimiter != " ")
     rows, ends = [], []
-    with suppress(csv.Error):  # reading the rows reports it, with its line
+    with suppress(csv.Error):  # such as a very long value: the rows above it are enough
         for cells in reader:
             rows.append([cell.strip() for cell in cells])
             ends.append(reader.line_num)
     if not rows:
-        return (0, 0, 0), Layout(delimiter, (), 1, 1, False), []
+        return (0, 0, 0), Layout(delimiter, (), 1, 1, False, False), []
     widths = Counter(len(cells) for cells in rows if any(cells))
     width = max(widths, key=lambda width: (widths[width], width), default=0)
 
@@ -83,30 +75,7 @@ def _header(
         return named, sum(map(bool, cells)) >= (2 if width > 1 else 1)
 
     at = max(range(len(rows)), key=lambda index: fit(rows[index]))
-    layout = Layout(delimiter, tuple(rows[at]), at + 1, ends[at], ends[at] < len(head))
+    has_titles = any(map(any, rows[:at]))
+    is_padded = len(rows[at]) > 1 and f"{delimiter} " in head[ends[at] - 1]
+    layout = Layout(delimiter, tuple(rows[at]), at + 1, ends[at], has_titles, is_padded)
     return (fit(rows[at])[0], widths[width] if width > 1 else 0, width), layout, rows[:at]
-
-
-def check_rows(path: Path, encoding: str, layout: Layout) -> None:
-    """Refuse the first faulty line. This is slow, so it runs only when there is cause."""
-    with open_lines(path, encoding, _TABLE_LINES) as lines:
-        reader = csv.reader(
-            islice(lines, layout.header_line, None), delimiter=layout.delimiter, strict=True
-        )
-        line = layout.header_line + 1
-        try:
-            for cells in reader:
-                if len(cells) != len(layout.names) and "".join(cells).strip():
-                    raise TokenloomError(
-                        f"{path}, line {line} has {len(cells)} field(s), but the header has "
-                        f"{len(layout.names)}. Mend or delete the line; a value that holds "
-                        f"{layout.delimiter!r} needs double quotes. If that is not the "
-                        "separator, set delimiter in a collation config, or save with commas.",
-                        private=layout.delimiter.join(cells)[:200],
-                    )
-                line = layout.header_line + reader.line_num + 1
-        except csv.Error as error:
-            raise TokenloomError(
-                f"{path}, line {line} opens a quote that does not close at the end of a value. "
-                'Close it, and write a quote inside a quoted value twice ("").'
-            ) from error

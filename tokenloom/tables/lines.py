@@ -1,23 +1,18 @@
 """The text of a file, perhaps gzipped, in the encoding that the user stated."""
 
-import codecs
-import gzip
-import zlib
+import io
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 from typing import IO
 
+import pyarrow as pa
+
 from tokenloom.support.errors import TokenloomError
 
-WRONG_BYTE = "\udcff"  # no decoder gives this
-MARKING = "tokenloom.mark"  # the handler of errors that puts it in
-
-codecs.register_error(
-    MARKING,
-    lambda error: (WRONG_BYTE, getattr(error, "end")),  # noqa: B009
-)
+_PIECE = 2**16  # characters, so that looking for a fault never holds a huge line whole
 
 
 @dataclass(frozen=True)
@@ -26,57 +21,85 @@ class LineLimit:
     wording: str  # the limit as users know it, and the remedy
 
 
-def is_gzip(path: Path) -> bool:
-    return path.suffix.lower() == ".gz"
+class EncodingError(TokenloomError):
+    """A file is not text in the stated encoding."""
+
+    line = 1
+
+
+def wrong_encoding(path: Path, encoding: str, line: int) -> EncodingError:
+    error = EncodingError(
+        f"{path}, line {line} is not {encoding} text. Set encoding to the one that the file was "
+        "saved in, such as utf-8, cp1252, latin-1 or utf-16."
+        + (" If it is a workbook, an archive or Parquet, correct its suffix." if line == 1 else "")
+    )
+    error.line = line
+    return error
 
 
 @contextmanager
 def open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
-    """Line ends are left as they are, and bytes outside the encoding become WRONG_BYTE."""
-    opener = gzip.open if is_gzip(path) else open
+    """Open a file as text, with its line ends as they are, and refuse undecodable bytes."""
     try:
-        with opener(path, "rt", encoding=encoding, errors=MARKING, newline="") as file:
-            yield file
-    except UnicodeError as error:
-        raise wrong_encoding(path, encoding, 1) from error
-    except LookupError as error:
-        raise TokenloomError(
-            f'{path}: the encoding "{encoding}" is unknown. Try utf-8, utf-16, cp1252 or latin-1.'
-        ) from error
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        try:
+            with _decoded(path, encoding, "strict") as file:
+                yield file
+        except UnicodeError:
+            # The cause is dropped, since it holds the file's bytes.
+            raise wrong_encoding(path, encoding, _undecodable_line(path, encoding)) from None
+    except OSError as error:
+        if error.errno:
+            raise TokenloomError(f"{path} cannot be read: {error.strerror}.") from error
         raise TokenloomError(
             f"{path} is cut short, damaged or not gzip. Write or copy it again."
         ) from error
 
 
 @contextmanager
-def open_lines(path: Path, encoding: str, limit: LineLimit) -> Iterator[Iterator[str]]:
-    with open_text(path, encoding) as file:
-        yield _checked(path, encoding, iter(lambda: file.readline(limit.characters + 2), ""), limit)
+def _decoded(path: Path, encoding: str, errors: str) -> Iterator[IO[str]]:
+    # Arrow inflates a large block in one call, during which other threads can run.
+    is_gzip = path.suffix.lower() == ".gz"
+    with pa.input_stream(path, "gzip") if is_gzip else path.open("rb") as stream:
+        try:
+            file = io.TextIOWrapper(stream, encoding, errors, newline="")
+        except LookupError as error:
+            raise TokenloomError(
+                f'{path}: the encoding "{encoding}" is unknown. '
+                "Try utf-8, utf-16, cp1252 or latin-1."
+            ) from error
+        with file:
+            yield file
 
 
-def _checked(path: Path, encoding: str, lines: Iterator[str], limit: LineLimit) -> Iterator[str]:
-    for number, line in enumerate(lines, 1):
+def _undecodable_line(path: Path, encoding: str) -> int:
+    """Find the first line that reads differently when wrong bytes are replaced and when dropped."""
+    line, previous = 1, ""
+    with (
+        suppress(UnicodeError),  # UTF-16 with no byte-order mark fails in any case
+        _decoded(path, encoding, "replace") as replaced,
+        _decoded(path, encoding, "ignore") as dropped,
+    ):
+        for piece, other in zip_longest(_pieces(replaced, _PIECE), _pieces(dropped, _PIECE)):
+            if piece != other:
+                break
+            line += piece.endswith(("\r", "\n")) and (previous[-1:], piece) != ("\r", "\n")
+            previous = piece
+    return line
+
+
+def _pieces(file: IO[str], size: int) -> Iterator[str]:
+    return iter(lambda: file.readline(size), "")
+
+
+def checked_lines(file: IO[str], path: Path, encoding: str, limit: LineLimit) -> Iterator[str]:
+    """Give the lines of an open file, and refuse one that is past the limit."""
+    for number, line in enumerate(_pieces(file, limit.characters + 2), 1):
         if number == 1:
-            if line.startswith(("PK\x03\x04", "PAR1\x15")):
-                raise TokenloomError(
-                    f"{path} is a workbook, an archive or Parquet under another name. "
-                    "Save it as CSV, or correct its suffix."
-                )
             line = line.removeprefix("\ufeff")
-        if WRONG_BYTE in line:
-            raise wrong_encoding(path, encoding, number)
-        if "\0" in line and number == 1:  # UTF-16 with no byte-order mark
-            raise wrong_encoding(path, encoding, number)
+            if "\0" in line:  # UTF-16 and binary files can decode without a fault
+                raise wrong_encoding(path, encoding, number)
         if len(line) > limit.characters:
             raise TokenloomError(
                 f"{path}, line {number} is longer than the limit of {limit.wording}"
             )
         yield line
-
-
-def wrong_encoding(path: Path, encoding: str, line: int) -> TokenloomError:
-    return TokenloomError(
-        f"{path}, line {line} is not {encoding} text. Set encoding to the one that the file was "
-        "saved in, such as utf-8, cp1252, latin-1 or utf-16."
-    )

@@ -3,14 +3,31 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Literal, Protocol
 
 import polars as pl
 
 from tokenloom.support.errors import TokenloomError
+from tokenloom.tables.lines import LineLimit
 
 ROW = "__row__"
 MAX_COLUMNS = 20_000  # a spreadsheet has at most 16,384
+_TABLE_ROWS = LineLimit(4 * 2**20, "4 MiB. Store the table as Parquet.")
+
+DecimalMark = Literal[".", ","]
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    encoding: str = "utf-8"
+    delimiter: str | None = None
+    decimal_mark: DecimalMark | None = None
+    null_values: tuple[str, ...] = ("NULL", "\\N")  # unquoted texts that mean missing in CSV
+    row_limit: LineLimit = _TABLE_ROWS
+    by_line: bool = False  # ROW is the line on which a CSV row starts, as a text editor shows it
+    # Cells are documents. They are not trimmed, a row of empty ones is kept, a lone column needs
+    # no quotes round commas, and Parquet is decoded a few rows at a time.
+    documents: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,55 +1,22 @@
 """A table of one or more files, read as a stream of frames with the same columns."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal
 from urllib.parse import unquote
 
 import polars as pl
 
 from tokenloom.support.errors import TokenloomError
-from tokenloom.tables.csv_layout import find_layout
-from tokenloom.tables.csv_part import CsvPart
+from tokenloom.tables.csv_part import open_csv
 from tokenloom.tables.finding import TableFiles, is_parquet
-from tokenloom.tables.names import folded
+from tokenloom.tables.names import Header, folded
 from tokenloom.tables.parquet_part import ParquetPart
-from tokenloom.tables.parts import ROW, Batch, Part
+from tokenloom.tables.parts import ROW, Batch, DecimalMark, Part, ReadOptions
 
 __all__ = ["ROW", "Batch", "DecimalMark", "ReadOptions", "Table", "open_table"]
 
-DecimalMark = Literal[".", ","]
 _ROWS_PER_PART = 2**40  # ROW is the part's index times this, plus the row's number in the part
-
-
-@dataclass(frozen=True)
-class ReadOptions:
-    encoding: str = "utf-8"
-    delimiter: str | None = None
-    decimal_mark: DecimalMark | None = None
-    null_values: tuple[str, ...] = ("NULL", "\\N")  # unquoted texts that mean missing in CSV
-
-
-class _Header:
-    """Finds a column spelled exactly so, or else in any letter case."""
-
-    def __init__(self, path: Path, names: Iterable[str]) -> None:
-        self._path = path
-        self.names = list(names)
-        self._places: dict[str, list[int]] = defaultdict(list)
-        for at, name in enumerate(self.names):
-            self._places[folded(name)].append(at)
-
-    def position(self, name: str) -> int | None:
-        name = name.strip()
-        alike = self._places.get(folded(name), [])
-        matches = [at for at in alike if self.names[at] == name] or alike
-        if len(matches) > 1:
-            raise TokenloomError(
-                f'{self._path} has {len(matches)} columns named "{name}". Rename all but one.'
-            )
-        return matches[0] if matches else None
 
 
 class Table:
@@ -72,8 +39,8 @@ class Table:
         self.schema: dict[str, pl.DataType] = {
             name: kinds[name][0] if dtype is None else dtype for name, dtype in common.items()
         }
-        self._header = _Header(path, self.schema)
-        self._headers = {p.path: _Header(p.path, (name for name, _ in p.columns)) for p in parts}
+        self._header = Header(path, self.schema)
+        self._headers = {p.path: Header(p.path, (name for name, _ in p.columns)) for p in parts}
 
     def resolve(self, name: str) -> str | None:
         """The column that a name means: spelled exactly so, or else in any letter case."""
@@ -92,7 +59,12 @@ class Table:
             positions = sorted({at for at, _ in plan if at is not None})
             selection = [*(source for _, source in plan), pl.col(ROW) + index * _ROWS_PER_PART]
             for batch in part.batches(positions, rows):
-                yield Batch(batch.frame.select(selection), batch.blank_rows)
+                null_texts = {
+                    name: count
+                    for name, (at, _) in zip(columns, plan, strict=True)
+                    if (count := batch.null_texts.get(str(at)))
+                }
+                yield replace(batch, frame=batch.frame.select(selection), null_texts=null_texts)
 
     def locate(self, row: int) -> str:
         index, number = divmod(row, _ROWS_PER_PART)
@@ -137,8 +109,8 @@ def open_table(files: TableFiles, options: ReadOptions, wanted: Collection[str])
     for path in files.files:
         if is_parquet(path):
             parts.append(ParquetPart(path))
-        elif layout := find_layout(path, options.encoding, options.delimiter, wanted):
-            parts.append(CsvPart(path, options.encoding, layout))
+        elif part := open_csv(path, options, wanted):
+            parts.append(part)
     if not parts:
         raise TokenloomError(f"{files.path} is empty. It needs at least a row of column names.")
     return Table(files.path, parts, options.decimal_mark)

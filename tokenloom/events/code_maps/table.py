@@ -6,9 +6,8 @@ from pathlib import Path
 import polars as pl
 
 from tokenloom.support.errors import TokenloomError, nearest
-from tokenloom.tables.csv_layout import find_layout
-from tokenloom.tables.finding import TableFiles, is_parquet
-from tokenloom.tables.lines import WRONG_BYTE, open_text
+from tokenloom.tables.finding import TableFiles
+from tokenloom.tables.lines import EncodingError
 from tokenloom.tables.reading import ROW, ReadOptions, Table, open_table
 from tokenloom.tables.values import as_text, read_numbers
 
@@ -24,24 +23,14 @@ def read_rows(
     if not path.is_file():
         problem = "is a folder" if path.is_dir() else "does not exist"
         raise TokenloomError(f"The code map {path} {problem}. Give the path of a CSV file.")
-    if not is_parquet(path):
-        _check_text(path)
-    table = open_table(TableFiles(path.name, path, (path,)), ReadOptions(), columns)
-    cells = _cells(table, columns)
-    return cells.with_columns(_numbers(path, cells)).fill_null("").iter_rows()
-
-
-def _check_text(path: Path) -> None:
-    """The table reader would advise a setting for the encoding, which a code map lacks."""
-    with open_text(path, "utf-8") as file:
-        text = file.read(MAX_CHARACTERS + 1)
-    if len(text) > MAX_CHARACTERS:
+    try:
+        table = open_table(TableFiles(path.name, path, (path,)), ReadOptions(by_line=True), columns)
+        cells = _cells(table, columns)
+    except EncodingError as error:  # which advises a setting that a code map lacks
         raise TokenloomError(
-            f"{path} has more than {MAX_CHARACTERS:,} characters. Is it the code map?"
-        )
-    if (wrong := text.replace("\0", WRONG_BYTE).find(WRONG_BYTE)) >= 0:
-        line = len(text[: wrong + 1].splitlines())
-        raise TokenloomError(f'{path}, line {line} is not UTF-8 text. Save it as "CSV UTF-8".')
+            f'{path}, line {error.line} is not UTF-8 text. Save it as "CSV UTF-8".'
+        ) from None
+    return cells.with_columns(_numbers(path, cells)).fill_null("").iter_rows()
 
 
 def _cells(table: Table, columns: Sequence[str]) -> pl.DataFrame:
@@ -51,36 +40,31 @@ def _cells(table: Table, columns: Sequence[str]) -> pl.DataFrame:
             near = nearest(name, [other for other in table.schema if other not in own.values()])
             remedy = f'Is it "{near}"? Rename it.' if near else "Add it; its cells may be blank."
             raise TokenloomError(
-                f'{table.path} has no column "{name}". A code map has the columns '
-                f"{', '.join(columns[:-1])}. {remedy}"
+                f'{table.path} has no column "{name}". A code map is a CSV file or a workbook with '
+                f"the columns {', '.join(columns[:-1])}. {remedy}"
             )
-    # Notes in further columns are read only to count the lines that they span.
-    read = list(table.schema) if table.is_text else list(filter(None, own.values()))
+    read = list(filter(None, own.values()))
+    characters = 0
     frames = [pl.DataFrame(schema={**{name: table.schema[name] for name in read}, ROW: pl.Int64})]
-    for batch in table.batches([name for name in read if _is_single(table, name)], MAX_RULES):
+    for batch in table.batches(read, MAX_RULES):
         frames.append(batch.frame)
+        characters += sum(
+            int(cells.str.len_chars().sum()) for cells in batch.frame if cells.dtype == pl.String
+        )
+        if characters > MAX_CHARACTERS:
+            raise TokenloomError(
+                f"{table.path} has more than {MAX_CHARACTERS:,} characters. Is it the code map?"
+            )
         if sum(map(len, frames)) > MAX_RULES:
             raise TokenloomError(
                 f"{table.path} has more than {MAX_RULES:,} rules. Keep those that change a code."
             )
     frame = pl.concat(frames, how="diagonal_relaxed")
-    line = pl.col(ROW)
-    if table.is_text and (layout := find_layout(table.path, "utf-8", None, columns)):
-        breaks = pl.sum_horizontal(pl.col(pl.String).str.count_matches(r"\r\n?|\n"))
-        line += breaks.cum_sum() - breaks + layout.header_line - layout.header_row
     texts = {
         name: as_text(pl.col(column), table.schema[column]) if column else pl.lit("")
         for name, column in own.items()
     }
-    return frame.select(line=line, **texts)
-
-
-def _is_single(table: Table, name: str) -> bool:
-    """Further columns may repeat a name, and then cannot be read."""
-    try:
-        return table.resolve(name) is not None
-    except TokenloomError:
-        return False
+    return frame.select(line=ROW, **texts)
 
 
 def _numbers(path: Path, cells: pl.DataFrame) -> list[pl.Series]:

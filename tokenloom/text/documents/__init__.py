@@ -1,4 +1,4 @@
-"""Streaming documents from strings, text files, JSON Lines, CSV and Parquet."""
+"""Streaming documents from strings, text files, JSON Lines, CSV, workbooks and Parquet."""
 
 from tokenloom.text.documents.finding import source_files
 from tokenloom.text.documents.reading import Documents, Source, notices_of, read_documents

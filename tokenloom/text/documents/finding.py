@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Literal
 
 from tokenloom.support.errors import TokenloomError
-from tokenloom.tables.finding import children
+from tokenloom.tables.finding import HOUSEKEEPING, children, is_workbook
 from tokenloom.tables.names import in_natural_order
 
-Kind = Literal["text", "jsonl", "csv", "parquet"]
+Kind = Literal["text", "jsonl", "csv", "workbook", "parquet"]
 
 _KINDS: dict[str, Kind] = {
     ".jsonl": "jsonl",
@@ -20,6 +20,7 @@ _KINDS: dict[str, Kind] = {
     ".jsonlines": "jsonl",
     ".csv": "csv",
     ".tsv": "csv",
+    ".psv": "csv",
     ".parquet": "parquet",
     ".parq": "parquet",
     ".pq": "parquet",
@@ -27,12 +28,8 @@ _KINDS: dict[str, Kind] = {
 _NOT_TEXT = re.compile(
     r"\.(json|pdf|rtf|doc[xm]?|xls[xmb]?|pptx?|od[tsp]|pages|numbers|epub|msg"
     r"|png|jpe?g|gif|bmp|tiff?|webp|heic|svg|dcm|wav|mp[34]|mov"
-    r"|zip|tar|tgz|bz2|xz|zst|7z|rar|arrow|feather|avro|orc|db|sqlite|duckdb|np[yz]|pkl|h5)"
-)
-# What Windows, macOS, editors and Spark leave beside the files of users.
-_HOUSEKEEPING = re.compile(
-    r"Thumbs\.db|desktop\.ini|\$RECYCLE\.BIN|.+[:\uf03a]Zone\.Identifier|__MACOSX|Icon\r|.+~"
-    r"|_SUCCESS|_(common_)?metadata|_(committed|started)_\d+"
+    r"|zip|tar|tgz|bz2|xz|zst|7z|rar|arrow|feather|avro|orc|db|sqlite|duckdb|np[yz]|pkl|h5"
+    r"|sas7bdat|xpt|sav|dta|rds|rdata)"
 )
 _LONGEST_PATH = 4096
 _LONGEST_SHOWN = 200
@@ -76,6 +73,8 @@ def _source_file(path: Path, home: str | None) -> SourceFile:
     name = Path(os.path.relpath(path, home) if home else path).as_posix()
     if re.search("[\ud800-\udfff]", name):
         raise TokenloomError(f"The file name {str(path)!a} is not valid Unicode. Rename the file.")
+    if is_workbook(path):
+        return SourceFile(path, name, "workbook")
     unzipped = Path(path.name.lower().removesuffix(".gz"))
     suffix = unzipped.suffix
     if suffix == ".txt":  # Notepad adds it to notes.csv
@@ -109,7 +108,7 @@ def _match(source: Path | str) -> tuple[Path, list[Path]]:
     visible = [
         folder / match
         for match in sorted(matches, key=lambda path: [*map(in_natural_order, Path(path).parts)])
-        if not any(_HOUSEKEEPING.fullmatch(step) or step[:2] == "~$" for step in Path(match).parts)
+        if not any(HOUSEKEEPING.fullmatch(step) for step in Path(match).parts)
     ]
     if files := list(dict.fromkeys(file for match in visible for file in _walk(match, ()))):
         return folder, files
@@ -123,8 +122,7 @@ def _walk(path: Path, above: tuple[Path, ...]) -> Iterator[Path]:
         raise TokenloomError(f"{path} is a broken link, a pipe or a device. Name ordinary files.")
     elif (real := path.resolve()) not in above:  # a link may lead back up
         for child in children(path):
-            if not _HOUSEKEEPING.fullmatch(child.name):
-                yield from _walk(child, (*above, real))
+            yield from _walk(child, (*above, real))
 
 
 def _no_match(source: Path | str) -> TokenloomError:

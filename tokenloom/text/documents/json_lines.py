@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tokenloom.support.errors import TokenloomError
-from tokenloom.tables.lines import LineLimit, open_lines
+from tokenloom.tables.lines import LineLimit, checked_lines, open_text
+from tokenloom.tables.names import Header
 from tokenloom.text.documents import rows
 from tokenloom.text.documents.finding import SourceFile
 from tokenloom.text.documents.rows import Columns, Place, Row
@@ -29,8 +30,8 @@ def json_rows(file: SourceFile, columns: Columns, encoding: str) -> Iterator[Row
     unseen = dict.fromkeys(columns.optional)  # a line may leave these out, but not every line
     first, first_has_id = None, False
     position = 0
-    with open_lines(file.path, encoding, _LIMIT) as lines:
-        for number, line in enumerate(lines, 1):
+    with open_text(file.path, encoding) as stream:
+        for number, line in enumerate(checked_lines(stream, file.path, encoding, _LIMIT), 1):
             if not line or line.isspace():
                 continue
             place = Place(file, number)
@@ -84,7 +85,7 @@ def _parse(place: Place, line: str) -> dict[str, object]:
 def _find_keys(place: Place, names: tuple[str, ...], columns: Columns) -> _Keys:
     text = rows.need_column(place, names, columns.text)
     id_at = rows.find_id_column(place, names, columns)
-    found = {column: rows.find_column(place, names, column) for column in columns.optional}
+    found = {column: Header(place, names).position(column) for column in columns.optional}
     optional = {column: names[at] for column, at in found.items() if at is not None}
     return _Keys(names[text], None if id_at is None else names[id_at], optional)
 

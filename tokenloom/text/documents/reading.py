@@ -14,12 +14,11 @@ from tokenloom.collated.dataset import TRAINING_SPLIT
 from tokenloom.support.errors import TokenloomError, nearest
 from tokenloom.support.notices import Notice, plural
 from tokenloom.text.config import PreprocessConfiguration
-from tokenloom.text.documents.csv_files import csv_rows
 from tokenloom.text.documents.finding import SourceFile, find_files
 from tokenloom.text.documents.json_lines import json_rows
-from tokenloom.text.documents.parquet_files import parquet_rows
 from tokenloom.text.documents.repeats import SeenIds
 from tokenloom.text.documents.rows import Columns, Place, Row, as_document
+from tokenloom.text.documents.table_files import table_rows
 from tokenloom.text.documents.text_files import text_row
 
 Source = str | Path | Iterable[str] | Iterable[Path]
@@ -29,10 +28,16 @@ _NOTICES = {
     "empty_documents": ("empty document", "kept in place, with no words"),
     "documents_without_split": ("document", "with no split, so not learned from"),
     "splits_like_train": ("document", 'with a split that is nearly "train", so not learned from'),
-    "tables_as_text": ("text file", "with a table's header read whole. For rows, rename to .tsv"),
+    "tables_as_text": (
+        "text file",
+        "with a table's header read whole. For rows, rename to .tsv or .csv",
+    ),
     "blank_rows": ("blank CSV row", "skipped"),
     "rows_above_header": ("row", "above a CSV header skipped"),
+    "closing_lines": ("line", "of a SQL client, such as a count of rows, skipped"),
+    "null_documents": ("text", "of just NULL or \\N read as empty. In quotes, it stays text"),
 }
+_NEED_NO_ACTION = {"empty_documents", "blank_rows", "closing_lines", "null_documents"}
 
 
 @dataclass(frozen=True)
@@ -80,7 +85,12 @@ def read_documents(
 
 def notices_of(counts: Counter[str]) -> list[Notice]:
     return [
-        Notice(kind, counts[kind], f"{plural(counts[kind], noun)} {fate}.")
+        Notice(
+            kind,
+            counts[kind],
+            f"{plural(counts[kind], noun)} {fate}.",
+            needs_action=kind not in _NEED_NO_ACTION,
+        )
         for kind, (noun, fate) in _NOTICES.items()
         if counts[kind]
     ]
@@ -146,10 +156,8 @@ def file_rows(
                     yield text_row(file, columns, encoding, notices)
                 case "jsonl":
                     yield from json_rows(file, columns, encoding)
-                case "csv":
-                    yield from csv_rows(file, columns, encoding, notices)
-                case "parquet":
-                    yield from parquet_rows(file, columns)
+                case "csv" | "workbook" | "parquet":
+                    yield from table_rows(file, columns, encoding, notices)
         except OSError as error:
             raise TokenloomError(f"{file.path} cannot be read: {error.strerror}.") from error
 

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from tokenloom.support.errors import TokenloomError, nearest
+from tokenloom.tables.names import Header
 from tokenloom.text.documents.finding import SourceFile
 
 MAX_DOCUMENT_CHARACTERS = 20_000_000
@@ -35,7 +36,8 @@ class Place(NamedTuple):
             return f"The document at index {self.number}"
         if self.file.kind == "text":
             return str(self.file.path)
-        return f"{self.file.path}, {'row' if self.file.kind == 'parquet' else 'line'} {self.number}"
+        unit = "row" if self.file.kind in ("parquet", "workbook") else "line"
+        return f"{self.file.path}, {unit} {self.number}"
 
 
 class Row(NamedTuple):
@@ -46,26 +48,15 @@ class Row(NamedTuple):
     extra: Sequence[object] = ()
 
 
-def find_column(where: object, names: Sequence[str], name: str) -> int | None:
-    """The position of the column spelled exactly so, or else in any letter case."""
-    folded = name.strip().casefold()
-    matches = [at for at, own in enumerate(names) if own == name] or [
-        at for at, own in enumerate(names) if own.strip().casefold() == folded
-    ]
-    if len(matches) > 1:
-        raise TokenloomError(f'{where} has {len(matches)} columns named "{name}". Keep one.')
-    return matches[0] if matches else None
-
-
 def need_column(where: object, names: Sequence[str], name: str) -> int:
-    if (at := find_column(where, names, name)) is None:
+    if (at := Header(where, names).position(name)) is None:
         raise no_column(where, names, name)
     return at
 
 
 def find_id_column(where: object, names: Sequence[str], columns: Columns) -> int | None:
     if columns.id is None:
-        return find_column(where, names, "id")
+        return Header(where, names).position("id")
     return need_column(where, names, columns.id)
 
 

@@ -1,0 +1,57 @@
+"""A workbook's one sheet as CSV text, so that the rules for CSV hold for it too."""
+
+import csv
+import io
+from pathlib import Path
+
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum
+
+from tokenloom.support.errors import TokenloomError
+from tokenloom.support.notices import first_few
+
+_EXACT_BELOW = 10**15  # a spreadsheet keeps 15 digits
+
+
+def sheet_as_csv(path: Path, decimal_mark: str) -> str:
+    """Write each row of the sheet as a row of CSV, with dates and times in ISO 8601."""
+    text = io.StringIO()
+    writer = csv.writer(text)
+    for number, cells in enumerate(_rows(path), 1):
+        if any(isinstance(cell, int | float) and abs(cell) >= _EXACT_BELOW for cell in cells):
+            raise TokenloomError(
+                f"{path}, row {number} has a number of over 15 digits, which a spreadsheet rounds. "
+                "Export its column again as text, or delete the column."
+            )
+        writer.writerow(_spelled(cell, decimal_mark) for cell in cells)
+    return text.getvalue()
+
+
+def _rows(path: Path) -> list[list[object]]:
+    filled: dict[str, CalamineSheet] = {}
+    try:
+        with CalamineWorkbook.from_path(path) as workbook:
+            for about in workbook.sheets_metadata:
+                is_grid = about.typ == SheetTypeEnum.WorkSheet
+                if is_grid and (sheet := workbook.get_sheet_by_name(about.name)).height:
+                    filled[about.name] = sheet
+    except (CalamineError, OSError) as error:
+        raise TokenloomError(
+            f"{path} cannot be read as a workbook: it is damaged, has a password or is in another "
+            'format. Open it, and save it as "CSV UTF-8".',
+            private=str(error),
+        ) from error
+    if len(filled) > 1:
+        raise TokenloomError(
+            f"{path} has {len(filled)} sheets with data, hidden ones included. Save each table as "
+            'a workbook of its own, or as "CSV UTF-8".',
+            private=f"The sheets are {first_few(list(filled))}.",
+        )
+    return [[*row] for sheet in filled.values() for row in sheet.to_python(skip_empty_area=False)]
+
+
+def _spelled(cell: object, decimal_mark: str) -> str:
+    if isinstance(cell, bool):
+        return str(cell).upper()
+    if isinstance(cell, float):  # every number is one, and the code 5081 must not gain ".0"
+        return str(int(cell)) if cell.is_integer() else repr(cell).replace(".", decimal_mark)
+    return str(cell)
