@@ -13,6 +13,7 @@ from tokenloom.events.folder import tokenize_folder
 from tokenloom.events.settings import load_settings
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
+from tokenloom.training.labels import scan
 
 HEPARIN = "RX//heparin"
 
@@ -85,8 +86,10 @@ def test_inserted_words_stay_outcomes_where_tokens_fall_back(tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(24))
-def test_labels_follow_from_the_events_whatever_training_saw(tmp_path, seed):
+def test_labels_follow_from_the_events_whatever_training_saw(tmp_path, monkeypatch, seed):
     """With one bin, no word's spelling is learned, so the right labels need no tokenizer."""
+    if seed % 2:
+        monkeypatch.setattr(scan, "_ROWS_TO_SPELL", 1)
     draw, names, fused = random.Random(seed), "abcdef", seed % 3 > 0
     forms = [
         (code, dose, text)

@@ -152,7 +152,7 @@ def _first_after_birth(batch: Batch, plan: Plan) -> Ints:
     if (birth == NEVER).all():
         return batch.first
     if plan.starts is not None and plan.settings.threshold.duration_s is not None:
-        return plan.starts[batch.rows]
+        return plan.starts[batch.rows].astype(np.int64)
     others = batch.times != np.repeat(birth, np.diff(batch.offsets))
     return batch.times[np.minimum(_first(others, batch.offsets), batch.offsets[1:] - 1)]
 

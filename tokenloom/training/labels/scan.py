@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from fnmatch import translate
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -23,6 +24,8 @@ from tokenloom.support.compute import Compute
 
 _SCHEMA = pl.Schema({"subject_id": pl.String, "time": pl.Int64, "word": pl.String})
 _HAS_CODE = pl.col("code").cast(pl.String).str.strip_chars() != ""
+_ROWS_PER_TASK = 500_000
+_ROWS_TO_SPELL = 100_000  # Spelling has a fixed cost, so the few matches of many tables wait.
 _STANDARD_IN_ANY_SPELLING = f"(?i)(^|//)({BIRTH}|{DEATH})$"
 
 
@@ -64,34 +67,38 @@ def scan_events(
     settings = learned.settings.model_copy(update={"bin_codes_without_breaks": True})
     bins = bins_frame(learned.bins, settings.n_bins)
     # A word starts with its code, or is a beginning of it, so most codes need no spelling.
-    openings = tuple(re.split(r"[*?\[]", pattern)[0] for pattern in patterns)
+    openings = {re.split(r"[*?\[]", pattern)[0] for pattern in patterns}
+    heads = [each[:at] for each in openings for at, letter in enumerate(each) if letter == "_"]
+    whole_codes = pa.array(heads, pa.string())
 
-    def may_match(code: str) -> bool:
-        return code.startswith(openings) or any(each.startswith(f"{code}_") for each in openings)
+    def may_match(codes: pa.Array) -> pa.Array:
+        found = pc.is_in(codes, whole_codes)
+        for opening in openings:
+            found = pc.or_(found, pc.starts_with(codes, opening))
+        return found
 
     def wanted(words: Iterable[str]) -> list[str]:
         return matching((w for w in words if not (exact and learned.lookup.token(w))), patterns)
 
     any_value = not settings.fused and wanted(f"Q{index}" for index in range(MAX_BINS))
 
-    def search(table: pa.Table) -> Scan:
-        found = Scan([Counter() for _ in pattern_lists])
+    def candidates(table: pa.Table) -> pa.Table:
         codes, texts = table["code"].chunk(0), table["text_value"].chunk(0)
         standard = pc.match_substring_regex(codes.dictionary, _STANDARD_IN_ANY_SPELLING)
-        if pc.any(standard).as_py():
-            vital = table.select(["subject_id", "time", "code"])
-            vital = vital.filter(standard.take(codes.indices))
-            found.vital = _frame(vital).rename({"code": "word"}).collect()
-        candidates = pa.array(map(may_match, codes.dictionary.to_pylist()), pa.bool_())
-        rows = candidates.take(codes.indices)
+        rows = pc.or_(standard, may_match(codes.dictionary)).take(codes.indices)
         if not settings.fused:
             chosen = pa.array(wanted(texts.dictionary.to_pylist()), pa.string())
             rows = pc.or_kleene(rows, pc.is_in(texts.dictionary, chosen).take(texts.indices))
         if any_value:
             rows = pc.or_kleene(rows, table["numeric_value"].is_valid())
-        if not pc.any(rows).as_py():
-            return found
-        events = bin_data(_frame(table.filter(rows)).filter(_HAS_CODE), bins, settings)
+        return _plain(table.filter(rows))
+
+    def search(tables: list[pa.Table]) -> Scan:
+        found = Scan([Counter() for _ in pattern_lists])
+        rows = pl.DataFrame(pa.concat_tables(tables))
+        vital = rows.filter(pl.col("code").str.contains(_STANDARD_IN_ANY_SPELLING))
+        found.vital = vital.select("subject_id", "time", word="code")
+        events = bin_data(rows.lazy().filter(_HAS_CODE), bins, settings)
         spelled = get_pretokenized(events, settings).collect()
         words = spelled.select("subject_id", "time", word="to_tokenize").explode("word")
         found.words = words.filter(
@@ -102,12 +109,21 @@ def scan_events(
             found.near_misses = _near_misses(spelled, pattern_lists)
         return found
 
-    def search_group(group: int) -> list[Scan]:
-        return [search(table) for table in file.read([group]) if len(table)]
+    def search_groups(groups: list[int]) -> list[Scan]:
+        found, waiting = [], []
+        for table in (table for group in groups for table in file.read([group])):
+            if len(table) and len(chosen := candidates(table)):
+                waiting.append(chosen)
+            if sum(map(len, waiting)) >= _ROWS_TO_SPELL:
+                found.append(search(waiting))
+                waiting = []
+        return [*found, search(waiting)] if waiting else found
 
+    shares = np.cumsum(file.row_groups) // _ROWS_PER_TASK
+    tasks = [np.flatnonzero(shares == share).tolist() for share in np.unique(shares)]
     whole = Scan([Counter() for _ in pattern_lists])
     words, vital = [whole.words], [whole.vital]
-    for parts in compute.map("Finding outcomes", search_group, range(len(file.row_groups))):
+    for parts in compute.map("Finding outcomes", search_groups, tasks):
         for part in parts:
             words.append(part.words)
             vital.append(part.vital)
@@ -189,6 +205,10 @@ def events_of(file: EventsFile, ids: pa.Array, compute: Compute) -> pl.DataFrame
 
 
 def _frame(table: pa.Table) -> pl.LazyFrame:
+    return pl.DataFrame(_plain(table)).lazy()
+
+
+def _plain(table: pa.Table) -> pa.Table:
     plain = {"time": pa.int64(), "numeric_value": pa.float32()}
     schema = pa.schema((name, plain.get(name, pa.string())) for name in table.column_names)
-    return pl.DataFrame(table.cast(schema)).lazy()
+    return table.cast(schema)
