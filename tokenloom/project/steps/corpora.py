@@ -67,7 +67,7 @@ def _documents(plan: Plan, name: str, data: Sequence[Step]) -> Step:
         name,
         plan.output,
         build,
-        version=1,
+        version=2,
         sources=partial(_named_files, corpus.source),
         settings=settings | (asdict(corpus.subjects) if corpus.subjects else {}),
         upstream=data,
