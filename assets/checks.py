@@ -23,8 +23,10 @@ from tokenloom.support.notices import first_few
 from tokenloom.text.stored import DOCUMENTS_FILE, level_file
 
 _MOST_DROPPED, _MOST_COLLAPSED, _MOST_UNKNOWN = 0.05, 0.2, 0.01
-# Reasons for dropping a row that the config itself gives.
+# Reasons for dropping a row that the config itself gives, and lines that hold no data.
 _ASKED_FOR = {
+    "blank_row",
+    "closing_line",
     "filtered_out",
     "duplicate",
     "outside_start_and_end",
