@@ -9,7 +9,9 @@ import pytest
 from tokenloom.assets.running import open_instance
 
 from tests.project.hospitals import build, write_project
+from tokenloom import Project
 from tokenloom.cli.console import report, warning_once
+from tokenloom.cli.pipeline import pipeline
 from tokenloom.cli.run import run_project
 from tokenloom.cli.status import status
 from tokenloom.project.repeats import without_repeats
@@ -64,6 +66,45 @@ def test_a_fault_of_one_dataset_is_kept_at_its_first_step(tmp_path, given, kept)
     assert [step.label for step, own in told.items() if own] == (kept or list(given))
 
 
+def write_faulty_tables(folder):
+    """One placeholder date and one infinite value. Gives the collation config and the task's."""
+    (folder / "raw").mkdir()
+    stays = [f"{n},2019-01-0{n} 08:00,2019-01-0{n} 20:00" for n in range(1, 10)]
+    labs = [f"{n},2019-01-0{n} {hour}:30,k,{n}" for n in range(1, 10) for hour in (10, 15)]
+    labs += ["1,1900-01-01 00:00,k,4", "2,2019-01-02 11:30,k,1e300"]
+    (folder / "raw/stays.csv").write_text("\n".join(["id,start,end", *stays]))
+    (folder / "raw/labs.csv").write_text("\n".join(["id,at,test,result", *labs]))
+    (folder / "collation.yaml").write_text(
+        "subject_id: id\n"
+        "reference: {table: stays, start_time: start, end_time: end}\n"
+        "entries: [{table: labs, prefix: LAB, code: test, numeric_value: result, time: at}]"
+    )
+    task = "{outcome_tokens: ['LAB//k*'], threshold: {after_start_time_s: 14400}}"
+    (folder / "winnowing.yaml").write_text(task)
+    return folder / "collation.yaml", folder / "winnowing.yaml"
+
+
+def test_pipeline_warns_once_of_faults_that_several_stages_meet(tmp_path, capsys):
+    collation, task = write_faulty_tables(tmp_path)
+    pipeline(str(collation), tmp_path / "raw", tmp_path / "out", winnowing=task)
+    told = capsys.readouterr().err
+    assert (told.count("cannot be true"), told.count("infinite")) == (1, 1), told
+
+
+def test_a_project_warns_once_of_faults_that_several_steps_meet(tmp_path):
+    write_faulty_tables(tmp_path)
+    (tmp_path / "tokenloom.yaml").write_text(
+        "datasets: {a: {tables: raw, collation: collation.yaml}}\n"
+        "tokenizers: {t: {train_on: [a]}, u: {train_on: [a]}}\n"
+        "tasks: {x: {config: winnowing.yaml}, y: {config: winnowing.yaml}}"
+    )
+    build(project := Project.load(tmp_path))
+    notices = project.run().notices.values()
+    kinds = [notice.kind for own in notices for notice in own if notice.needs_action]
+    assert sorted(kinds) == ["impossible_times", "not_finite"]
+
+
+@pytest.mark.slow
 def test_a_project_gives_a_warning_once_wherever_it_shows_it(tmp_path, monkeypatch, capsys):
     planted = {"meds": [EARLY], "bins": [NOTE], "tokens_times": [EARLY_REWORDED]}
     manifest = building.Manifest

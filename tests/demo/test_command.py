@@ -13,6 +13,8 @@ from tokenloom import Project
 SCRIPTS = sysconfig.get_path("scripts")
 FOLDER = "Zoë's [demo]"
 
+pytestmark = pytest.mark.slow  # each needs the whole demo
+
 
 def tokenloom(home, *arguments, **variables):
     environment = {**os.environ, "PATH": SCRIPTS + os.pathsep + os.environ["PATH"]}
@@ -32,10 +34,29 @@ def home(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def shown(home):
+def first_run(home):
     result = tokenloom(home, "demo", FOLDER)
     assert result.returncode == 0, result.stderr
-    return result.stdout
+    return result
+
+
+@pytest.fixture(scope="module")
+def shown(first_run):
+    return first_run.stdout
+
+
+def test_the_demo_warns_of_the_two_differences_that_it_plants_and_of_nothing_else(first_run):
+    warnings = [line for line in first_run.stderr.splitlines() if line.startswith("Warning")]
+    assert [(line.split(": ")[1], sorted(re.findall(r"//(\w+)", line))) for line in warnings] == [
+        ("transfer_report[hillcrest@lakeside]", ["creatinine"]),
+        ("transfer_report[hillcrest@lakeside]", ["haemoglobin", "noradrenaline", "paracetamol"]),
+    ]
+    assert all("code map" in line for line in warnings)
+
+
+def test_the_demo_gives_each_note_once_with_its_results(shown):
+    assert re.search(r"^Note: .*Collapsed bins", shown, re.MULTILINE)
+    assert shown.count("MEDS ids are integers") == 1
 
 
 def test_the_demo_says_it_is_generated_and_shows_a_timeline(shown):

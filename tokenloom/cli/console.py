@@ -8,9 +8,10 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, NoReturn, TextIO
 
+from tokenloom.support.notices import Notice, is_repeat
+
 if TYPE_CHECKING:
     from tokenloom.support.compute import Progress
-    from tokenloom.support.notices import Notice
 
 SECONDS_BETWEEN_LINES = 5.0
 
@@ -26,10 +27,10 @@ def warn(text: str) -> None:
     _write(f"Warning: {text}", sys.stderr)
 
 
-def report(notices: Iterable["Notice"]) -> None:
+def report(notices: Iterable[Notice]) -> None:
     """Print the notes, which end a command's summary, and then the warnings. None is repeated."""
     warned = _warned.get() or set()
-    distinct = [notice for notice in dict.fromkeys(notices) if notice.kind not in warned]
+    distinct = [notice for notice in dict.fromkeys(notices) if not is_repeat(notice, warned)]
     for notice in distinct:
         if not notice.needs_action:
             say(f"Note: {notice.message}")

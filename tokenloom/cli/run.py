@@ -56,11 +56,13 @@ def run_project(
 
 def report_steps(notices: Mapping[str, Sequence[Notice]]) -> None:
     """Print each notice after the labels of the steps that gave it."""
-    steps: dict[Notice, list[str]] = {}
+    steps: dict[str, list[str]] = {}
+    first: dict[str, Notice] = {}
     for label, own in notices.items():
         for notice in own:
-            steps.setdefault(notice, []).append(label)
-    report(replace(n, message=f"{first_few(labels)}: {n.message}") for n, labels in steps.items())
+            steps.setdefault(notice.message, []).append(label)
+            first.setdefault(notice.message, notice)
+    report(replace(n, message=f"{first_few(steps[text])}: {text}") for text, n in first.items())
 
 
 def _report(pipeline: "Pipeline", summary: "RunSummary") -> None:

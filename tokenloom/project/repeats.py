@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from tokenloom.project.steps.step import Step, with_upstream
-from tokenloom.support.notices import Notice
+from tokenloom.support.notices import Notice, is_repeat
 
 _DATASET_STEPS = ("meds", "subject_splits")
 
@@ -37,7 +37,7 @@ def untold(
     return [
         notice
         for notice in dict.fromkeys(own)
-        if not (notice.needs_action and (notice.message in messages or notice.kind in kinds))
+        if not (notice.needs_action and (notice.message in messages or is_repeat(notice, kinds)))
     ]
 
 

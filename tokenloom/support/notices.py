@@ -1,10 +1,20 @@
 """What a successful run counted and the user should hear about."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
 _CODES_NAMED = 5
+
+# Kinds of warning, each with the kinds under which an earlier stage reports the same fault.
+_EARLIER_KINDS = {
+    "bare_dates": ("date_only",),
+    "free_text": ("long_texts", "many_texts"),
+    "infinite_values": ("not_finite",),
+    "misspelled_standard_codes": ("misspelled_birth_or_death",),
+    "subjects_without_split": ("no_split", "subject_not_in_reference"),
+    "exported_without_split": ("no_split", "subjects_without_split"),
+}
 
 
 @dataclass(frozen=True)
@@ -19,6 +29,11 @@ class Notice:
     count: int
     message: str
     needs_action: bool = True
+
+
+def is_repeat(notice: Notice, warned: Set[str]) -> bool:
+    """Whether it tells of a fault that earlier stages warned of, under the kinds in `warned`."""
+    return not warned.isdisjoint((notice.kind, *_EARLIER_KINDS.get(notice.kind, ())))
 
 
 def plural(count: int, noun: str) -> str:

@@ -11,8 +11,9 @@ from tokenloom.support.versions import check_version
 
 FORMAT_VERSION = 1
 
-# The first release stored no `needs_action`. These of its kinds are notes, and the rest warnings.
-_FIRST_RELEASE_NOTES = ("collapsed_bins", "numbered_subjects")
+# The first release stored no `needs_action`. Its steps that give other notes are all built again,
+# but a pinned tokenizer keeps its manifest.
+_FIRST_RELEASE_NOTES = ("collapsed_bins",)
 
 
 class _Record(BaseModel):
