@@ -56,7 +56,9 @@ def test_a_result_that_is_not_a_number_keeps_its_event_after_many_clean_rows(tmp
     run = Collation(tmp_path, labs(*rows), [LABS | {"numeric_value": "value"}])
     assert run.events["numeric_value"].tail(3).to_list() == [4.5, None, None]
     assert run.totals.noted == {"not_a_number": 2}
-    assert "L//hcg (1), L//trop (1)" in run.report.notices[0].message
+    said = {notice.kind: notice.message for notice in run.report.notices}
+    assert "L//trop (1)" in said["comparator"]
+    assert "L//hcg (1)" in said["not_a_number"]
 
 
 def test_an_integer_code_with_blanks_has_no_fraction(tmp_path):
@@ -137,8 +139,8 @@ def test_epochs_offsets_and_static_entries(tmp_path):
 
 
 def test_subjects_that_the_reference_lacks_are_kept_and_counted(tmp_path):
-    run = Collation(tmp_path, labs("9,2020-01-03,a,"), [LABS])
-    assert (run.totals.kept, run.totals.noted) == (1, {"subject_not_in_reference": 1})
+    run = Collation(tmp_path, labs("9,2020-01-03,a,", "1,2020-01-03,a,"), [LABS])
+    assert (run.totals.kept, run.totals.noted) == (2, {"subject_not_in_reference": 1})
 
 
 def test_augmented_columns_reach_entries_and_the_splits_file(tmp_path):

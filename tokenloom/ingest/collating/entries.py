@@ -152,6 +152,8 @@ class EntryReader:
             numbers = self._numbers(rows[entry.numeric_value], rows[_CODE], tally)
         if entry.text_value:
             texts = self._texts.spell(rows[entry.text_value])
+            if self.shape.may_hold_na and entry.text_value != entry.numeric_value:
+                tally.note_na(entry.text_value, rows[entry.text_value])
         return pl.DataFrame(
             {
                 "subject_id": rows[SUBJECT],
@@ -187,9 +189,10 @@ class EntryReader:
             else:
                 tally.note_codes("comparator", name, own_codes, is_limit)
             tally.note_codes("not_a_number", name, own_codes, numbers.gather(at).is_null())
-            tally.note_na(name, texts, entry.null_values)
+            is_na = (texts == "NA") & self.shape.may_hold_na
+            tally.note("na_text", name, is_na)
             if not entry.text_value:
-                tally.note_codes("lost_text", name, own_codes, ~is_limit & (texts != "NA"))
+                tally.note_codes("lost_text", name, own_codes, ~is_limit & ~is_na)
         numbers = numbers.cast(pl.Float32)
         if not (finite := numbers.is_finite()).all():
             tally.note_codes("not_finite", name, codes, ~finite)
@@ -204,8 +207,8 @@ class EntryReader:
         found = self._bounds[self.subjects.places(ids)].drop(SUBJECT)
         unknown = found[_KNOWN].gather(stretch).null_count() if found[_KNOWN].has_nulls() else 0
         tally.matches.update({True: len(rows) - unknown, False: unknown})
-        if unknown:
-            tally.note_na(self.config.subject_id, rows[SUBJECT], self.entry.null_values)
+        if unknown and self.shape.may_hold_na:
+            tally.note_na(self.config.subject_id, rows[SUBJECT])
         if found.columns == [_KNOWN] and not found[_KNOWN].has_nulls():
             return rows.with_columns(pl.lit(True).alias(_KNOWN))
         return rows.hstack(found[stretch])

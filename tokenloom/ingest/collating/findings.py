@@ -41,8 +41,8 @@ _MESSAGES = {
     "code_not_used": ("Gave {} the standard code that their prefix names, and no more", ""),
     "subject_not_in_reference": (
         "Kept {} of subjects that have no reference row, and so no split",
-        "Add them to the reference, spell their ids as it does, or set reference_key to the "
-        "subject id column to drop their rows.",
+        "Add them to the reference, or spell their ids as it does (7, 007 and 7.0 differ). To keep "
+        "only rows within a subject's start and end, set reference_key to the id column.",
     ),
     "unreadable_bound": ("Left empty an unreadable start or end in {}", ""),
     "ends_before_start": (

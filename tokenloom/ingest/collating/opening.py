@@ -51,16 +51,13 @@ class Opened:
 
     @property
     def notices(self) -> list[Notice]:
-        """A part that is optional may be missing. One that is nearly there may be misspelled."""
-        return [
-            Notice(
-                "skipped",
-                len(labels),
-                f"Skipped {first_few(labels)}: {cause}",
-                "Did you mean" in cause,
-            )
-            for cause, labels in self._skipped.items()
-        ]
+        """Optional parts that were skipped: a note, unless a column seems to be misspelled."""
+        notices = []
+        for cause, labels in self._skipped.items():
+            remedy = " Correct the name, or remove the entry." if cause.endswith("?") else ""
+            message = f"Skipped {first_few(labels)}: {cause}{remedy}"
+            notices.append(Notice("skipped", len(labels), message, needs_action=bool(remedy)))
+        return notices
 
     def source(self, use: Use) -> Spelling:
         name = use.settings.table

@@ -135,7 +135,8 @@ def find_subjects(
     for name in filter(None, dict.fromkeys([config.subject_id, config.group_id])):
         values = subjects.values(name)
         text_of(values)  # which refuses rounded ids
-        tally.note_na(name, values, reference.null_values)
+        if shape.may_hold_na:
+            tally.note_na(name, values)
     start = _bound(subjects, config, reference.start_time, None)
     end = start.clear(len(start))
     if reference.end_time:

@@ -72,6 +72,8 @@ class Shape:
         self.use, self.source, self.table, self.judged = use, source, source.table, judged
         self.row_wise = all(expression.row_wise for expression in use.row_expressions)
         self.aggregates = bool(use.settings.agg_expr)
+        # Only in a text file can an NA be R's missing value, and only until `null_values` says so.
+        self.may_hold_na = self.table.is_text and "NA" not in use.settings.null_values
         self.inputs = find_inputs(use, self.table, all_columns)
         schema = {name: self.table.schema[own] for name, own in self.inputs.items()}
         self._new_columns: set[str] = set()

@@ -41,9 +41,9 @@ class Tally(Ledger):
             counts = codes.filter(where).alias("code").value_counts().iter_rows()
             self._note(kind, {(column, code): count for code, count in counts})
 
-    def note_na(self, column: str, values: pl.Series, null_values: Collection[str]) -> None:
+    def note_na(self, column: str, values: pl.Series) -> None:
         """Count R's NA in a column where it can mean nothing else."""
-        if values.dtype == pl.String and "NA" not in null_values:
+        if values.dtype == pl.String:
             self.note("na_text", column, values == "NA")
 
     def note_times(self, column: str, read: ReadTimes, stored: pl.DataType) -> None:
