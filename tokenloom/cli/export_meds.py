@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 from tokenloom.cli.computing import computing
-from tokenloom.cli.console import say, warn
+from tokenloom.cli.console import report, say
 from tokenloom.cli.folder_options import folder_option, path_option
 from tokenloom.cli.options import ClusterOption, MemoryOption, ThreadsOption
 
@@ -30,8 +30,7 @@ def export_meds(
     from tokenloom.ingest.meds.exporting import export_folder
 
     with computing(threads, memory, cluster) as compute:
-        report = export_folder(folder, target, compute)
-    for notice in report.notices:
-        warn(notice.message)
-    say(report.describe())
+        result = export_folder(folder, target, compute)
+    say(result.describe())
+    report(result.notices)
     say(f"Wrote a MEDS folder in {target}")

@@ -12,6 +12,9 @@ TRAINING_SPLIT = "train"
 HELD_OUT, HELD_OUT_SPELLINGS = "held_out", r"^held[ -]?out$"
 
 MARKS = {VERSION_KEY: str(PARQUET_VERSION)}
+SOURCE_KEY = (
+    "tokenloom.source"  # in the footer of imported events: their dataset's name and licence
+)
 
 
 @dataclass(frozen=True)

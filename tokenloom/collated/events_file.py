@@ -6,7 +6,6 @@ from pathlib import Path
 import pyarrow as pa
 
 from tokenloom.collated import parquet_input as parquet
-from tokenloom.support.errors import nearest
 from tokenloom.support.notices import Notice
 from tokenloom.support.versions import refuse_newer
 
@@ -26,6 +25,7 @@ class EventsFile:
         with parquet.opened(path) as file:
             self._metadata, schema = file.metadata, file.schema_arrow
         refuse_newer(path, self._metadata.metadata)
+        self.footer: dict[bytes, bytes] = self._metadata.metadata or {}
         self.rows: int = self._metadata.num_rows
         self.row_groups: list[int] = [
             self._metadata.row_group(index).num_rows
@@ -60,12 +60,12 @@ class EventsFile:
         )
 
     def notices(self) -> list[Notice]:
-        """An optional column under a mistaken name would otherwise go unread without a word."""
-        return [
-            Notice("ignored_column", 1, f'Ignored the column "{near}". Is it "{name}"? Rename it.')
-            for name in OPTIONAL_COLUMNS
-            if name not in self.columns and (near := nearest(name, self._unused))
-        ]
+        """Warnings about the file's columns."""
+        missing = [name for name in OPTIONAL_COLUMNS if name not in self.columns]
+        notices = parquet.misnamed_columns(missing, self._unused)
+        if parquet.is_spark_time(self._metadata, self.columns["time"]):
+            notices.append(parquet.spark_times_notice(self.path.name, self.rows))
+        return notices
 
     def read(self, row_groups: Sequence[int], most_rows: int = 1 << 20) -> Iterator[pa.Table]:
         """Tables of the five columns, each in one chunk, with all text dictionary-encoded."""

@@ -2,7 +2,7 @@
 
 import re
 import zoneinfo
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from tokenloom.support.errors import TokenloomError, suggest
+from tokenloom.support.errors import TokenloomError, nearest, suggest
+from tokenloom.support.notices import Notice, plural
 
 _EXACT_BELOW = {16: 2**11, 32: 2**24, 64: 2**53}  # whole numbers, by the width of a float
 
@@ -51,6 +52,34 @@ def opened(
         ) as file,
     ):
         yield file
+
+
+def is_spark_time(metadata: pq.FileMetaData, column: str) -> bool:
+    """Whether a column holds INT96 times, which are in UTC but name no zone.
+
+    Arrow stores its own schema beside such times, and that says whether they have a zone.
+    """
+    return b"ARROW:schema" not in (metadata.metadata or {}) and any(
+        stored.path == column and stored.physical_type == "INT96" for stored in metadata.schema
+    )
+
+
+def spark_times_notice(origin: str, rows: int) -> Notice:
+    message = (
+        f'The column "time" of {origin} holds {plural(rows, "row")} in INT96, which Spark stores '
+        "in UTC. They are read as they are, so clock tokens will show UTC's hours. Write the "
+        "column with its time zone, or as local times (TIMESTAMP_NTZ in Spark)."
+    )
+    return Notice("int96_times", rows, message)
+
+
+def misnamed_columns(missing: Iterable[str], unused: Sequence[str]) -> list[Notice]:
+    """An optional column under a mistaken name would otherwise go unread without a word."""
+    return [
+        Notice("ignored_column", 1, f'Ignored the column "{near}". Is it "{name}"? Rename it.')
+        for name in missing
+        if (near := nearest(name, unused))
+    ]
 
 
 def find_columns(

@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 from tokenloom.collated.dataset import MARKS
 from tokenloom.collated.events_file import EventsFile, events_schema
 from tokenloom.collated.splits_file import read_splits
+from tokenloom.ingest.meds.dataset_metadata import from_footer, to_footer
 from tokenloom.support.compute import Compute
 
 
@@ -22,7 +23,8 @@ def store_events(source: Path, target: Path, compute: Compute) -> EventsFile:
             pass
         shutil.copyfile(source, target)
         return events
-    schema = events_schema(events.id_type, events.time_type).with_metadata(MARKS)
+    footer = MARKS | to_footer(from_footer(source, events.footer))
+    schema = events_schema(events.id_type, events.time_type).with_metadata(footer)
     with pq.ParquetWriter(target, schema, compression="zstd") as writer:
         for group in groups:
             for table in events.read([group]):

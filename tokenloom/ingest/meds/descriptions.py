@@ -1,5 +1,6 @@
 """The descriptions of codes, which are kept beside a dataset's events."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import polars as pl
@@ -7,6 +8,7 @@ import pyarrow as pa
 
 from tokenloom.collated import parquet_input as parquet
 from tokenloom.collated.dataset import MARKS
+from tokenloom.ingest.meds.modifiers import modified_code
 from tokenloom.support.versions import refuse_newer
 
 DESCRIPTIONS_FILE = "code_descriptions.parquet"
@@ -19,14 +21,19 @@ CODES_SCHEMA = pa.schema(
 )
 
 
-def read_descriptions(path: Path) -> pl.DataFrame:
-    """One row per code, so that a join repeats no event. No rows if there is no such file."""
+def read_descriptions(path: Path, modifiers: Sequence[str] = ()) -> pl.DataFrame:
+    """One row per code, so that a join repeats no event. No rows if there is no such file.
+
+    If the file has the columns `modifiers`, its rows also describe the codes that end in them.
+    """
     if not path.exists():
         return _KINDS.to_frame()
     with parquet.opened(path) as file:
         refuse_newer(path, file.metadata.metadata)
         table = file.read()
-    found = parquet.find_columns(path, table.column_names, ["code"], list(_KINDS)[1:])
+    found = parquet.find_columns(
+        path, table.column_names, ["code"], [*list(_KINDS)[1:], *modifiers]
+    )
     columns = {}
     for field in CODES_SCHEMA:
         values = table[found[field.name]] if field.name in found else pa.nulls(len(table))
@@ -36,14 +43,13 @@ def read_descriptions(path: Path) -> pl.DataFrame:
             columns[field.name] = values.cast(field.type)
         except pa.ArrowException:
             raise parquet.wrong_type(path, field.name, values.type, str(field.type)) from None
+    rows = pl.DataFrame(pa.table(columns))
+    if modifiers and all(name in found for name in modifiers):
+        values = pl.DataFrame(pa.table({name: table[found[name]] for name in modifiers}))
+        modified = values.with_columns(rows["code"]).select(modified_code(modifiers))
+        rows = pl.concat([rows.with_columns(modified["code"]), rows])
     # A code has a row for each value of its modifier columns, if the dataset has any.
-    return (
-        pl.DataFrame(pa.table(columns))
-        .drop_nulls("code")
-        .group_by("code")
-        .agg(pl.all().drop_nulls().first())
-        .sort("code")
-    )
+    return rows.drop_nulls("code").group_by("code").agg(pl.all().drop_nulls().first()).sort("code")
 
 
 def write_descriptions(descriptions: pl.DataFrame, path: Path) -> None:

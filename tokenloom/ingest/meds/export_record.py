@@ -1,6 +1,5 @@
 """What an export notes in `dataset.json`, so that importing it undoes every conversion."""
 
-import json
 from pathlib import Path
 from typing import Literal
 
@@ -10,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from tokenloom.collated import parquet_input as parquet
 from tokenloom.ingest.meds import layout
+from tokenloom.ingest.meds.dataset_metadata import read_metadata
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.versions import check_version
 
@@ -29,15 +29,8 @@ class ExportRecord(BaseModel, frozen=True):
 def read_record(folder: Path) -> ExportRecord | None:
     """None for a folder that another tool wrote."""
     path = folder / layout.DATASET
-    if not path.is_file():
-        return None
-    try:
-        content = json.loads(path.read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise TokenloomError(
-            f"{path} is not valid JSON ({error}). Mend or copy it again."
-        ) from None
-    if not isinstance(content, dict) or RECORD_KEY not in content:
+    content = read_metadata(folder)
+    if RECORD_KEY not in content:
         return None
     section = content[RECORD_KEY]
     if isinstance(section, dict) and "format_version" in section:

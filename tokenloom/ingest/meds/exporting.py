@@ -16,12 +16,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from tokenloom.collated.dataset import Collated
+from tokenloom.collated.dataset import SPLITS_FILE, Collated
 from tokenloom.collated.events_file import EventsFile, events_schema
 from tokenloom.collated.splits_file import read_splits
 from tokenloom.ingest.accounting import Ledger, Report
 from tokenloom.ingest.budget import batch_rows
 from tokenloom.ingest.meds import layout
+from tokenloom.ingest.meds.dataset_metadata import from_footer
 from tokenloom.ingest.meds.descriptions import CODES_SCHEMA, DESCRIPTIONS_FILE, read_descriptions
 from tokenloom.ingest.meds.export_folder import list_files, publish_export
 from tokenloom.ingest.meds.export_record import (
@@ -31,7 +32,7 @@ from tokenloom.ingest.meds.export_record import (
     ExportRecord,
 )
 from tokenloom.ingest.meds.export_subjects import keeps_ids, plan_subjects
-from tokenloom.ingest.meds.rows import loss_notices, usable_rows, with_column
+from tokenloom.ingest.meds.rows import row_notices, usable_rows, with_column
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice, plural
@@ -73,7 +74,8 @@ def export_folder(
         pq.write_table(described.sort("code").to_arrow().cast(CODES_SCHEMA), new / layout.CODES)
         _write_subjects(new, subjects, splits)
         _write_dataset(new, folder.resolve().name, events, subjects)
-        return Report([ledger], events.notices() + loss_notices(ledger) + _notices(subjects))
+        notices = events.notices() + row_notices(ledger, source.events.name) + _notices(subjects)
+        return Report([ledger], notices)
 
 
 def _convert(
@@ -165,6 +167,7 @@ def _write_dataset(new: Path, name: str, events: EventsFile, subjects: pl.DataFr
     )
     content = {
         "dataset_name": name,
+        **from_footer(events.path, events.footer),
         "etl_name": "tokenloom",
         "etl_version": version("tokenloom"),
         "meds_version": MEDS_VERSION,
@@ -181,8 +184,11 @@ def _notices(subjects: pl.DataFrame) -> list[Notice]:
             f"MEDS ids are integers, so the subjects were numbered. {layout.ORIGINAL_IDS} "
             "holds their own ids."
         )
-        notices.append(Notice("numbered_subjects", len(subjects), message))
+        notices.append(Notice("numbered_subjects", len(subjects), message, needs_action=False))
     if unsplit := subjects["split"].null_count():
-        message = f"Found {plural(unsplit, 'subject')} with no split. Any events are in data/other."
+        message = (
+            f"Found {plural(unsplit, 'subject')} with no split. Any events are in data/other, "
+            f"where MEDS tools may not look. Give each a split in {SPLITS_FILE}."
+        )
         notices.append(Notice("no_split", unsplit, message))
     return notices

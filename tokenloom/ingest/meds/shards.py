@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tokenloom.collated import parquet_input as parquet
 from tokenloom.collated.events_file import OPTIONAL_COLUMNS, REQUIRED_COLUMNS
@@ -15,7 +16,8 @@ from tokenloom.support.errors import TokenloomError
 class Shard:
     path: Path
     columns: dict[str, str]  # standard name -> the file's own
-    unused: list[str]
+    others: dict[str, str]  # likewise for columns outside the standard, by their lower-case names
+    int96_rows: int
     # None where the shard holds no such value, and so has no say in the type.
     id_type: pa.DataType | None
     time_type: pa.DataType | None
@@ -31,7 +33,7 @@ def standard_names(names: Sequence[str]) -> list[str]:
 
 def open_shard(path: Path) -> Shard:
     with parquet.opened(path) as file:
-        schema, rows = file.schema_arrow, file.metadata.num_rows
+        schema, metadata, rows = file.schema_arrow, file.metadata, file.metadata.num_rows
     names = standard_names(schema.names)
     found = parquet.find_columns(path, names, REQUIRED_COLUMNS, OPTIONAL_COLUMNS)
     columns = {name: schema.names[names.index(column)] for name, column in found.items()}
@@ -39,7 +41,12 @@ def open_shard(path: Path) -> Shard:
     return Shard(
         path,
         columns,
-        unused=[name for name in schema.names if name not in columns.values()],
+        others={
+            name.strip().lower(): name
+            for name in schema.names
+            if name.strip().lower() not in columns and name not in columns.values()
+        },
+        int96_rows=rows if parquet.is_spark_time(metadata, columns["time"]) else 0,
         id_type=parquet.id_type(path, "subject_id", ids) if rows and ids != pa.null() else None,
         time_type=parquet.time_type(path, "time", times) if rows and times != pa.null() else None,
     )
@@ -65,9 +72,9 @@ def read_ids(shard: Shard, rows: int) -> Iterator[pa.Array]:
         yield parquet.as_ids(shard.path, "subject_id", batch["subject_id"])
 
 
-def read_shard(shard: Shard, rows: int) -> Iterator[pa.Table]:
-    """The five columns. Ids and times are in the shard's own types."""
-    for batch in _batches(shard, list(shard.columns), rows):
+def read_shard(shard: Shard, rows: int, others: Sequence[str]) -> Iterator[pa.Table]:
+    """The five columns, then `others` as text. Ids and times are in the shard's own types."""
+    for batch in _batches(shard, [*shard.columns, *filter(shard.others.get, others)], rows):
         absent = pa.nulls(len(batch["code"]))
         yield pa.table(
             {
@@ -76,14 +83,23 @@ def read_shard(shard: Shard, rows: int) -> Iterator[pa.Table]:
                 "code": _text(shard.path, "code", batch["code"]),
                 "numeric_value": _numbers(shard.path, batch.get("numeric_value", absent)),
                 "text_value": _text(shard.path, "text_value", batch.get("text_value", absent)),
+                **{name: _modifier(shard.path, name, batch.get(name, absent)) for name in others},
             }
         )
 
 
 def _batches(shard: Shard, names: Sequence[str], rows: int) -> Iterator[dict[str, pa.Array]]:
+    columns = shard.others | shard.columns
     with parquet.opened(shard.path) as file:
-        for batch in file.iter_batches(rows, columns=[shard.columns[name] for name in names]):
-            yield {name: batch[shard.columns[name]] for name in names}
+        for batch in file.iter_batches(rows, columns=[columns[name] for name in names]):
+            yield {name: batch[columns[name]] for name in names}
+
+
+def _modifier(path: Path, name: str, values: pa.Array) -> pa.Array:
+    """As `_text`, but a fraction, such as a dose of 0.5, is spelled out too."""
+    if pa.types.is_floating(values.type) and pc.any(pc.less(pc.floor(values), values)).as_py():
+        return pc.if_else(pc.is_nan(values), None, values).cast(pa.string())
+    return _text(path, name, values)
 
 
 def _numbers(path: Path, values: pa.Array) -> pa.Array:

@@ -30,6 +30,8 @@ def import_splits(folder: Path, target: Path, compute: Compute) -> None:
 
 
 def _from_file(path: Path, scratch: Path) -> pa.Table:
+    if path.suffix.lower() != ".parquet":
+        raise TokenloomError(f"{path} is not Parquet. Convert it to {layout.SPLITS}.")
     table = read_table(path)
     names = standard_names(table.column_names)
     if names == table.column_names:

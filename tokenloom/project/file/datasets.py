@@ -15,6 +15,7 @@ class DatasetPlan:
     folder: Path
     collation: CollationConfig | None
     text_use: TextUse | None
+    code_modifiers: tuple[str, ...]
     code_map: Path | None
 
 
@@ -25,4 +26,6 @@ def plan_dataset(entry: Dataset, folder: Path) -> DatasetPlan:
         is_preset = collation.lower() in PRESETS
         collation = load_collation(collation if is_preset else locate(folder, collation))
     code_map = locate(folder, entry.code_map) if entry.code_map else None
-    return DatasetPlan(kind, locate(folder, location), collation, entry.text_value, code_map)
+    return DatasetPlan(
+        kind, locate(folder, location), collation, entry.text_value, entry.code_modifiers, code_map
+    )

@@ -37,6 +37,7 @@ class DatasetEntry(Settings):
     collation: Any = None
     meds: Location | None = None
     text_value: Any = None
+    code_modifiers: Names = ()
     collated: Location | None = None
     code_map: Location | None = None
 
@@ -56,8 +57,9 @@ class DatasetEntry(Settings):
             )
         if self.collation is not None and not self.tables:
             raise ValueError("collation goes with tables only. Remove it")
-        if self.text_value and not self.meds:
-            raise ValueError("text_value goes with meds only. Remove it")
+        for key in ("text_value", "code_modifiers"):
+            if getattr(self, key) and not self.meds:
+                raise ValueError(f"{key} goes with meds only. Remove it")
         return self
 
 

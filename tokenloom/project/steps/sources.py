@@ -68,14 +68,18 @@ def collated_source(folder: Path) -> Source:
     )
 
 
-def tables_source(raw: Path, config: CollationConfig) -> Source:
+def tables_source(raw: Path, config: CollationConfig, stored_splits: Path) -> Source:
+    """`stored_splits` is the file that a build replaces, to count the subjects who move."""
+
     def events(staging: Staging, compute: Compute) -> Made:
         report = collating.collate_events(config, raw, staging.path(EVENTS_FILE), compute)
         report.write(staging.path(REPORT_FILE))
         return _accounted(report)
 
     def splits(staging: Staging, compute: Compute) -> Made:
-        notices = collating.collate_splits(config, raw, staging.path(SPLITS_FILE), compute)
+        notices = collating.collate_splits(
+            config, raw, staging.path(SPLITS_FILE), compute, stored_splits
+        )
         return _split_sizes(staging, notices)
 
     return Source(
@@ -92,18 +96,20 @@ def tables_source(raw: Path, config: CollationConfig) -> Source:
     )
 
 
-def meds_source(folder: Path, text_use: TextUse | None) -> Source:
+def meds_source(folder: Path, text_use: TextUse | None, code_modifiers: Sequence[str]) -> Source:
+    settings: dict[str, Any] = {"text_value": text_use}
+    if code_modifiers:
+        settings["code_modifiers"] = list(code_modifiers)
+
     def events(staging: Staging, compute: Compute) -> Made:
-        return _accounted(import_events(folder, staging, text_use, compute))
+        return _accounted(import_events(folder, staging, text_use, compute, code_modifiers))
 
     def splits(staging: Staging, compute: Compute) -> Made:
         import_splits(folder, staging.path(SPLITS_FILE), compute)
         return _split_sizes(staging)
 
     return Source(
-        Recipe(
-            events, lambda: _named(folder, layout.event_files(folder)), {"text_value": text_use}
-        ),
+        Recipe(events, lambda: _named(folder, layout.event_files(folder)), settings),
         Recipe(splits, lambda: _named(folder, layout.split_files(folder))),
     )
 
