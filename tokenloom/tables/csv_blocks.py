@@ -14,6 +14,7 @@ from typing import IO
 
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import csv
 
 from tokenloom.support.errors import TokenloomError
@@ -98,15 +99,22 @@ class BlockReader:
     def _rows(self, text: str, is_last: bool) -> tuple[Batch, int]:
         """Parse the whole rows that the text starts with, and say how many characters they take."""
         # Among documents an empty line differs from a row of empty cells, but not to Arrow.
-        if not self._options.documents and (
-            '"' not in text or pl.Series([text]).str.contains(self._simple_rows).item()
-        ):
+        if not self._options.documents and (data := self._simple_bytes(text)) is not None:
             with suppress(pa.ArrowInvalid):  # a row of another width, which the walk will find
-                cells = self._parse(text)
+                cells = self._parse(data)
                 numbers = pl.int_range(self._next, self._next + len(cells), eager=True)
                 self._advance(len(cells), len(cells))
                 return Batch(cells.with_columns(numbers.alias(ROW))), len(text)
         return self._walk(text, is_last)
+
+    def _simple_bytes(self, text: str) -> bytes | None:
+        """Encode the text, if each of its quotes is sound and closes on the line that it opens."""
+        data = text.encode()
+        if b'"' in data:
+            block = pa.scalar(data, pa.large_binary())
+            if not pc.match_substring_regex(block, self._simple_rows).as_py():
+                return None
+        return data
 
     def _walk(self, text: str, is_last: bool) -> tuple[Batch, int]:
         rows, numbers, blank, at = [], [], 0, 0
@@ -129,18 +137,18 @@ class BlockReader:
             row, at = found[0], found.end()
             lines = row.count("\n")
             self._advance(1, lines + row.count("\r") - row.count("\r\n") if "\r" in row else lines)
-        cells = self._parse("".join(rows))
+        cells = self._parse("".join(rows).encode())
         return Batch(cells.with_columns(pl.Series(ROW, numbers, pl.Int64)), blank), at
 
     def _advance(self, rows: int, lines: int) -> None:
         self._line += lines
         self._next += lines if self._options.by_line else rows
 
-    def _parse(self, text: str) -> pl.DataFrame:
+    def _parse(self, rows: bytes) -> pl.DataFrame:
         # Arrow gets a copy: a thread of its own that drops a Python object as Python exits aborts.
         copy = pa.BufferOutputStream()
         copy.write((self._layout.delimiter.join(f'"{n}"' for n in self._names) + "\r\n").encode())
-        copy.write(text.encode())
+        copy.write(rows)
         data = copy.getvalue()
         with csv.open_csv(
             data,

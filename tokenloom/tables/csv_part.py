@@ -38,13 +38,9 @@ class CsvPart:
         with self._open() as file, closing(reader.blocks(file)) as blocks:
             for block in blocks:
                 cells = self._without_blank_rows(block.frame)
-                columns = [cells[name] for name in names]
-                if not self.options.documents:
-                    columns = [self._without_padded_nulls(column) for column in columns]
-                null_texts = {c.name: c.null_count() for c in columns if c.has_nulls()}
-                frame = pl.DataFrame([*columns, cells[ROW]])
-                if not self.options.documents:
-                    frame = frame.with_columns(map(_tidy, columns))
+                read = [self._column(cells[name]) for name in names]
+                null_texts = {column.name: count for column, count in read if count}
+                frame = pl.DataFrame([*(column for column, _ in read), cells[ROW]])
                 blank = block.blank_rows + len(block.frame) - len(frame)
                 if len(frame) or blank or block.closing_lines:
                     yield Batch(frame.head(rows), blank, block.closing_lines, null_texts)
@@ -72,13 +68,22 @@ class CsvPart:
         blank = suspects.filter(cell == "" for cell in trimmed)
         return cells.filter(~pl.col(ROW).is_in(blank[ROW].implode()))
 
-    def _without_padded_nulls(self, cells: pl.Series) -> pl.Series:
-        """The parser knows a null text only bare, and SQL clients pad cells to one width."""
-        padded = cells.str.starts_with(" ") | cells.str.ends_with(" ")
-        if not padded.any():
-            return cells
-        is_null = padded & cells.str.strip_chars().is_in([*filter(None, self.options.null_values)])
-        return cells.set(is_null.fill_null(False), None)
+    def _column(self, cells: pl.Series) -> tuple[pl.Series, int]:
+        """Trim a table's cells, make the empty ones missing, and count the null texts."""
+        if self.options.documents:
+            return cells, cells.null_count()
+        text = cells.str.strip_chars()
+        lengths = text.str.len_bytes()
+        if (padded := lengths != cells.str.len_bytes()).any():
+            # The parser misses null texts and quotes that are padded, as SQL clients pad them.
+            is_null = padded & text.is_in([*filter(None, self.options.null_values)])
+            text = cells.str.replace(r'^ "([^"]*)"\s*$', "${1}").str.strip_chars()
+            text = text.set(is_null.fill_null(False), None)
+            lengths = text.str.len_bytes()
+        null_texts = text.null_count()
+        if lengths.min() == 0:
+            text = pl.select(pl.when(lengths > 0).then(text).alias(text.name)).to_series()
+        return text, null_texts
 
 
 def open_csv(path: Path, options: ReadOptions, wanted: Collection[str]) -> CsvPart | None:
@@ -92,12 +97,4 @@ def open_csv(path: Path, options: ReadOptions, wanted: Collection[str]) -> CsvPa
         layout = find_layout(path, lines, options.delimiter, wanted)
     if layout and not layout.names:
         raise TokenloomError(f"{path} does not start with a row of column names. Add one.")
-    return layout and CsvPart(path, options, layout, opener)
-
-
-def _tidy(cells: pl.Series) -> pl.Expr:
-    text = pl.col(cells.name)
-    if cells.str.starts_with(' "').any():  # after padding, the parser takes quotes for text
-        text = text.str.replace(r'^ "([^"]*)"\s*$', "${1}")
-    text = text.str.strip_chars()
-    return pl.when(text != "").then(text)
+    return CsvPart(path, options, layout, opener) if layout else None
