@@ -65,7 +65,9 @@ def test_a_birth_makes_a_long_history_possible(tmp_path):
 
 def test_a_lower_cased_birth_or_death_is_a_warning(tmp_path):
     write(tmp_path, [event("meds_birth", datetime(1950, 3, 4)), event("x"), event("meds_death")])
-    assert "meds_birth (1), meds_death (1)" in warned(tmp_path)["misspelled_birth_or_death"].message
+    write_splits(tmp_path, {"a": "train"}, start_time=[NOON])
+    [warning] = warned(tmp_path).values()
+    assert "MEDS_BIRTH or MEDS_DEATH: meds_birth (1), meds_death (1)" in warning.message
     write(tmp_path, [event("MEDS_BIRTH", datetime(1950, 3, 4)), event("x"), event("MEDS_DEATH")])
     assert not warned(tmp_path)
 

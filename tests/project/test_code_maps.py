@@ -68,16 +68,20 @@ def test_merged_codes_keep_one_description(tmp_path):
     assert project.sql("SELECT code, description FROM codes").rows() == [("NA", "standard")]
 
 
-@pytest.mark.parametrize(
-    ("rules", "message"),
-    [("LAB//sodum,NA,,\n", r"line 2: .*LAB//sodium"), ("LAB//sodium,NA,0,\n", "line 2: .*zero")],
-)
-def test_a_bad_map_is_refused_with_its_line_and_changes_no_output(tmp_path, rules, message):
+def test_a_mistyped_code_is_a_warning_with_its_line(tmp_path):
+    build(project := load(tmp_path, "LAB//sodum,NA,,\n", **collated(tmp_path, None)), "meds")
+    notices = read_manifest(project._pipeline.step("meds", "a").manifest_path).notices
+    [warning] = [notice for notice in notices if notice.kind == "absent_mapped_codes"]
+    assert warning.needs_action
+    assert 'line 2: "LAB//sodum" for "LAB//sodium"' in warning.message
+
+
+def test_a_bad_map_is_refused_with_its_line_and_changes_no_output(tmp_path):
     source = collated(tmp_path, None)
     build(project := load(tmp_path, "LAB//sodium,NA,,\n", **source), "meds")
     before = snapshot(project.output)
-    with pytest.raises(TokenloomError, match=f"map.csv, {message}"):
-        build(load(tmp_path, rules, **source), "meds")
+    with pytest.raises(TokenloomError, match=r"map.csv, line 2: .*zero"):
+        build(load(tmp_path, "LAB//sodium,NA,0,\n", **source), "meds")
     assert snapshot(project.output) == before
 
 

@@ -100,7 +100,9 @@ def dataset_notices(dataset: Dataset) -> list[Notice]:
         for kind, (count, template, remedy) in about_subjects.items()
         if count
     ]
-    return notices + time_warnings(dataset.flaws.get("impossible_times", Counter()))
+    impossible = dataset.flaws["impossible_times"].copy()
+    del impossible[BIRTH.lower()]  # It has a warning of its own, with the right remedy.
+    return notices + time_warnings(impossible)
 
 
 def word_notices(
