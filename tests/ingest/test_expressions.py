@@ -152,6 +152,13 @@ def test_a_whole_float_becomes_text_with_no_fraction(text, dtype):
     assert run(text, frame).to_series().to_list() == ["5081", "2.5"]
 
 
+def test_an_id_too_long_for_its_float_does_not_become_text():
+    frame = pl.DataFrame({"n": [str(2**60 + 1)]})
+    with pytest.raises(ValueError, match="last digits"):
+        run("n::double::text", frame)
+    assert run("n::bigint::text", frame).item() == str(2**60 + 1)
+
+
 def test_text_keeps_its_fraction_unless_it_is_used_as_a_number():
     frame = pl.DataFrame({"n": ["250.0", "250"]})
     assert run("n || ''", frame).to_series().to_list() == ["250.0", "250"]

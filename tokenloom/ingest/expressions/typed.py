@@ -46,6 +46,12 @@ _EACH_AS_TEXT: dict[str, Any] = {"return_dtype": pl.String, "is_elementwise": Tr
 
 
 def _text(values: pl.Series) -> pl.Series:
+    # No id has over 20 digits, so a larger value is a measurement, which may be inexact.
+    if values.dtype == pl.Float64 and values.abs().is_between(2.0**53, 1e20).any():
+        raise ValueError(
+            "an expression turns a float of 16 to 20 digits into text, and its last digits may be "
+            "wrong. Store the column as text or whole numbers, or cast it to a whole number first"
+        )
     # A batch function, since as_text repeats its input, and nested casts would multiply that.
     return values.to_frame("value").select(as_text(pl.col("value"), values.dtype)).to_series()
 
