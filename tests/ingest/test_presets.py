@@ -1,3 +1,4 @@
+import re
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
@@ -13,6 +14,16 @@ from tokenloom.support.compute import Compute
 
 DERIVED = ("_converted", "_processed", "_sofa")
 
+# How writers type a column with no values: pyarrow as null, R as boolean, pandas as float.
+EMPTY_TYPES = [pl.String, pl.Null, pl.Boolean, pl.Float64]
+
+CLIF_STAY = """\
+hospitalization_id,patient_id,admission_dttm,discharge_dttm
+1,1,2024-01-01 08:00,2024-01-02 08:00
+"""
+CLIF_DOSES = """\
+hospitalization_id,admin_dttm,med_category,mar_action_category,med_dose,med_dose_unit
+"""
 EICU_PATIENT = """\
 patientunitstayid,uniquepid,gender,age,ethnicity,unittype,unitadmitsource,unitadmittime24,\
 admissionheight,admissionweight,unitdischargeoffset,unitdischargelocation,unitdischargestatus
@@ -95,12 +106,122 @@ def test_clif_needs_only_the_hospitalization_table_and_names_the_rest(clif_table
     assert [name for name in clif_tables if name not in said + "clif_hospitalization"] == []
 
 
-def test_clif_billing_codes_and_death_wait_for_discharge(clif, clif_tables):
-    late = under(clif.events, "DSCG").vstack(under(clif.events, "LABEL//death"))
+def test_clif_billing_codes_wait_for_discharge(clif, clif_tables):
+    late = under(clif.events, "DSCG").filter(pl.col("code") != "DSCG//expired")
     late = late.join(clif.splits, on="subject_id")
     assert (late["time"] == late["end_time"]).all()
     assert under(late, "DSCG//dx_").height == clif_tables["clif_hospital_diagnosis"].height
     assert "DSCG//px_icd9_0139" in late["code"]
+
+
+def test_five_deaths_of_the_clif_demo_follow_their_discharge(clif):
+    for code in ("LABEL//death", "DSCG//expired"):
+        deaths = under(clif.events, code).join(clif.splits, on="subject_id")
+        assert deaths.height == (deaths["time"] >= deaths["end_time"]).sum() == 17
+        assert (deaths["time"] > deaths["end_time"]).sum() == 5
+
+
+@pytest.mark.parametrize("stays_as", ["csv", "parquet"])
+@pytest.mark.parametrize(
+    ("death", "hour"),
+    [
+        (pl.Series([datetime(2024, 1, 2, 20, tzinfo=UTC)]), 20),
+        (pl.Series([datetime(2024, 1, 2, 20, tzinfo=UTC)]).dt.convert_time_zone("Asia/Tokyo"), 20),
+        (pl.Series([datetime(2024, 1, 2, 20)]), 20),
+        (pl.Series(["2024-01-02 20:00"]), 20),
+        (pl.Series(["2024-01-02 03:00"]), 8),
+        (pl.Series([datetime(2024, 1, 2).date()]), 8),
+        *((pl.Series([None], dtype=dtype), 8) for dtype in EMPTY_TYPES),
+    ],
+)
+def test_a_clif_death_stands_at_the_later_of_its_two_times(tmp_path, stays_as, death, hour):
+    stays = pl.DataFrame(
+        {
+            "hospitalization_id": ["earlier", "last"],
+            "patient_id": ["1", "1"],
+            "admission_dttm": [datetime(2023, 1, 1, tzinfo=UTC), datetime(2024, 1, 1, tzinfo=UTC)],
+            "discharge_dttm": [datetime(y, 1, 2, 8, tzinfo=UTC) for y in (2023, 2024)],
+            "discharge_category": ["Home", "Expired"],
+        }
+    )
+    getattr(stays, f"write_{stays_as}")(tmp_path / f"clif_hospitalization.{stays_as}")
+    patient = pl.DataFrame({"patient_id": ["1"], "death_dttm": death})
+    patient.write_parquet(tmp_path / "clif_patient.parquet")
+    assert sorted(collate_texts("clif", tmp_path).events.select("code", "time").rows()) == [
+        ("DSCG//expired", datetime(2024, 1, 2, hour, tzinfo=UTC)),
+        ("DSCG//home", datetime(2023, 1, 2, 8, tzinfo=UTC)),
+        ("LABEL//death", datetime(2024, 1, 2, hour, tzinfo=UTC)),
+    ]
+
+
+def test_a_clif_label_stands_at_the_earliest_row_that_has_a_time(tmp_path):
+    def rows(values):
+        return "".join(f"1,{at},{values}\n" for at in ("2024-01-01 11:00", "", "2024-01-01 10:00"))
+
+    events, _, _ = collate_texts(
+        "clif",
+        tmp_path,
+        clif_hospitalization=CLIF_STAY,
+        clif_adt="hospitalization_id,in_dttm,location_category\n" + rows("icu"),
+        clif_respiratory_support="hospitalization_id,recorded_dttm,device_category\n" + rows("IMV"),
+        clif_medication_admin_continuous=CLIF_DOSES + rows("dopamine,verify,5,mcg/kg/min"),
+    )
+    assert sorted(events.select("code", pl.col("time").dt.hour()).rows()) == [
+        ("LABEL//icu_admission", 10),
+        ("LABEL//invasive_ventilation", 10),
+        ("LABEL//vasopressor", 10),
+        ("MED-CTS//dopamine_mcg/kg/min", 10),
+        ("MED-CTS//dopamine_mcg/kg/min", 11),
+        ("RESP//imv", 10),
+        ("RESP//imv", 11),
+        ("XFR-IN//icu", 10),
+        ("XFR-IN//icu", 11),
+    ]
+
+
+@pytest.mark.parametrize("dtype", EMPTY_TYPES[1:], ids=str)
+@pytest.mark.parametrize(
+    "emptied",
+    ["_category|_unit", "_set|_value|_dose$|_numeric", "(out|order|death|discharge)_dttm"],
+)
+def test_a_wholly_empty_clif_column_gives_the_same_events_in_any_type(
+    clif_tables, tmp_path, emptied, dtype
+):
+    def events(dtype):
+        raw = tmp_path / str(dtype)
+        raw.mkdir()
+        for name, table in clif_tables.items():
+            names = [column for column in table.columns if re.search(emptied, column)]
+            table = table.head(400).with_columns(pl.lit(None, dtype).alias(n) for n in names)
+            table.write_parquet(raw / f"{name}.parquet")
+        return collate("clif", raw, raw / "out").events.cast({"code": str, "text_value": str})
+
+    expected = events(pl.String)
+    assert "AGE//years" in expected["code"]
+    assert_frame_equal(events(dtype), expected)
+
+
+@pytest.mark.xfail(strict=True, reason="reference_key drops the rows of a subject with no end time")
+def test_a_clif_patient_who_is_still_admitted_keeps_their_code_status(tmp_path):
+    events, _, _ = collate_texts(
+        "clif",
+        tmp_path,
+        clif_hospitalization="hospitalization_id,patient_id,admission_dttm,discharge_dttm,"
+        "discharge_category\n1,1,2024-01-01,2024-01-03,Home\n2,1,2024-02-01,,Still Admitted\n",
+        clif_code_status="patient_id,start_dttm,code_status_category\n"
+        "1,2024-01-02,Full\n1,2024-02-02,DNR\n",
+    )
+    found = under(events, "CODE").select("subject_id", "code")
+    assert sorted(found.rows()) == [("1", "CODE//full"), ("2", "CODE//dnr")]
+
+
+def test_a_clif_result_beyond_the_assays_range_keeps_its_bound(tmp_path):
+    labs = (
+        "hospitalization_id,lab_result_dttm,lab_category,lab_value,lab_value_numeric\n"
+        "1,2024-01-01 09:00,a,<0.02,\n1,2024-01-01 10:00,a,>50,51\n1,2024-01-01 11:00,a,clotted,\n"
+    )
+    found = collate_texts("clif", tmp_path, clif_hospitalization=CLIF_STAY, clif_labs=labs).events
+    assert found.sort("time")["numeric_value"].to_list() == [pytest.approx(0.02), 51, None]
 
 
 def test_clif_lab_values_wait_for_their_result(clif, clif_tables):
@@ -118,18 +239,16 @@ def test_a_clif_label_marks_only_the_first_time(clif, clif_tables):
 
 
 def test_clif_doses_share_a_code_only_if_given_and_in_the_same_unit(tmp_path):
-    header = "hospitalization_id,admin_dttm,med_category,mar_action_category,med_dose,med_dose_unit"
     events, _, _ = collate_texts(
         "clif",
         tmp_path,
-        clif_hospitalization="hospitalization_id,patient_id,admission_dttm,discharge_dttm\n"
-        "1,1,2024-01-01 08:00,2024-01-02 08:00\n",
-        clif_medication_admin_intermittent=f"{header}\n"
+        clif_hospitalization=CLIF_STAY,
+        clif_medication_admin_intermittent=f"{CLIF_DOSES}"
         "1,2024-01-01 09:00,cefepime,given,2,g\n"
         "1,2024-01-01 10:00,cefepime,Given,2000,mg\n"
         "1,2024-01-01 11:00,cefepime,given,1,\n"
         "1,2024-01-01 12:00,cefepime,not_given,2,g\n",
-        clif_medication_admin_continuous=f"{header}\n"
+        clif_medication_admin_continuous=f"{CLIF_DOSES}"
         "1,2024-01-01 13:00,propofol,start,20,mcg/kg/min\n"
         "1,2024-01-01 14:00,propofol,stop,0,mcg/kg/min\n",
     )
@@ -195,6 +314,28 @@ def test_an_eicu_lab_value_waits_until_it_is_entered_and_never_precedes_its_samp
         (200, "LAB-ORD//sodium", None),
         (200, "LAB-RES//sodium", 140),
     ]
+
+
+def test_an_eicu_result_beyond_the_assays_range_keeps_its_bound(tmp_path):
+    lab = (
+        "patientunitstayid,labresultoffset,labresultrevisedoffset,labname,labresult,labresulttext\n"
+        "1,1,1,a,,<0.5\n1,2,2,a,,>50\n1,3,3,a,5,1.25\n1,4,4,a,,1.25\n"
+    )
+    assert [value for *_, value in eicu_events(tmp_path, "LAB-RES", lab=lab)] == [0.5, 50, 5, None]
+
+
+def test_eicu_orders_are_cancelled_also_where_yes_was_stored_as_true(tmp_path):
+    orders = {"drugordercancelled": [True, False, None], "drugname": ["a", "b", "c"]}
+    pl.DataFrame(orders).with_columns(
+        patientunitstayid=1, drugorderoffset=5, drugstartoffset=5, drughiclseqno=None
+    ).write_parquet(tmp_path / "medication.parquet")
+    assert eicu_events(tmp_path, "MED") == [(5, "MED-INT//b", None), (5, "MED-INT//c", None)]
+
+
+@pytest.mark.parametrize(("ending", "deaths"), [("Death,", 1), ("Floor,", 0), ("Floor,Alive", 0)])
+def test_an_eicu_stay_with_no_status_is_a_death_if_its_destination_is(tmp_path, ending, deaths):
+    patient = EICU_PATIENT.replace("Death,Expired", ending)
+    assert under(collate_texts("eicu", tmp_path, patient=patient).events, "LABEL").height == deaths
 
 
 def test_eicu_diagnoses_and_treatments_stand_where_they_were_entered(tmp_path):

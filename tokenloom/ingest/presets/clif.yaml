@@ -5,6 +5,7 @@
 subject_id: hospitalization_id
 group_id: patient_id
 default_timezone: UTC  # CLIF stores UTC. Set the hospital's zone to get local clock tokens.
+comparators: bound  # a result of <0.02 counts as 0.02
 
 subject_splits:
   train_frac: 0.7
@@ -45,7 +46,7 @@ entries:
     optional: true
     filter_expr: pl.col("mar_action_category").str.to_lowercase().is_in(["given", "bolus"])
     with_col_expr:
-      - pl.concat_str([pl.col("med_category"), pl.col("med_dose_unit").fill_null("no_unit")], separator="_").alias("drug_and_unit")
+      - pl.concat_str([pl.col("med_category"), pl.col("med_dose_unit").cast(str).fill_null("no_unit")], separator="_").alias("drug_and_unit")
       - pl.when(pl.col("med_dose_unit").is_not_null()).then(pl.col("med_dose")).alias("dose")
     prefix: MED-INT
     code: drug_and_unit
@@ -53,9 +54,9 @@ entries:
     time: admin_dttm
   - table: clif_medication_admin_continuous
     optional: true
-    filter_expr: pl.col("mar_action_category").str.to_lowercase().is_in(["start", "dose_change", "going"])
+    filter_expr: pl.col("mar_action_category").str.to_lowercase().is_in(["start", "dose_change", "going", "verify"])
     with_col_expr:
-      - pl.concat_str([pl.col("med_category"), pl.col("med_dose_unit").fill_null("no_unit")], separator="_").alias("drug_and_unit")
+      - pl.concat_str([pl.col("med_category"), pl.col("med_dose_unit").cast(str).fill_null("no_unit")], separator="_").alias("drug_and_unit")
       - pl.when(pl.col("med_dose_unit").is_not_null()).then(pl.col("med_dose")).alias("dose")
     prefix: MED-CTS
     code: drug_and_unit
@@ -65,19 +66,21 @@ entries:
   - table: clif_medication_admin_continuous
     optional: true
     filter_expr: pl.col("mar_action_category").str.to_lowercase() == "stop"
-    with_col_expr: (pl.col("med_category") + "_stop").alias("stopped")
+    with_col_expr: pl.concat_str([pl.col("med_category"), pl.lit("_stop")]).alias("stopped")
     prefix: MED-CTS
     code: stopped
     time: admin_dttm
 
   # A test is known when it is ordered, its value only when it is reported. CLIF fixes one unit
-  # for each category of lab and vital.
+  # for each category of lab and vital. A result beyond the assay's range may be only in lab_value,
+  # which is picked by a pattern so that a table may lack it.
   - {table: clif_labs, optional: true, prefix: LAB-ORD, code: lab_category, time: lab_order_dttm}
   - table: clif_labs
     optional: true
+    with_col_expr: pl.coalesce(pl.col("lab_value_numeric").cast(str), pl.col("^(?i)lab_value$").str.extract("^ *([<>≤≥].*)")).alias("result")
     prefix: LAB-RES
     code: lab_category
-    numeric_value: lab_value_numeric
+    numeric_value: result
     time: lab_result_dttm
   - table: clif_vitals
     optional: true
@@ -114,7 +117,7 @@ entries:
   - {table: clif_respiratory_support, optional: true, prefix: RESP, code: device_category, time: recorded_dttm}
   - table: clif_respiratory_support
     optional: true
-    with_col_expr: (pl.lit("mode_") + pl.col("mode_category")).alias("mode")
+    with_col_expr: pl.concat_str([pl.lit("mode_"), pl.col("mode_category")]).alias("mode")
     prefix: RESP
     code: mode
     time: recorded_dttm
@@ -174,7 +177,21 @@ entries:
 
   # Known at discharge. Billing codes are assigned once the stay is over, even those marked as
   # present on admission. A code means nothing without its system, so both are in the word.
-  - {table: REFERENCE, optional: true, prefix: DSCG, code: discharge_category, time: discharge_dttm}
+  - table: REFERENCE
+    optional: true
+    filter_expr: pl.col("discharge_category").str.to_lowercase().ne_missing("expired")
+    prefix: DSCG
+    code: discharge_category
+    time: discharge_dttm
+  # Some records close before the patient dies, so a death stands at the later of the two times.
+  # The pattern lets death_dttm be absent, and the typed null makes an empty column one of times.
+  - table: REFERENCE
+    optional: true
+    filter_expr: pl.col("discharge_category").str.to_lowercase() == "expired"
+    with_col_expr: pl.max_horizontal(pl.lit(None, pl.Datetime), "discharge_dttm", pl.col("^(?i)death_dttm$")).alias("died")
+    prefix: DSCG
+    code: discharge_category
+    time: died
   - table: clif_hospital_diagnosis
     optional: true
     reference_key: hospitalization_id
@@ -190,14 +207,14 @@ entries:
     code: procedure
     time: discharge_dttm
 
-  # Outcomes to predict, each at most once in a stay, when it first happens.
+  # Outcomes to predict, each at most once in a stay, at the earliest row that has a time.
   - table: clif_adt
     optional: true
     filter_expr: pl.col("location_category").str.to_lowercase() == "icu"
     with_col_expr: pl.lit("icu_admission").alias("outcome")
     agg_expr:
       - pl.col("outcome").first()
-      - pl.col("in_dttm").first()
+      - pl.col("in_dttm").min()
     prefix: LABEL
     code: outcome
     time: in_dttm
@@ -207,7 +224,7 @@ entries:
     with_col_expr: pl.lit("invasive_ventilation").alias("outcome")
     agg_expr:
       - pl.col("outcome").first()
-      - pl.col("recorded_dttm").first()
+      - pl.col("recorded_dttm").min()
     prefix: LABEL
     code: outcome
     time: recorded_dttm
@@ -215,19 +232,21 @@ entries:
     optional: true
     filter_expr:
       - pl.col("med_category").str.to_lowercase().is_in(["norepinephrine", "epinephrine", "phenylephrine", "vasopressin", "dopamine", "angiotensin"])
-      - pl.col("mar_action_category").str.to_lowercase().is_in(["start", "dose_change", "going"])
+      - pl.col("mar_action_category").str.to_lowercase().is_in(["start", "dose_change", "going", "verify"])
       - pl.col("med_dose") > 0
     with_col_expr: pl.lit("vasopressor").alias("outcome")
     agg_expr:
       - pl.col("outcome").first()
-      - pl.col("admin_dttm").first()
+      - pl.col("admin_dttm").min()
     prefix: LABEL
     code: outcome
     time: admin_dttm
   - table: REFERENCE
     optional: true
     filter_expr: pl.col("discharge_category").str.to_lowercase() == "expired"
-    with_col_expr: pl.lit("death").alias("outcome")
+    with_col_expr:
+      - pl.lit("death").alias("outcome")
+      - pl.max_horizontal(pl.lit(None, pl.Datetime), "discharge_dttm", pl.col("^(?i)death_dttm$")).alias("died")
     prefix: LABEL
     code: outcome
-    time: discharge_dttm
+    time: died

@@ -4,6 +4,7 @@
 
 subject_id: patientunitstayid
 group_id: uniquepid
+comparators: bound  # a result of <0.02 counts as 0.02
 
 # eICU has no dates, only minutes from unit admission. Every stay starts on a nominal 1 January
 # 2000, at its true time of day, so gaps and clock tokens are right and dates mean nothing.
@@ -59,9 +60,9 @@ entries:
   # without a name goes by its HICL ingredient code. The dosage is free text, and is left out.
   - table: medication
     optional: true
-    filter_expr: pl.col("drugordercancelled").fill_null("no").str.to_lowercase() != "yes"
+    filter_expr: pl.col("drugordercancelled").str.to_lowercase().is_in(["yes", "true"]).fill_null(False).not_()
     with_col_expr:
-      - pl.coalesce([pl.col("drugname"), pl.lit("hicl_") + pl.col("drughiclseqno").cast(pl.Float64).cast(pl.Int64).cast(pl.String)]).alias("drug")
+      - pl.coalesce([pl.col("drugname").cast(str), pl.lit("hicl_") + pl.col("drughiclseqno").cast(pl.Float64).cast(pl.Int64).cast(pl.String)]).alias("drug")
       - pl.max_horizontal([pl.col("drugorderoffset").cast(pl.Float64), pl.col("drugstartoffset").cast(pl.Float64)]).alias("due")
     prefix: MED-INT
     code: drug
@@ -79,14 +80,18 @@ entries:
     time: infusionoffset
     offset_unit: minutes
 
-  # A test is known when the sample is drawn, its value only when it was last entered.
+  # A test is known when the sample is drawn, its value only when it was last entered. A result
+  # beyond the assay's range is only in labresulttext, which is picked by a pattern so that a table
+  # may lack it. Other text is left out, because it is not converted to the unit of labresult.
   - {table: lab, optional: true, prefix: LAB-ORD, code: labname, time: labresultoffset, offset_unit: minutes}
   - table: lab
     optional: true
-    with_col_expr: pl.max_horizontal([pl.col("labresultoffset").cast(pl.Float64), pl.col("labresultrevisedoffset").cast(pl.Float64)]).alias("reported")
+    with_col_expr:
+      - pl.coalesce(pl.col("labresult").cast(str), pl.col("^(?i)labresulttext$").str.extract("^ *([<>≤≥].*)")).alias("result")
+      - pl.max_horizontal([pl.col("labresultoffset").cast(pl.Float64), pl.col("labresultrevisedoffset").cast(pl.Float64)]).alias("reported")
     prefix: LAB-RES
     code: labname
-    numeric_value: labresult
+    numeric_value: result
     time: reported
     offset_unit: minutes
 
@@ -204,7 +209,11 @@ entries:
   # Known on leaving the unit. How the hospital stay ends is known later still, and is left out.
   - {table: REFERENCE, prefix: DSCG, code: unitdischargelocation, time: unitdischargeoffset, offset_unit: minutes}
   - table: REFERENCE
-    filter_expr: pl.col("unitdischargestatus").str.to_lowercase() == "expired"
+    # Where the status is blank, the destination tells.
+    filter_expr: >-
+      (pl.col("unitdischargestatus").str.to_lowercase() == "expired")
+      | ((pl.col("unitdischargestatus").cast(str).fill_null("") == "")
+      & (pl.col("unitdischargelocation").str.to_lowercase() == "death"))
     with_col_expr: pl.lit("death").alias("outcome")
     prefix: LABEL
     code: outcome
