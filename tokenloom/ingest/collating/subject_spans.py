@@ -31,21 +31,23 @@ class SubjectSpans:
         ids, codes, stamps = events["subject_id"], events["code"], events["time"]
         found = self._subjects.places(pl.Series(ids.dictionary))
         slots = found.fill_null(len(self._events) - 1).to_numpy()
-        ticks = stamps.cast(pa.int64()).to_numpy(zero_copy_only=False)
-        times = ticks / PER_SECOND[stamps.type.unit]
+        # Whole numbers, unless a time is null and so NaN. They are several times faster to reduce.
+        ticks = stamps.view(pa.int64()).to_numpy(zero_copy_only=False)
+        second = PER_SECOND[stamps.type.unit]
         numbers = ids.indices.to_numpy()
         for code, known, extreme in ((DEATH, self._death, np.fmax), (BIRTH, self._birth, np.fmin)):
             if (number := codes.dictionary.index(code).as_py()) >= 0:
-                rows = np.flatnonzero(codes.indices.to_numpy() == number)
-                extreme.at(known, slots[numbers[rows]], times[rows])
+                is_code = codes.indices.to_numpy() == number
+                extreme.at(known, slots[numbers[is_code]], ticks[is_code] / second)
                 if code == BIRTH:
-                    times[rows] = np.nan
+                    ticks = np.where(is_code, np.nan, ticks)
         # A subject's rows mostly lie together, so reduce each stretch first.
         starts = np.append(0, np.flatnonzero(numbers[1:] != numbers[:-1]) + 1)
         owners = slots[numbers[starts]]
-        np.fmin.at(self._first, owners, np.fmin.reduceat(times, starts))
-        np.fmax.at(self._last, owners, np.fmax.reduceat(times, starts))
-        np.add.at(self._events, owners, np.diff(starts, append=len(times)))
+        least, most = (np.fmin, np.fmax) if ticks.dtype.kind == "f" else (np.minimum, np.maximum)
+        np.fmin.at(self._first, owners, least.reduceat(ticks, starts) / second)
+        np.fmax.at(self._last, owners, most.reduceat(ticks, starts) / second)
+        np.add.at(self._events, owners, np.diff(starts, append=len(ticks)))
 
     def warnings(self, events_file: Path, compute: Compute) -> list[Notice]:
         """Read back the events of the subjects whose span is suspect, and count the wrong ones."""
