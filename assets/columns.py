@@ -43,7 +43,7 @@ COLUMNS = {
     "outcome": "A word that the task's `outcome_tokens` match.",
     "prediction_time": "The cut between the subject's past and future.",
     "value": "Whether the outcome follows the cut, within the horizon.",
-    "censored": "Whether the timeline ends before the horizon does, without the outcome.",
+    "censored": "Whether follow-up ends before the horizon does, without the outcome.",
     "seconds_to_outcome": "From the cut to the outcome, if it follows.",
     "in_past": "Whether the subject already had the outcome at the cut.",
     "document_id": "The document's id.",

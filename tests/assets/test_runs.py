@@ -146,7 +146,7 @@ def test_a_fault_outside_a_build_names_its_step_and_where_the_traceback_is(tmp_p
         write_project(tmp_path, tokenizers={}).run()
 
 
-def test_the_report_counts_in_the_singular_and_gives_a_shared_warning_once(tmp_path, capsys):
+def test_the_report_counts_in_the_singular_and_gives_a_shared_note_once(tmp_path, capsys):
     project = write_project(tmp_path, ["a", "b"])
     for name in "ab":
         events = tmp_path / "data" / name / "meds.parquet"
@@ -157,4 +157,4 @@ def test_the_report_counts_in_the_singular_and_gives_a_shared_warning_once(tmp_p
     run_project(project._pipeline)
     printed = capsys.readouterr()
     assert "a@a: 1 timeline, 3 tokens (0 unknown)" in printed.out
-    assert "Warning: bins[a], bins[b]: Collapsed bins" in printed.err
+    assert "Note: bins[a], bins[b]: Collapsed bins" in printed.out

@@ -93,7 +93,6 @@ def test_a_mistake_is_refused_with_its_line(tmp_path, rows, message):
         ("code,new_code,factor,offset\n", 'no column "scale"'),
         (HEADER + "µ,a,,\n", "line 2 is not UTF-8"),
         ("ÿþc\0o\0", 'line 1 is not UTF-8 text. Save it as "CSV UTF-8"'),
-        ("PK\x03\x04", "workbook"),
         ("", "is empty"),
     ],
 )

@@ -214,7 +214,7 @@ def test_an_order_that_has_no_clear_kind_is_refused(text, cause):
 def test_an_expression_knows_what_it_needs(text, row_wise, keeps_rows, all_columns):
     found = parse_expression(text)
     assert (found.row_wise, found.keeps_rows) == (row_wise, keeps_rows)
-    assert found.all_columns == all_columns
+    assert bool(found.patterns) == all_columns
 
 
 @pytest.mark.parametrize(

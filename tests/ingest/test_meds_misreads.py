@@ -68,8 +68,10 @@ def test_name_version_and_licence_survive_commands_and_projects(tmp_path):
     (meds / "metadata").mkdir()
     (meds / "metadata/dataset.json").write_text(json.dumps(facts))
     run(meds)
-    build(load(tmp_path, a={"meds": "m"}, b={"collated": "imported"}))
-    for folder in ("imported", "out/datasets/a", "out/datasets/b"):
+    (tmp_path / "map.csv").write_text("code,new_code\nA,B\n")
+    mapped = {"meds": "m", "code_map": "map.csv"}
+    build(load(tmp_path, a={"meds": "m"}, b={"collated": "imported"}, c=mapped))
+    for folder in ("imported", "out/datasets/a", "out/datasets/b", "out/datasets/c"):
         export_folder(tmp_path / folder, tmp_path / "x", Compute())
         written = json.loads((tmp_path / "x/metadata/dataset.json").read_text())
         assert facts.items() <= written.items()

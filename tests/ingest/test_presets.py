@@ -201,7 +201,6 @@ def test_a_wholly_empty_clif_column_gives_the_same_events_in_any_type(
     assert_frame_equal(events(dtype), expected)
 
 
-@pytest.mark.xfail(strict=True, reason="reference_key drops the rows of a subject with no end time")
 def test_a_clif_patient_who_is_still_admitted_keeps_their_code_status(tmp_path):
     events, _, _ = collate_texts(
         "clif",

@@ -33,8 +33,8 @@ def bundle(
 ) -> None:
     """Turn documents into a saved text bundle.
 
-    A text file is one document. JSON Lines, CSV and Parquet files give one for each row. The bundle
-    holds words, or subwords if CONFIG sets subword. Open it with tokenloom.text.load_bundle.
+    A text file is one document. JSON Lines, CSV, Parquet and workbooks give one for each row. The
+    bundle holds words, or subwords if CONFIG sets subword. Open it with tokenloom.text.load_bundle.
     """
     from tokenloom.support.overrides import apply_overrides
     from tokenloom.text.config import load_text_config

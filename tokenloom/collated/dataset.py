@@ -12,9 +12,8 @@ TRAINING_SPLIT = "train"
 HELD_OUT, HELD_OUT_SPELLINGS = "held_out", r"^held[ -]?out$"
 
 MARKS = {VERSION_KEY: str(PARQUET_VERSION)}
-SOURCE_KEY = (
-    "tokenloom.source"  # in the footer of imported events: their dataset's name and licence
-)
+# In the footer of imported events: their dataset's name and licence.
+SOURCE_KEY = "tokenloom.source"
 
 
 @dataclass(frozen=True)

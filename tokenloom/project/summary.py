@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from tokenloom.events.code_maps.kept_drafts import DRAFT_KEPT
 from tokenloom.events.transfer.files import HTML_FILE
+from tokenloom.ingest.splits import SPLITS_MOVED
 from tokenloom.project.outputs.manifest import Manifest, read_manifest
 from tokenloom.project.repeats import without_repeats
 from tokenloom.project.steps.pinning import NEWS
@@ -12,7 +13,7 @@ from tokenloom.project.steps.step import Step
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice
 
-_TOLD_ONCE = (*NEWS, DRAFT_KEPT)
+_TOLD_ONCE = (*NEWS, DRAFT_KEPT, SPLITS_MOVED)
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,8 @@ def write_draft(
     rules += [rule for rule in later.values() if rule.code not in taken]
     # Without the byte-order mark, Excel does not read UTF-8.
     with path.open("w", encoding="utf-8-sig", newline="") as file:
-        csv.writer(file).writerows([COLUMNS, *map(_cells, rules)])
+        # Quoted, a code such as NULL is not read back as missing.
+        csv.writer(file, quoting=csv.QUOTE_ALL).writerows([COLUMNS, *map(_cells, rules)])
 
 
 def _then(first: Rule, second: Rule | None) -> Rule:

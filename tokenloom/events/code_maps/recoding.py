@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from tokenloom.collated import parquet_input as parquet
-from tokenloom.collated.dataset import MARKS
+from tokenloom.collated.dataset import MARKS, SOURCE_KEY
 from tokenloom.collated.events_file import EventsFile
 from tokenloom.events.code_maps.rules import Rule
 from tokenloom.support.compute import Compute
@@ -81,6 +81,7 @@ def recode(events: Path, out: Path, rules: Sequence[Rule], compute: Compute) -> 
         writer.add_key_value_metadata(
             {"ARROW:schema": base64.b64encode(plain.serialize()), _MERGED_KEY: json.dumps(merged)}
             | MARKS
+            | {key: value for key, value in source.footer.items() if key == SOURCE_KEY.encode()}
         )
     return Found(counts[0], counts[1], counts[2], codes)
 

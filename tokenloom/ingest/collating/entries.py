@@ -254,7 +254,7 @@ class EntryReader:
         if self.entry.reference_key:
             outside = unless_birth((rows[_TIME] < rows[START]).fill_null(True))
             if self.config.reference.end_time is not None:
-                outside |= (rows[_EARLIEST] > rows[END]).fill_null(True)
+                outside |= (rows[_EARLIEST] > rows[END]).fill_null(False)  # a stay may be open
             rows = tally.drop(rows, outside, "outside_start_and_end")
         if (days := self.config.max_lookback_days) is not None:
             early = unless_birth(_days_from(rows[_TIME], rows[START]) > days)

@@ -239,8 +239,10 @@ def find_inputs(use: Use, table: Table, all_columns: bool) -> dict[str, str]:
     """The table's own name for each column that the use reads, under the config's spelling."""
     inputs = {name: own for name in use.names if (own := table.resolve(name))}
     expressions = use.row_expressions + use.expressions("agg_expr")
-    if all_columns or any(expression.all_columns for expression in expressions):
-        inputs = {own: own for own in table.schema} | inputs
+    patterns = [pl.all()] if all_columns else [p for each in expressions for p in each.patterns]
+    no_rows = pl.LazyFrame(schema=table.schema if patterns else {})
+    picked = {own for pattern in patterns for own in no_rows.select(pattern).collect_schema()}
+    inputs = {own: own for own in table.schema if own in picked} | inputs
     if use.settings.subject_id_str in inputs:
         inputs[use.subject_id] = inputs[use.settings.subject_id_str]
     return inputs

@@ -36,7 +36,7 @@ _NEED_A_TABLE = names("bin_intervals list.all list.any list.n_unique list.revers
 @dataclass(frozen=True, eq=False)
 class Expression:
     columns: frozenset[str]  # the input columns that it names
-    all_columns: bool  # it picks columns by pattern or type, so it needs them all
+    patterns: tuple[pl.Expr, ...]  # where it picks columns by pattern or type
     row_wise: bool  # each output row depends on that input row alone
     keeps_rows: bool  # it gives a value for each row, or one for all
     _tree: Call | Column
@@ -99,7 +99,7 @@ def parse_expression(text: str) -> Expression:
         keeps_rows = meta.is_length_preserving() or meta.is_scalar()
         return Expression(
             columns=frozenset(meta.root_names()).union(*(c.names for c in used)) - {""},
-            all_columns=not all(column.names for column in used),
+            patterns=tuple(column.expr for column in used if not column.names),
             row_wise=keeps_rows and meta.is_row_separable(),
             keeps_rows=keeps_rows,
             _tree=tree,

@@ -34,6 +34,7 @@ from tokenloom.ingest.meds.shards import (
 from tokenloom.ingest.meds.supplied_splits import import_splits
 from tokenloom.ingest.meds.text_use import TextUse
 from tokenloom.ingest.meds.texts import TextChooser
+from tokenloom.ingest.unchanged import watching
 from tokenloom.support.commits import finish_commit
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
@@ -56,21 +57,14 @@ def import_folder(
     for part in (layout.DATA, "metadata"):
         if out.resolve().is_relative_to((folder / part).resolve()):
             raise TokenloomError(f"{out} is inside the MEDS data. Choose a folder outside it.")
-    before = _file_states(folder)
-    with publish(out) as staging:
+    with (
+        watching(lambda: [*layout.event_files(folder), *layout.split_files(folder)]) as check,
+        publish(out) as staging,
+    ):
         import_splits(folder, staging.path(SPLITS_FILE), compute)
         report = import_events(folder, staging, text_use, compute, code_modifiers)
-        if changed := before ^ _file_states(folder):
-            raise TokenloomError(
-                f"{min(changed)[0]} changed while it was being imported. "
-                "Run again once the folder is complete."
-            )
+        check()
     return report
-
-
-def _file_states(folder: Path) -> set[tuple[Path, int, int]]:
-    paths = filter(Path.exists, {*layout.event_files(folder), *layout.split_files(folder)})
-    return {(path, path.stat().st_size, path.stat().st_mtime_ns) for path in paths}
 
 
 def import_events(

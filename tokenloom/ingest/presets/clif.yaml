@@ -183,15 +183,6 @@ entries:
     prefix: DSCG
     code: discharge_category
     time: discharge_dttm
-  # Some records close before the patient dies, so a death stands at the later of the two times.
-  # The pattern lets death_dttm be absent, and the typed null makes an empty column one of times.
-  - table: REFERENCE
-    optional: true
-    filter_expr: pl.col("discharge_category").str.to_lowercase() == "expired"
-    with_col_expr: pl.max_horizontal(pl.lit(None, pl.Datetime), "discharge_dttm", pl.col("^(?i)death_dttm$")).alias("died")
-    prefix: DSCG
-    code: discharge_category
-    time: died
   - table: clif_hospital_diagnosis
     optional: true
     reference_key: hospitalization_id
@@ -249,4 +240,13 @@ entries:
       - pl.max_horizontal(pl.lit(None, pl.Datetime), "discharge_dttm", pl.col("^(?i)death_dttm$")).alias("died")
     prefix: LABEL
     code: outcome
+    time: died
+  # Some records close before the patient dies, so a death stands at the later of the two times.
+  # The pattern lets death_dttm be absent, and the typed null makes an empty column one of times.
+  - table: REFERENCE
+    optional: true
+    filter_expr: pl.col("discharge_category").str.to_lowercase() == "expired"
+    with_col_expr: pl.max_horizontal(pl.lit(None, pl.Datetime), "discharge_dttm", pl.col("^(?i)death_dttm$")).alias("died")
+    prefix: DSCG
+    code: discharge_category
     time: died

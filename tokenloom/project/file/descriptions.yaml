@@ -5,9 +5,10 @@ output: The folder for outputs.
 
 datasets:
   _: Hospital events by name. Each has exactly one of tables, meds and collated.
-  tables: A folder of raw tables, in Parquet or CSV. It needs a collation.
+  tables: A folder of raw tables, as Parquet, delimited text or workbooks. It needs a collation.
   meds: A MEDS folder, with data/ and metadata/.
   text_value: With meds, when a row's text is used.
+  code_modifiers: With meds, columns such as unit whose values join the code.
   collated: A folder with meds.parquet and subject_splits.parquet.
   code_map: A table that renames codes and converts values, with the columns code, new_code, scale and offset.
   collation:
@@ -16,12 +17,14 @@ datasets:
       encoding: The encoding of CSV files.
       delimiter: What separates the cells of CSV files, or the word tab. Found from the header if left out.
       decimal_mark: The decimal mark of numbers written as text. Found from the values if left out.
+      null_values: Unquoted texts that mean missing in CSV files.
       time_format: How times are spelled, such as "%d/%m/%Y %H:%M". Found from the values if left out.
       on_bad_time: Whether a row whose time cannot be read is refused, or dropped and counted.
     subject_id: The column that identifies one timeline.
     group_id: Subjects with one value in this column, such as a patient's stays, share a split.
     default_timezone: The zone of the output, and of input times that have none.
     default_time_unit: The unit of stored times.
+    comparators: &comparators With bound, a result such as <0.02 counts as 0.02.
     drop_duplicate_events: Keeps one of each set of equal events within an entry.
     max_lookback_days: Drops events more than so many days before the subject's start.
     max_lookahead_days: Drops events more than so many days after the subject's end.
@@ -62,6 +65,9 @@ datasets:
       table: The name of a table, or REFERENCE for the joined reference.
       prefix: Opens each code, as in prefix//value.
       code: The column whose values name the events.
+      literal_code: The whole code as written, such as MEDS_BIRTH, in place of prefix and code.
+      keep_case: Keeps the spelling of the code and the text.
+      comparators: *comparators
       time: The column of times.
       static: In place of time, for events that have none.
       numeric_value: A column of numbers.

@@ -86,7 +86,7 @@ def tables_source(raw: Path, config: CollationConfig, stored_splits: Path) -> So
         Recipe(
             events,
             lambda: _named(raw, collating.event_files(config, raw)),
-            config.model_dump(mode="json", exclude=_ONLY_FOR_SPLITS),
+            config.model_dump(mode="json", exclude=_ONLY_FOR_SPLITS) | _stated(config),
         ),
         Recipe(
             splits,
@@ -94,6 +94,14 @@ def tables_source(raw: Path, config: CollationConfig, stored_splits: Path) -> So
             config.model_dump(mode="json", exclude=_ONLY_FOR_EVENTS),
         ),
     )
+
+
+def _stated(config: CollationConfig) -> dict[str, Any]:
+    """Which settings are written out, of those that silence a warning even at their default."""
+    return {
+        "default_timezone stated": "default_timezone" in config.model_fields_set,
+        "keep_case stated": ["keep_case" in entry.model_fields_set for entry in config.entries],
+    }
 
 
 def meds_source(folder: Path, text_use: TextUse | None, code_modifiers: Sequence[str]) -> Source:

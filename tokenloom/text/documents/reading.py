@@ -26,8 +26,14 @@ Source = str | Path | Iterable[str] | Iterable[Path]
 _MOST_DOCUMENTS = 100_000  # in a batch: empty ones take memory too
 _NOTICES = {
     "empty_documents": ("empty document", "kept in place, with no words"),
-    "documents_without_split": ("document", "with no split, so not learned from"),
-    "splits_like_train": ("document", 'with a split that is nearly "train", so not learned from'),
+    "documents_without_split": (
+        "document",
+        "with no split, so not learned from. Fill in the split_column",
+    ),
+    "splits_like_train": (
+        "document",
+        'with a split that is nearly "train", so not learned from. Spell it "train"',
+    ),
     "tables_as_text": (
         "text file",
         "with a table's header read whole. For rows, rename to .tsv or .csv",
@@ -37,7 +43,13 @@ _NOTICES = {
     "closing_lines": ("line", "of a SQL client, such as a count of rows, skipped"),
     "null_documents": ("text", "of just NULL or \\N read as empty. In quotes, it stays text"),
 }
-_NEED_NO_ACTION = {"empty_documents", "blank_rows", "closing_lines", "null_documents"}
+_NEED_NO_ACTION = {
+    "rows_above_header",
+    "empty_documents",
+    "blank_rows",
+    "closing_lines",
+    "null_documents",
+}
 
 
 @dataclass(frozen=True)

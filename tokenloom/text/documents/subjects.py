@@ -22,9 +22,10 @@ from tokenloom.text.documents import Documents
 from tokenloom.text.documents.time_spelling import find_time_format
 
 _NOTICES = {
-    "documents_without_subject": "with no subject",
-    "documents_of_unknown_subjects": "about a subject that the dataset lacks, so not learned from",
-    "documents_without_time": "with no time",
+    "documents_without_subject": "with no subject. Fill in the subject_column",
+    "documents_of_unknown_subjects": "about a subject that the dataset lacks, so not learned from. "
+    "Check that the corpus and the dataset spell ids alike",
+    "documents_without_time": "with no time. Fill in the time_column",
     "documents_with_unreadable_time": "with a time that cannot be read, kept with none. "
     "Check the time_column's values, and time_format",
     "documents_in_skipped_hours": "dated in an hour that the clocks skipped, moved to its end",
@@ -85,7 +86,12 @@ class SubjectReader:
                 "dataset, and that both spell ids alike."
             )
         return [
-            Notice(kind, counts[kind], f"{plural(counts[kind], 'document')} {fate}.")
+            Notice(
+                kind,
+                counts[kind],
+                f"{plural(counts[kind], 'document')} {fate}.",
+                needs_action=kind != "documents_in_skipped_hours",
+            )
             for kind, fate in _NOTICES.items()
             if counts[kind]
         ]
