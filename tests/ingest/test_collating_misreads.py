@@ -192,7 +192,22 @@ def test_a_time_that_cannot_be_true_of_its_subject_draws_a_warning(collate, time
     run = collate(rows)
     assert warnings(run) == {"impossible_times": 1}
     assert "L//dx (1)" in message(run, "impossible_times")
+    assert 'See column "at" of entry 1 (L, labs).' in message(run, "impossible_times")
     assert warnings(collate(rows, LABS | {"filter_expr": "test <> 'dx'"})) == {}
+
+
+@pytest.mark.parametrize("start", ["1900-01-01 00:00", "1970-01-01 00:00", "1753-01-01 00:00"])
+def test_a_placeholder_for_a_start_draws_a_warning(collate, start):
+    run = collate([f"1,{AT},a,"], tables={"stays": STAYS.replace("2020-01-02 08:00", start)})
+    assert warnings(run) == {"impossible_start": 1}
+    assert 'column "admitted" of "stays"' in message(run, "impossible_start")
+
+
+def test_records_that_start_at_birth_may_start_on_a_placeholders_day(collate):
+    stays = STAYS.replace("2020-01-02 08:00", "1970-01-01").replace(
+        "2020-01-10 08", "1955-01-10 00"
+    )
+    assert warnings(collate([f"1,{AT},a,"], tables={"stays": stays})) == {}
 
 
 def test_an_event_long_after_death_draws_a_warning(collate):

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import polars as pl
 
+from tokenloom.collated.time_checks import DROP_IN_COLLATION, time_warnings
 from tokenloom.ingest.collating.tally import Tally
 from tokenloom.ingest.config import REFERENCE, CollationConfig, Entry
 from tokenloom.support.errors import TokenloomError
@@ -87,6 +88,32 @@ def notices_of(config: CollationConfig, entries: Counted, reference: Tally) -> l
     ]
 
 
+def impossible_times(
+    config: CollationConfig, entries: Counted, events: Counter[str], starts: int
+) -> Iterator[Notice]:
+    """Warn of these events, counted by code, and of so many subjects' starts."""
+
+    def makes_one(entry: Entry, tally: Tally) -> bool:
+        if tally.spellings is not None:
+            return bool(tally.spellings["code"].is_in(list(events)).any())
+        whole = entry.literal_code or entry.prefix or ""
+        return whole in events or whole.upper() in events
+
+    if events:
+        columns = [
+            (t.name, entry.time) for entry, t in entries if entry.time and makes_one(entry, t)
+        ]
+        yield from time_warnings(events, f"See {_places(columns)}. {DROP_IN_COLLATION}")
+    if starts:
+        where = _places([(f'"{config.reference.table}"', config.reference.start_time)])
+        message = (
+            f"Found {plural(starts, 'subject')} whose start_time is a placeholder, such as "
+            f"1900-01-01, or over 120 years before the last event. See {where}. Cuts and splits by "
+            "time rest on it. Correct it, or drop such subjects with the reference's filter_expr."
+        )
+        yield Notice("impossible_start", starts, message)
+
+
 def _places(columns: Iterable[tuple[str, str]]) -> str:
     return first_few([f'column "{column}" of {name}' for name, column in columns])
 
@@ -102,7 +129,8 @@ def _counted(tallies: Sequence[Tally]) -> Iterator[Notice]:
         if count := columns.total():
             where = _places(place for place, _ in columns.most_common())
             worst = f": {worst_codes(codes)}" if codes else ""
-            message = f"{what.format(plural(count, 'row'))}. See {where}{worst}. {remedy}"
+            amount = plural(count, "cell" if kind in ("null_text", "na_text") else "row")
+            message = f"{what.format(amount)}. See {where}{worst}. {remedy}"
             yield Notice(_REPORTED_AS.get(kind, kind), count, message.strip(), bool(remedy))
 
 

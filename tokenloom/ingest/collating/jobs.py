@@ -13,7 +13,7 @@ from tokenloom.ingest.accounting import REPORT_FILE, Report
 from tokenloom.ingest.budget import batch_rows
 from tokenloom.ingest.collating.entries import EntryReader
 from tokenloom.ingest.collating.events_output import EntrySink, writing_events
-from tokenloom.ingest.collating.findings import notices_of, refuse_unmatched
+from tokenloom.ingest.collating.findings import impossible_times, notices_of, refuse_unmatched
 from tokenloom.ingest.collating.opening import Opened
 from tokenloom.ingest.collating.reference import Subjects, augment, find_subjects, read_whole
 from tokenloom.ingest.collating.shaping import Shape, evaluating, whole
@@ -154,7 +154,8 @@ def _write_events(
     counted = [(sink.reader.entry, sink.tally) for sink in sinks]
     refuse_unmatched(config, counted)
     notices = opened.notices + notices_of(config, counted, subjects.tally)
-    notices += spans.warnings(path, compute)
+    events, starts = spans.impossible_events(path, compute), spans.impossible_starts()
+    notices += impossible_times(config, counted, events, starts)
     return Report([sink.tally for sink in sinks], notices, subjects.tally)
 
 

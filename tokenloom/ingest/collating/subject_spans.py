@@ -7,13 +7,13 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from tokenloom.collated.time_checks import BIRTH, DEATH, count_impossible, suspects, time_warnings
+from tokenloom.collated.time_checks import BIRTH, DEATH, count_impossible, suspects
 from tokenloom.ingest.collating.reference import END, START, SUBJECT, Subjects
 from tokenloom.support.arrays import PER_SECOND
 from tokenloom.support.compute import Compute
-from tokenloom.support.notices import Notice
 
 _BYTES_PER_EVENT = 400  # while its time is checked
+_LONGEST_STAY = 10 * 365 * 86_400
 
 
 class SubjectSpans:
@@ -49,7 +49,22 @@ class SubjectSpans:
         np.fmax.at(self._last, owners, most.reduceat(ticks, starts) / second)
         np.add.at(self._events, owners, np.diff(starts, append=len(ticks)))
 
-    def warnings(self, events_file: Path, compute: Compute) -> list[Notice]:
+    def impossible_starts(self) -> int:
+        """Count the subjects whose start cannot be true beside their end or their last event."""
+        bounds = self._subjects.bounds
+        start, end = (bounds[name].dt.epoch("s").cast(float).to_numpy() for name in (START, END))
+        later = np.where(np.isnan(self._last[:-1]), end, self._last[:-1])
+        known = ~np.isnan(later - start)
+        start, later = start[known], later[known]
+        # Where most records are this long they start at birth, and 1970-01-01 may be true.
+        code = BIRTH if 2 * (later - start > _LONGEST_STAY).sum() > len(start) else START
+        chosen = np.flatnonzero(suspects(start, later) & (later > start))
+        times = np.append(start[chosen], later[chosen])
+        return count_impossible(np.tile(chosen, 2), times, np.repeat([code, END], len(chosen)))[
+            code
+        ]
+
+    def impossible_events(self, events_file: Path, compute: Compute) -> Counter[str]:
         """Read back the events of the subjects whose span is suspect, and count the wrong ones."""
         bounds = self._subjects.bounds
         flagged = suspects(
@@ -77,4 +92,4 @@ class SubjectSpans:
                 start_time=rows[START],
                 end_time=rows[END],
             )
-        return time_warnings(counts)
+        return counts

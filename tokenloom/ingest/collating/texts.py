@@ -11,6 +11,9 @@ from tokenloom.tables.values import as_text, is_rounded
 
 STANDARD_CODES = {code.lower(): code for code in (BIRTH, DEATH)}
 
+# Polars loads NumPy on first use, and fails if two threads get there at once. So use it now.
+pl.Series(np.empty(0))
+
 
 class _RoundedError(TokenloomError, ValueError):
     """Also a ValueError, so that `evaluating` adds the entry's name."""

@@ -111,7 +111,10 @@ def read_sql(text: str) -> Any:
         ).fetchall()
     parsed = json.loads(rows[0][0])
     if parsed["error"]:
-        raise ValueError(f'has no "pl.", and is not valid SQL ({parsed["error_message"]})')
+        raise ValueError(
+            f'has no "pl.", and is not valid SQL ({parsed["error_message"]}). A column whose name '
+            'is a word of SQL, such as "at" or "end", needs double quotes'
+        )
     match parsed["statements"]:
         case [{"node": {"select_list": [item], "from_table": {"type": "EMPTY"}} as select}] if (
             select.keys() <= _PLAIN_SELECT

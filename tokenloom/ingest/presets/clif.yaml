@@ -1,10 +1,10 @@
 # The Common Longitudinal ICU data Format (CLIF) 2.1, in Parquet or CSV. A subject is one
 # hospitalization. Only clif_hospitalization is needed: what else is missing is named and skipped.
 # Each fact stands at the time when it was known, so that no timeline gives away its own future.
+# CLIF stores UTC. Set default_timezone to the hospital's zone to get local clock tokens.
 
 subject_id: hospitalization_id
 group_id: patient_id
-default_timezone: UTC  # CLIF stores UTC. Set the hospital's zone to get local clock tokens.
 comparators: bound  # a result of <0.02 counts as 0.02
 
 subject_splits:
