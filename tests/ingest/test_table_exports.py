@@ -16,7 +16,7 @@ import xlsxwriter
 
 from tokenloom.events.code_maps.table import read_rows
 from tokenloom.support.errors import TokenloomError
-from tokenloom.tables import csv_blocks
+from tokenloom.tables import csv_blocks, workbooks
 from tokenloom.tables.finding import find_table
 from tokenloom.tables.reading import ROW, ReadOptions, open_table
 from tokenloom.text.config import PreprocessConfiguration
@@ -123,6 +123,19 @@ def test_a_workbook_reads_as_its_csv_would(tmp_path):
 def test_a_workbook_that_would_lose_data_is_refused(tmp_path, sheets, cause):
     workbook(tmp_path / "labs.xlsx", *sheets)
     with pytest.raises(TokenloomError, match=cause):
+        rows(tmp_path)
+
+
+def test_a_workbook_may_have_a_rounded_number_in_a_column_that_is_not_read(tmp_path):
+    workbook(tmp_path / "labs.xlsx", [["id", "barcode", "text"], [1, 12345678901234567, 1 / 3]])
+    assert rows(tmp_path) == [("1", "0.3333333333333333")]
+
+
+@pytest.mark.parametrize("limit", ["_MAX_MIB", "_MAX_CELLS"])
+def test_a_workbook_past_a_limit_is_refused(tmp_path, monkeypatch, limit):
+    monkeypatch.setattr(workbooks, limit, 0)
+    workbook(tmp_path / "labs.xlsx", [["id", "text"], [1, "a"]])
+    with pytest.raises(TokenloomError, match="over the limit of 0"):
         rows(tmp_path)
 
 

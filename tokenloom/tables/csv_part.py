@@ -27,12 +27,19 @@ class CsvPart:
     options: ReadOptions
     layout: Layout
     _open: _Opener
+    _rounded: dict[int, int]  # by position, a workbook's first row with a rounded number
 
     @cached_property
     def columns(self) -> list[tuple[str, pl.DataType]]:
         return [(name, pl.String()) for name in self.layout.names]
 
     def batches(self, positions: Sequence[int], rows: int) -> Iterator[Batch]:
+        if rounded := self._rounded.keys() & set(positions):
+            name, row = self.layout.names[min(rounded)], self._rounded[min(rounded)]
+            raise TokenloomError(
+                f'{self.path}, column "{name}", row {row} has a number of over 15 digits, which a '
+                "spreadsheet rounds. Export the column again as text, or delete it."
+            )
         names = [str(position) for position in positions]
         reader = BlockReader(f"{self.path}, line", self.layout, self.options)
         with self._open() as file, closing(reader.blocks(file)) as blocks:
@@ -89,12 +96,14 @@ class CsvPart:
 def open_csv(path: Path, options: ReadOptions, wanted: Collection[str]) -> CsvPart | None:
     """Find the header of a CSV file or workbook by the `wanted` names. None if it is empty."""
     opener: _Opener = partial(open_text, path, options.encoding)
+    rounded: dict[int, int] = {}
     if is_workbook(path):
-        opener = partial(io.StringIO, sheet_as_csv(path, options.decimal_mark or "."), newline="")
+        text, rounded = sheet_as_csv(path, options.decimal_mark or ".")
+        opener = partial(io.StringIO, text, newline="")
         options = replace(options, delimiter=",", by_line=False)
     with opener() as file:
         lines = checked_lines(file, path, options.encoding, options.row_limit)
         layout = find_layout(path, lines, options.delimiter, wanted)
     if layout and not layout.names:
         raise TokenloomError(f"{path} does not start with a row of column names. Add one.")
-    return CsvPart(path, options, layout, opener) if layout else None
+    return CsvPart(path, options, layout, opener, rounded) if layout else None

@@ -10,25 +10,30 @@ from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import first_few
 
 _EXACT_BELOW = 10**15  # a spreadsheet keeps 15 digits
+_MAX_MIB, _MAX_CELLS = 100, 20_000_000  # a workbook is held whole, and read cell by cell
 
 
-def sheet_as_csv(path: Path, decimal_mark: str) -> str:
-    """Write each row of the sheet as a row of CSV, with dates and times in ISO 8601."""
+def sheet_as_csv(path: Path, decimal_mark: str) -> tuple[str, dict[int, int]]:
+    """Write each row of the sheet as a row of CSV, with dates and times in ISO 8601.
+
+    Also gives the position of each column that has a rounded number, with its first such row.
+    """
+    rounded: dict[int, int] = {}
     text = io.StringIO()
     writer = csv.writer(text)
     for number, cells in enumerate(_rows(path), 1):
-        if any(isinstance(cell, int | float) and abs(cell) >= _EXACT_BELOW for cell in cells):
-            raise TokenloomError(
-                f"{path}, row {number} has a number of over 15 digits, which a spreadsheet rounds. "
-                "Export its column again as text, or delete the column."
-            )
+        for position, cell in enumerate(cells):
+            if isinstance(cell, int | float) and abs(cell) >= _EXACT_BELOW:
+                rounded.setdefault(position, number)
         writer.writerow(_spelled(cell, decimal_mark) for cell in cells)
-    return text.getvalue()
+    return text.getvalue(), rounded
 
 
 def _rows(path: Path) -> list[list[object]]:
     filled: dict[str, CalamineSheet] = {}
     try:
+        if path.stat().st_size > _MAX_MIB * 2**20:
+            raise _too_large(path, f"{_MAX_MIB} MiB")
         with CalamineWorkbook.from_path(path) as workbook:
             for about in workbook.sheets_metadata:
                 is_grid = about.typ == SheetTypeEnum.WorkSheet
@@ -46,7 +51,17 @@ def _rows(path: Path) -> list[list[object]]:
             'a workbook of its own, or as "CSV UTF-8".',
             private=f"The sheets are {first_few(list(filled))}.",
         )
+    if any(
+        end and (end[0] + 1) * (end[1] + 1) > _MAX_CELLS for end in (s.end for s in filled.values())
+    ):
+        raise _too_large(path, f"{_MAX_CELLS:,} cells")
     return [[*row] for sheet in filled.values() for row in sheet.to_python(skip_empty_area=False)]
+
+
+def _too_large(path: Path, limit: str) -> TokenloomError:
+    return TokenloomError(
+        f'{path} is over the limit of {limit} for a workbook. Save it as "CSV UTF-8".'
+    )
 
 
 def _spelled(cell: object, decimal_mark: str) -> str:
