@@ -49,6 +49,12 @@ def project(tmp_path_factory):
     return made
 
 
+def test_a_note_with_no_time_is_one_warning_though_two_steps_meet_it(project):
+    notices = project.run().notices.values()
+    kinds = [notice.kind for own in notices for notice in own if "without_time" in notice.kind]
+    assert kinds == ["documents_without_time"]
+
+
 def test_without_its_note_tokens_a_timeline_is_the_plain_one(project):
     events = """
         SELECT subject_id, time, token FROM tokens

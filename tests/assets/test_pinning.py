@@ -45,7 +45,8 @@ def pinned(tmp_path):
 
 def test_new_training_rows_rebuild_only_their_own_dataset(tmp_path):
     project = declare(tmp_path, pinned=True)
-    assert "learned now" in told(project.run())
+    [learned] = [n for own in project.run().notices.values() for n in own if "now" in n.message]
+    assert (learned.kind, learned.needs_action) == ("pinned_tokenizer_learned", True)
     untouched = [project.output / "tokenizers", project.output / "timelines/b@t"]
     before = [snapshot(folder) for folder in untouched]
     new_rows(tmp_path)

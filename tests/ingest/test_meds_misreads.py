@@ -35,14 +35,14 @@ def run(meds, text_use=None, modifiers=()):
 
 def test_notes_draw_a_warning_until_only_short_texts_are_kept(tmp_path):
     meds = write_shard(tmp_path, text_value=["é" * 200, "x" * 201, None])
-    assert run(meds)[1]["long_texts"].count == 1
+    assert run(meds)[1]["free_text"].count == 1
     events, warnings = run(meds, TextUse.SHORT)
     assert (events["text_value"].to_list(), warnings) == (["é" * 200, None, None], {})
 
 
 def test_very_many_distinct_texts_draw_a_warning(tmp_path):
     meds = write_shard(tmp_path, text_value=[f"order {n}" for n in range(50_001)])
-    assert list(run(meds)[1]) == ["many_texts"]
+    assert list(run(meds)[1]) == ["free_text"]
     assert run(meds, TextUse.NEVER)[1] == {}
 
 
@@ -68,7 +68,7 @@ def test_name_version_and_licence_survive_commands_and_projects(tmp_path):
     (meds / "metadata").mkdir()
     (meds / "metadata/dataset.json").write_text(json.dumps(facts))
     run(meds)
-    (tmp_path / "map.csv").write_text("code,new_code\nA,B\n")
+    (tmp_path / "map.csv").write_text("code,new_code,scale,offset\nA,B,,\n")
     mapped = {"meds": "m", "code_map": "map.csv"}
     build(load(tmp_path, a={"meds": "m"}, b={"collated": "imported"}, c=mapped))
     for folder in ("imported", "out/datasets/a", "out/datasets/b", "out/datasets/c"):

@@ -148,7 +148,7 @@ def test_only_the_standard_birth_code_passes_in_silence(tmp_path, threshold, cod
 )
 def test_a_bare_date_on_the_day_of_a_cut_is_named(tmp_path, zone, offset, day, config):
     midnight = datetime(2024, 1, day, offset)
-    for time, warned in [(midnight, ["bare_dates"]), (midnight + timedelta(seconds=86_399), [])]:
+    for time, warned in [(midnight, ["date_only"]), (midnight + timedelta(seconds=86_399), [])]:
         prepare(tmp_path, [*stay(HR=[0, 27, 90]), event("DEAD", time)], zone)
         found = warnings(winnow(tmp_path, **config))
         assert list(found) == warned

@@ -9,6 +9,7 @@ import pytest
 from tests.events.tiny import after, event, write
 from tests.training.test_label_times import labels, warnings
 from tests.training.test_labels import HOUR, stay, tokenized, winnow
+from tokenloom import Tokenizer
 from tokenloom.events.folder import tokenize_folder
 from tokenloom.events.settings import load_settings
 from tokenloom.support.compute import Compute
@@ -27,6 +28,17 @@ def heparin(folder, forms, code=HEPARIN, **options):
     ]
     write(folder, events, {"a": "train", "b": "held_out", "c": "held_out"})
     tokenize_folder(folder, load_settings(n_bins=1, **options), Compute())
+
+
+def test_an_outcome_that_only_the_tokenizer_knows_is_a_warning(tmp_path):
+    heparin(tmp_path, [(None, None)])
+    assert "absent_outcomes" not in warnings(winnow(tmp_path, outcome_tokens=[HEPARIN]))
+    learned = (tmp_path / "tokenizer.yaml").rename(tmp_path / "learned.yaml")
+    write(tmp_path, stay("a", HR=[0, 40]), {"a": "train"})
+    frozen = Tokenizer(processed_data_home=tmp_path).load(learned)
+    frozen.save_all()
+    warning = warnings(winnow(tmp_path, outcome_tokens=[HEPARIN, "HR"]))["absent_outcomes"]
+    assert (warning.count, f'"{HEPARIN}"' in warning.message) == (1, True)
 
 
 @pytest.mark.parametrize("options", [{}, {"fall_back_to_code": True}])

@@ -43,6 +43,7 @@ from tokenloom.support.arrays import Ints, Mask
 from tokenloom.support.notices import Notice, plural, worst_codes
 
 BIRTH, DEATH = "MEDS_BIRTH", "MEDS_DEATH"
+BIRTH_OR_DEATH_IN_ANY_SPELLING = f"(?i)(^|//)({BIRTH}|{DEATH})$"
 DROP_IN_COLLATION = (
     "Correct them in the source, or drop them with a filter_expr; if years have two digits, "
     "write all four."
@@ -155,6 +156,20 @@ def time_warnings(counts: Counter[str], remedy: str = DROP_IN_COLLATION) -> list
         f"start_time, give each subject a {BIRTH} event."
     )
     return [Notice("impossible_times", total, message)]
+
+
+def spelling_warnings(counts: Counter[str]) -> list[Notice]:
+    """One warning or none, given the events by code that match `BIRTH_OR_DEATH_IN_ANY_SPELLING`."""
+    wrong = Counter({code: n for code, n in counts.items() if code not in (BIRTH, DEATH)})
+    if not (total := wrong.total()):
+        return []
+    message = (
+        f"Did not take {plural(total, 'event')} for a birth or death, which must be spelled "
+        f"{BIRTH} or {DEATH}: {worst_codes(wrong)}. Clocks and cuts may count from such a birth, "
+        "and subjects may be labelled after such a death. Collate again with the standard code as "
+        "literal_code and no prefix, or rename the code in a code map."
+    )
+    return [Notice("misspelled_standard_codes", total, message)]
 
 
 def _earliest(birth: Seconds, start: Seconds) -> Seconds:

@@ -110,7 +110,10 @@ def _settings(sections: Sections) -> TokenizerSettings:
         return parse_settings(TokenizerSettings, saved, origin)
     # cocoa saves any key it was given, and was unfused before it had the setting.
     if foreign := [str(key) for key in saved if key not in TokenizerSettings.model_fields]:
-        message = f"{sections.origin}: ignored unknown keys in cfg: {', '.join(foreign)}."
+        message = (
+            f"{sections.origin}: ignored unknown keys in cfg: {', '.join(foreign)}. They have no "
+            "effect here. Remove them from the file."
+        )
         warnings.warn(message, TokenloomWarning, stacklevel=2)
     known = {key: saved[key] for key in saved if str(key) not in foreign}
     settings = parse_settings(TokenizerSettings, {"fused": False} | known, origin)
@@ -118,7 +121,8 @@ def _settings(sections: Sections) -> TokenizerSettings:
     if settings.insert_spacers and list(saved.get("spacers", labels)) != labels:
         message = (
             f"{origin}: the spacers do not rise, so cocoa gave some gaps a neighbour's label. Here "
-            "each gets its own, and so not the token that a model trained on cocoa's saw."
+            "each gets its own, and so not the token that a model trained on cocoa's saw. For such "
+            "a model, tokenize with cocoa. Otherwise list the spacers in rising order in the file."
         )
         warnings.warn(message, TokenloomWarning, stacklevel=2)
     return settings

@@ -6,6 +6,7 @@ from tokenloom.project.steps.step import Step, with_upstream
 from tokenloom.support.notices import Notice, is_repeat
 
 _DATASET_STEPS = ("meds", "subject_splits")
+_READ_STEPS = (*_DATASET_STEPS, "documents", "tokens_times")
 
 
 def without_repeats(notices: Mapping[Step, Sequence[Notice]]) -> dict[Step, list[Notice]]:
@@ -25,14 +26,14 @@ def untold(
     """The step's notes, and those of its warnings that the others do not give of its datasets.
 
     A warning is a repeat if it has the same words. So is one of a kind that was given for the
-    events or timelines that the step reads, since each reader words a fault in its own way.
+    events, documents or timelines that the step reads, since each reader words a fault its own way.
     """
     messages, kinds = set[str](), set[str]()
     for other, theirs in others.items():
         if share_datasets(step, other):
             warnings = [notice for notice in theirs if notice.needs_action]
             messages.update(notice.message for notice in warnings)
-            if other in step.upstream and other.name in (*_DATASET_STEPS, "tokens_times"):
+            if other in step.upstream and other.name in _READ_STEPS:
                 kinds.update(notice.kind for notice in warnings)
     return [
         notice

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 _CODES_NAMED = 5
 
-# Kinds of warning, each with the kinds under which an earlier stage reports the same fault.
+# Stages report one fault under one kind. These were released under several, so each is listed
+# with the kinds that earlier stages give the same fault.
 _EARLIER_KINDS = {
-    "bare_dates": ("date_only",),
-    "free_text": ("long_texts", "many_texts"),
     "infinite_values": ("not_finite",),
-    "misspelled_standard_codes": ("misspelled_birth_or_death",),
     "subjects_without_split": ("no_split", "subject_not_in_reference"),
     "exported_without_split": ("no_split", "subjects_without_split"),
+    "notes_without_time": ("documents_without_time", "documents_with_unreadable_time"),
+    "notes_of_unknown_subjects": ("documents_without_subject", "documents_of_unknown_subjects"),
 }
 
 

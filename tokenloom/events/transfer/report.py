@@ -30,7 +30,8 @@ _REMEDIES = {
     "out_of_range": f"{_CONVERT}; or learn a tokenizer with wider value_ranges.",
     "pile_up": f"{_CONVERT}; or learn a tokenizer on this data.",
     "unknown_code": f"Rename them to known codes in a code map, {_LEARN}",
-    "unknown_words": f"Spell their texts as the training data did, {_LEARN}",
+    "unknown_words": "Spell their texts as the training data did, or extend the tokenizer on this "
+    "data. If it was learned here, set fall_back_to_code: true to give them their code's token.",
 }
 
 

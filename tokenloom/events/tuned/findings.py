@@ -7,20 +7,24 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokenloom.collated.dataset import TRAINING_SPLIT
-from tokenloom.collated.time_checks import time_warnings
+from tokenloom.collated.free_text import MANY_TEXTS, SHORT_TEXT_CHARACTERS
+from tokenloom.collated.time_checks import (
+    BIRTH_OR_DEATH_IN_ANY_SPELLING,
+    spelling_warnings,
+    time_warnings,
+)
 from tokenloom.events.learned import Learned
 from tokenloom.events.settings import unmatched_patterns
 from tokenloom.events.tuned.binning import Phrases
 from tokenloom.events.tuned.phrasebook import NO_WORD, Phrasebook
 from tokenloom.events.tuned.scan import Dataset
 from tokenloom.events.tuned.stems import Stems
-from tokenloom.events.words import BIRTH, DEATH
+from tokenloom.events.words import BIRTH
 from tokenloom.support import arrays
 from tokenloom.support.arrays import Ints
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice, first_few, plural, worst_codes
 
-_LONGEST_TEXT, _MOST_TEXTS = 200, 50_000  # as in the MEDS import, whose "short" is a remedy
 _YEAR_1, _YEAR_10000 = -62_135_596_800, 253_402_300_800  # in seconds from the epoch
 
 # By kind: what was counted, and the remedy. One with no remedy is a note.
@@ -144,26 +148,16 @@ def word_notices(
 
 
 def _misspelled_life_events(stems: Stems, phrases: Phrases) -> list[Notice]:
-    """The first release's collation lower-cased `MEDS_BIRTH` and `MEDS_DEATH`, as cocoa's does."""
-    standard = pa.array([BIRTH, DEATH], stems.codes.type)
-    alike = pc.is_in(pc.ascii_upper(stems.codes), standard)
-    wrong = pc.and_not(alike, pc.is_in(stems.codes, standard)).to_numpy(zero_copy_only=False)
-    if not wrong.any():
-        return []
+    alike = pc.match_substring_regex(stems.codes, BIRTH_OR_DEATH_IN_ANY_SPELLING)
     code = stems.code[phrases.stem]
-    return _about_events(
-        "misspelled_birth_or_death",
-        _by_code(stems, code[wrong[code]], phrases.events[wrong[code]]),
-        f"Did not take {{}} for a birth or death, which must be spelled {BIRTH} or {DEATH}",
-        "Clocks and cuts would count from such a birth. Collate again, or rename the code with a "
-        "code map.",
-    )
+    chosen = alike.fill_null(False).to_numpy(zero_copy_only=False)[code]
+    return spelling_warnings(_by_code(stems, code[chosen], phrases.events[chosen]))
 
 
 def _free_text(stems: Stems, phrases: Phrases, book: Phrasebook, learned: Learned) -> list[Notice]:
     """Warn of long texts, or very many, that the lookup holds word for word."""
-    is_long = pc.greater(pc.utf8_length(stems.texts), _LONGEST_TEXT).fill_null(False)
-    if len(stems.texts) <= _MOST_TEXTS and not is_long.true_count:
+    is_long = pc.greater(pc.utf8_length(stems.texts), SHORT_TEXT_CHARACTERS).fill_null(False)
+    if len(stems.texts) <= MANY_TEXTS and not is_long.true_count:
         return []
     spelling = book.spelling[book.of_phrase]
     last_words = spelling[np.arange(len(spelling)), (spelling != NO_WORD).sum(axis=1) - 1]
@@ -171,9 +165,9 @@ def _free_text(stems: Stems, phrases: Phrases, book: Phrasebook, learned: Learne
     kept = np.unique(phrases.stem[in_lookup.to_numpy(zero_copy_only=False)[last_words]])
     kept = kept[stems.texts.is_valid().to_numpy(zero_copy_only=False)[stems.text[kept]]]
     what = ""
-    if len(np.unique(stems.text[kept])) <= _MOST_TEXTS:
+    if len(np.unique(stems.text[kept])) <= MANY_TEXTS:
         kept = kept[is_long.to_numpy(zero_copy_only=False)[stems.text[kept]]]
-        what = f" of over {_LONGEST_TEXT} characters"
+        what = f" of over {SHORT_TEXT_CHARACTERS} characters"
     if not len(kept):
         return []
     found = (

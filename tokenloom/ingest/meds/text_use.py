@@ -2,9 +2,6 @@
 
 from enum import StrEnum
 
-# Charting systems' pick lists hold whole sentences, of up to some 130 characters in MIMIC-IV.
-SHORT_TEXT_CHARACTERS = 200
-
 
 class TextUse(StrEnum):
     WITHOUT_NUMBER = "without_number"

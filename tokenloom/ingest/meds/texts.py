@@ -6,13 +6,13 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tokenloom.collated.free_text import MANY_TEXTS, SHORT_TEXT_CHARACTERS
 from tokenloom.ingest.accounting import Ledger
 from tokenloom.ingest.meds.rows import count, with_column
-from tokenloom.ingest.meds.text_use import SHORT_TEXT_CHARACTERS, TextUse
+from tokenloom.ingest.meds.text_use import TextUse
 from tokenloom.support.notices import Notice, plural, worst_codes
 
 TEXT_IGNORED = "text_value_ignored"
-MANY_TEXTS = 50_000  # distinct ones; more than that are hardly the choices of pick lists
 
 
 class TextChooser:
@@ -68,7 +68,7 @@ class TextChooser:
                 f"characters, as notes do: {worst_codes(self._long)}. {harm} To keep short texts "
                 "only, set `text_value: short`, or pass --text-value short."
             )
-            notices.append(Notice("long_texts", rows, message))
+            notices.append(Notice("free_text", rows, message))
         if self._has_many:
             by_code = Counter(dict(self._distinct["code"].value_counts().iter_rows()))
             message = (
@@ -76,5 +76,5 @@ class TextChooser:
                 f"found, most are under: {worst_codes(by_code)}. {harm} Empty it for those codes, "
                 "set `text_value: never`, or pass --text-value never."
             )
-            notices.append(Notice("many_texts", MANY_TEXTS, message))
+            notices.append(Notice("free_text", MANY_TEXTS, message))
         return notices

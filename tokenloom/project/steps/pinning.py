@@ -134,6 +134,7 @@ def _learn_once(step: Step, staging: Staging, compute: Compute) -> Made:
         return made
     message = (
         "This tokenizer is pinned and none was stored, so it was learned now. "
-        "Its ids and breaks hold from here on."
+        "Its ids and breaks hold from here on, so back up the output's kept_tokenizers folder. "
+        "If a model rests on an earlier one, ids may have moved: give a backup of that as frozen."
     )
-    return replace(made, notices=[*made.notices, Notice(_LEARNED, 1, message, needs_action=False)])
+    return replace(made, notices=[*made.notices, Notice(_LEARNED, 1, message)])

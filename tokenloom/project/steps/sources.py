@@ -98,10 +98,13 @@ def tables_source(raw: Path, config: CollationConfig, stored_splits: Path) -> So
 
 def _stated(config: CollationConfig) -> dict[str, Any]:
     """Which settings are written out, of those that silence a warning even at their default."""
-    return {
+    stated = {
         "default_timezone stated": "default_timezone" in config.model_fields_set,
-        "keep_case stated": ["keep_case" in entry.model_fields_set for entry in config.entries],
+        "keep_case stated": [
+            at for at, entry in enumerate(config.entries) if "keep_case" in entry.model_fields_set
+        ],
     }
+    return {key: value for key, value in stated.items() if value}
 
 
 def meds_source(folder: Path, text_use: TextUse | None, code_modifiers: Sequence[str]) -> Source:

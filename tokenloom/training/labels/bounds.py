@@ -1,5 +1,6 @@
 """When each subject's record starts and ends, by the splits file and by births and deaths."""
 
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,10 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokenloom.collated import parquet_input as parquet
-from tokenloom.collated.time_checks import BIRTH, DEATH
+from tokenloom.collated.time_checks import BIRTH, DEATH, spelling_warnings
 from tokenloom.support.arrays import Ints, Mask, ticks_per_second
 from tokenloom.support.errors import TokenloomError
-from tokenloom.support.notices import Notice, first_few, plural
+from tokenloom.support.notices import Notice, plural
 
 NEVER = np.iinfo(np.int64).max
 DAY_S = 86_400
@@ -39,7 +40,7 @@ def read_bounds(
             f'{path} has no column "start_time", which threshold.after_start_time_s needs. '
             "Add it, or use threshold.duration_s."
         )
-    notices = _misspelled(vital)
+    notices = spelling_warnings(Counter(dict(vital["word"].value_counts().iter_rows())))
     start, end = np.full((2, len(subjects)), NEVER)
     try:
         start = _column(path, subjects, "start_time", time_type)
@@ -99,13 +100,3 @@ def _column(path: Path, subjects: pa.Table, name: str, time_type: pa.DataType) -
     fits = np.abs(ticks) < NEVER // factor
     known = times.is_valid().to_numpy(zero_copy_only=False) & fits
     return np.where(known, ticks * factor // max(theirs // ours, 1), NEVER)
-
-
-def _misspelled(vital: pl.DataFrame) -> list[Notice]:
-    codes = vital.filter(~pl.col("word").is_in([BIRTH, DEATH]))["word"]
-    message = (
-        f"Found {plural(len(codes), 'event')} coded {first_few(sorted(codes.unique()))}. Only "
-        f"{BIRTH} and {DEATH} count as birth and death, so subjects may be cut at birth or "
-        "labelled after death. Collate them with literal_code, or rename them in a code map."
-    )
-    return [Notice("misspelled_standard_codes", len(codes), message)] if len(codes) else []

@@ -8,12 +8,12 @@ import pyarrow as pa
 from tokenloom.collated.time_checks import Seconds, count_impossible, suspects, time_warnings
 from tokenloom.support.arrays import Ints
 from tokenloom.support.compute import Compute
-from tokenloom.support.notices import Notice, plural, worst_codes
+from tokenloom.support.notices import Notice, first_few, plural, worst_codes
 from tokenloom.training.labels.bounds import NEVER
 from tokenloom.training.labels.cutting import Survey
 from tokenloom.training.labels.plan import Plan
 from tokenloom.training.labels.report import Tally
-from tokenloom.training.labels.scan import events_of
+from tokenloom.training.labels.scan import events_of, matching
 from tokenloom.training.labels.settings import Winnowing
 
 _EARLY_S = 3600  # Triage and registration come this long before admission, and move a cut little.
@@ -32,6 +32,22 @@ def check_cuts(
         *_left_out(survey, tallies, plan),
         *_empty_splits(tallies, plan),
     ]
+
+
+def absent_outcomes(survey: Survey, plan: Plan) -> list[Notice]:
+    """Warn of outcomes that only the tokenizer knows, given a survey of all the timelines."""
+    found = [word for word, count in zip(plan.words, survey.occurrences, strict=True) if count]
+    absent = [
+        f'"{pattern}"'
+        for pattern in plan.settings.outcome_tokens
+        if matching(plan.outcomes, [pattern]) and not matching(found, [pattern])
+    ]
+    message = (
+        f"No event of this dataset matches {first_few(absent)} of outcome_tokens, though the "
+        "tokenizer has such words, so all their labels are false. If the dataset spells an outcome "
+        "otherwise, rename it in a code map. If it does not record one, leave that out."
+    )
+    return [Notice("absent_outcomes", len(absent), message)] if absent else []
 
 
 def _impossible_times(survey: Survey, plan: Plan, compute: Compute) -> list[Notice]:
@@ -71,7 +87,7 @@ def _bare_dates(survey: Survey, plan: Plan) -> list[Notice]:
         "at midnight, they may be on the wrong side of it. Collate them with fix_date_to_time, "
         "or give them the last second of their day in the source."
     )
-    return [Notice("bare_dates", counts.total(), message)] if counts else []
+    return [Notice("date_only", counts.total(), message)] if counts else []
 
 
 def _early_starts(survey: Survey, plan: Plan) -> list[Notice]:

@@ -67,14 +67,15 @@ class Survey:
     cut: Ints
     labelled: Flags
     ended: Flags  # has events up to the cut, but died or left before it
-    # These two have an item per word, and count its events.
+    # These three have an item per word, and count its events.
+    occurrences: Ints
     off_midnight: Ints
     on_boundary_days: Ints  # at the midnight before a cut or a horizon's end
 
     @classmethod
     def joined(cls, parts: Sequence["Survey"]) -> "Survey":
-        *by_timeline, off, on = ([getattr(p, field.name) for p in parts] for field in fields(cls))
-        columns: list[Any] = [*map(np.concatenate, by_timeline), sum(off), sum(on)]
+        gathered = [[getattr(part, field.name) for part in parts] for field in fields(cls)]
+        columns: list[Any] = [*map(np.concatenate, gathered[:-3]), *map(sum, gathered[-3:])]
         return cls(*columns)
 
 
@@ -132,6 +133,7 @@ def cut_batch(batch: Batch, plan: Plan) -> tuple[Cut, Survey]:
         cut,
         labelled,
         ended,
+        np.bincount(words, minlength=len(plan.words)),
         np.bincount(words[~midnight], minlength=len(plan.words)),
         np.bincount(words[on_boundary_day], minlength=len(plan.words)),
     )

@@ -18,7 +18,7 @@ from tokenloom.support.compute import Compute
 from tokenloom.support.parquet_joining import join_parts
 from tokenloom.support.publishing import Staging
 from tokenloom.training.labels import files
-from tokenloom.training.labels.checks import check_cuts
+from tokenloom.training.labels.checks import absent_outcomes, check_cuts
 from tokenloom.training.labels.cutting import Survey
 from tokenloom.training.labels.meds_files import write_meds
 from tokenloom.training.labels.pieces import Piece, make_piece, make_pieces
@@ -90,7 +90,10 @@ def write_labels(
     for split, table in whole.items():
         tallies[split].labelled = len(table)
         tallies[split].positive[:] = [pc.sum(each).as_py() or 0 for each in table.columns[2:]]
-    notices = [*plan.notices, *check_cuts(Survey.joined(surveys), tallies, plan, compute)]
+    survey = Survey.joined(surveys)
+    notices = [*plan.notices, *check_cuts(survey, tallies, plan, compute)]
+    if (splits >= 0).all():  # Otherwise a rare outcome may be in the splits that were left out.
+        notices += absent_outcomes(survey, plan)
     notices += write_meds(staging.path(files.MEDS_FOLDER), whole, dataset.events, ids, plan, marks)
     return Labelled(plan.outcomes, tallies, int((splits < 0).sum()), notices)
 

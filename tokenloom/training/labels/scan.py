@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokenloom.collated.events_file import EventsFile
-from tokenloom.collated.time_checks import BIRTH, DEATH
+from tokenloom.collated.time_checks import BIRTH, BIRTH_OR_DEATH_IN_ANY_SPELLING
 from tokenloom.events.code_rules import MAX_BINS
 from tokenloom.events.learned import Learned
 from tokenloom.events.readable.bin_steps import bin_data
@@ -26,7 +26,6 @@ _SCHEMA = pl.Schema({"subject_id": pl.String, "time": pl.Int64, "word": pl.Strin
 _HAS_CODE = pl.col("code").cast(pl.String).str.strip_chars() != ""
 _ROWS_PER_TASK = 500_000
 _ROWS_TO_SPELL = 100_000  # Spelling has a fixed cost, so the few matches of many tables wait.
-_STANDARD_IN_ANY_SPELLING = f"(?i)(^|//)({BIRTH}|{DEATH})$"
 
 
 @dataclass
@@ -84,7 +83,7 @@ def scan_events(
 
     def candidates(table: pa.Table) -> pa.Table:
         codes, texts = table["code"].chunk(0), table["text_value"].chunk(0)
-        standard = pc.match_substring_regex(codes.dictionary, _STANDARD_IN_ANY_SPELLING)
+        standard = pc.match_substring_regex(codes.dictionary, BIRTH_OR_DEATH_IN_ANY_SPELLING)
         rows = pc.or_(standard, may_match(codes.dictionary)).take(codes.indices)
         if not settings.fused:
             chosen = pa.array(wanted(texts.dictionary.to_pylist()), pa.string())
@@ -96,7 +95,7 @@ def scan_events(
     def search(tables: list[pa.Table]) -> Scan:
         found = Scan([Counter() for _ in pattern_lists])
         rows = pl.DataFrame(pa.concat_tables(tables))
-        vital = rows.filter(pl.col("code").str.contains(_STANDARD_IN_ANY_SPELLING))
+        vital = rows.filter(pl.col("code").str.contains(BIRTH_OR_DEATH_IN_ANY_SPELLING))
         found.vital = vital.select("subject_id", "time", word="code")
         events = bin_data(rows.lazy().filter(_HAS_CODE), bins, settings)
         spelled = get_pretokenized(events, settings).collect()
