@@ -210,6 +210,12 @@ def test_records_that_start_at_birth_may_start_on_a_placeholders_day(collate):
     assert warnings(collate([f"1,{AT},a,"], tables={"stays": stays})) == {}
 
 
+@pytest.mark.parametrize(("name", "expected"), [("vlaue", {"skipped": 1}), ("value_unit", {})])
+def test_an_absent_optional_column_draws_a_warning_only_if_it_seems_a_typo(collate, name, expected):
+    optional = LABS | {"optional": True, "text_value": name}
+    assert warnings(collate([f"1,{AT},a,"], LABS, optional)) == expected
+
+
 def test_an_event_long_after_death_draws_a_warning(collate):
     rows = [f"1,{AT},MEDS_DEATH,", "1,2020-09-01 10:00,a,"]
     assert warnings(collate(rows)) == {"impossible_times": 1}

@@ -1,7 +1,9 @@
 """Finding a config's tables, and checking its columns against theirs before any heavy work."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from difflib import SequenceMatcher
 from pathlib import Path
 
 import polars as pl
@@ -75,7 +77,7 @@ class Opened:
         if isinstance(error, _MissingError):
             found = self._skipped if _is_optional(use) else self._problems
             for line in error.shareable.splitlines():
-                found[line].append(use.label)
+                found[_without_far_guess(line) if _is_optional(use) else line].append(use.label)
             if error.private and not _is_optional(use):
                 self._private.append(error.private)
         elif error.private:
@@ -145,6 +147,15 @@ class Opened:
 
 def _is_optional(use: Use) -> bool:
     return getattr(use.settings, "optional", False)
+
+
+def _without_far_guess(line: str) -> str:
+    """Keep a guess only if it looks like a typo: discharge_dttm is no discharge_category."""
+    if found := re.fullmatch(r'(.* has no column "(.*?)".*) Did you mean "(.*)"\?', line):
+        plain, name, guess = found.groups()
+        if SequenceMatcher(None, name.casefold(), guess.casefold()).ratio() < 0.75:
+            return plain
+    return line
 
 
 def _describe(problem: str, labels: list[str]) -> str:
