@@ -42,9 +42,12 @@ def report(notices: Iterable[Notice]) -> None:
 
 
 @contextmanager
-def warning_once() -> Iterator[None]:
-    """For stages run in turn on one dataset: `report` omits the faults that an earlier one told."""
-    outside = _warned.set(set())
+def warning_once(mended: Iterable[str] = ()) -> Iterator[None]:
+    """For stages run in turn on one dataset: `report` omits the faults that an earlier one told.
+
+    It also omits the kinds in `mended`, whose remedy is a later stage.
+    """
+    outside = _warned.set(set(mended))
     try:
         yield
     finally:

@@ -59,7 +59,7 @@ def pipeline(
         "memory": memory,
         "cluster": cluster,
     }
-    with warning_once():
+    with warning_once(mended=["stale_labels"]):
         collate(collation, raw, folder, first, **common)
         tokenize(folder, second, tokenization, **common)
         winnow(folder, third, winnowing, **common)
