@@ -5,7 +5,11 @@ import re
 import sys
 import tomllib
 
+import pytest
+
 from tests.test_architecture import ROOT, SOURCES
+
+pytestmark = pytest.mark.slow
 
 PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
 PROJECT = PYPROJECT["project"]

@@ -1,7 +1,10 @@
+import pytest
 from playwright.sync_api import expect
 
 from tests.assets.browser import browsing, press, see
 from tests.project.hospitals import write_project
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_partition_is_materialised_from_the_browser_and_shows_its_metadata(tmp_path):

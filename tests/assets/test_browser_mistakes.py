@@ -1,7 +1,10 @@
+import pytest
 from playwright.sync_api import expect
 
 from tests.assets.browser import browsing, press, see
 from tests.project.hospitals import write_project
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_ui_explains_a_bad_project_file_and_a_broken_dataset_in_a_backfill(tmp_path):

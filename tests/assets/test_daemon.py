@@ -9,9 +9,12 @@ from contextlib import contextmanager
 from urllib.request import ProxyHandler, Request, build_opener
 
 import dagster as dg
+import pytest
 from tokenloom.assets.running import open_instance
 
 from tests.project.hospitals import snapshot, stale, write_dataset, write_project
+
+pytestmark = pytest.mark.slow
 
 REEXECUTE = """mutation($run: String!) {
   launchRunReexecution(reexecutionParams: {parentRunId: $run, strategy: ALL_STEPS}) {

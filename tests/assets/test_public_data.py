@@ -2,11 +2,14 @@ import json
 
 import dagster as dg
 import polars as pl
+import pytest
 import yaml
 from tokenloom.assets.running import open_instance
 
 from tokenloom import Project
 from tokenloom.cli.run import run_project
+
+pytestmark = pytest.mark.slow
 
 
 def test_one_project_takes_clif_eicu_and_meds_to_timelines(shared, tmp_path, capsys):

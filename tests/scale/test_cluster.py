@@ -23,6 +23,8 @@ from tokenloom.support.compute import Compute
 from tokenloom.support.errors import ClusterError, TokenloomError
 from tokenloom.support.sizes import parse_size
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def address():

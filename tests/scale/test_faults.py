@@ -18,6 +18,8 @@ from tests.events import tiny
 from tokenloom.collated.dataset import Collated
 from tokenloom.support.commits import RECORD_FILE, finish_commit
 
+pytestmark = pytest.mark.slow
+
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and signals")
 
 COLLATION = {

@@ -19,6 +19,8 @@ from tokenloom.support.errors import ClusterError, TokenloomError
 from tokenloom.support.publishing import publish
 from tokenloom.support.scratch import scratch_folder
 
+pytestmark = pytest.mark.slow
+
 
 def write(folder, text, retire=()):
     with publish(folder) as staging:

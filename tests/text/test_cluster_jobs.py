@@ -17,6 +17,8 @@ from tokenloom.support.publishing import publish
 from tokenloom.text import jobs, load_tokenizer
 from tokenloom.text.config import load_text_config
 
+pytestmark = pytest.mark.slow
+
 WORDS = {"split_column": "split"}
 SUBWORDS = WORDS | {"subword": {"source": "core_bpe_en"}}
 
