@@ -12,13 +12,13 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from tokenloom.assets.sampling import count_values, of_all, spread_rows
 
-from tokenloom.collated.dataset import SPLITS_FILE
-from tokenloom.events.bins import Bins
+from tokenloom.events.learned import Bins
 from tokenloom.events.stored import TIMELINES_FILE
-from tokenloom.ingest.accounting import REPORT_FILE, read_report
+from tokenloom.io.collated import SPLITS_FILE
 from tokenloom.project.outputs.manifest import Manifest
-from tokenloom.project.steps.step import Step, with_upstream
-from tokenloom.project.steps.tokenizer_store import BINS_FILE, LOOKUP_FILE
+from tokenloom.project.stages.step import Step, with_upstream
+from tokenloom.project.stages.tokenizer_store import BINS_FILE, LOOKUP_FILE
+from tokenloom.sources.accounting import REPORT_FILE, read_report
 from tokenloom.support.notices import first_few
 from tokenloom.text.stored import DOCUMENTS_FILE, level_file
 

@@ -17,8 +17,8 @@ from tokenloom.project.outputs.fingerprints import fingerprint
 from tokenloom.project.outputs.manifest import read_manifest
 from tokenloom.project.pipeline import Pipeline
 from tokenloom.project.repeats import share_datasets, untold
-from tokenloom.project.steps.freshness import why_stale
-from tokenloom.project.steps.step import Step
+from tokenloom.project.stages.freshness import why_stale
+from tokenloom.project.stages.step import Step
 from tokenloom.project.summary import standing_notices
 from tokenloom.support.compute import Compute
 from tokenloom.support.notices import Notice

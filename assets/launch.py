@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from tokenloom.project.pipeline import Pipeline
 from tokenloom.project.runs import Built, run_pipeline
-from tokenloom.project.steps.step import Step
+from tokenloom.project.stages.step import Step
 from tokenloom.project.summary import RunSummary
 from tokenloom.support.compute import Compute, Progress
 

@@ -10,10 +10,10 @@ from tokenloom.assets.checks import CHECKS
 from tokenloom.assets.columns import COLUMNS, MAIN_TABLES
 from tokenloom.assets.pictures import PICTURES
 
-from tokenloom.events.transfer.files import HTML_FILE
+from tokenloom.events.transfer.report import HTML_FILE
 from tokenloom.project.outputs.manifest import Manifest
-from tokenloom.project.steps.building import Outcome
-from tokenloom.project.steps.step import Step
+from tokenloom.project.stages.building import Outcome
+from tokenloom.project.stages.step import Step
 from tokenloom.support.notices import Notice
 
 

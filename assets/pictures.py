@@ -9,11 +9,11 @@ import pyarrow.parquet as pq
 from tokenloom.assets.drawing import Row, bars, chart
 from tokenloom.assets.sampling import of_all, spread_rows
 
-from tokenloom.events.bins import Bins
+from tokenloom.events.learned import Bins
 from tokenloom.events.stored import TIMELINES_FILE
-from tokenloom.events.transfer.files import CODES_FILE
-from tokenloom.project.steps.step import Step
-from tokenloom.project.steps.tokenizer_store import BINS_FILE, LOOKUP_FILE
+from tokenloom.events.transfer.report import CODES_FILE
+from tokenloom.project.stages.step import Step
+from tokenloom.project.stages.tokenizer_store import BINS_FILE, LOOKUP_FILE
 
 _MOST_ROWS = 20
 

@@ -15,8 +15,8 @@ from tokenloom.resources.project import ProjectResource
 
 from tokenloom.project.pipeline import Pipeline
 from tokenloom.project.runs import Built
+from tokenloom.project.stages.step import Step
 from tokenloom.project.state import prepare_instance
-from tokenloom.project.steps.step import Step
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 

@@ -7,8 +7,8 @@ import dagster as dg
 
 from tokenloom.project.outputs.fingerprints import FileHashes, fingerprint
 from tokenloom.project.pipeline import Pipeline
-from tokenloom.project.steps.freshness import UNREADABLE, source_hashes
-from tokenloom.project.steps.step import Step
+from tokenloom.project.stages.freshness import UNREADABLE, source_hashes
+from tokenloom.project.stages.step import Step
 
 _VERSION = "dagster/data_version"
 

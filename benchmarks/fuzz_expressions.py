@@ -18,15 +18,15 @@ from typing import Any, get_args
 
 import polars as pl
 
-from tokenloom.ingest.collating.jobs import collate_events
-from tokenloom.ingest.config import CollationConfig, Entry, SplitSettings, load_collation
-from tokenloom.ingest.expressions import allowed
+from tokenloom.config.overrides import apply_overrides
+from tokenloom.config.yaml_files import parse_yaml
+from tokenloom.io.tables.time_text import TimeUnit
+from tokenloom.io.tables.times import TimeReading, read_times
+from tokenloom.sources.collating.jobs import collate_events
+from tokenloom.sources.config import CollationConfig, Entry, SplitSettings, load_collation
+from tokenloom.sources.expressions import tree as allowed
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
-from tokenloom.support.overrides import apply_overrides
-from tokenloom.support.yaml_files import parse_yaml
-from tokenloom.tables.time_text import TimeUnit
-from tokenloom.tables.times import TimeReading, read_times
 
 SLOW_SECONDS = 5
 

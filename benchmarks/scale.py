@@ -65,10 +65,10 @@ def read_and_write(folder: Path) -> None:
 
     import pyarrow.parquet as pq
 
-    from tokenloom.collated.events_file import EventsFile
-    from tokenloom.events.tuned.timelines import PARQUET_OPTIONS
+    from tokenloom.events.engine.timelines import PARQUET_OPTIONS
+    from tokenloom.io.collated import EventsFile
+    from tokenloom.io.parquet_joining import encode_part
     from tokenloom.support.compute import available_cores
-    from tokenloom.support.parquet_joining import encode_part
 
     events, seconds = EventsFile(folder / "meds.parquet"), 0.0
     timelines = pq.ParquetFile(folder / "tokens_times.parquet")

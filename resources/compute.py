@@ -7,10 +7,10 @@ from typing import Any
 import dagster as dg
 from pydantic import Field
 
+from tokenloom.config.settings import parse_settings
 from tokenloom.project.file.compute import ComputeEntry
 from tokenloom.support.cluster import using_cluster
 from tokenloom.support.compute import Compute
-from tokenloom.support.settings import parse_settings
 
 COMPUTE_KEY = "tokenloom_compute"
 

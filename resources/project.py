@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 import dagster as dg
 
 from tokenloom.project.pipeline import Pipeline
-from tokenloom.project.steps.building import Outcome, build_step
-from tokenloom.project.steps.step import Step
+from tokenloom.project.stages.building import Outcome, build_step
+from tokenloom.project.stages.step import Step
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from tokenloom.text.subwords.trainers import train
+from tokenloom.text.training import train
 
 BUILTIN = Path(__file__).parents[1] / "tokenloom" / "text" / "subwords" / "builtin"
 PIECES = 8_192

@@ -13,9 +13,8 @@ ROOT = Path(__file__).resolve().parents[1]
 # A package may import only from the layers before its own.
 LAYERS = [
     {"support"},
-    {"collated"},
-    {"tables"},
-    {"ingest", "events", "text"},
+    {"config", "io"},
+    {"sources", "events", "text"},
     {"views", "training", "demo"},
     {"project"},
     {"resources"},

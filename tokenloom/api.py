@@ -7,11 +7,11 @@ import polars as pl
 import pyarrow.parquet as pq
 
 from tokenloom.assets.launch import launch
-from tokenloom.collated.dataset import EVENTS_FILE, SPLITS_FILE
 from tokenloom.events.stored import TIMELINES_FILE, TOKENIZER_FILE
 from tokenloom.events.tokenizer import Tokenizer
-from tokenloom.events.transfer.files import read_transfer_report
-from tokenloom.ingest.accounting import REPORT_FILE, read_report
+from tokenloom.events.transfer.report import read_transfer_report
+from tokenloom.io.collated import EVENTS_FILE, SPLITS_FILE
+from tokenloom.io.versions import refuse_newer
 from tokenloom.project.file.partitions import labels_name, pair_name
 from tokenloom.project.location import PROJECT_FILE
 from tokenloom.project.outputs.layout import LEVEL_STEPS
@@ -19,8 +19,8 @@ from tokenloom.project.outputs.readable import readable_folder
 from tokenloom.project.outputs.viewable import viewed
 from tokenloom.project.pipeline import Pipeline
 from tokenloom.project.summary import RunSummary
+from tokenloom.sources.accounting import REPORT_FILE, read_report
 from tokenloom.support.errors import TokenloomError, suggest
-from tokenloom.support.versions import refuse_newer
 from tokenloom.text import PreprocessBundle, load_bundle
 from tokenloom.text.stored import DOCUMENTS_FILE
 from tokenloom.training.dataset import TimelineDataset

@@ -13,9 +13,9 @@ from tests.project.hospitals import build, write_dataset, write_project
 from tests.project.notes import write_corpus_project, write_notes, write_wordpiece
 from tokenloom import Project
 from tokenloom.demo.project import write_demo
+from tokenloom.io.parquet_joining import encode_part
 from tokenloom.project.outputs.manifest import read_manifest
-from tokenloom.project.steps.building import Outcome
-from tokenloom.support.parquet_joining import encode_part
+from tokenloom.project.stages.building import Outcome
 from tokenloom.text.stored import MarkedWriter
 
 
@@ -85,7 +85,7 @@ def damaged_timeline(column, change):
             return encode_part(with_last_row_changed(table, column, change), **options)
 
         if faulty:
-            monkeypatch.setattr("tokenloom.events.tuned.timelines.encode_part", encode)
+            monkeypatch.setattr("tokenloom.events.engine.timelines.encode_part", encode)
         project = write_project(folder)
         build(project, "meds", "subject_splits", "bins", "lookup", "tokens_times")
         return project, "a@a"

@@ -7,7 +7,7 @@ from tests.assets.test_runs import recorded
 from tests.project.hospitals import stale, write_project
 from tests.project.notes import write_corpus_project, write_notes, write_wordpiece
 from tokenloom import TokenloomError
-from tokenloom.cli.run import run_project
+from tokenloom.cli.project import run_project
 
 
 def test_corpora_alone_run_with_counts_and_no_text_reaches_dagster(tmp_path, capsys):

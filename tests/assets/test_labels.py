@@ -12,7 +12,7 @@ from tokenloom.assets.running import open_instance
 
 from tests.project.hospitals import build, stale, write_project
 from tokenloom import TokenloomError
-from tokenloom.cli.run import run_project
+from tokenloom.cli.project import run_project
 from tokenloom.project.outputs.warehouse import write_warehouse
 from tokenloom.project.status import status_of
 from tokenloom.support.errors import TokenloomWarning

@@ -7,7 +7,7 @@ import yaml
 from tokenloom.assets.running import open_instance
 
 from tokenloom import Project
-from tokenloom.cli.run import run_project
+from tokenloom.cli.project import run_project
 
 pytestmark = pytest.mark.slow
 

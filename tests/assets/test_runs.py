@@ -12,8 +12,7 @@ from tokenloom.assets.running import open_instance
 
 from tests.project.hospitals import build, write_dataset, write_project
 from tokenloom import Project, TokenloomError
-from tokenloom.cli.run import run_project
-from tokenloom.cli.ui import ui
+from tokenloom.cli.project import run_project, ui
 
 
 def recorded(project):

@@ -12,10 +12,9 @@ from tests.project.hospitals import build, write_project
 from tokenloom import Project
 from tokenloom.cli.console import report, warning_once
 from tokenloom.cli.pipeline import pipeline
-from tokenloom.cli.run import run_project
-from tokenloom.cli.status import status
+from tokenloom.cli.project import run_project, status
 from tokenloom.project.repeats import without_repeats
-from tokenloom.project.steps import building
+from tokenloom.project.stages import building
 from tokenloom.support.notices import Notice
 
 NOTE = Notice("tied", 1, "Tied.", needs_action=False)

@@ -1,11 +1,10 @@
 import polars as pl
 import pytest
 
-from tests.ingest.test_presets import collate
+from tests.sources.test_presets import collate
 from tokenloom import TokenloomError
-from tokenloom.demo.hospitals import HOSPITALS, LAKESIDE
 from tokenloom.demo.project import write_demo
-from tokenloom.demo.simulate import simulate
+from tokenloom.demo.simulate import HOSPITALS, LAKESIDE, simulate
 from tokenloom.events.settings import TokenizerSettings
 
 

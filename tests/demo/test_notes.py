@@ -3,11 +3,10 @@ from datetime import timedelta
 import polars as pl
 import pytest
 
-from tests.ingest.test_presets import collate
-from tokenloom.demo.hospitals import LAKESIDE
+from tests.sources.test_presets import collate
 from tokenloom.demo.notes import write_notes
 from tokenloom.demo.project import write_demo
-from tokenloom.demo.simulate import Tables, simulate
+from tokenloom.demo.simulate import LAKESIDE, Tables, simulate
 
 
 @pytest.fixture(scope="module")

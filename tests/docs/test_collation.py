@@ -5,10 +5,10 @@ import shutil
 import pytest
 
 from tests.docs import pages
-from tokenloom.ingest import config
-from tokenloom.ingest.expressions import parse_expression
-from tokenloom.ingest.meds.text_use import TextUse
-from tokenloom.support.yaml_files import parse_yaml
+from tokenloom.config.yaml_files import parse_yaml
+from tokenloom.sources import config
+from tokenloom.sources.expressions import parse_expression
+from tokenloom.sources.meds.layout import TextUse
 
 
 def quoted(page):

@@ -6,7 +6,7 @@ from tests.docs import pages
 from tests.events.tiny import event, write
 from tokenloom import Tokenizer
 from tokenloom.events.settings import TokenizerSettings
-from tokenloom.events.transfer.thresholds import Thresholds
+from tokenloom.events.transfer.report import Thresholds
 from tokenloom.training.labels.settings import Threshold, Winnowing
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from tests.docs import pages
 from tokenloom import Project
-from tokenloom.events.transfer.thresholds import Thresholds
+from tokenloom.events.transfer.report import Thresholds
 from tokenloom.project.file import configs
 from tokenloom.project.file.compute import ComputeEntry
 from tokenloom.project.file.entries import NotesEntry

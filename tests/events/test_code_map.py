@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tokenloom.events.code_maps.applying import apply_code_map
-from tokenloom.events.code_maps.draft import write_draft
+from tokenloom.events.code_maps.drafts import write_draft
 from tokenloom.events.code_maps.rules import CodeMap, Rule, read_code_map
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError

@@ -12,16 +12,16 @@ from polars.testing import assert_frame_equal
 from tests.events.test_properties import assert_same_timelines, saved, undated
 from tests.events.tiny import after, by_steps, event, write, write_splits
 from tokenloom import Tokenizer
-from tokenloom.collated.dataset import Collated
 from tokenloom.events.code_maps.applying import apply_code_map
 from tokenloom.events.code_maps.rules import CodeMap, Rule
+from tokenloom.events.engine import jobs
 from tokenloom.events.folder import tokenize_folder
 from tokenloom.events.settings import load_settings
-from tokenloom.events.tuned import jobs
+from tokenloom.io.collated import Collated
 from tokenloom.support.compute import Compute
 
 MARKED = {"insert_clocks": True, "insert_spacers": True}
-MARKS = 2 + 6 + 13  # the ends, clocks and spacers
+VERSION_FOOTER = 2 + 6 + 13  # the ends, clocks and spacers
 
 
 def spilled(folder, recipe, rows_per_task, scratch=None):
@@ -63,7 +63,7 @@ def write_codes(folder, codes, rows, subjects=300, values=None, row_group_size=N
 
 
 @pytest.mark.parametrize("phrases", [127, 128, 129, 255, 256, 257, 65_535, 65_536, 65_537])
-@pytest.mark.parametrize("marks", [0, MARKS])
+@pytest.mark.parametrize("marks", [0, VERSION_FOOTER])
 def test_vocabularies_at_the_edge_of_an_integer_type(tmp_path, phrases, marks):
     write_codes(tmp_path, phrases - marks, phrases + 500)
     late = {"ordering": ["CLCK", "VTL", "TIME"]} if phrases % 2 else {}
@@ -172,7 +172,7 @@ def test_a_code_map_reads_one_huge_row_group_in_pieces(tmp_path):
 
 
 def test_a_subject_too_large_for_the_budget_draws_a_warning(tmp_path, monkeypatch):
-    monkeypatch.setattr("tokenloom.events.tuned.planning.MIN_MEMORY", 1)
+    monkeypatch.setattr("tokenloom.events.engine.planning.MIN_MEMORY", 1)
     dataset = Collated.in_folder(write(tmp_path, [event("X")] * 20))
     with pytest.warns(UserWarning, match="One subject has 20 events"):
         jobs.tokenize_to(dataset, load_settings(), tmp_path / "out.parquet", Compute(memory=1000))

@@ -2,13 +2,13 @@ import pytest
 
 from tests.events.tiny import event, write
 from tokenloom import TokenloomError
-from tokenloom.collated.dataset import Collated
+from tokenloom.events.engine import jobs
 from tokenloom.events.folder import tokenize_folder
 from tokenloom.events.note_range import with_notes
 from tokenloom.events.settings import load_settings
 from tokenloom.events.sharing import share
 from tokenloom.events.tokenizer_file import from_yaml, to_yaml
-from tokenloom.events.tuned import jobs
+from tokenloom.io.collated import Collated
 from tokenloom.support.compute import Compute
 
 PIECES = ["a", "START", "Ġno: \n"]

@@ -10,12 +10,12 @@ from tests.events.test_options import series
 from tests.events.test_properties import saved
 from tests.events.tiny import after, by_tuned_path, event, spell, write
 from tokenloom import Tokenizer
-from tokenloom.collated.dataset import Collated
-from tokenloom.events.bins import Bins
+from tokenloom.events.engine import jobs
+from tokenloom.events.learned import Bins
 from tokenloom.events.settings import load_settings
 from tokenloom.events.sharing import share
 from tokenloom.events.tokenizer_file import from_yaml, to_yaml
-from tokenloom.events.tuned import jobs
+from tokenloom.io.collated import Collated
 from tokenloom.support.compute import Compute
 
 COMPUTE = Compute(threads=1, rows_per_task=16)

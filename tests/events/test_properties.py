@@ -13,10 +13,10 @@ from polars.testing import assert_frame_equal
 
 from tests.events.tiny import by_steps
 from tokenloom import Tokenizer
-from tokenloom.collated.dataset import Collated
 from tokenloom.events import tokenizer_file
+from tokenloom.events.engine import jobs
 from tokenloom.events.settings import load_settings
-from tokenloom.events.tuned import jobs
+from tokenloom.io.collated import Collated
 from tokenloom.support.compute import Compute
 
 # A zone and an instant, in UTC, at which its clocks change or something else is awkward.

@@ -5,7 +5,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from tokenloom.collated.time_checks import count_impossible, suspects
+from tokenloom.io.time_checks import count_impossible, suspects
 
 STAY = ("2019-01-03", "2019-01-06")
 UNKNOWN = ("NaT", "NaT")

@@ -5,13 +5,13 @@ from dataclasses import replace
 import polars as pl
 import pytest
 
-from tokenloom.collated.dataset import Collated
-from tokenloom.events.bins import Bins
+from tokenloom.events.engine import jobs
+from tokenloom.events.learned import Bins
 from tokenloom.events.settings import load_settings
 from tokenloom.events.sharing import share
-from tokenloom.events.transfer.building import build_report
-from tokenloom.events.transfer.thresholds import Thresholds
-from tokenloom.events.tuned import jobs
+from tokenloom.events.transfer.jobs import build_report
+from tokenloom.events.transfer.report import Thresholds
+from tokenloom.io.collated import Collated
 from tokenloom.support.compute import Compute
 
 CODE, VALUE = pl.col("code"), pl.col("numeric_value")

@@ -8,15 +8,15 @@ import pytest
 
 from tests.events.tiny import after, event, write
 from tokenloom import Tokenizer
-from tokenloom.collated.dataset import Collated
 from tokenloom.events.code_maps.rules import read_code_map
 from tokenloom.events.folder import tokenize_folder
 from tokenloom.events.settings import load_settings
 from tokenloom.events.transfer.jobs import write_report
-from tokenloom.events.transfer.thresholds import Thresholds
+from tokenloom.events.transfer.report import Thresholds
+from tokenloom.io.collated import Collated
+from tokenloom.io.publishing import publish
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
-from tokenloom.support.publishing import publish
 
 
 def lab(code, middle, subjects=40, each=5, spread=0.2):

@@ -7,9 +7,9 @@ import pytest
 
 from tests.events.tiny import NOON, after, event, spell, tuned, write, write_splits
 from tokenloom import Tokenizer
-from tokenloom.collated.dataset import Collated
+from tokenloom.events.engine.jobs import tokenize_to
 from tokenloom.events.settings import TokenizerSettings
-from tokenloom.events.tuned.jobs import tokenize_to
+from tokenloom.io.collated import Collated
 from tokenloom.support.compute import Compute
 
 

@@ -10,7 +10,7 @@ import pytest
 from tests.formats.test_stored import RELEASES
 from tests.formats.write import write
 from tokenloom import Project, TokenloomError
-from tokenloom.support.versions import VERSION_KEY
+from tokenloom.io.versions import VERSION_KEY
 from tokenloom.text import load_bundle
 
 

@@ -7,8 +7,8 @@ import pyarrow.parquet as pq
 import yaml
 
 from tokenloom import Project
-from tokenloom.project.steps.building import build_step
-from tokenloom.project.steps.freshness import why_stale
+from tokenloom.project.stages.building import build_step
+from tokenloom.project.stages.freshness import why_stale
 from tokenloom.support.compute import Compute
 
 

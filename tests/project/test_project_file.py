@@ -4,7 +4,7 @@ import pytest
 
 from tests.project.hospitals import build, write_project
 from tokenloom import Project, TokenloomError
-from tokenloom.cli.init import init
+from tokenloom.cli.project import init
 
 ONE = "datasets: {mimic: {collated: data}}\n"
 CIRCLE = ", ".join(f"{a}: {{extends: {b}, train_on: mimic}}" for a, b in ("tu", "uv", "vt"))

@@ -8,7 +8,7 @@ from jsonschema import Draft7Validator
 from tests.docs import pages
 from tests.project.test_project_file import switched_on
 from tokenloom import Project
-from tokenloom.cli.init import init
+from tokenloom.cli.project import init
 from tokenloom.demo import project as demo
 from tokenloom.project.file.schema import project_schema
 from tokenloom.project.state import SCHEMA, prepare_instance

@@ -1,8 +1,8 @@
 import pytest
 import yaml
 
-from tests.ingest.test_meds_import import ONE, write_meds
 from tests.project.hospitals import build, stale, write_dataset, write_project
+from tests.sources.test_meds_import import ONE, write_meds
 from tokenloom import Project, TokenloomError
 
 COLLATION = {

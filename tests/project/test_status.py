@@ -7,7 +7,7 @@ import pytest
 
 from tests.project.hospitals import build, write_dataset, write_project
 from tokenloom import TokenloomError
-from tokenloom.cli.status import status
+from tokenloom.cli.project import status
 from tokenloom.project.status import status_of
 
 

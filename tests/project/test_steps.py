@@ -12,7 +12,7 @@ import pytest
 from tests.project.hospitals import build, snapshot, stale, write_dataset, write_project
 from tokenloom import Project, TokenloomError
 from tokenloom.project.outputs import fingerprints
-from tokenloom.project.steps.building import build_step
+from tokenloom.project.stages.building import build_step
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomWarning
 

@@ -16,12 +16,12 @@ from tokenloom.resources.compute import ComputeResource
 from tests.cli.test_tokenize import collated, run  # noqa: F401
 from tests.project.hospitals import write_project
 from tests.scale.clusters import loopback
+from tokenloom.config.sizes import parse_size
+from tokenloom.support import cluster as cluster_tasks
 from tokenloom.support import cluster as module
-from tokenloom.support import cluster_tasks
 from tokenloom.support.cluster import open_cluster, using_cluster
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import ClusterError, TokenloomError
-from tokenloom.support.sizes import parse_size
 
 pytestmark = pytest.mark.slow
 

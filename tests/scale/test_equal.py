@@ -16,10 +16,10 @@ from tests.project.hospitals import write_project
 from tests.scale.clusters import loopback
 from tokenloom.events.folder import tokenize_folder
 from tokenloom.events.settings import load_settings
-from tokenloom.project.steps.building import build_step
+from tokenloom.io.spill import SpillStore
+from tokenloom.project.stages.building import build_step
 from tokenloom.support.cluster import open_cluster
 from tokenloom.support.compute import Compute
-from tokenloom.support.shelf import Shelf
 
 ROWS, ROWS_PER_TASK = 3000, 500
 TIMED = {"insert_clocks": True, "insert_spacers": True, "fused": False}
@@ -136,9 +136,11 @@ def test_results_do_not_depend_on_what_computes_them(
     expected = results(job(home(), Compute(threads=1)))
     assert results(job(home(), Compute(threads=2, rows_per_task=ROWS_PER_TASK))) == expected
 
-    folders, keep = set(), Shelf.keep
+    folders, keep = set(), SpillStore.keep
     with monkeypatch.context() as patch:
-        patch.setattr(Shelf, "keep", lambda s, *a, **k: folders.add(s.folder) or keep(s, *a, **k))
+        patch.setattr(
+            SpillStore, "keep", lambda s, *a, **k: folders.add(s.folder) or keep(s, *a, **k)
+        )
         assert results(job(home(), Compute(memory=1, rows_per_task=ROWS_PER_TASK))) == expected
     assert any(folders), "nothing was spilled"
 

@@ -15,12 +15,13 @@ import pytest
 import yaml
 
 from tests.events import tiny
-from tokenloom.collated.dataset import Collated
-from tokenloom.support.commits import RECORD_FILE, finish_commit
+from tokenloom.io.collated import Collated
+from tokenloom.io.publishing import RECORD_FILE, finish_commit
 
-pytestmark = pytest.mark.slow
-
-pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and signals")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and signals"),
+]
 
 COLLATION = {
     "subject_id": "id",

@@ -11,12 +11,11 @@ import pytest
 from tests.events.tiny import contents
 from tests.project import hospitals
 from tokenloom import Project
-from tokenloom.project.steps.building import build_step
-from tokenloom.project.steps.tokenizer_store import TokenizerStore
-from tokenloom.support.commits import RECORD_FILE, finish_commit
+from tokenloom.io.publishing import RECORD_FILE, finish_commit, publish
+from tokenloom.project.stages.building import build_step
+from tokenloom.project.stages.tokenizer_store import TokenizerStore
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import ClusterError, TokenloomError
-from tokenloom.support.publishing import publish
 from tokenloom.support.scratch import scratch_folder
 
 pytestmark = pytest.mark.slow

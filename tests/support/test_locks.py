@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from tokenloom.support import locks
+from tokenloom.support import scratch as locks
 
 
 @pytest.mark.parametrize("platform", sorted({sys.platform, "win32"}))

@@ -1,7 +1,7 @@
 import pytest
 
+from tokenloom.config.overrides import apply_overrides
 from tokenloom.support.errors import TokenloomError
-from tokenloom.support.overrides import apply_overrides
 
 
 def sample():

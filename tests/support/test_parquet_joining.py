@@ -4,7 +4,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tokenloom.support.parquet_joining import encode_part, join_parts
+from tokenloom.io.parquet_joining import encode_part, join_parts
 
 SCHEMA = pa.schema({"id": pa.string(), "n": pa.list_(pa.uint32())}, metadata={"mark": "é" * 200})
 

@@ -2,9 +2,9 @@ from pathlib import Path
 
 import pytest
 
+from tokenloom.config.settings import Integer, Settings, parse_settings
+from tokenloom.config.yaml_files import read_yaml
 from tokenloom.support.errors import TokenloomError
-from tokenloom.support.settings import Integer, Settings, parse_settings
-from tokenloom.support.yaml_files import read_yaml
 
 
 class Options(Settings):

@@ -1,7 +1,7 @@
 import pytest
 
 from tokenloom import TokenloomError
-from tokenloom.support.versions import check_version
+from tokenloom.io.versions import check_version
 
 
 def is_read(found, current):

@@ -1,7 +1,7 @@
 import pytest
 
+from tokenloom.config.yaml_files import MAX_BYTES, MAX_DEPTH, parse_yaml, read_yaml
 from tokenloom.support.errors import TokenloomError
-from tokenloom.support.yaml_files import MAX_BYTES, MAX_DEPTH, parse_yaml, read_yaml
 
 
 @pytest.fixture

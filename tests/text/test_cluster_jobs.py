@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 from distributed import Client, LocalCluster
 
+from tokenloom.io.publishing import publish
 from tokenloom.support.cluster import open_cluster
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
-from tokenloom.support.publishing import publish
 from tokenloom.text import jobs, load_tokenizer
 from tokenloom.text.config import load_text_config
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tests.text.test_bundle_properties import TEXTS
 from tokenloom import TokenloomError
 from tokenloom import text as tt
-from tokenloom.text.bundles.saving import _seen_from
+from tokenloom.text.bundles.storage import _seen_from
 
 BERT, GPT2 = "google-bert/bert-base-uncased", "openai-community/gpt2"
 MODELS = [BERT, GPT2, "FacebookAI/xlm-roberta-base", "sentence-transformers/all-MiniLM-L6-v2"]

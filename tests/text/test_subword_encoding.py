@@ -10,8 +10,7 @@ from tokenizers import AddedToken, Tokenizer, normalizers, pre_tokenizers, proce
 
 from tokenloom import TokenloomError
 from tokenloom import text as tt
-from tokenloom.text.subwords.batches import BatchEncoder
-from tokenloom.text.subwords.parts import cuts_between_words
+from tokenloom.text.subwords.batches import BatchEncoder, cuts_between_words
 
 BERT, GPT2 = "google-bert/bert-base-uncased", "openai-community/gpt2"
 XLMR, ROBERTA = "FacebookAI/xlm-roberta-base", "FacebookAI/roberta-base"

@@ -19,7 +19,7 @@ from tiktoken_ext import openai_public
 from tokenloom import text
 from tokenloom.support.errors import TokenloomError, TokenloomWarning
 from tokenloom.text.subwords.loading import load_tokenizer
-from tokenloom.text.subwords.tiktoken_files import PUBLISHED
+from tokenloom.text.subwords.tiktoken_encoding import PUBLISHED
 
 AWKWARD = [
     "",

@@ -12,7 +12,7 @@ from tokenizers import Tokenizer
 
 from tokenloom.support.errors import TokenloomError
 from tokenloom.text import load_tokenizer, train_tokenizer
-from tokenloom.text.subwords.trainers import MAX_WORD_CHARACTERS
+from tokenloom.text.training import MAX_WORD_CHARACTERS
 
 ROOT = Path(__file__).parents[2]
 BUILTIN = ROOT / "tokenloom" / "text" / "subwords" / "builtin"

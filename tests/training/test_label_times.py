@@ -10,7 +10,7 @@ from tests.training.test_labels import HOUR, TRIGGER, stay, winnow
 from tokenloom.events.folder import tokenize_folder
 from tokenloom.events.settings import load_settings
 from tokenloom.support.compute import Compute
-from tokenloom.training.labels import checks
+from tokenloom.training.labels import report as checks
 
 FROM_START = {"after_start_time_s": 24 * HOUR}
 CUTS = [{"duration_s": 24 * HOUR}, FROM_START, TRIGGER]

@@ -17,7 +17,7 @@ from tokenloom.events.folder import tokenize_folder
 from tokenloom.events.note_range import with_notes
 from tokenloom.events.settings import load_settings
 from tokenloom.events.tokenizer_file import read_tokenizer, write_tokenizer
-from tokenloom.ingest.meds.exporting import export_folder
+from tokenloom.sources.meds.exporting import export_folder
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.training.labels.files import stale_labels
@@ -175,7 +175,7 @@ def test_notes_are_not_outcomes_and_do_not_stretch_the_record(tmp_path):
         },
         schema_overrides={"tokens": pl.List(pl.UInt32)},
     )
-    table = timeline.to_arrow().replace_schema_metadata(stored.marks(learned.fingerprint))
+    table = timeline.to_arrow().replace_schema_metadata(stored.footer_for(learned.fingerprint))
     pq.write_table(table, tmp_path / "tokens_times.parquet")
     write_tokenizer(learned, tmp_path / "tokenizer.yaml")
     assert winnow(tmp_path, 6 * HOUR, outcome_tokens=["DEAD", "NOTE*"]).outcomes == ["DEAD"]

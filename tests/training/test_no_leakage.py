@@ -7,9 +7,9 @@ import pytest
 
 from tests.events.tiny import after, event, write, write_splits
 from tests.training.woven import COMPUTE, WORDS, Weave, corpus, tokenize
-from tokenloom.collated.dataset import Collated
 from tokenloom.events.folder import tokenize_folder
-from tokenloom.support.publishing import publish
+from tokenloom.io.collated import Collated
+from tokenloom.io.publishing import publish
 from tokenloom.training.labels.jobs import write_labels
 from tokenloom.training.labels.settings import load_winnowing
 

@@ -121,6 +121,6 @@ def test_labels_are_stale_under_the_same_tokenizer_with_other_events_or_rules(fo
 
 
 def test_timelines_from_a_project_cannot_be_checked_and_say_so(folder):
-    marks, path = stored.marks(tokenize(folder).fingerprint), folder / "tokens_times.parquet"
+    marks, path = stored.footer_for(tokenize(folder).fingerprint), folder / "tokens_times.parquet"
     pq.write_table(pq.read_table(path).replace_schema_metadata(marks), path)
     assert winnow(folder, MAP) == ["unrecorded_events"]

@@ -6,12 +6,12 @@ import polars as pl
 
 from tests.events.tiny import event, write
 from tokenloom import text
-from tokenloom.collated.dataset import Collated
 from tokenloom.events.folder import tokenize_folder
 from tokenloom.events.note_range import with_notes
 from tokenloom.events.settings import TokenizerSettings
+from tokenloom.io.collated import Collated
+from tokenloom.io.publishing import publish
 from tokenloom.support.compute import Compute
-from tokenloom.support.publishing import publish
 from tokenloom.text import jobs
 from tokenloom.text.documents.subjects import SubjectColumns, SubjectReader
 from tokenloom.training.notes.weaving import NoteSource, note_pieces, weave

@@ -8,7 +8,7 @@ import pytest
 
 from tests.project.hospitals import build
 from tests.project.notes import NOTES, write_corpus_project, write_notes
-from tokenloom.cli.sql import Format, sql
+from tokenloom.cli.queries import Format, sql
 from tokenloom.project.outputs.viewable import viewed
 from tokenloom.views.query import connect
 

@@ -6,23 +6,15 @@ from typing import Annotated
 import typer
 
 from tokenloom.cli.bundle import bundle
-from tokenloom.cli.collate import collate
 from tokenloom.cli.console import say
 from tokenloom.cli.demo import demo
-from tokenloom.cli.export import export
-from tokenloom.cli.export_meds import export_meds
-from tokenloom.cli.import_meds import import_meds
-from tokenloom.cli.init import init
+from tokenloom.cli.events import share, tokenize
 from tokenloom.cli.pipeline import pipeline
-from tokenloom.cli.run import run
-from tokenloom.cli.share import share
-from tokenloom.cli.show import show
-from tokenloom.cli.sql import sql
-from tokenloom.cli.status import status
-from tokenloom.cli.tokenize import tokenize
+from tokenloom.cli.project import init, run, status, ui
+from tokenloom.cli.queries import show, sql
+from tokenloom.cli.sources import collate, export_meds, import_meds
+from tokenloom.cli.training import export, winnow
 from tokenloom.cli.tuning import tune
-from tokenloom.cli.ui import ui
-from tokenloom.cli.winnow import winnow
 
 # Each command, with the examples that end its help.
 COMMANDS: dict[Callable[..., None], list[str]] = {

@@ -8,9 +8,8 @@ from typing import Annotated
 
 import typer
 
-from tokenloom.cli.computing import computing
 from tokenloom.cli.console import report, say
-from tokenloom.cli.options import ClusterOption, MemoryOption, ThreadsOption
+from tokenloom.cli.options import ClusterOption, MemoryOption, ThreadsOption, computing
 
 
 def bundle(
@@ -36,7 +35,7 @@ def bundle(
     A text file is one document. JSON Lines, CSV, Parquet and workbooks give one for each row. The
     bundle holds words, or subwords if CONFIG sets subword. Open it with tokenloom.text.load_bundle.
     """
-    from tokenloom.support.overrides import apply_overrides
+    from tokenloom.config.overrides import apply_overrides
     from tokenloom.text.config import load_text_config
     from tokenloom.text.jobs import bundle_to_folder
 
@@ -68,7 +67,7 @@ def _is_override(argument: str) -> bool:
 
 
 def describe_bundle(counts: Mapping[str, float]) -> str:
-    from tokenloom.project.steps.rates import subword_rates
+    from tokenloom.project.stages.rates import subword_rates
 
     if "subwords" not in counts:
         return (

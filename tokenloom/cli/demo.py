@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tokenloom.cli.console import say
-from tokenloom.cli.run import run_project
-from tokenloom.cli.sql import print_query
-from tokenloom.demo import tour
+from tokenloom.cli.project import run_project
+from tokenloom.cli.queries import print_query
+from tokenloom.demo import project as tour
 
 if TYPE_CHECKING:
     from tokenloom.views.catalog import Outputs
@@ -40,7 +40,7 @@ def demo(
 
 
 def _show_accounting(output: Path) -> None:
-    from tokenloom.ingest.accounting import REPORT_FILE
+    from tokenloom.sources.accounting import REPORT_FILE
 
     say("\nEvery row of the raw tables is accounted for. The counts of each entry are in")
     for report in sorted((output / "datasets").glob(f"*/{REPORT_FILE}")):
@@ -48,7 +48,7 @@ def _show_accounting(output: Path) -> None:
 
 
 def _show_results(outputs: "Outputs") -> None:
-    from tokenloom.events.transfer.files import HTML_FILE
+    from tokenloom.events.transfer.report import HTML_FILE
 
     # The user may have edited the project since the demo was written.
     if ("lakeside", "lakeside") in outputs.pairs:

@@ -1,9 +1,13 @@
-"""Options that several commands share."""
+"""Options that several commands share, and what a command may use according to them."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+from tokenloom.cli.console import progress_bars, warn
 
 ProjectOption = Annotated[
     Path | None,
@@ -21,7 +25,7 @@ ThreadsOption = Annotated[
 
 
 def _size(typed: str) -> int:
-    from tokenloom.support.sizes import parse_size
+    from tokenloom.config.sizes import parse_size
 
     try:
         return parse_size(typed)
@@ -47,3 +51,50 @@ ClusterOption = Annotated[
         help="Run tasks on this Dask scheduler. `local` starts one on this machine.",
     ),
 ]
+
+
+def path_option(*flags: str, metavar: str, help: str) -> Any:
+    """A path in which `~` is the home folder, also where no shell has expanded it."""
+    return typer.Option(*flags, metavar=metavar, help=help, callback=_expanded)
+
+
+def _expanded(path: Path | None) -> Path | None:
+    return path and path.expanduser()
+
+
+def folder_option(help: str) -> Any:
+    return path_option("-p", "--processed-data-home", metavar="DIR", help=help)
+
+
+def verbose_option(help: str) -> Any:
+    return typer.Option("-v", "--verbose", help=help)
+
+
+RawFolderOption = Annotated[
+    Path, path_option("-r", "--raw-data-home", metavar="DIR", help="The folder of raw tables.")
+]
+
+TokenizedFolderOption = Annotated[Path, folder_option("A folder that has been tokenized.")]
+
+OverridesArgument = Annotated[
+    list[str] | None,
+    typer.Argument(help="key=value changes a setting; ~key deletes one.", show_default=False),
+]
+
+
+if TYPE_CHECKING:
+    from tokenloom.support.compute import Compute
+
+
+@contextmanager
+def computing(threads: int | None, memory: int | None, cluster: str | None) -> Iterator["Compute"]:
+    from tokenloom.support.cluster import idle_warning, using_cluster
+    from tokenloom.support.compute import Compute
+
+    with (
+        progress_bars() as progress,
+        using_cluster(Compute.within(threads, memory, progress=progress), cluster) as compute,
+    ):
+        yield compute
+    if message := idle_warning(compute):
+        warn(message)

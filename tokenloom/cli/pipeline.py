@@ -5,12 +5,18 @@ from typing import Annotated, Any
 
 import typer
 
-from tokenloom.cli.collate import collate
 from tokenloom.cli.console import warning_once
-from tokenloom.cli.folder_options import RawFolderOption, folder_option, verbose_option
-from tokenloom.cli.options import ClusterOption, MemoryOption, ThreadsOption
-from tokenloom.cli.tokenize import tokenize
-from tokenloom.cli.winnow import winnow
+from tokenloom.cli.events import tokenize
+from tokenloom.cli.options import (
+    ClusterOption,
+    MemoryOption,
+    RawFolderOption,
+    ThreadsOption,
+    folder_option,
+    verbose_option,
+)
+from tokenloom.cli.sources import collate
+from tokenloom.cli.training import winnow
 from tokenloom.support.errors import TokenloomError, suggest
 
 _STAGES = ("collation", "tokenization", "winnowing")

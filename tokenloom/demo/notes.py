@@ -1,12 +1,149 @@
-"""Clinical notes about the simulated stays, each written from what was charted by its time."""
+"""Invented clinical notes about the simulated stays. They name nobody and are no real record."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from datetime import timedelta
 from random import Random
 
 import polars as pl
 
 from tokenloom.demo.simulate import Tables
-from tokenloom.demo.wording import Chart, write_note
+
+
+@dataclass(frozen=True)
+class Chart:
+    """All that the writer of a note knows."""
+
+    day: int  # whole days since admission
+    age: int
+    sex: str
+    planned: bool
+    in_icu: bool
+    readings: Mapping[str, float]  # the latest of each vital and lab
+    drugs: Sequence[str]  # given in the last 24 hours
+    outcome: str | None  # known at discharge only
+
+
+_PROCEDURES = ("hernia repair", "knee replacement", "wound débridement", "cholecystectomy")
+_COMPLAINTS = (
+    "cough and shortness of breath",
+    "abdominal pain with nausea",
+    "flank pain and dysuria",
+    "a red, swollen left leg",
+    "confusion and poor oral intake",
+    "chills and malaise",
+)
+_HISTORIES = (
+    "hypertension",
+    "type 2 diabetes",
+    "COPD",
+    "atrial fibrillation",
+    "Ménière's disease",
+    "Sjögren's syndrome",
+    "hypothyroidism",
+    "osteoarthritis",
+    "reflux",
+)
+_READINGS = {
+    "Vitals": {
+        "heart_rate": "HR {:.0f}",
+        "sbp": "SBP {:.0f} mmHg",
+        "respiratory_rate": "RR {:.0f}",
+        "spo2": "SpO2 {:.0f}%",
+        "temp_c": "T {:.1f} °C",
+    },
+    "Labs": {
+        "wbc": "WBC {:.1f}",
+        "hemoglobin": "Hb {:.1f} g/dL",
+        "creatinine": "creatinine {:.2f} mg/dL",
+        "sodium": "Na {:.0f}",
+        "potassium": "K {:.1f}",
+        "lactate": "lactate {:.1f} mmol/L",
+    },
+}
+# A reading, the range in which it draws no remark, and the remarks.
+_FINDINGS = (
+    ("heart_rate", 0, 100, ("Tachycardic.", "Heart rate is high, will watch on telemetry.")),
+    ("sbp", 95, 999, ("Hypotensive, fluid status reviewed.", "Blood pressure is low.")),
+    ("spo2", 93, 100, ("Hypoxic, needs oxygen.", "Saturation is low; chest film requested.")),
+    ("temp_c", 0, 37.9, ("Febrile, cultures sent.", "Fever noted.")),
+    ("creatinine", 0, 1.5, ("Renal function is impaired.", "Possible AKI: avoid nephrotoxins.")),
+    ("wbc", 0, 12, ("Leukocytosis, infection vs. inflammation.", "White count is raised.")),
+    ("lactate", 0, 2.2, ("Lactate is raised, repeat ordered.", "Concern for poor perfusion.")),
+)
+_NO_FINDINGS = ("No acute distress.", "Comfortable at rest.", "Alert, with no new complaints.")
+_DOSES = {
+    "acetaminophen": "acetaminophen 650 mg p.o. q8h",
+    "enoxaparin": "enoxaparin 40 mg daily",
+    "ceftriaxone": "ceftriaxone 2 g i.v. daily",
+    "vancomycin": "vancomycin 1,250 mg b.i.d.",
+    "norepinephrine": "a norepinephrine infusion",
+    "propofol": "propofol for sedation",
+}
+_PLANS = {
+    True: ("Close monitoring in the ICU.", "Needs intensive care; family updated."),
+    False: ("Care continues on the ward.", "Mobilize as tolerated.", "Repeat labs in the a.m."),
+}
+_ENDINGS = {
+    "home": ("Discharged home. Follow up in approx. 2 weeks.", "Going home with return advice."),
+    "care_facility": ("Discharged to a care facility.", "Leaves for a rehabilitation facility."),
+    "expired": ("Pt. died despite treatment. Family informed.", "Death confirmed at the bedside."),
+}
+_ADDRESSES = (
+    "Questions to ward-desk@example.org.",
+    "Pharmacy review requested via pharmacy@example.org.",
+    "See https://example.org/pathways/inpatient-care for the pathway.",
+)
+
+
+def write_note(chart: Chart, of_stay: Random, of_note: Random) -> str:
+    """What is drawn from `of_stay` is the same in all the notes of a stay."""
+    plan = _plan(chart, of_note)
+    if of_note.random() < 0.12:
+        plan += f" {of_note.choice(_ADDRESSES)}"
+    paragraphs = [_opening(chart, of_stay), _readings(chart), _assessment(chart, of_note), plan]
+    return "\n\n".join(filter(None, paragraphs)) + "\n"
+
+
+def _opening(chart: Chart, chance: Random) -> str:
+    reason = chance.choice(_PROCEDURES if chart.planned else _COMPLAINTS)
+    admitted = f"admitted {'for planned' if chart.planned else 'with'} {reason}"
+    patient = f"{chart.age} y.o. {chart.sex}"
+    if chart.outcome:
+        return f"End of stay: {patient}, {admitted}."
+    if chart.day:
+        return f"Progress note, day {chart.day + 1}: {patient}, {admitted}."
+    history = " and ".join(chance.sample(_HISTORIES, chance.randint(1, 2)))
+    return f"Admission: Pt. is {chart.age} y.o., {chart.sex}, {admitted}. Hx. of {history}."
+
+
+def _readings(chart: Chart) -> str:
+    lines = []
+    for title, forms in _READINGS.items():
+        known = [form.format(chart.readings[n]) for n, form in forms.items() if n in chart.readings]
+        if known:
+            lines.append(f"{title}: {', '.join(known)}.")
+    return "\n".join(lines)
+
+
+def _assessment(chart: Chart, chance: Random) -> str:
+    if chart.outcome:
+        return ""
+    remarks = [
+        chance.choice(choices)
+        for name, low, high, choices in _FINDINGS
+        if not low <= chart.readings.get(name, low) <= high
+    ]
+    return " ".join(remarks) or ("" if chart.in_icu else chance.choice(_NO_FINDINGS))
+
+
+def _plan(chart: Chart, chance: Random) -> str:
+    if chart.outcome:
+        return chance.choice(_ENDINGS[chart.outcome])
+    doses = "; ".join(_DOSES[drug] for drug in chart.drugs).removesuffix(".")
+    given = f"{chance.choice(('Given', 'Has received', 'Rx.'))} {doses}. " if doses else ""
+    return given + chance.choice(_PLANS[chart.in_icu])
+
 
 # By then the first vitals and labs are in, and no stay has ended.
 FIRST_NOTE = timedelta(hours=3)

@@ -1,13 +1,85 @@
-"""Writing the demo project: its tables, its notes, its configs and a README."""
+"""Writing the demo project: its tables, notes, configs, README and suggested queries."""
 
 from importlib.resources import files
 from pathlib import Path
 
-from tokenloom.demo.export import write_notes_file, write_tables
-from tokenloom.demo.hospitals import HOSPITALS, LAKESIDE
+import polars as pl
+
+from tokenloom.demo.notes import write_notes
+from tokenloom.demo.simulate import HOSPITALS, LAKESIDE, Hospital, simulate
+from tokenloom.io.publishing import publish
 from tokenloom.support.errors import TokenloomError
-from tokenloom.support.publishing import publish
 from tokenloom.support.scratch import HIDDEN_PREFIX
+
+WALL_CLOCK = "%d/%m/%Y %H:%M"
+
+
+def write_tables(hospital: Hospital, folder: Path) -> None:
+    """Write whichever tables are missing. One that is there may be the user's."""
+    with publish(folder) as staging:
+        for name, table in vars(simulate(hospital)).items():
+            file_name = f"{name}.{hospital.file_format}"
+            if not (folder / file_name).exists():
+                _write(table, staging.path(file_name))
+
+
+def write_notes_file(hospital: Hospital, path: Path) -> None:
+    """Write the notes, unless the file is there."""
+    if not path.exists():
+        with publish(path.parent) as staging:
+            _write(write_notes(simulate(hospital), hospital.seed), staging.path(path.name))
+
+
+def _write(table: pl.DataFrame, path: Path) -> None:
+    with path.open("wb") as file:
+        if path.suffix == ".csv":
+            table.write_csv(file, datetime_format=WALL_CLOCK)
+        else:
+            table.write_parquet(file)
+
+
+START_OF_A_TIMELINE = """
+    SELECT position, time, token, word FROM tokens
+    WHERE dataset = 'lakeside' AND tokenizer = 'lakeside' AND subject_id = 'L0001'
+    ORDER BY position LIMIT 14"""
+
+UNKNOWN_RATES = """
+    SELECT dataset, tokenizer, count(*) AS tokens,
+        round(100 * avg((token = 0)::INTEGER), 2) AS percent_unknown
+    FROM tokens WHERE tokenizer <> 'with_notes'
+    GROUP BY ALL ORDER BY tokenizer DESC, dataset DESC"""
+
+FLAGGED_CODES = """
+    SELECT code, events, round(100 * unknown_rate) AS percent_unknown, flag FROM transfer
+    WHERE dataset = 'hillcrest' AND tokenizer = 'lakeside' AND flag IS NOT NULL
+    ORDER BY unknown_rate, events DESC"""
+
+START_OF_A_NOTE = """
+    SELECT level, position, token, piece, raw_start, raw_end,
+        substring(text, raw_start + 1, raw_end - raw_start) AS raw_text
+    FROM text_tokens JOIN documents USING (corpus, document_id)
+    WHERE corpus = 'lakeside_notes' AND document_id = 'L0001-01' AND raw_end BETWEEN 1 AND 25
+    ORDER BY level DESC, position"""
+
+NOTE_IN_A_TIMELINE = """
+    SELECT position, tokens.time, token, word, document_id,
+        substring(text, raw_start + 1, raw_end - raw_start) AS raw_text
+    FROM note_tokens JOIN tokens USING (dataset, tokenizer, subject_id, position)
+    JOIN documents USING (corpus, document_id, subject_id)
+    WHERE tokenizer = 'with_notes' AND subject_id = 'L0001' ORDER BY position LIMIT 5"""
+
+# Each fits on a line, and holds nothing that a shell expands inside double quotes.
+SUGGESTIONS = {
+    "Find the codes that Lakeside has never seen": (
+        "SELECT code, count(*) AS events FROM events GROUP BY code "
+        "HAVING bool_and(dataset = 'hillcrest') ORDER BY code"
+    ),
+    "See a different unit push Hillcrest's creatinine into one bin, with no unknown token": (
+        "SELECT dataset, word, count(*) AS tokens FROM tokens "
+        "WHERE tokenizer = 'lakeside' AND contains(word, 'creatinine') GROUP BY ALL ORDER BY ALL"
+    ),
+}
+
 
 MARKER = ".tokenloom-demo"
 

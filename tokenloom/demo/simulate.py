@@ -1,13 +1,177 @@
-"""The tables that a hospital would record about the simulated stays."""
+"""Simulating two hospitals: their patients' illnesses, and the tables that record them."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
-from tokenloom.demo.courses import Courses, Floats, Indices, draw_courses
-from tokenloom.demo.hospitals import Hospital
-from tokenloom.demo.medicine import DRUGS, ICU_FROM_SEVERITY, LABS, VITALS, Drug, Measure
+
+@dataclass(frozen=True)
+class Hospital:
+    name: str
+    seed: int
+    patients: int
+    zone: str
+    file_format: Literal["parquet", "csv"]
+    local_names: Mapping[str, str] = field(default_factory=dict)
+    local_units: Mapping[str, tuple[str, float]] = field(default_factory=dict)  # unit, factor
+
+
+LAKESIDE = Hospital("lakeside", seed=1, patients=320, zone="America/Chicago", file_format="parquet")
+
+HILLCREST = Hospital(
+    "hillcrest",
+    seed=2,
+    patients=240,
+    zone="Europe/London",
+    file_format="csv",
+    local_names={
+        "acetaminophen": "paracetamol",
+        "norepinephrine": "noradrenaline",
+        "hemoglobin": "haemoglobin",
+    },
+    local_units={"creatinine": ("µmol/L", 88.4)},
+)
+
+HOSPITALS = (LAKESIDE, HILLCREST)
+
+
+# Severity is near 0 for a well patient and near 3 for one in shock. The numbers are invented to
+# look plausible. They are no clinical reference.
+
+
+@dataclass(frozen=True)
+class Measure:
+    name: str
+    unit: str
+    healthy: float
+    change: float  # of the logarithm, per unit of severity
+    spread: float  # of the logarithm, both between patients and between readings
+    decimals: int
+    highest: float = float("inf")
+    from_severity: float = 0.0  # not ordered for patients who are less ill
+
+
+@dataclass(frozen=True)
+class Drug:
+    name: str
+    unit: str
+    dose: float
+    every_hours: float
+    from_severity: float
+    share_of_stays: float
+    infusion: bool = False  # its rate rises with severity
+
+
+VITALS = (
+    Measure("heart_rate", "/min", 74, 0.15, 0.06, 0),
+    Measure("sbp", "mmHg", 128, -0.12, 0.06, 0),
+    Measure("respiratory_rate", "/min", 15, 0.2, 0.08, 0),
+    Measure("spo2", "%", 98, -0.027, 0.009, 0, highest=100),
+    Measure("temp_c", "°C", 36.7, 0.016, 0.006, 1),
+)
+
+LABS = (
+    Measure("creatinine", "mg/dL", 0.85, 0.35, 0.14, 2),
+    Measure("sodium", "mmol/L", 139, -0.008, 0.014, 0),
+    Measure("potassium", "mmol/L", 4.0, 0.05, 0.06, 1),
+    Measure("hemoglobin", "g/dL", 13.4, -0.1, 0.07, 1),
+    Measure("wbc", "10^9/L", 7.0, 0.32, 0.16, 1),
+    Measure("platelets", "10^9/L", 255, -0.24, 0.15, 0),
+    Measure("lactate", "mmol/L", 0.9, 0.55, 0.15, 1, from_severity=1.0),
+)
+
+DRUGS = (
+    Drug("acetaminophen", "mg", 650, every_hours=8, from_severity=0.4, share_of_stays=0.6),
+    Drug("enoxaparin", "mg", 40, every_hours=24, from_severity=0.0, share_of_stays=0.7),
+    Drug("ceftriaxone", "mg", 2000, every_hours=24, from_severity=0.8, share_of_stays=0.6),
+    Drug("vancomycin", "mg", 1250, every_hours=12, from_severity=1.6, share_of_stays=0.7),
+    Drug(
+        "norepinephrine", "µg/kg/min", 0.05, 2, from_severity=2.2, share_of_stays=0.9, infusion=True
+    ),
+    Drug("propofol", "µg/kg/min", 10, 4, from_severity=2.5, share_of_stays=0.7, infusion=True),
+)
+
+ICU_FROM_SEVERITY = 1.8
+
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.int64]
+
+HOURS_PER_YEAR = 365 * 24
+
+
+@dataclass(frozen=True)
+class Courses:
+    """One entry per stay, in order of patient and then of time."""
+
+    patient: Indices
+    admitted: Floats  # hours since the simulation began
+    hours: Floats
+    age: Floats
+    on_arrival: Floats
+    at_worst: Floats
+    at_discharge: Floats
+    turning_point: Floats  # the share of the stay that has passed at its worst
+    died: NDArray[np.bool_]
+
+    def __len__(self) -> int:
+        return len(self.patient)
+
+    def severity(self, stay: Indices, hour: Floats) -> Floats:
+        """Rises in a line from arrival to the worst, then runs in a line to discharge."""
+        passed, turn = hour / self.hours[stay], self.turning_point[stay]
+        rising = np.minimum(passed / turn, 1) * (self.at_worst - self.on_arrival)[stay]
+        after = np.maximum((passed - turn) / (1 - turn), 0)
+        return self.on_arrival[stay] + rising + after * (self.at_discharge - self.at_worst)[stay]
+
+    def rounds(self, first_hour: Floats, every_hours: float) -> tuple[Indices, Floats]:
+        """The stay and hour of something that recurs from `first_hour` until discharge."""
+        counts = np.ceil(np.maximum(self.hours - first_hour, 0) / every_hours).astype(np.int64)
+        stay, turn = _repeats(counts)
+        return stay, first_hour[stay] + turn * every_hours
+
+
+def draw_courses(patients: int, rng: np.random.Generator) -> Courses:
+    patient, visit = _repeats(np.minimum(rng.geometric(0.75, patients), 4))
+    stays = len(patient)
+    # Stays last at most 14 days, so those of one patient never overlap.
+    admitted = rng.uniform(0, HOURS_PER_YEAR, patients)[patient]
+    admitted += 24 * (visit * 90 + rng.uniform(0, 70, stays))
+    age = rng.normal(63, 16, patients).clip(18, 95)[patient] + admitted / HOURS_PER_YEAR
+    frailty = rng.normal(0, 0.2, patients)[patient] + (age - 63) / 80
+    on_arrival = (rng.gamma(4, 0.27, stays) + frailty).clip(0.1, 3.2)
+    at_worst = np.minimum(on_arrival + rng.exponential(0.4, stays), 3.6)
+    died = rng.logistic(3.0, 0.35, stays) < at_worst
+    at_discharge = np.where(
+        died, np.maximum(at_worst, 3.2), at_worst * rng.uniform(0.05, 0.35, stays)
+    )
+    hours = (rng.lognormal(np.log(40), 0.4, stays) * (0.6 + at_worst)).clip(12, 14 * 24)
+    turning_point = rng.uniform(0.1, 0.4, stays)
+
+    earlier_deaths = np.cumsum(died) - died
+    alive = earlier_deaths == earlier_deaths[np.arange(stays) - visit]
+    return Courses(
+        patient=patient[alive],
+        admitted=admitted[alive],
+        hours=hours[alive],
+        age=age[alive],
+        on_arrival=on_arrival[alive],
+        at_worst=at_worst[alive],
+        at_discharge=at_discharge[alive],
+        turning_point=turning_point[alive],
+        died=died[alive],
+    )
+
+
+def _repeats(counts: Indices) -> tuple[Indices, Indices]:
+    """For counts [2, 1]: the owners [0, 0, 1] and their turns [0, 1, 0]."""
+    owner = np.repeat(np.arange(len(counts)), counts)
+    return owner, np.arange(len(owner)) - (np.cumsum(counts) - counts)[owner]
+
 
 BEGINNING = np.datetime64("2022-01-01T00:00", "us")
 

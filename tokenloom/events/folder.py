@@ -3,24 +3,22 @@
 import hashlib
 from pathlib import Path
 
-from tokenloom.collated.dataset import EVENTS_FILE, Collated
 from tokenloom.events.code_maps.applying import mapped
-from tokenloom.events.code_maps.kept_drafts import keep_folder_draft
+from tokenloom.events.code_maps.drafts import keep_folder_draft
 from tokenloom.events.code_maps.rules import CodeMap
+from tokenloom.events.engine.jobs import read_binned, tokenize_to, write_binned
 from tokenloom.events.learned import Learned
 from tokenloom.events.previous_tokenizer import keep_previous
 from tokenloom.events.provenance import recording
 from tokenloom.events.settings import TokenizerSettings, identity
-from tokenloom.events.stored import TIMELINES_FILE, TOKENIZER_FILE, Marks, require_made_by
-from tokenloom.events.summary import Summary
+from tokenloom.events.stored import TIMELINES_FILE, TOKENIZER_FILE, Footer, Summary, require_made_by
 from tokenloom.events.tokenizer_file import read_tokenizer, write_tokenizer
-from tokenloom.events.transfer import files
-from tokenloom.events.transfer.thresholds import Thresholds
-from tokenloom.events.tuned.jobs import read_binned, tokenize_to, write_binned
-from tokenloom.support.commits import finish_commit
+from tokenloom.events.transfer import report as files
+from tokenloom.events.transfer.report import Thresholds
+from tokenloom.io.collated import EVENTS_FILE, Collated
+from tokenloom.io.publishing import finish_commit, publish
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
-from tokenloom.support.publishing import publish
 
 # What shows a folder to be a project, its output folder, or one of the outputs in that.
 _SIGNS_OF_A_PROJECT = ("tokenloom.yaml", "tokenloom.duckdb", "*.manifest.json")
@@ -86,7 +84,7 @@ def _job_key(
     return hashlib.sha256(repr((stamps, recipe, code_map and code_map.rules)).encode()).hexdigest()
 
 
-def read_folder_tokenizer(folder: Path, in_a_project: str) -> tuple[Learned, Marks]:
+def read_folder_tokenizer(folder: Path, in_a_project: str) -> tuple[Learned, Footer]:
     """The tokenizer of a tokenized folder, and the marks of its timelines.
 
     `in_a_project` is the advice for someone who gives a project's folder.

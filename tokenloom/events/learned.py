@@ -1,18 +1,105 @@
-"""Everything that decides which tokens an event gets."""
+"""What a tokenizer learns, bins and a lookup, and how another site's codes extend them."""
 
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from tokenloom.events.bins import Bins
-from tokenloom.events.lookup import Lookup
+from tokenloom.events import stored
 from tokenloom.events.settings import TokenizerSettings, identity
+from tokenloom.io.parquet_input import opened
+from tokenloom.support.notices import Notice, first_few, plural
+
+WITHHELD = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Bins:
+    """`counts` and `subjects` hold each code's training values and subjects per bin, or WITHHELD.
+
+    Files made by cocoa have neither, and `bins.parquet` has no subjects.
+    """
+
+    codes: Sequence[str]
+    breaks: Sequence[NDArray[np.float32]]
+    counts: Sequence[NDArray[np.int64]] | None = None
+    subjects: Sequence[NDArray[np.int64]] | None = None
+    code_subjects: Sequence[int] | None = None
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def collapsed_codes(self) -> list[str]:
+        """Codes with tied breaks or all values in one bin, those with the fewest bins first."""
+        collapsed = []
+        for index, (code, breaks) in enumerate(zip(self.codes, self.breaks, strict=True)):
+            reachable = len(set(breaks.tolist())) + 1
+            used = reachable if self.counts is None else np.count_nonzero(self.counts[index])
+            if len(breaks) and (reachable <= len(breaks) or used == 1):
+                collapsed.append((used, code))
+        return [code for _, code in sorted(collapsed)]
+
+    def notices(self) -> list[Notice]:
+        codes = self.collapsed_codes()
+        message = (
+            f"Collapsed bins in {len(codes):,} of {plural(len(self), 'numeric code')}, where tied "
+            f"values leave some bins empty: {first_few(codes)}."
+        )
+        return [Notice("collapsed_bins", len(codes), message, needs_action=False)] if codes else []
+
+    def write_parquet(self, path: Path) -> None:
+        counts = [None] * len(self) if self.counts is None else self.counts
+        columns = {
+            "code": pa.array(self.codes, pa.string()),
+            "breaks": pa.array(self.breaks, pa.list_(pa.float32())),
+            "counts": pa.array(counts, pa.list_(pa.int64())),
+        }
+        pq.write_table(pa.table(columns, metadata=stored.footer_for()), path, compression="zstd")
+
+    @classmethod
+    def read_parquet(cls, path: Path) -> "Bins":
+        stored.read_footer(path)  # refuses a newer format
+        with opened(path) as file:
+            table = file.read()
+        counts = None if table["counts"].null_count else list(table["counts"].to_numpy())
+        return cls(table["code"].to_pylist(), list(table["breaks"].to_numpy()), counts)
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """A word's place in `words` is its token. `UNK` is first, and has no training count."""
+
+    words: tuple[str, ...]
+    counts: tuple[int | None, ...] | None = None
+    subjects: tuple[int | None, ...] | None = None  # training subjects that have each word
+
+    def __len__(self) -> int:
+        return len(self.words)
+
+    def token(self, word: str) -> int:
+        return self._tokens.get(word, 0)
+
+    @cached_property
+    def _tokens(self) -> dict[str, int]:
+        return {word: token for token, word in enumerate(self.words)}
+
+    def write_parquet(self, path: Path, tokenizer_fingerprint: str) -> None:
+        columns = {
+            "word": pa.array(self.words, pa.string()),
+            "token": np.arange(len(self), dtype=np.uint32),
+            "count": pa.array(self.counts or [None] * len(self), pa.int64()),
+        }
+        table = pa.table(columns, metadata=stored.footer_for(tokenizer_fingerprint))
+        pq.write_table(table, path, compression="zstd")
 
 
 def _now() -> str:
@@ -67,3 +154,41 @@ class Learned:
         if sizes:
             digest.update(np.concatenate(self.bins.breaks).astype("<f4").tobytes())
         return digest.hexdigest()[:32]
+
+
+Item = TypeVar("Item")
+
+
+def with_new_codes(base: Bins, learned: Bins) -> Bins:
+    places = {code: len(base) + place for place, code in enumerate(learned.codes)}
+    places |= {code: place for place, code in enumerate(base.codes)}
+    codes = sorted(places)
+    chosen = [places[code] for code in codes]
+    return Bins(
+        codes,
+        _pick(base.breaks, learned.breaks, chosen) or [],
+        _pick(base.counts, learned.counts, chosen),
+        _pick(base.subjects, learned.subjects, chosen),
+        _pick(base.code_subjects, learned.code_subjects, chosen),
+    )
+
+
+def with_new_words(base: Lookup, learned: Lookup) -> Lookup:
+    """A word that the base has keeps the base's counts, which describe its own training."""
+    new = [len(base) + at for at, word in enumerate(learned.words) if at and not base.token(word)]
+    chosen = [*range(len(base)), *new]
+    counts, subjects = (
+        _pick(old or (None,) * len(base), added, chosen) or []
+        for old, added in ((base.counts, learned.counts), (base.subjects, learned.subjects))
+    )
+    words = (*base.words, *(learned.words[at - len(base)] for at in new))
+    return Lookup(words, tuple(counts), tuple(subjects) if base.subjects else None)
+
+
+def _pick(
+    old: Sequence[Item] | None, new: Sequence[Item] | None, chosen: list[int]
+) -> list[Item] | None:
+    if old is None or new is None:
+        return None
+    both = [*old, *new]
+    return [both[place] for place in chosen]

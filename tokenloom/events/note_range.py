@@ -8,8 +8,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tokenloom.events.learned import Learned, NoteRange
-from tokenloom.events.lookup import Lookup
+from tokenloom.events.learned import Learned, Lookup, NoteRange
 from tokenloom.events.words import NOTE_END, NOTE_PIECE_PREFIX, NOTE_START
 from tokenloom.support.errors import TokenloomError
 

@@ -9,10 +9,9 @@ from pathlib import Path
 
 from tokenloom.events.stored import TOKENIZER_FILE
 from tokenloom.events.tokenizer_file import from_yaml
-from tokenloom.support.commits import finish_commit
+from tokenloom.io.publishing import Staging, finish_commit
 from tokenloom.support.errors import TokenloomError, TokenloomWarning
 from tokenloom.support.notices import Notice
-from tokenloom.support.publishing import Staging
 
 _PREVIOUS_FILE = "tokenizer.previous.yaml"
 # Parsing a larger file would show in the time of a run. Keeping it unread costs nothing.

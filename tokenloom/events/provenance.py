@@ -15,11 +15,10 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tokenloom.collated.dataset import TRAINING_SPLIT, Collated
-from tokenloom.collated.parquet_input import reading
-from tokenloom.collated.splits_file import read_splits
 from tokenloom.events.code_maps.rules import CodeMap
-from tokenloom.events.stored import Marks
+from tokenloom.events.stored import Footer
+from tokenloom.io.collated import TRAINING_SPLIT, Collated, read_splits
+from tokenloom.io.parquet_input import reading
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice
 
@@ -33,11 +32,11 @@ _CHUNK_BYTES = 4 << 20
 @contextmanager
 def recording(
     dataset: Collated, code_map: CodeMap | None, learns: bool
-) -> Iterator[Callable[[], Marks]]:
+) -> Iterator[Callable[[], Footer]]:
     """Gives a call that awaits the marks. They are worked out beside the passes over the events."""
     unwanted = threading.Event()
 
-    def work() -> Marks:
+    def work() -> Footer:
         found = {EVENTS_KEY: _file_digest(dataset.events, unwanted.is_set)}
         if code_map:
             found[CODE_MAP_KEY] = _map_digest(code_map)
@@ -52,13 +51,13 @@ def recording(
             unwanted.set()
 
 
-def changes_since(marks: Marks, dataset: Collated) -> list[Notice]:
+def changes_since(marks: Footer, dataset: Collated) -> list[Notice]:
     """How the dataset differs from the one that timelines with these marks were made from."""
     return _changed_events(marks, dataset.events) + _changed_training(marks, dataset.splits)
 
 
 def require_same_events(
-    timelines: Path, marks: Marks, dataset: Collated, code_map: CodeMap | None
+    timelines: Path, marks: Footer, dataset: Collated, code_map: CodeMap | None
 ) -> list[Notice]:
     """Refuses other events or another map than the timelines were made from."""
     if EVENTS_KEY not in marks:
@@ -80,14 +79,14 @@ def require_same_events(
     return _changed_training(marks, dataset.splits)
 
 
-def _changed_events(marks: Marks, events: Path) -> list[Notice]:
+def _changed_events(marks: Footer, events: Path) -> list[Notice]:
     if EVENTS_KEY not in marks or not events.exists() or marks[EVENTS_KEY] == _file_digest(events):
         return []
     message = f"{events} has changed since the timelines were made. Tokenize again."
     return [Notice("changed_events", 1, message)]
 
 
-def _changed_training(marks: Marks, splits: Path) -> list[Notice]:
+def _changed_training(marks: Footer, splits: Path) -> list[Notice]:
     if TRAINING_KEY not in marks or marks[TRAINING_KEY] == _training_digest(splits):
         return []
     message = (

@@ -7,9 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenloom.events import words as reserved
-from tokenloom.events.bins import WITHHELD, Bins
-from tokenloom.events.learned import Learned
-from tokenloom.events.lookup import Lookup
+from tokenloom.events.learned import WITHHELD, Bins, Learned, Lookup
 from tokenloom.events.settings import TokenizerSettings, bins_of
 from tokenloom.support.errors import TokenloomError
 

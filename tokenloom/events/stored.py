@@ -1,27 +1,29 @@
-"""The names of stored outputs, and the marks in a Parquet output's key-value metadata."""
+"""The files that tokenizing writes: their names, their footer metadata and their summary."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
-from tokenloom.collated.parquet_input import opened
-from tokenloom.support import versions
-from tokenloom.support.commits import finish_commit
+from tokenloom.io import versions
+from tokenloom.io.parquet_input import opened
+from tokenloom.io.publishing import finish_commit
 from tokenloom.support.errors import TokenloomError
+from tokenloom.support.notices import Notice
 
 TIMELINES_FILE = "tokens_times.parquet"
 TOKENIZER_FILE = "tokenizer.yaml"
 
 TOKENIZER_KEY = "tokenloom.tokenizer"
 
-Marks = dict[str, str]
+Footer = dict[str, str]
 
 
-def marks(tokenizer_fingerprint: str | None = None) -> Marks:
+def footer_for(tokenizer_fingerprint: str | None = None) -> Footer:
     """A fingerprint ties tokens to their tokenizer, so no other is used to decode them."""
     tokenizer = {TOKENIZER_KEY: tokenizer_fingerprint} if tokenizer_fingerprint else {}
     return {versions.VERSION_KEY: str(versions.PARQUET_VERSION), **tokenizer}
 
 
-def read_marks(path: Path) -> Marks:
+def read_footer(path: Path) -> Footer:
     """Empty for another program's file. A file of a newer format is refused."""
     finish_commit(path.parent)
     with opened(path) as file:
@@ -30,8 +32,8 @@ def read_marks(path: Path) -> Marks:
         return {key.decode(): text.decode() for key, text in pairs if key.startswith(b"tokenloom.")}
 
 
-def require_made_by(path: Path, fingerprint: str) -> Marks:
-    found = read_marks(path)
+def require_made_by(path: Path, fingerprint: str) -> Footer:
+    found = read_footer(path)
     if not (theirs := found.get(TOKENIZER_KEY)):
         raise TokenloomError(
             f"{path} does not record its tokenizer, so its tokens cannot be trusted. "
@@ -43,3 +45,43 @@ def require_made_by(path: Path, fingerprint: str) -> Marks:
             "tokens stand for other words. Load that one, or tokenize the data again with this one."
         )
     return found
+
+
+NO_SPLIT = "(no split)"
+
+
+@dataclass(frozen=True)
+class SplitSummary:
+    timelines: int
+    tokens: int
+    unknown_tokens: int
+
+
+@dataclass(frozen=True)
+class Summary:
+    events: int
+    words: int
+    splits: dict[str, SplitSummary]
+    notices: list[Notice]
+
+    @property
+    def timelines(self) -> int:
+        return sum(split.timelines for split in self.splits.values())
+
+    @property
+    def tokens(self) -> int:
+        return sum(split.tokens for split in self.splits.values())
+
+    @property
+    def unknown_tokens(self) -> int:
+        return sum(split.unknown_tokens for split in self.splits.values())
+
+    def describe_splits(self) -> str:
+        width = max(len(name) for name in ["split", *self.splits])
+        lines = [f"{'split':<{width}}  {'timelines':>10}  {'tokens':>13}  mean length  unknown"]
+        lines += [
+            f"{name:<{width}}  {split.timelines:>10,}  {split.tokens:>13,}  "
+            f"{split.tokens / split.timelines:>11,.1f}  {split.unknown_tokens / split.tokens:>7.2%}"
+            for name, split in self.splits.items()
+        ]
+        return "\n".join(lines)

@@ -1,4 +1,4 @@
-"""The public `Tokenizer`: settings, what was learned from them, and the folder to work on."""
+"""The public `Tokenizer`: settings, what was learned from them, and the folder to work in."""
 
 from __future__ import annotations
 
@@ -9,19 +9,39 @@ from pathlib import Path
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec
 
-from tokenloom.collated.dataset import Collated
+import polars as pl
+
 from tokenloom.events import tokenizer_file
-from tokenloom.events.bins import Bins
+from tokenloom.events.engine import jobs
 from tokenloom.events.folder import tokenize_folder
-from tokenloom.events.learned import Learned
+from tokenloom.events.learned import Bins, Learned
 from tokenloom.events.settings import TokenizerSettings, ignored_settings, load_settings
-from tokenloom.events.stored import TIMELINES_FILE
-from tokenloom.events.summary import Summary
-from tokenloom.events.tuned import jobs
+from tokenloom.events.stored import TIMELINES_FILE, Summary, require_made_by
+from tokenloom.io.collated import Collated
+from tokenloom.io.publishing import publish
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError, TokenloomWarning
 from tokenloom.support.notices import Notice
-from tokenloom.support.publishing import publish
+
+
+def scan_timelines(paths: Sequence[Path], fingerprint: str) -> pl.LazyFrame:
+    for path in paths:
+        require_made_by(path, fingerprint)
+    frames = [pl.scan_parquet(path, glob=False, hive_partitioning=False) for path in paths]
+    if len(frames) == 1:
+        return frames[0]
+    times = [frame.collect_schema()["times"] for frame in frames]
+    for path, kind in zip(paths, times, strict=True):
+        if kind != times[0]:
+            raise TokenloomError(
+                f"{paths[0]} has times as {times[0]}, and {path} as {kind}. Read them apart, "
+                "and convert one before you combine them."
+            )
+    return pl.concat(
+        frame.with_columns(pl.col("subject_id").cast(pl.String), source=pl.lit(place, pl.Int32))
+        for place, frame in enumerate(frames)
+    )
+
 
 if TYPE_CHECKING:
     import polars as pl
@@ -88,14 +108,14 @@ class Tokenizer:
     @property
     def bins(self) -> pl.DataFrame | None:
         """`code`, `break_1`, `break_2`..., or None before learning."""
-        from tokenloom.events.readable import frames
+        from tokenloom.events.reference import frames
 
         return None if self._bins is None else frames.bins_frame(self._bins, self.cfg.n_bins)
 
     @property
     def lookup(self) -> pl.DataFrame | None:
         """`to_tokenize`, `token` and `count`, or None before learning."""
-        from tokenloom.events.readable import frames
+        from tokenloom.events.reference import frames
 
         return None if self._learned is None else frames.lookup_frame(self._learned.lookup)
 
@@ -120,7 +140,6 @@ class Tokenizer:
 
     def read_timelines(self, path: Path | str, *more: Path | str) -> pl.LazyFrame:
         """Stored timelines, from files or their folders. Another tokenizer's are refused."""
-        from tokenloom.events.timeline_files import scan_timelines
 
         paths = [Path(each).expanduser() for each in (path, *more)]
         files = [each / TIMELINES_FILE if each.is_dir() else each for each in paths]
@@ -130,26 +149,26 @@ class Tokenizer:
 
     def get_data(self) -> pl.LazyFrame:
         """The events that have a subject and a code."""
-        from tokenloom.events.readable import frames
+        from tokenloom.events.reference import frames
 
         return frames.read_events(self._dataset(), self.cfg)
 
     @staticmethod
     def add_ends(df: pl.LazyFrame) -> pl.LazyFrame:
         """Add each subject's `BOS` and `EOS`."""
-        from tokenloom.events.readable import frames, steps
+        from tokenloom.events.reference import frames, steps
 
         return steps.add_ends(frames.with_standard_types(df))
 
     def add_clocks(self, df: pl.LazyFrame) -> pl.LazyFrame:
         """Add the `CLCK//HH` events, if `insert_clocks` is set."""
-        from tokenloom.events.readable import frames, steps
+        from tokenloom.events.reference import frames, steps
 
         return steps.add_clocks(frames.with_standard_types(df), self.cfg)
 
     def get_bins(self, df: pl.LazyFrame) -> pl.DataFrame:
         """Learn breaks from the training subjects in `df`, unless frozen, and return them."""
-        from tokenloom.events.readable import frames
+        from tokenloom.events.reference import frames
 
         if self.is_training:
             self._bins = frames.learn_bins(frames.training_events(df, self._dataset()), self.cfg)
@@ -159,26 +178,29 @@ class Tokenizer:
 
     def bin_data(self, df: pl.LazyFrame) -> pl.LazyFrame:
         """Add `binned_value`. Learns the breaks first if there are none yet."""
-        from tokenloom.events.readable import bin_steps, frames
+        from tokenloom.events.reference import frames
+        from tokenloom.events.reference import steps as bin_steps
 
         df, bins = frames.with_standard_types(df), self.bins
         return bin_steps.bin_data(df, self.get_bins(df) if bins is None else bins, self.cfg)
 
     def insert_time_spacers(self, df: pl.LazyFrame) -> pl.LazyFrame:
         """Add the `TIME//label` events, if `insert_spacers` is set."""
-        from tokenloom.events.readable import frames, steps
+        from tokenloom.events.reference import frames, steps
 
         return steps.insert_time_spacers(frames.with_standard_types(df), self.cfg)
 
     def get_pretokenized(self, df: pl.LazyFrame) -> pl.LazyFrame:
         """Add `to_tokenize`, the list of each binned event's words."""
-        from tokenloom.events.readable import frames, word_steps
+        from tokenloom.events.reference import frames
+        from tokenloom.events.reference import steps as word_steps
 
         return word_steps.get_pretokenized(frames.with_standard_types(df), self.cfg)
 
     def get_lookup(self, pt: pl.LazyFrame) -> pl.DataFrame:
         """Learn the lookup from the training subjects in `pt`, unless frozen, and return it."""
-        from tokenloom.events.readable import frames, word_steps
+        from tokenloom.events.reference import frames
+        from tokenloom.events.reference import steps as word_steps
 
         if self.is_training:
             if self._bins is None:
@@ -190,13 +212,14 @@ class Tokenizer:
 
     def get_priority(self) -> pl.DataFrame:
         """`priority` and `code_type`: the order of simultaneous events."""
-        from tokenloom.events.readable import steps
+        from tokenloom.events.reference import steps
 
         return steps.get_priority(self.cfg)
 
     def tokenize_data(self, pt: pl.LazyFrame) -> pl.LazyFrame:
         """Gather words into timelines. Learns the lookup first if there is none yet."""
-        from tokenloom.events.readable import frames, steps, word_steps
+        from tokenloom.events.reference import frames, steps
+        from tokenloom.events.reference import steps as word_steps
 
         lookup = self.lookup
         if lookup is None:

@@ -2,27 +2,181 @@
 
 import re
 import warnings
-from collections.abc import Iterable
-from dataclasses import asdict
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass, field, replace
+from itertools import chain
 from json.encoder import encode_basestring
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import yaml
 from numpy.typing import NDArray
 from pydantic import RootModel
 
-from tokenloom.events.bins import WITHHELD, Bins
-from tokenloom.events.learned import Learned, NoteRange
-from tokenloom.events.lookup import Lookup
+from tokenloom.config.settings import parse_settings
+from tokenloom.config.yaml_files import parse_yaml
+from tokenloom.events.learned import WITHHELD, Bins, Learned, Lookup, NoteRange
 from tokenloom.events.note_range import check_range
 from tokenloom.events.settings import TokenizerSettings, as_saved, bins_of
-from tokenloom.events.tokenizer_sections import FORMAT_VERSION, Entry, Sections, read_sections
-from tokenloom.events.tokenizer_subjects import subjects_section, with_subjects
 from tokenloom.events.words import UNKNOWN
-from tokenloom.support.commits import finish_commit
+from tokenloom.io.publishing import finish_commit
+from tokenloom.io.versions import check_version
 from tokenloom.support.errors import TokenloomError, TokenloomWarning
-from tokenloom.support.settings import parse_settings
+
+# A loader would read the words `no` and `007` as a boolean and a number, hide a repeated word,
+# forget line numbers, and hold gigabytes of nodes for a large vocabulary.
+
+
+FORMAT_VERSION = 1
+
+_TABLES = ("lookup", "counts", "bins", "bin_counts", "subjects")
+_DEEPEST_SETTING = 16
+_IF_EDITED = "If it was edited or pasted, look for a tab, a non-breaking space or a ``` line."
+
+
+class Entry(NamedTuple):
+    key: str
+    value: str | list[str]
+    line: int
+
+
+@dataclass(frozen=True)
+class Sections:
+    origin: str
+    tables: dict[str, dict[str, Entry]] = field(default_factory=dict)
+    values: dict[str, Any] = field(default_factory=dict)
+
+    def error(self, entry: Entry, problem: str) -> TokenloomError:
+        return TokenloomError(
+            f"{self.origin}, line {entry.line}: this entry {problem}.",
+            private=f'The entry is "{entry.key}".',
+        )
+
+
+def read_sections(text: str | bytes, origin: str) -> Sections:
+    sections = Sections(origin)
+    try:
+        events = yaml.parse(text, Loader=yaml.CBaseLoader)
+        opening = [next(events, None) for _ in ("stream", "document", "mapping")][-1]
+        if not isinstance(opening, yaml.MappingStartEvent):
+            raise TokenloomError(f"{origin} is empty, or is not a saved tokenizer. {_IF_EDITED}")
+        while not isinstance(key := next(events), yaml.MappingEndEvent):
+            name = _scalar(origin, key)
+            if name in sections.tables or name in sections.values:
+                raise TokenloomError(f'{origin}, line {_line(key)}: "{name}" appears twice.')
+            if name in _TABLES:
+                sections.tables[name] = _read_table(sections, events)
+            else:
+                sections.values[name] = _value(origin, name, events)
+            if name == "format_version":  # ours have it first, and cocoa's have none
+                check_version(origin, sections.values[name], FORMAT_VERSION, "learn it again")
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise TokenloomError(
+            f"{origin}, line {line}: not valid YAML: {error.problem}. {_IF_EDITED}"
+        ) from error
+    except yaml.YAMLError as error:
+        raise TokenloomError(f"{origin} is not YAML text in UTF-8.") from error
+    return sections
+
+
+def _line(event: Any) -> int:
+    return int(event.start_mark.line) + 1
+
+
+def _scalar(origin: str, event: yaml.Event) -> str:
+    if not isinstance(event, yaml.ScalarEvent):
+        raise TokenloomError(f"{origin}, line {_line(event)}: expected one word or number here.")
+    return event.value
+
+
+def _read_table(sections: Sections, events: Iterator[yaml.Event]) -> dict[str, Entry]:
+    origin = sections.origin
+    table: dict[str, Entry] = {}
+    opening = next(events)
+    if isinstance(opening, yaml.ScalarEvent) and opening.value in ("null", "~", ""):
+        return table
+    if not isinstance(opening, yaml.MappingStartEvent):
+        raise TokenloomError(f"{origin}, line {_line(opening)}: expected a mapping here.")
+    while not isinstance(key := next(events), yaml.MappingEndEvent):
+        value: str | list[str]
+        if isinstance(event := next(events), yaml.SequenceStartEvent):
+            value = []
+            while not isinstance(item := next(events), yaml.SequenceEndEvent):
+                value.append(_scalar(origin, item))
+        else:
+            value = _scalar(origin, event)
+        entry = Entry(_scalar(origin, key), value, _line(key))
+        if (first := table.setdefault(entry.key, entry)) is not entry:
+            raise sections.error(entry, f"repeats that of line {first.line}")
+    return table
+
+
+def _value(origin: str, name: str, events: Iterator[yaml.Event]) -> Any:
+    """A small section, read by the same rules as any settings file."""
+    taken: list[yaml.Event] = [yaml.StreamStartEvent(), yaml.DocumentStartEvent()]
+    depth = 0
+    for event in events:
+        taken.append(event)
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        if depth > _DEEPEST_SETTING:
+            raise TokenloomError(
+                f"{origin}, line {_line(event)}: nested more than {_DEEPEST_SETTING} levels deep."
+            )
+        if depth == 0:
+            break
+    text = yaml.emit([*taken, yaml.DocumentEndEvent(), yaml.StreamEndEvent()])
+    return parse_yaml(text, f"{origin}, {name}")
+
+
+# Each list is one string, because cocoa refuses a file of more than 10,000 YAML nodes.
+
+
+_UNKNOWN = "-"
+_COUNT = re.compile(rf"[0-9]{{1,18}}|{_UNKNOWN}")
+
+
+def subjects_section(learned: Learned) -> str:
+    """Words go by token, codes in byte order, and bins by code and then number."""
+    bins, words = learned.bins, learned.lookup.subjects
+    if words is None or bins.subjects is None or bins.code_subjects is None:
+        return ""
+    by_bin = chain.from_iterable(each.tolist() for each in bins.subjects)
+    lists = {"words": _spell(words), "codes": _spell(bins.code_subjects), "bins": _spell(by_bin)}
+    return "subjects:\n" + "".join(f'  {name}: "{text}"\n' for name, text in lists.items())
+
+
+def with_subjects(learned: Learned, sections: Sections) -> Learned:
+    if "subjects" not in sections.tables:
+        return learned
+    ends = np.cumsum([len(breaks) + 1 for breaks in learned.bins.breaks], dtype=np.int64)
+    words = _read(sections, "words", len(learned.lookup)).tolist()
+    bins = replace(
+        learned.bins,
+        subjects=np.split(_read(sections, "bins", int(ends.max(initial=0))), ends)[:-1],
+        code_subjects=_read(sections, "codes", len(learned.bins)).tolist(),
+    )
+    subjects = tuple(None if count == WITHHELD else count for count in words)
+    return replace(learned, bins=bins, lookup=replace(learned.lookup, subjects=subjects))
+
+
+def _spell(counts: Iterable[int | None]) -> str:
+    return " ".join(_UNKNOWN if count in (None, WITHHELD) else str(count) for count in counts)
+
+
+def _read(sections: Sections, name: str, size: int) -> NDArray[np.int64]:
+    entry = sections.tables["subjects"].get(name)
+    if entry is None:
+        raise TokenloomError(f'{sections.origin}: subjects lacks "{name}". Remove all of subjects.')
+    counts = str(entry.value).split()
+    if len(counts) != size or not all(map(_COUNT.fullmatch, counts)):
+        raise sections.error(
+            entry, f"must hold {size:,} counts; after an edit, remove all of subjects"
+        )
+    return np.array([WITHHELD if count == _UNKNOWN else int(count) for count in counts], np.int64)
+
 
 # JSON leaves these bare, but YAML forbids them or reads them as line breaks.
 _UNPRINTABLE = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")

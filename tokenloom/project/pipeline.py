@@ -7,8 +7,8 @@ from tokenloom.project.file.partitions import labels_name, pair_name
 from tokenloom.project.file.plan import read_plan
 from tokenloom.project.location import find_project
 from tokenloom.project.outputs.fingerprints import FileHashes
-from tokenloom.project.steps.graph import plan_steps
-from tokenloom.project.steps.step import Step, with_upstream
+from tokenloom.project.stages.graph import plan_steps
+from tokenloom.project.stages.step import Step, with_upstream
 
 
 class Pipeline:

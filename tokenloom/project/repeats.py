@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from tokenloom.project.steps.step import Step, with_upstream
+from tokenloom.project.stages.step import Step, with_upstream
 from tokenloom.support.notices import Notice, is_repeat
 
 _DATASET_STEPS = ("meds", "subject_splits")

@@ -4,17 +4,17 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
+from tokenloom.config.settings import parse_settings
 from tokenloom.project.file.compute import ComputeEntry
 from tokenloom.project.outputs.warehouse import write_warehouse
 from tokenloom.project.pipeline import Pipeline
-from tokenloom.project.steps.building import clear_leftovers
-from tokenloom.project.steps.freshness import why_stale
-from tokenloom.project.steps.step import Step
+from tokenloom.project.stages.building import clear_leftovers
+from tokenloom.project.stages.freshness import why_stale
+from tokenloom.project.stages.step import Step
 from tokenloom.project.summary import RunFailedError, RunSummary, conclude
 from tokenloom.support.cluster import idle_warning, using_cluster
 from tokenloom.support.compute import Compute, Progress
 from tokenloom.support.errors import TokenloomError, TokenloomWarning
-from tokenloom.support.settings import parse_settings
 
 Built = tuple[list[Step], dict[str, TokenloomError]]  # the steps that were, and errors by label
 Materialise = Callable[[Pipeline, Sequence[Step], Compute, bool], Built]

@@ -3,9 +3,9 @@
 import re
 from pathlib import Path
 
+from tokenloom.io.publishing import publish
 from tokenloom.project.location import state_folder
 from tokenloom.project.outputs.fingerprints import fingerprint
-from tokenloom.support.publishing import publish
 
 SCHEMA = Path(__file__).with_name("schema.json")
 

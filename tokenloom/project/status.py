@@ -7,15 +7,15 @@ from typing import Literal
 from tokenloom.project.outputs.fingerprints import FileHashes
 from tokenloom.project.outputs.manifest import Manifest, read_manifest
 from tokenloom.project.repeats import without_repeats
-from tokenloom.project.steps.failures import last_failure
-from tokenloom.project.steps.freshness import (
+from tokenloom.project.stages.failures import last_failure
+from tokenloom.project.stages.freshness import (
     UNREADABLE,
     changed_inputs,
     present_inputs,
     setting_digests,
     why_stale,
 )
-from tokenloom.project.steps.step import Step
+from tokenloom.project.stages.step import Step
 from tokenloom.project.summary import failed_checks, standing_notices
 from tokenloom.support.notices import Notice
 

@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from tokenloom.events.code_maps.kept_drafts import DRAFT_KEPT
-from tokenloom.events.transfer.files import HTML_FILE
-from tokenloom.ingest.splits import SPLITS_MOVED
+from tokenloom.events.code_maps.drafts import DRAFT_KEPT
+from tokenloom.events.transfer.report import HTML_FILE
 from tokenloom.project.outputs.manifest import Manifest, read_manifest
 from tokenloom.project.repeats import without_repeats
-from tokenloom.project.steps.pinning import NEWS
-from tokenloom.project.steps.step import Step
+from tokenloom.project.stages.pinning import NEWS
+from tokenloom.project.stages.step import Step
+from tokenloom.sources.collating.splits import SPLITS_MOVED
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice
 

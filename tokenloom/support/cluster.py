@@ -1,23 +1,71 @@
-"""Running tasks on Dask `distributed`, which is imported and reached when first needed."""
+"""Running tasks on a Dask cluster, which is imported and reached when first needed."""
 
 import logging
 import pickle
 import re
 import time
+import traceback
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
+from functools import cache, lru_cache
+from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from threading import Lock
 from typing import Any
 
 from tokenloom.support.compute import MIN_MEMORY, Compute, Result, Task
-from tokenloom.support.errors import ClusterError, TokenloomError
-from tokenloom.support.extras import install_command
+from tokenloom.support.errors import ClusterError, TokenloomError, install_command
+
+_LOADING = Lock()
+
+
+@cache
+def own_version() -> str:
+    return version("tokenloom")
+
+
+def other_version(who: str, theirs: object, ours: str) -> str:
+    has = f"Tokenloom {theirs}" if isinstance(theirs, str) else "no Tokenloom"
+    return f"{who} has {has}, but this machine has {ours}. Install the same version on all of them."
+
+
+def run_task(address: str, client_version: str, work_file: str, task: bytes) -> bytes:
+    """A result and no error, or no result and the error, pickled."""
+    try:
+        if own_version() != client_version:  # one that joined after the client had checked
+            cause = other_version("a worker", own_version(), client_version)
+            raise ClusterError(f"The cluster at {address}: {cause}")
+        with _LOADING:
+            work = _load(address, work_file)
+        return pickle.dumps((work(pickle.loads(task)), None))
+    except BaseException as error:  # a panic in a Rust library is no Exception
+        error.add_note("On a worker:\n" + "".join(traceback.format_tb(error.__traceback__)))
+        try:
+            pickle.loads(packed := pickle.dumps((None, error)))
+        except Exception:
+            packed = pickle.dumps((None, RuntimeError("".join(traceback.format_exception(error)))))
+        return packed
+
+
+@lru_cache(maxsize=2)
+def _load(address: str, work_file: str) -> Callable[[Any], Any]:
+    try:
+        packed = Path(work_file).read_bytes()
+    except OSError as error:
+        raise ClusterError(
+            f"The cluster at {address}: a worker cannot read {Path(work_file).parent} "
+            f"({error.strerror}). Workers must run as you, and see the inputs and outputs "
+            "under the same paths as this machine."
+        ) from error
+    work: Callable[[Any], Any] = pickle.loads(packed)
+    return work
+
 
 LOCAL = "local"
 CONNECT_SECONDS = 5
@@ -95,8 +143,6 @@ class DaskCluster:
     ) -> Iterator[Result]:
         """Results in task order. Few tasks run ahead of the consumer, which bounds memory."""
         import cloudpickle
-
-        from tokenloom.support.cluster_tasks import own_version, run_task
 
         if self._failure:  # so that a project's other steps do not each wait to find out
             raise self._failure
@@ -177,8 +223,6 @@ class DaskCluster:
         from importlib.metadata import version
 
         from distributed import Client
-
-        from tokenloom.support.cluster_tasks import other_version, own_version
 
         target = self._start_local() if self.address == LOCAL else self.address
         try:

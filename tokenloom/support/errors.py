@@ -1,7 +1,8 @@
-"""The one error that users are meant to see, and help with wording it."""
+"""The errors and warnings that users are meant to see, and help with wording them."""
 
 import difflib
 from collections.abc import Iterable
+from importlib.metadata import requires
 
 
 class TokenloomError(Exception):
@@ -42,3 +43,10 @@ def suggest(name: str, known: Iterable[str]) -> str:
 
 class TokenloomWarning(UserWarning):
     """Something in the input that the run coped with, and that the user should know about."""
+
+
+def install_command(extra: str) -> str:
+    """Names the extra's libraries, since the extra itself can be installed only from a clone."""
+    lines = (line.partition(";") for line in requires("tokenloom") or ())
+    needed = [needs for needs, _, when in lines if f'"{extra}"' in when.replace("'", '"')]
+    return "pip install " + " ".join(f'"{needs.strip()}"' for needs in needed)

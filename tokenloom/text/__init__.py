@@ -4,21 +4,18 @@ from tokenloom.text.bundles.access import (
     build_ensure_alignments,
     get_covering_units,
     get_raw_spans,
+    get_subword_attention_mask,
+    get_subword_metadata,
+    get_subword_offsets,
+    get_subword_special_tokens_mask,
+    get_subword_token_type_ids,
     get_token_ids,
 )
 from tokenloom.text.bundles.alignments import build_alignments
 from tokenloom.text.bundles.bundle import CrossMap, LevelBundle, PipelineMetadata, PreprocessBundle
 from tokenloom.text.bundles.corpus import LEVEL_TO_OFFSETS_FIELD, Corpus, validate_offsets
 from tokenloom.text.bundles.levels import ensure_lower_levels
-from tokenloom.text.bundles.loading import load_bundle
-from tokenloom.text.bundles.saving import save_bundle
-from tokenloom.text.bundles.subword_access import (
-    get_subword_attention_mask,
-    get_subword_metadata,
-    get_subword_offsets,
-    get_subword_special_tokens_mask,
-    get_subword_token_type_ids,
-)
+from tokenloom.text.bundles.storage import load_bundle, save_bundle
 from tokenloom.text.config import PreprocessConfiguration
 from tokenloom.text.preprocessing import (
     clean_documents,

@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, field_validator
 
+from tokenloom.config.settings import Integer, Settings, one_of, parse_settings
+from tokenloom.config.yaml_files import read_yaml
 from tokenloom.support.errors import TokenloomError, TokenloomWarning, suggest
-from tokenloom.support.settings import Integer, Settings, one_of, parse_settings
-from tokenloom.support.yaml_files import read_yaml
 from tokenloom.text.subword_options import SubwordOptions, options_as_json, with_paths
 
 MAX_SENTINEL_CHARACTERS = 64

@@ -13,15 +13,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tokenloom.io.publishing import Staging, publish
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice
-from tokenloom.support.publishing import Staging, publish
 from tokenloom.text import stored
 from tokenloom.text.arrays import POSITIONS
 from tokenloom.text.bundles.alignments import links_within_documents
-from tokenloom.text.bundles.loading import configuration_of, read_manifest
-from tokenloom.text.bundles.saving import check_replaceable, write_parts
+from tokenloom.text.bundles.storage import (
+    check_replaceable,
+    configuration_of,
+    read_manifest,
+    write_parts,
+)
 from tokenloom.text.cleaned import Cleaned
 from tokenloom.text.config import PreprocessConfiguration, apply_profile, config_as_json
 from tokenloom.text.documents import Documents, notices_of, read_documents
@@ -29,7 +33,7 @@ from tokenloom.text.documents.finding import find_files
 from tokenloom.text.documents.subjects import SubjectReader
 from tokenloom.text.encoded import CHARACTERS_PER_BATCH, DOCUMENTS_SCHEMA, SCHEMAS
 from tokenloom.text.passes.both_passes import encode
-from tokenloom.text.passes.dispatch import cleaned_with_raw_text
+from tokenloom.text.passes.first_pass import cleaned_with_raw_text
 from tokenloom.text.passes.learning import no_training_documents, training_mask
 from tokenloom.text.passes.spool import disk_spool
 from tokenloom.text.training import TrainingSettings, train_on_cleaned

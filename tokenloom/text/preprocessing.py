@@ -21,8 +21,8 @@ from tokenloom.text.config import (
 )
 from tokenloom.text.documents import Documents, Source, notices_of, read_documents
 from tokenloom.text.encoded import CHARACTERS_PER_BATCH, Encoded, join
-from tokenloom.text.passes.batch_cleaning import without_breaks
 from tokenloom.text.passes.both_passes import encode
+from tokenloom.text.passes.learning import without_breaks
 from tokenloom.text.passes.spool import Spool, disk_spool
 from tokenloom.text.vocabulary import Vocabulary
 

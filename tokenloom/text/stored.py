@@ -11,8 +11,8 @@ from typing import Self
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tokenloom.collated.parquet_input import reading
-from tokenloom.support import versions
+from tokenloom.io import versions
+from tokenloom.io.parquet_input import reading
 from tokenloom.support.errors import TokenloomError
 
 FORMAT_VERSION = 1

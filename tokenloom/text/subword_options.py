@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 
-from tokenloom.support.settings import Integer, Settings, choose, one_of, parse_settings
+from tokenloom.config.settings import Integer, Settings, choose, one_of, parse_settings
 
 BUILT_IN = ("core_bpe_en",)
 FORMATS = ("hf_tokenizer_json", "bpe_gpt2", "wordpiece", "sentencepiece", "tiktoken")

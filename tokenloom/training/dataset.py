@@ -68,8 +68,8 @@ class TimelineDataset:
         """An item's `subject` is its place in this list."""
         import pyarrow.compute as pc
 
-        from tokenloom.collated.parquet_input import opened
         from tokenloom.events.stored import require_made_by
+        from tokenloom.io.parquet_input import opened
 
         path, split = self._folder / SUBJECTS_FILE, self._entry.split
         with opened(path) as file:

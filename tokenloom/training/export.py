@@ -13,16 +13,15 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from tokenloom.collated.parquet_input import opened
-from tokenloom.collated.splits_file import read_splits
 from tokenloom.events import stored
-from tokenloom.events.learned import Learned
-from tokenloom.events.lookup import Lookup
+from tokenloom.events.learned import Learned, Lookup
 from tokenloom.events.stored import require_made_by
+from tokenloom.io.collated import read_splits
+from tokenloom.io.parquet_input import opened
+from tokenloom.io.publishing import Staging
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice, plural
-from tokenloom.support.publishing import Staging
 from tokenloom.training import export_format as files
 from tokenloom.training.export_format import DTYPES, Index, SplitEntry
 
@@ -114,7 +113,7 @@ def write_export(
             "row": ranks,
             "length": lengths,
         },
-        metadata=stored.marks(learned.fingerprint),
+        metadata=stored.footer_for(learned.fingerprint),
     )
     pq.write_table(subjects, staging.path(files.SUBJECTS_FILE), compression="zstd")
     staging.path(files.VOCABULARY_FILE).write_text(_tokenizer_json(learned.lookup), "utf-8")

@@ -2,15 +2,14 @@
 
 from pathlib import Path
 
-from tokenloom.collated.dataset import Collated
 from tokenloom.events.folder import read_folder_tokenizer
 from tokenloom.events.provenance import changes_since
 from tokenloom.events.stored import TIMELINES_FILE
-from tokenloom.support.commits import finish_commit
+from tokenloom.io.collated import Collated
+from tokenloom.io.publishing import finish_commit, publish
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice
-from tokenloom.support.publishing import publish
 from tokenloom.training import export_format as files
 from tokenloom.training.export import Exported, write_export
 

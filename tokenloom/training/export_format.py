@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field, ValidationError
 
-from tokenloom.support.commits import finish_commit
+from tokenloom.io.publishing import finish_commit
+from tokenloom.io.versions import VERSION_KEY, check_version
 from tokenloom.support.errors import TokenloomError
-from tokenloom.support.versions import VERSION_KEY, check_version
 
 FORMAT_VERSION = 1
 INDEX_FILE = "export.json"

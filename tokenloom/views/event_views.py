@@ -1,23 +1,77 @@
-"""The views over events, tokenizers and timelines."""
+"""The views over events, tokenizers, timelines, their notes and their labels."""
 
-from tokenloom.collated.dataset import EVENTS_FILE, SPLITS_FILE
-from tokenloom.events.bins import WITHHELD
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tokenloom.events.learned import WITHHELD
 from tokenloom.events.stored import TIMELINES_FILE, TOKENIZER_KEY
-from tokenloom.events.transfer.files import CODES_FILE
+from tokenloom.events.transfer.report import CODES_FILE
+from tokenloom.io.collated import EVENTS_FILE, SPLITS_FILE
+from tokenloom.io.publishing import publish
 from tokenloom.views.catalog import (
+    CODE,
+    CORPUS,
+    DATASET,
+    DOCUMENT,
+    SUBJECT,
+    TIME,
+    TIME_UTC,
+    TOKEN,
+    TOKENIZER,
+    WORD,
     Column,
+    Outputs,
     Partition,
+    Stored,
     View,
     datasets,
     decodable,
+    or_refuse,
     pairs,
     reports,
+    same_fingerprint,
+    strings_by_token,
+    tokenizer_folder,
     tokenizers,
 )
-from tokenloom.views.columns import CODE, DATASET, SUBJECT, TIME, TIME_UTC, TOKEN, TOKENIZER, WORD
-from tokenloom.views.decoding import or_refuse, same_fingerprint, strings_by_token
-from tokenloom.views.kept_lookups import KEPT_FILE, present_lookup
-from tokenloom.views.stored import Stored
+
+# A refresh replaces a tokenizer before its timelines, and may fail in between. The copy decodes
+# the old timelines until then.
+
+
+KEPT_FILE = ".lookup.parquet"
+
+
+def present_lookup(pair: Partition) -> Path:
+    return tokenizer_folder(pair.root, pair.keys["tokenizer"]) / "lookup.parquet"
+
+
+def has_kept_lookup(folder: Path) -> bool:
+    return _decodes(folder / KEPT_FILE, folder)
+
+
+def keep_lookups(outputs: Outputs) -> None:
+    for pair in pairs(outputs):
+        if not has_kept_lookup(pair.folder) and _decodes(present_lookup(pair), pair.folder):
+            with publish(pair.folder) as staging:
+                shutil.copyfile(present_lookup(pair), staging.path(KEPT_FILE))
+
+
+def _decodes(lookup: Path, folder: Path) -> bool:
+    fingerprint = _fingerprint(lookup)
+    return fingerprint is not None and fingerprint == _fingerprint(folder / TIMELINES_FILE)
+
+
+def _fingerprint(path: Path) -> bytes | None:
+    try:
+        marks: dict[bytes, bytes] = pq.read_schema(path).metadata or {}
+    except (OSError, pa.ArrowException):
+        return None
+    return marks.get(TOKENIZER_KEY.encode())
 
 
 def _events(file: Stored, _: Partition) -> str:
@@ -202,5 +256,88 @@ EVENT_VIEWS = (
         partitions=reports,
         file=CODES_FILE,
         select=_as_stored,
+    ),
+)
+
+
+def _labelled(outputs: Outputs) -> Iterator[Partition]:
+    for task, dataset, tokenizer in outputs.labelled:
+        keys = {"task": task, "dataset": dataset, "tokenizer": tokenizer}
+        folder = outputs.root / "labels" / task / f"{dataset}@{tokenizer}"
+        yield Partition(keys, folder, outputs.root)
+
+
+def _labels(file: Stored, _: Partition) -> str:
+    clock = file.clock("prediction_time")
+    return f"""
+        SELECT subject_id, split, outcome, value, censored, seconds_to_outcome, in_past,
+            {clock.wall("stored.prediction_time")} AS prediction_time,
+            {clock.utc("stored.prediction_time")} AS prediction_time_utc
+        FROM {file.rows} AS stored"""
+
+
+LABEL_VIEWS = (
+    View(
+        name="labels",
+        comment="An outcome of a subject who reaches a task's prediction time.",
+        columns=(
+            Column("task", "VARCHAR", "The task's name in the project file."),
+            DATASET,
+            TOKENIZER,
+            SUBJECT,
+            Column("split", "VARCHAR", "The subject's split."),
+            Column("outcome", "VARCHAR", "A word that the task's outcome_tokens match."),
+            Column("prediction_time", "TIMESTAMP", "The cut, on the dataset's own wall clock."),
+            Column("value", "BOOLEAN", "Whether the outcome follows the cut, within the horizon."),
+            Column(
+                "censored",
+                "BOOLEAN",
+                "Whether follow-up ends before the horizon does, without the outcome.",
+            ),
+            Column(
+                "seconds_to_outcome",
+                "DOUBLE",
+                "From the cut to the outcome. NULL where value is false.",
+            ),
+            Column("prediction_time_utc", "TIMESTAMP", "The cut in UTC. NULL without a time zone."),
+            Column("in_past", "BOOLEAN", "Whether the subject already had the outcome at the cut."),
+        ),
+        partitions=_labelled,
+        file="labels.parquet",
+        select=_labels,
+    ),
+)
+
+
+def _note_tokens(file: Stored, _: Partition) -> str:
+    # Lists count from 1, so the places of both markers fall outside them and give NULL.
+    return f"""
+        SELECT subject_id, position + place AS position, corpus, document_id,
+            subword_positions[place] AS subword_position,
+            raw_starts[place] AS raw_start,
+            raw_ends[place] AS raw_end
+        FROM (SELECT *, unnest(range(len(raw_starts) + 2)) AS place FROM {file.rows})"""
+
+
+NOTE_VIEWS = (
+    View(
+        name="note_tokens",
+        comment="A token of a note in a timeline, with its raw span. A marker has no span.",
+        columns=(
+            DATASET,
+            TOKENIZER,
+            SUBJECT,
+            Column("position", "BIGINT", "The token's place in its timeline, as in tokens."),
+            CORPUS,
+            DOCUMENT,
+            Column("subword_position", "BIGINT", "Its place in its document, as in text_tokens."),
+            Column(
+                "raw_start", "INTEGER", "Where it starts in the raw text, in code points from 0."
+            ),
+            Column("raw_end", "INTEGER", "The first code point after it."),
+        ),
+        partitions=pairs,
+        file="note_tokens.parquet",
+        select=_note_tokens,
     ),
 )

@@ -12,7 +12,7 @@ import pyarrow as pa
 from duckdb import DuckDBPyRelation
 from rich.cells import cell_len
 
-from tokenloom.views.quoting import identifier
+from tokenloom.views.catalog import identifier
 
 TABLE_ROWS = 100
 TABLE_CELL_CHARACTERS = 120

@@ -1,19 +1,20 @@
-"""Running SQL against the views, in memory, so that no query locks a file."""
+"""Running SQL against the views in memory, and saving them for other DuckDB clients."""
 
 import re
+import shutil
+import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import duckdb
 import pyarrow as pa
 
 from tokenloom.support.errors import TokenloomError
-from tokenloom.views.catalog import Outputs
-from tokenloom.views.event_views import EVENT_VIEWS
-from tokenloom.views.label_views import LABEL_VIEWS
-from tokenloom.views.note_views import NOTE_VIEWS
+from tokenloom.views.catalog import Outputs, literal
+from tokenloom.views.event_views import EVENT_VIEWS, LABEL_VIEWS, NOTE_VIEWS
 from tokenloom.views.text_views import TEXT_VIEWS
 
 VIEWS = EVENT_VIEWS + TEXT_VIEWS + NOTE_VIEWS + LABEL_VIEWS
@@ -67,3 +68,27 @@ def _one_line(error: duckdb.Error) -> str:
     """The cause and DuckDB's suggestion, without its copy of the query or lists of overloads."""
     cause = re.split(r"\n\s*(?:LINE \d+:|Candidate functions:)", str(error))[0]
     return " ".join(cause.split())
+
+
+# Notebooks, R and database browsers often bring an older DuckDB than ours.
+STORAGE_VERSION = "v1.0.0"
+
+
+def database_statements(outputs: Outputs) -> list[str]:
+    """A file cannot warn as a command does, so it has a view of what the others leave out."""
+    reasons = ", ".join(map(literal, outputs.left_out))
+    return [
+        *view_statements(outputs),
+        f"CREATE VIEW left_out AS SELECT unnest([{reasons}]::VARCHAR[]) AS reason",
+        "COMMENT ON VIEW left_out IS 'A stored output that would mislead, and is not shown.'",
+        "COMMENT ON COLUMN left_out.reason IS 'Which output, why, and how to get it back.'",
+    ]
+
+
+def create_database(path: Path, statements: Sequence[str]) -> None:
+    config = {**NO_DOWNLOADS, "storage_compatibility_version": STORAGE_VERSION}
+    # Made elsewhere, because DuckDB cannot write under a folder with a "?" in its name.
+    with tempfile.TemporaryDirectory() as scratch:
+        with duckdb.connect(Path(scratch, path.name), config=config) as connection:
+            connection.execute(";\n".join(["BEGIN", *statements, "COMMIT", "CHECKPOINT"]))
+        shutil.copyfile(Path(scratch, path.name), path)

@@ -2,11 +2,21 @@
 
 from collections.abc import Iterator
 
-from tokenloom.views.catalog import Column, Outputs, Partition, View
-from tokenloom.views.columns import CORPUS, DOCUMENT, TIME_UTC
-from tokenloom.views.decoding import or_refuse, same_fingerprint, strings_by_token
-from tokenloom.views.quoting import literal
-from tokenloom.views.stored import Clock, Stored
+from tokenloom.views.catalog import (
+    CORPUS,
+    DOCUMENT,
+    TIME_UTC,
+    Clock,
+    Column,
+    Outputs,
+    Partition,
+    Stored,
+    View,
+    literal,
+    or_refuse,
+    same_fingerprint,
+    strings_by_token,
+)
 
 FINGERPRINT_KEY = "tokenloom.bundle"
 SUBWORDS_FOLDER = "subwords"

@@ -5,15 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tokenloom.events.bins import WITHHELD
-from tokenloom.events.learned import Learned
-from tokenloom.events.transfer import evidence
-from tokenloom.events.transfer.evidence import Conversion
+from tokenloom.events.learned import WITHHELD, Learned
+from tokenloom.events.transfer import units as evidence
+from tokenloom.events.transfer.counts import Tally
 from tokenloom.events.transfer.names import Match, SourceCodes, find_nearest
 from tokenloom.events.transfer.report import KINDS, Flag, Kind, Skipped
-from tokenloom.events.transfer.sample import Sample, Values
-from tokenloom.events.transfer.shares import BinShares, Source
-from tokenloom.events.transfer.tally import Tally
+from tokenloom.events.transfer.units import Conversion
+from tokenloom.events.transfer.values import BinShares, Sample, Source, Values
 from tokenloom.events.words import is_withheld
 from tokenloom.support.arrays import Mask
 from tokenloom.support.notices import plural

@@ -1,30 +1,122 @@
-"""Writing a transfer report's files."""
+"""Putting a transfer report together, and writing its files."""
 
 import json
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tokenloom.collated.dataset import Collated
-from tokenloom.events.code_maps.draft import write_draft
+from tokenloom.events import stored
+from tokenloom.events.code_maps.drafts import write_draft
 from tokenloom.events.code_maps.rules import CodeMap, Rule
-from tokenloom.events.learned import Learned
-from tokenloom.events.summary import SplitSummary
-from tokenloom.events.transfer.building import build_report
-from tokenloom.events.transfer.files import (
+from tokenloom.events.engine.jobs import Binned, read_binned
+from tokenloom.events.learned import WITHHELD, Learned
+from tokenloom.events.stored import SplitSummary
+from tokenloom.events.transfer.counts import Cell, tally_cells, tally_codes
+from tokenloom.events.transfer.flags import Findings, find_flags, suspects
+from tokenloom.events.transfer.names import source_codes
+from tokenloom.events.transfer.page import render_page
+from tokenloom.events.transfer.report import (
     CODES_FILE,
     DRAFT_FILE,
     FORMAT_VERSION,
     HTML_FILE,
     JSON_FILE,
+    Flag,
+    Rate,
+    Report,
+    Thresholds,
 )
-from tokenloom.events.transfer.page import render_page
-from tokenloom.events.transfer.report import Flag, Rate, Report
-from tokenloom.events.transfer.thresholds import Thresholds
-from tokenloom.events.tuned.jobs import Binned, read_binned
+from tokenloom.events.transfer.values import Shares, compare_shares, draw_sample
+from tokenloom.io.collated import Collated
+from tokenloom.io.publishing import Staging
+from tokenloom.support.arrays import lists
 from tokenloom.support.compute import Compute
-from tokenloom.support.publishing import Staging
+
+
+def build_report(
+    binned: Binned,
+    learned: Learned,
+    compute: Compute,
+    thresholds: Thresholds,
+    written: dict[str, SplitSummary] | None = None,
+) -> Report:
+    tokens = binned.book.tokens(learned.lookup)
+    tally = tally_codes(binned, learned, tokens)
+    shares = compare_shares(binned.phrases, learned)
+    wanted = np.logical_or.reduce(suspects(tally, shares))
+    wanted &= tally.events >= thresholds.min_subjects
+    found = Findings(
+        learned,
+        tally,
+        shares,
+        source_codes(learned, tally),
+        draw_sample(binned, tally.events, wanted, compute),
+        int(np.count_nonzero(binned.dataset.spans.events)),
+        thresholds.min_subjects,
+    )
+    flagged, skipped = find_flags(found)
+    cells = tally_cells(binned, learned, tokens, written, compute)
+    return Report(
+        learned.fingerprint,
+        _unknown_rate(cells),
+        _rates_by("split", cells),
+        _rates_by("prefix", cells),
+        {(cell.split, cell.prefix): Rate(cell.tokens, cell.unknown_tokens) for cell in cells},
+        flagged,
+        skipped,
+        found.source.unseen,
+        _code_table(found, flagged),
+    )
+
+
+def _unknown_rate(cells: Iterable[Cell]) -> Rate:
+    return Rate(sum(cell.tokens for cell in cells), sum(cell.unknown_tokens for cell in cells))
+
+
+def _rates_by(field: str, cells: list[Cell]) -> dict[str, Rate]:
+    """Those with the most unknown tokens first."""
+    groups = defaultdict(list)
+    for cell in cells:
+        groups[getattr(cell, field)].append(cell)
+    rates = [(name, _unknown_rate(group)) for name, group in groups.items()]
+    return dict(sorted(rates, key=lambda r: (-r[1].unknown_tokens, -r[1].tokens, r[0])))
+
+
+def _code_table(found: Findings, flagged: list[Flag]) -> pa.Table:
+    tally, shares = found.tally, found.shares
+    place = tally.place_in_bins
+    flags = {flag.code: flag for flag in flagged}
+    flag_of = [flags.get(code) for code in tally.codes]
+    numeric = (place >= 0) & (tally.values > 0)
+    subjects = np.append(shares.subjects, WITHHELD)[place]
+
+    def by_bin(flat: Shares, present: np.ndarray) -> pa.Array:
+        by_code = lists(shares.offsets, flat)
+        return by_code.take(pa.array(place, mask=~present))
+
+    columns = {
+        "code": pa.array(tally.codes, pa.string()),
+        "events": tally.events,
+        "unknown_rate": tally.unknown_tokens / np.maximum(tally.tokens, 1),
+        "flag": pa.array([flag and flag.kind for flag in flag_of], pa.string()),
+        "reason": pa.array([flag and flag.reason for flag in flag_of], pa.string()),
+        "tokens": tally.tokens,
+        "unknown_tokens": tally.unknown_tokens,
+        "in_source": pa.array([code in found.source.shared for code in tally.codes], pa.bool_()),
+        "values": tally.values,
+        "source_subjects": pa.array(subjects, mask=subjects == WITHHELD),
+        "distance": pa.array(np.append(shares.distance, np.nan)[place], from_pandas=True),
+        "source_shares": by_bin(shares.source, numeric & np.append(shares.counted, False)[place]),
+        "target_shares": by_bin(shares.target, numeric),
+    }
+    table = pa.table(columns, metadata=stored.footer_for(found.learned.fingerprint))
+    return table.filter(tally.events > 0).sort_by("code")
+
 
 _MOST_LISTED = 1000
 

@@ -12,7 +12,7 @@ from rapidfuzz import fuzz, process
 
 from tokenloom.events import words as reserved
 from tokenloom.events.learned import Learned
-from tokenloom.events.transfer.tally import Tally
+from tokenloom.events.transfer.counts import Tally
 
 MOST_SEARCHES = 200
 MOST_COMPARISONS = 2_000_000

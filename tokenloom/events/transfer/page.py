@@ -8,9 +8,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tokenloom.events.transfer.files import CODES_FILE, DRAFT_FILE, JSON_FILE
-from tokenloom.events.transfer.report import Flag, Rate, Report
-from tokenloom.events.transfer.thresholds import Thresholds
+from tokenloom.events.transfer.report import (
+    CODES_FILE,
+    DRAFT_FILE,
+    JSON_FILE,
+    Flag,
+    Rate,
+    Report,
+    Thresholds,
+)
 from tokenloom.support.notices import plural
 from tokenloom.support.pages import page
 

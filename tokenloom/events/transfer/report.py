@@ -1,15 +1,40 @@
-"""What a transfer report holds, and its summaries, which name codes and totals only."""
+"""What a transfer report holds, its files, and the limits past which its checks fail."""
 
+import json
 import re
 from collections import Counter
 from dataclasses import dataclass
-from typing import Literal, get_args
+from pathlib import Path
+from typing import Any, Literal, get_args
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from pydantic import Field
 
-from tokenloom.events.transfer.thresholds import Thresholds
+from tokenloom.config.settings import Integer, Number, Settings
+from tokenloom.io.versions import check_version
 from tokenloom.support.notices import Notice, first_few, plural
+
+FORMAT_VERSION = 1
+JSON_FILE = "transfer_report.json"
+HTML_FILE = "transfer_report.html"
+CODES_FILE = "transfer_codes.parquet"
+DRAFT_FILE = "code_map_draft.csv"
+
+
+def read_transfer_report(folder: Path) -> dict[str, Any]:
+    path = folder / JSON_FILE
+    report: dict[str, Any] = json.loads(path.read_bytes())
+    check_version(path, report.get("format_version"), FORMAT_VERSION, "make the report again")
+    return report
+
+
+class Thresholds(Settings):
+    max_unknown_rate: Number = Field(default=0.02, ge=0, le=1)
+    max_flagged: Integer = Field(default=0, ge=0)
+    min_subjects: Integer = Field(default=5, ge=1)  # that a flag rests on, on each side
+    fail: bool = False
+
 
 CHECKS = ("unknown_rate", "flagged_codes")
 _FLAGS_SHOWN = 20

@@ -4,11 +4,11 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from tokenloom.config.settings import Integer, Settings
+from tokenloom.config.sizes import parse_size
 from tokenloom.support.cluster import parse_address
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
-from tokenloom.support.settings import Integer, Settings
-from tokenloom.support.sizes import parse_size
 
 
 def _budget(typed: object) -> int:

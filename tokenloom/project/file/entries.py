@@ -9,8 +9,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from tokenloom.config.settings import Integer, Settings
 from tokenloom.project.location import check_location
-from tokenloom.support.settings import Integer, Settings
 
 MAX_NOTE_TOKENS = 1_000_000
 

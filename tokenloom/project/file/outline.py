@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+from tokenloom.config.settings import parse_settings
+from tokenloom.config.yaml_files import read_yaml
 from tokenloom.project.file.entries import CorpusEntry, ProjectFile, TokenizerEntry
 from tokenloom.project.file.problems import bases, find_problems, refuse, task_pairs
 from tokenloom.project.location import PROJECT_FILE, locate
 from tokenloom.support.errors import TokenloomError, suggest
-from tokenloom.support.settings import parse_settings
-from tokenloom.support.yaml_files import read_yaml
 
 File = TypeVar("File", bound=ProjectFile)
 

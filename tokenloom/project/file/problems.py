@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 
+from tokenloom.config.settings import MAX_PROBLEMS_SHOWN
 from tokenloom.project.file.entries import ProjectFile, TaskEntry, TokenizerEntry
 from tokenloom.project.file.partitions import pair_name
 from tokenloom.project.location import PROJECT_FILE, locate, state_folder
 from tokenloom.support.errors import TokenloomError, suggest
-from tokenloom.support.settings import MAX_PROBLEMS_SHOWN
 
 # Names become folders. Two of them and an "@" must fit in one file name.
 NAME = re.compile(r"[A-Za-z0-9_-]{1,100}")

@@ -5,8 +5,8 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import AfterValidator, BeforeValidator
 
-from tokenloom.ingest.config import zone_name
-from tokenloom.support.settings import Settings
+from tokenloom.config.settings import Settings
+from tokenloom.sources.config import zone_name
 
 _EXAMPLE = 'such as "0 2 * * *" for 02:00 every day'
 _SHORTHANDS = {

@@ -8,10 +8,10 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core.core_schema import BeforeValidatorFunctionSchema
 
+from tokenloom.config.yaml_files import read_yaml
 from tokenloom.project.file.configs import ConfiguredFile
 from tokenloom.project.file.problems import NAME
 from tokenloom.project.state import SCHEMA
-from tokenloom.support.yaml_files import read_yaml
 
 DESCRIPTIONS = Path(__file__).with_name("descriptions.yaml")
 

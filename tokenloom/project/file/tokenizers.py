@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tokenloom.events.settings import TokenizerSettings, load_settings
-from tokenloom.events.transfer.thresholds import Thresholds
+from tokenloom.events.transfer.report import Thresholds
 from tokenloom.project.file.configs import Tokenizer
 from tokenloom.project.file.entries import NotesEntry
 from tokenloom.project.location import locate

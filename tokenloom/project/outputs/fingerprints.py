@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tokenloom.io.publishing import hash_file, publish
 from tokenloom.project.location import state_folder
 from tokenloom.support.errors import TokenloomError
-from tokenloom.support.hashing import hash_file
-from tokenloom.support.publishing import publish
 
 
 def fingerprint(value: Any) -> str:

@@ -5,9 +5,9 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
-from tokenloom.support.commits import finish_commit
+from tokenloom.io.publishing import finish_commit
+from tokenloom.io.versions import check_version
 from tokenloom.support.notices import Notice
-from tokenloom.support.versions import check_version
 
 FORMAT_VERSION = 1
 

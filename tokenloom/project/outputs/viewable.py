@@ -11,7 +11,7 @@ from tokenloom.project.outputs.manifest import read_manifest
 from tokenloom.project.outputs.readable import damage, unreadable, why_unreadable
 from tokenloom.support.errors import TokenloomWarning
 from tokenloom.views.catalog import Outputs
-from tokenloom.views.kept_lookups import has_kept_lookup
+from tokenloom.views.event_views import has_kept_lookup
 
 
 def viewed(outline: Outline) -> Outputs:

@@ -6,15 +6,14 @@ from pathlib import Path
 import duckdb
 from filelock import FileLock
 
+from tokenloom.io.publishing import hash_file, publish
+from tokenloom.io.versions import check_version
 from tokenloom.project.file.outline import Outline
 from tokenloom.project.outputs.fingerprints import fingerprint
 from tokenloom.project.outputs.viewable import viewable
 from tokenloom.support.errors import TokenloomError
-from tokenloom.support.hashing import hash_file
-from tokenloom.support.publishing import publish
-from tokenloom.support.versions import check_version
-from tokenloom.views.database import create_database, database_statements
-from tokenloom.views.kept_lookups import keep_lookups
+from tokenloom.views.event_views import keep_lookups
+from tokenloom.views.query import create_database, database_statements
 
 WAREHOUSE_FILE = "tokenloom.duckdb"
 RECORD_FILE = ".warehouse.json"

@@ -1,10 +1,15 @@
-"""Reading a bundle's ids and spans, and completing its levels and maps."""
+"""Reading a bundle's ids, spans, offsets and masks, and completing its levels."""
+
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokenloom.support.arrays import Ints
 from tokenloom.support.errors import TokenloomError
+from tokenloom.text.arrays import list_offsets
 from tokenloom.text.bundles.alignments import build_alignments
 from tokenloom.text.bundles.bundle import (
     PreprocessBundle,
@@ -14,7 +19,9 @@ from tokenloom.text.bundles.bundle import (
     subword_name,
 )
 from tokenloom.text.bundles.levels import add_word_levels, ensure_lower_levels
+from tokenloom.text.encoded import Encoded
 from tokenloom.text.passes.both_passes import with_words
+from tokenloom.text.subword_options import SubwordOptions
 
 
 def get_token_ids(bundle: PreprocessBundle, level: str) -> Ints:
@@ -50,3 +57,96 @@ def build_ensure_alignments(bundle: PreprocessBundle) -> PreprocessBundle:
 def check_document(document: int, documents: int) -> None:
     if not 0 <= document < documents:
         raise IndexError(f"There is no document {document} among {documents}, counted from 0.")
+
+
+# Each accessor gives a list with an array per document, or the array of one `document`.
+
+
+PerDocument = list[NDArray[Any]] | NDArray[Any] | None
+
+
+@dataclass(frozen=True)
+class SubwordMetadata:
+    """`special_tokens` and `vocabulary_size` are the tokenizer's own, in either mode."""
+
+    source: str
+    format: str
+    fingerprint: str
+    vocabulary_size: int
+    special_tokens: dict[str, int]
+    mode: str
+    level_name: str
+    add_special_tokens: bool
+    apply_tokenization_view: bool
+    tokenization_texts: list[str] = field(repr=False)
+    unknown_piece: str | None = None
+
+
+def get_subword_offsets(bundle: PreprocessBundle, document: int | None = None) -> PerDocument:
+    """(n, 2) spans in the metadata's `tokenization_texts`. None if `return_offsets` was off."""
+    source, options = _subwords(bundle)
+    names = ("view_starts", "view_ends") if options.apply_tokenization_view else ("starts", "ends")
+    return _read(source, names, document) if options.return_offsets else None
+
+
+def get_subword_attention_mask(
+    bundle: PreprocessBundle, document: int | None = None
+) -> PerDocument:
+    """All ones, as nothing is padded. This and the other masks are None without `return_masks`."""
+    masks = get_subword_special_tokens_mask(bundle, document)
+    if isinstance(masks, list):
+        return [np.ones_like(mask) for mask in masks]
+    return None if masks is None else np.ones_like(masks)
+
+
+def get_subword_token_type_ids(
+    bundle: PreprocessBundle, document: int | None = None
+) -> PerDocument:
+    source, options = _subwords(bundle)
+    return _read(source, ("type_ids",), document) if options.return_masks else None
+
+
+def get_subword_special_tokens_mask(
+    bundle: PreprocessBundle, document: int | None = None
+) -> PerDocument:
+    """1 for the special tokens that the tokenizer added."""
+    source, options = _subwords(bundle)
+    return _read(source, ("is_added",), document) if options.return_masks else None
+
+
+def get_subword_metadata(bundle: PreprocessBundle) -> SubwordMetadata:
+    source, options = _subwords(bundle)
+    viewed = options.apply_tokenization_view
+    texts = source.tokens["subword"]["view"] if viewed else source.documents.texts
+    return SubwordMetadata(
+        **(source.tokenizer or {}),
+        mode=options.mode,
+        level_name=options.level_name,
+        add_special_tokens=options.add_special_tokens,
+        apply_tokenization_view=viewed,
+        tokenization_texts=texts.to_pylist(),
+    )
+
+
+def _subwords(bundle: PreprocessBundle) -> tuple[Encoded, SubwordOptions]:
+    if (name := subword_name(bundle)) is None:
+        raise TokenloomError(
+            "The bundle has no subword level. Build it with subword=SubwordOptions(source=...)."
+        )
+    source = origin_of(bundle.levels[name]).source
+    assert source.config.subword is not None
+    return source, source.config.subword
+
+
+def _read(source: Encoded, columns: tuple[str, ...], document: int | None) -> PerDocument:
+    table = source.tokens["subword"]
+    if document is not None:
+        check_document(document, len(table))
+        table = table.slice(document, 1)
+    offsets = list_offsets(table[columns[0]])
+    values = np.empty((offsets[-1], len(columns)), np.int32 if len(columns) > 1 else np.int8)
+    for place, name in enumerate(columns):
+        parts = [chunk.flatten().to_numpy() for chunk in table[name].chunks]
+        np.concatenate([values[:0, place], *parts], out=values[:, place])
+    own = values if len(columns) > 1 else values[:, 0]
+    return own if document is not None else [own[a:b] for a, b in pairwise(offsets.tolist())]

@@ -12,16 +12,24 @@ from tokenloom.support.errors import TokenloomError
 from tokenloom.text.arrays import Ragged
 from tokenloom.text.bundles.bundle import (
     CrossMap,
+    LazyMapping,
     LevelBundle,
     Pair,
     PreprocessBundle,
     level_of,
     origin_of,
+    promise,
     subword_name,
 )
-from tokenloom.text.bundles.corpus import LEVEL_TO_OFFSETS_FIELD, LEVELS, validate_offsets
-from tokenloom.text.bundles.lazy_mapping import LazyMapping, promise
-from tokenloom.text.bundles.units import Units, character_of_bytes, stored_units, word_offsets
+from tokenloom.text.bundles.corpus import (
+    LEVEL_TO_OFFSETS_FIELD,
+    LEVELS,
+    Units,
+    character_of_bytes,
+    stored_units,
+    validate_offsets,
+    word_offsets,
+)
 
 
 def build_alignments(

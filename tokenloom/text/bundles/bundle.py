@@ -1,23 +1,131 @@
-"""The bundle and its parts."""
+"""A text bundle and its parts."""
 
-from collections.abc import Mapping
+import io
+import math
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokenloom.support.arrays import Ints
 from tokenloom.support.errors import TokenloomError, suggest
-from tokenloom.text.bundles.corpus import Corpus
-from tokenloom.text.bundles.extras import equal_extras
-from tokenloom.text.bundles.lazy_mapping import LazyMapping, made
-from tokenloom.text.bundles.units import Units, find_raw_spans, find_units
+from tokenloom.text.bundles.corpus import Corpus, Units, find_raw_spans, find_units
 from tokenloom.text.config import PreprocessConfiguration, config_as_json, with_tokenizer_paths
 from tokenloom.text.encoded import Encoded
 from tokenloom.text.vocabulary import Vocabulary
+
+Key = TypeVar("Key")
+Value = TypeVar("Value")
+
+
+class LazyMapping(MutableMapping[Key, Value]):
+    """The byte and character levels, and their maps, take many times the text's own memory."""
+
+    def __init__(self, items: Mapping[Key, Value], advice: str) -> None:
+        self._advice = advice
+        self._makers: dict[Key, Callable[[], Value] | None] = dict.fromkeys(items)
+        self._made: dict[Key, Value] = {}
+        if isinstance(items, LazyMapping):
+            self._makers |= items._makers
+            items = items._made
+        self._made |= items
+
+    def __getitem__(self, key: Key) -> Value:
+        if key not in self._made:
+            make = self._makers.get(key)
+            if make is None:
+                raise KeyError(f"{key!r} is not among {list(self)}. {self._advice.format(key)}")
+            self._made[key] = make()
+        return self._made[key]
+
+    def __setitem__(self, key: Key, value: Value) -> None:
+        self._makers[key], self._made[key] = None, value
+
+    def __delitem__(self, key: Key) -> None:
+        del self._makers[key]
+        self._made.pop(key, None)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._makers
+
+    def __iter__(self) -> Iterator[Key]:
+        return iter(self._makers)
+
+    def __len__(self) -> int:
+        return len(self._makers)
+
+    def __repr__(self) -> str:
+        return "{" + ", ".join(f"{key!r}: ..." for key in self) + "}"
+
+
+def promise(mapping: LazyMapping[Key, Value], key: Key, make: Callable[[], Value]) -> None:
+    """Add the key, unless it is there."""
+    mapping._makers.setdefault(key, make)
+
+
+def made(mapping: LazyMapping[Key, Value]) -> Mapping[Key, Value]:
+    """The items whose values exist already."""
+    return mapping._made
+
+
+MAX_DEPTH = 50
+
+
+def pack_extras(value: Any, arrays: list[bytes], place: str = "extras", depth: int = 0) -> Any:
+    """JSON for the value. Its arrays are added to `arrays`, in NumPy's own format."""
+    if depth > MAX_DEPTH:
+        raise TokenloomError(f"extras are nested deeper than the limit of {MAX_DEPTH} levels.")
+    if isinstance(value, np.ndarray | np.generic) and _is_plain_array(value):
+        np.save(file := io.BytesIO(), value, allow_pickle=False)
+        arrays.append(file.getvalue())
+        return {"array" if isinstance(value, np.ndarray) else "scalar": len(arrays) - 1}
+    if isinstance(value, float) and not math.isfinite(value):  # JSON has no NaN or infinity
+        return {"float": str(value)}
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, list | tuple):
+        return [
+            pack_extras(item, arrays, f"{place}[{n}]", depth + 1) for n, item in enumerate(value)
+        ]
+    if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
+        items = {k: pack_extras(v, arrays, f"{place}[{k!r}]", depth + 1) for k, v in value.items()}
+        return {"mapping": items}
+    raise TokenloomError(
+        f"{place} is a {type(value).__name__} that cannot be saved. Use NumPy arrays without "
+        "objects or masks, JSON values, and lists or mappings of them with text keys."
+    )
+
+
+def unpack_extras(packed: Any, arrays: list[bytes]) -> Any:
+    if isinstance(packed, list):
+        return [unpack_extras(item, arrays) for item in packed]
+    if not isinstance(packed, dict):
+        return packed
+    ((kind, content),) = packed.items()
+    if kind == "mapping":
+        return {key: unpack_extras(item, arrays) for key, item in content.items()}
+    if kind == "float":
+        return float(content)
+    array = np.load(io.BytesIO(arrays[content]), allow_pickle=False)
+    return array if kind == "array" else array[()]
+
+
+def equal_extras(one: Any, other: Any) -> bool:
+    if isinstance(one, Mapping) and isinstance(other, Mapping):
+        return one.keys() == other.keys() and all(equal_extras(v, other[k]) for k, v in one.items())
+    if isinstance(one, list | tuple) and isinstance(other, list | tuple):
+        return len(one) == len(other) and all(map(equal_extras, one, other))
+    floats = all(np.asarray(side).dtype.kind in "fcmM" for side in (one, other))
+    return one is other or np.array_equal(one, other, equal_nan=floats)
+
+
+def _is_plain_array(value: np.ndarray | np.generic) -> bool:
+    return not value.dtype.hasobject and not hasattr(value, "mask")
+
 
 SCHEMA_VERSION = 1
 Pair = tuple[str, str]

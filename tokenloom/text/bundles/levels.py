@@ -13,11 +13,15 @@ from tokenloom.text.bundles.bundle import (
     Pair,
     PipelineMetadata,
     PreprocessBundle,
+    promise,
     source_of,
 )
-from tokenloom.text.bundles.corpus import LEVEL_TO_OFFSETS_FIELD, Corpus
-from tokenloom.text.bundles.lazy_mapping import promise
-from tokenloom.text.bundles.units import opens_character, word_offsets
+from tokenloom.text.bundles.corpus import (
+    LEVEL_TO_OFFSETS_FIELD,
+    Corpus,
+    opens_character,
+    word_offsets,
+)
 from tokenloom.text.encoded import Encoded
 from tokenloom.text.vocabulary import Vocabulary, ids_of
 

@@ -1,16 +1,112 @@
-"""The last steps: case, accents, invisible characters, white space and punctuation."""
+"""Cleaning characters: Unicode forms, look-alikes, case, accents, white space and punctuation."""
 
+import operator
 import unicodedata
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
+from itertools import compress
+from typing import Literal
 
 import numpy as np
 import regex
 
 from tokenloom.support.arrays import ranges
-from tokenloom.text.cleaning.draft import Draft, encode, look_up
+from tokenloom.text.cleaning.draft import HIDDEN, Draft, decode, distinct, encode, look_up
 from tokenloom.text.config import PreprocessConfiguration
+
+Form = Literal["NFC", "NFD", "NFKC", "NFKD"]
+
+_COMPOSES_BACKWARDS = regex.compile(r"\p{NFC_Quick_Check=Maybe}")
+_LONG_CLUSTER = 64
+
+
+def normalise(draft: Draft, form: Form) -> Draft:
+    """Works on clusters: a character, and those after it that may join it or change places."""
+    points = draft.masked()
+    apart: Form = "NFKD" if "K" in form else "NFD"
+    attached = look_up(points, partial(_attaches, apart), bool)
+    involved = attached | look_up(points, lambda c: not unicodedata.is_normalized(form, c), bool)
+    if not involved.any():
+        return draft
+    attached[1:] &= points[:-1] != ord(HIDDEN)
+    continues = np.append(attached, False) & ~draft.opens_document
+    involved |= continues[1:]
+    starts = np.flatnonzero(involved & ~continues[:-1])
+    ends = np.flatnonzero(involved & ~continues[1:]) + 1
+
+    before = decode(np.insert(points[involved], np.cumsum(ends - starts)[:-1], ord(HIDDEN)))
+    ordered = _in_order(before, apart) if (ends - starts).max() > _LONG_CLUSTER else before
+    clusters = unicodedata.normalize(form, ordered).split(HIDDEN)
+    differs = list(map(operator.ne, clusters, before.split(HIDDEN)))
+    return draft.spliced(starts[differs], ends[differs], list(compress(clusters, differs)))
+
+
+def _attaches(apart: Form, character: str) -> bool:
+    first = unicodedata.normalize(apart, character)[0]
+    return bool(unicodedata.combining(first) or _COMPOSES_BACKWARDS.match(first))
+
+
+def _in_order(text: str, apart: Form) -> str:
+    """Decomposed, with marks in canonical order. Python's own sort of them is quadratic."""
+    parts = {point: unicodedata.normalize(apart, chr(point)) for point in distinct(encode(text))}
+    points = encode(text.translate(parts))
+    classes = look_up(points, unicodedata.combining, np.uint8)
+    return decode(points[np.lexsort((classes, np.cumsum(classes == 0)))])
+
+
+# Unicode's own list of confusables is meant for comparing names: it turns "m" into "rn", "1" into
+# "l" and the alpha of a protein's name into "a". These are only the letters drawn just alike.
+_LOOK_ALIKES = dict(
+    zip(
+        "\u0430\u0441\u0435\u04bb\u0456\u0458\u043e\u0440\u0455\u0445\u0443"  # Cyrillic
+        "\u0410\u0412\u0421\u0415\u041d\u0406\u0408\u041a\u041c\u041e\u0420\u0405\u0422\u0425"
+        "\u03bf\u0391\u0392\u0395\u0397\u0399\u039a\u039c\u039d\u039f\u03a1\u03a4\u03a7\u03a5\u0396",
+        "acehijopsxyABCEHIJKMOPSTXoABEHIKMNOPTXYZ",
+        strict=True,
+    )
+)
+_FULL_WIDTH = {chr(point + 0xFEE0): chr(point) for point in range(128) if chr(point).isalnum()}
+_TYPOGRAPHIC = {
+    mark: plain
+    for plain, marks in {
+        "'": "\u2018\u2019\u201a\u201b\u2032\u2039\u203a",
+        '"': "\u201c\u201d\u201e\u201f\u2033\xab\xbb",
+        "-": "\u2010\u2011\u2012\u2013\u2014\u2015\u2212",
+        "/": "\u2044\u2215",
+        "...": "\u2026",
+    }.items()
+    for mark in marks
+}
+
+
+def squeeze_repeats(draft: Draft, longest: int) -> Draft:
+    """Digits and white space are left: 10000 is not 1000, and blank lines part paragraphs."""
+    squeezable = look_up(draft.points, lambda c: not (c.isdigit() or c.isspace()), bool)
+    squeezable &= ~draft.protected
+    repeats = ~draft.opens_document[:-1] & squeezable
+    repeats[1:] &= (draft.points[1:] == draft.points[:-1]) & squeezable[:-1]
+    positions = np.arange(len(draft), dtype=np.int32)
+    excess = positions - np.maximum.accumulate(positions * ~repeats) >= longest
+    return draft.absorbed(excess)
+
+
+def map_confusables(draft: Draft) -> Draft:
+    """Only in words with a plain Latin letter, so that Russian and Greek stay as they are."""
+    draft = draft.translated(lambda c: _FULL_WIDTH.get(c, c))
+    points = draft.masked()
+    latin = look_up(points, lambda c: ord(_LOOK_ALIKES.get(c, "\0")), np.uint8)
+    if not latin.any():
+        return draft
+    words = np.cumsum(~look_up(points, str.isalpha, bool) | draft.opens_document[:-1])
+    mixed = np.zeros(words[-1] + 1, bool)
+    mixed[words[look_up(points, lambda c: c.isascii() and c.isalpha(), bool)]] = True
+    return replace(draft, points=np.where(mixed[words] & (latin > 0), latin, draft.points))
+
+
+def map_typographic_marks(draft: Draft) -> Draft:
+    return draft.translated(lambda c: _TYPOGRAPHIC.get(c, c))
+
 
 # The marks that Latin, Greek and Cyrillic share. U+0338 is left out: it makes "=" mean "not equal".
 _ACCENT = regex.compile("[\u0300-\u0337\u0339-\u036f\u1ab0-\u1aff\u1dc0-\u1dff\ufe20-\ufe2f]")

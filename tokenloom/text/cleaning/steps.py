@@ -9,9 +9,11 @@ import pyarrow as pa
 from tokenloom.support.arrays import Ints, offsets_of
 from tokenloom.support.errors import TokenloomError
 from tokenloom.text.cleaned import CLEANING_SCHEMA
-from tokenloom.text.cleaning import characters, markup, sentinels, spelling, unicode_forms
-from tokenloom.text.cleaning.draft import Draft, lengths_of
-from tokenloom.text.cleaning.edits import as_rows
+from tokenloom.text.cleaning import characters, markup
+from tokenloom.text.cleaning import characters as spelling
+from tokenloom.text.cleaning import characters as unicode_forms
+from tokenloom.text.cleaning import markup as sentinels
+from tokenloom.text.cleaning.draft import Draft, as_rows, lengths_of
 from tokenloom.text.config import PreprocessConfiguration
 from tokenloom.text.segmenting import find_breaks
 

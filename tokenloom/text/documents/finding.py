@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from tokenloom.io.tables.finding import HOUSEKEEPING, children, is_workbook
+from tokenloom.io.tables.parts import in_natural_order
 from tokenloom.support.errors import TokenloomError
-from tokenloom.tables.finding import HOUSEKEEPING, children, is_workbook
-from tokenloom.tables.names import in_natural_order
 
 Kind = Literal["text", "jsonl", "csv", "workbook", "parquet"]
 

@@ -1,25 +1,58 @@
-"""Any source as batches of documents."""
+"""Reading any source as batches of documents."""
 
 import os
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from tokenloom.collated.dataset import TRAINING_SPLIT
+from tokenloom.io.collated import TRAINING_SPLIT
 from tokenloom.support.errors import TokenloomError, nearest
 from tokenloom.support.notices import Notice, plural
 from tokenloom.text.config import PreprocessConfiguration
 from tokenloom.text.documents.finding import SourceFile, find_files
-from tokenloom.text.documents.json_lines import json_rows
-from tokenloom.text.documents.repeats import SeenIds
+from tokenloom.text.documents.formats import json_rows, table_rows, text_row
 from tokenloom.text.documents.rows import Columns, Place, Row, as_document
-from tokenloom.text.documents.table_files import table_rows
-from tokenloom.text.documents.text_files import text_row
+
+
+class SeenIds:
+    """Keeps hashes only. When two agree, the source is read again for the ids and their places."""
+
+    def __init__(self, read_again: Callable[[], Iterable[Row]]) -> None:
+        self._read_again = read_again
+        self._runs: list[NDArray[np.int64]] = []  # each sorted, and over twice as long as the next
+
+    def add(self, ids: Sequence[str]) -> None:
+        new = np.sort(np.fromiter(map(hash, ids), np.int64, len(ids)))
+        suspects = set(new[1:][new[1:] == new[:-1]].tolist())
+        for run in self._runs:
+            suspects.update(new[run.take(run.searchsorted(new), mode="clip") == new].tolist())
+        if suspects:
+            self._refuse_repeats(suspects)
+        while self._runs and len(self._runs[-1]) <= 2 * len(new):
+            new = np.concatenate([self._runs.pop(), new])
+            new.sort(kind="stable")
+        self._runs.append(new)
+
+    def _refuse_repeats(self, suspects: set[int]) -> None:
+        places: dict[str, Place] = {}
+        for row in self._read_again():
+            if hash(row.id) not in suspects:
+                continue
+            if row.id in places:
+                raise TokenloomError(
+                    f"{places[row.id]} and {row.place} have the same id. Remove one, or set "
+                    "id_column to a column that tells documents apart.",
+                    private=f'The id is "{row.id[:200]}".',
+                )
+            places[row.id] = row.place
+
 
 Source = str | Path | Iterable[str] | Iterable[Path]
 

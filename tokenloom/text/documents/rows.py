@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
+from tokenloom.io.tables.parts import Header
 from tokenloom.support.errors import TokenloomError, nearest
-from tokenloom.tables.names import Header
 from tokenloom.text.documents.finding import SourceFile
 
 MAX_DOCUMENT_CHARACTERS = 20_000_000

@@ -1,25 +1,69 @@
-"""Whom each document is about and when it was written, and the split that follows from it."""
+"""Whom each document is about, when it was written, and the split that follows from that."""
 
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tokenloom.collated import parquet_input
-from tokenloom.collated.dataset import TRAINING_SPLIT, Collated
-from tokenloom.collated.splits_file import read_splits
+from tokenloom.io import parquet_input
+from tokenloom.io.collated import TRAINING_SPLIT, Collated, read_splits
+from tokenloom.io.parquet_input import is_text
+from tokenloom.io.tables.reading import ROW
+from tokenloom.io.tables.time_text import find_date_format, find_swapped, parse_times
+from tokenloom.io.tables.times import TimeReading, read_times
+from tokenloom.io.tables.values import JUDGED_ROWS, as_text
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice, plural
-from tokenloom.tables.time_order import find_swapped
-from tokenloom.tables.time_text import parse_times
-from tokenloom.tables.times import TimeReading, read_times
-from tokenloom.tables.values import as_text
 from tokenloom.text.config import PreprocessConfiguration
 from tokenloom.text.documents import Documents
-from tokenloom.text.documents.time_spelling import find_time_format
+from tokenloom.text.documents.finding import SourceFile, find_files
+from tokenloom.text.documents.reading import file_rows
+from tokenloom.text.documents.rows import Columns, Place
+
+_NUMBERS_REMEDY = (
+    'Set time_format (such as "%Y%m%d") if they spell dates. Otherwise save them as dates.'
+)
+_FIRST_ROWS = 1000  # enough to tell ISO 8601, which needs no second pass over the documents
+_ROWS_PER_FILE = 2**40
+
+
+def find_time_format(source: Path, config: PreprocessConfiguration, column: str) -> str | None:
+    files = [file for file in find_files([source]) if file.kind != "text"]
+
+    def locate(row: int) -> str:
+        index, number = divmod(row, _ROWS_PER_FILE)
+        return str(Place(files[index], number))
+
+    batches = _batches(_written_times(files, config, column))
+    return find_date_format(batches, column, locate, _NUMBERS_REMEDY)
+
+
+def _written_times(
+    files: Sequence[SourceFile], config: PreprocessConfiguration, column: str
+) -> Iterator[tuple[int, object]]:
+    columns = Columns(config.text_column, config.id_column, None, (column,))
+    for index, file in enumerate(files):
+        for row in file_rows([file], columns, config.encoding):
+            (value,) = row.extra
+            if isinstance(value, pa.Scalar):
+                if not is_text(value.type):
+                    break  # the whole file has this type, which has no spelling
+                value = value.as_py()
+            if value:
+                yield index * _ROWS_PER_FILE + row.place.number, value
+
+
+def _batches(times: Iterator[tuple[int, object]]) -> Iterator[pl.DataFrame]:
+    size = _FIRST_ROWS
+    while batch := list(islice(times, size)):
+        yield pl.DataFrame(batch, {ROW: pl.Int64, "text": pl.String}, orient="row")
+        size = JUDGED_ROWS
+
 
 _NOTICES = {
     "documents_without_subject": "with no subject. Fill in the subject_column",

@@ -16,15 +16,13 @@ from tokenloom.support.errors import TokenloomError
 from tokenloom.text.cleaned import Cleaned
 from tokenloom.text.config import PreprocessConfiguration
 from tokenloom.text.encoded import DOCUMENTS_SCHEMA, SCHEMAS, Encoded
-from tokenloom.text.passes.batch_cleaning import with_breaks
-from tokenloom.text.passes.cluster_files import Batch, Parcel
-from tokenloom.text.passes.dispatch import counted_batches
-from tokenloom.text.passes.first_pass import new_pass
+from tokenloom.text.passes.first_pass import Batch, Parcel, counted_batches, new_pass
 from tokenloom.text.passes.learning import (
     choose_vocabulary,
     no_training_documents,
     relabel,
     training_mask,
+    with_breaks,
 )
 from tokenloom.text.passes.spool import Spool
 from tokenloom.text.passes.subword_pass import SubwordPass

@@ -1,4 +1,4 @@
-"""What every level's first pass shares: which documents count, and which vocabulary results."""
+"""What both levels share: cleaning a batch, which documents count, and the vocabulary."""
 
 import warnings
 from dataclasses import dataclass
@@ -8,13 +8,48 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tokenloom.collated.dataset import TRAINING_SPLIT
+from tokenloom.io.collated import TRAINING_SPLIT
 from tokenloom.support.arrays import Ints
 from tokenloom.support.errors import TokenloomError, TokenloomWarning
 from tokenloom.text.arrays import Ragged
 from tokenloom.text.cleaned import Cleaned
+from tokenloom.text.cleaning import clean
 from tokenloom.text.config import PreprocessConfiguration, main_level
+from tokenloom.text.documents import Documents
+from tokenloom.text.encoded import DOCUMENTS_SCHEMA
 from tokenloom.text.vocabulary import Vocabulary, ids_of, learn_vocabulary
+
+# That search is a quarter of the time of a subword bundle, which may never need it. Until then the
+# documents keep their raw text, in which the breaks are found.
+
+
+_RAW = "raw"
+_NO_BREAKS = {"record_sentence_offsets": False, "record_paragraph_offsets": False}
+
+
+def clean_batch(
+    config: PreprocessConfiguration, batch: Documents, breaks_later: bool = False
+) -> Cleaned:
+    splits = batch.splits or [None] * len(batch.ids)
+    columns = [pa.array(batch.ids, pa.string()), pa.array(splits, pa.string())]
+    cleaned = clean(batch.texts, without_breaks(config) if breaks_later else config)
+    table = pa.table([*columns, *cleaned.columns], schema=DOCUMENTS_SCHEMA)
+    if breaks_later:
+        table = table.append_column(_RAW, pa.array(batch.texts, pa.large_string()))
+    return Cleaned(table)
+
+
+def without_breaks(config: PreprocessConfiguration) -> PreprocessConfiguration:
+    return config.model_copy(update=_NO_BREAKS)
+
+
+def with_breaks(documents: Cleaned, config: PreprocessConfiguration) -> Cleaned:
+    table = documents.table
+    if _RAW not in table.column_names:
+        return documents
+    ids, splits, texts = (table[name].to_pylist() for name in ("document_id", "split", _RAW))
+    return clean_batch(config, Documents(ids, texts, splits))
+
 
 Mask = NDArray[np.bool_]
 

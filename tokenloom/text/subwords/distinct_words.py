@@ -17,8 +17,13 @@ from numpy.typing import DTypeLike, NDArray
 from tokenloom.support.arrays import Ints, offsets_of
 from tokenloom.text.cleaned import Cleaned
 from tokenloom.text.segmenting.utf8 import in_code_points, space_mask, strings_between
-from tokenloom.text.subwords.batches import BatchEncoder, Spans, as_documents
-from tokenloom.text.subwords.parts import CUT_CHARACTERS, cuts_at_punctuation
+from tokenloom.text.subwords.batches import (
+    CUT_CHARACTERS,
+    BatchEncoder,
+    Spans,
+    as_documents,
+    cuts_at_punctuation,
+)
 from tokenloom.text.subwords.tokenizer import View
 
 # Past either limit the words are forgotten, which keeps them under about _MAX_BYTES.

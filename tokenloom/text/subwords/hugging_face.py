@@ -12,9 +12,8 @@ from tokenizers import Tokenizer, models
 
 from tokenloom.support.arrays import offsets_of
 from tokenloom.support.errors import TokenloomError
-from tokenloom.text.subwords.batches import BatchEncoder, Spans
+from tokenloom.text.subwords.batches import BatchEncoder, Spans, copy_of, cuts_between_words
 from tokenloom.text.subwords.distinct_words import WordEncoder
-from tokenloom.text.subwords.parts import copy_of, cuts_between_words
 from tokenloom.text.subwords.tokenizer import Pieces, SubwordTokenizer
 
 _USUAL_SPELLINGS = {

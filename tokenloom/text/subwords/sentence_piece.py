@@ -14,9 +14,8 @@ from sentencepiece import SentencePieceProcessor
 from tokenloom.support.arrays import Ints, offsets_of
 from tokenloom.support.errors import TokenloomError
 from tokenloom.text.arrays import Ragged
-from tokenloom.text.subwords.byte_spans import cover, spans_of
 from tokenloom.text.subwords.files import read_as, read_bytes
-from tokenloom.text.subwords.tokenizer import Pieces, SubwordTokenizer, View
+from tokenloom.text.subwords.tokenizer import Pieces, SubwordTokenizer, View, cover, spans_of
 
 
 def read_sentencepiece(path: Path, source: str) -> "SentencePieceTokenizer":

@@ -9,8 +9,8 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tokenloom.collated import parquet_input as parquet
-from tokenloom.collated.time_checks import BIRTH, DEATH, spelling_warnings
+from tokenloom.io import parquet_input as parquet
+from tokenloom.io.time_checks import BIRTH, DEATH, spelling_warnings
 from tokenloom.support.arrays import Ints, Mask, ticks_per_second
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice, plural

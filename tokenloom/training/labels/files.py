@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from tokenloom.events.provenance import CODE_MAP_KEY, EVENTS_KEY
-from tokenloom.events.stored import TIMELINES_FILE, TOKENIZER_KEY, Marks, read_marks
+from tokenloom.events.stored import TIMELINES_FILE, TOKENIZER_KEY, Footer, read_footer
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice, first_few
 
@@ -14,14 +14,14 @@ INFERENCE_SUFFIX = "_for_inference.parquet"
 _DECIDE_TIMELINES = (TOKENIZER_KEY, EVENTS_KEY, CODE_MAP_KEY)
 
 
-def label_files(folder: Path) -> dict[str, Marks]:
+def label_files(folder: Path) -> dict[str, Footer]:
     """The label files that we wrote in a folder, each with the marks of its timelines."""
     paths = sorted([*folder.glob(LABELS_FILE), *folder.glob(f"*{INFERENCE_SUFFIX}")])
     return {path.name: marks for path in paths if (marks := _our_marks(path))}
 
 
 def stale_labels(folder: Path) -> list[Notice]:
-    current = read_marks(folder / TIMELINES_FILE)
+    current = read_footer(folder / TIMELINES_FILE)
     stale = [
         name
         for name, marks in label_files(folder).items()
@@ -34,8 +34,8 @@ def stale_labels(folder: Path) -> list[Notice]:
     return [Notice("stale_labels", len(stale), message)] if stale else []
 
 
-def _our_marks(path: Path) -> Marks:
+def _our_marks(path: Path) -> Footer:
     try:
-        return read_marks(path)
+        return read_footer(path)
     except TokenloomError:  # a file of the user's, under a name like ours
         return {}

@@ -3,15 +3,15 @@
 import shutil
 from pathlib import Path
 
-from tokenloom.collated.dataset import EVENTS_FILE, SPLITS_FILE, Collated
 from tokenloom.events.code_maps.applying import mapped
 from tokenloom.events.code_maps.rules import CodeMap
 from tokenloom.events.folder import read_folder_tokenizer
 from tokenloom.events.previous_tokenizer import keep_previous
 from tokenloom.events.provenance import require_same_events
 from tokenloom.events.stored import TIMELINES_FILE, TOKENIZER_FILE
+from tokenloom.io.collated import EVENTS_FILE, SPLITS_FILE, Collated
+from tokenloom.io.publishing import publish
 from tokenloom.support.compute import Compute
-from tokenloom.support.publishing import publish
 from tokenloom.training.labels.files import label_files
 from tokenloom.training.labels.jobs import write_labels
 from tokenloom.training.labels.report import Labelled

@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from tokenloom.collated.events_file import EventsFile
-from tokenloom.collated.parquet_input import as_ids, opened
+from tokenloom.io.collated import EventsFile
+from tokenloom.io.parquet_input import as_ids, opened
 from tokenloom.support.notices import Notice
 from tokenloom.training.labels.plan import Plan
 

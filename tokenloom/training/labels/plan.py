@@ -9,9 +9,6 @@ import polars as pl
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tokenloom.collated.dataset import Collated
-from tokenloom.collated.events_file import EventsFile
-from tokenloom.collated.splits_file import read_splits
 from tokenloom.events.learned import Learned
 from tokenloom.events.words import (
     BEGIN,
@@ -22,6 +19,7 @@ from tokenloom.events.words import (
     UNKNOWN,
     is_withheld,
 )
+from tokenloom.io.collated import Collated, EventsFile, read_splits
 from tokenloom.support.arrays import Ints, ticks_per_second
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError, nearest

@@ -12,14 +12,12 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tokenloom.collated.events_file import EventsFile
-from tokenloom.collated.time_checks import BIRTH, BIRTH_OR_DEATH_IN_ANY_SPELLING
-from tokenloom.events.code_rules import MAX_BINS
 from tokenloom.events.learned import Learned
-from tokenloom.events.readable.bin_steps import bin_data
-from tokenloom.events.readable.frames import bins_frame
-from tokenloom.events.readable.word_steps import get_pretokenized
-from tokenloom.events.settings import TokenizerSettings
+from tokenloom.events.reference.frames import bins_frame
+from tokenloom.events.reference.steps import bin_data, get_pretokenized
+from tokenloom.events.settings import MAX_BINS, TokenizerSettings
+from tokenloom.io.collated import EventsFile
+from tokenloom.io.time_checks import BIRTH, BIRTH_OR_DEATH_IN_ANY_SPELLING
 from tokenloom.support.compute import Compute
 
 _SCHEMA = pl.Schema({"subject_id": pl.String, "time": pl.Int64, "word": pl.String})

@@ -7,11 +7,11 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from tokenloom.collated.dataset import HELD_OUT, HELD_OUT_SPELLINGS
+from tokenloom.config.overrides import apply_overrides
+from tokenloom.config.settings import Number, Settings, parse_settings
+from tokenloom.config.yaml_files import read_yaml
+from tokenloom.io.collated import HELD_OUT, HELD_OUT_SPELLINGS
 from tokenloom.support.errors import TokenloomError
-from tokenloom.support.overrides import apply_overrides
-from tokenloom.support.settings import Number, Settings, parse_settings
-from tokenloom.support.yaml_files import read_yaml
 
 MAX_SECONDS = 200 * 365 * 86_400  # a span that fits 64 bits in nanoseconds
 MAX_OUTCOMES = 1_000

@@ -7,10 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from tokenloom.collated.parquet_input import opened, reading
 from tokenloom.events import stored
 from tokenloom.events.stored import TIMELINES_FILE, require_made_by
-from tokenloom.support.commits import finish_commit
+from tokenloom.io.parquet_input import opened, reading
+from tokenloom.io.publishing import finish_commit
 from tokenloom.support.errors import TokenloomError
 
 NOTE_TOKENS_FILE = "note_tokens.parquet"
@@ -43,7 +43,7 @@ def trace(folder: Path | str, subject: str | int, position: int) -> Trace | None
         raise TokenloomError(
             f"{folder} has no {NOTE_TOKENS_FILE}. Give the folder of timelines that hold notes."
         )
-    require_made_by(timelines, stored.read_marks(path).get(stored.TOKENIZER_KEY, ""))
+    require_made_by(timelines, stored.read_footer(path).get(stored.TOKENIZER_KEY, ""))
     own = pc.field("subject_id") == _require_place(timelines, str(subject), position)
     with reading(path):
         earlier = pq.read_table(

@@ -1,1 +1,0 @@
-"""The collated format: `meds.parquet` and `subject_splits.parquet`."""

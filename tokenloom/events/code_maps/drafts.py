@@ -1,0 +1,95 @@
+"""Writing a proposed code map for review, and keeping one that someone has edited."""
+
+import csv
+import filecmp
+import math
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+
+from tokenloom.events.code_maps import applying
+from tokenloom.events.code_maps.rules import COLUMNS, CodeMap, Rule, as_cell
+from tokenloom.events.transfer.report import DRAFT_FILE
+from tokenloom.io.publishing import Staging, hash_file, publish
+from tokenloom.support.notices import Notice
+
+
+def write_draft(
+    proposed: Sequence[Rule],
+    path: Path,
+    applied: CodeMap | None = None,
+    mapped_events: Path | None = None,
+) -> None:
+    """One map that does what `applied` and then `proposed` do.
+
+    `mapped_events` is what `apply_code_map` wrote. It tells which new codes the data had already.
+    """
+    earlier = applied.rules if applied else ()
+    later = {rule.code: rule for rule in proposed}
+    not_in_data = {rule.new_code for rule in earlier}
+    if earlier and mapped_events:
+        not_in_data -= applying.merged_codes(mapped_events)
+    taken = not_in_data | {rule.code for rule in earlier}
+    rules = [_then(rule, later.get(rule.new_code)) for rule in earlier]
+    rules += [rule for rule in later.values() if rule.code not in taken]
+    # Without the byte-order mark, Excel does not read UTF-8.
+    with path.open("w", encoding="utf-8-sig", newline="") as file:
+        # Quoted, a code such as NULL is not read back as missing.
+        csv.writer(file, quoting=csv.QUOTE_ALL).writerows([COLUMNS, *map(_cells, rules)])
+
+
+def _then(first: Rule, second: Rule | None) -> Rule:
+    if second is None:
+        return first
+    scale = first.scale * second.scale
+    return replace(
+        first,
+        new_code=second.new_code,
+        scale=1 if math.isclose(scale, 1, rel_tol=1e-14) else scale,
+        offset=first.offset * second.scale + second.offset,
+        reason="; ".join(filter(None, (first.reason, second.reason))),
+    )
+
+
+def _cells(rule: Rule) -> tuple[str, ...]:
+    numbers = (repr(float(number)).removesuffix(".0") for number in (rule.scale, rule.offset))
+    return as_cell(rule.code), as_cell(rule.new_code), *numbers, as_cell(rule.reason)
+
+
+DRAFT_KEPT = "draft_kept"
+
+# It outlasts the report, as the draft does.
+_DIGEST_FILE = ".code_map_draft.sha256"
+
+
+def keep_edited_draft(
+    folder: Path, staging: Staging, written: str | None, advice: str
+) -> list[Notice]:
+    """Call it once the new draft is staged. `written` is the old one's SHA-256, if it is known."""
+    old = folder / DRAFT_FILE
+    if not old.is_file() or hash_file(old) in (written, hash_file(staging.path(DRAFT_FILE))):
+        return []
+    names = (f"code_map_edited{f'_{n}' if n > 1 else ''}.csv" for n in count(1))
+    name = next(name for name in names if _can_hold(folder / name, old))
+    # Apart from the report: the copy is the user's, so no manifest may record or retire it.
+    with publish(folder, tidy=False) as keeping:
+        shutil.copyfile(old, keeping.path(name))
+    cause = "had been edited" if written else "may have been edited"
+    message = f"{DRAFT_FILE} {cause}, and is kept as {name} beside the new draft. {advice}"
+    return [Notice(DRAFT_KEPT, 1, message)]
+
+
+def keep_folder_draft(folder: Path, staging: Staging) -> list[Notice]:
+    """A folder has no manifest, so a file beside the draft records it as it was written."""
+    written = None
+    with suppress(OSError, ValueError):
+        written = (folder / _DIGEST_FILE).read_text("ascii")
+    staging.path(_DIGEST_FILE).write_text(hash_file(staging.path(DRAFT_FILE)), "ascii")
+    return keep_edited_draft(folder, staging, written, "To apply it, give it as --code-map.")
+
+
+def _can_hold(place: Path, draft: Path) -> bool:
+    return not place.exists() or filecmp.cmp(place, draft, shallow=False)

@@ -1,0 +1,256 @@
+"""What the passes found in a dataset: notices, and the faults that stop a run."""
+
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tokenloom.events.engine.binning import Phrases
+from tokenloom.events.engine.chunks import StoredRun
+from tokenloom.events.engine.scan import Dataset, Stems
+from tokenloom.events.engine.word_table import NO_WORD, Phrasebook
+from tokenloom.events.learned import Learned
+from tokenloom.events.settings import unmatched_patterns
+from tokenloom.events.words import BIRTH
+from tokenloom.io import time_checks
+from tokenloom.io.collated import TRAINING_SPLIT
+from tokenloom.io.free_text import MANY_TEXTS, SHORT_TEXT_CHARACTERS
+from tokenloom.io.time_checks import (
+    BIRTH_OR_DEATH_IN_ANY_SPELLING,
+    spelling_warnings,
+    time_warnings,
+)
+from tokenloom.support import arrays
+from tokenloom.support.arrays import LATEST_TIME, NO_TIME, Ints
+from tokenloom.support.compute import Compute
+from tokenloom.support.errors import TokenloomError
+from tokenloom.support.notices import Notice, first_few, plural, worst_codes
+
+
+def count_impossible_times(dataset: Dataset, stems: Stems, compute: Compute) -> Counter[str]:
+    """Count by code the events whose time cannot be true. Call it before values are binned.
+
+    Only the events of subjects whose first or last time is suspect are looked at.
+    """
+    spans, subjects = dataset.spans, dataset.roster.subjects
+
+    def seconds(ticks: Ints) -> time_checks.Seconds:
+        unknown = (ticks == NO_TIME) | (ticks == LATEST_TIME)
+        return np.where(unknown, np.nan, ticks // arrays.ticks_per_second(dataset.time_type))
+
+    stays = {
+        name: np.asarray(subjects[name])
+        for name in ("start_time", "end_time")
+        if name in subjects.column_names and pa.types.is_temporal(subjects[name].type)
+    }
+    first, last, birth, death = map(
+        seconds, (spans.first_after_birth, spans.last, spans.birth, spans.death)
+    )
+    suspects = np.flatnonzero(
+        time_checks.suspects(first, last, birth=birth, death=death, **stays) & (spans.events > 0)
+    )
+    counts = Counter[str]()
+    if not len(suspects):
+        return counts
+    batch_numbers = spans.events[suspects].cumsum() // compute.rows_per_task
+    for batch in np.split(suspects, np.flatnonzero(np.diff(batch_numbers)) + 1):
+        found = [rows for run in dataset.runs if (rows := _events_of(batch, run))]
+        owners, ticks, stem = map(np.concatenate, zip(*found, strict=True))
+        counts += time_checks.count_impossible(
+            owners,
+            seconds(ticks),
+            pa.DictionaryArray.from_arrays(stems.code[stem], stems.codes),
+            **{name: times[owners] for name, times in stays.items()},
+        )
+    return counts
+
+
+def _events_of(subjects: Ints, run: StoredRun) -> tuple[Ints, Ints, Ints] | None:
+    """The subject, time and stem of each event that these subjects have in the run."""
+    members = run["subjects"]
+    chosen = np.flatnonzero(np.isin(members, subjects))
+    if not len(chosen):
+        return None
+    starts, ends = run["offsets"][chosen], run["offsets"][chosen + 1]
+    rows = arrays.ranges(starts - starts[0], ends - starts)
+    times, labels = (run.columns[name][starts[0] : ends[-1]][rows] for name in ("times", "labels"))
+    return np.repeat(members[chosen], ends - starts), times, run["kinds"][labels]
+
+
+_YEAR_1, _YEAR_10000 = -62_135_596_800, 253_402_300_800  # in seconds from the epoch
+
+# By kind: what was counted, and the remedy. One with no remedy is a note.
+_FILL_IN = "Fill it in, or remove those rows from the events."
+_ABOUT_EVENTS = {
+    "no_code": ("Dropped {} with no code", _FILL_IN),
+    "no_subject": ("Dropped {} with no subject", _FILL_IN),
+    "static_events": ("Placed {} with no time directly after BOS", ""),
+    "infinite_values": (
+        "Gave no bin to {} with an infinite value",
+        "Look for a division by zero, and correct those values or make them null.",
+    ),
+    "nan_values": ("Gave no bin to {} whose value is NaN", ""),
+    "out_of_range": ("Dropped the value of {}, as it is outside value_ranges", ""),
+}
+
+
+def require_training_events(dataset: Dataset) -> None:
+    if dataset.spans.events[dataset.roster.trains].any():
+        return
+    source, found = dataset.source, ""
+    if not dataset.spans.events.any():
+        cause = "It has no row with both a subject and a code."
+    elif dataset.roster.trains.any():
+        cause = f"Check that its subject ids are spelled as in {source.splits}."
+    else:
+        names = sorted(dataset.roster.subjects["split"].unique().drop_null().to_pylist())
+        cause = f'Give the split "{TRAINING_SPLIT}" to some of its subjects in {source.splits}.'
+        # Private, since these are ids if the file's two columns were swapped.
+        found = f"Its splits are: {first_few(names) or 'none'}."
+    raise TokenloomError(
+        f"{source.events}: no training subject has an event, so nothing can be learned. {cause}",
+        private=found,
+    )
+
+
+def require_calendar_times(dataset: Dataset) -> None:
+    second = arrays.ticks_per_second(dataset.time_type)
+    wild = (dataset.spans.first // second < _YEAR_1) | (dataset.spans.last // second >= _YEAR_10000)
+    if wild.any():
+        subject = dataset.roster.subjects["subject_id"][int(wild.argmax())]
+        raise TokenloomError(
+            f'{dataset.source.events}, column "time" goes outside the years 1 to 9999. '
+            "Check the unit that it was written with.",
+            private=f'One such subject is "{subject}".',
+        )
+
+
+def dataset_notices(dataset: Dataset) -> list[Notice]:
+    spans = dataset.spans
+    has_events = spans.events > 0
+    splits = dataset.roster.subjects["split"]
+    has_split = splits.is_valid().to_numpy()
+    like_train = pc.match_substring(splits, TRAINING_SPLIT).fill_null(False).to_numpy()
+    about_subjects = {
+        "subjects_without_split": (
+            np.count_nonzero(has_events & ~has_split),
+            "Tokenized {} with no split, and learned nothing from them.",
+            "Give each a split in subject_splits.parquet, under the id that its events have.",
+        ),
+        "subjects_without_events": (
+            dataset.subjects_with_split - np.count_nonzero(has_events & has_split),
+            "Made no timeline for {} with a split but no events.",
+            "",
+        ),
+        "splits_like_train": (
+            np.count_nonzero(has_events & like_train & ~dataset.roster.trains),
+            'Learned nothing from {} whose split resembles "train" but is spelled otherwise.',
+            'Spell it "train" to learn from them, or give it a name without that word.',
+        ),
+    }
+    notices = list(dataset.file_notices)
+    for kind, (template, remedy) in _ABOUT_EVENTS.items():
+        notices += _about_events(kind, dataset.flaws.get(kind), template, remedy)
+    notices += [
+        _notice(kind, int(count), template.format(plural(int(count), "subject")), remedy)
+        for kind, (count, template, remedy) in about_subjects.items()
+        if count
+    ]
+    impossible = dataset.flaws["impossible_times"].copy()
+    del impossible[BIRTH.lower()]  # It has a warning of its own, with the right remedy.
+    return notices + time_warnings(impossible)
+
+
+def word_notices(
+    stems: Stems, phrases: Phrases, book: Phrasebook, learned: Learned
+) -> list[Notice]:
+    settings = learned.settings
+    # Fused, such an event's word is unknown. Unfused, Q0 is a known word, and reads as "lowest".
+    misleads = settings.bin_codes_without_breaks and not settings.fused
+    notices = _about_events(
+        "values_without_breaks",
+        phrases.values_without_breaks,
+        "Could not rank the value of {} whose code had no training values",
+        "Each got Q0. To give them no bin, learn with bin_codes_without_breaks=false."
+        if misleads
+        else "",
+    )
+    if book.colliding_words:
+        found = (
+            f"Found a collision in {plural(book.colliding_words, 'word')}: different codes, bins "
+            f"or texts are spelled alike and share a token: {first_few(book.colliding_codes)}."
+        )
+        remedy = "Rename one of each pair, in the events or with a code map."
+        notices.append(_notice("word_collisions", book.colliding_words, found, remedy))
+    if idle := book.unmatched_patterns:
+        found = f"Found no code for {plural(len(idle), 'pattern')}: {first_few(idle)}."
+        # A pattern that fitted the training data is no mistake, though this dataset lacks its code.
+        known = [*learned.bins.codes, *learned.lookup.words]
+        mistaken = set(idle).intersection(unmatched_patterns(settings, known))
+        remedy = (
+            "A pattern must match a whole code, letter case included, and the first that matches "
+            "holds. Correct or remove each."
+        )
+        notices.append(_notice("unmatched_patterns", len(idle), found, remedy if mistaken else ""))
+    return (
+        notices
+        + _misspelled_life_events(stems, phrases)
+        + _free_text(stems, phrases, book, learned)
+    )
+
+
+def _misspelled_life_events(stems: Stems, phrases: Phrases) -> list[Notice]:
+    alike = pc.match_substring_regex(stems.codes, BIRTH_OR_DEATH_IN_ANY_SPELLING)
+    code = stems.code[phrases.stem]
+    chosen = alike.fill_null(False).to_numpy(zero_copy_only=False)[code]
+    return spelling_warnings(_by_code(stems, code[chosen], phrases.events[chosen]))
+
+
+def _free_text(stems: Stems, phrases: Phrases, book: Phrasebook, learned: Learned) -> list[Notice]:
+    """Warn of long texts, or very many, that the lookup holds word for word."""
+    is_long = pc.greater(pc.utf8_length(stems.texts), SHORT_TEXT_CHARACTERS).fill_null(False)
+    if len(stems.texts) <= MANY_TEXTS and not is_long.true_count:
+        return []
+    spelling = book.spelling[book.of_phrase]
+    last_words = spelling[np.arange(len(spelling)), (spelling != NO_WORD).sum(axis=1) - 1]
+    in_lookup = pc.is_in(book.words, pa.array(learned.lookup.words, book.words.type))
+    kept = np.unique(phrases.stem[in_lookup.to_numpy(zero_copy_only=False)[last_words]])
+    kept = kept[stems.texts.is_valid().to_numpy(zero_copy_only=False)[stems.text[kept]]]
+    what = ""
+    if len(np.unique(stems.text[kept])) <= MANY_TEXTS:
+        kept = kept[is_long.to_numpy(zero_copy_only=False)[stems.text[kept]]]
+        what = f" of over {SHORT_TEXT_CHARACTERS} characters"
+    if not len(kept):
+        return []
+    found = (
+        f"The vocabulary holds {plural(len(kept), 'distinct text')}{what} from text_value: "
+        f"{worst_codes(_by_code(stems, stems.code[kept], np.ones_like(kept)))}. Each is written "
+        "word for word into tokenizer.yaml and an exported tokenizer.json, and may name a patient."
+    )
+    remedy = (
+        "To leave rare texts out, learn with min_training_subjects=5 or more. Or keep free text "
+        'out of the events: import MEDS with text_value set to "short", or collate without it.'
+    )
+    return [_notice("free_text", len(kept), found, remedy)]
+
+
+def _by_code(stems: Stems, codes: Ints, counts: Ints) -> Counter[str]:
+    totals = arrays.totals(codes, counts, len(stems.codes))
+    names = stems.codes.filter(totals > 0).to_pylist()
+    return Counter(dict(zip(names, totals[totals > 0].tolist(), strict=True)))
+
+
+def _about_events(
+    kind: str, counts: Counter[str] | None, template: str, remedy: str
+) -> list[Notice]:
+    if not counts:
+        return []
+    codes = "" if kind == "no_code" else f": {worst_codes(counts)}"
+    found = template.format(plural(counts.total(), "event")) + f"{codes}."
+    return [_notice(kind, counts.total(), found, remedy)]
+
+
+def _notice(kind: str, count: int, found: str, remedy: str) -> Notice:
+    """A warning if there is a remedy, and otherwise a note."""
+    return Notice(kind, count, f"{found} {remedy}".rstrip(), needs_action=bool(remedy))

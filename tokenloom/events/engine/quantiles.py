@@ -1,0 +1,159 @@
+"""Exact quantile breaks for all codes at once. Equals the readable step `get_breaks`.
+
+Each run gives a histogram: its distinct (code, value) keys in order, with counts. Since the size
+of every code is then known, so is the rank of every break among all keys. The histograms are
+merged one range of keys at a time, so a code of any size fits in memory.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenloom.events.engine import value_keys
+from tokenloom.events.engine.chunks import StoredRun
+from tokenloom.events.engine.scan import Dataset, Stems
+from tokenloom.events.learned import Bins
+from tokenloom.events.settings import TokenizerSettings, bins_of
+from tokenloom.io.spill import Column
+from tokenloom.support import arrays
+from tokenloom.support.arrays import Ints, Keys, Mask
+from tokenloom.support.compute import Compute
+
+_LEAST_STRIDE = 256  # bounds the sample where there are thousands of runs
+
+
+@dataclass(frozen=True)
+class _Histogram:
+    """`below[i]` values are less than `keys[i]`; its last entry counts them all."""
+
+    keys: Column
+    below: Column
+
+
+def learn_breaks(
+    datasets: Sequence[Dataset], stems: Stems, settings: TokenizerSettings, compute: Compute
+) -> Bins:
+    runs = sum(len(dataset.runs) for dataset in datasets)
+    stride = max(compute.rows_per_task // max(runs, 1), min(compute.rows_per_task, _LEAST_STRIDE))
+    histograms, samples = [], []
+    sizes = np.zeros(len(stems.codes), np.int64)
+    for dataset in datasets:
+        count = partial(_count, stems.code, dataset.roster.trains, stride)
+        for own in compute.spread("Sorting values", count, dataset.runs):
+            histograms.append(_Histogram(own["keys"], own["below"]))
+            samples.append(own["sample"][:])
+            sizes[own["codes"][:]] += own["sizes"][:]
+    numeric = np.flatnonzero(sizes)
+    if not len(numeric):
+        return Bins([], [], [])
+
+    names = stems.codes.take(numeric).to_pylist()
+    rules = bins_of(settings, names)
+    ranks = arrays.offsets_of(sizes[numeric])
+    n_bins = np.array([rule if isinstance(rule, int) else 1 for rule in rules])
+    # A regular sample cuts the keys into ranges, of which none holds twice its share.
+    cuts = np.unique(np.sort(np.concatenate(samples))[:: compute.rows_per_task // stride][1:])
+    keys, below = _quantiles(histograms, cuts, ranks, n_bins, settings.tie_aware_bins, compute)
+    fixed = [
+        value_keys.pack(np.full(len(rule), code), np.array(rule, np.float32) + np.float32(0))
+        for code, rule in zip(numeric, rules, strict=True)
+        if not isinstance(rule, int)
+    ]
+    if fixed:
+        keys.append(edges := np.concatenate(fixed))
+        located = compute.spread("Counting bins", partial(_locate, edges), histograms)
+        below.append(sum((own for _, own in located), np.zeros(len(edges), np.int64)))
+
+    order = np.argsort(all_keys := np.concatenate(keys))
+    firsts = all_keys[order].searchsorted(numeric.astype(np.uint64) << np.uint64(32))
+    breaks = np.split(value_keys.unpack_values(all_keys[order]), firsts[1:])
+    bin_starts = np.insert(np.concatenate(below)[order], firsts, ranks[:-1])
+    per_bin = np.split(
+        np.diff(bin_starts, append=ranks[-1]), firsts[1:] + np.arange(1, len(firsts))
+    )
+    by_name = sorted(range(len(names)), key=names.__getitem__)
+    return Bins(sorted(names), [breaks[at] for at in by_name], [per_bin[at] for at in by_name])
+
+
+def _quantiles(
+    histograms: list[_Histogram],
+    cuts: Keys,
+    code_ranks: Ints,
+    n_bins: Ints,
+    tie_aware: bool,
+    compute: Compute,
+) -> tuple[list[Keys], list[Ints]]:
+    """The breaks' keys, and how many values are below each. Code c starts at `code_ranks[c]`."""
+    bounds = np.array([0, *cuts.tolist(), np.iinfo(np.uint64).max], np.uint64)
+    places, firsts = np.empty((len(bounds), len(histograms)), np.int32), np.zeros(len(bounds), int)
+    located = compute.spread("Cutting values", partial(_locate, bounds), histograms)
+    for number, (own_places, own_below) in enumerate(located):
+        places[:, number] = own_places
+        firsts += own_below
+
+    def at_ranks(ranks: Ints) -> list[NDArray[Any]]:
+        wanted = np.split(ranks, ranks.searchsorted(firsts[1:-1]))
+        tasks = [(places[n : n + 2], own - firsts[n]) for n, own in enumerate(wanted) if len(own)]
+        before = np.repeat(firsts[:-1], [len(own) for own in wanted])
+        found = [(np.empty(0, np.uint64), before[:0], before[:0])]
+        found += compute.spread("Finding breaks", partial(_select, histograms), tasks)
+        keys, below, up_to = (np.concatenate(parts) for parts in zip(*found, strict=True))
+        return [keys, below + before, up_to + before]
+
+    code = np.repeat(np.arange(len(n_bins)), n_bins - 1)
+    starts, ends = code_ranks[code], code_ranks[code + 1]
+    shares = arrays.ranges(np.ones_like(n_bins), n_bins - 1) / n_bins[code]
+    keys, below, up_to = at_ranks(
+        starts + np.floor((ends - starts - 1) * shares + 0.5).astype(np.int64)
+    )
+    if not tie_aware:
+        return [keys], [below]
+    # A value that fills more than a bin gets one to itself, which ends at the next value.
+    is_least = below == starts
+    is_heavy = (is_least | ~arrays.changes(keys)) & (up_to < ends)
+    next_keys, next_below, _ = at_ranks(up_to[is_heavy])
+    keys, firsts = np.unique(np.append(keys[~is_least], next_keys), return_index=True)
+    return [keys], [np.append(below[~is_least], next_below)[firsts]]
+
+
+def _count(code_of_stem: Ints, trains: Mask, stride: int, run: StoredRun) -> Mapping[str, Column]:
+    """A run's histogram of finite training values, and its size for each code that it holds."""
+    values = run["values"]
+    rows = run.by_row(trains)
+    rows &= np.isfinite(values)
+    keys = value_keys.pack(code_of_stem[run["kinds"]].take(run["labels"][rows]), values[rows])
+    keys.sort()
+    below = np.append(np.flatnonzero(arrays.changes(keys)), len(keys)).astype(np.uint32)
+    keys = keys[below[:-1]]
+    codes = (keys >> np.uint64(32)).astype(np.int64)
+    starts = np.flatnonzero(arrays.changes(codes))
+    return run.keep(
+        "histogram",
+        keys=keys,
+        below=below,
+        sample=keys[stride - 1 :: stride],
+        codes=codes[starts],
+        sizes=np.diff(below[starts], append=below[-1:]),
+    )
+
+
+def _locate(keys: Keys, histogram: _Histogram) -> tuple[Ints, Ints]:
+    """Where each key would go, and how many values are less."""
+    places = histogram.keys[:].searchsorted(keys)
+    return places, histogram.below[:][places]
+
+
+def _select(histograms: list[_Histogram], task: tuple[Ints, Ints]) -> tuple[Keys, Ints, Ints]:
+    """For each rank within a range: its key, and how many values are less, and not greater."""
+    (starts, ends), ranks = task
+    parts = [(histograms[n], starts[n], ends[n]) for n in np.flatnonzero(starts < ends)]
+    merged = np.concatenate([own.keys[start:end] for own, start, end in parts])
+    counts = np.concatenate([np.diff(own.below[start : end + 1]) for own, start, end in parts])
+    order = np.argsort(merged)
+    merged, below = merged[order], arrays.offsets_of(counts[order])
+    chosen = merged[below.searchsorted(ranks, "right") - 1]
+    return chosen, below[merged.searchsorted(chosen)], below[merged.searchsorted(chosen, "right")]

@@ -1,0 +1,187 @@
+"""The last pass: each shard becomes one row group of `tokens_times.parquet`."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from tokenloom.events import stored
+from tokenloom.events.engine.planning import Plan
+from tokenloom.events.engine.scan import Dataset
+from tokenloom.events.engine.shards import Shard, order_shard
+from tokenloom.events.engine.value_keys import NO_VALUE_BITS
+from tokenloom.events.engine.word_table import NO_WORD, Phrasebook
+from tokenloom.events.learned import Learned
+from tokenloom.events.settings import TokenizerSettings
+from tokenloom.events.stored import NO_SPLIT, SplitSummary
+from tokenloom.io.parquet_input import time_type
+from tokenloom.io.parquet_joining import encode_part, join_parts
+from tokenloom.io.spill import Column, SpillStore
+from tokenloom.support import arrays
+from tokenloom.support.arrays import NO_TIME, Ints
+from tokenloom.support.compute import Compute
+from tokenloom.support.errors import TokenloomError
+
+# Delta encoding would make the times a quarter smaller, and take half as long again.
+PARQUET_OPTIONS = {
+    "compression": "zstd",
+    "use_dictionary": False,
+    "write_batch_size": 1 << 16,
+    "write_statistics": ["subject_id"],
+}
+
+
+@dataclass(frozen=True)
+class _Spelled:
+    """Rank r has `widths[r]` tokens, in row r of `tokens`."""
+
+    tokens: Ints
+    widths: Ints
+
+
+def write_shards(
+    dataset: Dataset,
+    shards: list[Plan],
+    book: Phrasebook,
+    learned: Learned,
+    path: Path,
+    compute: Compute,
+    provenance: stored.Footer,
+) -> dict[str, SplitSummary]:
+    settings = learned.settings
+    schema = _schema(dataset, settings).with_metadata(
+        stored.footer_for(learned.fingerprint) | provenance
+    )
+    tokens = book.tokens(learned.lookup)
+    spelled = _Spelled(tokens.astype(np.uint32), (tokens != NO_WORD).sum(axis=1, dtype=np.uint8))
+    end_times = _end_times(dataset) if settings.include_hours_to_end_time else None
+    make = partial(_timelines, dataset, book, spelled, settings, end_times)
+    encode = partial(_encoded, make, dataset.shelf, schema, learned.fingerprint)
+    lengths, unknown = np.zeros((2, len(dataset.roster)), np.int64)
+
+    def parts() -> Iterator[memoryview]:
+        made = compute.spread("Writing timelines", encode, shards)
+        for plan, shard in zip(shards, made, strict=True):
+            lengths[plan.subjects], unknown[plan.subjects] = (
+                shard["lengths"][:],
+                shard["unknown"][:],
+            )
+            yield shard["parquet"][:].data
+
+    join_parts(parts(), schema, path)
+    return _by_split(dataset, lengths, unknown)
+
+
+def _encoded(
+    make: Callable[[Plan], tuple[list[pa.Array], Ints, Ints]],
+    shelf: SpillStore,
+    schema: pa.Schema,
+    fingerprint: str,
+    plan: Plan,
+) -> Mapping[str, Column]:
+    if finished := shelf.find(name := f"{plan.name}-{fingerprint}"):
+        return finished
+    columns, lengths, unknown = make(plan)
+    part = encode_part(pa.table(columns, schema=schema), **PARQUET_OPTIONS)
+    return shelf.keep(name, parquet=np.frombuffer(part, np.uint8), lengths=lengths, unknown=unknown)
+
+
+def _schema(dataset: Dataset, settings: TokenizerSettings) -> pa.Schema:
+    lists = {"tokens": pa.uint32(), "times": dataset.time_type}
+    if settings.include_numeric_values:
+        lists["numeric_values"] = pa.float32()
+    if settings.include_hours_to_end_time:
+        lists["hours_to_end_time"] = pa.float64()
+    ids = dataset.roster.subjects.field("subject_id")
+    return pa.schema([ids, *((name, pa.list_(kind)) for name, kind in lists.items())])
+
+
+def _timelines(
+    dataset: Dataset,
+    book: Phrasebook,
+    spelled: _Spelled,
+    settings: TokenizerSettings,
+    end_times: pa.Array | None,
+    plan: Plan,
+) -> tuple[list[pa.Array], Ints, Ints]:
+    """A shard's columns, and each timeline's count of tokens and of unknown ones."""
+    subjects = plan.subjects
+    shard, tokens = _to_tokens(order_shard(dataset, book, settings, plan), spelled)
+    untimed = dataset.spans.last[subjects] == NO_TIME
+    no_time = np.repeat(untimed, shard.lengths) if untimed.any() else None
+    times = pa.array(np.repeat(shard.moments, shard.sizes), mask=no_time).view(dataset.time_type)
+    lists = [pa.array(tokens), times]
+    if settings.include_numeric_values:
+        lists.append(pa.array(shard.values, mask=shard.values.view(np.uint32) == NO_VALUE_BITS))
+    if end_times is not None:
+        lists.append(_hours_between(times, end_times.take(np.repeat(subjects, shard.lengths))))
+
+    offsets = arrays.offsets_of(shard.lengths)
+    unknown = np.diff(np.flatnonzero(tokens == 0).searchsorted(offsets))
+    columns = [arrays.lists(offsets, flat) for flat in lists]
+    return [dataset.roster.subjects["subject_id"].take(subjects), *columns], shard.lengths, unknown
+
+
+def _to_tokens(shard: Shard, spelled: _Spelled) -> tuple[Shard, Ints]:
+    """The shard with one row per token, and those tokens."""
+    most_words = spelled.tokens.shape[1]
+    if most_words == 1:
+        return shard, spelled.tokens.ravel().take(shard.ranks)
+    widths = spelled.widths.take(shard.ranks)
+    lengths, sizes = (
+        np.add.reduceat(widths, arrays.offsets_of(events)[:-1], dtype=np.int64)
+        for events in (shard.lengths, shard.sizes)
+    )
+    values = np.repeat(shard.values, widths) if len(shard.values) else shard.values
+    padded = spelled.tokens.take(shard.ranks, axis=0).ravel()
+    tokens = padded.compress(padded != np.iinfo(np.uint32).max)
+    return Shard(lengths, shard.ranks, shard.moments, sizes, values), tokens
+
+
+def _end_times(dataset: Dataset) -> pa.Array:
+    path, subjects = dataset.source.splits, dataset.roster.subjects
+    if "end_time" not in subjects.column_names:
+        raise TokenloomError(
+            f'{path} has no column "end_time". Add it, or turn include_hours_to_end_time off.'
+        )
+    kind = time_type(path, "end_time", subjects["end_time"].type)
+    ends = subjects["end_time"].combine_chunks().cast(kind)
+    if (kind.tz is None) != (dataset.time_type.tz is None) and ends.null_count < len(ends):
+        raise TokenloomError(
+            f'{path}, column "end_time" and the events\' times cannot be compared: only one of '
+            "them has a time zone. Give both a zone, or neither."
+        )
+    return ends
+
+
+def _hours_between(starts: pa.Array, ends: pa.Array) -> pa.Array:
+    """Whole seconds, rounded towards zero, in hours. The two may differ in unit."""
+    (start, start_rest), (end, end_rest) = _split_seconds(starts), _split_seconds(ends)
+    seconds = end - start
+    seconds += (seconds < 0) & (end_rest > start_rest)
+    seconds -= (seconds > 0) & (end_rest < start_rest)
+    missing = starts.is_null().to_numpy(False) | ends.is_null().to_numpy(False)
+    return pa.array(seconds / 3600, mask=missing)
+
+
+def _split_seconds(times: pa.Array) -> tuple[Ints, Ints]:
+    """Seconds, and the nanoseconds that remain."""
+    second = arrays.ticks_per_second(times.type)
+    ticks = arrays.filled(times.view(pa.int64()), 0)
+    seconds = ticks // second
+    return seconds, (ticks - seconds * second) * (10**9 // second)
+
+
+def _by_split(dataset: Dataset, lengths: Ints, unknown: Ints) -> dict[str, SplitSummary]:
+    splits = dataset.roster.subjects["split"].combine_chunks().fill_null(NO_SPLIT)
+    encoded = splits.dictionary_encode()
+    sums = [
+        arrays.totals(encoded.indices.to_numpy(), counts, len(encoded.dictionary)).tolist()
+        for counts in (np.sign(lengths), lengths, unknown)
+    ]
+    summaries = zip(encoded.dictionary.to_pylist(), map(SplitSummary, *sums), strict=True)
+    largest_first = sorted(summaries, key=lambda item: (-item[1].timelines, item[0]))
+    return {name: summary for name, summary in largest_first if summary.timelines}

@@ -1,0 +1,181 @@
+"""The spelling and order of every phrase. Equals `get_pretokenized` and `get_priority`.
+
+A phrase's rank is its place among simultaneous events, so sorting by rank sorts by prefix and
+spelling without touching a string. Phrases that are spelled alike share a rank.
+"""
+
+from dataclasses import dataclass
+from itertools import zip_longest
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tokenloom.events import words as reserved
+from tokenloom.events.engine.binning import NO_BIN, Phrases
+from tokenloom.events.engine.scan import Stems
+from tokenloom.events.learned import Lookup
+from tokenloom.events.settings import TokenizerSettings, parts_of, unmatched_patterns
+from tokenloom.support import arrays
+from tokenloom.support.arrays import Ints
+
+NO_WORD = -1
+_TEXT = pa.large_string()
+
+
+@dataclass(frozen=True)
+class Phrasebook:
+    """`spelling[rank]` holds places in `words`, which is in byte order, padded with NO_WORD.
+
+    `fallback[rank]` is the word that stands in for the last one if that is unknown, or NO_WORD.
+    """
+
+    words: pa.Array
+    spelling: Ints
+    fallback: Ints
+    of_phrase: Ints
+    of_key: Ints
+    of_clock: Ints
+    of_spacer: Ints
+    colliding_words: int
+    colliding_codes: list[str]
+    unmatched_patterns: list[str]
+
+    def __len__(self) -> int:
+        return len(self.spelling)
+
+    @property
+    def begin(self) -> int:
+        return 0
+
+    @property
+    def end(self) -> int:
+        return len(self) - 1
+
+    @property
+    def counted_words(self) -> Ints:
+        """The words of each rank that training counts."""
+        return (
+            np.column_stack([self.spelling, self.fallback])
+            if self.fallback.max() >= 0
+            else self.spelling
+        )
+
+    def tokens(self, lookup: Lookup) -> Ints:
+        """The tokens of each rank, padded with NO_WORD."""
+        found = pc.index_in(self.words, value_set=pa.array(lookup.words, _TEXT))
+        of_word = np.append(arrays.filled(found, 0), NO_WORD)
+        tokens = of_word[self.spelling]
+        ranks = np.flatnonzero(self.fallback != NO_WORD)
+        last = (self.spelling[ranks] != NO_WORD).sum(axis=1) - 1
+        own = tokens[ranks, last]
+        tokens[ranks, last] = np.where(own == 0, of_word[self.fallback[ranks]], own)
+        return tokens
+
+
+def spell_phrases(phrases: Phrases, stems: Stems, settings: TokenizerSettings) -> Phrasebook:
+    clocks, spacers = _clock_words(settings), _spacer_words(settings)
+    added = pa.array([*clocks, *spacers, reserved.BEGIN, reserved.END], _TEXT)
+    code_of = np.append(stems.code[phrases.stem], len(stems.codes) + np.arange(len(added)))
+    all_codes = pa.concat_arrays([stems.codes, added])
+    bin_words = pa.array([f"Q{k}" for k in range(phrases.bin.max(initial=0) + 1)], _TEXT)
+    nothing = pa.nulls(len(added), _TEXT)
+    codes = all_codes.take(code_of)
+    bins = bin_words.take(pa.array(phrases.bin, mask=phrases.bin == NO_BIN))
+    bins = pa.concat_arrays([bins, nothing])
+    texts = pa.concat_arrays([stems.texts.take(stems.text[phrases.stem]), nothing])
+
+    own = [codes, bins, texts]
+    if settings.fused:
+        own = [pc.binary_join_element_wise(*own, pa.scalar("_", _TEXT), null_handling="skip")]
+    before = _broader_codes(stems, len(added), code_of, settings)
+    fallbacks = [codes] if settings.fall_back_to_code else []
+    words, places = _number([*before, *own, *fallbacks])
+    parts = places[: len(before) + len(own)]
+    own_parts = parts[len(before) :]
+    fallback = np.full(len(codes), NO_WORD)
+    if fallbacks:
+        fallback = np.where(places[-1] == parts[-1], NO_WORD, places[-1])
+
+    meanings = _meanings(words, own_parts, phrases, settings.fused)
+    collides = np.append(meanings > 1, False)[own_parts].any(axis=0)
+    parts = np.take_along_axis(parts, np.argsort(parts == NO_WORD, axis=0, kind="stable"), axis=0)
+
+    priority = _priority(all_codes, settings.ordering)[code_of]
+    priority[-2:] = priority.min() - 1, priority.max() + 1
+    ranks, firsts = _rank([priority, *parts, *places[len(parts) :]])
+    of_phrase, of_clock, of_spacer, _ = np.split(
+        ranks, np.cumsum([len(phrases.stem), len(clocks), len(spacers)])
+    )
+    colliding_codes = sorted(codes.filter(collides).unique().to_pylist())
+    collisions = int((meanings > 1).sum()), colliding_codes
+    spelling = parts.T[firsts]
+    idle = unmatched_patterns(settings, stems.codes.to_pylist())
+    return Phrasebook(
+        words,
+        spelling,
+        fallback[firsts],
+        of_phrase,
+        np.append(of_phrase, 0)[phrases.of_key].astype(np.min_scalar_type(len(spelling))),
+        of_clock,
+        of_spacer,
+        *collisions,
+        idle,
+    )
+
+
+def _broader_codes(
+    stems: Stems, added: int, code_of: Ints, settings: TokenizerSettings
+) -> list[pa.Array]:
+    """A column for each word that hierarchical codes put before an event's own."""
+    if not settings.code_parts:
+        return []
+    parts = parts_of(stems.codes.to_pylist(), settings.code_parts) + [[]] * added
+    return [pa.array(column, _TEXT).take(code_of) for column in zip_longest(*parts)]
+
+
+def _meanings(words: pa.Array, parts: Ints, phrases: Phrases, fused: bool) -> Ints:
+    """How many different things each word stands for. UNK stands for one already."""
+    unknown = pc.equal(words, reserved.UNKNOWN).to_numpy(zero_copy_only=False)
+    if not fused:
+        roles = [np.bincount(part + 1, minlength=len(words) + 1)[1:] > 0 for part in parts]
+        return np.asarray(np.sum(roles, axis=0) + unknown)
+    # Values that were denied a bin repeat the phrase that has no value.
+    is_new = arrays.changes(phrases.stem) | arrays.changes(phrases.bin)
+    spelled = np.delete(parts[0], np.flatnonzero(~is_new))
+    return np.asarray(np.bincount(spelled, minlength=len(words)) + unknown)
+
+
+def _clock_words(settings: TokenizerSettings) -> list[str]:
+    hours = settings.clocks if settings.insert_clocks else ()
+    return [f"{reserved.CLOCK_PREFIX}{reserved.PREFIX_END}{hour:02d}" for hour in hours]
+
+
+def _spacer_words(settings: TokenizerSettings) -> list[str]:
+    labels = settings.spacers if settings.insert_spacers else {}
+    return [f"{reserved.SPACER_PREFIX}{reserved.PREFIX_END}{label}" for label in labels]
+
+
+def _number(columns: list[pa.Array]) -> tuple[pa.Array, Ints]:
+    """The distinct words in byte order, and each column as places among them."""
+    encoded = pa.concat_arrays(columns).dictionary_encode()
+    order = pc.sort_indices(encoded.dictionary).to_numpy()
+    place = np.full(len(order) + 1, NO_WORD)
+    place[order] = np.arange(len(order))
+    places = place[arrays.filled(encoded.indices, len(order))]
+    return encoded.dictionary.take(order), places.reshape(len(columns), -1)
+
+
+def _priority(codes: pa.Array, ordering: tuple[str, ...]) -> Ints:
+    prefixes = pc.list_element(pc.split_pattern(codes, reserved.PREFIX_END, max_splits=1), 0)
+    listed = ordering if reserved.SPACER_PREFIX in ordering else (reserved.SPACER_PREFIX, *ordering)
+    return arrays.filled(pc.index_in(prefixes, value_set=pa.array(listed, _TEXT)), len(listed))
+
+
+def _rank(keys: list[Ints]) -> tuple[Ints, Ints]:
+    """Each phrase's rank by these keys, and a phrase of each rank."""
+    order = np.lexsort(keys[::-1])
+    firsts = np.logical_or.reduce([arrays.changes(key[order]) for key in keys])
+    ranks = np.empty(len(order), np.int64)
+    ranks[order] = np.cumsum(firsts) - 1
+    return ranks, order[firsts]

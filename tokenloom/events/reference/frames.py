@@ -1,0 +1,126 @@
+"""The Polars frames that the readable steps take and give, to and from files and learned values."""
+
+import numpy as np
+import polars as pl
+
+from tokenloom.events.learned import Bins, Lookup
+from tokenloom.events.reference import steps
+from tokenloom.events.reference import steps as bin_steps
+from tokenloom.events.settings import TokenizerSettings
+from tokenloom.io.collated import Collated, EventsFile, read_splits
+from tokenloom.io.parquet_input import time_type
+from tokenloom.support.errors import TokenloomError
+
+
+def read_events(dataset: Collated, settings: TokenizerSettings) -> pl.LazyFrame:
+    """The events that have a subject and a code."""
+    file = EventsFile(dataset.events)
+    if not file.rows:
+        raise TokenloomError(f"{dataset.events} holds no events.")
+    parts = [pl.DataFrame(table) for table in file.read(range(len(file.row_groups)))]
+    events = (
+        pl.concat(with_standard_types(part.lazy()) for part in parts)
+        .filter(_is_given("subject_id"), _is_given("code"))
+        .collect()
+    )
+    for column in ["code"] if settings.fused else ["code", "text_value"]:
+        if events[column].is_in(steps.ENDS).any():
+            raise TokenloomError(
+                f'{dataset.events}, column "{column}": BOS and EOS mark the ends of a timeline. '
+                'Rename them in the data, for example EOS to "eosinophils".'
+            )
+    return events.lazy()
+
+
+def with_standard_types(events: pl.LazyFrame) -> pl.LazyFrame:
+    """Give a frame's columns the types that a whole run reads them as.
+
+    Values are compared as float32: a float64 3.9 lies below the break learned from 3.9.
+    """
+    schema = events.collect_schema()
+    kinds: dict[str, pl.DataType] = {
+        "code": pl.String(),
+        "text_value": pl.String(),
+        "numeric_value": pl.Float32(),
+    }
+    if isinstance(schema.get("subject_id"), pl.Categorical | pl.Enum):
+        kinds["subject_id"] = pl.String()
+    if schema.get("time") == pl.Date:
+        kinds["time"] = pl.Datetime("us")
+    events = events.lazy().cast({name: kind for name, kind in kinds.items() if name in schema})
+    if "numeric_value" not in schema:
+        return events
+    value = pl.col("numeric_value")
+    return events.with_columns(numeric_value=pl.when(value == 0).then(value.abs()).otherwise(value))
+
+
+def _is_given(column: str) -> pl.Expr:
+    return pl.col(column).cast(pl.String).str.strip_chars() != ""
+
+
+def read_end_times(dataset: Collated) -> pl.LazyFrame:
+    splits = read_splits(dataset.splits)
+    if "end_time" not in splits.column_names:
+        raise TokenloomError(
+            f'{dataset.splits} has no column "end_time". '
+            "Add it, or turn include_hours_to_end_time off."
+        )
+    ends = splits["end_time"].cast(time_type(dataset.splits, "end_time", splits["end_time"].type))
+    comparable = (ends.type.tz is None) == (EventsFile(dataset.events).time_type.tz is None)
+    if not comparable and ends.null_count < len(ends):
+        raise TokenloomError(
+            f'{dataset.splits}, column "end_time" and the events\' times cannot be compared: only '
+            "one of them has a time zone. Give both a zone, or neither."
+        )
+    return pl.LazyFrame(splits.select(["subject_id"]).append_column("end_time", ends))
+
+
+def training_events(events: pl.LazyFrame, dataset: Collated) -> pl.LazyFrame:
+    splits = pl.DataFrame(read_splits(dataset.splits).select(["subject_id", "split"]))
+    training = steps.keep_training(with_standard_types(events), splits.lazy()).collect()
+    if training.is_empty():
+        raise TokenloomError(
+            f"{dataset.splits}: no training subject has an event, so there is nothing to learn "
+            'from. Give the split "train" to some of the subjects that have events.'
+        )
+    return training.lazy()
+
+
+def bins_frame(bins: Bins, n_bins: int) -> pl.DataFrame:
+    width = max(map(len, bins.breaks), default=n_bins - 1)
+    breaks = np.full((len(bins.codes), width), np.nan, dtype=np.float32)
+    for row, values in zip(breaks, bins.breaks, strict=True):
+        row[: len(values)] = values
+    columns = [pl.Series(f"break_{i + 1}", breaks[:, i], nan_to_null=True) for i in range(width)]
+    return pl.DataFrame([pl.Series("code", bins.codes, dtype=pl.String), *columns])
+
+
+def learn_bins(training: pl.LazyFrame, settings: TokenizerSettings) -> Bins:
+    """The steps' breaks, with the values and subjects that each code and bin rests on."""
+    by_code = bin_steps.get_breaks(training, settings)
+    codes = list(by_code)
+    # Adding zero turns an edge of -0.0 into 0.0.
+    breaks = [np.array(each, np.float32) + np.float32(0) for each in by_code.values()]
+    frame = bins_frame(Bins(codes, breaks), settings.n_bins)
+    binned = bin_steps.bin_data(training, frame, settings).drop_nulls("binned_value").collect()
+    counts, subjects = (
+        {code: np.zeros(len(by_code[code]) + 1, np.int64) for code in codes} for _ in range(2)
+    )
+    people = steps.subject.n_unique()
+    for code, label, *sizes in binned.group_by("code", "binned_value").agg(pl.len(), people).rows():
+        index = int(label.removeprefix("Q"))
+        counts[code][index], subjects[code][index] = sizes
+    of_codes = binned.group_by("code").agg(people).sort("code")["subject_id"].to_list()
+    return Bins(codes, breaks, list(counts.values()), list(subjects.values()), of_codes)
+
+
+def lookup_frame(lookup: Lookup) -> pl.DataFrame:
+    counts = lookup.counts or [None] * len(lookup)
+    return pl.DataFrame(
+        {"to_tokenize": lookup.words, "token": range(len(lookup)), "count": counts},
+        schema={"to_tokenize": pl.String, "token": pl.UInt32, "count": pl.Int64},
+    )
+
+
+def to_lookup(frame: pl.DataFrame) -> Lookup:
+    return Lookup(tuple(frame["to_tokenize"]), tuple(frame["count"]), tuple(frame["subjects"]))

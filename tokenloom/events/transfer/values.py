@@ -1,0 +1,186 @@
+"""Sampling each numeric code's values, and comparing how they fall into the source's bins."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenloom.events.engine.binning import NO_BIN, Phrases
+from tokenloom.events.engine.chunks import StoredRun
+from tokenloom.events.engine.jobs import Binned
+from tokenloom.events.learned import WITHHELD, Learned
+from tokenloom.events.settings import bins_of
+from tokenloom.support import arrays
+from tokenloom.support.arrays import Floats, Ints, Mask
+from tokenloom.support.compute import Compute
+
+# A row is chosen by a hash of what it holds, so threads and row groups change nothing.
+
+
+MOST_ROWS = 1_000_000
+ROWS_PER_CODE = (4096, 2048, 1024, 512, 256, 128, 64, 32)  # the first that fits is taken
+_BLOCK = 1 << 15  # rows; the hash's temporaries then stay in the processor's cache
+_MIX = np.uint64(0x9E3779B97F4A7C15)
+_HALF = np.uint64(32)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Code c owns rows `offsets[c]:offsets[c + 1]`, which are in no order that can be relied on."""
+
+    offsets: Ints
+    owners: Ints
+    values: Floats
+    subjects: Ints  # per code; a lower bound where it has more events than were taken
+
+    def of(self, code: int) -> "Values":
+        rows = slice(self.offsets[code], self.offsets[code + 1])
+        finite = np.isfinite(self.values[rows])
+        values, owners = self.values[rows][finite], self.owners[rows][finite]
+        order = np.lexsort((owners, values))
+        _, owner, sizes = np.unique(owners[order], return_inverse=True, return_counts=True)
+        votes = np.append(0, np.cumsum(1 / sizes[owner])) / max(len(sizes), 1)
+        return Values(values[order].astype(np.float64), votes, len(sizes))
+
+
+@dataclass(frozen=True)
+class Values:
+    """One code's values in order. `votes[i]` is the first i's share if each subject counts once."""
+
+    ordered: NDArray[np.float64]
+    votes: NDArray[np.float64]
+    subjects: int
+
+
+def draw_sample(binned: Binned, events: Ints, wanted: arrays.Mask, compute: Compute) -> Sample:
+    """`events` and `wanted` go by code."""
+    sizes = events[wanted]
+    fitting = (most for most in ROWS_PER_CODE if np.minimum(sizes, most).sum() <= MOST_ROWS)
+    chance = wanted * np.minimum(next(fitting, ROWS_PER_CODE[-1]) / np.maximum(events, 1), 1)
+    code_of = np.append(binned.stems.code[binned.phrases.stem], 0)[binned.phrases.of_key]
+    code_of = code_of.astype(np.int32)
+    limits = np.ceil(chance * 2.0**32).astype(np.uint64)[code_of]
+    parts = [(np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0, np.float32))]
+    parts += compute.spread("Sampling values", partial(_draw, code_of, limits), binned.dataset.runs)
+    codes, owners, values = (np.concatenate(column) for column in zip(*parts, strict=True))
+    roster = max(len(binned.dataset.roster), 1)
+    keys = codes.astype(np.int64) * roster + owners
+    order = np.argsort(keys)
+    subjects = np.bincount(codes[order[arrays.changes(keys[order])]], minlength=len(events))
+    offsets = arrays.offsets_of(np.bincount(codes, minlength=len(events)))
+    return Sample(offsets, owners[order], values[order], subjects)
+
+
+def _draw(
+    code_of: NDArray[np.int32], limits: arrays.Keys, run: StoredRun
+) -> tuple[NDArray[np.int32], NDArray[np.int32], Floats]:
+    owners = np.repeat(run["subjects"].astype(np.uint32), np.diff(run["offsets"]))
+    times, values, keys = run["times"], run["values"], run["keys"]
+    chosen = np.empty(len(owners), np.bool_)
+    for start in range(0, len(owners), _BLOCK):
+        block = slice(start, start + _BLOCK)
+        hashes = times[block].view(np.uint64) * _MIX
+        hashes += owners[block]
+        hashes *= _MIX
+        hashes ^= hashes >> _HALF
+        hashes += values[block].view(np.uint32)
+        hashes *= _MIX
+        hashes >>= _HALF
+        np.less(hashes, limits.take(keys[block]), out=chosen[block])
+    rows = np.flatnonzero(chosen)
+    return code_of[keys[rows]], owners[rows].astype(np.int32), values[rows]
+
+
+# Where a file lacks counts, its breaks are still quantiles, which bound the source's shares. So the
+# source is always described by bounds, which meet when the counts are there.
+
+
+Shares = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Source:
+    """One code. Between `least[k]` and `most[k]` of its training values were below `breaks[k]`."""
+
+    breaks: Shares
+    least: Shares
+    most: Shares
+    levels: Shares  # the quantile that each break stands at, or NaN
+    subjects: int | None
+
+
+@dataclass(frozen=True)
+class BinShares:
+    """Code c of the tokenizer's bins owns entries `offsets[c]:offsets[c + 1]`, one for each bin."""
+
+    offsets: Ints
+    tops: Shares
+    least: Shares
+    most: Shares
+    levels: Shares
+    source: Shares  # NaN without counts
+    target: Shares
+    # The rest go by code.
+    counted: Mask
+    comparable: Mask
+    subjects: Ints  # or WITHHELD
+    distance: Shares  # the widest gap between the two sides' shares below a break, or NaN
+
+    def bins_of(self, place: int) -> slice:
+        return slice(self.offsets[place], self.offsets[place + 1])
+
+    def source_of(self, place: int) -> Source:
+        at = slice(self.offsets[place], self.offsets[place + 1] - 1)
+        subjects = None if self.subjects[place] == WITHHELD else int(self.subjects[place])
+        return Source(self.tops[at], self.least[at], self.most[at], self.levels[at], subjects)
+
+
+def compare_shares(phrases: Phrases, learned: Learned) -> BinShares:
+    bins, settings = learned.bins, learned.settings
+    sizes = np.array([len(breaks) + 1 for breaks in bins.breaks], np.int64)
+    offsets = arrays.offsets_of(sizes)
+    code = np.repeat(np.arange(len(bins)), sizes)
+    number = np.arange(len(code)) - offsets[code]
+    tops = np.insert(np.concatenate([[], *bins.breaks]), np.cumsum(sizes - 1), np.inf)
+
+    def shares(counts: Ints) -> tuple[Shares, Shares]:
+        """Each bin's share of its code, and that of the bins up to it."""
+        running = arrays.offsets_of(counts)
+        total = np.maximum(np.diff(running[offsets]), 1)[code]
+        return counts / total, (running[1:] - running[offsets[code]]) / total
+
+    has_bin = (phrases.place_in_bins >= 0) & (phrases.bin != NO_BIN)
+    slots = offsets[phrases.place_in_bins[has_bin]] + phrases.bin[has_bin]
+    events = arrays.totals(slots, phrases.events[has_bin], len(code))
+    target, target_below = shares(events)
+
+    counts = np.concatenate(bins.counts) if bins.counts else np.full(len(code), WITHHELD)
+    source, below = shares(np.maximum(counts, 0))
+    counted = (arrays.totals(code, counts == WITHHELD, len(bins)) == 0) & (
+        arrays.totals(code, counts, len(bins)) > 0
+    )
+    wanted = [rule if isinstance(rule, int) else 0 for rule in bins_of(settings, bins.codes)]
+    even = (sizes == wanted) & (not settings.tie_aware_bins)
+
+    # Values equal to a break lie above it, so up to a bin's worth less may lie below it.
+    starts = arrays.changes(tops) | (number == 0)
+    first_of_tie = number[np.maximum.accumulate(np.arange(len(code)) * starts)]
+    # Sharing merges bins by moving breaks up to a later one, so only a tie's last is in its place.
+    merged = ~counted[code] & (bins.counts is not None)
+    last_of_tie = number[np.flatnonzero(np.roll(starts, -1))[np.cumsum(starts) - 1]]
+    least = np.where(counted[code], below, first_of_tie / sizes[code])
+    most = (np.where(merged, last_of_tie, first_of_tie) + 1) / sizes[code]
+    most[counted[code]] = below[counted[code]]
+    levels = np.where(even[code], (number + 1) / sizes[code], below)
+    levels[(merged & (number != last_of_tie)) | np.isinf(tops)] = np.nan
+
+    comparable = (counted | even) & (sizes > 1)
+    distance = np.zeros(len(bins))
+    np.maximum.at(distance, code, np.maximum(least - target_below, target_below - most))
+    distance[~comparable | (arrays.totals(code, events, len(bins)) == 0)] = np.nan
+    subjects = np.array(bins.code_subjects or [WITHHELD] * len(bins), np.int64)
+    source[~counted[code]] = np.nan
+    return BinShares(
+        offsets, tops, least, most, levels, source, target, counted, comparable, subjects, distance
+    )

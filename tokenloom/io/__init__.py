@@ -1,0 +1,1 @@
+"""Storage: reading tables and collated datasets, spilling, and publishing outputs."""

@@ -1,0 +1,407 @@
+"""Reading one delimited text file: finding its header, then streaming its rows as text."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, closing, suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import islice
+from pathlib import Path
+from typing import IO
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv as arrow_csv
+
+from tokenloom.io.tables.finding import is_workbook
+from tokenloom.io.tables.lines import checked_lines, open_text
+from tokenloom.io.tables.parts import ROW, Batch, ReadOptions, check_width, folded
+from tokenloom.io.tables.workbooks import sheet_as_csv
+from tokenloom.support.errors import TokenloomError
+
+_HEAD_CHARACTERS = 8 * 2**20
+_HEAD_LINES = 200
+_DELIMITERS = ",;\t|"
+
+
+@dataclass(frozen=True)
+class Layout:
+    delimiter: str
+    names: tuple[str, ...]
+    header_row: int  # from 1, as a spreadsheet shows it
+    header_line: int  # where the header ends: a quoted cell may span lines
+    has_titles: bool  # whether any row above the header holds text
+    is_padded: bool  # whether a space follows a separator in the header
+
+
+def find_layout(
+    path: Path, lines: Iterable[str], delimiter: str | None, wanted: Collection[str]
+) -> Layout | None:
+    """The header is the first row with the most `wanted` names. None if the file is empty."""
+    head, size = [], 0
+    for line in islice(lines, _HEAD_LINES):
+        head.append(line)
+        if (size := size + len(line)) > _HEAD_CHARACTERS:
+            break
+    if not any(line.strip() for line in head):
+        return None
+    if stated := re.match(r'"?sep=(.)"?[,;\s]*$', head[0], re.IGNORECASE):
+        delimiter, head[0] = delimiter or stated[1], "\n"
+    names = {folded(name) for name in wanted} - {""}
+    choices = [_header(head, mark, names) for mark in delimiter or _DELIMITERS]
+    _, layout, above = max(choices, key=lambda choice: choice[0])
+    check_width(path, len(layout.names))
+    filled = sum(map(bool, layout.names))
+    for number, cells in enumerate(above, 1):
+        if len(cells) == len(layout.names) and sum(map(bool, cells)) >= max(filled, 2):
+            raise TokenloomError(
+                f"{path}, row {number} looks like data, but the header is in row "
+                f"{layout.header_row}. Move the header up, or delete the rows above it."
+            )
+    return layout
+
+
+def _header(
+    head: list[str], delimiter: str, wanted: set[str]
+) -> tuple[tuple[int, int, int], Layout, list[list[str]]]:
+    """How well this delimiter fits, the layout that it gives, and the rows above the header."""
+    reader = csv.reader(head, delimiter=delimiter, skipinitialspace=delimiter != " ")
+    rows, ends = [], []
+    with suppress(csv.Error):  # such as a very long value: the rows above it are enough
+        for cells in reader:
+            rows.append([cell.strip() for cell in cells])
+            ends.append(reader.line_num)
+    if not rows:
+        return (0, 0, 0), Layout(delimiter, (), 1, 1, False, False), []
+    widths = Counter(len(cells) for cells in rows if any(cells))
+    width = max(widths, key=lambda width: (widths[width], width), default=0)
+
+    def fit(cells: list[str]) -> tuple[int, bool]:
+        named = len(wanted & {folded(cell) for cell in cells})
+        return named, sum(map(bool, cells)) >= (2 if width > 1 else 1)
+
+    at = max(range(len(rows)), key=lambda index: fit(rows[index]))
+    has_titles = any(map(any, rows[:at]))
+    is_padded = len(rows[at]) > 1 and f"{delimiter} " in head[ends[at] - 1]
+    layout = Layout(delimiter, tuple(rows[at]), at + 1, ends[at], has_titles, is_padded)
+    return (fit(rows[at])[0], widths[width] if width > 1 else 0, width), layout, rows[:at]
+
+
+# Arrow is fast but lenient: it reads `"2" long"` as `2 long"`, and lets a stray quote swallow the
+# rows after it. So it sees only text that has been checked. A block in which each line is one sound
+# row is checked by a single search. Any other block is walked row by row.
+
+
+_BLOCK_CHARACTERS = 4 * 2**20
+_TAIL_CHARACTERS = 4096  # held back from each block, so that the last one has all closing lines
+
+# What SQL clients print after a result. A spreadsheet may have added empty cells.
+_CLOSING_LINE = re.compile(
+    r"""\s*(?:
+      \(\d+\ (?:rows?|row\(s\))(?:\ affected)?\)                      # psql, SQL Server
+    | \(\d+\ (?:Zeile|ligne|fila|rig[ah]|linha|rij)[\w ()]*\)         # the same, translated
+    | Completion\ time:\ \d[-+\d:.T]+                                 # SQL Server
+    | (?:\d[\d,]*|no)\ (?:rows?|record\(s\))\ selected\.?(?:\ \([\d.]+\ seconds\))?  # Oracle, Db2
+    | Elapsed:\ [\d:.]+ | SQL>\ *(?:spool\ off|exit|quit)?            # Oracle
+    | (?:\d+\ rows?\ in|Empty)\ set(?:,\ \d+\ warnings?)?\ \([\d.,\ a-z]+\)  # MySQL
+    | Time:\ [\d.,]+\ ms(?:\ \([\d:.]+\))? | COPY\ \d+                # psql
+    | Time\ taken:\ [\d.]+\ seconds(?:,\ Fetched:?\ \d+\ row\(s\))?   # Hive, Spark
+    | \d+\ Row\(s\)\ produced\.\ Time\ Elapsed:\ [\d.]+s              # Snowflake
+    )[\s,;|]*""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_LINE_END = r"(?:\r\n?|\n)"
+
+
+class BlockReader:
+    """Reads the rows below a header once. Columns are named by position; null texts are null."""
+
+    def __init__(self, place: str, layout: Layout, options: ReadOptions) -> None:
+        """`place` starts each message, as in "labs.csv, line"."""
+        self._place, self._layout, self._options = place, layout, options
+        self._next = (layout.header_line if options.by_line else layout.header_row) + 1
+        self._line = layout.header_line + 1
+        width = len(layout.names)
+        self._names = [str(position) for position in range(width)]
+        self._is_lone_text = options.documents and width == 1
+
+        mark = rf"\x{ord(layout.delimiter):02x}"
+        ends = r"\r\n" if self._is_lone_text else rf"{mark}\r\n"
+        blanks = "".join({" ", "\t"} - {layout.delimiter})
+        padding = "" if options.documents else f"[{blanks}]*"
+        bare = rf'[^"{ends}][^{ends}]*'
+        inside = r'"[^"]*+(?:""[^"]*+)*+'
+        cell = rf'(?>{inside}"{padding}|{bare}|)'
+        self._cell = re.compile(cell)
+        self._full_row = re.compile(rf"{cell}(?:{mark}{cell}){{{width - 1}}}{_LINE_END}")
+        self._any_row = re.compile(rf"{cell}(?:{mark}{cell})*+{_LINE_END}")
+        self._open_row = re.compile(rf"(?:{cell}{mark})*+{inside}\Z")
+        self._rule = re.compile(rf"[ +{mark}]*--[-+ {mark}]*{_LINE_END}")
+        self._simple_rows = rf'\A(?:(?:(?:"[^"\r\n]*")+{padding}|{bare})?[{ends}])*\z'
+
+    def blocks(self, file: IO[str]) -> Generator[Batch, None, None]:
+        """Give the rows of a file that is open at its start."""
+        for _ in range(self._layout.header_line):
+            file.readline()
+        text = file.read(_TAIL_CHARACTERS)
+        # sqlcmd, psql and SQL*Plus draw a line of dashes under the header.
+        if rule := len(self._names) > 1 and self._rule.match(text):
+            text = text[rule.end() :]
+            self._advance(1, 1)
+        limit = self._options.row_limit
+        with closing(_read_ahead(file)) as pieces:
+            for piece in pieces:
+                if len(text) > limit.characters + _TAIL_CHARACTERS:
+                    cause = "opens a quote that does not close, or " if '"' in text else ""
+                    raise self._fault(f"{cause}is longer than the limit of {limit.wording}")
+                text += piece
+                if end := _last_line_end(text, len(text) - _TAIL_CHARACTERS):
+                    batch, used = self._rows(text[:end], is_last=False)
+                    text = text[used:]
+                    yield batch
+        text, closing_lines, blank = _without_closing_lines(text)
+        if text and not text.endswith(("\r", "\n")):
+            text += "\n"
+        batch, _ = self._rows(text, is_last=True)
+        yield replace(
+            batch, blank_rows=batch.blank_rows + blank, closing_lines=closing_lines + bool(rule)
+        )
+
+    def _rows(self, text: str, is_last: bool) -> tuple[Batch, int]:
+        """Parse the whole rows that the text starts with, and say how many characters they take."""
+        # Among documents an empty line differs from a row of empty cells, but not to Arrow.
+        if not self._options.documents and (data := self._simple_bytes(text)) is not None:
+            with suppress(pa.ArrowInvalid):  # a row of another width, which the walk will find
+                cells = self._parse(data)
+                numbers = pl.int_range(self._next, self._next + len(cells), eager=True)
+                self._advance(len(cells), len(cells))
+                return Batch(cells.with_columns(numbers.alias(ROW))), len(text)
+        return self._walk(text, is_last)
+
+    def _simple_bytes(self, text: str) -> bytes | None:
+        """Encode the text, if each of its quotes is sound and closes on the line that it opens."""
+        data = text.encode()
+        if b'"' in data:
+            block = pa.scalar(data, pa.large_binary())
+            if not pc.match_substring_regex(block, self._simple_rows).as_py():
+                return None
+        return data
+
+    def _walk(self, text: str, is_last: bool) -> tuple[Batch, int]:
+        rows, numbers, blank, at = [], [], 0, 0
+        while at < len(text):
+            if found := self._full_row.match(text, at):
+                row = found[0]
+                if self._is_lone_text and row[0] != '"' and self._layout.delimiter in row:
+                    row = '"' + row.rstrip("\r\n").replace('"', '""') + '"\n'
+                # Joined to the row before, a lone LF could complete that row's CR.
+                rows.append('""\n' if row == "\n" else row)
+                numbers.append(self._next)
+            elif found := self._any_row.match(text, at):
+                if found[0].replace(self._layout.delimiter, "").replace('""', "").strip():
+                    raise self._wrong_width(found[0])
+                blank += 1
+            elif not is_last and self._open_row.match(text, at):
+                break  # the quote may close in the next block
+            else:
+                raise self._wrong_quote(text[at:])
+            row, at = found[0], found.end()
+            lines = row.count("\n")
+            self._advance(1, lines + row.count("\r") - row.count("\r\n") if "\r" in row else lines)
+        cells = self._parse("".join(rows).encode())
+        return Batch(cells.with_columns(pl.Series(ROW, numbers, pl.Int64)), blank), at
+
+    def _advance(self, rows: int, lines: int) -> None:
+        self._line += lines
+        self._next += lines if self._options.by_line else rows
+
+    def _parse(self, rows: bytes) -> pl.DataFrame:
+        # Arrow gets a copy: a thread of its own that drops a Python object as Python exits aborts.
+        copy = pa.BufferOutputStream()
+        copy.write((self._layout.delimiter.join(f'"{n}"' for n in self._names) + "\r\n").encode())
+        copy.write(rows)
+        data = copy.getvalue()
+        with arrow_csv.open_csv(
+            data,
+            arrow_csv.ReadOptions(block_size=data.size + 1, use_threads=False),
+            arrow_csv.ParseOptions(
+                delimiter=self._layout.delimiter, newlines_in_values=True, ignore_empty_lines=False
+            ),
+            arrow_csv.ConvertOptions(
+                check_utf8=False,
+                column_types=dict.fromkeys(self._names, pa.string()),
+                null_values=[value for value in self._options.null_values if value],
+                strings_can_be_null=True,
+                quoted_strings_can_be_null=False,
+            ),
+        ) as reader:
+            return pl.DataFrame(reader.read_all())
+
+    def _fault(self, cause: str, row: str = "") -> TokenloomError:
+        return TokenloomError(f"{self._place} {self._line} {cause}", private=row.strip()[:200])
+
+    def _wrong_width(self, row: str) -> TokenloomError:
+        if '\\"' in row:
+            return self._wrong_quote(row)
+        if _CLOSING_LINE.fullmatch(row):
+            return self._fault(
+                "closes a SQL client's result, but more rows follow. Delete the line, or keep "
+                "each result as a separate part in a folder."
+            )
+        fields, at = 0, 0
+        while at < len(row.rstrip("\r\n")) + 1 and (cell := self._cell.match(row, at)):
+            fields, at = fields + 1, cell.end() + 1
+        mark = self._layout.delimiter
+        escaped = ", not a backslash" if "\\" in row else ""
+        return self._fault(
+            f"has {fields} field(s), but the header has {len(self._names)}. Mend or delete the "
+            f"line; a value that holds {mark!r} or a line break needs double quotes, right after "
+            f"the separator{escaped}. If that is not the "
+            "separator, set delimiter in a collation config, or save with commas.",
+            row,
+        )
+
+    def _wrong_quote(self, text: str) -> TokenloomError:
+        """`text` starts with the faulty row."""
+        at = 0
+        while (cell := self._cell.match(text, at)) and text[cell.end()] == self._layout.delimiter:
+            at = cell.end() + 1
+        # Past a quote that never closes, the rest of the file may seem part of the row.
+        first_line = re.split("[\r\n]", text, maxsplit=1)[0]
+        if '\\"' in first_line or (cell and '\\"' in cell[0]):
+            return self._fault(
+                'writes a quote inside a value as \\", as Spark and MySQL do, where CSV has "". '
+                """Export it as Parquet, or with quotes doubled: in Spark, option("escape", '"')."""
+            )
+        return self._fault(
+            "opens a quote that does not close at the end of a value. Close it, and write a quote "
+            'inside a quoted value twice ("").'
+        )
+
+
+def _read_ahead(file: IO[str]) -> Generator[str, None, None]:
+    """Give a file's text in pieces, reading and inflating the next while the caller works."""
+    with ThreadPoolExecutor(1) as thread:
+        piece = file.read(_BLOCK_CHARACTERS)
+        while len(piece) == _BLOCK_CHARACTERS:
+            coming = thread.submit(file.read, _BLOCK_CHARACTERS)
+            yield piece
+            piece = coming.result()
+        yield piece
+
+
+def _last_line_end(text: str, before: int) -> int:
+    """Find where the last whole line ends, of those whose line break starts before `before`."""
+    at = max(text.rfind(mark, 0, max(before, 0)) for mark in "\r\n")
+    return at + 1 + (at >= 0 and text.startswith("\r\n", at))
+
+
+def _without_closing_lines(text: str) -> tuple[str, int, int]:
+    """Cut off a SQL client's closing lines. Count them, and the blank lines round them."""
+    lines = re.findall(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text[-2 * _TAIL_CHARACTERS :])
+    size = found = blank = 0
+    for line in reversed(lines[len(text) > 2 * _TAIL_CHARACTERS :]):
+        if line.isspace():
+            blank += 1
+        elif _CLOSING_LINE.fullmatch(line):
+            found += 1
+        else:
+            break
+        size += len(line)
+    return (text[: len(text) - size], found, blank) if found else (text, 0, 0)
+
+
+_Opener = Callable[[], AbstractContextManager[IO[str]]]
+
+
+@dataclass
+class CsvPart:
+    path: Path
+    options: ReadOptions
+    layout: Layout
+    _open: _Opener
+    _rounded: dict[int, int]  # by position, a workbook's first row with a rounded number
+
+    @cached_property
+    def columns(self) -> list[tuple[str, pl.DataType]]:
+        return [(name, pl.String()) for name in self.layout.names]
+
+    def batches(self, positions: Sequence[int], rows: int) -> Iterator[Batch]:
+        if rounded := self._rounded.keys() & set(positions):
+            name, row = self.layout.names[min(rounded)], self._rounded[min(rounded)]
+            raise TokenloomError(
+                f'{self.path}, column "{name}", row {row} has a number of over 15 digits, which a '
+                "spreadsheet rounds. Export the column again as text, or delete it."
+            )
+        names = [str(position) for position in positions]
+        reader = BlockReader(f"{self.path}, line", self.layout, self.options)
+        with self._open() as file, closing(reader.blocks(file)) as blocks:
+            for block in blocks:
+                cells = self._without_blank_rows(block.frame)
+                read = [self._column(cells[name]) for name in names]
+                null_texts = {column.name: count for column, count in read if count}
+                frame = pl.DataFrame([*(column for column, _ in read), cells[ROW]])
+                blank = block.blank_rows + len(block.frame) - len(frame)
+                if len(frame) or blank or block.closing_lines:
+                    yield Batch(frame.head(rows), blank, block.closing_lines, null_texts)
+                for start in range(rows, len(frame), rows):
+                    yield Batch(frame.slice(start, rows))
+
+    def _without_blank_rows(self, cells: pl.DataFrame) -> pl.DataFrame:
+        """Drop the rows of a table that have only empty cells, and refuse a repeated header."""
+        header = self.layout.names
+        trimmed = [
+            pl.nth(at).str.strip_chars().str.strip_prefix("\ufeff") for at in range(len(header))
+        ]
+        suspects = cells.filter(trimmed[0].is_in(["", header[0]]))
+        if suspects.is_empty():
+            return cells
+        repeats = suspects.filter(cell == name for cell, name in zip(trimmed, header, strict=True))
+        if repeats.height and len(header) > 1:
+            unit = "line" if self.options.by_line else "row"
+            raise TokenloomError(
+                f"{self.path}, {unit} {repeats[ROW][0]} repeats the header. Delete that {unit}, or "
+                "keep the files that were joined as separate parts in a folder."
+            )
+        if self.options.documents:
+            return cells
+        blank = suspects.filter(cell == "" for cell in trimmed)
+        return cells.filter(~pl.col(ROW).is_in(blank[ROW].implode()))
+
+    def _column(self, cells: pl.Series) -> tuple[pl.Series, int]:
+        """Trim a table's cells, make the empty ones missing, and count the null texts."""
+        if self.options.documents:
+            return cells, cells.null_count()
+        text = cells.str.strip_chars()
+        lengths = text.str.len_bytes()
+        if (padded := lengths != cells.str.len_bytes()).any():
+            # The parser misses null texts and quotes that are padded, as SQL clients pad them.
+            is_null = padded & text.is_in([*filter(None, self.options.null_values)])
+            text = cells.str.replace(r'^ "([^"]*)"\s*$', "${1}").str.strip_chars()
+            text = text.set(is_null.fill_null(False), None)
+            lengths = text.str.len_bytes()
+        null_texts = text.null_count()
+        if lengths.min() == 0:
+            text = pl.select(pl.when(lengths > 0).then(text).alias(text.name)).to_series()
+        return text, null_texts
+
+
+def open_csv(path: Path, options: ReadOptions, wanted: Collection[str]) -> CsvPart | None:
+    """Find the header of a CSV file or workbook by the `wanted` names. None if it is empty."""
+    opener: _Opener = partial(open_text, path, options.encoding)
+    rounded: dict[int, int] = {}
+    if is_workbook(path):
+        text, rounded = sheet_as_csv(path, options.decimal_mark or ".")
+        opener = partial(io.StringIO, text, newline="")
+        options = replace(options, delimiter=",", by_line=False)
+    with opener() as file:
+        lines = checked_lines(file, path, options.encoding, options.row_limit)
+        layout = find_layout(path, lines, options.delimiter, wanted)
+    if layout and not layout.names:
+        raise TokenloomError(f"{path} does not start with a row of column names. Add one.")
+    return CsvPart(path, options, layout, opener, rounded) if layout else None

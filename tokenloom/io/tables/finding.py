@@ -1,0 +1,163 @@
+"""Which files a table's name stands for."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from tokenloom.io.tables.parts import folded, in_natural_order
+from tokenloom.support.errors import TokenloomError
+from tokenloom.support.notices import first_few
+
+_PARQUET = r"parquet|parq|pq"
+_WORKBOOK = r"xls[xmb]?|ods"
+_TABLE_SUFFIX = re.compile(
+    rf"\.({_PARQUET}|{_WORKBOOK}|([ctp]sv(\.txt)?|txt|tab|dat)(\.gz)?)$", re.IGNORECASE
+)
+# A table in one of these is chosen over the workbook or text file that it was exported from.
+_USUAL_SUFFIX = re.compile(r"\.(parquet|[ct]sv(\.gz)?)$", re.IGNORECASE)
+# What Windows, macOS, editors and Spark leave beside the files of users.
+HOUSEKEEPING = re.compile(
+    r"Thumbs\.db|desktop\.ini|\$RECYCLE\.BIN|.+[:\uf03a]Zone\.Identifier|__MACOSX|Icon\r|.+~|~\$.*"
+    r"|_SUCCESS|_temporary|_(common_)?metadata|_(committed|started)_\d+"
+)
+# What describes a table, or made it, and holds none of its rows.
+_NOT_DATA = re.compile(
+    r"(readme|licen[cs]e|changelog|(sha\d+|md5)sums?)(\.(txt|rst))?|(.*[-_.])?manifest(\.json)?"
+    r"|index\.html|.*\.(md|pdf|docx?|log|sql|py|r|sas|sh|ipynb|ya?ml|crc|md5|sha\d+|metadata)",
+    re.IGNORECASE,
+)
+_REMEDIES = {
+    r"zip|bz2|xz|zst|7z|rar|tar|tgz": "Unpack it",
+    r"sas7bdat|xpt": "Export it from SAS as CSV (PROC EXPORT)",
+}
+
+
+@dataclass(frozen=True)
+class TableFiles:
+    name: str
+    path: Path  # the file, or the folder of parts
+    files: tuple[Path, ...]
+
+
+def is_parquet(path: Path) -> bool:
+    return bool(re.fullmatch(_PARQUET, path.suffix[1:].lower()))
+
+
+def is_workbook(path: Path) -> bool:
+    return bool(re.fullmatch(_WORKBOOK, path.suffix[1:].lower()))
+
+
+def find_table(raw: Path, name: str) -> TableFiles | None:
+    """The table of that name in any letter case, with or without its suffix."""
+    *steps, last = re.split(r"[/\\]", name.strip())
+    folders = [raw]
+    for step in steps:
+        if step != ".":
+            folders = [
+                child
+                for folder in folders
+                for child in children(folder)
+                if folded(child.name) == folded(step)
+            ]
+    found = [
+        TableFiles(name, path, files)
+        for folder in folders
+        for path in children(folder)
+        if _is_named(path, last) and (files := tuple(_data_files(path)))
+    ]
+    for suffix in (_USUAL_SUFFIX, _TABLE_SUFFIX):
+        if best := [one for one in found if any(suffix.search(file.name) for file in one.files)]:
+            if len(best) > 1:
+                raise TokenloomError(
+                    f'The table "{name}" could be {" or ".join(str(one.path) for one in best)}. '
+                    "Keep one, or give the name with its suffix."
+                )
+            found = best
+            break
+    if not found:
+        return None
+    _check_formats(found[0])
+    return found[0]
+
+
+def _is_named(path: Path, name: str) -> bool:
+    """Whether the name is the path's, with or without a suffix such as .csv, .sav or .csv.zip."""
+    stems = [path.name, _TABLE_SUFFIX.sub("", path.name)]
+    if not (path.is_dir() or _TABLE_SUFFIX.search(path.name)):
+        stems += [path.stem, Path(path.stem).stem]
+    return folded(name) in map(folded, stems)
+
+
+def _check_formats(table: TableFiles) -> None:
+    """Refuse a table of which any file would be left unread."""
+    if unread := [file for file in table.files if not _TABLE_SUFFIX.search(file.name)]:
+        suffix = unread[0].suffix[1:].lower()
+        remedy = next(
+            (remedy for kinds, remedy in _REMEDIES.items() if re.fullmatch(kinds, suffix)),
+            "Export it as Parquet or CSV, with that suffix",
+        )
+        raise TokenloomError(
+            f"{first_few([str(file) for file in unread])} cannot be read as the table "
+            f'"{table.name}", which must be Parquet, CSV, other delimited text or a workbook. '
+            f"{remedy}, or move it away if it holds no rows of this table."
+        )
+    if len({is_parquet(file) for file in table.files}) > 1:
+        others = [file.name for file in table.files if not is_parquet(file)]
+        raise TokenloomError(
+            f"{table.path} holds both Parquet and CSV files or workbooks ({first_few(others)}). "
+            "Keep the parts of one table in it, all in one format."
+        )
+    # Reading a workbook and its export would double their rows.
+    stems: dict[Path, Path] = {}
+    for file in table.files:
+        twin = stems.setdefault(file.with_name(_TABLE_SUFFIX.sub("", file.name) or "_"), file)
+        if twin != file:
+            raise TokenloomError(
+                f"{twin} and {file} may hold the same rows. Keep one, or rename one if they differ."
+            )
+
+
+def table_names(raw: Path) -> list[str]:
+    """Names to suggest: the tables in the folder, and the files one folder further down."""
+    names = set()
+    for path in children(raw):
+        if path.is_dir() or _TABLE_SUFFIX.search(path.name):
+            names.add(_TABLE_SUFFIX.sub("", path.name))
+        names.update(
+            f"{path.name}/{_TABLE_SUFFIX.sub('', child.name)}"
+            for child in children(path)
+            if _TABLE_SUFFIX.search(child.name) and not re.match(r"part|\d", child.name)
+        )
+    return sorted(names)
+
+
+def children(folder: Path) -> list[Path]:
+    """What a folder holds, but for hidden files and housekeeping, with part-2 before part-10."""
+    if not folder.is_dir():
+        return []
+    return sorted(
+        (
+            child
+            for child in folder.iterdir()
+            if not (child.name.startswith(".") or HOUSEKEEPING.fullmatch(child.name))
+        ),
+        key=lambda child: in_natural_order(child.name),
+    )
+
+
+def _data_files(path: Path) -> Iterator[Path]:
+    if not path.is_dir():
+        if not _NOT_DATA.fullmatch(path.name):
+            yield path
+        return
+    for child in children(path):
+        if child.name == "_delta_log":
+            raise TokenloomError(
+                f"{path} is a Delta table, whose files include deleted rows. "
+                "Export it as plain Parquet."
+            )
+        # Hadoop's tools keep their own records under names that start with "_".
+        is_data = "=" in child.name or _TABLE_SUFFIX.search(child.name)
+        if is_data or not child.name.startswith("_"):
+            yield from _data_files(child)

@@ -1,0 +1,95 @@
+"""What the readers of every kind of table file share: options, batches and column matching."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, Protocol
+
+import polars as pl
+
+from tokenloom.io.tables.lines import LineLimit
+from tokenloom.support.errors import TokenloomError
+
+
+def folded(name: str) -> str:
+    """Letter case, padding, and whether an accent is stored apart make no difference."""
+    return unicodedata.normalize("NFC", name.strip()).casefold()
+
+
+def in_natural_order(name: str) -> tuple[str, str]:
+    """A key that sorts part-2 before part-10."""
+    return re.sub(r"\d+", lambda run: run[0].zfill(20), name), name
+
+
+class Header:
+    """Finds a column spelled exactly so, or else in any letter case."""
+
+    def __init__(self, where: object, names: Iterable[str]) -> None:
+        self._where = where
+        self.names = list(names)
+        self._places: dict[str, list[int]] = defaultdict(list)
+        for at, name in enumerate(self.names):
+            self._places[folded(name)].append(at)
+
+    def position(self, name: str) -> int | None:
+        alike = self._places.get(folded(name), [])
+        matches = [at for at in alike if self.names[at] in (name, name.strip())] or alike
+        if len(matches) > 1:
+            raise TokenloomError(
+                f'{self._where} has {len(matches)} columns named "{name}". Rename all but one.'
+            )
+        return matches[0] if matches else None
+
+
+ROW = "__row__"
+MAX_COLUMNS = 20_000  # a spreadsheet has at most 16,384
+_TABLE_ROWS = LineLimit(4 * 2**20, "4 MiB. Store the table as Parquet.")
+
+DecimalMark = Literal[".", ","]
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    encoding: str = "utf-8"
+    delimiter: str | None = None
+    decimal_mark: DecimalMark | None = None
+    null_values: tuple[str, ...] = ("NULL", "\\N")  # unquoted texts that mean missing in CSV
+    row_limit: LineLimit = _TABLE_ROWS
+    by_line: bool = False  # ROW is the line on which a CSV row starts, as a text editor shows it
+    # Cells are documents. They are not trimmed, a row of empty ones is kept, a lone column needs
+    # no quotes round commas, and Parquet is decoded a few rows at a time.
+    documents: bool = False
+
+
+@dataclass(frozen=True)
+class Batch:
+    frame: pl.DataFrame  # the columns asked for, and ROW
+    blank_rows: int = 0  # wholly empty rows left out of the frame
+    closing_lines: int = 0  # a SQL client's last lines, such as "(2 rows)", left out too
+    # For each column, how many values were read as missing through `null_values`.
+    null_texts: Mapping[str, int] = field(default_factory=dict)
+
+
+class Part(Protocol):
+    """One file of a table."""
+
+    @property
+    def path(self) -> Path: ...
+
+    @property
+    def columns(self) -> Sequence[tuple[str, pl.DataType]]:
+        """Trimmed names, which may be empty or repeated."""
+
+    def batches(self, positions: Sequence[int], rows: int) -> Iterator[Batch]:
+        """Columns are named by their position, and ROW is the row's number in this file."""
+
+
+def check_width(path: Path, columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise TokenloomError(
+            f"{path} has {columns:,} columns, more than the limit of {MAX_COLUMNS:,}. "
+            "Export only those that are needed."
+        )

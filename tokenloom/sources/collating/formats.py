@@ -1,0 +1,177 @@
+"""How a table's columns spell their numbers and times, inferred once for all its readers."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from typing import Literal
+
+import polars as pl
+
+from tokenloom.io.tables.parts import folded
+from tokenloom.io.tables.reading import ROW, Batch, DecimalMark, Table
+from tokenloom.io.tables.time_text import find_swapped
+from tokenloom.io.tables.times import (
+    YEAR_1,
+    YEAR_10000,
+    ReadTimes,
+    TimeReading,
+    date_zone,
+    judge_time_format,
+    read_times,
+    starts_day,
+)
+from tokenloom.io.tables.values import judge_decimal_mark, read_numbers
+from tokenloom.sources.config import OffsetUnit, TableUse
+from tokenloom.support.arrays import PER_SECOND
+from tokenloom.support.errors import TokenloomError
+
+
+def column(name: str) -> pl.Expr:
+    """`pl.col`, which would take the names `*` and `^...$` for patterns."""
+    return pl.col(f"^{pl.escape_regex(name)}$" if name[:1] in ("^", "*") else name)
+
+
+def resolve(name: str, names: Iterable[str]) -> str | None:
+    """The name itself, or else the first that differs from it only in letter case."""
+    known = list(names)
+    by_folded = {folded(candidate): candidate for candidate in reversed(known)}
+    return name if name in known else by_folded.get(folded(name))
+
+
+class DerivedTable(Table):
+    """Its rows keep the numbers that they have in `base`, so an error can name their place."""
+
+    def __init__(
+        self,
+        base: Table,
+        schema: Mapping[str, pl.DataType],
+        frames: Callable[[int], Iterable[pl.DataFrame]],
+    ) -> None:
+        self.path, self.is_text, self.decimal_mark = base.path, base.is_text, base.decimal_mark
+        self.schema = {name: dtype for name, dtype in schema.items() if name != ROW}
+        self._base, self._frames = base, frames
+
+    @classmethod
+    def of_frame(cls, base: Table, frame: pl.DataFrame) -> "DerivedTable":
+        return cls(base, frame.schema, frame.iter_slices)
+
+    def resolve(self, name: str) -> str | None:
+        return resolve(name, self.schema)
+
+    def batches(self, columns: Sequence[str], rows: int) -> Iterator[Batch]:
+        return (Batch(frame[[*dict.fromkeys(columns), ROW]], 0) for frame in self._frames(rows))
+
+    def locate(self, row: int) -> str:
+        return self._base.locate(row)
+
+
+Kind = Literal["number", "time", "text"]
+_SAMPLE = 10_000
+
+
+class Spelling:
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        self._mark = cache(lambda columns: judge_decimal_mark(table, columns))
+        self._sample = cache(self._first_values)
+        self.time: Callable[[str, TimeReading], TimeReading] = cache(
+            lambda name, reading: judge_time_format(table, name, reading)
+        )
+
+    def decimal_mark(self, columns: Iterable[str]) -> DecimalMark:
+        return self._mark(tuple(sorted(set(columns))))
+
+    def _first_values(self, name: str) -> pl.Series | None:
+        found = (batch.frame[name].drop_nulls() for batch in self.table.batches([name], _SAMPLE))
+        return next(filter(len, found), None)
+
+    def has_zones(self, name: str, reading: TimeReading) -> bool:
+        """Whether some of a column's first times state their zone."""
+        sample = self._sample(name)
+        return sample is not None and read_times(sample, reading).zoned > 0
+
+    def date_zone(self, name: str, reading: TimeReading) -> str | None:
+        """The zone in which a column's first times are all bare dates, if there is one."""
+        if (sample := self._sample(name)) is None:
+            return None
+        return date_zone(read_times(sample, reading).times, sample.dtype)
+
+    def kind(self, name: str, reading: TimeReading) -> Kind:
+        """What most of a text column's first values are."""
+        if (sample := self._sample(name)) is None:
+            return "number"
+        if 2 * max(read_numbers(sample, mark).count() for mark in (".", ",")) >= len(sample):
+            return "number"
+        # Anything shaped like a date goes on to be judged, so an ambiguous one is refused.
+        dated = sample.str.contains(r"^\d{1,4}[-/. ]+\w{1,9}[-/. ]+\d{1,4}|^\w{3,9} \d\d?,? \d{4}")
+        readable = read_times(sample, reading).times.is_not_null()
+        return "time" if 2 * (dated | readable).sum() >= len(sample) else "text"
+
+
+def numbers_in(values: pl.Series, mark: DecimalMark) -> tuple[pl.Series, pl.Series]:
+    """Floats, and where a value is there but is not a number."""
+    if values.dtype.is_temporal():
+        raise ValueError(f'the column "{values.name}" holds times, where numbers are needed')
+    if not isinstance(values.dtype, pl.String | pl.Categorical | pl.Enum):
+        return values.cast(pl.Float64), pl.repeat(False, len(values), eager=True)
+    numbers = read_numbers(values, mark)
+    return numbers, numbers.is_null() & (values.cast(pl.String) != "").fill_null(False)
+
+
+_SECONDS = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86_400}
+_MOST_TICKS = 9.2e18
+_UNREADABLE = (
+    "this cannot be read as a time. Mend it, set time_format if the column is spelled another way, "
+    "or set on_bad_time: drop to drop and count such rows."
+)
+
+
+def read_offsets(
+    offsets: pl.Series, mark: DecimalMark, unit: OffsetUnit, anchors: pl.Series
+) -> ReadTimes:
+    """Elapsed time is added, so a change of the clocks in between does not stretch it."""
+    assert isinstance(anchors.dtype, pl.Datetime)
+    second = PER_SECOND[anchors.dtype.time_unit]
+    numbers, not_numbers = numbers_in(offsets, mark)
+    ticks = (numbers.fill_nan(None) * float(_SECONDS[unit] * second)).round()
+    estimate = ticks + anchors.to_physical().fill_null(0)
+    low, high = max(YEAR_1 * second, -_MOST_TICKS), min(YEAR_10000 * second, _MOST_TICKS)
+    too_far = (~estimate.is_between(low, high) | (ticks.abs() > _MOST_TICKS)).fill_null(False)
+    times = anchors.to_physical() + ticks.set(too_far, None).cast(pl.Int64)
+    unmoved = pl.repeat(False, len(offsets), eager=True)
+    return ReadTimes(times.cast(anchors.dtype), not_numbers | too_far, unmoved)
+
+
+def check_readable(
+    unreadable: pl.Series, rows: pl.DataFrame, name: str, table: Table, settings: TableUse
+) -> None:
+    if settings.on_bad_time == "drop" or not unreadable.any():
+        return
+    bad = rows.filter(unreadable)
+    first, cause = 0, _UNREADABLE
+    if settings.time_format and bad[name].dtype == pl.String:
+        first, cause = find_swapped(bad[name], settings.time_format) or (first, cause)
+    if bad[name].dtype == pl.String and bad[name][first] == "NA":
+        cause = "this is how R writes a missing value. Set null_values: [NA] to read it so."
+    raise TokenloomError(
+        f'{table.locate(bad[ROW][first])}, column "{name}": {cause}',
+        private=f'The value is "{bad[name][first]}".',
+    )
+
+
+def whole_days(times: pl.Series, date_zone: str | None) -> tuple[pl.Series, pl.Series]:
+    """The earliest and the latest time that each value may stand for.
+
+    A date, which is the first instant of a day in `date_zone` or else in the times' own zone, runs
+    from 00:00 to 23:59:59 on the times' own clock. Any other time stands for itself.
+    """
+    dtype = times.dtype
+    assert isinstance(dtype, pl.Datetime)
+    stored = times.dt.convert_time_zone(date_zone) if date_zone else times
+    days = stored.dt.date().set(~starts_day(stored).fill_null(False), None)
+
+    def at(seconds: int) -> pl.Series:
+        clock = days.cast(pl.Datetime(dtype.time_unit)).dt.offset_by(f"{seconds}s")
+        local = clock.dt.replace_time_zone(dtype.time_zone, ambiguous="latest", non_existent="null")
+        return local.zip_with(local.is_not_null(), times)
+
+    return at(0), at(86_399)

@@ -1,0 +1,237 @@
+"""Reading a MEDS folder into collated events, a batch at a time."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from tokenloom.io import parquet_input as parquet
+from tokenloom.io.collated import (
+    EVENTS_FILE,
+    OPTIONAL_COLUMNS,
+    SPLITS_FILE,
+    VERSION_FOOTER,
+    events_schema,
+)
+from tokenloom.io.free_text import MANY_TEXTS, SHORT_TEXT_CHARACTERS
+from tokenloom.io.publishing import Staging, finish_commit, publish
+from tokenloom.io.time_checks import BIRTH, DEATH, count_impossible, suspects, time_warnings
+from tokenloom.sources.accounting import REPORT_FILE, Ledger, Report
+from tokenloom.sources.budget import batch_rows
+from tokenloom.sources.meds import layout
+from tokenloom.sources.meds.layout import TextUse
+from tokenloom.sources.meds.metadata import (
+    DESCRIPTIONS_FILE,
+    OriginalIds,
+    declared_modifiers,
+    read_descriptions,
+    read_metadata,
+    read_record,
+    to_footer,
+    write_descriptions,
+)
+from tokenloom.sources.meds.modifiers import CodeModifiers
+from tokenloom.sources.meds.rows import count, row_notices, usable_rows, with_column
+from tokenloom.sources.meds.shards import (
+    Shard,
+    common_id_type,
+    common_time_type,
+    import_splits,
+    open_shard,
+    read_shard,
+)
+from tokenloom.sources.unchanged import watching
+from tokenloom.support.compute import Compute
+from tokenloom.support.errors import TokenloomError
+from tokenloom.support.notices import Notice, first_few, plural, worst_codes
+
+TEXT_IGNORED = "text_value_ignored"
+
+
+class TextChooser:
+    """Applies the `text_value` setting. Each text that it keeps can become a tokenizer's word."""
+
+    def __init__(self, use: TextUse) -> None:
+        self._use = use
+        self._long = Counter[str]()  # rows, by code
+        # No longer added to once there are too many, so that memory stays flat.
+        self._distinct = pl.DataFrame(schema={"code": pl.String, "text_value": pl.UInt64})
+
+    def apply(self, table: pa.Table, ledger: Ledger) -> pa.Table:
+        """Blank the texts of a batch that the setting leaves out, and count them in `ledger`."""
+        texts = table["text_value"]
+        if texts.null_count == len(texts):
+            return table
+        is_long = pc.greater(pc.utf8_length(texts), SHORT_TEXT_CHARACTERS).fill_null(False)
+        if self._use is not TextUse.ALWAYS:
+            ignored = texts.is_valid()
+            if self._use is not TextUse.NEVER:
+                unwanted = pc.invert(table["numeric_value"].is_null(nan_is_null=True))
+                if self._use is TextUse.SHORT:
+                    unwanted = pc.or_(unwanted, is_long)
+                ignored = pc.and_(ignored, unwanted)
+            ledger.noted[TEXT_IGNORED] += count(ignored)
+            table = with_column(table, "text_value", pc.if_else(ignored, None, texts))
+        kept = table["text_value"].is_valid()
+        long_codes = table["code"].filter(pc.and_(kept, is_long))
+        self._long.update(dict(pl.Series("code", long_codes).value_counts().iter_rows()))
+        if not self._has_many:
+            short = table.select(["code", "text_value"]).filter(pc.and_not(kept, is_long))
+            hashed = pl.DataFrame(short).with_columns(pl.col("text_value").hash())
+            self._distinct = pl.concat([self._distinct, hashed]).unique()
+        return table
+
+    @property
+    def _has_many(self) -> bool:
+        return self._distinct["text_value"].n_unique() > MANY_TEXTS
+
+    def notices(self, totals: Ledger) -> list[Notice]:
+        notices = []
+        if (rows := totals.noted[TEXT_IGNORED]) and self._use is not TextUse.NEVER:
+            message = f"Ignored the text_value of {plural(rows, 'row')} with a numeric value"
+            if self._use is TextUse.SHORT:
+                message += f" or over {SHORT_TEXT_CHARACTERS} characters."
+            else:
+                message += '. To keep both, set text_value to "always".'
+            notices.append(Notice(TEXT_IGNORED, rows, message, needs_action=False))
+        harm = "Each would become a word, and be written out in full in the tokenizer's files."
+        if rows := self._long.total():
+            message = (
+                f"The text_value of {plural(rows, 'row')} has over {SHORT_TEXT_CHARACTERS} "
+                f"characters, as notes do: {worst_codes(self._long)}. {harm} To keep short texts "
+                "only, set `text_value: short`, or pass --text-value short."
+            )
+            notices.append(Notice("free_text", rows, message))
+        if self._has_many:
+            by_code = Counter(dict(self._distinct["code"].value_counts().iter_rows()))
+            message = (
+                f"The column text_value has over {MANY_TEXTS:,} distinct texts. Of the first "
+                f"found, most are under: {worst_codes(by_code)}. {harm} Empty it for those codes, "
+                "set `text_value: never`, or pass --text-value never."
+            )
+            notices.append(Notice("free_text", MANY_TEXTS, message))
+        return notices
+
+
+_TIME_CHECK_BYTES_PER_ROW = 500
+
+
+def import_folder(
+    folder: Path,
+    out: Path,
+    text_use: TextUse | None,
+    compute: Compute,
+    code_modifiers: Sequence[str] = (),
+) -> Report:
+    """Write the events and splits of the MEDS `folder` to `out`."""
+    finish_commit(folder.resolve().parent)  # an export is published as a whole folder
+    layout.require_shards(folder)
+    for part in (layout.DATA, "metadata"):
+        if out.resolve().is_relative_to((folder / part).resolve()):
+            raise TokenloomError(f"{out} is inside the MEDS data. Choose a folder outside it.")
+    with (
+        watching(lambda: [*layout.event_files(folder), *layout.split_files(folder)]) as check,
+        publish(out) as staging,
+    ):
+        import_splits(folder, staging.path(SPLITS_FILE), compute)
+        report = import_events(folder, staging, text_use, compute, code_modifiers)
+        check()
+    return report
+
+
+def import_events(
+    folder: Path,
+    staging: Staging,
+    text_use: TextUse | None,
+    compute: Compute,
+    code_modifiers: Sequence[str] = (),
+) -> Report:
+    """Stage the events, the descriptions of their codes, and the report."""
+    shards = [open_shard(path) for path in layout.require_shards(folder)]
+    metadata, record = read_metadata(folder), read_record(folder)
+    other_columns = {name for shard in shards for name in shard.others}
+    modifiers = CodeModifiers(code_modifiers, other_columns, declared_modifiers(metadata))
+    descriptions = read_descriptions(folder / layout.CODES, modifiers.chosen)
+    ids = OriginalIds(folder, record)
+    time_type = common_time_type(shards)
+    if record:
+        recorded = pa.timestamp(record.time_unit, record.time_zone)
+        time_type = parquet.time_type(folder / layout.DATASET, "time", recorded)
+    schema = events_schema(pa.string() if ids.are_text else common_id_type(shards), time_type)
+    schema = schema.with_metadata(VERSION_FOOTER | to_footer(metadata))
+    # Our own exports hold only texts that were chosen as values.
+    texts = TextChooser(text_use or (TextUse.ALWAYS if record else TextUse.WITHOUT_NUMBER))
+
+    ledgers: dict[str, Ledger] = {}
+    with pq.ParquetWriter(staging.path(EVENTS_FILE), schema, compression="zstd") as writer:
+        for done, shard in enumerate(shards, 1):
+            name = f"{layout.DATA}/{layout.shard_group(folder, shard.path)}"
+            ledger = ledgers.setdefault(name, Ledger(name))
+            for table in read_shard(shard, batch_rows(compute), modifiers.columns):
+                table = texts.apply(modifiers.apply(usable_rows(table, ledger)), ledger)
+                table = with_column(table, "subject_id", ids.restore(table["subject_id"]))
+                writer.write_table(table.cast(schema))
+                ledger.kept += len(table)
+            compute.progress("Importing shards", done, len(shards))
+    write_descriptions(modifiers.describe(descriptions), staging.path(DESCRIPTIONS_FILE))
+
+    report = Report(list(ledgers.values()), [])
+    report.notices.extend(
+        row_notices(report.totals, f"{layout.DATA}/")
+        + texts.notices(report.totals)
+        + modifiers.notices()
+        + _column_notices(shards, modifiers.chosen)
+        + _time_notices(staging.path(EVENTS_FILE), compute)
+    )
+    report.write(staging.path(REPORT_FILE))
+    return report
+
+
+def _time_notices(path: Path, compute: Compute) -> list[Notice]:
+    """Warn of times that cannot be true. Only the subjects who may have one are read whole."""
+    events = pl.scan_parquet(path, glob=False, hive_partitioning=False)
+    events = events.select("subject_id", pl.col("time").dt.replace_time_zone(None), "code")
+    time, code = pl.col("time"), pl.col("code")
+    spans = (
+        events.group_by("subject_id")
+        .agg(
+            first=pl.when(code != BIRTH).then(time).min(),
+            last=pl.when(code != BIRTH).then(time).max(),
+            birth=pl.when(code == BIRTH).then(time).min(),
+            death=pl.when(code == DEATH).then(time).max(),
+            rows=pl.len().cast(pl.Int64),
+        )
+        .collect(engine="streaming")
+    )
+    flagged = spans.filter(
+        suspects(spans["first"], spans["last"], birth=spans["birth"], death=spans["death"])
+    )
+    part = pl.col("rows").cum_sum() // max(compute.memory // _TIME_CHECK_BYTES_PER_ROW, 1)
+    counts = Counter[str]()
+    for _, subjects in flagged.group_by(part):
+        wanted = pl.col("subject_id").is_in(subjects["subject_id"].implode())
+        rows = events.filter(wanted).collect(engine="streaming")
+        counts += count_impossible(rows["subject_id"], rows["time"], rows["code"])
+    return time_warnings(counts, "Correct or remove those rows in the MEDS folder.")
+
+
+def _column_notices(shards: Sequence[Shard], modifiers: Sequence[str]) -> list[Notice]:
+    notices, unused = [], set[str]()
+    for shard in shards:
+        others = [column for name, column in shard.others.items() if name not in modifiers]
+        missing = [name for name in OPTIONAL_COLUMNS if name not in shard.columns]
+        notices += parquet.misnamed_columns(missing, others)
+        unused.update(others)
+    if rows := sum(shard.int96_rows for shard in shards):
+        notices.append(parquet.spark_times_notice(f"{layout.DATA}/", rows))
+    if unused:
+        message = (
+            f"Ignored {plural(len(unused), 'column')} outside the standard: "
+            f"{first_few(sorted(unused))}."
+        )
+        notices.append(Notice("ignored_column", len(unused), message, needs_action=False))
+    return list(dict.fromkeys(notices))

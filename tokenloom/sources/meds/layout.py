@@ -1,0 +1,109 @@
+"""Where things are in a MEDS folder, and when a row's text is used."""
+
+import glob
+import os
+import re
+from enum import StrEnum
+from pathlib import Path
+
+from tokenloom.support.errors import TokenloomError
+from tokenloom.support.notices import first_few, plural
+
+DATA = "data"
+CODES = "metadata/codes.parquet"
+DATASET = "metadata/dataset.json"
+SPLITS = "metadata/subject_splits.parquet"
+EARLY_SPLITS = "metadata/patient_splits.parquet"
+STANDARD_SPLITS = ("train", "tuning", "held_out")
+
+# Written by our exports, for what the standard has no place for.
+ORIGINAL_IDS = "metadata/original_subject_ids.parquet"
+SUBJECT_DETAILS = "metadata/subject_details.parquet"
+
+
+# Files that tools and people leave beside data.
+_NOT_DATA = re.compile(
+    r"[_~].*|(readme|licen[cs]e|changelog|sha\d*sums|md5sums)(\..*)?|thumbs\.db|desktop\.ini"
+    r"|.*\.(md|html|pdf|log|crc|lock|done|ya?ml|md5|sha\d+)",
+    re.IGNORECASE,
+)
+
+
+def find_data(folder: Path) -> list[Path]:
+    """Whatever under `data/` may hold events: shards, other data files, unreadable folders.
+
+    Hidden files, and Spark's `_temporary` folders, are not data.
+    """
+    # Unlike Path.glob, this follows linked folders and skips hidden names.
+    names = sorted(map(Path, glob.glob("**/*", root_dir=folder / DATA, recursive=True)))  # noqa: PTH207
+    paths = (folder / DATA / name for name in names if "_temporary" not in name.parts)
+    return [path for path in paths if _may_hold_events(path)]
+
+
+def _may_hold_events(path: Path) -> bool:
+    if path.is_dir():
+        return not os.access(path, os.R_OK | os.X_OK)
+    return _is_shard(path) or not _NOT_DATA.fullmatch(path.name)
+
+
+def _is_shard(path: Path) -> bool:
+    return path.suffix.lower() == ".parquet" and not path.is_dir()
+
+
+def require_shards(folder: Path) -> list[Path]:
+    """The shards. A folder is refused if reading them would leave any of its data out."""
+    if not folder.exists():
+        raise TokenloomError(f"{folder} does not exist. Name the folder of a MEDS dataset.")
+    if not (paths := find_data(folder)):
+        raise TokenloomError(
+            f"{folder} has no Parquet files under {DATA}/. "
+            "Name the MEDS folder that holds data/ and metadata/."
+        )
+    if log := next((path for path in paths if path.parent.name == "_delta_log"), None):
+        raise TokenloomError(
+            f"{log.parent.parent} is a Delta table, whose files include deleted rows. "
+            "Export it as plain Parquet."
+        )
+    if closed := next(filter(Path.is_dir, paths), None):
+        raise TokenloomError(f"{closed} cannot be read. Check its permissions.")
+    if unread := [path.relative_to(folder).as_posix() for path in paths if not _is_shard(path)]:
+        raise TokenloomError(
+            f"{folder} has {plural(len(unread), 'file')} that would be left out: "
+            f"{first_few(unread)}. MEDS shards are Parquet files whose names end in .parquet. "
+            f"Convert or rename them, or move them out of {DATA}/."
+        )
+    return paths
+
+
+def shard_group(folder: Path, shard: Path) -> str:
+    """The folder under `data/` that a shard is in, by custom its split. Empty if there is none."""
+    parts = shard.relative_to(folder / DATA).parts
+    return parts[0] if len(parts) > 1 else ""
+
+
+def find_splits(folder: Path) -> Path | None:
+    """The file of splits. One in another format is found too, to be refused and not passed over."""
+    others = sorted(folder.glob("metadata/subject_splits.*"))
+    return next(iter(_existing(folder, SPLITS, EARLY_SPLITS) + others), None)
+
+
+def event_files(folder: Path) -> list[Path]:
+    """The files that importing the events reads."""
+    return find_data(folder) + _existing(folder, CODES, DATASET, ORIGINAL_IDS)
+
+
+def split_files(folder: Path) -> list[Path]:
+    supplied = find_splits(folder)
+    records = _existing(folder, DATASET, ORIGINAL_IDS, SUBJECT_DETAILS)
+    return ([supplied] if supplied else find_data(folder)) + records
+
+
+def _existing(folder: Path, *names: str) -> list[Path]:
+    return [folder / name for name in names if (folder / name).exists()]
+
+
+class TextUse(StrEnum):
+    WITHOUT_NUMBER = "without_number"
+    SHORT = "short"
+    ALWAYS = "always"
+    NEVER = "never"

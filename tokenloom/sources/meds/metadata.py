@@ -1,0 +1,165 @@
+"""A MEDS folder's metadata: descriptions of codes, the dataset's name, and our export record."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import BaseModel, ValidationError
+
+from tokenloom.io import parquet_input as parquet
+from tokenloom.io.collated import SOURCE_KEY, VERSION_FOOTER
+from tokenloom.io.versions import check_version, refuse_newer
+from tokenloom.sources.meds import layout
+from tokenloom.sources.meds.modifiers import modified_code
+from tokenloom.support.errors import TokenloomError
+
+DESCRIPTIONS_FILE = "code_descriptions.parquet"
+
+_KINDS = pl.Schema(
+    {"code": pl.String(), "description": pl.String(), "parent_codes": pl.List(pl.String)}
+)
+CODES_SCHEMA = pa.schema(
+    zip(_KINDS, [pa.string(), pa.string(), pa.list_(pa.string())], strict=True)
+)
+
+
+def read_descriptions(path: Path, modifiers: Sequence[str] = ()) -> pl.DataFrame:
+    """One row per code, so that a join repeats no event. No rows if there is no such file.
+
+    If the file has the columns `modifiers`, its rows also describe the codes that end in them.
+    """
+    if not path.exists():
+        return _KINDS.to_frame()
+    with parquet.opened(path) as file:
+        refuse_newer(path, file.metadata.metadata)
+        table = file.read()
+    found = parquet.find_columns(
+        path, table.column_names, ["code"], [*list(_KINDS)[1:], *modifiers]
+    )
+    columns = {}
+    for field in CODES_SCHEMA:
+        values = table[found[field.name]] if field.name in found else pa.nulls(len(table))
+        if values.null_count == len(values):
+            values = pa.nulls(len(values))
+        try:
+            columns[field.name] = values.cast(field.type)
+        except pa.ArrowException:
+            raise parquet.wrong_type(path, field.name, values.type, str(field.type)) from None
+    rows = pl.DataFrame(pa.table(columns))
+    if modifiers and all(name in found for name in modifiers):
+        values = pl.DataFrame(pa.table({name: table[found[name]] for name in modifiers}))
+        modified = values.with_columns(rows["code"]).select(modified_code(modifiers))
+        rows = pl.concat([rows.with_columns(modified["code"]), rows])
+    # A code has a row for each value of its modifier columns, if the dataset has any.
+    return rows.drop_nulls("code").group_by("code").agg(pl.all().drop_nulls().first()).sort("code")
+
+
+def write_descriptions(descriptions: pl.DataFrame, path: Path) -> None:
+    with path.open("wb") as file:
+        descriptions.write_parquet(file, metadata=VERSION_FOOTER)
+
+
+# Import keeps it in the footer of `meds.parquet`, so that it goes wherever the events go, and is
+# never left behind to describe other events.
+
+
+# The standard's other keys describe one conversion and its columns, and would not stay true.
+_KEPT = ("dataset_name", "dataset_version", "license", "location_uri", "description_uri")
+
+
+def read_metadata(folder: Path) -> dict[str, Any]:
+    """The content of a MEDS folder's `dataset.json`. Empty if there is none."""
+    path = folder / layout.DATASET
+    return _parse(path.read_bytes(), path) if path.is_file() else {}
+
+
+def declared_modifiers(metadata: Mapping[str, Any]) -> list[str]:
+    names = metadata.get("code_modifier_columns")
+    return [str(name) for name in names] if isinstance(names, list) else []
+
+
+def to_footer(metadata: Mapping[str, Any]) -> dict[str, str]:
+    kept = _kept(metadata)
+    return {SOURCE_KEY: json.dumps(kept)} if kept else {}
+
+
+def from_footer(path: Path, footer: Mapping[bytes, bytes]) -> dict[str, str]:
+    return _kept(_parse(footer.get(SOURCE_KEY.encode(), b"{}"), path))
+
+
+def _kept(metadata: Mapping[str, Any]) -> dict[str, str]:
+    return {key: str(metadata[key]) for key in _KEPT if metadata.get(key) is not None}
+
+
+def _parse(text: bytes, path: Path) -> dict[str, Any]:
+    try:
+        # A version written without quotes keeps its spelling: 3.10 is not 3.1.
+        content = json.loads(text, parse_float=str)
+    except (ValueError, RecursionError) as error:
+        raise TokenloomError(
+            f"{path} is not valid JSON ({error}). Mend or copy it again."
+        ) from None
+    return content if isinstance(content, dict) else {}
+
+
+FORMAT_VERSION = 1
+RECORD_KEY = "tokenloom"
+ORIGINAL_ID = "original_subject_id"
+
+
+class ExportRecord(BaseModel, frozen=True):
+    format_version: int
+    subject_ids: Literal["integers", "text", "mapped"]
+    time_unit: Literal["s", "ms", "us", "ns"]
+    time_zone: str | None  # if there is one, the shards' times are in UTC
+    files: list[str]
+
+
+def read_record(folder: Path) -> ExportRecord | None:
+    """None for a folder that another tool wrote."""
+    path = folder / layout.DATASET
+    content = read_metadata(folder)
+    if RECORD_KEY not in content:
+        return None
+    section = content[RECORD_KEY]
+    if isinstance(section, dict) and "format_version" in section:
+        check_version(path, section["format_version"], FORMAT_VERSION, "export again")
+    try:
+        return ExportRecord.model_validate(section)
+    except ValidationError:
+        raise TokenloomError(
+            f'{path}: the "{RECORD_KEY}" section was edited. Export again.'
+        ) from None
+
+
+def read_table(path: Path) -> pa.Table:
+    with parquet.opened(path) as file:
+        return file.read()
+
+
+class OriginalIds:
+    """Turns the ids of a MEDS folder back into those that were exported, if any were."""
+
+    def __init__(self, folder: Path, record: ExportRecord | None) -> None:
+        self.are_text = record is not None and record.subject_ids != "integers"
+        self._path = folder / layout.ORIGINAL_IDS
+        self._mapping: pa.Table | None = None
+        if record and record.subject_ids == "mapped":
+            self._mapping = read_table(self._path).combine_chunks()
+            names = self._mapping.column_names
+            parquet.find_columns(self._path, names, ("subject_id", ORIGINAL_ID))
+
+    def restore(self, ids: pa.ChunkedArray) -> pa.ChunkedArray:
+        if self._mapping is None:
+            return ids.cast(pa.string()) if self.are_text else ids
+        places = pc.index_in(ids, value_set=self._mapping["subject_id"].cast(ids.type))
+        if places.null_count > ids.null_count:
+            raise TokenloomError(
+                f"{self._path} lacks some of the folder's subjects, so their own ids are unknown. "
+                "Export again, and add no other shards to an export."
+            )
+        return self._mapping[ORIGINAL_ID].take(places).cast(pa.string())

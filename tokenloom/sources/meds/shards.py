@@ -1,0 +1,215 @@
+"""Reading a MEDS folder's shards as one kind of table, and the splits that come with them."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from tokenloom.io import parquet_input as parquet
+from tokenloom.io.collated import OPTIONAL_COLUMNS, REQUIRED_COLUMNS, VERSION_FOOTER, read_splits
+from tokenloom.io.parquet_input import is_blank
+from tokenloom.sources.budget import batch_rows
+from tokenloom.sources.meds import layout
+from tokenloom.sources.meds.metadata import OriginalIds, read_record, read_table
+from tokenloom.sources.meds.rows import with_column
+from tokenloom.support.compute import Compute
+from tokenloom.support.errors import TokenloomError
+
+
+@dataclass(frozen=True)
+class Shard:
+    path: Path
+    columns: dict[str, str]  # standard name -> the file's own
+    others: dict[str, str]  # likewise for columns outside the standard, by their lower-case names
+    int96_rows: int
+    # None where the shard holds no such value, and so has no say in the type.
+    id_type: pa.DataType | None
+    time_type: pa.DataType | None
+
+
+def standard_names(names: Sequence[str]) -> list[str]:
+    """Early MEDS 0.3 said `patient_id`."""
+    folded = [name.strip().lower() for name in names]
+    if "subject_id" in folded:
+        return list(names)
+    return ["subject_id" if f == "patient_id" else n for f, n in zip(folded, names, strict=True)]
+
+
+def open_shard(path: Path) -> Shard:
+    with parquet.opened(path) as file:
+        schema, metadata, rows = file.schema_arrow, file.metadata, file.metadata.num_rows
+    names = standard_names(schema.names)
+    found = parquet.find_columns(path, names, REQUIRED_COLUMNS, OPTIONAL_COLUMNS)
+    columns = {name: schema.names[names.index(column)] for name, column in found.items()}
+    ids, times = (schema.field(columns[name]).type for name in ("subject_id", "time"))
+    return Shard(
+        path,
+        columns,
+        others={
+            name.strip().lower(): name
+            for name in schema.names
+            if name.strip().lower() not in columns and name not in columns.values()
+        },
+        int96_rows=rows if parquet.is_spark_time(metadata, columns["time"]) else 0,
+        id_type=parquet.id_type(path, "subject_id", ids) if rows and ids != pa.null() else None,
+        time_type=parquet.time_type(path, "time", times) if rows and times != pa.null() else None,
+    )
+
+
+def common_id_type(shards: Sequence[Shard]) -> pa.DataType:
+    return pa.string() if any(shard.id_type == pa.string() for shard in shards) else pa.int64()
+
+
+def common_time_type(shards: Sequence[Shard]) -> pa.DataType:
+    """Microseconds, as the standard has it, and the zone that all shards agree on."""
+    zones = {shard.time_type.tz: shard.path for shard in shards if shard.time_type is not None}
+    if len(zones) > 1:
+        found = " and ".join(f"{path} has {zone or 'no zone'}" for zone, path in zones.items())
+        raise TokenloomError(
+            f"The shards' times are on different clocks: {found}. Write them all in one."
+        )
+    return pa.timestamp("us", next(iter(zones), None))
+
+
+def read_ids(shard: Shard, rows: int) -> Iterator[pa.Array]:
+    for batch in _batches(shard, ["subject_id"], rows):
+        yield parquet.as_ids(shard.path, "subject_id", batch["subject_id"])
+
+
+def read_shard(shard: Shard, rows: int, others: Sequence[str]) -> Iterator[pa.Table]:
+    """The five columns, then `others` as text. Ids and times are in the shard's own types."""
+    for batch in _batches(shard, [*shard.columns, *filter(shard.others.get, others)], rows):
+        absent = pa.nulls(len(batch["code"]))
+        yield pa.table(
+            {
+                "subject_id": parquet.as_ids(shard.path, "subject_id", batch["subject_id"]),
+                "time": batch["time"].cast(shard.time_type or pa.timestamp("us")),
+                "code": _text(shard.path, "code", batch["code"]),
+                "numeric_value": _numbers(shard.path, batch.get("numeric_value", absent)),
+                "text_value": _text(shard.path, "text_value", batch.get("text_value", absent)),
+                **{name: _modifier(shard.path, name, batch.get(name, absent)) for name in others},
+            }
+        )
+
+
+def _batches(shard: Shard, names: Sequence[str], rows: int) -> Iterator[dict[str, pa.Array]]:
+    columns = shard.others | shard.columns
+    with parquet.opened(shard.path) as file:
+        for batch in file.iter_batches(rows, columns=[columns[name] for name in names]):
+            yield {name: batch[columns[name]] for name in names}
+
+
+def _modifier(path: Path, name: str, values: pa.Array) -> pa.Array:
+    """As `_text`, but a fraction, such as a dose of 0.5, is spelled out too."""
+    if pa.types.is_floating(values.type) and pc.any(pc.less(pc.floor(values), values)).as_py():
+        return pc.if_else(pc.is_nan(values), None, values).cast(pa.string())
+    return _text(path, name, values)
+
+
+def _numbers(path: Path, values: pa.Array) -> pa.Array:
+    if values.null_count == len(values):
+        return pa.nulls(len(values), pa.float32())
+    if not (parquet.is_number(values.type) or values.type == pa.bool_()):
+        raise parquet.wrong_type(path, "numeric_value", values.type, "numbers")
+    return values.cast(pa.float32(), safe=False)
+
+
+def _text(path: Path, name: str, values: pa.Array) -> pa.Array:
+    if values.null_count == len(values):
+        return pa.nulls(len(values), pa.string())
+    if not (parquet.is_text(values.type) or values.type == pa.bool_()):
+        if not parquet.is_number(values.type):
+            raise parquet.wrong_type(path, name, values.type, "text")
+        values = parquet.as_ids(path, name, values)
+    return values.cast(pa.string())
+
+
+def import_splits(folder: Path, target: Path, compute: Compute) -> None:
+    record = read_record(folder)
+    path = layout.find_splits(folder)
+    splits = _from_file(path, target.parent) if path else _from_folders(folder, compute)
+    if record and layout.SUBJECT_DETAILS in record.files:
+        splits = _with_details(splits, read_table(folder / layout.SUBJECT_DETAILS))
+    ids = OriginalIds(folder, record).restore(splits["subject_id"])
+    pq.write_table(
+        with_column(splits, "subject_id", ids).replace_schema_metadata(VERSION_FOOTER), target
+    )
+
+
+def _from_file(path: Path, scratch: Path) -> pa.Table:
+    if path.suffix.lower() != ".parquet":
+        raise TokenloomError(f"{path} is not Parquet. Convert it to {layout.SPLITS}.")
+    table = read_table(path)
+    names = standard_names(table.column_names)
+    if names == table.column_names:
+        return read_splits(path)
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        renamed = Path(folder) / path.name
+        pq.write_table(table.rename_columns(names), renamed)
+        try:
+            return read_splits(renamed)
+        except TokenloomError as error:
+            message = error.shareable.replace(str(renamed), str(path))
+            raise TokenloomError(message, error.private) from error
+
+
+def _distinct(tables: list[pa.Table]) -> pl.DataFrame:
+    return pl.DataFrame(pa.concat_tables(tables)).unique(maintain_order=True)
+
+
+def _from_folders(folder: Path, compute: Compute) -> pa.Table:
+    shards = [open_shard(path) for path in layout.require_shards(folder)]
+    id_type = common_id_type(shards)
+    found = [pa.schema({"subject_id": id_type, "split": pa.string()}).empty_table()]
+    for shard in shards:
+        split = layout.shard_group(folder, shard.path).lower()
+        if split not in layout.STANDARD_SPLITS:
+            raise TokenloomError(
+                f"{folder} has no {layout.SPLITS}, and {shard.path} is not in data/train, "
+                "data/tuning or data/held_out, so its subjects' splits are unknown. "
+                "Add that file, with the columns subject_id and split."
+            )
+        for ids in read_ids(shard, batch_rows(compute)):
+            ids = ids.unique()
+            ids = ids.filter(~is_blank(ids).to_numpy(zero_copy_only=False)).cast(id_type)
+            found.append(pa.table({"subject_id": ids, "split": pa.repeat(split, len(ids))}))
+            # In shuffled shards every batch names most subjects again.
+            if sum(map(len, found[1:])) > max(len(found[0]), batch_rows(compute)):
+                found = [_distinct(found).to_arrow().cast(found[0].schema)]
+    splits = _distinct(found)
+    if len(twice := splits.filter(pl.col("subject_id").is_duplicated()).sort(pl.all())):
+        raise TokenloomError(
+            f"{folder / layout.DATA}: a subject has events under both {twice['split'][0]}/ and "
+            f"{twice['split'][1]}/. Keep each subject in one, or add {layout.SPLITS}.",
+            private=f'The subject is "{twice["subject_id"][0]}".',
+        )
+    return splits.to_arrow().cast(found[0].schema)
+
+
+def _with_details(splits: pa.Table, details: pa.Table) -> pa.Table:
+    """The standard file decides the splits, since it may have been edited after the export."""
+    places = (
+        pl.DataFrame(details.select(["subject_id"]))
+        .with_row_index("row")
+        .join(
+            pl.DataFrame(splits.select(["subject_id", "split"])).cast({"subject_id": pl.Int64}),
+            on="subject_id",
+            how="full",
+            coalesce=True,
+            maintain_order="left_right",
+        )
+        .to_arrow()
+    )
+    others = details.drop_columns("subject_id")
+    return pa.table(
+        {
+            "subject_id": places["subject_id"],
+            "split": places["split"].cast(pa.string()),
+            **{name: others[name].take(places["row"]) for name in others.column_names},
+        }
+    )

@@ -1,0 +1,323 @@
+"""Writing a bundle as Parquet and JSON, and opening it again."""
+
+import hashlib
+import json
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from os.path import normpath
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tokenloom.io.publishing import Staging, finish_commit, publish
+from tokenloom.support.errors import TokenloomError
+from tokenloom.text import stored
+from tokenloom.text.bundles.bundle import (
+    PreprocessBundle,
+    made,
+    pack_extras,
+    source_of,
+    unpack_extras,
+)
+from tokenloom.text.bundles.levels import assemble, rebuild
+from tokenloom.text.cleaned import Cleaned
+from tokenloom.text.config import PreprocessConfiguration, config_as_json, with_tokenizer_paths
+from tokenloom.text.encoded import DOCUMENTS_SCHEMA, SCHEMAS, Encoded
+from tokenloom.text.passes.learning import training_mask, with_breaks
+from tokenloom.text.segmenting.utf8 import find_wide, is_ascii, space_mask
+from tokenloom.text.vocabulary import Vocabulary
+
+
+def count_part(part: Encoded) -> dict[str, int]:
+    trained_on = int(training_mask(part.config, part.documents).sum())
+    counts = {"documents": len(part), "training_documents": trained_on}
+    for level in part.tokens:
+        tokens = part.lists(level, "tokens").values
+        counts[f"{level}s"] = len(tokens)
+        if level == "subword":  # reindexing can make an added token unknown
+            tokens = tokens[part.lists(level, "is_added").values == 0]
+        counts[f"unknown_{level}s"] = sum(
+            int(np.count_nonzero(tokens == unknown)) for unknown in _unknown_ids(part, level)
+        )
+    for level in ("sentence", "paragraph"):
+        if "word" in part.tokens and getattr(part.config, f"record_{level}_offsets"):
+            counts[f"{level}s"] = len(part.lists("word", f"{level}_starts").values)
+    if "subword" in part.tokens:
+        counts["added_tokens"] = int(np.count_nonzero(part.lists("subword", "is_added").values))
+        counts["whitespace_words"] = _whitespace_words(part.documents)
+    return counts
+
+
+def _whitespace_words(documents: Cleaned) -> int:
+    """Words lie between Unicode's separators, tabs, form feeds, line feeds and returns."""
+    utf8 = documents.utf8
+    solid = ~space_mask(utf8) | (utf8 == 0x0B) | (utf8 - np.uint8(0x1C) < 4)
+    if not is_ascii(utf8):
+        next_lines = find_wide(utf8, "\x85")
+        solid[next_lines] = solid[next_lines + 1] = True
+    follows_solid = np.append(False, solid)
+    follows_solid[documents.byte_offsets] = False
+    return int(np.count_nonzero(solid & ~follows_solid[:-1]))
+
+
+def _unknown_ids(part: Encoded, level: str) -> set[int]:
+    """Reindexing gives the tokenizer's unknown piece an id beside the bundle's own."""
+    vocabulary = part.vocabularies[level]
+    ids = {vocabulary.special_tokens.get("unk", -1)}
+    if level == "subword" and (piece := (part.tokenizer or {}).get("unknown_piece")):
+        ids.add(vocabulary.token_to_id_map.get(piece, -1))
+    return ids
+
+
+VOCABULARY_SCHEMA = pa.schema(
+    {"level": pa.string(), "token": pa.int32(), "piece": pa.large_string(), "count": pa.int64()}
+)
+EXTRAS_SCHEMA = pa.schema({"array": pa.large_binary()})
+_ID = DOCUMENTS_SCHEMA.field("document_id")
+
+
+def save_bundle(bundle: PreprocessBundle, path: Path | str) -> None:
+    """Write the bundle into a folder, in place of any bundle that is there."""
+    folder, source = Path(path).expanduser(), source_of(bundle)
+    _require_derivable(bundle, source)
+    check_replaceable(folder)
+    with publish(folder) as staging:
+        write_parts(source.in_batches(), staging, None, bundle)
+
+
+def check_replaceable(folder: Path) -> None:
+    """A user's file may have one of our names: bundle.json is common among FHIR exports."""
+    names = [stored.DOCUMENTS_FILE, stored.VOCABULARY_FILE, stored.EXTRAS_FILE]
+    names += map(stored.level_file, SCHEMAS)
+    try:
+        path = folder / stored.MANIFEST_FILE
+        if path.exists():
+            stored.check_version(path, json.loads(path.read_bytes())["format_version"])
+            return
+        for path in (folder / name for name in names):
+            if path.exists():
+                stored.read_mark(path)
+    except (TokenloomError, ValueError, KeyError, TypeError, RecursionError):
+        raise TokenloomError(
+            f"{path} is not part of a bundle, and would be overwritten. Choose another folder."
+        ) from None
+
+
+def write_parts(
+    parts: Iterable[Encoded],
+    staging: Staging,
+    documents_mark: str | None,
+    whole: PreprocessBundle | None = None,
+    threads: int = 1,
+) -> Counter[str]:
+    """Stage a bundle's files, and count what they hold.
+
+    `documents_mark` is that of a documents file that is in place already. `whole` gives the
+    levels, maps and extras where they are not the usual ones.
+    """
+    staging.retire(stored.EXTRAS_FILE, *map(stored.level_file, SCHEMAS))
+    arrays: list[bytes] = []
+    extras = pack_extras(whole.extras if whole else None, arrays)
+    counts = Counter[str]()
+    with ExitStack() as files:
+
+        def opened(name: str, schema: pa.Schema) -> stored.MarkedWriter:
+            return files.enter_context(stored.MarkedWriter(staging.path(name), schema))
+
+        documents = None if documents_mark else opened(stored.DOCUMENTS_FILE, DOCUMENTS_SCHEMA)
+        levels: dict[str, stored.MarkedWriter] = {}
+        with ThreadPoolExecutor(threads) as pool:
+            writing: list[Future[None]] = []
+            for part in parts:
+                counts.update(count_part(part))
+                tables = {}
+                if documents:
+                    tables[documents] = with_breaks(part.documents, part.config).table
+                ids = part.documents.table["document_id"]
+                for level, table in part.tokens.items():
+                    if level not in levels:
+                        levels[level] = opened(
+                            stored.level_file(level), table.schema.insert(0, _ID)
+                        )
+                    tables[levels[level]] = table.add_column(0, _ID, ids)
+                # Each part is made ready while the one before it is written.
+                _finish(writing)
+                writing = [pool.submit(file.write, table) for file, table in tables.items()]
+            _finish(writing)
+        vocabulary = opened(stored.VOCABULARY_FILE, VOCABULARY_SCHEMA)
+        vocabulary.write(_vocabulary_table(part.vocabularies))
+        marked = [*levels.values(), vocabulary]
+        if arrays:
+            marked.append(opened(stored.EXTRAS_FILE, EXTRAS_SCHEMA))
+            marked[-1].write(pa.table([arrays], schema=EXTRAS_SCHEMA))
+        hashes = "".join(file.content_hash for file in marked)
+        mark = hashlib.sha256(hashes.encode()).hexdigest()[:32]
+        for file in marked:
+            file.mark = mark
+
+    counts["vocabulary_size"] = len(part.vocabularies[next(iter(levels))])
+    shape = whole or assemble(part)
+    path = staging.path(stored.MANIFEST_FILE)
+    folder = path.parents[1].resolve()  # files are staged one folder below their place
+    config = with_tokenizer_paths(part.config, partial(_seen_from, folder))
+    manifest: dict[str, Any] = {
+        "format_version": stored.FORMAT_VERSION,
+        "bundle": mark,
+        "documents": documents.content_hash if documents else documents_mark,
+        "documents_in_parent": bool(documents_mark and part.config.subword),
+        "tables": list(levels),
+        "tokenizer": part.tokenizer,
+        "counts": counts,
+        "levels": list(shape.levels),
+        "alignments": list(shape.alignments),
+        "special_tokens": {level: v.special_tokens for level, v in part.vocabularies.items()},
+        "configuration": config_as_json(config),
+        "extra_arrays": len(arrays),
+        "extras": extras,
+    }
+    path.write_text(json.dumps(manifest, indent=2) + "\n", "utf-8", newline="\n")
+    return counts
+
+
+def _seen_from(folder: Path, file: Path) -> Path:
+    """A relative path holds when a project moves. One through the root would spell the absolute."""
+    file = file.parent.resolve() / file.name
+    is_near = file.parts[:2] == folder.parts[:2]
+    return Path(os.path.relpath(file, folder) if is_near else file.name)
+
+
+def _finish(writing: Iterable[Future[None]]) -> None:
+    for each in writing:
+        each.result()
+
+
+def _require_derivable(bundle: PreprocessBundle, source: Encoded) -> None:
+    """Only the tables are stored, so anything put in their place by hand would be lost."""
+    derived = rebuild(source, bundle.levels, bundle.alignments)
+    changed: list[object] = [
+        n for n, own in made(bundle.levels).items() if derived.levels.get(n) != own
+    ]
+    changed += [p for p, own in made(bundle.alignments).items() if derived.alignments.get(p) != own]
+    if bundle.metadata != derived.metadata:
+        changed.append("metadata")
+    if changed:
+        raise TokenloomError(
+            f"The bundle cannot be saved, since {changed[0]} is not as preprocess_corpus made it. "
+            "Keep your own arrays in extras."
+        )
+
+
+def _vocabulary_table(vocabularies: Mapping[str, Vocabulary]) -> pa.Table:
+    tables = [
+        pa.table(
+            [
+                pa.repeat(level, len(v)),
+                np.arange(len(v)),
+                v.id_to_token_strings,
+                v.token_frequencies,
+            ],
+            schema=VOCABULARY_SCHEMA,
+        )
+        for level, v in vocabularies.items()
+    ]
+    return pa.concat_tables(tables)
+
+
+def load_bundle(path: Path | str) -> PreprocessBundle:
+    """The bundle in a folder written by `save_bundle`, `tokenloom bundle` or a project."""
+    folder = Path(path).expanduser()
+    manifest = read_manifest(folder)
+    documents = Cleaned(stored.read_table(_documents_path(folder, manifest), DOCUMENTS_SCHEMA))
+    tokens = {
+        level: stored.read_table(folder / stored.level_file(level), SCHEMAS[level])
+        for level in manifest["tables"]
+    }
+    arrays = []
+    if manifest["extra_arrays"]:
+        arrays = stored.read_table(folder / stored.EXTRAS_FILE, EXTRAS_SCHEMA)["array"].to_pylist()
+    with _trusting(folder / stored.MANIFEST_FILE):
+        config, vocabularies = configuration_of(folder, manifest), _vocabularies(folder, manifest)
+        source = Encoded(config, documents, tokens, vocabularies, manifest["tokenizer"])
+        bundle = rebuild(source, manifest["levels"], map(tuple, manifest["alignments"]))
+        bundle.extras = unpack_extras(manifest["extras"], arrays)
+    return bundle
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    """The content of `bundle.json`, once the files beside it are known to be its own."""
+    finish_commit(folder)
+    path = folder / stored.MANIFEST_FILE
+    if not path.is_file():
+        raise TokenloomError(f"{folder} holds no saved bundle: it has no {stored.MANIFEST_FILE}.")
+    with _trusting(path):
+        manifest: dict[str, Any] = json.loads(path.read_bytes())
+        stored.check_version(path, manifest["format_version"])
+        own = [stored.level_file(level) for level in SCHEMAS if level in manifest["tables"]]
+        own += [stored.VOCABULARY_FILE, *([stored.EXTRAS_FILE] if manifest["extra_arrays"] else [])]
+        marks = {folder / name: manifest["bundle"] for name in own}
+        marks[_documents_path(folder, manifest)] = manifest["documents"]
+    for file, mark in marks.items():
+        if stored.read_mark(file) != mark:
+            raise TokenloomError(
+                f"{file} and {stored.MANIFEST_FILE} come from different runs. "
+                "Save or build the bundle again."
+            )
+    return manifest
+
+
+@contextmanager
+def _trusting(manifest: Path) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise TokenloomError(f"{manifest} is damaged. Save or build the bundle again.") from error
+
+
+def configuration_of(folder: Path, manifest: dict[str, Any]) -> PreprocessConfiguration:
+    settings = dict(manifest["configuration"])
+    if name := settings.pop("tokenizer_callable", None):
+        settings["tokenizer_name"] = _UnsavedCallable(name)
+    if unknown := sorted(settings.keys() - PreprocessConfiguration.model_fields.keys()):
+        raise TokenloomError(
+            f"{folder / stored.MANIFEST_FILE} has the setting {unknown[0]}, which this Tokenloom "
+            "does not know. Upgrade Tokenloom, or make the bundle again."
+        )
+    config = PreprocessConfiguration(**settings)
+    return with_tokenizer_paths(config, lambda path: Path(normpath(folder.resolve() / path)))
+
+
+class _UnsavedCallable:
+    """Stands where the user's tokenizer stood, so that the settings never pass for others."""
+
+    def __init__(self, name: str) -> None:
+        self.__qualname__ = name
+
+    def __call__(self, text: str) -> NoReturn:
+        raise TokenloomError(
+            f"The tokenizer {self.__qualname__} is code, which is not saved with a bundle. "
+            "Pass it again as tokenizer_name."
+        )
+
+
+def _documents_path(folder: Path, manifest: dict[str, Any]) -> Path:
+    """In a project, the subword bundle shares the documents of the word bundle above it."""
+    home = folder.resolve().parent if manifest["documents_in_parent"] else folder
+    return home / stored.DOCUMENTS_FILE
+
+
+def _vocabularies(folder: Path, manifest: dict[str, Any]) -> dict[str, Vocabulary]:
+    table = stored.read_table(folder / stored.VOCABULARY_FILE, VOCABULARY_SCHEMA)
+    vocabularies = {}
+    for level, specials in manifest["special_tokens"].items():
+        own = table.filter(pc.equal(table["level"], level))
+        vocabularies[level] = Vocabulary(
+            own["piece"].to_pylist(), own["count"].to_numpy(), specials
+        )
+    return vocabularies
