@@ -6,9 +6,9 @@ import pytest
 
 from tests.docs import pages
 from tokenloom.config.yaml_files import parse_yaml
+from tokenloom.io.free_text import TextUse
 from tokenloom.sources import config
 from tokenloom.sources.expressions import parse_expression
-from tokenloom.sources.meds.layout import TextUse
 
 
 def quoted(page):

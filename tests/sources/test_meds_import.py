@@ -5,8 +5,8 @@ import polars as pl
 import pytest
 
 from tokenloom import TokenloomError
+from tokenloom.io.free_text import TextUse
 from tokenloom.sources.meds.importing import import_folder
-from tokenloom.sources.meds.layout import TextUse
 from tokenloom.support.compute import Compute
 
 NOON = datetime(2020, 1, 1, 12)

@@ -17,7 +17,7 @@ from tokenloom.cli.options import (
     path_option,
     verbose_option,
 )
-from tokenloom.sources.meds.layout import TextUse
+from tokenloom.io.free_text import TextUse
 
 
 def collate(

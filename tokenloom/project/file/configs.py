@@ -6,12 +6,12 @@ from typing import Annotated
 from tokenloom.config.settings import ANY_CASE, Settings
 from tokenloom.events.settings import TokenizerSettings
 from tokenloom.events.transfer.report import Thresholds
+from tokenloom.io.free_text import TextUse
 from tokenloom.project.file import entries
 from tokenloom.project.file.compute import ComputeEntry
 from tokenloom.project.file.entries import Location
 from tokenloom.project.file.schedule import Schedule
 from tokenloom.sources.config import CollationConfig
-from tokenloom.sources.meds.layout import TextUse
 from tokenloom.text.config import PreprocessConfiguration
 from tokenloom.text.training import TrainingSettings
 from tokenloom.training.labels.settings import Winnowing

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from tokenloom.io.free_text import TextUse
 from tokenloom.project.file.configs import Dataset
 from tokenloom.project.location import locate
 from tokenloom.sources.config import PRESETS, CollationConfig, load_collation
-from tokenloom.sources.meds.layout import TextUse
 
 
 @dataclass(frozen=True)

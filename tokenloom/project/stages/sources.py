@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tokenloom.io.collated import EVENTS_FILE, SPLITS_FILE, Collated, read_splits
+from tokenloom.io.free_text import TextUse
 from tokenloom.io.publishing import Staging
 from tokenloom.project.outputs.manifest import Accounting
 from tokenloom.project.stages.step import StepResult
@@ -15,7 +16,6 @@ from tokenloom.sources.collating import jobs as collating
 from tokenloom.sources.config import CollationConfig
 from tokenloom.sources.meds import layout
 from tokenloom.sources.meds.importing import import_events
-from tokenloom.sources.meds.layout import TextUse
 from tokenloom.sources.meds.metadata import DESCRIPTIONS_FILE, read_descriptions, write_descriptions
 from tokenloom.sources.meds.shards import import_splits
 from tokenloom.support.compute import Compute

@@ -17,13 +17,12 @@ from tokenloom.io.collated import (
     VERSION_FOOTER,
     events_schema,
 )
-from tokenloom.io.free_text import MANY_TEXTS, SHORT_TEXT_CHARACTERS
+from tokenloom.io.free_text import MANY_TEXTS, SHORT_TEXT_CHARACTERS, TextUse
 from tokenloom.io.publishing import Staging, finish_commit, publish
 from tokenloom.io.time_checks import BIRTH, DEATH, count_impossible, suspects, time_warnings
 from tokenloom.sources.accounting import REPORT_FILE, Ledger, Report
 from tokenloom.sources.budget import batch_rows
 from tokenloom.sources.meds import layout
-from tokenloom.sources.meds.layout import TextUse
 from tokenloom.sources.meds.metadata import (
     DESCRIPTIONS_FILE,
     OriginalIds,

@@ -1,9 +1,8 @@
-"""Where things are in a MEDS folder, and when a row's text is used."""
+"""Where things are in a MEDS folder."""
 
 import glob
 import os
 import re
-from enum import StrEnum
 from pathlib import Path
 
 from tokenloom.support.errors import TokenloomError
@@ -100,10 +99,3 @@ def split_files(folder: Path) -> list[Path]:
 
 def _existing(folder: Path, *names: str) -> list[Path]:
     return [folder / name for name in names if (folder / name).exists()]
-
-
-class TextUse(StrEnum):
-    WITHOUT_NUMBER = "without_number"
-    SHORT = "short"
-    ALWAYS = "always"
-    NEVER = "never"
