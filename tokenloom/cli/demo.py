@@ -13,7 +13,6 @@ import typer
 from tokenloom.cli.console import say
 from tokenloom.cli.project import run_project
 from tokenloom.cli.queries import print_query
-from tokenloom.demo import project as tour
 
 if TYPE_CHECKING:
     from tokenloom.views.catalog import Outputs
@@ -48,6 +47,7 @@ def _show_accounting(output: Path) -> None:
 
 
 def _show_results(outputs: "Outputs") -> None:
+    from tokenloom.demo import project as tour
     from tokenloom.events.transfer.report import HTML_FILE
 
     # The user may have edited the project since the demo was written.
@@ -70,6 +70,8 @@ def _show_results(outputs: "Outputs") -> None:
 
 
 def _suggest_commands(folder: Path) -> None:
+    from tokenloom.demo import project as tour
+
     program, project = _program(), f"--project {_shell_word(str(folder))}"
     commands = {
         "Read that stay whole; --html FILE draws it": f"show L0001 {project}",
