@@ -1,1 +1,1 @@
-"""The fast path: passes over runs of rows and shards of subjects, on integer keys."""
+"""The fast path: passes over chunks of rows and shards of subjects, on integer keys."""

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tokenloom.events.engine.chunks import StoredRun
-from tokenloom.events.engine.scan import Dataset, Stems
+from tokenloom.events.engine.chunks import EventChunk
+from tokenloom.events.engine.scan import CodeTexts, ScannedDataset
 from tokenloom.events.engine.value_keys import NO_VALUE
 from tokenloom.events.learned import Bins
 from tokenloom.events.settings import TokenizerSettings, rules_for
@@ -21,34 +21,36 @@ from tokenloom.support.compute import Compute
 
 
 def drop_implausible(
-    dataset: Dataset, stems: Stems, settings: TokenizerSettings, compute: Compute
+    dataset: ScannedDataset, code_texts: CodeTexts, settings: TokenizerSettings, compute: Compute
 ) -> None:
-    """Changes the dataset's runs in place, and counts what it drops among its flaws."""
-    codes = stems.codes.to_pylist()
+    """Changes the dataset's chunks in place, and counts what it drops among its anomalies."""
+    codes = code_texts.codes.to_pylist()
     ranges = rules_for(codes, settings.value_ranges)
     # None becomes NaN, which no value is less or greater than.
     bounds = np.array([each or (None, None) for each in ranges], np.float32)
     dropped = np.zeros(len(codes), np.int64)
-    results = compute.spread("Checking values", partial(_drop, stems.code, bounds), dataset.runs)
-    for run, (columns, own_codes, counts) in zip(dataset.runs, results, strict=True):
-        run.columns |= columns
+    results = compute.spread(
+        "Checking values", partial(_drop, code_texts.code, bounds), dataset.chunks
+    )
+    for chunk, (columns, own_codes, counts) in zip(dataset.chunks, results, strict=True):
+        chunk.columns |= columns
         dropped[own_codes] += counts
-    dataset.flaws["out_of_range"].update(
+    dataset.anomalies["out_of_range"].update(
         {codes[c]: int(dropped[c]) for c in np.flatnonzero(dropped)}
     )
 
 
 def _drop(
-    code_of_stem: Ints, bounds: Floats, run: StoredRun
+    code_of_pair: Ints, bounds: Floats, chunk: EventChunk
 ) -> tuple[Mapping[str, Column], Ints, Ints]:
-    code, values = code_of_stem[run["kinds"]].take(run["labels"]), run["values"]
+    code, values = code_of_pair[chunk["kinds"]].take(chunk["labels"]), chunk["values"]
     outside = (values < bounds[:, 0].take(code)) | (values > bounds[:, 1].take(code))
-    kept = run.keep("plausible", values=np.where(outside, NO_VALUE, values))
+    kept = chunk.keep("plausible", values=np.where(outside, NO_VALUE, values))
     return kept, *np.unique(code[outside], return_counts=True)
 
 
-# A phrase is a stem with a bin, or with none: all that decides an event's words. Only the phrases
-# that occur are ever spelled. Every phrase that could occur has a key, which its rows are given.
+# A event_type is a code_text with a bin, or with none: all that decides an event's words. Only the event_types
+# that occur are ever spelled. Every event_type that could occur has a key, which its rows are given.
 
 
 NO_BIN = -1
@@ -56,11 +58,11 @@ _BLOCK = 1 << 16  # rows; the search's temporaries then stay in the processor's 
 
 
 @dataclass(frozen=True)
-class Phrases:
-    of_key: Ints
-    stem: Ints
+class EventTypes:
+    of_id: Ints
+    code_text: Ints
     bin: Ints
-    place_in_bins: Ints  # of the stem's code, or -1
+    index_in_bins: Ints  # of the code_text's code, or -1
     events: Ints
     training_events: Ints
     values_without_breaks: Counter[str]
@@ -71,61 +73,67 @@ class _Breaks:
     """One row per code, padded to a power of two. Row 0 serves the codes without breaks."""
 
     table: Floats
-    row_of_stem: Ints
-    first_key: Ints  # of each stem, then the number of keys: no bin, then bins 0, 1 and so on
+    row_of_pair: Ints
+    first_key: Ints  # of each code_text, then the number of keys: no bin, then bins 0, 1 and so on
 
 
 def bin_values(
-    datasets: Sequence[Dataset],
-    stems: Stems,
+    datasets: Sequence[ScannedDataset],
+    code_texts: CodeTexts,
     bins: Bins,
     settings: TokenizerSettings,
     compute: Compute,
-) -> Phrases:
-    """Relabel the datasets' runs in place, from stems to the keys of the phrases returned."""
-    breaks = _lay_out(bins, stems)
+) -> EventTypes:
+    """Relabel the datasets' chunks in place, from code_texts to the keys of the event_types returned."""
+    breaks = _lay_out(bins, code_texts)
     counts = np.zeros(2 * breaks.first_key[-1], np.int64)
     for dataset in datasets:
-        work = partial(_bin_run, breaks, dataset.roster.trains)
-        results = compute.spread("Binning values", work, dataset.runs)
-        for run, (keys, counted) in zip(dataset.runs, results, strict=True):
-            del run.columns["labels"], run.columns["kinds"]
-            run.columns["keys"] = keys
+        work = partial(_bin_chunk, breaks, dataset.subject_index.trains)
+        results = compute.spread("Binning values", work, dataset.chunks)
+        for chunk, (keys, counted) in zip(dataset.chunks, results, strict=True):
+            del chunk.columns["labels"], chunk.columns["kinds"]
+            chunk.columns["type_ids"] = keys
             counts[counted["places"][:]] += counted["counts"][:]
 
     keys = np.flatnonzero(counts[::2] + counts[1::2])
     others, training_events = counts.reshape(-1, 2)[keys].T
-    events, of_key = others + training_events, np.zeros(breaks.first_key[-1], np.int64)
-    of_key[keys] = np.arange(len(keys))
-    stem = breaks.first_key.searchsorted(keys, "right") - 1
-    slot = keys - breaks.first_key[stem]
-    unbroken = (slot > 0) & (breaks.row_of_stem[stem] == 0)
-    by_code = arrays.totals(stems.code[stem[unbroken]], events[unbroken], len(stems.codes))
+    events, of_id = others + training_events, np.zeros(breaks.first_key[-1], np.int64)
+    of_id[keys] = np.arange(len(keys))
+    code_text = breaks.first_key.searchsorted(keys, "right") - 1
+    slot = keys - breaks.first_key[code_text]
+    unbroken = (slot > 0) & (breaks.row_of_pair[code_text] == 0)
+    by_code = arrays.totals(
+        code_texts.code[code_text[unbroken]], events[unbroken], len(code_texts.codes)
+    )
     named = zip(
-        stems.codes.filter(by_code > 0).to_pylist(), by_code[by_code > 0].tolist(), strict=True
+        code_texts.codes.filter(by_code > 0).to_pylist(), by_code[by_code > 0].tolist(), strict=True
     )
     if not settings.bin_codes_without_breaks:
         slot[unbroken] = 0
-    place = breaks.row_of_stem[stem] - 1
+    place = breaks.row_of_pair[code_text] - 1
     without_breaks = Counter(dict(named))
-    return Phrases(of_key, stem, slot + NO_BIN, place, events, training_events, without_breaks)
+    return EventTypes(
+        of_id, code_text, slot + NO_BIN, place, events, training_events, without_breaks
+    )
 
 
-def _lay_out(bins: Bins, stems: Stems) -> _Breaks:
+def _lay_out(bins: Bins, code_texts: CodeTexts) -> _Breaks:
     sizes = np.array([len(breaks) for breaks in bins.breaks], np.int64)
     width = 1 << int(sizes.max(initial=0)).bit_length()
     table = np.full((len(bins) + 1, width), np.inf, np.float32)
     if len(bins):
         table[1:][np.arange(width) < sizes[:, None]] = np.concatenate(bins.breaks)
-    known = pc.index_in(stems.codes, value_set=pa.array(bins.codes, stems.codes.type))
-    rows = (arrays.filled(known, -1).astype(np.int64) + 1)[stems.code]
+    known = pc.index_in(code_texts.codes, value_set=pa.array(bins.codes, code_texts.codes.type))
+    rows = (arrays.filled(known, -1).astype(np.int64) + 1)[code_texts.code]
     return _Breaks(table, rows, arrays.offsets_of(np.append(0, sizes)[rows] + 2))
 
 
-def _bin_run(breaks: _Breaks, trains: Mask, run: StoredRun) -> tuple[Column, Mapping[str, Column]]:
+def _bin_chunk(
+    breaks: _Breaks, trains: Mask, chunk: EventChunk
+) -> tuple[Column, Mapping[str, Column]]:
     """Each row's key, and the counts of twice the key, plus one for training subjects."""
-    kinds, labels, values = run["kinds"], run["labels"], run["values"]
-    first_keys, rows = breaks.first_key[kinds], breaks.row_of_stem[kinds] * breaks.table.shape[1]
+    kinds, labels, values = chunk["kinds"], chunk["labels"], chunk["values"]
+    first_keys, rows = breaks.first_key[kinds], breaks.row_of_pair[kinds] * breaks.table.shape[1]
     keys = np.empty(len(labels), np.int64)
     for start in range(0, len(keys), _BLOCK):
         block = slice(start, start + _BLOCK)
@@ -135,9 +143,11 @@ def _bin_run(breaks: _Breaks, trains: Mask, run: StoredRun) -> tuple[Column, Map
             keys[block] += _slots(_search(breaks.table, rows.take(own), values[block]), finite)
     narrow = keys.astype(np.min_scalar_type(breaks.first_key[-1]))
     keys += keys
-    keys += run.by_row(trains)
+    keys += chunk.by_row(trains)
     places, counts = arrays.counted(keys, 2 * int(breaks.first_key[-1]))
-    return run.keep("keys", keys=narrow)["keys"], run.keep("counts", places=places, counts=counts)
+    return chunk.keep("keys", keys=narrow)["keys"], chunk.keep(
+        "counts", places=places, counts=counts
+    )
 
 
 def _search(table: Floats, places: Ints, values: Floats) -> Ints:

@@ -21,11 +21,11 @@ from tokenloom.support import arrays
 from tokenloom.support.arrays import LATEST_TIME, NO_TIME, Floats, Ints, Mask
 from tokenloom.support.errors import TokenloomError
 
-STRANGER = -1
+UNLISTED = -1
 
 
 @dataclass(frozen=True)
-class Roster:
+class SubjectIndex:
     """A subject's number is its row in `subjects`, which is in the order of the output."""
 
     subjects: pa.Table
@@ -38,31 +38,31 @@ class Roster:
 
     def numbers(self, ids: pa.Array) -> Ints:
         if not len(self):
-            return np.full(len(ids), STRANGER)
+            return np.full(len(ids), UNLISTED)
         places = np.minimum(pc.search_sorted(self.sorted_ids, ids).to_numpy(), len(self) - 1)
         known = pc.equal(self.sorted_ids.take(places), ids).to_numpy(zero_copy_only=False)
-        return np.where(known, self.sorted_numbers[places], STRANGER)
+        return np.where(known, self.sorted_numbers[places], UNLISTED)
 
 
-def make_roster(splits: pa.Table, strangers: pa.Array, shuffle: bool) -> Roster:
-    """The subjects of `splits`, and `strangers` with no split, whose type the ids take."""
+def index_subjects(splits: pa.Table, unlisted: pa.Array, shuffle: bool) -> SubjectIndex:
+    """The subjects of `splits`, and `unlisted` with no split, whose type the ids take."""
     subjects = splits.select(
         [c for c in ("subject_id", "split", "start_time", "end_time") if c in splits.column_names]
     )
     ids = subjects["subject_id"]
-    if ids.type == pa.string() and strangers.type == pa.int64():
+    if ids.type == pa.string() and unlisted.type == pa.int64():
         # Text such as "007" or "A1" is not how any integer id is spelled, so it has no events.
         subjects = subjects.filter(_spells_int64(ids))
-    subjects = subjects.set_column(0, "subject_id", subjects["subject_id"].cast(strangers.type))
+    subjects = subjects.set_column(0, "subject_id", subjects["subject_id"].cast(unlisted.type))
     subjects = pa.concat_tables(
-        [subjects, pa.table({"subject_id": strangers})], promote_options="default"
+        [subjects, pa.table({"subject_id": unlisted})], promote_options="default"
     )
     subjects = subjects.take(pc.sort_indices(subjects["subject_id"])).combine_chunks()
     sorted_ids = subjects["subject_id"].combine_chunks()
     order = _shuffled(sorted_ids) if shuffle else np.arange(len(subjects))
     subjects = subjects.take(order)
     trains = pc.equal(subjects["split"], TRAINING_SPLIT).fill_null(False).to_numpy()
-    return Roster(subjects, trains, sorted_ids, np.argsort(order))
+    return SubjectIndex(subjects, trains, sorted_ids, np.argsort(order))
 
 
 def _spells_int64(ids: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -81,18 +81,18 @@ def _shuffled(ids: pa.Array) -> Ints:
     return np.argsort(np.frombuffer(digests, ">u8"), kind="stable")
 
 
-# Every run lists its subjects in roster order, so a shard of subjects is one slice of each run.
-# A stem is a distinct pair of code and text value: the only strings that a run keeps.
+# Every chunk lists its subjects in subject_index order, so a shard of subjects is one slice of each chunk.
+# A code_text is a distinct pair of code and text value: the only strings that a chunk keeps.
 
 
 ROW_COLUMNS = ("subjects", "offsets", "times", "values", "labels")
-Flaws = dict[str, Counter[str]]
+Anomalies = dict[str, Counter[str]]
 """Affected events by kind of flaw, then by code."""
 
 
 @dataclass(frozen=True)
 class Run:
-    """`subjects[i]` owns rows `offsets[i]:offsets[i + 1]`. `labels` number its own stems."""
+    """`subjects[i]` owns rows `offsets[i]:offsets[i + 1]`. `labels` number its own code_texts."""
 
     subjects: Ints
     offsets: Ints
@@ -102,14 +102,14 @@ class Run:
 
 
 @dataclass
-class StoredRun:
-    """A run's columns, in memory or on disk.
+class EventChunk:
+    """A chunk's columns, in memory or on disk.
 
-    Once all are read, a row's stem is `kinds[labels[row]]`. Once values are binned, the column
-    `keys` takes the place of those two, with the key of each row's phrase.
+    Once all are read, a row's code_text is `kinds[labels[row]]`. Once values are binned, the column
+    `keys` takes the place of those two, with the key of each row's event_type.
     """
 
-    shelf: SpillStore
+    spill: SpillStore
     name: str
     columns: dict[str, Column]
 
@@ -117,7 +117,7 @@ class StoredRun:
         return self.columns[column][:]
 
     def keep(self, what: str, **columns: NDArray[Any]) -> Mapping[str, Column]:
-        return self.shelf.keep(f"{self.name}-{what}", **columns)
+        return self.spill.keep(f"{self.name}-{what}", **columns)
 
     def by_row(self, of_subject: NDArray[Any]) -> NDArray[Any]:
         """Each row's entry in an array that goes by subject."""
@@ -125,7 +125,7 @@ class StoredRun:
 
 
 @dataclass(frozen=True)
-class Spans:
+class SubjectSpans:
     """Per subject. Without such an event, `last` is NO_TIME and the other times are LATEST_TIME."""
 
     events: Ints
@@ -138,37 +138,41 @@ class Spans:
 
 @dataclass(frozen=True)
 class Piece:
-    """What reading some rows gave. There is no run if they hold strangers, or no events."""
+    """What reading some rows gave. There is no chunk if they hold unlisted, or no events."""
 
-    flaws: Flaws
-    strangers: pa.Array
-    stems: pa.Table
-    content: tuple[Run, Spans] | None
+    anomalies: Anomalies
+    unlisted: pa.Array
+    code_texts: pa.Table
+    content: tuple[Run, SubjectSpans] | None
 
 
-def read_piece(table: pa.Table, roster: Roster, path: Path, first_row: int, fused: bool) -> Piece:
-    flaws: Flaws = {}
+def read_piece(
+    table: pa.Table, subject_index: SubjectIndex, path: Path, first_row: int, fused: bool
+) -> Piece:
+    anomalies: Anomalies = {}
     _refuse_reserved_words(table, path, first_row, fused)
-    table = _complete_rows(table, flaws)
+    table = _complete_rows(table, anomalies)
     subjects, times, codes, values, texts = map(one_chunk, table.columns)
 
-    stems, labels = _stems(codes, texts)
+    code_texts, labels = _code_texts(codes, texts)
     used, subject_of_row = arrays.renumber(subjects.indices.to_numpy(), len(subjects.dictionary))
     ids = subjects.dictionary.take(used)
-    numbers = roster.numbers(ids)
-    strangers = ids.filter(numbers == STRANGER)
-    if len(strangers) or not len(table):
-        return Piece(flaws, strangers, stems, None)
+    numbers = subject_index.numbers(ids)
+    unlisted = ids.filter(numbers == UNLISTED)
+    if len(unlisted) or not len(table):
+        return Piece(anomalies, unlisted, code_texts, None)
 
     if times.null_count:
-        flaws["static_events"] = _by_code(codes, times.is_null())
+        anomalies["static_events"] = _by_code(codes, times.is_null())
     ticks = arrays.filled(times.view(pa.int64()), NO_TIME)
-    floats = _floats(values, codes, flaws)
+    floats = _floats(values, codes, anomalies)
     members, offsets, order = _group(numbers, subject_of_row)
     if order is not None:
         ticks, floats, labels = ticks.take(order), floats.take(order), labels.take(order)
-    run = Run(members.astype(np.int32), offsets.astype(np.int32), ticks, floats, labels)
-    return Piece(flaws, strangers, stems, (run, _spans(run, stems, times.null_count > 0)))
+    chunk = Run(members.astype(np.int32), offsets.astype(np.int32), ticks, floats, labels)
+    return Piece(
+        anomalies, unlisted, code_texts, (chunk, _spans(chunk, code_texts, times.null_count > 0))
+    )
 
 
 def _refuse_reserved_words(table: pa.Table, path: Path, first_row: int, fused: bool) -> None:
@@ -191,35 +195,35 @@ def _by_code(codes: pa.DictionaryArray, rows: pa.Array) -> Counter[str]:
     return Counter(dict(zip(names.to_pylist(), counts.to_pylist(), strict=True)))
 
 
-def _complete_rows(table: pa.Table, flaws: Flaws) -> pa.Table:
+def _complete_rows(table: pa.Table, anomalies: Anomalies) -> pa.Table:
     for column, kind in (("code", "no_code"), ("subject_id", "no_subject")):
         values = one_chunk(table[column])
         blank = is_blank(values.dictionary)
         if values.null_count or blank.true_count:
             missing = blank.take(values.indices).fill_null(True)
-            flaws[kind] = _by_code(one_chunk(table["code"]), missing)
+            anomalies[kind] = _by_code(one_chunk(table["code"]), missing)
             table = table.filter(pc.invert(missing))
     return table
 
 
-def _stems(codes: pa.DictionaryArray, texts: pa.DictionaryArray) -> tuple[pa.Table, Ints]:
+def _code_texts(codes: pa.DictionaryArray, texts: pa.DictionaryArray) -> tuple[pa.Table, Ints]:
     no_text = len(texts.dictionary) if texts.null_count < len(texts) else 0
     keys = codes.indices.to_numpy()
     if no_text:
         keys = keys.astype(np.int64) * (no_text + 1) + arrays.filled(texts.indices, no_text)
     distinct, labels = arrays.renumber(keys, len(codes.dictionary) * (no_text + 1))
     code, text = np.divmod(distinct, no_text + 1)
-    stems = {
+    code_texts = {
         "code": codes.dictionary.take(code),
         "text": texts.dictionary.take(pa.array(text, mask=text == no_text)),
     }
-    return pa.table(stems), labels
+    return pa.table(code_texts), labels
 
 
-def _floats(values: pa.Array, codes: pa.DictionaryArray, flaws: Flaws) -> Floats:
+def _floats(values: pa.Array, codes: pa.DictionaryArray, anomalies: Anomalies) -> Floats:
     if pc.is_finite(values).false_count:
-        flaws["infinite_values"] = _by_code(codes, pc.is_inf(values))
-        flaws["nan_values"] = _by_code(codes, pc.is_nan(values))
+        anomalies["infinite_values"] = _by_code(codes, pc.is_inf(values))
+        anomalies["nan_values"] = _by_code(codes, pc.is_nan(values))
         values = pc.if_else(pc.is_nan(values), np.float32("nan"), values)
     # Adding zero turns -0.0 into 0.0, so that equal values have equal bits.
     bits = pc.add(values, np.float32(0)).view(pa.uint32())
@@ -227,7 +231,7 @@ def _floats(values: pa.Array, codes: pa.DictionaryArray, flaws: Flaws) -> Floats
 
 
 def _group(numbers: Ints, subject_of_row: Ints) -> tuple[Ints, Ints, Ints | None]:
-    """The run's subjects, their offsets, and the order of rows, unless they have it already."""
+    """The chunk's subjects, their offsets, and the order of rows, unless they have it already."""
     # A subject's rows mostly lie in a few stretches, so sort those instead of the rows.
     members, ranks = np.unique(numbers, return_inverse=True)
     starts = np.flatnonzero(arrays.changes(subject_of_row))
@@ -240,19 +244,21 @@ def _group(numbers: Ints, subject_of_row: Ints) -> tuple[Ints, Ints, Ints | None
     return members, offsets, arrays.ranges(starts.take(order), lengths.take(order))
 
 
-def _spans(run: Run, stems: pa.Table, has_static: bool) -> Spans:
-    starts = run.offsets[:-1]
-    timed = np.where(run.times == NO_TIME, LATEST_TIME, run.times) if has_static else run.times
+def _spans(chunk: Run, code_texts: pa.Table, has_static: bool) -> SubjectSpans:
+    starts = chunk.offsets[:-1]
+    timed = (
+        np.where(chunk.times == NO_TIME, LATEST_TIME, chunk.times) if has_static else chunk.times
+    )
     first = after_birth = np.minimum.reduceat(timed, starts)
     birth, death = np.full((2, len(starts)), LATEST_TIME)
-    births, deaths = (pc.equal(stems["code"], code).to_numpy() for code in (BIRTH, DEATH))
+    births, deaths = (pc.equal(code_texts["code"], code).to_numpy() for code in (BIRTH, DEATH))
     if births.any() or deaths.any():
-        rows = np.flatnonzero((births | deaths).take(run.labels))
-        is_birth = births[run.labels[rows]]
+        rows = np.flatnonzero((births | deaths).take(chunk.labels))
+        is_birth = births[chunk.labels[rows]]
         for earliest, own in ((birth, rows[is_birth]), (death, rows[~is_birth])):
             np.minimum.at(earliest, starts.searchsorted(own, "right") - 1, timed[own])
         others = timed.copy()
         others[rows[is_birth]] = LATEST_TIME
         after_birth = np.minimum.reduceat(others, starts)
-    last = np.maximum.reduceat(run.times, starts)
-    return Spans(np.diff(run.offsets), first, last, after_birth, birth, death)
+    last = np.maximum.reduceat(chunk.times, starts)
+    return SubjectSpans(np.diff(chunk.offsets), first, last, after_birth, birth, death)

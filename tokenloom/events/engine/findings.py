@@ -1,4 +1,4 @@
-"""What the passes found in a dataset: notices, and the faults that stop a run."""
+"""What the passes found in a dataset: notices, and the faults that stop a chunk."""
 
 from collections import Counter
 
@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tokenloom.events.engine.binning import Phrases
-from tokenloom.events.engine.chunks import StoredRun
-from tokenloom.events.engine.scan import Dataset, Stems
-from tokenloom.events.engine.word_table import NO_WORD, Phrasebook
+from tokenloom.events.engine.binning import EventTypes
+from tokenloom.events.engine.chunks import EventChunk
+from tokenloom.events.engine.scan import CodeTexts, ScannedDataset
+from tokenloom.events.engine.word_table import NO_WORD, WordTable
 from tokenloom.events.learned import Learned
 from tokenloom.events.settings import unmatched_patterns
 from tokenloom.events.words import BIRTH
@@ -28,12 +28,14 @@ from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice, first_few, plural, worst_codes
 
 
-def count_impossible_times(dataset: Dataset, stems: Stems, compute: Compute) -> Counter[str]:
+def count_impossible_times(
+    dataset: ScannedDataset, code_texts: CodeTexts, compute: Compute
+) -> Counter[str]:
     """Count by code the events whose time cannot be true. Call it before values are binned.
 
     Only the events of subjects whose first or last time is suspect are looked at.
     """
-    spans, subjects = dataset.spans, dataset.roster.subjects
+    spans, subjects = dataset.spans, dataset.subject_index.subjects
 
     def seconds(ticks: Ints) -> time_checks.Seconds:
         unknown = (ticks == NO_TIME) | (ticks == LATEST_TIME)
@@ -55,27 +57,29 @@ def count_impossible_times(dataset: Dataset, stems: Stems, compute: Compute) -> 
         return counts
     batch_numbers = spans.events[suspects].cumsum() // compute.rows_per_task
     for batch in np.split(suspects, np.flatnonzero(np.diff(batch_numbers)) + 1):
-        found = [rows for run in dataset.runs if (rows := _events_of(batch, run))]
-        owners, ticks, stem = map(np.concatenate, zip(*found, strict=True))
+        found = [rows for chunk in dataset.chunks if (rows := _events_of(batch, chunk))]
+        owners, ticks, code_text = map(np.concatenate, zip(*found, strict=True))
         counts += time_checks.count_impossible(
             owners,
             seconds(ticks),
-            pa.DictionaryArray.from_arrays(stems.code[stem], stems.codes),
+            pa.DictionaryArray.from_arrays(code_texts.code[code_text], code_texts.codes),
             **{name: times[owners] for name, times in stays.items()},
         )
     return counts
 
 
-def _events_of(subjects: Ints, run: StoredRun) -> tuple[Ints, Ints, Ints] | None:
-    """The subject, time and stem of each event that these subjects have in the run."""
-    members = run["subjects"]
+def _events_of(subjects: Ints, chunk: EventChunk) -> tuple[Ints, Ints, Ints] | None:
+    """The subject, time and code_text of each event that these subjects have in the chunk."""
+    members = chunk["subjects"]
     chosen = np.flatnonzero(np.isin(members, subjects))
     if not len(chosen):
         return None
-    starts, ends = run["offsets"][chosen], run["offsets"][chosen + 1]
+    starts, ends = chunk["offsets"][chosen], chunk["offsets"][chosen + 1]
     rows = arrays.ranges(starts - starts[0], ends - starts)
-    times, labels = (run.columns[name][starts[0] : ends[-1]][rows] for name in ("times", "labels"))
-    return np.repeat(members[chosen], ends - starts), times, run["kinds"][labels]
+    times, labels = (
+        chunk.columns[name][starts[0] : ends[-1]][rows] for name in ("times", "labels")
+    )
+    return np.repeat(members[chosen], ends - starts), times, chunk["kinds"][labels]
 
 
 _YEAR_1, _YEAR_10000 = -62_135_596_800, 253_402_300_800  # in seconds from the epoch
@@ -95,16 +99,16 @@ _ABOUT_EVENTS = {
 }
 
 
-def require_training_events(dataset: Dataset) -> None:
-    if dataset.spans.events[dataset.roster.trains].any():
+def require_training_events(dataset: ScannedDataset) -> None:
+    if dataset.spans.events[dataset.subject_index.trains].any():
         return
     source, found = dataset.source, ""
     if not dataset.spans.events.any():
         cause = "It has no row with both a subject and a code."
-    elif dataset.roster.trains.any():
+    elif dataset.subject_index.trains.any():
         cause = f"Check that its subject ids are spelled as in {source.splits}."
     else:
-        names = sorted(dataset.roster.subjects["split"].unique().drop_null().to_pylist())
+        names = sorted(dataset.subject_index.subjects["split"].unique().drop_null().to_pylist())
         cause = f'Give the split "{TRAINING_SPLIT}" to some of its subjects in {source.splits}.'
         # Private, since these are ids if the file's two columns were swapped.
         found = f"Its splits are: {first_few(names) or 'none'}."
@@ -114,11 +118,11 @@ def require_training_events(dataset: Dataset) -> None:
     )
 
 
-def require_calendar_times(dataset: Dataset) -> None:
+def require_calendar_times(dataset: ScannedDataset) -> None:
     second = arrays.ticks_per_second(dataset.time_type)
     wild = (dataset.spans.first // second < _YEAR_1) | (dataset.spans.last // second >= _YEAR_10000)
     if wild.any():
-        subject = dataset.roster.subjects["subject_id"][int(wild.argmax())]
+        subject = dataset.subject_index.subjects["subject_id"][int(wild.argmax())]
         raise TokenloomError(
             f'{dataset.source.events}, column "time" goes outside the years 1 to 9999. '
             "Check the unit that it was written with.",
@@ -126,10 +130,10 @@ def require_calendar_times(dataset: Dataset) -> None:
         )
 
 
-def dataset_notices(dataset: Dataset) -> list[Notice]:
+def dataset_notices(dataset: ScannedDataset) -> list[Notice]:
     spans = dataset.spans
     has_events = spans.events > 0
-    splits = dataset.roster.subjects["split"]
+    splits = dataset.subject_index.subjects["split"]
     has_split = splits.is_valid().to_numpy()
     like_train = pc.match_substring(splits, TRAINING_SPLIT).fill_null(False).to_numpy()
     about_subjects = {
@@ -144,46 +148,46 @@ def dataset_notices(dataset: Dataset) -> list[Notice]:
             "",
         ),
         "splits_like_train": (
-            np.count_nonzero(has_events & like_train & ~dataset.roster.trains),
+            np.count_nonzero(has_events & like_train & ~dataset.subject_index.trains),
             'Learned nothing from {} whose split resembles "train" but is spelled otherwise.',
             'Spell it "train" to learn from them, or give it a name without that word.',
         ),
     }
     notices = list(dataset.file_notices)
     for kind, (template, remedy) in _ABOUT_EVENTS.items():
-        notices += _about_events(kind, dataset.flaws.get(kind), template, remedy)
+        notices += _about_events(kind, dataset.anomalies.get(kind), template, remedy)
     notices += [
         _notice(kind, int(count), template.format(plural(int(count), "subject")), remedy)
         for kind, (count, template, remedy) in about_subjects.items()
         if count
     ]
-    impossible = dataset.flaws["impossible_times"].copy()
+    impossible = dataset.anomalies["impossible_times"].copy()
     del impossible[BIRTH.lower()]  # It has a warning of its own, with the right remedy.
     return notices + time_warnings(impossible)
 
 
 def word_notices(
-    stems: Stems, phrases: Phrases, book: Phrasebook, learned: Learned
+    code_texts: CodeTexts, event_types: EventTypes, word_table: WordTable, learned: Learned
 ) -> list[Notice]:
     settings = learned.settings
     # Fused, such an event's word is unknown. Unfused, Q0 is a known word, and reads as "lowest".
     misleads = settings.bin_codes_without_breaks and not settings.fused
     notices = _about_events(
         "values_without_breaks",
-        phrases.values_without_breaks,
+        event_types.values_without_breaks,
         "Could not rank the value of {} whose code had no training values",
         "Each got Q0. To give them no bin, learn with bin_codes_without_breaks=false."
         if misleads
         else "",
     )
-    if book.colliding_words:
+    if word_table.colliding_words:
         found = (
-            f"Found a collision in {plural(book.colliding_words, 'word')}: different codes, bins "
-            f"or texts are spelled alike and share a token: {first_few(book.colliding_codes)}."
+            f"Found a collision in {plural(word_table.colliding_words, 'word')}: different codes, bins "
+            f"or texts are spelled alike and share a token: {first_few(word_table.colliding_codes)}."
         )
         remedy = "Rename one of each pair, in the events or with a code map."
-        notices.append(_notice("word_collisions", book.colliding_words, found, remedy))
-    if idle := book.unmatched_patterns:
+        notices.append(_notice("word_collisions", word_table.colliding_words, found, remedy))
+    if idle := word_table.unmatched_patterns:
         found = f"Found no code for {plural(len(idle), 'pattern')}: {first_few(idle)}."
         # A pattern that fitted the training data is no mistake, though this dataset lacks its code.
         known = [*learned.bins.codes, *learned.lookup.words]
@@ -195,37 +199,39 @@ def word_notices(
         notices.append(_notice("unmatched_patterns", len(idle), found, remedy if mistaken else ""))
     return (
         notices
-        + _misspelled_life_events(stems, phrases)
-        + _free_text(stems, phrases, book, learned)
+        + _misspelled_life_events(code_texts, event_types)
+        + _free_text(code_texts, event_types, word_table, learned)
     )
 
 
-def _misspelled_life_events(stems: Stems, phrases: Phrases) -> list[Notice]:
-    alike = pc.match_substring_regex(stems.codes, BIRTH_OR_DEATH_IN_ANY_SPELLING)
-    code = stems.code[phrases.stem]
+def _misspelled_life_events(code_texts: CodeTexts, event_types: EventTypes) -> list[Notice]:
+    alike = pc.match_substring_regex(code_texts.codes, BIRTH_OR_DEATH_IN_ANY_SPELLING)
+    code = code_texts.code[event_types.code_text]
     chosen = alike.fill_null(False).to_numpy(zero_copy_only=False)[code]
-    return spelling_warnings(_by_code(stems, code[chosen], phrases.events[chosen]))
+    return spelling_warnings(_by_code(code_texts, code[chosen], event_types.events[chosen]))
 
 
-def _free_text(stems: Stems, phrases: Phrases, book: Phrasebook, learned: Learned) -> list[Notice]:
+def _free_text(
+    code_texts: CodeTexts, event_types: EventTypes, word_table: WordTable, learned: Learned
+) -> list[Notice]:
     """Warn of long texts, or very many, that the lookup holds word for word."""
-    is_long = pc.greater(pc.utf8_length(stems.texts), SHORT_TEXT_CHARACTERS).fill_null(False)
-    if len(stems.texts) <= MANY_TEXTS and not is_long.true_count:
+    is_long = pc.greater(pc.utf8_length(code_texts.texts), SHORT_TEXT_CHARACTERS).fill_null(False)
+    if len(code_texts.texts) <= MANY_TEXTS and not is_long.true_count:
         return []
-    spelling = book.spelling[book.of_phrase]
+    spelling = word_table.spelling[word_table.rank_of_type]
     last_words = spelling[np.arange(len(spelling)), (spelling != NO_WORD).sum(axis=1) - 1]
-    in_lookup = pc.is_in(book.words, pa.array(learned.lookup.words, book.words.type))
-    kept = np.unique(phrases.stem[in_lookup.to_numpy(zero_copy_only=False)[last_words]])
-    kept = kept[stems.texts.is_valid().to_numpy(zero_copy_only=False)[stems.text[kept]]]
+    in_lookup = pc.is_in(word_table.words, pa.array(learned.lookup.words, word_table.words.type))
+    kept = np.unique(event_types.code_text[in_lookup.to_numpy(zero_copy_only=False)[last_words]])
+    kept = kept[code_texts.texts.is_valid().to_numpy(zero_copy_only=False)[code_texts.text[kept]]]
     what = ""
-    if len(np.unique(stems.text[kept])) <= MANY_TEXTS:
-        kept = kept[is_long.to_numpy(zero_copy_only=False)[stems.text[kept]]]
+    if len(np.unique(code_texts.text[kept])) <= MANY_TEXTS:
+        kept = kept[is_long.to_numpy(zero_copy_only=False)[code_texts.text[kept]]]
         what = f" of over {SHORT_TEXT_CHARACTERS} characters"
     if not len(kept):
         return []
     found = (
         f"The vocabulary holds {plural(len(kept), 'distinct text')}{what} from text_value: "
-        f"{worst_codes(_by_code(stems, stems.code[kept], np.ones_like(kept)))}. Each is written "
+        f"{worst_codes(_by_code(code_texts, code_texts.code[kept], np.ones_like(kept)))}. Each is written "
         "word for word into tokenizer.yaml and an exported tokenizer.json, and may name a patient."
     )
     remedy = (
@@ -235,9 +241,9 @@ def _free_text(stems: Stems, phrases: Phrases, book: Phrasebook, learned: Learne
     return [_notice("free_text", len(kept), found, remedy)]
 
 
-def _by_code(stems: Stems, codes: Ints, counts: Ints) -> Counter[str]:
-    totals = arrays.totals(codes, counts, len(stems.codes))
-    names = stems.codes.filter(totals > 0).to_pylist()
+def _by_code(code_texts: CodeTexts, codes: Ints, counts: Ints) -> Counter[str]:
+    totals = arrays.totals(codes, counts, len(code_texts.codes))
+    names = code_texts.codes.filter(totals > 0).to_pylist()
     return Counter(dict(zip(names, totals[totals > 0].tolist(), strict=True)))
 
 

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tokenloom.events.engine import findings
-from tokenloom.events.engine.binning import Phrases, bin_values, drop_implausible
+from tokenloom.events.engine.binning import EventTypes, bin_values, drop_implausible
 from tokenloom.events.engine.findings import count_impossible_times
-from tokenloom.events.engine.planning import Plan, plan_shards
+from tokenloom.events.engine.planning import ShardPlan, plan_shards
 from tokenloom.events.engine.quantiles import learn_breaks
-from tokenloom.events.engine.scan import Dataset, Stems, scan
+from tokenloom.events.engine.scan import CodeTexts, ScannedDataset, scan
 from tokenloom.events.engine.timelines import write_shards
 from tokenloom.events.engine.vocabulary import learn_words
-from tokenloom.events.engine.word_table import Phrasebook, spell_phrases
+from tokenloom.events.engine.word_table import WordTable, build_word_table
 from tokenloom.events.learned import Bins, Learned, with_new_codes, with_new_words
 from tokenloom.events.settings import TokenizerSettings
 from tokenloom.events.stored import Footer, Summary
@@ -22,14 +22,14 @@ from tokenloom.support.notices import Notice
 
 
 @dataclass(frozen=True)
-class Binned:
+class BinnedDataset:
     """One dataset, read and binned by a learned tokenizer."""
 
-    dataset: Dataset
-    stems: Stems
-    phrases: Phrases
-    book: Phrasebook
-    shards: list[Plan]
+    dataset: ScannedDataset
+    code_texts: CodeTexts
+    event_types: EventTypes
+    word_table: WordTable
+    shards: list[ShardPlan]
 
 
 def learn_bins(
@@ -43,10 +43,10 @@ def learn_lookup(
     datasets: Sequence[Collated], settings: TokenizerSettings, bins: Bins, compute: Compute
 ) -> tuple[Learned, list[Notice]]:
     """The notices are empty: those about words come with each dataset's timelines."""
-    read, stems = _read(datasets, settings, compute, to_learn=True)
-    phrases, book = _bin(read, stems, bins, settings, compute)
+    read, code_texts = _read(datasets, settings, compute, to_learn=True)
+    event_types, word_table = _bin(read, code_texts, bins, settings, compute)
     planned = [(dataset, plan_shards(dataset, settings, compute)) for dataset in read]
-    return learn_words(planned, phrases, book, bins, settings, compute), []
+    return learn_words(planned, event_types, word_table, bins, settings, compute), []
 
 
 def extend_bins(
@@ -65,23 +65,33 @@ def extend_lookup(
     return Learned(base.settings, bins, lookup, notes=base.notes), notices
 
 
-def read_binned(dataset: Collated, learned: Learned, compute: Compute) -> Binned:
-    read, stems = _read([dataset], learned.settings, compute, to_learn=False)
-    phrases, book = _bin(read, stems, learned.bins, learned.settings, compute)
-    return Binned(read[0], stems, phrases, book, plan_shards(read[0], learned.settings, compute))
+def read_binned(dataset: Collated, learned: Learned, compute: Compute) -> BinnedDataset:
+    read, code_texts = _read([dataset], learned.settings, compute, to_learn=False)
+    event_types, word_table = _bin(read, code_texts, learned.bins, learned.settings, compute)
+    return BinnedDataset(
+        read[0],
+        code_texts,
+        event_types,
+        word_table,
+        plan_shards(read[0], learned.settings, compute),
+    )
 
 
 def write_binned(
-    binned: Binned,
+    binned: BinnedDataset,
     learned: Learned,
     path: Path,
     compute: Compute,
     provenance: Callable[[], Footer] = dict,
 ) -> Summary:
     dataset = binned.dataset
-    splits = write_shards(dataset, binned.shards, binned.book, learned, path, compute, provenance())
+    splits = write_shards(
+        dataset, binned.shards, binned.word_table, learned, path, compute, provenance()
+    )
     notices = findings.dataset_notices(dataset)
-    notices += findings.word_notices(binned.stems, binned.phrases, binned.book, learned)
+    notices += findings.word_notices(
+        binned.code_texts, binned.event_types, binned.word_table, learned
+    )
     return Summary(int(dataset.spans.events.sum()), len(learned.lookup), splits, notices)
 
 
@@ -105,14 +115,14 @@ def tokenize_to(
     """Write timelines with a learned tokenizer, or with one learned now by these settings."""
     if isinstance(tokenizer, Learned):
         return tokenizer, write_timelines(dataset, tokenizer, path, compute, provenance)
-    read, stems = _read([dataset], tokenizer, compute, to_learn=True)
-    bins = learn_breaks(read, stems, tokenizer, compute)
-    phrases, book = _bin(read, stems, bins, tokenizer, compute)
+    read, code_texts = _read([dataset], tokenizer, compute, to_learn=True)
+    bins = learn_breaks(read, code_texts, tokenizer, compute)
+    event_types, word_table = _bin(read, code_texts, bins, tokenizer, compute)
     shards = plan_shards(read[0], tokenizer, compute)
     learned = learn_words(
-        [(read[0], shards)], phrases, book, bins, tokenizer, compute, keep_order=True
+        [(read[0], shards)], event_types, word_table, bins, tokenizer, compute, keep_order=True
     )
-    binned = Binned(read[0], stems, phrases, book, shards)
+    binned = BinnedDataset(read[0], code_texts, event_types, word_table, shards)
     summary = write_binned(binned, learned, path, compute, provenance)
     summary.notices.extend(bins.notices())
     return learned, summary
@@ -120,20 +130,24 @@ def tokenize_to(
 
 def _read(
     sources: Sequence[Collated], settings: TokenizerSettings, compute: Compute, *, to_learn: bool
-) -> tuple[list[Dataset], Stems]:
-    datasets, stems = scan(sources, settings, compute)
+) -> tuple[list[ScannedDataset], CodeTexts]:
+    datasets, code_texts = scan(sources, settings, compute)
     for dataset in datasets:
         findings.require_calendar_times(dataset)
-        dataset.flaws["impossible_times"] = count_impossible_times(dataset, stems, compute)
+        dataset.anomalies["impossible_times"] = count_impossible_times(dataset, code_texts, compute)
         if settings.value_ranges:
-            drop_implausible(dataset, stems, settings, compute)
+            drop_implausible(dataset, code_texts, settings, compute)
         if to_learn:
             findings.require_training_events(dataset)
-    return datasets, stems
+    return datasets, code_texts
 
 
 def _bin(
-    datasets: list[Dataset], stems: Stems, bins: Bins, settings: TokenizerSettings, compute: Compute
-) -> tuple[Phrases, Phrasebook]:
-    phrases = bin_values(datasets, stems, bins, settings, compute)
-    return phrases, spell_phrases(phrases, stems, settings)
+    datasets: list[ScannedDataset],
+    code_texts: CodeTexts,
+    bins: Bins,
+    settings: TokenizerSettings,
+    compute: Compute,
+) -> tuple[EventTypes, WordTable]:
+    event_types = bin_values(datasets, code_texts, bins, settings, compute)
+    return event_types, build_word_table(event_types, code_texts, settings)

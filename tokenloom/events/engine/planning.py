@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenloom.events.engine.chunks import StoredRun
-from tokenloom.events.engine.scan import Dataset
+from tokenloom.events.engine.chunks import EventChunk
+from tokenloom.events.engine.scan import ScannedDataset
 from tokenloom.events.settings import MAX_CLOCKS, TokenizerSettings
 from tokenloom.io.spill import Column
 from tokenloom.support import arrays
@@ -21,7 +21,7 @@ from tokenloom.support.errors import TokenloomError, TokenloomWarning
 _DAY = 86_400
 
 
-def expected_clocks(dataset: Dataset, hours: tuple[int, ...]) -> Ints:
+def expected_clocks(dataset: ScannedDataset, hours: tuple[int, ...]) -> Ints:
     """Each subject's clock tokens, to within a day's worth. Refuses one with too many."""
     after, until = _seconds(dataset, slice(None))
     expected: Ints = np.maximum(until - after, 0) // _DAY * len(hours)
@@ -32,13 +32,13 @@ def expected_clocks(dataset: Dataset, hours: tuple[int, ...]) -> Ints:
             f"{(until[subject] - after[subject]) // _DAY // 365:,} years, which would take more "
             f"than the limit of {MAX_CLOCKS:,} clock tokens. Remove its placeholder dates, or "
             "turn insert_clocks off.",
-            private=f'The subject is "{dataset.roster.subjects["subject_id"][subject]}".',
+            private=f'The subject is "{dataset.subject_index.subjects["subject_id"][subject]}".',
         )
     return expected
 
 
 def find_clocks(
-    dataset: Dataset, subjects: Ints, hours: tuple[int, ...]
+    dataset: ScannedDataset, subjects: Ints, hours: tuple[int, ...]
 ) -> tuple[Ints, Ints, Ints]:
     """For each clock token: its place in `subjects`, its time, and its place in `hours`."""
     after, until = _seconds(dataset, subjects)
@@ -56,7 +56,7 @@ def find_clocks(
     return np.repeat(np.arange(len(subjects)), counts), times, which[chosen]
 
 
-def _seconds(dataset: Dataset, subjects: Ints | slice) -> tuple[Ints, Ints]:
+def _seconds(dataset: ScannedDataset, subjects: Ints | slice) -> tuple[Ints, Ints]:
     """Clocks fall after the first of these, and up to the second."""
     second = arrays.ticks_per_second(dataset.time_type)
     spans = dataset.spans
@@ -78,28 +78,28 @@ def _instants_showing(wall: Ints, which: Ints, zone: str) -> tuple[Ints, Ints]:
     return instants, found["which"].to_numpy()[firsts]
 
 
-# Input that is grouped by subject gives each shard one or two runs, so nothing is shuffled.
+# Input that is grouped by subject gives each shard one or two chunks, so nothing is shuffled.
 
 
 _MOST_SUBJECTS = 1 << 14  # per shard, which keeps the axis short
 
 
 @dataclass
-class Plan:
-    """Each row of `parts` is a run's number, then the start and end of its subjects and rows."""
+class ShardPlan:
+    """Each row of `parts` is a chunk's number, then the start and end of its subjects and rows."""
 
     name: str
     subjects: Ints
     parts: Ints
     ordered: Mapping[str, Column] | None = None  # the shard, if a pass has ordered it already
 
-    def rows(self, dataset: Dataset, column: str) -> list[NDArray[Any]]:
-        runs = dataset.runs
-        return [runs[run].columns[column][a:b] for run, _, _, a, b in self.parts.tolist()]
+    def rows(self, dataset: ScannedDataset, column: str) -> list[NDArray[Any]]:
+        chunks = dataset.chunks
+        return [chunks[chunk].columns[column][a:b] for chunk, _, _, a, b in self.parts.tolist()]
 
-    def stretches(self, dataset: Dataset) -> tuple[Ints, Ints]:
+    def stretches(self, dataset: ScannedDataset) -> tuple[Ints, Ints]:
         """For each stretch of one subject's rows: its place in `subjects`, and its length."""
-        parts = [(dataset.runs[run].columns, a, b) for run, a, b, _, _ in self.parts.tolist()]
+        parts = [(dataset.chunks[chunk].columns, a, b) for chunk, a, b, _, _ in self.parts.tolist()]
         members = np.concatenate([columns["subjects"][a:b] for columns, a, b in parts])
         lengths = np.concatenate(
             [np.diff(columns["offsets"][a : b + 1]) for columns, a, b in parts]
@@ -109,7 +109,9 @@ class Plan:
         return place.take(members - self.subjects[0]), lengths
 
 
-def plan_shards(dataset: Dataset, settings: TokenizerSettings, compute: Compute) -> list[Plan]:
+def plan_shards(
+    dataset: ScannedDataset, settings: TokenizerSettings, compute: Compute
+) -> list[ShardPlan]:
     """The subjects that have events, in order, cut into groups of about equal work."""
     subjects, rows_per_shard = np.flatnonzero(dataset.spans.events), compute.rows_per_task
     if not len(subjects):
@@ -122,13 +124,13 @@ def plan_shards(dataset: Dataset, settings: TokenizerSettings, compute: Compute)
     cuts = np.flatnonzero(arrays.changes(arrays.offsets_of(work)[:-1] // rows_per_shard))
 
     cut = partial(_cut, np.append(subjects[cuts], subjects[-1] + 1))
-    of_runs = list(compute.spread("Planning shards", cut, dataset.runs))
-    parts = np.concatenate(of_runs)
+    of_chunks = list(compute.spread("Planning shards", cut, dataset.chunks))
+    parts = np.concatenate(of_chunks)
     order = np.argsort(parts[:, 0], kind="stable")
     firsts = parts[order, 0].searchsorted(np.arange(1, len(cuts)))
-    parts[:, 0] = np.repeat(np.arange(len(of_runs)), [len(own) for own in of_runs])
+    parts[:, 0] = np.repeat(np.arange(len(of_chunks)), [len(own) for own in of_chunks])
     shards = zip(np.split(subjects, cuts[1:]), np.split(parts[order], firsts), strict=True)
-    return [Plan(f"{dataset.name}-shard-{n}", *shard) for n, shard in enumerate(shards)]
+    return [ShardPlan(f"{dataset.name}-shard-{n}", *shard) for n, shard in enumerate(shards)]
 
 
 def _warn_of_a_huge_subject(events: int, settings: TokenizerSettings, compute: Compute) -> None:
@@ -143,10 +145,10 @@ def _warn_of_a_huge_subject(events: int, settings: TokenizerSettings, compute: C
         )
 
 
-def _cut(edges: Ints, run: StoredRun) -> Ints:
-    """As the rows of `Plan.parts`, with the shard's number in place of the run's."""
-    members = run["subjects"].searchsorted(edges)
-    rows = run["offsets"][members]
+def _cut(edges: Ints, chunk: EventChunk) -> Ints:
+    """As the rows of `ShardPlan.parts`, with the shard's number in place of the chunk's."""
+    members = chunk["subjects"].searchsorted(edges)
+    rows = chunk["offsets"][members]
     parts = np.column_stack(
         [np.arange(len(edges) - 1), members[:-1], members[1:], rows[:-1], rows[1:]]
     )

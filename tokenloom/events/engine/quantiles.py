@@ -1,6 +1,6 @@
 """Exact quantile breaks for all codes at once. Equals the readable step `get_breaks`.
 
-Each run gives a histogram: its distinct (code, value) keys in order, with counts. Since the size
+Each chunk gives a histogram: its distinct (code, value) keys in order, with counts. Since the size
 of every code is then known, so is the rank of every break among all keys. The histograms are
 merged one range of keys at a time, so a code of any size fits in memory.
 """
@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenloom.events.engine import value_keys
-from tokenloom.events.engine.chunks import StoredRun
-from tokenloom.events.engine.scan import Dataset, Stems
+from tokenloom.events.engine.chunks import EventChunk
+from tokenloom.events.engine.scan import CodeTexts, ScannedDataset
 from tokenloom.events.learned import Bins
 from tokenloom.events.settings import TokenizerSettings, bins_of
 from tokenloom.io.spill import Column
@@ -23,7 +23,7 @@ from tokenloom.support import arrays
 from tokenloom.support.arrays import Ints, Keys, Mask
 from tokenloom.support.compute import Compute
 
-_LEAST_STRIDE = 256  # bounds the sample where there are thousands of runs
+_LEAST_STRIDE = 256  # bounds the sample where there are thousands of chunks
 
 
 @dataclass(frozen=True)
@@ -35,15 +35,18 @@ class _Histogram:
 
 
 def learn_breaks(
-    datasets: Sequence[Dataset], stems: Stems, settings: TokenizerSettings, compute: Compute
+    datasets: Sequence[ScannedDataset],
+    code_texts: CodeTexts,
+    settings: TokenizerSettings,
+    compute: Compute,
 ) -> Bins:
-    runs = sum(len(dataset.runs) for dataset in datasets)
-    stride = max(compute.rows_per_task // max(runs, 1), min(compute.rows_per_task, _LEAST_STRIDE))
+    chunks = sum(len(dataset.chunks) for dataset in datasets)
+    stride = max(compute.rows_per_task // max(chunks, 1), min(compute.rows_per_task, _LEAST_STRIDE))
     histograms, samples = [], []
-    sizes = np.zeros(len(stems.codes), np.int64)
+    sizes = np.zeros(len(code_texts.codes), np.int64)
     for dataset in datasets:
-        count = partial(_count, stems.code, dataset.roster.trains, stride)
-        for own in compute.spread("Sorting values", count, dataset.runs):
+        count = partial(_count, code_texts.code, dataset.subject_index.trains, stride)
+        for own in compute.spread("Sorting values", count, dataset.chunks):
             histograms.append(_Histogram(own["keys"], own["below"]))
             samples.append(own["sample"][:])
             sizes[own["codes"][:]] += own["sizes"][:]
@@ -51,7 +54,7 @@ def learn_breaks(
     if not len(numeric):
         return Bins([], [], [])
 
-    names = stems.codes.take(numeric).to_pylist()
+    names = code_texts.codes.take(numeric).to_pylist()
     rules = bins_of(settings, names)
     ranks = arrays.offsets_of(sizes[numeric])
     n_bins = np.array([rule if isinstance(rule, int) else 1 for rule in rules])
@@ -120,18 +123,20 @@ def _quantiles(
     return [keys], [np.append(below[~is_least], next_below)[firsts]]
 
 
-def _count(code_of_stem: Ints, trains: Mask, stride: int, run: StoredRun) -> Mapping[str, Column]:
-    """A run's histogram of finite training values, and its size for each code that it holds."""
-    values = run["values"]
-    rows = run.by_row(trains)
+def _count(
+    code_of_pair: Ints, trains: Mask, stride: int, chunk: EventChunk
+) -> Mapping[str, Column]:
+    """A chunk's histogram of finite training values, and its size for each code that it holds."""
+    values = chunk["values"]
+    rows = chunk.by_row(trains)
     rows &= np.isfinite(values)
-    keys = value_keys.pack(code_of_stem[run["kinds"]].take(run["labels"][rows]), values[rows])
+    keys = value_keys.pack(code_of_pair[chunk["kinds"]].take(chunk["labels"][rows]), values[rows])
     keys.sort()
     below = np.append(np.flatnonzero(arrays.changes(keys)), len(keys)).astype(np.uint32)
     keys = keys[below[:-1]]
     codes = (keys >> np.uint64(32)).astype(np.int64)
     starts = np.flatnonzero(arrays.changes(codes))
-    return run.keep(
+    return chunk.keep(
         "histogram",
         keys=keys,
         below=below,

@@ -11,12 +11,12 @@ import pyarrow as pa
 
 from tokenloom.events.engine.chunks import (
     ROW_COLUMNS,
-    Flaws,
+    Anomalies,
+    EventChunk,
     Piece,
-    Roster,
-    Spans,
-    StoredRun,
-    make_roster,
+    SubjectIndex,
+    SubjectSpans,
+    index_subjects,
     read_piece,
 )
 from tokenloom.events.settings import TokenizerSettings
@@ -30,7 +30,7 @@ _LEAST_MERGED = 1 << 19
 
 
 @dataclass(frozen=True)
-class Stems:
+class CodeTexts:
     """Stem i is `codes[code[i]]` with `texts[text[i]]`. A null in `texts` stands for no text."""
 
     codes: pa.Array
@@ -39,48 +39,55 @@ class Stems:
     text: Ints
 
 
-class StemCollector:
+class _CodeTextCollector:
     """Runs wait until they outweigh what is known, which keeps both time and memory linear."""
 
     def __init__(self) -> None:
         self._strings = dict.fromkeys(("code", "text"), pa.array([], pa.large_string()))
         self._pairs = np.empty(0, np.int64)
-        self._waiting: list[tuple[StoredRun, pa.Table]] = []
-        self._waiting_stems = 0
+        self._waiting: list[tuple[EventChunk, pa.Table]] = []
+        self._waiting_pairs = 0
 
-    def add(self, run: StoredRun, stems: pa.Table) -> None:
-        """By the time of `finish`, the run has its `kinds`."""
-        self._waiting.append((run, stems))
-        self._waiting_stems += len(stems)
-        if self._waiting_stems >= max(len(self._pairs), _LEAST_MERGED):
+    def add(self, chunk: EventChunk, code_texts: pa.Table) -> None:
+        """By the time of `finish`, the chunk has its `kinds`."""
+        self._waiting.append((chunk, code_texts))
+        self._waiting_pairs += len(code_texts)
+        if self._waiting_pairs >= max(len(self._pairs), _LEAST_MERGED):
             self._merge()
 
-    def finish(self) -> Stems:
+    def finish(self) -> CodeTexts:
         self._merge()
-        return Stems(self._strings["code"], self._strings["text"], *np.divmod(self._pairs, 1 << 32))
+        return CodeTexts(
+            self._strings["code"], self._strings["text"], *np.divmod(self._pairs, 1 << 32)
+        )
 
     def _merge(self) -> None:
         # Arrow numbers values by first occurrence, so what is known keeps its numbers.
         numbers = {}
         for name, known in self._strings.items():
-            new = (stems[name].combine_chunks().cast(known.type) for _, stems in self._waiting)
+            new = (
+                code_texts[name].combine_chunks().cast(known.type)
+                for _, code_texts in self._waiting
+            )
             encoded = pa.concat_arrays([known, *new]).dictionary_encode("encode")
             self._strings[name] = encoded.dictionary
             numbers[name] = encoded.indices[len(known) :].to_numpy().astype(np.int64)
         pairs = np.append(self._pairs, numbers["code"] << 32 | numbers["text"])
         encoded = pa.array(pairs).dictionary_encode()
         kinds, start = encoded.indices.to_numpy(), len(self._pairs)
-        for run, stems in self._waiting:
-            run.columns |= run.keep("kinds", kinds=kinds[start : start + len(stems)].copy())
-            start += len(stems)
-        self._pairs, self._waiting, self._waiting_stems = encoded.dictionary.to_numpy(), [], 0
+        for chunk, code_texts in self._waiting:
+            chunk.columns |= chunk.keep(
+                "kinds", kinds=kinds[start : start + len(code_texts)].copy()
+            )
+            start += len(code_texts)
+        self._pairs, self._waiting, self._waiting_pairs = encoded.dictionary.to_numpy(), [], 0
 
 
 @dataclass(frozen=True)
 class StoredPiece:
-    """A `Piece` as plain arrays, which stay on the shelf until they are asked for."""
+    """A `Piece` as plain arrays, which stay on the spill until they are asked for."""
 
-    shelf: SpillStore
+    spill: SpillStore
     name: str
     columns: Mapping[str, Column]
 
@@ -88,28 +95,28 @@ class StoredPiece:
     def rows(self) -> int:
         return int(self.columns["rows"][:][0])
 
-    def flaws(self) -> Flaws:
-        found = json.loads(self.columns["flaws"][:].tobytes())
+    def anomalies(self) -> Anomalies:
+        found = json.loads(self.columns["anomalies"][:].tobytes())
         return {kind: Counter(counts) for kind, counts in found.items()}
 
     def table(self, name: str) -> pa.Table:
         return pa.ipc.open_stream(pa.py_buffer(self.columns[name][:])).read_all()
 
-    def content(self) -> tuple[StoredRun, Spans] | None:
+    def content(self) -> tuple[EventChunk, SubjectSpans] | None:
         if "subjects" not in self.columns:
             return None
         own = {name: self.columns[name] for name in ROW_COLUMNS}
-        spans = Spans(*self.columns["spans"][:].reshape(len(fields(Spans)), -1))
-        return StoredRun(self.shelf, self.name, own), spans
+        spans = SubjectSpans(*self.columns["spans"][:].reshape(len(fields(SubjectSpans)), -1))
+        return EventChunk(self.spill, self.name, own), spans
 
 
 @dataclass(frozen=True)
 class Reader:
     file: EventsFile
-    roster: Roster
+    subject_index: SubjectIndex
     fused: bool
     most_rows: int
-    shelf: SpillStore
+    spill: SpillStore
     name: str
 
     def __call__(self, task: tuple[int, list[int]]) -> list[StoredPiece]:
@@ -119,7 +126,7 @@ class Reader:
             return found
         pieces = []
         for table in self.file.read(row_groups, self.most_rows):
-            piece = read_piece(table, self.roster, self.file.path, row, self.fused)
+            piece = read_piece(table, self.subject_index, self.file.path, row, self.fused)
             pieces.append(self._keep(f"{self.name}-{row}", piece, len(table)))
             row += len(table)
         return pieces
@@ -127,24 +134,24 @@ class Reader:
     def _found(self, row: int, end: int) -> list[StoredPiece]:
         pieces = []
         while row < end:
-            if (columns := self.shelf.find(name := f"{self.name}-{row}")) is None:
+            if (columns := self.spill.find(name := f"{self.name}-{row}")) is None:
                 return []
-            pieces.append(StoredPiece(self.shelf, name, columns))
+            pieces.append(StoredPiece(self.spill, name, columns))
             row += pieces[-1].rows
         return pieces
 
     def _keep(self, name: str, piece: Piece, rows: int) -> StoredPiece:
         columns = {
             "rows": np.array([rows]),
-            "flaws": np.frombuffer(json.dumps(piece.flaws).encode(), np.uint8),
-            "stems": _packed(piece.stems),
-            "strangers": _packed(pa.table({"id": piece.strangers})),
+            "anomalies": np.frombuffer(json.dumps(piece.anomalies).encode(), np.uint8),
+            "code_texts": _packed(piece.code_texts),
+            "unlisted": _packed(pa.table({"id": piece.unlisted})),
         }
         if piece.content:
-            run, spans = piece.content
-            columns |= {column: getattr(run, column) for column in ROW_COLUMNS}
+            chunk, spans = piece.content
+            columns |= {column: getattr(chunk, column) for column in ROW_COLUMNS}
             columns["spans"] = np.concatenate(list(vars(spans).values()))
-        return StoredPiece(self.shelf, name, self.shelf.keep(name, **columns))
+        return StoredPiece(self.spill, name, self.spill.keep(name, **columns))
 
 
 def _packed(table: pa.Table) -> np.ndarray:
@@ -156,35 +163,37 @@ def _packed(table: pa.Table) -> np.ndarray:
 
 # The most that the passes hold at once, for rows in random order with distinct values.
 _BYTES_PER_EVENT = 40
-_LAYOUT = 2  # of stored pieces. Raise it when they change, so that no run resumes from older ones.
+_LAYOUT = (
+    2  # of stored pieces. Raise it when they change, so that no chunk resumes from older ones.
+)
 
 
 @dataclass(frozen=True)
-class Dataset:
+class ScannedDataset:
     source: Collated
     time_type: pa.DataType
     subjects_with_split: int
-    roster: Roster
-    spans: Spans
-    flaws: Flaws
+    subject_index: SubjectIndex
+    spans: SubjectSpans
+    anomalies: Anomalies
     file_notices: list[Notice]
-    runs: list[StoredRun]
-    shelf: SpillStore
-    name: str  # stands for its runs on the shelf
+    chunks: list[EventChunk]
+    spill: SpillStore
+    name: str  # stands for its chunks on the spill
 
 
 def scan(
     sources: Sequence[Collated], settings: TokenizerSettings, compute: Compute
-) -> tuple[list[Dataset], Stems]:
+) -> tuple[list[ScannedDataset], CodeTexts]:
     files = [EventsFile(s.events.absolute() if compute.cluster else s.events) for s in sources]
     fits = sum(file.rows for file in files) * _BYTES_PER_EVENT <= compute.spare_memory
-    shelf = SpillStore(None if fits and not compute.cluster else compute.scratch)
-    stems = StemCollector()
+    spill = SpillStore(None if fits and not compute.cluster else compute.scratch)
+    code_texts = _CodeTextCollector()
     datasets = [
-        _scan_dataset(source, file, place, settings, compute, shelf, stems)
+        _scan_dataset(source, file, place, settings, compute, spill, code_texts)
         for place, (source, file) in enumerate(zip(sources, files, strict=True))
     ]
-    return datasets, stems.finish()
+    return datasets, code_texts.finish()
 
 
 def _scan_dataset(
@@ -193,39 +202,52 @@ def _scan_dataset(
     place: int,
     settings: TokenizerSettings,
     compute: Compute,
-    shelf: SpillStore,
-    stems: StemCollector,
-) -> Dataset:
+    spill: SpillStore,
+    code_texts: _CodeTextCollector,
+) -> ScannedDataset:
     splits = read_splits(source.splits)
     with_split = len(splits) - splits["split"].null_count
-    strangers = pa.array([], file.id_type)
-    # The splits stand for the dataset, since a mapped copy of its events has a new path each run.
+    unlisted = pa.array([], file.id_type)
+    # The splits stand for the dataset, since a mapped copy of its events has a new path each chunk.
     layout = (place, str(source.splits.resolve()), file.row_groups, compute.rows_per_task)
-    # Subjects that the splits lack are rare, so they cost a second reading, not a census each run.
+    # Subjects that the splits lack are rare, so they cost a second reading, not a census each chunk.
     while True:
-        roster = make_roster(splits, strangers, settings.shuffle_rows)
-        name = _name(*layout, len(roster)) if shelf.folder else ""
-        spans, flaws, runs = _no_spans(len(roster)), defaultdict[str, Counter[str]](Counter), []
-        read = Reader(file, roster, settings.fused, 2 * compute.rows_per_task, shelf, name)
-        known = len(strangers)
+        subject_index = index_subjects(splits, unlisted, settings.shuffle_rows)
+        name = _name(*layout, len(subject_index)) if spill.folder else ""
+        spans, anomalies, chunks = (
+            _no_spans(len(subject_index)),
+            defaultdict[str, Counter[str]](Counter),
+            [],
+        )
+        read = Reader(file, subject_index, settings.fused, 2 * compute.rows_per_task, spill, name)
+        known = len(unlisted)
         for pieces in compute.spread("Reading events", read, _tasks(file, compute.rows_per_task)):
             for piece in pieces:
-                for kind, counts in piece.flaws().items():
-                    flaws[kind].update(counts)
-                if len(unlisted := piece.table("strangers")["id"]):
-                    strangers = pa.chunked_array([strangers, *unlisted.chunks]).unique()
-                if len(strangers) == known and (content := piece.content()):
-                    run, own_spans = content
-                    _widen(spans, run["subjects"], own_spans)
-                    stems.add(run, piece.table("stems"))
-                    runs.append(run)
-        if len(strangers) == known:
+                for kind, counts in piece.anomalies().items():
+                    anomalies[kind].update(counts)
+                if len(new := piece.table("unlisted")["id"]):
+                    unlisted = pa.chunked_array([unlisted, *new.chunks]).unique()
+                if len(unlisted) == known and (content := piece.content()):
+                    chunk, own_spans = content
+                    _widen(spans, chunk["subjects"], own_spans)
+                    code_texts.add(chunk, piece.table("code_texts"))
+                    chunks.append(chunk)
+        if len(unlisted) == known:
             notices = file.notices()
-            return Dataset(
-                source, file.time_type, with_split, roster, spans, flaws, notices, runs, shelf, name
+            return ScannedDataset(
+                source,
+                file.time_type,
+                with_split,
+                subject_index,
+                spans,
+                anomalies,
+                notices,
+                chunks,
+                spill,
+                name,
             )
-        for run in runs:
-            run.columns.clear()
+        for chunk in chunks:
+            chunk.columns.clear()
 
 
 def _name(*parts: object) -> str:
@@ -246,12 +268,12 @@ def _tasks(file: EventsFile, rows_per_task: int) -> list[tuple[int, list[int]]]:
     return list(tasks.values())
 
 
-def _no_spans(subjects: int) -> Spans:
+def _no_spans(subjects: int) -> SubjectSpans:
     starts = (0, LATEST_TIME, NO_TIME, LATEST_TIME, LATEST_TIME, LATEST_TIME)
-    return Spans(*(np.full(subjects, start) for start in starts))
+    return SubjectSpans(*(np.full(subjects, start) for start in starts))
 
 
-def _widen(spans: Spans, subjects: Ints, more: Spans) -> None:
+def _widen(spans: SubjectSpans, subjects: Ints, more: SubjectSpans) -> None:
     spans.events[subjects] += more.events
     spans.last[subjects] = np.maximum(spans.last[subjects], more.last)
     for name in ("first", "first_after_birth", "birth", "death"):

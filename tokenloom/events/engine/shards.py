@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from tokenloom.events.engine import value_keys
-from tokenloom.events.engine.planning import Plan, find_clocks
-from tokenloom.events.engine.scan import Dataset
+from tokenloom.events.engine.planning import ShardPlan, find_clocks
+from tokenloom.events.engine.scan import ScannedDataset
 from tokenloom.events.engine.value_keys import NO_VALUE
-from tokenloom.events.engine.word_table import Phrasebook
+from tokenloom.events.engine.word_table import WordTable
 from tokenloom.events.settings import TokenizerSettings
 from tokenloom.support import arrays
 from tokenloom.support.arrays import NO_TIME, Floats, Ints
@@ -84,7 +84,7 @@ def _length(low: Ints, high: Ints) -> float:
 
 
 @dataclass(frozen=True)
-class Shard:
+class OrderedShard:
     """Subject i has the next `lengths[i]` events, and the time `moments[m]` the next `sizes[m]`.
 
     `values` is empty unless the output needs them.
@@ -98,12 +98,12 @@ class Shard:
 
 
 def order_shard(
-    dataset: Dataset, book: Phrasebook, settings: TokenizerSettings, plan: Plan
-) -> Shard:
+    dataset: ScannedDataset, word_table: WordTable, settings: TokenizerSettings, plan: ShardPlan
+) -> OrderedShard:
     if plan.ordered:
-        return Shard(**{name: column[:] for name, column in plan.ordered.items()})
-    bits, second = book.end.bit_length(), arrays.ticks_per_second(dataset.time_type)
-    axis, keys, values = _keys(dataset, book, settings, plan, bits)
+        return OrderedShard(**{name: column[:] for name, column in plan.ordered.items()})
+    bits, second = word_table.end.bit_length(), arrays.ticks_per_second(dataset.time_type)
+    axis, keys, values = _keys(dataset, word_table, settings, plan, bits)
     if len(values):
         keys, values = _sort_with_values(keys, values)
     else:
@@ -114,37 +114,48 @@ def order_shard(
     positions, sizes = keys[firsts] >> bits, np.diff(firsts, append=len(keys)).astype(np.int32)
     openings = positions.searchsorted(axis.starts)
     moments = axis.times(positions, np.diff(openings))
-    ranks = keys.astype(book.of_key.dtype)
+    ranks = keys.astype(word_table.rank_of_id.dtype)
     ranks &= (1 << bits) - 1
-    if len(book.of_spacer):
+    if len(word_table.rank_of_spacer):
         spaced, labels = _spacers(moments, openings, settings, second)
-        spacers, places = book.of_spacer[labels], firsts[spaced]
-        if book.of_spacer.max() >= _least_other_rank(book):  # else a spacer opens its moment
+        spacers, places = word_table.rank_of_spacer[labels], firsts[spaced]
+        if word_table.rank_of_spacer.max() >= _least_other_rank(
+            word_table
+        ):  # else a spacer opens its moment
             places = keys.searchsorted(positions[spaced] << bits | spacers)
         ranks = np.insert(ranks, places, spacers)
         values = np.insert(values, places, NO_VALUE) if len(values) else values
         sizes[spaced] += 1
     lengths = np.add.reduceat(sizes, openings[:-1], dtype=np.int64)
-    return Shard(lengths, ranks, moments, sizes, values)
+    return OrderedShard(lengths, ranks, moments, sizes, values)
 
 
-def _least_other_rank(book: Phrasebook) -> int:
-    return int(min(ranks.min(initial=book.end) for ranks in (book.of_phrase, book.of_clock)))
+def _least_other_rank(word_table: WordTable) -> int:
+    return int(
+        min(
+            ranks.min(initial=word_table.end)
+            for ranks in (word_table.rank_of_type, word_table.rank_of_clock)
+        )
+    )
 
 
 def _keys(
-    dataset: Dataset, book: Phrasebook, settings: TokenizerSettings, plan: Plan, bits: int
+    dataset: ScannedDataset,
+    word_table: WordTable,
+    settings: TokenizerSettings,
+    plan: ShardPlan,
+    bits: int,
 ) -> tuple[Axis, Ints, Floats]:
     """The keys of the shard's events, ends and clocks, and their values if those are wanted."""
     subjects, everyone = plan.subjects, np.arange(len(plan.subjects))
     first, last = dataset.spans.first[subjects], dataset.spans.last[subjects]
     added: list[tuple[Ints, Ints, Ints]] = [
-        (everyone, np.full(len(subjects), NO_TIME), np.full(len(subjects), book.begin)),
-        (everyone, last, np.full(len(subjects), book.end)),
+        (everyone, np.full(len(subjects), NO_TIME), np.full(len(subjects), word_table.begin)),
+        (everyone, last, np.full(len(subjects), word_table.end)),
     ]
-    if len(book.of_clock):
+    if len(word_table.rank_of_clock):
         clock_owners, clock_times, hours = find_clocks(dataset, subjects, settings.clocks)
-        added.append((clock_owners, clock_times, book.of_clock[hours]))
+        added.append((clock_owners, clock_times, word_table.rank_of_clock[hours]))
     owners, times, ranks = map(np.concatenate, zip(*added, strict=True))
 
     members, lengths = plan.stretches(dataset)
@@ -158,7 +169,9 @@ def _keys(
         room=1 << (63 - bits),
     )
     keys <<= bits
-    keys[: -len(ranks)] |= book.of_key.take(np.concatenate(plan.rows(dataset, "keys")))
+    keys[: -len(ranks)] |= word_table.rank_of_id.take(
+        np.concatenate(plan.rows(dataset, "type_ids"))
+    )
     keys[-len(ranks) :] |= ranks
     values = np.empty(0, np.float32)
     if settings.include_numeric_values:

@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from tokenloom.events import stored
-from tokenloom.events.engine.planning import Plan
-from tokenloom.events.engine.scan import Dataset
-from tokenloom.events.engine.shards import Shard, order_shard
+from tokenloom.events.engine.planning import ShardPlan
+from tokenloom.events.engine.scan import ScannedDataset
+from tokenloom.events.engine.shards import OrderedShard, order_shard
 from tokenloom.events.engine.value_keys import NO_VALUE_BITS
-from tokenloom.events.engine.word_table import NO_WORD, Phrasebook
+from tokenloom.events.engine.word_table import NO_WORD, WordTable
 from tokenloom.events.learned import Learned
 from tokenloom.events.settings import TokenizerSettings
 from tokenloom.events.stored import NO_SPLIT, SplitSummary
@@ -43,9 +43,9 @@ class _Spelled:
 
 
 def write_shards(
-    dataset: Dataset,
-    shards: list[Plan],
-    book: Phrasebook,
+    dataset: ScannedDataset,
+    shards: list[ShardPlan],
+    word_table: WordTable,
     learned: Learned,
     path: Path,
     compute: Compute,
@@ -55,12 +55,12 @@ def write_shards(
     schema = _schema(dataset, settings).with_metadata(
         stored.footer_for(learned.fingerprint) | provenance
     )
-    tokens = book.tokens(learned.lookup)
+    tokens = word_table.tokens(learned.lookup)
     spelled = _Spelled(tokens.astype(np.uint32), (tokens != NO_WORD).sum(axis=1, dtype=np.uint8))
     end_times = _end_times(dataset) if settings.include_hours_to_end_time else None
-    make = partial(_timelines, dataset, book, spelled, settings, end_times)
-    encode = partial(_encoded, make, dataset.shelf, schema, learned.fingerprint)
-    lengths, unknown = np.zeros((2, len(dataset.roster)), np.int64)
+    make = partial(_timelines, dataset, word_table, spelled, settings, end_times)
+    encode = partial(_encoded, make, dataset.spill, schema, learned.fingerprint)
+    lengths, unknown = np.zeros((2, len(dataset.subject_index)), np.int64)
 
     def parts() -> Iterator[memoryview]:
         made = compute.spread("Writing timelines", encode, shards)
@@ -76,40 +76,40 @@ def write_shards(
 
 
 def _encoded(
-    make: Callable[[Plan], tuple[list[pa.Array], Ints, Ints]],
-    shelf: SpillStore,
+    make: Callable[[ShardPlan], tuple[list[pa.Array], Ints, Ints]],
+    spill: SpillStore,
     schema: pa.Schema,
     fingerprint: str,
-    plan: Plan,
+    plan: ShardPlan,
 ) -> Mapping[str, Column]:
-    if finished := shelf.find(name := f"{plan.name}-{fingerprint}"):
+    if finished := spill.find(name := f"{plan.name}-{fingerprint}"):
         return finished
     columns, lengths, unknown = make(plan)
     part = encode_part(pa.table(columns, schema=schema), **PARQUET_OPTIONS)
-    return shelf.keep(name, parquet=np.frombuffer(part, np.uint8), lengths=lengths, unknown=unknown)
+    return spill.keep(name, parquet=np.frombuffer(part, np.uint8), lengths=lengths, unknown=unknown)
 
 
-def _schema(dataset: Dataset, settings: TokenizerSettings) -> pa.Schema:
+def _schema(dataset: ScannedDataset, settings: TokenizerSettings) -> pa.Schema:
     lists = {"tokens": pa.uint32(), "times": dataset.time_type}
     if settings.include_numeric_values:
         lists["numeric_values"] = pa.float32()
     if settings.include_hours_to_end_time:
         lists["hours_to_end_time"] = pa.float64()
-    ids = dataset.roster.subjects.field("subject_id")
+    ids = dataset.subject_index.subjects.field("subject_id")
     return pa.schema([ids, *((name, pa.list_(kind)) for name, kind in lists.items())])
 
 
 def _timelines(
-    dataset: Dataset,
-    book: Phrasebook,
+    dataset: ScannedDataset,
+    word_table: WordTable,
     spelled: _Spelled,
     settings: TokenizerSettings,
     end_times: pa.Array | None,
-    plan: Plan,
+    plan: ShardPlan,
 ) -> tuple[list[pa.Array], Ints, Ints]:
     """A shard's columns, and each timeline's count of tokens and of unknown ones."""
     subjects = plan.subjects
-    shard, tokens = _to_tokens(order_shard(dataset, book, settings, plan), spelled)
+    shard, tokens = _to_tokens(order_shard(dataset, word_table, settings, plan), spelled)
     untimed = dataset.spans.last[subjects] == NO_TIME
     no_time = np.repeat(untimed, shard.lengths) if untimed.any() else None
     times = pa.array(np.repeat(shard.moments, shard.sizes), mask=no_time).view(dataset.time_type)
@@ -122,10 +122,14 @@ def _timelines(
     offsets = arrays.offsets_of(shard.lengths)
     unknown = np.diff(np.flatnonzero(tokens == 0).searchsorted(offsets))
     columns = [arrays.lists(offsets, flat) for flat in lists]
-    return [dataset.roster.subjects["subject_id"].take(subjects), *columns], shard.lengths, unknown
+    return (
+        [dataset.subject_index.subjects["subject_id"].take(subjects), *columns],
+        shard.lengths,
+        unknown,
+    )
 
 
-def _to_tokens(shard: Shard, spelled: _Spelled) -> tuple[Shard, Ints]:
+def _to_tokens(shard: OrderedShard, spelled: _Spelled) -> tuple[OrderedShard, Ints]:
     """The shard with one row per token, and those tokens."""
     most_words = spelled.tokens.shape[1]
     if most_words == 1:
@@ -138,11 +142,11 @@ def _to_tokens(shard: Shard, spelled: _Spelled) -> tuple[Shard, Ints]:
     values = np.repeat(shard.values, widths) if len(shard.values) else shard.values
     padded = spelled.tokens.take(shard.ranks, axis=0).ravel()
     tokens = padded.compress(padded != np.iinfo(np.uint32).max)
-    return Shard(lengths, shard.ranks, shard.moments, sizes, values), tokens
+    return OrderedShard(lengths, shard.ranks, shard.moments, sizes, values), tokens
 
 
-def _end_times(dataset: Dataset) -> pa.Array:
-    path, subjects = dataset.source.splits, dataset.roster.subjects
+def _end_times(dataset: ScannedDataset) -> pa.Array:
+    path, subjects = dataset.source.splits, dataset.subject_index.subjects
     if "end_time" not in subjects.column_names:
         raise TokenloomError(
             f'{path} has no column "end_time". Add it, or turn include_hours_to_end_time off.'
@@ -175,8 +179,8 @@ def _split_seconds(times: pa.Array) -> tuple[Ints, Ints]:
     return seconds, (ticks - seconds * second) * (10**9 // second)
 
 
-def _by_split(dataset: Dataset, lengths: Ints, unknown: Ints) -> dict[str, SplitSummary]:
-    splits = dataset.roster.subjects["split"].combine_chunks().fill_null(NO_SPLIT)
+def _by_split(dataset: ScannedDataset, lengths: Ints, unknown: Ints) -> dict[str, SplitSummary]:
+    splits = dataset.subject_index.subjects["split"].combine_chunks().fill_null(NO_SPLIT)
     encoded = splits.dictionary_encode()
     sums = [
         arrays.totals(encoded.indices.to_numpy(), counts, len(encoded.dictionary)).tolist()

@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokenloom.events import words as reserved
-from tokenloom.events.engine.binning import NO_BIN, Phrases
-from tokenloom.events.engine.planning import Plan
-from tokenloom.events.engine.scan import Dataset
+from tokenloom.events.engine.binning import NO_BIN, EventTypes
+from tokenloom.events.engine.planning import ShardPlan
+from tokenloom.events.engine.scan import ScannedDataset
 from tokenloom.events.engine.shards import order_shard
-from tokenloom.events.engine.word_table import NO_WORD, Phrasebook
+from tokenloom.events.engine.word_table import NO_WORD, WordTable
 from tokenloom.events.learned import Bins, Learned, Lookup
 from tokenloom.events.settings import TokenizerSettings
 from tokenloom.io.spill import Column
@@ -24,21 +24,21 @@ from tokenloom.support.compute import Compute
 
 @dataclass(frozen=True)
 class _Places:
-    """Where a rank or phrase is counted, or -1. Bins are numbered through all codes."""
+    """Where a rank or event_type is counted, or -1. Bins are numbered through all codes."""
 
-    phrase_of_key: Ints
+    type_of_id: Ints
     words_of_rank: Ints
-    code_of_phrase: Ints
-    bin_of_phrase: Ints
+    code_of_type: Ints
+    bin_of_type: Ints
     marks: Ints
     codes: int
     bins: int
 
 
 def learn_words(
-    datasets: Sequence[tuple[Dataset, list[Plan]]],
-    phrases: Phrases,
-    book: Phrasebook,
+    datasets: Sequence[tuple[ScannedDataset, list[ShardPlan]]],
+    event_types: EventTypes,
+    word_table: WordTable,
     bins: Bins,
     settings: TokenizerSettings,
     compute: Compute,
@@ -47,36 +47,36 @@ def learn_words(
 ) -> Learned:
     """With `keep_order`, shards that had to be ordered stay so in their plans, for writing."""
     bin_offsets = arrays.offsets_of(np.array([len(each) + 1 for each in bins.breaks], np.int64))
-    code = np.where(phrases.bin == NO_BIN, -1, phrases.place_in_bins)
+    code = np.where(event_types.bin == NO_BIN, -1, event_types.index_in_bins)
     places = _Places(
-        phrases.of_key,
-        book.counted_words,
+        event_types.of_id,
+        word_table.counted_words,
         code,
-        np.where(code < 0, -1, bin_offsets[code] + phrases.bin),
-        np.append(book.of_clock, book.of_spacer),
+        np.where(code < 0, -1, bin_offsets[code] + event_types.bin),
+        np.append(word_table.rank_of_clock, word_table.rank_of_spacer),
         len(bins),
         int(bin_offsets[-1]),
     )
-    sizes = (len(places.marks), len(book.words), places.codes, places.bins)
+    sizes = (len(places.marks), len(word_table.words), places.codes, places.bins)
     of_marks, subjects, code_subjects, bin_subjects = totals = [
         np.zeros(n, np.int64) for n in sizes
     ]
     for dataset, shards in datasets:
-        count = partial(_count_shard, dataset, book, settings, places, keep_order)
+        count = partial(_count_shard, dataset, word_table, settings, places, keep_order)
         results = compute.spread("Counting words", count, shards)
         for plan, (counted, ordered) in zip(shards, results, strict=True):
             plan.ordered = ordered
             for total, more in zip(totals, counted, strict=False):
                 total += more
 
-    by_rank = arrays.totals(book.of_phrase, phrases.training_events, len(book))
+    by_rank = arrays.totals(word_table.rank_of_type, event_types.training_events, len(word_table))
     by_rank[places.marks] = of_marks
-    by_rank[[book.begin, book.end]] = subjects[book.spelling[book.begin, 0]]
+    by_rank[[word_table.begin, word_table.end]] = subjects[word_table.spelling[word_table.begin, 0]]
     rank, part = np.nonzero(places.words_of_rank != NO_WORD)
-    counts = arrays.totals(places.words_of_rank[rank, part], by_rank[rank], len(book.words))
+    counts = arrays.totals(places.words_of_rank[rank, part], by_rank[rank], len(word_table.words))
     by_code = np.split(bin_subjects, bin_offsets[1:])[:-1]
     bins = replace(bins, subjects=[*by_code], code_subjects=code_subjects.tolist())
-    return Learned(settings, bins, _lookup(book.words, counts, subjects, settings))
+    return Learned(settings, bins, _lookup(word_table.words, counts, subjects, settings))
 
 
 def _lookup(words: pa.Array, counts: Ints, subjects: Ints, settings: TokenizerSettings) -> Lookup:
@@ -93,37 +93,37 @@ def _lookup(words: pa.Array, counts: Ints, subjects: Ints, settings: TokenizerSe
 
 
 def _count_shard(
-    dataset: Dataset,
-    book: Phrasebook,
+    dataset: ScannedDataset,
+    word_table: WordTable,
     settings: TokenizerSettings,
     places: _Places,
     keep_order: bool,
-    plan: Plan,
+    plan: ShardPlan,
 ) -> tuple[list[Ints], Mapping[str, Column] | None]:
     """Among training subjects: the count of each mark, and the subjects per word, code and bin."""
     shard = plan.subjects
-    trains = dataset.roster.trains[shard]
+    trains = dataset.subject_index.trains[shard]
     if not trains.any():
         return [], None
-    width = len(places.phrase_of_key)
+    width = len(places.type_of_id)
     members, lengths = plan.stretches(dataset)
     pairs = np.repeat(members * width, lengths)
-    pairs += np.concatenate(plan.rows(dataset, "keys"))
+    pairs += np.concatenate(plan.rows(dataset, "type_ids"))
     owners, keys = np.divmod(arrays.distinct(pairs, len(shard) * width), width)
-    owners, phrases = owners[trains[owners]], places.phrase_of_key[keys[trains[owners]]]
+    owners, event_types = owners[trains[owners]], places.type_of_id[keys[trains[owners]]]
 
     everyone = np.flatnonzero(trains)
     rank_owners: list[Ints] = [owners, everyone, everyone]
     ranks = [
-        book.of_phrase[phrases],
-        *(np.full(len(everyone), end) for end in (book.begin, book.end)),
+        word_table.rank_of_type[event_types],
+        *(np.full(len(everyone), end) for end in (word_table.begin, word_table.end)),
     ]
     of_marks: Ints = np.zeros(0, np.int64)
     kept = None
     if marks := len(places.marks):
         # Clocks and spacers exist only in ordered timelines.
-        ordered = order_shard(dataset, book, settings, plan)
-        place = np.full(len(book), marks, np.min_scalar_type(marks))
+        ordered = order_shard(dataset, word_table, settings, plan)
+        place = np.full(len(word_table), marks, np.min_scalar_type(marks))
         place[places.marks] = np.arange(marks)
         cells = np.repeat(np.arange(len(shard)) * (marks + 1), ordered.lengths)
         cells += place.take(ordered.ranks)
@@ -132,13 +132,13 @@ def _count_shard(
         rank_owners.append(everyone[having])
         ranks.append(places.marks[mark])
         of_marks = counts[everyone, :marks].sum(axis=0)
-        kept = dataset.shelf.keep(f"{plan.name}-ordered", **vars(ordered)) if keep_order else None
+        kept = dataset.spill.keep(f"{plan.name}-ordered", **vars(ordered)) if keep_order else None
     words = places.words_of_rank[np.concatenate(ranks)]
     return [
         of_marks,
-        _subjects_of_each(np.concatenate(rank_owners)[:, None], words, len(book.words)),
-        _subjects_of_each(owners, places.code_of_phrase[phrases], places.codes),
-        _subjects_of_each(owners, places.bin_of_phrase[phrases], places.bins),
+        _subjects_of_each(np.concatenate(rank_owners)[:, None], words, len(word_table.words)),
+        _subjects_of_each(owners, places.code_of_type[event_types], places.codes),
+        _subjects_of_each(owners, places.bin_of_type[event_types], places.bins),
     ], kept
 
 

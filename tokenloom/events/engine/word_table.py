@@ -1,7 +1,7 @@
-"""The spelling and order of every phrase. Equals `get_pretokenized` and `get_priority`.
+"""The spelling and order of every event_type. Equals `get_pretokenized` and `get_priority`.
 
-A phrase's rank is its place among simultaneous events, so sorting by rank sorts by prefix and
-spelling without touching a string. Phrases that are spelled alike share a rank.
+A event_type's rank is its place among simultaneous events, so sorting by rank sorts by prefix and
+spelling without touching a string. EventTypes that are spelled alike share a rank.
 """
 
 from dataclasses import dataclass
@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokenloom.events import words as reserved
-from tokenloom.events.engine.binning import NO_BIN, Phrases
-from tokenloom.events.engine.scan import Stems
+from tokenloom.events.engine.binning import NO_BIN, EventTypes
+from tokenloom.events.engine.scan import CodeTexts
 from tokenloom.events.learned import Lookup
 from tokenloom.events.settings import TokenizerSettings, parts_of, unmatched_patterns
 from tokenloom.support import arrays
@@ -24,7 +24,7 @@ _TEXT = pa.large_string()
 
 
 @dataclass(frozen=True)
-class Phrasebook:
+class WordTable:
     """`spelling[rank]` holds places in `words`, which is in byte order, padded with NO_WORD.
 
     `fallback[rank]` is the word that stands in for the last one if that is unknown, or NO_WORD.
@@ -33,10 +33,10 @@ class Phrasebook:
     words: pa.Array
     spelling: Ints
     fallback: Ints
-    of_phrase: Ints
-    of_key: Ints
-    of_clock: Ints
-    of_spacer: Ints
+    rank_of_type: Ints
+    rank_of_id: Ints
+    rank_of_clock: Ints
+    rank_of_spacer: Ints
     colliding_words: int
     colliding_codes: list[str]
     unmatched_patterns: list[str]
@@ -73,22 +73,28 @@ class Phrasebook:
         return tokens
 
 
-def spell_phrases(phrases: Phrases, stems: Stems, settings: TokenizerSettings) -> Phrasebook:
+def build_word_table(
+    event_types: EventTypes, code_texts: CodeTexts, settings: TokenizerSettings
+) -> WordTable:
     clocks, spacers = _clock_words(settings), _spacer_words(settings)
     added = pa.array([*clocks, *spacers, reserved.BEGIN, reserved.END], _TEXT)
-    code_of = np.append(stems.code[phrases.stem], len(stems.codes) + np.arange(len(added)))
-    all_codes = pa.concat_arrays([stems.codes, added])
-    bin_words = pa.array([f"Q{k}" for k in range(phrases.bin.max(initial=0) + 1)], _TEXT)
+    code_of = np.append(
+        code_texts.code[event_types.code_text], len(code_texts.codes) + np.arange(len(added))
+    )
+    all_codes = pa.concat_arrays([code_texts.codes, added])
+    bin_words = pa.array([f"Q{k}" for k in range(event_types.bin.max(initial=0) + 1)], _TEXT)
     nothing = pa.nulls(len(added), _TEXT)
     codes = all_codes.take(code_of)
-    bins = bin_words.take(pa.array(phrases.bin, mask=phrases.bin == NO_BIN))
+    bins = bin_words.take(pa.array(event_types.bin, mask=event_types.bin == NO_BIN))
     bins = pa.concat_arrays([bins, nothing])
-    texts = pa.concat_arrays([stems.texts.take(stems.text[phrases.stem]), nothing])
+    texts = pa.concat_arrays(
+        [code_texts.texts.take(code_texts.text[event_types.code_text]), nothing]
+    )
 
     own = [codes, bins, texts]
     if settings.fused:
         own = [pc.binary_join_element_wise(*own, pa.scalar("_", _TEXT), null_handling="skip")]
-    before = _broader_codes(stems, len(added), code_of, settings)
+    before = _broader_codes(code_texts, len(added), code_of, settings)
     fallbacks = [codes] if settings.fall_back_to_code else []
     words, places = _number([*before, *own, *fallbacks])
     parts = places[: len(before) + len(own)]
@@ -97,51 +103,51 @@ def spell_phrases(phrases: Phrases, stems: Stems, settings: TokenizerSettings) -
     if fallbacks:
         fallback = np.where(places[-1] == parts[-1], NO_WORD, places[-1])
 
-    meanings = _meanings(words, own_parts, phrases, settings.fused)
+    meanings = _meanings(words, own_parts, event_types, settings.fused)
     collides = np.append(meanings > 1, False)[own_parts].any(axis=0)
     parts = np.take_along_axis(parts, np.argsort(parts == NO_WORD, axis=0, kind="stable"), axis=0)
 
     priority = _priority(all_codes, settings.ordering)[code_of]
     priority[-2:] = priority.min() - 1, priority.max() + 1
     ranks, firsts = _rank([priority, *parts, *places[len(parts) :]])
-    of_phrase, of_clock, of_spacer, _ = np.split(
-        ranks, np.cumsum([len(phrases.stem), len(clocks), len(spacers)])
+    rank_of_type, rank_of_clock, rank_of_spacer, _ = np.split(
+        ranks, np.cumsum([len(event_types.code_text), len(clocks), len(spacers)])
     )
     colliding_codes = sorted(codes.filter(collides).unique().to_pylist())
     collisions = int((meanings > 1).sum()), colliding_codes
     spelling = parts.T[firsts]
-    idle = unmatched_patterns(settings, stems.codes.to_pylist())
-    return Phrasebook(
+    idle = unmatched_patterns(settings, code_texts.codes.to_pylist())
+    return WordTable(
         words,
         spelling,
         fallback[firsts],
-        of_phrase,
-        np.append(of_phrase, 0)[phrases.of_key].astype(np.min_scalar_type(len(spelling))),
-        of_clock,
-        of_spacer,
+        rank_of_type,
+        np.append(rank_of_type, 0)[event_types.of_id].astype(np.min_scalar_type(len(spelling))),
+        rank_of_clock,
+        rank_of_spacer,
         *collisions,
         idle,
     )
 
 
 def _broader_codes(
-    stems: Stems, added: int, code_of: Ints, settings: TokenizerSettings
+    code_texts: CodeTexts, added: int, code_of: Ints, settings: TokenizerSettings
 ) -> list[pa.Array]:
     """A column for each word that hierarchical codes put before an event's own."""
     if not settings.code_parts:
         return []
-    parts = parts_of(stems.codes.to_pylist(), settings.code_parts) + [[]] * added
+    parts = parts_of(code_texts.codes.to_pylist(), settings.code_parts) + [[]] * added
     return [pa.array(column, _TEXT).take(code_of) for column in zip_longest(*parts)]
 
 
-def _meanings(words: pa.Array, parts: Ints, phrases: Phrases, fused: bool) -> Ints:
+def _meanings(words: pa.Array, parts: Ints, event_types: EventTypes, fused: bool) -> Ints:
     """How many different things each word stands for. UNK stands for one already."""
     unknown = pc.equal(words, reserved.UNKNOWN).to_numpy(zero_copy_only=False)
     if not fused:
         roles = [np.bincount(part + 1, minlength=len(words) + 1)[1:] > 0 for part in parts]
         return np.asarray(np.sum(roles, axis=0) + unknown)
-    # Values that were denied a bin repeat the phrase that has no value.
-    is_new = arrays.changes(phrases.stem) | arrays.changes(phrases.bin)
+    # Values that were denied a bin repeat the event_type that has no value.
+    is_new = arrays.changes(event_types.code_text) | arrays.changes(event_types.bin)
     spelled = np.delete(parts[0], np.flatnonzero(~is_new))
     return np.asarray(np.bincount(spelled, minlength=len(words)) + unknown)
 
@@ -173,7 +179,7 @@ def _priority(codes: pa.Array, ordering: tuple[str, ...]) -> Ints:
 
 
 def _rank(keys: list[Ints]) -> tuple[Ints, Ints]:
-    """Each phrase's rank by these keys, and a phrase of each rank."""
+    """Each event_type's rank by these keys, and a event_type of each rank."""
     order = np.lexsort(keys[::-1])
     firsts = np.logical_or.reduce([arrays.changes(key[order]) for key in keys])
     ranks = np.empty(len(order), np.int64)

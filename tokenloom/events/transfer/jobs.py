@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from tokenloom.events import stored
 from tokenloom.events.code_maps.drafts import write_draft
 from tokenloom.events.code_maps.rules import CodeMap, Rule
-from tokenloom.events.engine.jobs import Binned, read_binned
+from tokenloom.events.engine.jobs import BinnedDataset, read_binned
 from tokenloom.events.learned import WITHHELD, Learned
 from tokenloom.events.stored import SplitSummary
 from tokenloom.events.transfer.counts import Cell, tally_cells, tally_codes
@@ -39,15 +39,15 @@ from tokenloom.support.compute import Compute
 
 
 def build_report(
-    binned: Binned,
+    binned: BinnedDataset,
     learned: Learned,
     compute: Compute,
     thresholds: Thresholds,
     written: dict[str, SplitSummary] | None = None,
 ) -> Report:
-    tokens = binned.book.tokens(learned.lookup)
+    tokens = binned.word_table.tokens(learned.lookup)
     tally = tally_codes(binned, learned, tokens)
-    shares = compare_shares(binned.phrases, learned)
+    shares = compare_shares(binned.event_types, learned)
     wanted = np.logical_or.reduce(suspects(tally, shares))
     wanted &= tally.events >= thresholds.min_subjects
     found = Findings(
@@ -136,7 +136,7 @@ def write_report(
 
 
 def report_on(
-    binned: Binned,
+    binned: BinnedDataset,
     learned: Learned,
     staging: Staging,
     compute: Compute,

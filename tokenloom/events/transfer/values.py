@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenloom.events.engine.binning import NO_BIN, Phrases
-from tokenloom.events.engine.chunks import StoredRun
-from tokenloom.events.engine.jobs import Binned
+from tokenloom.events.engine.binning import NO_BIN, EventTypes
+from tokenloom.events.engine.chunks import EventChunk
+from tokenloom.events.engine.jobs import BinnedDataset
 from tokenloom.events.learned import WITHHELD, Learned
 from tokenloom.events.settings import bins_of
 from tokenloom.support import arrays
@@ -53,19 +53,25 @@ class Values:
     subjects: int
 
 
-def draw_sample(binned: Binned, events: Ints, wanted: arrays.Mask, compute: Compute) -> Sample:
+def draw_sample(
+    binned: BinnedDataset, events: Ints, wanted: arrays.Mask, compute: Compute
+) -> Sample:
     """`events` and `wanted` go by code."""
     sizes = events[wanted]
     fitting = (most for most in ROWS_PER_CODE if np.minimum(sizes, most).sum() <= MOST_ROWS)
     chance = wanted * np.minimum(next(fitting, ROWS_PER_CODE[-1]) / np.maximum(events, 1), 1)
-    code_of = np.append(binned.stems.code[binned.phrases.stem], 0)[binned.phrases.of_key]
+    code_of = np.append(binned.code_texts.code[binned.event_types.code_text], 0)[
+        binned.event_types.of_id
+    ]
     code_of = code_of.astype(np.int32)
     limits = np.ceil(chance * 2.0**32).astype(np.uint64)[code_of]
     parts = [(np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0, np.float32))]
-    parts += compute.spread("Sampling values", partial(_draw, code_of, limits), binned.dataset.runs)
+    parts += compute.spread(
+        "Sampling values", partial(_draw, code_of, limits), binned.dataset.chunks
+    )
     codes, owners, values = (np.concatenate(column) for column in zip(*parts, strict=True))
-    roster = max(len(binned.dataset.roster), 1)
-    keys = codes.astype(np.int64) * roster + owners
+    n_subjects = max(len(binned.dataset.subject_index), 1)
+    keys = codes.astype(np.int64) * n_subjects + owners
     order = np.argsort(keys)
     subjects = np.bincount(codes[order[arrays.changes(keys[order])]], minlength=len(events))
     offsets = arrays.offsets_of(np.bincount(codes, minlength=len(events)))
@@ -73,10 +79,10 @@ def draw_sample(binned: Binned, events: Ints, wanted: arrays.Mask, compute: Comp
 
 
 def _draw(
-    code_of: NDArray[np.int32], limits: arrays.Keys, run: StoredRun
+    code_of: NDArray[np.int32], limits: arrays.Keys, chunk: EventChunk
 ) -> tuple[NDArray[np.int32], NDArray[np.int32], Floats]:
-    owners = np.repeat(run["subjects"].astype(np.uint32), np.diff(run["offsets"]))
-    times, values, keys = run["times"], run["values"], run["keys"]
+    owners = np.repeat(chunk["subjects"].astype(np.uint32), np.diff(chunk["offsets"]))
+    times, values, keys = chunk["times"], chunk["values"], chunk["type_ids"]
     chosen = np.empty(len(owners), np.bool_)
     for start in range(0, len(owners), _BLOCK):
         block = slice(start, start + _BLOCK)
@@ -136,7 +142,7 @@ class BinShares:
         return Source(self.tops[at], self.least[at], self.most[at], self.levels[at], subjects)
 
 
-def compare_shares(phrases: Phrases, learned: Learned) -> BinShares:
+def compare_shares(event_types: EventTypes, learned: Learned) -> BinShares:
     bins, settings = learned.bins, learned.settings
     sizes = np.array([len(breaks) + 1 for breaks in bins.breaks], np.int64)
     offsets = arrays.offsets_of(sizes)
@@ -150,9 +156,9 @@ def compare_shares(phrases: Phrases, learned: Learned) -> BinShares:
         total = np.maximum(np.diff(running[offsets]), 1)[code]
         return counts / total, (running[1:] - running[offsets[code]]) / total
 
-    has_bin = (phrases.place_in_bins >= 0) & (phrases.bin != NO_BIN)
-    slots = offsets[phrases.place_in_bins[has_bin]] + phrases.bin[has_bin]
-    events = arrays.totals(slots, phrases.events[has_bin], len(code))
+    has_bin = (event_types.index_in_bins >= 0) & (event_types.bin != NO_BIN)
+    slots = offsets[event_types.index_in_bins[has_bin]] + event_types.bin[has_bin]
+    events = arrays.totals(slots, event_types.events[has_bin], len(code))
     target, target_below = shares(events)
 
     counts = np.concatenate(bins.counts) if bins.counts else np.full(len(code), WITHHELD)
