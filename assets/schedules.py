@@ -15,8 +15,7 @@ from tokenloom.assets.running import Host, materialise
 from tokenloom.assets.sources import report_sources
 from tokenloom.resources.project import shareable
 
-from tokenloom.project.file.plan import read_plan
-from tokenloom.project.file.schedule import Schedule
+from tokenloom.project.file.config import Schedule, load_project_config
 from tokenloom.project.location import PROJECT_FILE, state_folder
 from tokenloom.project.pipeline import Pipeline
 from tokenloom.project.runs import run_pipeline
@@ -123,6 +122,6 @@ def _close_killed(instance: dg.DagsterInstance, before: datetime) -> None:
 
 def _was_removed(folder: Path) -> bool:
     try:
-        return read_plan(folder).schedule is None
+        return load_project_config(folder).schedule is None
     except TokenloomError:
         return False  # a failed run is easier to notice than a skipped tick

@@ -8,7 +8,7 @@ import dagster as dg
 from pydantic import Field
 
 from tokenloom.config.settings import parse_settings
-from tokenloom.project.file.compute import ComputeEntry
+from tokenloom.project.file.config import ComputeEntry
 from tokenloom.support.cluster import using_cluster
 from tokenloom.support.compute import Compute
 

@@ -12,7 +12,7 @@ from tokenloom.events.tokenizer import Tokenizer
 from tokenloom.events.transfer.report import read_transfer_report
 from tokenloom.io.collated import EVENTS_FILE, SPLITS_FILE
 from tokenloom.io.versions import refuse_newer
-from tokenloom.project.file.partitions import labels_name, pair_name
+from tokenloom.project.file.outline import labels_name, pair_name
 from tokenloom.project.location import PROJECT_FILE
 from tokenloom.project.outputs.layout import LEVEL_STEPS
 from tokenloom.project.outputs.readable import readable_folder

@@ -5,8 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks.limits.case import Case
-from tokenloom.project.file.entries import MAX_NOTE_TOKENS
-from tokenloom.project.file.problems import MAX_BASES, MAX_STEPS
+from tokenloom.project.file.outline import MAX_BASES, MAX_NOTE_TOKENS, MAX_STEPS
 
 _ONE = {"a": {"collated": "data"}}
 _STEPS_OF_A_DATASET = 7  # with its own tokenizer

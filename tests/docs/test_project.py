@@ -5,10 +5,9 @@ import pytest
 from tests.docs import pages
 from tokenloom import Project
 from tokenloom.events.transfer.report import Thresholds
-from tokenloom.project.file import configs
-from tokenloom.project.file.compute import ComputeEntry
-from tokenloom.project.file.entries import NotesEntry
-from tokenloom.project.file.schedule import Schedule
+from tokenloom.project.file import config as configs
+from tokenloom.project.file.config import ComputeEntry, Schedule
+from tokenloom.project.file.outline import NotesEntry
 
 FIRST_CELLS = re.findall(r"(?m)^\| (`.*?) \|", (pages.DOCS / "project.md").read_text("utf-8"))
 

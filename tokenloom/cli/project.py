@@ -164,11 +164,11 @@ def ui(
     ] = 3000,
 ) -> None:
     """Serve the Dagster UI and daemon, to this machine only."""
-    from tokenloom.project.file.plan import read_plan
+    from tokenloom.project.file.config import load_project_config
     from tokenloom.project.location import find_project
     from tokenloom.project.web_server import HOST, serve
 
     folder = find_project(project)
     # A mistake in the project file is easier to read here than in a browser.
-    read_plan(folder)
+    load_project_config(folder)
     serve(folder, port, lambda: say(f"Serving {folder} at http://{HOST}:{port} (Ctrl-C stops it)"))

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from tokenloom.project.file.partitions import labels_name, pair_name
-from tokenloom.project.file.plan import read_plan
+from tokenloom.project.file.config import load_project_config
+from tokenloom.project.file.outline import labels_name, pair_name
 from tokenloom.project.location import find_project
 from tokenloom.project.outputs.fingerprints import FileHashes
 from tokenloom.project.stages.graph import plan_steps
@@ -16,7 +16,7 @@ class Pipeline:
 
     def __init__(self, folder: Path | str | None = None) -> None:
         self.folder = find_project(folder)
-        self.plan = read_plan(self.folder)
+        self.plan = load_project_config(self.folder)
         self.outline = self.plan.outline
         self.hashes = FileHashes(self.folder)
         self.steps = plan_steps(self.plan)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
 from tokenloom.config.settings import parse_settings
-from tokenloom.project.file.compute import ComputeEntry
+from tokenloom.project.file.config import ComputeEntry
 from tokenloom.project.outputs.warehouse import write_warehouse
 from tokenloom.project.pipeline import Pipeline
 from tokenloom.project.stages.building import clear_leftovers

@@ -9,8 +9,8 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core.core_schema import BeforeValidatorFunctionSchema
 
 from tokenloom.config.yaml_files import read_yaml
-from tokenloom.project.file.configs import ConfiguredFile
-from tokenloom.project.file.problems import NAME
+from tokenloom.project.file.config import ConfiguredFile
+from tokenloom.project.file.outline import NAME
 from tokenloom.project.state import SCHEMA
 
 DESCRIPTIONS = Path(__file__).with_name("descriptions.yaml")

@@ -3,8 +3,7 @@
 import warnings
 from collections.abc import Iterator
 
-from tokenloom.project.file.outline import Outline
-from tokenloom.project.file.partitions import labels_name, pair_name
+from tokenloom.project.file.outline import Outline, labels_name, pair_name
 from tokenloom.project.outputs.fingerprints import FileHashes
 from tokenloom.project.outputs.layout import LEVEL_STEPS, Output
 from tokenloom.project.outputs.manifest import read_manifest

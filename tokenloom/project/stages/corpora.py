@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tokenloom.io.publishing import Staging
-from tokenloom.project.file.corpora import CorpusPlan
-from tokenloom.project.file.plan import Plan
+from tokenloom.project.file.config import CorpusConfig, ProjectConfig
 from tokenloom.project.outputs.fingerprints import fingerprint
 from tokenloom.project.outputs.layout import Output
 from tokenloom.project.stages.rates import subword_rates
@@ -32,7 +31,7 @@ TOKENIZER_FILE = "tokenizer.json"
 _READING_KEYS = ("text_column", "id_column", "split_column", "encoding")
 
 
-def corpus_steps(plan: Plan, datasets: Mapping[str, Sequence[Step]]) -> list[Step]:
+def corpus_steps(plan: ProjectConfig, datasets: Mapping[str, Sequence[Step]]) -> list[Step]:
     """Every step comes after those that it depends on."""
     steps: list[Step] = []
     for name, corpus in plan.corpora.items():
@@ -45,7 +44,7 @@ def corpus_steps(plan: Plan, datasets: Mapping[str, Sequence[Step]]) -> list[Ste
     return steps
 
 
-def _documents(plan: Plan, name: str, data: Sequence[Step]) -> Step:
+def _documents(plan: ProjectConfig, name: str, data: Sequence[Step]) -> Step:
     corpus, folder = plan.corpora[name], Output("documents", name, plan.output).folder
 
     def build(staging: Staging, compute: Compute) -> StepResult:
@@ -86,14 +85,14 @@ def _named_files(source: Path) -> dict[str, Path]:
     }
 
 
-def _subject_reader(plan: Plan, corpus: CorpusPlan) -> SubjectReader | None:
+def _subject_reader(plan: ProjectConfig, corpus: CorpusConfig) -> SubjectReader | None:
     if corpus.subjects is None:
         return None
     with stored_datasets(plan, [corpus.dataset] if corpus.dataset else []) as datasets:
         return SubjectReader(corpus.source, corpus.subjects, next(iter(datasets), None))
 
 
-def _word_bundle(corpus: CorpusPlan, documents: Step) -> Step:
+def _word_bundle(corpus: CorpusConfig, documents: Step) -> Step:
     def build(staging: Staging, compute: Compute) -> StepResult:
         path = documents.folder / DOCUMENTS_FILE
         return _made(jobs.write_word_bundle(path, corpus.config, staging, compute))
@@ -112,7 +111,7 @@ def _word_bundle(corpus: CorpusPlan, documents: Step) -> Step:
     )
 
 
-def _subword_tokenizer(corpus: CorpusPlan, training: TrainingSettings, documents: Step) -> Step:
+def _subword_tokenizer(corpus: CorpusConfig, training: TrainingSettings, documents: Step) -> Step:
     def build(staging: Staging, compute: Compute) -> StepResult:
         texts, path = documents.folder / DOCUMENTS_FILE, staging.path(TOKENIZER_FILE)
         return _made(jobs.write_trained_tokenizer(texts, corpus.config, training, path, compute))
@@ -129,7 +128,7 @@ def _subword_tokenizer(corpus: CorpusPlan, training: TrainingSettings, documents
 
 
 def _subword_bundle(
-    corpus: CorpusPlan, options: SubwordOptions, documents: Step, trained: Step | None
+    corpus: CorpusConfig, options: SubwordOptions, documents: Step, trained: Step | None
 ) -> Step:
     if trained:
         options = options.model_copy(update={"source": trained.folder / TOKENIZER_FILE})

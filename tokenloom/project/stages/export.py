@@ -2,7 +2,7 @@
 
 from tokenloom.events.stored import TIMELINES_FILE
 from tokenloom.io.publishing import Staging
-from tokenloom.project.file.plan import Plan
+from tokenloom.project.file.config import ProjectConfig
 from tokenloom.project.stages.step import Step, StepResult
 from tokenloom.project.stages.stored_datasets import stored_datasets
 from tokenloom.project.stages.tokenizers import stored_tokenizer
@@ -10,7 +10,7 @@ from tokenloom.support.compute import Compute
 from tokenloom.training.export import write_export
 
 
-def export_step(plan: Plan, dataset: str, tokenizer: str, timelines: Step) -> Step:
+def export_step(plan: ProjectConfig, dataset: str, tokenizer: str, timelines: Step) -> Step:
     def build(staging: Staging, compute: Compute) -> StepResult:
         learned, path = stored_tokenizer(plan, tokenizer), timelines.folder / TIMELINES_FILE
         with stored_datasets(plan, [dataset]) as (data,):

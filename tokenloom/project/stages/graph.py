@@ -1,6 +1,6 @@
 """All the steps of a project, from its sources to its labels."""
 
-from tokenloom.project.file.plan import Plan
+from tokenloom.project.file.config import ProjectConfig
 from tokenloom.project.stages.corpora import corpus_steps
 from tokenloom.project.stages.datasets import dataset_steps
 from tokenloom.project.stages.export import export_step
@@ -12,7 +12,7 @@ from tokenloom.project.stages.tokenizers import tokenizer_steps
 from tokenloom.project.stages.transfer import transfer_step
 
 
-def plan_steps(plan: Plan) -> list[Step]:
+def plan_steps(plan: ProjectConfig) -> list[Step]:
     """Every step comes after those that it depends on."""
     datasets = {name: dataset_steps(plan, name) for name in plan.datasets}
     texts = corpus_steps(plan, datasets)

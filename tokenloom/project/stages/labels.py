@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from tokenloom.events.stored import TIMELINES_FILE
 from tokenloom.io.publishing import Staging
-from tokenloom.project.file.partitions import labels_name
-from tokenloom.project.file.plan import Plan
+from tokenloom.project.file.config import ProjectConfig
+from tokenloom.project.file.outline import labels_name
 from tokenloom.project.outputs.manifest import Findings
 from tokenloom.project.stages.step import Step, StepResult
 from tokenloom.project.stages.stored_datasets import stored_datasets
@@ -15,7 +15,12 @@ from tokenloom.training.labels.jobs import write_labels
 
 
 def labels_step(
-    plan: Plan, task: str, dataset: str, tokenizer: str, data: Sequence[Step], timelines: Step
+    plan: ProjectConfig,
+    task: str,
+    dataset: str,
+    tokenizer: str,
+    data: Sequence[Step],
+    timelines: Step,
 ) -> Step:
     settings = plan.tasks[task]
 

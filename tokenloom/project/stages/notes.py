@@ -8,7 +8,7 @@ from pathlib import Path
 from tokenloom.events.learned import Learned
 from tokenloom.events.note_range import with_notes
 from tokenloom.io.publishing import Staging
-from tokenloom.project.file.plan import Plan
+from tokenloom.project.file.config import ProjectConfig
 from tokenloom.project.location import PROJECT_FILE
 from tokenloom.project.stages.step import Step
 from tokenloom.support.compute import Compute
@@ -34,7 +34,7 @@ class NoteCorpus:
         )
 
 
-def note_corpora(plan: Plan, tokenizer: str, texts: Sequence[Step]) -> list[NoteCorpus]:
+def note_corpora(plan: ProjectConfig, tokenizer: str, texts: Sequence[Step]) -> list[NoteCorpus]:
     """The corpora that the tokenizer weaves in, as it lists them."""
     notes, steps = plan.tokenizers[tokenizer].notes, {(s.name, s.partition): s for s in texts}
     return [
@@ -45,7 +45,9 @@ def note_corpora(plan: Plan, tokenizer: str, texts: Sequence[Step]) -> list[Note
     ]
 
 
-def with_range(plan: Plan, name: str, learned: Learned, corpora: Sequence[NoteCorpus]) -> Learned:
+def with_range(
+    plan: ProjectConfig, name: str, learned: Learned, corpora: Sequence[NoteCorpus]
+) -> Learned:
     """The tokenizer with tokens for the corpora's subwords. Refused if it has other subwords."""
     notes = plan.tokenizers[name].notes
     if notes is None:

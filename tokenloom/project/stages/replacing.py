@@ -3,8 +3,7 @@
 import numpy as np
 
 from tokenloom.events.learned import Learned
-from tokenloom.project.file.plan import Plan
-from tokenloom.project.file.tokenizers import Extends
+from tokenloom.project.file.config import Extends, ProjectConfig
 from tokenloom.project.stages.step import StepResult
 from tokenloom.project.stages.tokenizer_store import TokenizerStore, read_if_whole
 from tokenloom.support.notices import Notice, first_few, plural
@@ -12,7 +11,7 @@ from tokenloom.support.notices import Notice, first_few, plural
 REPLACED = "tokenizer_replaced"
 
 
-def keep_and_compare(plan: Plan, name: str, new: Learned) -> StepResult:
+def keep_and_compare(plan: ProjectConfig, name: str, new: Learned) -> StepResult:
     """Call it before `new` is published. There is nothing to report for a first tokenizer."""
     store = TokenizerStore(plan.output, name)
     record = store.record()
@@ -60,7 +59,7 @@ def differences(old: Learned, new: Learned) -> dict[str, int]:
     }
 
 
-def _pinned_extensions(plan: Plan, base: str) -> list[str]:
+def _pinned_extensions(plan: ProjectConfig, base: str) -> list[str]:
     return [
         name
         for name, other in plan.tokenizers.items()

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from tokenloom.io.collated import Collated
-from tokenloom.project.file.plan import Plan
+from tokenloom.project.file.config import ProjectConfig
 from tokenloom.support.errors import TokenloomError
 
 
 @contextmanager
-def stored_datasets(plan: Plan, names: Sequence[str]) -> Iterator[list[Collated]]:
+def stored_datasets(plan: ProjectConfig, names: Sequence[str]) -> Iterator[list[Collated]]:
     """An error about a stored dataset names its source, which is the file to mend."""
     stored = [Collated.in_folder(plan.output / "datasets" / name) for name in names]
     try:

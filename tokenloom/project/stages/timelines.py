@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from tokenloom.events.engine.jobs import write_timelines
 from tokenloom.events.stored import TIMELINES_FILE
 from tokenloom.io.publishing import Staging
-from tokenloom.project.file.partitions import pair_name
-from tokenloom.project.file.plan import Plan
+from tokenloom.project.file.config import ProjectConfig
+from tokenloom.project.file.outline import pair_name
 from tokenloom.project.stages.notes import NoteCorpus, weave_notes
 from tokenloom.project.stages.step import Step, StepResult
 from tokenloom.project.stages.stored_datasets import stored_datasets
@@ -15,7 +15,11 @@ from tokenloom.support.compute import Compute
 
 
 def timelines_step(
-    plan: Plan, dataset: str, data: Sequence[Step], lookup: Step, notes: Sequence[NoteCorpus]
+    plan: ProjectConfig,
+    dataset: str,
+    data: Sequence[Step],
+    lookup: Step,
+    notes: Sequence[NoteCorpus],
 ) -> Step:
     def build(staging: Staging, compute: Compute) -> StepResult:
         learned = stored_tokenizer(plan, lookup.partition)

@@ -10,8 +10,7 @@ from tokenloom.events.settings import TokenizerSettings, identity
 from tokenloom.events.stored import TOKENIZER_FILE
 from tokenloom.events.tokenizer_file import read_tokenizer, write_tokenizer
 from tokenloom.io.publishing import Staging
-from tokenloom.project.file.plan import Plan
-from tokenloom.project.file.tokenizers import Extends
+from tokenloom.project.file.config import Extends, ProjectConfig
 from tokenloom.project.stages.notes import NoteCorpus, with_range
 from tokenloom.project.stages.pinning import pin
 from tokenloom.project.stages.replacing import keep_and_compare
@@ -23,7 +22,7 @@ from tokenloom.support.notices import Notice
 
 
 def tokenizer_steps(
-    plan: Plan,
+    plan: ProjectConfig,
     name: str,
     training: Sequence[Step],
     lookups: Mapping[str, Step],
@@ -80,11 +79,11 @@ def tokenizer_steps(
     return bins, pin(lookup, store) if pinned else lookup
 
 
-def stored_tokenizer(plan: Plan, name: str) -> Learned:
+def stored_tokenizer(plan: ProjectConfig, name: str) -> Learned:
     return read_tokenizer(TokenizerStore(plan.output, name).file)
 
 
-def _make_bins(plan: Plan, name: str, compute: Compute) -> tuple[Bins, list[Notice]]:
+def _make_bins(plan: ProjectConfig, name: str, compute: Compute) -> tuple[Bins, list[Notice]]:
     origin = plan.tokenizers[name].origin
     if isinstance(origin, Path):
         return read_tokenizer(origin).bins, []
@@ -94,7 +93,7 @@ def _make_bins(plan: Plan, name: str, compute: Compute) -> tuple[Bins, list[Noti
         return jobs.learn_bins(datasets, origin, compute)
 
 
-def _make_lookup(plan: Plan, name: str, compute: Compute) -> tuple[Learned, list[Notice]]:
+def _make_lookup(plan: ProjectConfig, name: str, compute: Compute) -> tuple[Learned, list[Notice]]:
     origin = plan.tokenizers[name].origin
     if isinstance(origin, Path):
         return read_tokenizer(origin), []

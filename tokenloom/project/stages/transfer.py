@@ -7,7 +7,7 @@ from tokenloom.events.code_maps.rules import read_code_map
 from tokenloom.events.transfer.jobs import write_report
 from tokenloom.events.transfer.report import CHECKS, DRAFT_FILE
 from tokenloom.io.publishing import Staging
-from tokenloom.project.file.plan import Plan
+from tokenloom.project.file.config import ProjectConfig
 from tokenloom.project.outputs.manifest import Check, Findings, read_manifest
 from tokenloom.project.stages.step import Step, StepResult
 from tokenloom.project.stages.stored_datasets import stored_datasets
@@ -22,7 +22,7 @@ _ASKED = (
 )
 
 
-def transfer_step(plan: Plan, dataset: str, tokenizer: str, timelines: Step) -> Step:
+def transfer_step(plan: ProjectConfig, dataset: str, tokenizer: str, timelines: Step) -> Step:
     thresholds, map_path = plan.tokenizers[tokenizer].thresholds, plan.datasets[dataset].code_map
 
     def build(staging: Staging, compute: Compute) -> StepResult:
