@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokenloom.io import parquet_input as parquet
+from tokenloom.io.columns import find_columns, misnamed_columns
 from tokenloom.io.publishing import finish_commit
 from tokenloom.io.versions import PARQUET_VERSION, VERSION_KEY, refuse_newer
 from tokenloom.support.errors import TokenloomError
@@ -57,7 +58,7 @@ class EventsFile:
             self._metadata.row_group(index).num_rows
             for index in range(self._metadata.num_row_groups)
         ]
-        self.columns = parquet.find_columns(path, schema.names, REQUIRED_COLUMNS, OPTIONAL_COLUMNS)
+        self.columns = find_columns(path, schema.names, REQUIRED_COLUMNS, OPTIONAL_COLUMNS)
         kinds = {name: schema.field(column).type for name, column in self.columns.items()}
         self.id_type = parquet.id_type(path, "subject_id", kinds["subject_id"])
         self.time_type = parquet.time_type(path, "time", kinds["time"])
@@ -88,7 +89,7 @@ class EventsFile:
     def notices(self) -> list[Notice]:
         """Warnings about the file's columns."""
         missing = [name for name in OPTIONAL_COLUMNS if name not in self.columns]
-        notices = parquet.misnamed_columns(missing, self._unused)
+        notices = misnamed_columns(missing, self._unused)
         if parquet.is_spark_time(self._metadata, self.columns["time"]):
             notices.append(parquet.spark_times_notice(self.path.name, self.rows))
         return notices
@@ -156,7 +157,7 @@ def read_splits(path: Path) -> pa.Table:
     with parquet.opened(path) as file:
         refuse_newer(path, file.metadata.metadata)
         table = file.read()
-    columns = parquet.find_columns(path, table.column_names, ("subject_id", "split"), _TIME_COLUMNS)
+    columns = find_columns(path, table.column_names, ("subject_id", "split"), _TIME_COLUMNS)
     subjects = parquet.as_ids(path, "subject_id", table[columns["subject_id"]].combine_chunks())
     splits = _split_names(path, table[columns["split"]].combine_chunks())
     renamed = {column: name for name, column in columns.items()}

@@ -2,7 +2,7 @@
 
 import re
 import zoneinfo
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from tokenloom.support.errors import TokenloomError, nearest, suggest
+from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice, plural
 
 _EXACT_BELOW = {16: 2**11, 32: 2**24, 64: 2**53}  # whole numbers, by the width of a float
@@ -71,39 +71,6 @@ def spark_times_notice(origin: str, rows: int) -> Notice:
         "column with its time zone, or as local times (TIMESTAMP_NTZ in Spark)."
     )
     return Notice("int96_times", rows, message)
-
-
-def misnamed_columns(missing: Iterable[str], unused: Sequence[str]) -> list[Notice]:
-    """An optional column under a mistaken name would otherwise go unread without a word."""
-    return [
-        Notice("ignored_column", 1, f'Ignored the column "{near}". Is it "{name}"? Rename it.')
-        for name in missing
-        if (near := nearest(name, unused))
-    ]
-
-
-def find_columns(
-    path: Path, present: Sequence[str], required: Sequence[str], optional: Sequence[str] = ()
-) -> dict[str, str]:
-    """Map each wanted name to the file's own spelling, which may differ in case and padding."""
-    found = {}
-    for name in [*required, *optional]:
-        matches = [column for column in present if column == name] or [
-            column for column in present if column.strip().lower() == name
-        ]
-        if len(matches) > 1:
-            raise TokenloomError(f'{path} has {len(matches)} columns named "{name}". Keep one.')
-        if matches:
-            found[name] = matches[0]
-    others = [column for column in present if column not in found.values()]
-    missing = [
-        f'{path} has no column "{name}". ' + (suggest(name, others) if others else "Add it.")
-        for name in required
-        if name not in found
-    ]
-    if missing:
-        raise TokenloomError("\n".join(missing))
-    return found
 
 
 def one_chunk(column: pa.ChunkedArray) -> pa.Array:

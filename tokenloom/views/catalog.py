@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tokenloom.io.columns import folded
 from tokenloom.io.versions import refuse_newer
 from tokenloom.support.errors import TokenloomError
 
@@ -76,7 +77,7 @@ class Stored:
             ) from error
         refuse_newer(path, footer.metadata)
         schema = footer.schema.to_arrow_schema()
-        return cls(path, {field.name.strip().casefold(): field for field in schema})
+        return cls(path, {folded(field.name): field for field in schema})
 
     @property
     def rows(self) -> str:

@@ -18,9 +18,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
+from tokenloom.io.columns import folded
 from tokenloom.io.tables.finding import is_workbook
 from tokenloom.io.tables.lines import checked_lines, open_text
-from tokenloom.io.tables.parts import ROW, Batch, ReadOptions, check_width, folded
+from tokenloom.io.tables.parts import ROW, Batch, ReadOptions, check_width
 from tokenloom.io.tables.workbooks import sheet_as_csv
 from tokenloom.support.errors import TokenloomError
 

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from tokenloom.io.tables.parts import folded, in_natural_order
+from tokenloom.io.columns import folded
+from tokenloom.io.tables.parts import in_natural_order
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import first_few
 

@@ -7,10 +7,11 @@ from urllib.parse import unquote
 
 import polars as pl
 
+from tokenloom.io.columns import Header, folded
 from tokenloom.io.tables.csv_files import open_csv
 from tokenloom.io.tables.finding import TableFiles, is_parquet
 from tokenloom.io.tables.parquet_files import ParquetPart
-from tokenloom.io.tables.parts import ROW, Batch, DecimalMark, Header, Part, ReadOptions, folded
+from tokenloom.io.tables.parts import ROW, Batch, DecimalMark, Part, ReadOptions
 from tokenloom.support.errors import TokenloomError
 
 __all__ = ["ROW", "Batch", "DecimalMark", "ReadOptions", "Table", "open_table"]

@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from tokenloom.io.columns import first_match
 from tokenloom.io.tables.reading import ROW, DecimalMark
 from tokenloom.io.tables.times import ReadTimes, TimeReading, read_times
 from tokenloom.io.tables.values import read_limits
@@ -11,7 +12,6 @@ from tokenloom.sources.collating.formats import (
     check_readable,
     numbers_in,
     read_offsets,
-    resolve,
     whole_days,
 )
 from tokenloom.sources.collating.reference import END, START, SUBJECT, Subjects
@@ -78,7 +78,7 @@ class EntryReader:
 
     def _decimal_mark(self, name: str | None) -> DecimalMark:
         if name in self._borrowed:
-            own = resolve(name, self.subjects.rows.columns)
+            own = first_match(name, self.subjects.rows.columns)
             return self.subjects.spelling.decimal_mark([own] if own else [])
         own = self._prepared_name(name)
         return self.shape.decimal_mark([own] if own else [])
@@ -86,7 +86,7 @@ class EntryReader:
     def _time_reading(self) -> TimeReading:
         name = None if self.entry.offset_unit else self.entry.time
         if name in self._borrowed:
-            own = resolve(name, self.subjects.rows.columns) or name
+            own = first_match(name, self.subjects.rows.columns) or name
             return self.subjects.spelling.time(own, self.subjects.reading)
         prepared = self._prepared_name(name)
         return self.shape.time_reading(prepared) if prepared else self.shape.use.reading
@@ -97,7 +97,7 @@ class EntryReader:
         if not (name and self.entry.fix_date_to_time) or self.entry.offset_unit:
             return None
         if name in self._borrowed:
-            own = resolve(name, self.subjects.rows.columns) or name
+            own = first_match(name, self.subjects.rows.columns) or name
             return self.subjects.spelling.date_zone(own, self._reading)
         prepared = self._prepared_name(name)
         return self.shape.date_zone(prepared, self._reading) if prepared else None

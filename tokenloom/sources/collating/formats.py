@@ -6,7 +6,7 @@ from typing import Literal
 
 import polars as pl
 
-from tokenloom.io.tables.parts import folded
+from tokenloom.io.columns import first_match
 from tokenloom.io.tables.reading import ROW, Batch, DecimalMark, Table
 from tokenloom.io.tables.time_text import find_swapped
 from tokenloom.io.tables.times import (
@@ -30,13 +30,6 @@ def column(name: str) -> pl.Expr:
     return pl.col(f"^{pl.escape_regex(name)}$" if name[:1] in ("^", "*") else name)
 
 
-def resolve(name: str, names: Iterable[str]) -> str | None:
-    """The name itself, or else the first that differs from it only in letter case."""
-    known = list(names)
-    by_folded = {folded(candidate): candidate for candidate in reversed(known)}
-    return name if name in known else by_folded.get(folded(name))
-
-
 class DerivedTable(Table):
     """Its rows keep the numbers that they have in `base`, so an error can name their place."""
 
@@ -55,7 +48,7 @@ class DerivedTable(Table):
         return cls(base, frame.schema, frame.iter_slices)
 
     def resolve(self, name: str) -> str | None:
-        return resolve(name, self.schema)
+        return first_match(name, self.schema)
 
     def batches(self, columns: Sequence[str], rows: int) -> Iterator[Batch]:
         return (Batch(frame[[*dict.fromkeys(columns), ROW]], 0) for frame in self._frames(rows))

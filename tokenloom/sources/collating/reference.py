@@ -7,6 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
+from tokenloom.io.columns import first_match
 from tokenloom.io.tables.reading import ROW
 from tokenloom.io.tables.times import ReadTimes, TimeReading, read_times
 from tokenloom.sources.budget import batch_rows, fitting
@@ -17,7 +18,6 @@ from tokenloom.sources.collating.formats import (
     Spelling,
     check_readable,
     read_offsets,
-    resolve,
 )
 from tokenloom.sources.collating.texts import text_of
 from tokenloom.sources.collating.transforms import Shape, evaluating, whole
@@ -39,7 +39,7 @@ class Subjects:
     tally: Tally
 
     def values(self, name: str) -> pl.Series:
-        return self.rows[resolve(name, self.rows.columns) or name].alias(name)
+        return self.rows[first_match(name, self.rows.columns) or name].alias(name)
 
     def places(self, ids: pl.Series) -> pl.Series:
         """The row of each id, or null. A join would hash all subjects again for every batch."""
@@ -55,7 +55,7 @@ class Subjects:
         return order, self.bounds[SUBJECT].gather(order)
 
     def times(self, name: str) -> ReadTimes:
-        reading = self.spelling.time(resolve(name, self.rows.columns) or name, self.reading)
+        reading = self.spelling.time(first_match(name, self.rows.columns) or name, self.reading)
         return read_times(self.values(name), reading)
 
 
@@ -90,7 +90,7 @@ def _shaped(shape: Shape, tally: Tally, scratch: Path, compute: Compute) -> Iter
 def augment(rows: pl.DataFrame, shape: Shape, more: pl.DataFrame, tally: Tally) -> pl.DataFrame:
     settings = shape.use.settings
     assert isinstance(settings, Augmentation)
-    own_keys = [resolve(name, rows.columns) or name for name in settings.key]
+    own_keys = [first_match(name, rows.columns) or name for name in settings.key]
     left = pl.DataFrame({str(at): text_of(rows[name]) for at, name in enumerate(own_keys)})
     right = pl.DataFrame({str(at): text_of(more[name]) for at, name in enumerate(settings.key)})
     for side, keys, frame in ((0, left, rows), (-1, right, more)):
@@ -117,7 +117,7 @@ def augment(rows: pl.DataFrame, shape: Shape, more: pl.DataFrame, tally: Tally) 
     keys_as_spelled = {shape.inputs.get(name, name) for name in settings.key}
     added = [name for name in more.columns if name not in {ROW, *settings.key, *keys_as_spelled}]
     # Under its own name too where only the case differs, as cocoa tells "AGE" from "age".
-    renamed = {f"{name}_right": name for name in added if resolve(name, rows.columns)}
+    renamed = {f"{name}_right": name for name in added if first_match(name, rows.columns)}
     renamed |= {name: name for name in added if name not in rows.columns}
     with evaluating(shape.use.label):
         gathered = [more[own].gather(pairs["right"]).alias(new) for new, own in renamed.items()]
@@ -128,7 +128,7 @@ def find_subjects(
     config: CollationConfig, shape: Shape, rows: pl.DataFrame, tally: Tally
 ) -> Subjects:
     """The joined rows, checked to be one per subject, with their start and end times."""
-    id_column = resolve(config.subject_id, rows.columns) or config.subject_id
+    id_column = first_match(config.subject_id, rows.columns) or config.subject_id
     rows = tally.drop(rows, text_of(rows[id_column]).is_null(), "no_subject")
     ids = text_of(rows[id_column])
     _refuse_repeats(ids, rows, shape)
@@ -154,7 +154,7 @@ def find_subjects(
 def _bound(
     subjects: Subjects, config: CollationConfig, name: str, start: pl.Series | None
 ) -> pl.Series:
-    own = resolve(name, subjects.rows.columns) or name
+    own = first_match(name, subjects.rows.columns) or name
     if start is not None and config.reference.offset_unit:
         mark = subjects.spelling.decimal_mark([own])
         read = read_offsets(subjects.rows[own], mark, config.reference.offset_unit, start)

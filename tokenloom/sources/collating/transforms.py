@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from tokenloom.io.columns import first_match
 from tokenloom.io.tables.reading import ROW, DecimalMark, ReadOptions, Table
 from tokenloom.io.tables.times import TimeReading, as_instants, wall_clock
 from tokenloom.io.tables.values import as_number
@@ -18,7 +19,6 @@ from tokenloom.sources.collating.formats import (
     Spelling,
     check_readable,
     column,
-    resolve,
 )
 from tokenloom.sources.config import REFERENCE, CollationConfig, Entry, TableUse
 from tokenloom.sources.expressions import Expression, TextReaders, parse_expression
@@ -124,7 +124,7 @@ def _use(
 def _with_reference_time(config: CollationConfig, entry: Entry) -> Entry:
     """An entry that is timed by the reference's start or end reads it as the reference does."""
     reference = config.reference
-    bound = resolve(entry.time or "", filter(None, [reference.start_time, reference.end_time]))
+    bound = first_match(entry.time or "", filter(None, [reference.start_time, reference.end_time]))
     if entry.table != REFERENCE or not bound or entry.epoch_unit or entry.offset_unit:
         return entry
     if bound == reference.end_time and reference.offset_unit:
@@ -246,7 +246,7 @@ class Shape:
         """A new column that is named later in another letter case is that column."""
         name = expression.meta.output_name(raise_if_undetermined=False)
         later = [*self.use.aggregation_inputs, *self.use.fields]
-        used = resolve(name, later) if name else None
+        used = first_match(name, later) if name else None
         return expression.alias(used) if used else expression
 
     def _is_changed(self, name: str) -> bool:

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import polars as pl
 
+from tokenloom.io.columns import first_match
 from tokenloom.io.tables.finding import find_table, table_names
 from tokenloom.io.tables.reading import ReadOptions, open_table
 from tokenloom.sources.collating.findings import Tally
-from tokenloom.sources.collating.formats import DerivedTable, Spelling, resolve
+from tokenloom.sources.collating.formats import DerivedTable, Spelling
 from tokenloom.sources.collating.reference import augment
 from tokenloom.sources.collating.texts import STANDARD_CODES
 from tokenloom.sources.collating.transforms import (
@@ -218,4 +219,4 @@ def _advice(name: str, guess: str | None) -> str:
 
 def _require_of_reference(path: Path, names: Iterable[str], columns: Iterable[str]) -> None:
     present = list(columns)
-    _require(path, (name for name in names if not resolve(name, present)), (), present)
+    _require(path, (name for name in names if not first_match(name, present)), (), present)

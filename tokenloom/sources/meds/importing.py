@@ -17,8 +17,10 @@ from tokenloom.io.collated import (
     VERSION_FOOTER,
     events_schema,
 )
+from tokenloom.io.columns import misnamed_columns
 from tokenloom.io.free_text import MANY_TEXTS, SHORT_TEXT_CHARACTERS, TextUse
-from tokenloom.io.publishing import Staging, finish_commit, publish
+from tokenloom.io.jobs import Job
+from tokenloom.io.publishing import Staging, finish_commit
 from tokenloom.io.time_checks import BIRTH, DEATH, count_impossible, suspects, time_warnings
 from tokenloom.sources.accounting import REPORT_FILE, Ledger, Report
 from tokenloom.sources.budget import batch_rows
@@ -43,7 +45,6 @@ from tokenloom.sources.meds.shards import (
     open_shard,
     read_shard,
 )
-from tokenloom.sources.unchanged import watching
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice, first_few, plural, worst_codes
@@ -132,14 +133,10 @@ def import_folder(
     for part in (layout.DATA, "metadata"):
         if out.resolve().is_relative_to((folder / part).resolve()):
             raise TokenloomError(f"{out} is inside the MEDS data. Choose a folder outside it.")
-    with (
-        watching(lambda: [*layout.event_files(folder), *layout.split_files(folder)]) as check,
-        publish(out) as staging,
-    ):
+    job = Job(out, lambda: [*layout.event_files(folder), *layout.split_files(folder)])
+    with job.run(compute) as (staging, compute):
         import_splits(folder, staging.path(SPLITS_FILE), compute)
-        report = import_events(folder, staging, text_use, compute, code_modifiers)
-        check()
-    return report
+        return import_events(folder, staging, text_use, compute, code_modifiers)
 
 
 def import_events(
@@ -223,7 +220,7 @@ def _column_notices(shards: Sequence[Shard], modifiers: Sequence[str]) -> list[N
     for shard in shards:
         others = [column for name, column in shard.others.items() if name not in modifiers]
         missing = [name for name in OPTIONAL_COLUMNS if name not in shard.columns]
-        notices += parquet.misnamed_columns(missing, others)
+        notices += misnamed_columns(missing, others)
         unused.update(others)
     if rows := sum(shard.int96_rows for shard in shards):
         notices.append(parquet.spark_times_notice(f"{layout.DATA}/", rows))

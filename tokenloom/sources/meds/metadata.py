@@ -12,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 
 from tokenloom.io import parquet_input as parquet
 from tokenloom.io.collated import SOURCE_KEY, VERSION_FOOTER
+from tokenloom.io.columns import find_columns
 from tokenloom.io.versions import check_version, refuse_newer
 from tokenloom.sources.meds import layout
 from tokenloom.sources.meds.modifiers import modified_code
@@ -37,9 +38,7 @@ def read_descriptions(path: Path, modifiers: Sequence[str] = ()) -> pl.DataFrame
     with parquet.opened(path) as file:
         refuse_newer(path, file.metadata.metadata)
         table = file.read()
-    found = parquet.find_columns(
-        path, table.column_names, ["code"], [*list(_KINDS)[1:], *modifiers]
-    )
+    found = find_columns(path, table.column_names, ["code"], [*list(_KINDS)[1:], *modifiers])
     columns = {}
     for field in CODES_SCHEMA:
         values = table[found[field.name]] if field.name in found else pa.nulls(len(table))
@@ -151,7 +150,7 @@ class OriginalIds:
         if record and record.subject_ids == "mapped":
             self._mapping = read_table(self._path).combine_chunks()
             names = self._mapping.column_names
-            parquet.find_columns(self._path, names, ("subject_id", ORIGINAL_ID))
+            find_columns(self._path, names, ("subject_id", ORIGINAL_ID))
 
     def restore(self, ids: pa.ChunkedArray) -> pa.ChunkedArray:
         if self._mapping is None:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 import polars as pl
 import pyarrow as pa
 
+from tokenloom.io.columns import folded
 from tokenloom.sources.meds.rows import STANDARD_CODES, with_column
 from tokenloom.support.errors import TokenloomError, suggest
 from tokenloom.support.notices import Notice, first_few, plural
@@ -42,14 +43,14 @@ class CodeModifiers:
     def __init__(
         self, chosen: Sequence[str], available: Collection[str], declared: Sequence[str]
     ) -> None:
-        self.chosen = list(dict.fromkeys(name.strip().lower() for name in chosen))
+        self.chosen = list(dict.fromkeys(folded(name) for name in chosen))
         for name in self.chosen:
             if name not in available:
                 raise TokenloomError(
                     f'code_modifiers names "{name}", but no shard has such a column beside the '
                     f"standard five. {suggest(name, sorted(available))}"
                 )
-        suspects = _UNIT_COLUMNS.union(name.strip().lower() for name in declared)
+        suspects = _UNIT_COLUMNS.union(folded(name) for name in declared)
         self._watched = sorted(suspects.intersection(available).difference(self.chosen))
         self.columns = self.chosen + self._watched  # to be read from the shards
         self._base_codes: dict[str, str] = {}

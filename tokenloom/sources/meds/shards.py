@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 
 from tokenloom.io import parquet_input as parquet
 from tokenloom.io.collated import OPTIONAL_COLUMNS, REQUIRED_COLUMNS, VERSION_FOOTER, read_splits
+from tokenloom.io.columns import find_columns, folded
 from tokenloom.io.parquet_input import is_blank
 from tokenloom.sources.budget import batch_rows
 from tokenloom.sources.meds import layout
@@ -34,26 +35,26 @@ class Shard:
 
 def standard_names(names: Sequence[str]) -> list[str]:
     """Early MEDS 0.3 said `patient_id`."""
-    folded = [name.strip().lower() for name in names]
-    if "subject_id" in folded:
+    lowered = [folded(name) for name in names]
+    if "subject_id" in lowered:
         return list(names)
-    return ["subject_id" if f == "patient_id" else n for f, n in zip(folded, names, strict=True)]
+    return ["subject_id" if f == "patient_id" else n for f, n in zip(lowered, names, strict=True)]
 
 
 def open_shard(path: Path) -> Shard:
     with parquet.opened(path) as file:
         schema, metadata, rows = file.schema_arrow, file.metadata, file.metadata.num_rows
     names = standard_names(schema.names)
-    found = parquet.find_columns(path, names, REQUIRED_COLUMNS, OPTIONAL_COLUMNS)
+    found = find_columns(path, names, REQUIRED_COLUMNS, OPTIONAL_COLUMNS)
     columns = {name: schema.names[names.index(column)] for name, column in found.items()}
     ids, times = (schema.field(columns[name]).type for name in ("subject_id", "time"))
     return Shard(
         path,
         columns,
         others={
-            name.strip().lower(): name
+            folded(name): name
             for name in schema.names
-            if name.strip().lower() not in columns and name not in columns.values()
+            if folded(name) not in columns and name not in columns.values()
         },
         int96_rows=rows if parquet.is_spark_time(metadata, columns["time"]) else 0,
         id_type=parquet.id_type(path, "subject_id", ids) if rows and ids != pa.null() else None,

@@ -10,10 +10,11 @@ from pathlib import Path
 import polars as pl
 
 from tokenloom.io import parquet_input
+from tokenloom.io.columns import Header
 from tokenloom.io.tables.csv_files import CsvPart, open_csv
 from tokenloom.io.tables.lines import LineLimit, checked_lines, open_text, wrong_encoding
 from tokenloom.io.tables.parquet_files import ParquetPart
-from tokenloom.io.tables.parts import ROW, Header, ReadOptions
+from tokenloom.io.tables.parts import ROW, ReadOptions
 from tokenloom.support.errors import TokenloomError
 from tokenloom.text.documents import rows
 from tokenloom.text.documents.finding import SourceFile

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
-from tokenloom.io.tables.parts import Header
+from tokenloom.io.columns import Header
 from tokenloom.support.errors import TokenloomError, nearest
 from tokenloom.text.documents.finding import SourceFile
 

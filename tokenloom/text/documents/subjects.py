@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 
 from tokenloom.io import parquet_input
 from tokenloom.io.collated import TRAINING_SPLIT, Collated, read_splits
+from tokenloom.io.columns import find_columns
 from tokenloom.io.parquet_input import is_text
 from tokenloom.io.tables.reading import ROW
 from tokenloom.io.tables.time_text import find_date_format, find_swapped, parse_times
@@ -204,5 +205,5 @@ def _sorted_splits(dataset: Collated) -> pl.DataFrame:
 def _clock(dataset: Collated) -> pa.TimestampType:
     with parquet_input.reading(dataset.events):
         schema = pq.read_schema(dataset.events)
-    name = parquet_input.find_columns(dataset.events, schema.names, ("time",), ())["time"]
+    name = find_columns(dataset.events, schema.names, ("time",), ())["time"]
     return parquet_input.time_type(dataset.events, name, schema.field(name).type)
