@@ -7,7 +7,6 @@ import yaml
 
 from tests.cli.test_tokenize import collated, run  # noqa: F401
 from tests.project.hospitals import build, stale, write_project
-from tokenloom.events import previous_tokenizer
 from tokenloom.events.tokenizer_file import read_tokenizer
 
 CURRENT, PREVIOUS = "tokenizer.yaml", "tokenizer.previous.yaml"
@@ -53,7 +52,7 @@ def test_the_same_tokenizer_in_another_form_is_no_replacement(sites, tokenize):
 
 def test_a_repeated_run_and_a_huge_file_are_not_parsed(sites, tokenize, monkeypatch):
     ours = sites[0]
-    monkeypatch.delattr(previous_tokenizer, "from_yaml")
+    monkeypatch.delattr("tokenloom.events.folder.from_yaml")
     assert PREVIOUS not in tokenize(ours, "-t", ours / CURRENT) + tokenize(ours)
     os.truncate(ours / CURRENT, 1 << 20)
     assert PREVIOUS in tokenize(ours)

@@ -20,9 +20,9 @@ CHANGES = {"open", "os.mkdir", "os.remove", "os.rename", "os.rmdir"}
 PRELOADED = [
     "cli.app",
     "events.folder",
-    "ingest.collating.jobs",
-    "ingest.meds.exporting",
-    "ingest.meds.importing",
+    "sources.collating.jobs",
+    "sources.meds.exporting",
+    "sources.meds.importing",
     "text.jobs",
     "assets.running",
 ]

@@ -17,7 +17,7 @@ from tokenloom.events.folder import tokenize_folder
 from tokenloom.events.settings import load_settings
 from tokenloom.events.tokenizer_file import read_tokenizer
 from tokenloom.support.compute import Compute
-from tokenloom.training.export_folder import export_folder
+from tokenloom.training.folder import export_folder
 
 NO_TIME = np.iinfo(np.int64).min
 

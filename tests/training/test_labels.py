@@ -20,8 +20,8 @@ from tokenloom.events.tokenizer_file import read_tokenizer, write_tokenizer
 from tokenloom.sources.meds.exporting import export_folder
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
+from tokenloom.training.folder import winnow_folder
 from tokenloom.training.labels.files import stale_labels
-from tokenloom.training.labels.folder import winnow_folder
 from tokenloom.training.labels.settings import load_winnowing
 
 HOUR = 3600

@@ -16,7 +16,7 @@ from tests.docs import pages
 from tokenloom.events.folder import tokenize_folder
 from tokenloom.events.settings import load_settings
 from tokenloom.support.compute import Compute
-from tokenloom.training.labels.folder import winnow_folder
+from tokenloom.training.folder import winnow_folder
 from tokenloom.training.labels.settings import load_winnowing
 
 SPLITS = ("train", "tuning", "held_out")

@@ -14,9 +14,8 @@ from tokenloom.events.code_maps.rules import read_code_map
 from tokenloom.events.folder import tokenize_folder
 from tokenloom.events.settings import load_settings
 from tokenloom.support.compute import Compute
-from tokenloom.training.export_folder import export_folder
+from tokenloom.training.folder import export_folder, winnow_folder
 from tokenloom.training.labels.files import stale_labels
-from tokenloom.training.labels.folder import winnow_folder
 from tokenloom.training.labels.settings import load_winnowing
 
 EVENTS = stay(HR=[0, 30]) + stay("b", HR=0, GONE=28)

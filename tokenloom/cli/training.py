@@ -48,7 +48,7 @@ def winnow(
     settings = load_winnowing(config, overrides or [])
 
     from tokenloom.events.code_maps.rules import read_code_map
-    from tokenloom.training.labels.folder import winnow_folder
+    from tokenloom.training.folder import winnow_folder
 
     output = output or folder
     rules = read_code_map(code_map) if code_map else None
@@ -77,7 +77,7 @@ def export(
     cluster: ClusterOption = None,
 ) -> None:
     """Write timelines as tensors for training, with a tokenizer.json."""
-    from tokenloom.training.export_folder import export_folder
+    from tokenloom.training.folder import export_folder
 
     with computing(threads, memory, cluster) as compute:
         exported, notices = export_folder(folder, target, compute)

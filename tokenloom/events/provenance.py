@@ -1,7 +1,7 @@
-"""What a folder's timelines were made from, recorded in their marks and checked against it later.
+"""Recording in a folder's timelines what they were made from, and checking it later.
 
-A project's manifests do this for its outputs. A folder has none, and file times do not survive
-a copy.
+The hashes go in the Parquet footer, since a folder has no manifests, as a project has, and file
+times do not survive a copy.
 """
 
 import hashlib
@@ -30,10 +30,10 @@ _CHUNK_BYTES = 4 << 20
 
 
 @contextmanager
-def recording(
+def recording_sources(
     dataset: Collated, code_map: CodeMap | None, learns: bool
 ) -> Iterator[Callable[[], Footer]]:
-    """Gives a call that awaits the marks. They are worked out beside the passes over the events."""
+    """Hash the sources in a thread while the block runs. Give a call that awaits the footer."""
     unwanted = threading.Event()
 
     def work() -> Footer:
@@ -51,22 +51,22 @@ def recording(
             unwanted.set()
 
 
-def changes_since(marks: Footer, dataset: Collated) -> list[Notice]:
-    """How the dataset differs from the one that timelines with these marks were made from."""
-    return _changed_events(marks, dataset.events) + _changed_training(marks, dataset.splits)
+def changes_since(footer: Footer, dataset: Collated) -> list[Notice]:
+    """Warn where the dataset differs from the one behind the timelines with this footer."""
+    return _changed_events(footer, dataset.events) + _changed_training(footer, dataset.splits)
 
 
 def require_same_events(
-    timelines: Path, marks: Footer, dataset: Collated, code_map: CodeMap | None
+    timelines: Path, footer: Footer, dataset: Collated, code_map: CodeMap | None
 ) -> list[Notice]:
-    """Refuses other events or another map than the timelines were made from."""
-    if EVENTS_KEY not in marks:
+    """Refuse events or a code map other than those that the timelines were made from."""
+    if EVENTS_KEY not in footer:
         message = (
             f"{timelines} was not made in a folder, so it does not record its events or code map. "
             "To be sure that they are these, run `tokenloom tokenize -t` here."
         )
         return [Notice("unrecorded_events", 1, message)]
-    if (recorded := marks.get(CODE_MAP_KEY)) != (code_map and _map_digest(code_map)):
+    if (recorded := footer.get(CODE_MAP_KEY)) != (code_map and _map_digest(code_map)):
         if code_map is None:
             cause = "a code map. Give the same one with --code-map"
         elif recorded is None:
@@ -74,20 +74,24 @@ def require_same_events(
         else:
             cause = f"other rules than {code_map.path} has. Give that map, or tokenize again"
         raise TokenloomError(f"{timelines} was made with {cause}.")
-    if changed := _changed_events(marks, dataset.events):
+    if changed := _changed_events(footer, dataset.events):
         raise TokenloomError(changed[0].message)
-    return _changed_training(marks, dataset.splits)
+    return _changed_training(footer, dataset.splits)
 
 
-def _changed_events(marks: Footer, events: Path) -> list[Notice]:
-    if EVENTS_KEY not in marks or not events.exists() or marks[EVENTS_KEY] == _file_digest(events):
+def _changed_events(footer: Footer, events: Path) -> list[Notice]:
+    if (
+        EVENTS_KEY not in footer
+        or not events.exists()
+        or footer[EVENTS_KEY] == _file_digest(events)
+    ):
         return []
     message = f"{events} has changed since the timelines were made. Tokenize again."
     return [Notice("changed_events", 1, message)]
 
 
-def _changed_training(marks: Footer, splits: Path) -> list[Notice]:
-    if TRAINING_KEY not in marks or marks[TRAINING_KEY] == _training_digest(splits):
+def _changed_training(footer: Footer, splits: Path) -> list[Notice]:
+    if TRAINING_KEY not in footer or footer[TRAINING_KEY] == _training_digest(splits):
         return []
     message = (
         f"{splits} has other training subjects than the tokenizer learned from, so it may have "
@@ -105,7 +109,7 @@ def _file_digest(path: Path, is_unwanted: Callable[[], bool] = lambda: False) ->
 
 
 def _map_digest(code_map: CodeMap) -> str:
-    """Of what the rules do: their order, their reasons and the file's form do not count."""
+    """Hash what the rules do. Their order, their reasons and the file's form do not count."""
     rules = [(r.code, r.new_code, r.scale + 0.0, r.offset + 0.0) for r in code_map.rules]
     return _digest(sorted(rules))
 

@@ -1,11 +1,8 @@
 """Streamed work from files to files, for the command and for a project's steps."""
 
-import hashlib
-import json
 from collections import Counter, deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from importlib.metadata import version
 from itertools import repeat
 from pathlib import Path
 
@@ -13,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tokenloom.io.publishing import Staging, publish
+from tokenloom.io.jobs import Job
+from tokenloom.io.publishing import Staging
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice
@@ -65,11 +63,8 @@ def bundle_to_folder(
     noticed = Counter[str]()
     source = sources[0] if len(sources) == 1 else list(map(Path, files))
     batches = _reading(source, config, noticed, compute, outputs=outputs)
-    with (
-        compute.working_in(out, _key(files, config)) as working,
-        publish(out) as staging,
-        disk_spool(out) as spool,
-    ):
+    job = Job(out, lambda: files, resume_key=[list(map(str, files)), config_as_json(config)])
+    with job.run(compute) as (staging, working), disk_spool(out) as spool:
         parts = encode(batches, config, None, working, spool)
         counts = write_parts(parts, staging, None, threads=compute.threads)
     return Result(dict(counts), notices_of(noticed) + _cleaning_notices(config))
@@ -202,13 +197,6 @@ def _cleaning_notices(config: PreprocessConfiguration) -> list[Notice]:
         "config to keep it, or cleaning_profile: classic if this is meant."
     )
     return [Notice("punctuation_removed", 1, message)]
-
-
-def _key(files: Sequence[Path], config: PreprocessConfiguration) -> str:
-    statuses = [(str(file.absolute()), file.stat()) for file in files]
-    stamps = [(name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in statuses]
-    described = json.dumps([version("tokenloom"), stamps, config_as_json(config)])
-    return hashlib.sha256(described.encode()).hexdigest()
 
 
 def _reading(

@@ -9,7 +9,7 @@ from pathlib import Path
 import polars as pl
 
 from tokenloom.io.collated import EVENTS_FILE, SPLITS_FILE
-from tokenloom.io.publishing import publish
+from tokenloom.io.jobs import Job
 from tokenloom.io.tables.finding import find_table
 from tokenloom.io.tables.reading import Batch, Table
 from tokenloom.sources.accounting import REPORT_FILE, Report
@@ -27,7 +27,6 @@ from tokenloom.sources.collating.splits import write_splits
 from tokenloom.sources.collating.transforms import Shape, evaluating, whole
 from tokenloom.sources.collating.validation import Opened
 from tokenloom.sources.config import REFERENCE, CollationConfig
-from tokenloom.sources.unchanged import watching
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice
@@ -39,17 +38,16 @@ def collate_folder(config: CollationConfig, raw: Path, out: Path, compute: Compu
     def sources() -> list[Path]:
         return event_files(config, raw) + split_files(config, raw)
 
-    with watching(sources) as check_sources:
-        opened = Opened(config, raw, with_entries=True)
-        _refuse_overwriting(sources(), out)
-        with publish(out) as staging:
-            events_path, splits_path = staging.path(EVENTS_FILE), staging.path(SPLITS_FILE)
-            subjects = _load_subjects(config, opened, events_path, compute)
-            notices = write_splits(config, raw, subjects, splits_path, out / SPLITS_FILE)
-            report = _write_events(config, opened, subjects, events_path, compute)
-            report.notices.extend(notices)
-            report.write(staging.path(REPORT_FILE))
-            check_sources()
+    job = Job(out, sources)
+    opened = Opened(config, raw, with_entries=True)
+    _refuse_overwriting(sources(), out)
+    with job.run(compute) as (staging, compute):
+        events_path, splits_path = staging.path(EVENTS_FILE), staging.path(SPLITS_FILE)
+        subjects = _load_subjects(config, opened, events_path, compute)
+        notices = write_splits(config, raw, subjects, splits_path, out / SPLITS_FILE)
+        report = _write_events(config, opened, subjects, events_path, compute)
+        report.notices.extend(notices)
+        report.write(staging.path(REPORT_FILE))
     return report
 
 

@@ -18,7 +18,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tokenloom.io.collated import SPLITS_FILE, Collated, EventsFile, events_schema, read_splits
-from tokenloom.io.publishing import finish_commit, publish, temporary_folder
+from tokenloom.io.jobs import Job
+from tokenloom.io.publishing import finish_commit
 from tokenloom.sources.accounting import Ledger, Report
 from tokenloom.sources.budget import batch_rows
 from tokenloom.sources.meds import layout
@@ -43,16 +44,18 @@ _FILE_BROWSERS_OWN = {".DS_Store", "Thumbs.db", "desktop.ini"}  # left by lookin
 
 
 @contextmanager
-def publish_export(target: Path) -> Iterator[tuple[Path, Path]]:
-    """A new folder that becomes `target` if the block succeeds, and a folder for scratch files."""
+def _replacing(target: Path, source: Collated, compute: Compute) -> Iterator[tuple[Path, Path]]:
+    """Give a new folder that becomes `target` if the block succeeds, and a scratch folder."""
     target = target.resolve()
     finish_commit(target.parent)
     _require_replaceable(target)
-    with publish(target.parent) as staging, temporary_folder(target.parent) as scratch:
+    job = Job(target.parent, lambda: [source.events, source.splits])
+    with job.run(compute) as (staging, compute):
+        assert compute.scratch
         new = staging.path(target.name)
         for part in (layout.DATA, "metadata"):
             (new / part).mkdir(parents=True)
-        yield new, scratch
+        yield new, compute.scratch
         _require_replaceable(target)
         if target.exists():
             shutil.copymode(target, new)
@@ -143,9 +146,9 @@ def export_folder(
     events, splits = EventsFile(source.events), read_splits(source.splits)
     descriptions = read_descriptions(folder / DESCRIPTIONS_FILE)
     ledger = Ledger(source.events.name)
-    with publish_export(target) as (new, scratch):
+    with _replacing(target, source, compute) as (new, scratch):
         subjects = plan_subjects(events, splits, rows_per_shard)
-        unsorted = (compute.scratch or scratch) / "unsorted.parquet"
+        unsorted = scratch / "unsorted.parquet"
         codes = _convert(events, subjects, unsorted, ledger, compute)
         if not codes:
             raise TokenloomError(f"{source.events} has no event with a subject and a code.")

@@ -15,17 +15,18 @@ _DECIDE_TIMELINES = (TOKENIZER_KEY, EVENTS_KEY, CODE_MAP_KEY)
 
 
 def label_files(folder: Path) -> dict[str, Footer]:
-    """The label files that we wrote in a folder, each with the marks of its timelines."""
+    """List the label files that we wrote in a folder, each with its timelines' footer."""
     paths = sorted([*folder.glob(LABELS_FILE), *folder.glob(f"*{INFERENCE_SUFFIX}")])
-    return {path.name: marks for path in paths if (marks := _our_marks(path))}
+    return {path.name: footer for path in paths if (footer := _our_footer(path))}
 
 
 def stale_labels(folder: Path) -> list[Notice]:
+    """Warn of label files that were made from other timelines than the folder now holds."""
     current = read_footer(folder / TIMELINES_FILE)
     stale = [
         name
-        for name, marks in label_files(folder).items()
-        if any(marks.get(key) != current.get(key) for key in _DECIDE_TIMELINES)
+        for name, footer in label_files(folder).items()
+        if any(footer.get(key) != current.get(key) for key in _DECIDE_TIMELINES)
     ]
     message = (
         f"Stale labels, made from other timelines: {first_few(stale)}. "
@@ -34,7 +35,7 @@ def stale_labels(folder: Path) -> list[Notice]:
     return [Notice("stale_labels", len(stale), message)] if stale else []
 
 
-def _our_marks(path: Path) -> Footer:
+def _our_footer(path: Path) -> Footer:
     try:
         return read_footer(path)
     except TokenloomError:  # a file of the user's, under a name like ours

@@ -1,0 +1,89 @@
+"""Labelling and exporting a tokenized folder, for `tokenloom winnow` and `tokenloom export`."""
+
+import shutil
+from pathlib import Path
+
+from tokenloom.events.code_maps.applying import mapped
+from tokenloom.events.code_maps.rules import CodeMap
+from tokenloom.events.folder import keep_previous_tokenizer, read_folder_tokenizer
+from tokenloom.events.provenance import changes_since, require_same_events
+from tokenloom.events.stored import TIMELINES_FILE, TOKENIZER_FILE
+from tokenloom.io.collated import EVENTS_FILE, SPLITS_FILE, Collated
+from tokenloom.io.jobs import Job
+from tokenloom.io.publishing import finish_commit
+from tokenloom.support.compute import Compute
+from tokenloom.support.errors import TokenloomError
+from tokenloom.support.notices import Notice
+from tokenloom.training import export_format as files
+from tokenloom.training.export import Exported, write_export
+from tokenloom.training.labels.files import label_files
+from tokenloom.training.labels.jobs import write_labels
+from tokenloom.training.labels.report import Labelled
+from tokenloom.training.labels.settings import Winnowing
+
+_TOKENIZED_FILES = (EVENTS_FILE, SPLITS_FILE, TIMELINES_FILE, TOKENIZER_FILE)
+_WINNOW_IN_A_PROJECT = (
+    "Add a task under `tasks` in its tokenloom.yaml, and `tokenloom run` writes the labels into "
+    "labels/ of its output folder."
+)
+_EXPORT_IN_A_PROJECT = (
+    "`tokenloom run` exports its timelines already, into exports/<dataset>@<tokenizer>/ of its "
+    "output folder."
+)
+
+
+def winnow_folder(
+    folder: Path,
+    settings: Winnowing,
+    compute: Compute,
+    output: Path | None = None,
+    code_map: CodeMap | None = None,
+) -> Labelled:
+    """Cut and label the timelines. Another `output` gets copies of the inputs, to stand alone."""
+    learned, footer = read_folder_tokenizer(folder, _WINNOW_IN_A_PROJECT)
+    source, timelines = Collated.in_folder(folder), folder / TIMELINES_FILE
+    output = output or folder
+    job = Job(output, lambda: [folder / name for name in _TOKENIZED_FILES])
+    # Some labels are read from the events, which must be those behind the timelines.
+    changes = require_same_events(timelines, footer, source, code_map)
+    with (
+        job.run(compute) as (staging, compute),
+        mapped(source, code_map, output, compute) as (dataset, _),
+    ):
+        labelled = write_labels(dataset, timelines, learned, settings, staging, compute)
+        # The file of a split that is no longer listed would pass for one of these.
+        staging.retire(*label_files(output))
+        if not output.samefile(folder):
+            for name in _TOKENIZED_FILES:
+                shutil.copyfile(folder / name, staging.path(name))
+            labelled.notices.extend(keep_previous_tokenizer(output, staging, learned.fingerprint))
+    labelled.notices[:0] = changes
+    return labelled
+
+
+def export_folder(folder: Path, target: Path, compute: Compute) -> tuple[Exported, list[Notice]]:
+    """Write the timelines as tensors, and warn if the dataset changed since it was tokenized."""
+    learned, footer = read_folder_tokenizer(folder, _EXPORT_IN_A_PROJECT)
+    dataset = Collated.in_folder(folder)
+    if target.exists() and not target.is_dir():
+        raise TokenloomError(f"{target} is a file. Give a folder to export into.")
+    earlier = _earlier_files(target)
+    job = Job(target, lambda: [folder / TIMELINES_FILE, dataset.splits])
+    with job.run(compute) as (staging, compute):
+        exported = write_export(folder / TIMELINES_FILE, dataset.splits, learned, staging, compute)
+        for name in staging.names:
+            if name not in earlier and (target / name).exists():
+                raise TokenloomError(
+                    f"{target / name} is not part of an earlier export, and would be replaced. "
+                    "Move it, or export into another folder."
+                )
+        staging.retire(*earlier)
+    return exported, changes_since(footer, dataset) + exported.notices
+
+
+def _earlier_files(target: Path) -> list[str]:
+    finish_commit(target)
+    if not (target / files.INDEX_FILE).exists():
+        return []
+    tensors = [entry.file for entry in files.read_index(target).splits]
+    return [*tensors, files.SUBJECTS_FILE, files.VOCABULARY_FILE, files.INDEX_FILE]
