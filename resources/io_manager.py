@@ -1,0 +1,101 @@
+"""An IO manager that hands a user's asset the project's outputs that it names as arguments."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, get_args, get_origin
+
+import dagster as dg
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tokenloom.events.stored import TOKENIZER_FILE
+from tokenloom.events.tokenizer import Tokenizer
+from tokenloom.io.versions import refuse_newer
+from tokenloom.project.outputs.readable import readable_folder
+from tokenloom.project.pipeline import Pipeline
+from tokenloom.support.errors import TokenloomError
+from tokenloom.text import PreprocessBundle, load_bundle
+from tokenloom.training.dataset import TimelineDataset
+
+_DATASET_OPTIONS = ("split", "window", "stride", "pad_token")
+_TABLES = {
+    "transfer_report": "transfer_codes.parquet",
+    "word_bundle": "word.parquet",
+    "subword_bundle": "subword.parquet",
+    "training_export": None,
+    "subword_tokenizer": None,
+}
+
+
+class ProjectIOManager(dg.ConfigurableIOManager):
+    """Loads an upstream partition as the type that the argument is annotated with.
+
+    With `dict[str, ...]`, it loads each upstream partition under its name. An output that is
+    damaged, or that no longer fits its tokenizer, is refused, as `Project` refuses it.
+    """
+
+    folder: str
+
+    def handle_output(self, context: dg.OutputContext, obj: object) -> None:
+        """Nothing is left to store: a step commits its own files."""
+
+    def load_input(self, context: dg.InputContext) -> Any:
+        try:
+            return self._load(context)
+        except TokenloomError as error:
+            description = error.shareable
+        # Raised outside the handler, because Dagster records an exception's whole chain.
+        raise dg.Failure(description, allow_retries=False)
+
+    def _load(self, context: dg.InputContext) -> Any:
+        name, wanted = context.asset_key.path[-1], context.dagster_type.typing_type
+        is_dict = get_origin(wanted) is dict
+        loaders = _loaders(name, context.definition_metadata)
+        load = loaders.get(get_args(wanted)[1] if is_dict else wanted)
+        if load is None:
+            raise TokenloomError(
+                f"Annotate the argument for {name} with one of: "
+                f"{', '.join(kind.__name__ for kind in loaders)}. "
+                "For several partitions, use dict[str, ...] of one."
+            )
+        partitions = context.asset_partition_keys
+        if not is_dict and len(partitions) != 1:
+            raise TokenloomError(
+                f"This asset reads {len(partitions)} partitions of {name}. Annotate the argument "
+                f"with dict[str, {wanted.__name__}], or give the asset the same partitions."
+            )
+        project = Pipeline(self.folder)
+        loaded = {
+            partition: load(readable_folder(project.step(name, partition), project.hashes))
+            for partition in partitions
+        }
+        return loaded if is_dict else loaded[partitions[0]]
+
+
+def _loaders(name: str, metadata: Mapping[str, Any]) -> dict[type, Callable[[Path], object]]:
+    """The types that an asset can be loaded as, each with the call that reads its folder."""
+    loaders: dict[type, Callable[[Path], object]] = {}
+    if table := _TABLES.get(name, f"{name}.parquet"):
+        loaders[pl.LazyFrame] = lambda folder: _scan(folder / table)
+        loaders[pl.DataFrame] = lambda folder: _scan(folder / table).collect()
+        loaders[pa.Table] = lambda folder: _read_arrow(folder / table)
+    if name == "lookup":
+        loaders[Tokenizer] = lambda folder: Tokenizer().load(folder / TOKENIZER_FILE)
+    if name == "training_export":
+        options = {key: metadata[key] for key in _DATASET_OPTIONS if key in metadata}
+        loaders[TimelineDataset] = lambda folder: TimelineDataset(folder, **options)
+    if name in ("word_bundle", "subword_bundle"):
+        loaders[PreprocessBundle] = load_bundle
+    return loaders | {Path: lambda folder: folder}
+
+
+def _scan(path: Path) -> pl.LazyFrame:
+    refuse_newer(path, pq.read_metadata(path).metadata)
+    return pl.scan_parquet(path, glob=False, hive_partitioning=False)
+
+
+def _read_arrow(path: Path) -> pa.Table:
+    with pq.ParquetFile(path) as file:
+        refuse_newer(path, file.metadata.metadata)
+        return file.read()
