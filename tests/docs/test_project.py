@@ -15,12 +15,12 @@ FIRST_CELLS = re.findall(r"(?m)^\| (`.*?) \|", (pages.DOCS / "project.md").read_
 @pytest.mark.parametrize(
     ("section", "model"),
     [
-        ("", configs.ConfiguredFile),
-        ("datasets.NAME.", configs.Dataset),
-        ("tokenizers.NAME.", configs.Tokenizer),
+        ("", configs.ProjectConfig),
+        ("datasets.NAME.", configs.DatasetConfig),
+        ("tokenizers.NAME.", configs.TokenizerConfig),
         ("tokenizers.NAME.notes.", NotesEntry),
-        ("corpora.NAME.", configs.Corpus),
-        ("tasks.NAME.", configs.Task),
+        ("corpora.NAME.", configs.CorpusConfig),
+        ("tasks.NAME.", configs.TaskConfig),
         ("compute.", ComputeEntry),
         ("schedule.", Schedule),
         ("", Thresholds),
@@ -28,7 +28,8 @@ FIRST_CELLS = re.findall(r"(?m)^\| (`.*?) \|", (pages.DOCS / "project.md").read_
 )
 def test_the_page_has_a_row_for_every_key(section, model):
     rows = " ".join(cell.replace(f"`{section}", "`") for cell in FIRST_CELLS if section in cell)
-    assert [key for key in model.model_fields if not re.search(rf"`{key}[`.]", rows)] == []
+    keys = [field.alias or name for name, field in model.model_fields.items()]
+    assert [key for key in keys if not re.search(rf"`{key}[`.]", rows)] == []
 
 
 def test_the_page_has_a_row_for_every_member_of_a_project():

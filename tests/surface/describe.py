@@ -27,7 +27,7 @@ OTHER_NAMES = [
 RAISED = {"<RunFailedError>": "tokenloom.project.summary.RunFailedError"}
 # The project file holds every other config, so its keys are theirs too.
 SETTINGS = {
-    "project": "tokenloom.project.file.config.ConfiguredFile",
+    "project": "tokenloom.project.file.config.ProjectConfig",
     "resource": "tokenloom.resources.compute.ComputeResource",
     "files": "tokenloom.text.FilesSpec",
 }

@@ -25,7 +25,7 @@ ThreadsOption = Annotated[
 
 
 def _size(typed: str) -> int:
-    from tokenloom.config.sizes import parse_size
+    from tokenloom.config.values import parse_size
 
     try:
         return parse_size(typed)

@@ -85,8 +85,9 @@ class Settings(BaseModel):
 def parse_settings(model: type[Model], data: Any, origin: str, source: Path | None = None) -> Model:
     """`data` as a `model`. Given the YAML file that it came from, errors name lines too."""
     allowed: _Allowed = {}
+    folder = source.parent if source else Path()  # where a `ProjectPath` starts
     try:
-        return model.model_validate(data, context={"allowed": allowed})
+        return model.model_validate(data, context={"allowed": allowed, "folder": folder})
     except ValidationError as error:
         problems = _problems(error.errors(), data, allowed)
     typed = read_yaml(source) if source else None

@@ -1,29 +1,23 @@
-"""The project file with its configs."""
+"""The full reading of the project file: its outline, with every config checked and loaded."""
 
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, create_model, model_validator
 
-from tokenloom.config.settings import ANY_CASE, Integer, Settings
-from tokenloom.config.sizes import parse_size
+from tokenloom.config.settings import Integer, Settings
+from tokenloom.config.values import ProjectPath, parse_cron, parse_size
 from tokenloom.events.settings import TokenizerSettings, load_settings
 from tokenloom.events.transfer.report import Thresholds
-from tokenloom.io.free_text import TextUse
-from tokenloom.project.file import outline as entries
-from tokenloom.project.file.outline import (
-    Location,
-    NotesEntry,
-    Outline,
-    outline_of,
-    read_project_file,
-    refuse,
-)
-from tokenloom.project.location import PROJECT_FILE, locate, spelled
-from tokenloom.sources.config import PRESETS, CollationConfig, load_collation, zone_name
+from tokenloom.project.file.outline import CorpusEntry, Outline, Section, TaskEntry, TokenizerEntry
+from tokenloom.sources.collated import CollatedSource
+from tokenloom.sources.config import zone_name
+from tokenloom.sources.meds.importing import MedsSource
+from tokenloom.sources.source import Source
+from tokenloom.sources.tables import TablesSource
 from tokenloom.support.cluster import parse_address
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError, suggest
@@ -32,6 +26,140 @@ from tokenloom.text.documents.subjects import SubjectColumns
 from tokenloom.text.subword_options import SubwordOptions, with_paths_from
 from tokenloom.text.training import TrainingSettings
 from tokenloom.training.labels.settings import Winnowing, load_winnowing
+
+SOURCES: tuple[type[Source], ...] = (TablesSource, MedsSource, CollatedSource)
+"""Every kind of source that a dataset can have."""
+
+
+def source_keys(kinds: Sequence[type[Source]] = SOURCES) -> str:
+    """List the keys of sources in words: "tables, meds and collated"."""
+    *others, last = (kind.key for kind in kinds)
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def _source_fields() -> Iterator[tuple[str, Any]]:
+    for kind in SOURCES:
+        yield kind.key, (ProjectPath | None, Field(default=None, description=kind.description))
+        yield from ((name, (field.annotation, field)) for name, field in kind.options().items())
+
+
+_SourceKeys = create_model("_SourceKeys", __base__=Settings, **dict(_source_fields()))
+
+
+class DatasetConfig(_SourceKeys):  # type: ignore[misc, valid-type]
+    """A dataset: the key of one source with its options, and perhaps a code map."""
+
+    code_map: ProjectPath | None = None
+
+    @cached_property
+    def source(self) -> Source:
+        """The source as it is, before any code map."""
+        (kind,) = (kind for kind in SOURCES if getattr(self, kind.key))
+        options = {name: getattr(self, name) for name in kind.options()}
+        return kind.model_construct(folder=getattr(self, kind.key), **options)
+
+    @model_validator(mode="after")
+    def _check_keys_fit(self) -> Self:
+        if sum(bool(getattr(self, kind.key)) for kind in SOURCES) != 1:
+            raise ValueError(f"give exactly one of {source_keys()}")
+        self.source.check_options()
+        for name, field in _SourceKeys.model_fields.items():
+            owners = [kind for kind in SOURCES if name in kind.options()]
+            if owners and type(self.source) not in owners and getattr(self, name) != field.default:
+                raise ValueError(f"{name} goes with {source_keys(owners)} only. Remove it")
+        return self
+
+
+@dataclass(frozen=True)
+class Extends:
+    base: str
+
+
+class TokenizerConfig(TokenizerEntry):
+    config: TokenizerSettings | ProjectPath | None = None
+    transfer: Thresholds | None = None
+
+    @cached_property
+    def origin(self) -> TokenizerSettings | Extends | Path:
+        """The settings to learn it with, the tokenizer that it extends, or its frozen file."""
+        if self.frozen:
+            return self.frozen
+        if self.extends:
+            return Extends(self.extends)
+        if isinstance(self.config, Path):
+            return load_settings(self.config)
+        return self.config or TokenizerSettings()
+
+    @property
+    def thresholds(self) -> Thresholds:
+        return self.transfer or Thresholds()
+
+
+class _InlineTextConfig(PreprocessConfiguration):
+    """A text config with the plain constructor, so that a mistake is reported at its line."""
+
+    __init__ = Settings.__init__
+
+
+class CorpusConfig(CorpusEntry):
+    declared_config: _InlineTextConfig | ProjectPath | None = Field(default=None, alias="config")
+    train_tokenizer: TrainingSettings | None = None
+
+    @cached_property
+    def config(self) -> PreprocessConfiguration:
+        """The text config, with the corpus's columns and its cleaning profile applied."""
+        columns = {"text_column", "id_column", "split_column"}
+        changes = {name: value for name in columns if (value := getattr(self, name))}
+        if self.dataset:
+            changes["split_column"] = "split"  # of documents.parquet, which later steps learn from
+        subword = self._loaded_config.subword or (self.train_tokenizer and SubwordOptions())
+        changes["subword"] = subword and with_paths_from(subword, self._folder)
+        return apply_profile(self._loaded_config.model_copy(update=changes))
+
+    @property
+    def training(self) -> TrainingSettings | None:
+        return self.train_tokenizer
+
+    @property
+    def has_subwords(self) -> bool:
+        return self.config.subword is not None
+
+    @property
+    def subjects(self) -> SubjectColumns | None:
+        if self.subject_column or self.time_column:
+            return SubjectColumns(self.subject_column, self.time_column, self.time_format)
+        return None
+
+    def find_conflict(self) -> str | None:
+        """Say where the corpus's own keys contradict its text config, if they do."""
+        subword = self._loaded_config.subword
+        if subword and subword.source is None and not self.train_tokenizer:
+            return (
+                "subword has no source. Name one, such as core_bpe_en or a file, "
+                "or give the corpus a train_tokenizer."
+            )
+        for key in ("source", "format"):
+            if subword and self.train_tokenizer and getattr(subword, key) is not None:
+                return (
+                    f"train_tokenizer makes the corpus's tokenizer, and subword.{key} in "
+                    "its config is for an existing one. Remove one of the two."
+                )
+        if self.dataset and (self.split_column or self._loaded_config.split_column):
+            return (
+                "with a dataset, a document's split is its subject's, and split_column "
+                "could say otherwise. Remove split_column."
+            )
+        return None
+
+    @cached_property
+    def _loaded_config(self) -> PreprocessConfiguration:
+        if isinstance(config := self.declared_config, Path):
+            return load_text_config(config)
+        return load_text_config(config.model_dump(exclude_unset=True) if config else {})
+
+
+class TaskConfig(TaskEntry):
+    config: Winnowing | ProjectPath | None = None
 
 
 def _budget(typed: object) -> int:
@@ -47,252 +175,92 @@ class ComputeEntry(Settings):
     cluster: Annotated[str, AfterValidator(parse_address)] | None = None
 
 
-_EXAMPLE = 'such as "0 2 * * *" for 02:00 every day'
-_SHORTHANDS = {
-    "@hourly": "0 * * * *",
-    "@daily": "0 0 * * *",
-    "@weekly": "0 0 * * 0",
-    "@monthly": "0 0 1 * *",
-}
-_TERM = re.compile(r"(?:\*|(\w{1,3})(?:-(\w{1,3}))?)(?:/([1-9]\d?))?", re.ASCII)
-_LONGEST_MONTHS = (31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31)
-
-
-class _Field(NamedTuple):
-    name: str
-    lowest: int
-    highest: int
-    words: str = ""
-
-
-_FIELDS = (
-    _Field("minute", 0, 59),
-    _Field("hour", 0, 23),
-    _Field("day of the month", 1, 31),
-    _Field("month", 1, 12, "jan feb mar apr may jun jul aug sep oct nov dec"),
-    _Field("day of the week", 0, 7, "sun mon tue wed thu fri sat"),
-)
-
-
-def _cron(value: Any) -> str:
-    typed = str(value).strip().lower()
-    parts = _SHORTHANDS.get(typed, typed).split()
-    if len(parts) != len(_FIELDS):
-        names = ", ".join(field.name for field in _FIELDS)
-        raise ValueError(f'"{value}" is not five fields ({names}). Write one {_EXAMPLE}')
-    _, _, days, months, _ = (
-        [number for term in part.split(",") for number in _numbers(term, field)]
-        for part, field in zip(parts, _FIELDS, strict=True)
-    )
-    if min(days) > max(_LONGEST_MONTHS[month - 1] for month in months):
-        raise ValueError(f'"{value}" never comes: that month has no day {min(days)}. Change it')
-    return " ".join(parts)
-
-
-def _numbers(term: str, field: _Field) -> range:
-    known = {f"{n:0{width}}": n for n in range(field.lowest, field.highest + 1) for width in (1, 2)}
-    known |= {word: n for n, word in enumerate(field.words.split(), field.lowest)}
-    if match := _TERM.fullmatch(term):
-        first, last, step = match.groups()
-        start = known.get(first) if first else field.lowest
-        end = known.get(last) if last else start if first and not step else field.highest
-        if start is not None and end is not None and start <= end:
-            numbers = range(start, end + 1, int(step or 1))
-            if len(numbers) > 1 or not (last or step):
-                return numbers
-            # Dagster would run "*/90" hourly, and reads "1-1" as every day.
-            raise ValueError(
-                f'"{term}" gives one {field.name} only, since a step or range stays within '
-                f"{field.lowest} to {field.highest}. Write {start} if that is meant; "
-                "for a longer interval, put the step in the next field"
-            )
-    raise ValueError(
-        f'"{term}" cannot be the {field.name}. Use *, a number from {field.lowest} to '
-        f"{field.highest}, a rising range such as 1-5, a list such as 1,3 or a step such as */2"
-    )
-
-
 class Schedule(Settings):
-    cron: Annotated[str, BeforeValidator(_cron)]
+    cron: Annotated[str, BeforeValidator(parse_cron)]
     timezone: Annotated[str, AfterValidator(zone_name)] = "UTC"
 
 
-class InlineTextConfig(PreprocessConfiguration):
-    """With the plain constructor, so that a mistake is reported at its line of the project file."""
+class ProjectConfig(Outline):
+    """All that the project file asks for, with defaults filled in and paths absolute."""
 
-    __init__ = Settings.__init__
-
-
-class Dataset(entries.DatasetEntry):
-    collation: CollationConfig | Location | None = None
-    text_value: Annotated[TextUse, ANY_CASE] | None = None
-
-
-class Tokenizer(entries.TokenizerEntry):
-    config: TokenizerSettings | Location | None = None
-    transfer: Thresholds | None = None
-
-
-class Corpus(entries.CorpusEntry):
-    config: InlineTextConfig | Location | None = None
-    train_tokenizer: TrainingSettings | None = None
-
-
-class Task(entries.TaskEntry):
-    config: Winnowing | Location | None = None
-
-
-class ConfiguredFile(entries.ProjectFile):
-    datasets: Mapping[str, Dataset] | None = None
-    tokenizers: Mapping[str, Tokenizer] | None = None
-    corpora: Mapping[str, Corpus] | None = None
-    tasks: Mapping[str, Task] | None = None
-    compute: ComputeEntry | None = None
+    datasets: Section[DatasetConfig] = Field(default_factory=dict)
+    declared_tokenizers: Mapping[str, TokenizerConfig] | None = Field(None, alias="tokenizers")
+    corpora: Section[CorpusConfig] = Field(default_factory=dict)
+    declared_tasks: Section[TaskConfig] = Field(default_factory=dict, alias="tasks")
+    declared_compute: ComputeEntry | None = Field(default=None, alias="compute")
     schedule: Schedule | None = None
 
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        project = super().read(folder)
+        # Load the config files now, so that a mistake in one is refused before anything is built.
+        _ = [dataset.source.event_settings() for dataset in project.datasets.values()]
+        _ = [tokenizer.origin for tokenizer in project.tokenizers.values()]
+        _ = project.tasks
+        project._refuse(_corpus_problems(project))
+        _ = [corpus.config for corpus in project.corpora.values()]
+        return project
 
-@dataclass(frozen=True)
-class DatasetConfig:
-    kind: str  # its key in the project file: tables, meds or collated
-    folder: Path
-    collation: CollationConfig | None
-    text_use: TextUse | None
-    code_modifiers: tuple[str, ...]
-    code_map: Path | None
+    @cached_property
+    def tokenizers(self) -> Mapping[str, TokenizerConfig]:
+        return self._complete(self.declared_tokenizers, TokenizerConfig)
 
+    @cached_property
+    def tasks(self) -> Mapping[str, Winnowing]:
+        return {
+            name: task.config if isinstance(task.config, Winnowing) else load_winnowing(task.config)
+            for name, task in self.declared_tasks.items()
+        }
 
-def plan_dataset(entry: Dataset, folder: Path) -> DatasetConfig:
-    ((kind, location),) = entry.locations.items()
-    collation = entry.collation
-    if isinstance(collation, str):
-        is_preset = collation.lower() in PRESETS
-        collation = load_collation(collation if is_preset else locate(folder, collation))
-    code_map = locate(folder, entry.code_map) if entry.code_map else None
-    return DatasetConfig(
-        kind, locate(folder, location), collation, entry.text_value, entry.code_modifiers, code_map
-    )
+    @property
+    def compute(self) -> ComputeEntry:
+        return self.declared_compute or ComputeEntry()
 
+    @property
+    def outline(self) -> Outline:
+        return self
 
-@dataclass(frozen=True)
-class Extends:
-    base: str
-
-
-@dataclass(frozen=True)
-class TokenizerConfig:
-    origin: TokenizerSettings | Extends | Path  # learned anew, added to another, or frozen
-    train_on: tuple[str, ...]
-    applies_to: tuple[str, ...]  # includes train_on
-    thresholds: Thresholds
-    pinned: bool
-    notes: NotesEntry | None
-
-
-def plan_tokenizer(entry: Tokenizer, folder: Path) -> TokenizerConfig:
-    return TokenizerConfig(
-        origin=_origin(entry, folder),
-        train_on=tuple(sorted(set(entry.train_on))),
-        applies_to=entry.applies_to,
-        thresholds=entry.transfer or Thresholds(),
-        pinned=entry.pinned,
-        notes=entry.notes,
-    )
+    def input_paths(self) -> dict[str, Path | None]:
+        paths: dict[str, Path | None] = {}
+        for name, dataset in self.datasets.items():
+            paths[f"datasets.{name}.{dataset.source.key}"] = dataset.source.folder
+            paths[f"datasets.{name}.code_map"] = dataset.code_map
+        return paths | super().input_paths()
 
 
-def _origin(entry: Tokenizer, folder: Path) -> TokenizerSettings | Extends | Path:
-    if entry.frozen:
-        return locate(folder, entry.frozen)
-    if entry.extends:
-        return Extends(entry.extends)
-    if isinstance(entry.config, str):
-        return load_settings(locate(folder, entry.config))
-    return entry.config or TokenizerSettings()
+def load_project_config(folder: Path) -> ProjectConfig:
+    return ProjectConfig.read(folder)
 
 
-@dataclass(frozen=True)
-class CorpusConfig:
-    source: Path  # a file, folder or glob
-    config: PreprocessConfiguration
-    training: TrainingSettings | None  # for a subword tokenizer of its own
-    dataset: str | None = None  # whose subjects give the documents their splits
-    subjects: SubjectColumns | None = None
-
-
-def plan_corpus(name: str, entry: Corpus, folder: Path) -> CorpusConfig:
-    if isinstance(entry.config, str):
-        config = load_text_config(locate(folder, entry.config))
-    else:
-        inline = entry.config.model_dump(exclude_unset=True) if entry.config else {}
-        config = load_text_config(inline)
-    place = f"{folder / PROJECT_FILE}: corpora.{name}"
-    subword = _subword_options(entry, config.subword, place)
-    columns = {"text_column", "id_column", "split_column"}
-    changes = entry.model_dump(include=columns, exclude_none=True)
-    if entry.dataset:
-        if entry.split_column or config.split_column:
-            raise TokenloomError(
-                f"{place}: with a dataset, a document's split is its subject's, and split_column "
-                "could say otherwise. Remove split_column."
-            )
-        changes["split_column"] = "split"  # of documents.parquet, which later steps learn from
-    changes["subword"] = subword and with_paths_from(subword, folder)
-    # Not resolved, since a file's own name gives its format and its document's id.
-    source = spelled(folder, entry.source)
-    subjects = None
-    if entry.subject_column or entry.time_column:
-        subjects = SubjectColumns(entry.subject_column, entry.time_column, entry.time_format)
-    config = apply_profile(config.model_copy(update=changes))
-    return CorpusConfig(source, config, entry.train_tokenizer, entry.dataset, subjects)
-
-
-def _subword_options(
-    entry: Corpus, given: SubwordOptions | None, place: str
-) -> SubwordOptions | None:
-    if entry.train_tokenizer is None:
-        if given and given.source is None:
-            raise TokenloomError(
-                f"{place}: subword has no source. Name one, such as core_bpe_en or a file, "
-                "or give the corpus a train_tokenizer."
-            )
-        return given
-    for key in ("source", "format"):
-        if given and getattr(given, key) is not None:
-            raise TokenloomError(
-                f"{place}: train_tokenizer makes the corpus's tokenizer, and subword.{key} in "
-                "its config is for an existing one. Remove one of the two."
-            )
-    return given or SubwordOptions()
-
-
-def note_problems(
-    datasets: list[str],
-    tokenizers: Mapping[str, TokenizerConfig],
-    corpora: Mapping[str, CorpusConfig],
-) -> Iterable[str]:
-    for name, corpus in corpora.items():
-        if corpus.dataset and corpus.dataset not in datasets:
+def _corpus_problems(project: ProjectConfig) -> Iterator[str]:
+    """Find the mistakes that show only once the corpora's configs are loaded."""
+    for name, corpus in project.corpora.items():
+        if conflict := corpus.find_conflict():
+            yield f"corpora.{name}: {conflict}"
+        if corpus.dataset and corpus.dataset not in project.datasets:
             yield (
                 f'corpora.{name}.dataset: there is no dataset "{corpus.dataset}". '
-                + suggest(corpus.dataset, datasets)
+                + suggest(corpus.dataset, project.datasets)
             )
-    for name, tokenizer in tokenizers.items():
+    for name, tokenizer in project.tokenizers.items():
         for listed in tokenizer.notes.corpora if tokenizer.notes else ():
-            if problem := _unfit(listed, corpora, tokenizer):
+            if problem := _notes_problem(listed, project.corpora, tokenizer):
                 yield f"tokenizers.{name}.notes.corpora: {problem}"
 
 
-def _unfit(
+def _notes_problem(
     name: str, corpora: Mapping[str, CorpusConfig], tokenizer: TokenizerConfig
 ) -> str | None:
+    """Say why a corpus cannot go into a tokenizer's timelines as notes, if it cannot."""
     if name not in corpora:
         return f'there is no corpus "{name}". {suggest(name, corpora)}'
     corpus = corpora[name]
-    if not (corpus.dataset and corpus.subjects and corpus.subjects.time_column):
+    if not (corpus.dataset and corpus.time_column):
         return (
             f'"{name}" does not say whose timeline each note belongs in, and when. '
             "Give the corpus a dataset, a subject_column and a time_column."
         )
-    if not corpus.config.subword:
+    if not corpus.has_subwords:
         return (
             f'"{name}" has no subwords. Add subword to its config, such as '
             "{source: core_bpe_en}, or give it a train_tokenizer."
@@ -303,43 +271,3 @@ def _unfit(
             "applied to. List that dataset under apply_to, or remove the corpus here."
         )
     return None
-
-
-@dataclass(frozen=True)
-class ProjectConfig:
-    outline: Outline
-    datasets: Mapping[str, DatasetConfig]
-    tokenizers: Mapping[str, TokenizerConfig]
-    corpora: Mapping[str, CorpusConfig]
-    tasks: Mapping[str, Winnowing]
-    compute: ComputeEntry
-    schedule: Schedule | None
-
-    @property
-    def output(self) -> Path:
-        return self.outline.output
-
-
-def load_project_config(folder: Path) -> ProjectConfig:
-    file = read_project_file(folder, ConfiguredFile)
-    outline, given = outline_of(file, folder), file.tokenizers or {}
-    plan = ProjectConfig(
-        outline=outline,
-        datasets={name: plan_dataset(e, folder) for name, e in (file.datasets or {}).items()},
-        tokenizers={
-            name: plan_tokenizer(given.get(name) or Tokenizer(train_on=(name,)), folder)
-            for name in outline.tokenizers
-        },
-        corpora={name: plan_corpus(name, e, folder) for name, e in (file.corpora or {}).items()},
-        tasks={name: _winnowing(e, folder) for name, e in (file.tasks or {}).items()},
-        compute=file.compute or ComputeEntry(),
-        schedule=file.schedule,
-    )
-    refuse(folder, note_problems(list(plan.datasets), plan.tokenizers, plan.corpora))
-    return plan
-
-
-def _winnowing(task: Task, folder: Path) -> Winnowing:
-    if isinstance(task.config, Winnowing):
-        return task.config
-    return load_winnowing(locate(folder, task.config) if task.config else None)

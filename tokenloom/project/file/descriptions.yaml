@@ -4,12 +4,7 @@ _: A Tokenloom project. Paths are relative to this file.
 output: The folder for outputs.
 
 datasets:
-  _: Hospital events by name. Each has exactly one of tables, meds and collated.
-  tables: A folder of raw tables, as Parquet, delimited text or workbooks. It needs a collation.
-  meds: A MEDS folder, with data/ and metadata/.
-  text_value: With meds, when a row's text is used.
-  code_modifiers: With meds, columns such as unit whose values join the code.
-  collated: A folder with meds.parquet and subject_splits.parquet.
+  _: Hospital events by name.
   code_map: A table that renames codes and converts values, with the columns code, new_code, scale and offset.
   collation:
     _: How the tables become events. A preset (clif, eicu), the path of a YAML file, or the settings.

@@ -1,77 +1,50 @@
-"""The project file's outline."""
+"""The light reading of the project file: its names, and how they refer to each other.
 
+This is all that reading a project's outputs needs. The configs inside the file are typed `Any` and
+left unchecked, so that `sql` and `show` import nothing that builds. `config.py` adds them.
+"""
+
+import os
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, Field, GetPydanticSchema, model_validator
 
 from tokenloom.config.settings import MAX_PROBLEMS_SHOWN, Integer, Settings, parse_settings
+from tokenloom.config.values import Names, PathText, ProjectPath, Text, join_path, locate
 from tokenloom.config.yaml_files import read_yaml
-from tokenloom.project.location import PROJECT_FILE, check_location, locate, state_folder
+from tokenloom.project.location import PROJECT_FILE, state_folder
 from tokenloom.support.errors import TokenloomError, suggest
 
-
-def pair_name(dataset: str, tokenizer: str) -> str:
-    return f"{dataset}@{tokenizer}"
-
-
-def labels_name(task: str, dataset: str, tokenizer: str) -> str:
-    return f"{task}/{pair_name(dataset, tokenizer)}"
-
-
+# Names become folders. Two of them and an "@" must fit in one file name.
+NAME = re.compile(r"[A-Za-z0-9_-]{1,100}")
+MAX_STEPS = 10_000
+MAX_BASES = 20
 MAX_NOTE_TOKENS = 1_000_000
 
+_WINDOWS_DEVICE = re.compile(r"con|prn|aux|nul|(com|lpt)[1-9]", re.IGNORECASE)
 
-def _as_text(value: Any) -> Any:
-    """YAML reads the name or folder 2024 as a number."""
-    return str(value) if type(value) is int else value
-
-
-def _listed(value: Any) -> Any:
-    """No name holds a comma, so "a, b" is a list whose brackets were left out."""
-    if isinstance(value, str):
-        return [name.strip() for name in value.split(",")]
-    return [] if value is None else [value] if isinstance(value, int) else value
-
-
-Text = Annotated[str, Field(min_length=1), BeforeValidator(_as_text)]
-Location = Annotated[Text, AfterValidator(check_location)]
-Names = Annotated[tuple[Text, ...], BeforeValidator(_listed)]
+Entry = TypeVar("Entry")
+Section = Annotated[
+    Mapping[str, Entry],
+    GetPydanticSchema(
+        lambda kind, schema: schema(Annotated[kind | None, AfterValidator(lambda v: v or {})])
+    ),
+]
+"""Entries by name. A heading with nothing under it has none."""
 
 
-class DatasetEntry(Settings):
-    tables: Location | None = None
-    collation: Any = None
-    meds: Location | None = None
-    text_value: Any = None
-    code_modifiers: Names = ()
-    collated: Location | None = None
-    code_map: Location | None = None
+class InProject(Settings):
+    """A part of the project file that knows the project's folder."""
 
-    @property
-    def locations(self) -> dict[str, str]:
-        given = {"tables": self.tables, "meds": self.meds, "collated": self.collated}
-        return {kind: location for kind, location in given.items() if location}
+    _folder: Path
 
-    @model_validator(mode="after")
-    def _one_source(self) -> Self:
-        if len(self.locations) != 1:
-            raise ValueError("give exactly one of tables, meds and collated")
-        if self.tables and self.collation is None:
-            raise ValueError(
-                "tables needs a collation: a mapping, the path of a YAML file, "
-                "or a preset (clif, eicu)"
-            )
-        if self.collation is not None and not self.tables:
-            raise ValueError("collation goes with tables only. Remove it")
-        for key in ("text_value", "code_modifiers"):
-            if getattr(self, key) and not self.meds:
-                raise ValueError(f"{key} goes with meds only. Remove it")
-        return self
+    def model_post_init(self, context: Any) -> None:
+        self._folder = context["folder"]
 
 
 class NotesEntry(Settings):
@@ -80,21 +53,27 @@ class NotesEntry(Settings):
 
 
 class TokenizerEntry(Settings):
-    train_on: Names = ()
+    declared_train_on: Names = Field(default=(), alias="train_on")
     apply_to: Names = ()
     config: Any = None
-    frozen: Location | None = None
+    frozen: ProjectPath | None = None
     extends: Text | None = None
     pinned: bool = False
     transfer: Any = None
     notes: NotesEntry | None = None
 
     @property
+    def train_on(self) -> tuple[str, ...]:
+        """The datasets to learn from, sorted so that their order in the file does not matter."""
+        return tuple(sorted(set(self.declared_train_on)))
+
+    @property
     def applies_to(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(self.train_on + self.apply_to))
+        """The datasets to tokenize, which include those to learn from."""
+        return tuple(dict.fromkeys(self.declared_train_on + self.apply_to))
 
     @model_validator(mode="after")
-    def _one_form(self) -> Self:
+    def _check_keys_fit(self) -> Self:
         if self.frozen and (self.train_on or self.extends):
             raise ValueError(
                 f"frozen cannot go with {'extends' if self.extends else 'train_on'}, as a frozen "
@@ -112,20 +91,33 @@ class TokenizerEntry(Settings):
         return self
 
 
-class CorpusEntry(Settings):
-    source: Location
+class CorpusEntry(InProject):
+    declared_source: PathText = Field(alias="source")
     text_column: Text | None = None
     id_column: Text | None = None
     split_column: Text | None = None
-    dataset: Text | None = None
+    dataset: Text | None = None  # whose subjects give the documents their splits
     subject_column: Text | None = None
     time_column: Text | None = None
     time_format: Text | None = None
-    config: Any = None
+    declared_config: Any = Field(default=None, alias="config")
     train_tokenizer: Any = None
 
+    @property
+    def source(self) -> Path:
+        """A file, folder or glob. Links are not followed: a file's name gives its format and id."""
+        return join_path(self._folder, self.declared_source)
+
+    @property
+    def has_subwords(self) -> bool:
+        config = self.declared_config
+        if isinstance(config, str):
+            config = read_yaml(locate(self._folder, config))
+        subword = config.get("subword") if isinstance(config, Mapping) else None
+        return subword is not None or self.train_tokenizer is not None
+
     @model_validator(mode="after")
-    def _whole(self) -> Self:
+    def _check_keys_fit(self) -> Self:
         if self.dataset and not self.subject_column:
             raise ValueError("dataset needs subject_column, the column with its subjects' ids")
         if self.time_format and not self.time_column:
@@ -138,71 +130,144 @@ class TaskEntry(Settings):
     timelines: Names | None = None
 
 
-class ProjectFile(Settings):
-    output: Location = "out"
-    datasets: Mapping[str, DatasetEntry] | None = None
-    tokenizers: Mapping[str, TokenizerEntry] | None = None
-    corpora: Mapping[str, CorpusEntry] | None = None
-    tasks: Mapping[str, TaskEntry] | None = None
-    compute: Any = None
+Tokenizer = TypeVar("Tokenizer", bound=TokenizerEntry)
+
+
+class Outline(InProject):
+    """The project file, with its configs unchecked.
+
+    Here and in the entries, a field `declared_x` holds the key `x` as it was written, and the
+    property `x` completes it.
+    """
+
+    output: ProjectPath = Field(default="out", validate_default=True)
+    datasets: Section[Any] = Field(default_factory=dict)
+    declared_tokenizers: Mapping[str, TokenizerEntry] | None = Field(None, alias="tokenizers")
+    corpora: Section[CorpusEntry] = Field(default_factory=dict)
+    declared_tasks: Section[TaskEntry] = Field(default_factory=dict, alias="tasks")
+    declared_compute: Any = Field(default=None, alias="compute")
     schedule: Any = None
 
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        """Read the project file in `folder`, and refuse entries that do not fit together."""
+        path = folder / PROJECT_FILE
+        if not path.is_file():
+            misnamed = [folder / f"tokenloom.{end}" for end in ("yml", "yaml.txt")]
+            remedy = next(
+                (f"Rename {other.name} to that." for other in misnamed if other.is_file()),
+                "Name the project's folder with --project, "
+                "or start one with `tokenloom init` or `tokenloom demo`.",
+            )
+            raise TokenloomError(f"{folder} has no {PROJECT_FILE}. {remedy}")
+        project = parse_settings(cls, read_yaml(path) or {}, str(path), source=path)
+        project._refuse(_find_problems(project))
+        return project
 
-# Names become folders. Two of them and an "@" must fit in one file name.
-NAME = re.compile(r"[A-Za-z0-9_-]{1,100}")
-MAX_STEPS = 10_000
-MAX_BASES = 20
+    @property
+    def folder(self) -> Path:
+        return self._folder
 
-_WINDOWS_DEVICE = re.compile(r"con|prn|aux|nul|(com|lpt)[1-9]", re.IGNORECASE)
+    @cached_property
+    def tokenizers(self) -> Mapping[str, TokenizerEntry]:
+        return self._complete(self.declared_tokenizers, TokenizerEntry)
 
-Pair = tuple[str, str]  # a dataset and a tokenizer
-Tokenizers = Mapping[str, TokenizerEntry]
+    @cached_property
+    def pairs(self) -> list[tuple[str, str]]:
+        """Each dataset with each tokenizer that is applied to it."""
+        return [(data, name) for name, t in self.tokenizers.items() for data in t.applies_to]
+
+    @cached_property
+    def labelled(self) -> list[tuple[str, str, str]]:
+        """Each task with each dataset and tokenizer whose timelines it labels."""
+        pairs = {pair_name(*pair): pair for pair in self.pairs}
+        return [
+            (name, *pairs[timelines])
+            for name, task in self.declared_tasks.items()
+            for timelines in dict.fromkeys(task.timelines or pairs)
+        ]
+
+    @cached_property
+    def with_subwords(self) -> list[str]:
+        """The corpora that have a subword tokenizer."""
+        return [name for name, corpus in self.corpora.items() if corpus.has_subwords]
+
+    def input_paths(self) -> dict[str, Path | None]:
+        """Return the inputs that no output may overwrite, by their keys in the file."""
+        return {f"tokenizers.{name}.frozen": t.frozen for name, t in self.tokenizers.items()}
+
+    def require(self, kind: str, name: str, known: Collection[str]) -> None:
+        """Refuse a name that the user asked for, unless it is among `known`."""
+        if name not in known:
+            raise TokenloomError(
+                f'{self.folder / PROJECT_FILE} has no {kind} "{name}". {suggest(str(name), known)}'
+            )
+
+    def _complete(
+        self, declared: Mapping[str, Tokenizer] | None, kind: type[Tokenizer]
+    ) -> dict[str, Tokenizer]:
+        """Order tokenizers with bases first. With no such section, each dataset gets its own."""
+        if declared is None:
+            return {name: kind.model_construct(train_on=(name,)) for name in self.datasets}
+        return dict(sorted(declared.items(), key=lambda item: len(_bases(item[0], declared))))
+
+    def _refuse(self, problems: Iterable[str]) -> None:
+        if shown := list(islice(problems, MAX_PROBLEMS_SHOWN)):
+            path = self.folder / PROJECT_FILE
+            raise TokenloomError("\n".join(f"{path}: {line}" for line in shown))
 
 
-def refuse(folder: Path, problems: Iterable[str]) -> None:
-    if shown := list(islice(problems, MAX_PROBLEMS_SHOWN)):
-        raise TokenloomError("\n".join(f"{folder / PROJECT_FILE}: {line}" for line in shown))
+def read_outline(folder: Path) -> Outline:
+    return Outline.read(folder)
 
 
-def find_problems(file: ProjectFile, tokenizers: Tokenizers, folder: Path) -> Iterator[str]:
-    if not file.datasets and not file.corpora:
+def pair_name(dataset: str, tokenizer: str) -> str:
+    """Name the partition of one dataset's timelines under one tokenizer."""
+    return f"{dataset}@{tokenizer}"
+
+
+def labels_name(task: str, dataset: str, tokenizer: str) -> str:
+    """Name the partition of one task's labels for those timelines."""
+    return f"{task}/{pair_name(dataset, tokenizer)}"
+
+
+def _find_problems(project: Outline) -> Iterator[str]:
+    """Find the mistakes that no single entry shows."""
+    if not project.datasets and not project.corpora:
         yield (
             "there is no dataset and no corpus. Add one, such as "
             "datasets: {my_hospital: {tables: data/raw, collation: clif}} "
             "or corpora: {notes: {source: data/notes.jsonl}}."
         )
         return
-    pairs = [(d, name) for name, entry in tokenizers.items() for d in entry.applies_to]
-    if (steps := _count_steps(file, len(tokenizers), len(pairs))) > MAX_STEPS:
+    if (steps := _count_steps(project)) > MAX_STEPS:
         yield f"it has {steps:,} steps, and the limit is {MAX_STEPS:,}. Split it into projects."
         return
-    for section in ("datasets", "tokenizers", "corpora", "tasks"):
-        yield from _name_problems(section, getattr(file, section) or {})
-    yield from _tokenizer_problems(tokenizers, file.datasets or {})
-    yield from _task_problems(file.tasks or {}, pairs)
-    yield from _overlap_problems(file, folder)
+    yield from _name_problems("datasets", project.datasets)
+    yield from _name_problems("tokenizers", project.declared_tokenizers or {})
+    yield from _name_problems("corpora", project.corpora)
+    yield from _name_problems("tasks", project.declared_tasks)
+    yield from _tokenizer_problems(project.declared_tokenizers or {}, project.datasets)
+    yield from _task_problems(project.declared_tasks, project.pairs)
+    yield from _overlap_problems(project)
 
 
-def bases(name: str, tokenizers: Tokenizers) -> list[str]:
-    """What it extends, nearest first. The list ends at a circle, or just past the limit."""
+def _count_steps(project: Outline) -> int:
+    """Count the project's steps, with a corpus as the five that it can have."""
+    pairs = len(project.pairs)
+    labels = sum(len(task.timelines or ()) or pairs for task in project.declared_tasks.values())
+    sources = 2 * len(project.datasets) + 5 * len(project.corpora)
+    return sources + 2 * len(project.tokenizers) + 3 * pairs + labels
+
+
+def _bases(name: str, tokenizers: Mapping[str, TokenizerEntry]) -> list[str]:
+    """List what a tokenizer extends, nearest first, up to a circle or just past the limit."""
     found: list[str] = []
     while name in tokenizers and len(found) <= MAX_BASES and (base := tokenizers[name].extends):
         if base in found:
             break
         found.append(name := base)
     return found
-
-
-def task_pairs(task: TaskEntry, pairs: Sequence[Pair]) -> list[Pair]:
-    known = {pair_name(*pair): pair for pair in pairs}
-    return [known[name] for name in dict.fromkeys(task.timelines or known)]
-
-
-def _count_steps(file: ProjectFile, tokenizers: int, pairs: int) -> int:
-    """A corpus counts as the five that it can have."""
-    labels = sum(len(task.timelines or ()) or pairs for task in (file.tasks or {}).values())
-    sources = 2 * len(file.datasets or {}) + 5 * len(file.corpora or {})
-    return sources + 2 * tokenizers + 3 * pairs + labels
 
 
 def _name_problems(section: str, names: Iterable[str]) -> Iterator[str]:
@@ -222,37 +287,39 @@ def _name_problems(section: str, names: Iterable[str]) -> Iterator[str]:
             )
 
 
-def _tokenizer_problems(tokenizers: Tokenizers, datasets: Mapping[str, object]) -> Iterator[str]:
+def _tokenizer_problems(
+    tokenizers: Mapping[str, TokenizerEntry], datasets: Collection[str]
+) -> Iterator[str]:
     in_circles: set[str] = set()
     for name, entry in tokenizers.items():
-        for key, listed in (("train_on", entry.train_on), ("apply_to", entry.apply_to)):
+        for key, listed in (("train_on", entry.declared_train_on), ("apply_to", entry.apply_to)):
             for dataset in listed:
                 if dataset not in datasets:
                     yield (
                         f'tokenizers.{name}.{key}: there is no dataset "{dataset}". '
                         + suggest(dataset, datasets)
                     )
-        place, above = f"tokenizers.{name}.extends", bases(name, tokenizers)
+        where, above = f"tokenizers.{name}.extends", _bases(name, tokenizers)
         if entry.extends and entry.extends not in tokenizers:
             yield (
-                f'{place}: there is no tokenizer "{entry.extends}". '
+                f'{where}: there is no tokenizer "{entry.extends}". '
                 "To extend a file, first declare it as a frozen tokenizer. "
                 + suggest(entry.extends, sorted(tokenizers.keys() - {name}))
             )
         elif name in above and name not in in_circles:
             in_circles.update(above)
             yield (
-                f"{place}: {' extends '.join([name, *above])}, which is a circle. "
+                f"{where}: {' extends '.join([name, *above])}, which is a circle. "
                 "Start from a tokenizer that is frozen or has only train_on."
             )
         elif len(above) > MAX_BASES:
             yield (
-                f"{place}: it rests on more than the limit of {MAX_BASES} tokenizers. "
+                f"{where}: it rests on more than the limit of {MAX_BASES} tokenizers. "
                 "Give a copy of its base's tokenizer.yaml as a frozen one, and extend that."
             )
 
 
-def _task_problems(tasks: Mapping[str, TaskEntry], pairs: Sequence[Pair]) -> Iterator[str]:
+def _task_problems(tasks: Mapping[str, TaskEntry], pairs: list[tuple[str, str]]) -> Iterator[str]:
     known = dict.fromkeys(pair_name(*pair) for pair in pairs)
     for name, task in tasks.items():
         if not known:
@@ -272,97 +339,21 @@ def _task_problems(tasks: Mapping[str, TaskEntry], pairs: Sequence[Pair]) -> Ite
                     )
 
 
-def _overlap_problems(file: ProjectFile, folder: Path) -> Iterator[str]:
-    output = locate(folder, file.output)
-    if output.is_relative_to(state_folder(folder)):
+def _overlap_problems(project: Outline) -> Iterator[str]:
+    output = project.output
+    if output.is_relative_to(state_folder(project.folder)):
         yield "output: .tokenloom holds only what may be deleted. Choose another folder."
-    for name, corpus in (file.corpora or {}).items():
-        source = locate(folder, corpus.source)
+    for name, corpus in project.corpora.items():
+        source = Path(os.path.realpath(corpus.source))
         if source.is_relative_to(output / "corpora") or output.is_relative_to(source):
             yield (
                 f"corpora.{name}.source: {source} overlaps the outputs, which a run would read "
                 "as documents. Move the data, or choose another output."
             )
-    inputs: dict[str, str | None] = {}
-    for name, dataset in (file.datasets or {}).items():
-        inputs |= {f"datasets.{name}.{kind}": at for kind, at in dataset.locations.items()}
-        inputs[f"datasets.{name}.code_map"] = dataset.code_map
-    inputs |= {f"tokenizers.{name}.frozen": t.frozen for name, t in (file.tokenizers or {}).items()}
     written = [output / part for part in ("datasets", "tokenizers", "timelines")]
-    for key, location in inputs.items():
-        if location and any(map((source := locate(folder, location)).is_relative_to, written)):
+    for key, path in project.input_paths().items():
+        if path and any(map(path.is_relative_to, written)):
             yield (
-                f"{key}: {source} is among the outputs, where a run would overwrite it. "
+                f"{key}: {path} is among the outputs, where a run would overwrite it. "
                 "Copy it elsewhere, or choose another output."
             )
-
-
-File = TypeVar("File", bound=ProjectFile)
-
-
-@dataclass(frozen=True)
-class Outline:
-    folder: Path
-    output: Path
-    datasets: Sequence[str]
-    tokenizers: Sequence[str]  # a base comes before those that extend it
-    corpora: Sequence[str]
-    with_subwords: Sequence[str]  # corpora
-    pairs: Sequence[tuple[str, str]]  # each dataset with each tokenizer that is applied to it
-    labelled: Sequence[tuple[str, str, str]]  # each task with each pair that it labels
-
-    def require(self, kind: str, name: str, known: Collection[str]) -> None:
-        if name not in known:
-            raise TokenloomError(
-                f'{self.folder / PROJECT_FILE} has no {kind} "{name}". {suggest(str(name), known)}'
-            )
-
-
-def read_outline(folder: Path) -> Outline:
-    """The configs inside the file are not checked."""
-    return outline_of(read_project_file(folder, ProjectFile), folder)
-
-
-def read_project_file(folder: Path, model: type[File]) -> File:
-    path = folder / PROJECT_FILE
-    if not path.is_file():
-        misnamed = [folder / f"tokenloom.{end}" for end in ("yml", "yaml.txt")]
-        remedy = next(
-            (f"Rename {other.name} to that." for other in misnamed if other.is_file()),
-            "Name the project's folder with --project, "
-            "or start one with `tokenloom init` or `tokenloom demo`.",
-        )
-        raise TokenloomError(f"{folder} has no {PROJECT_FILE}. {remedy}")
-    return parse_settings(model, read_yaml(path) or {}, str(path), source=path)
-
-
-def outline_of(file: ProjectFile, folder: Path) -> Outline:
-    """Refuses entries that do not fit together."""
-    datasets, corpora, tokenizers = file.datasets or {}, file.corpora or {}, file.tokenizers
-    if tokenizers is None:
-        tokenizers = {name: TokenizerEntry(train_on=(name,)) for name in datasets}
-    refuse(folder, find_problems(file, tokenizers, folder))
-    ordered = sorted(tokenizers, key=lambda name: len(bases(name, tokenizers)))
-    pairs = [(dataset, name) for name in ordered for dataset in tokenizers[name].applies_to]
-    tasks = (file.tasks or {}).items()
-    return Outline(
-        folder=folder,
-        output=locate(folder, file.output),
-        datasets=list(datasets),
-        tokenizers=ordered,
-        corpora=list(corpora),
-        with_subwords=[name for name, entry in corpora.items() if _has_subwords(entry, folder)],
-        pairs=pairs,
-        labelled=[(name, *pair) for name, task in tasks for pair in task_pairs(task, pairs)],
-    )
-
-
-def _has_subwords(entry: CorpusEntry, folder: Path) -> bool:
-    config = entry.config
-    if isinstance(config, str):
-        config = read_yaml(locate(folder, config))
-    if isinstance(config, Mapping):
-        subword = config.get("subword")
-    else:
-        subword = getattr(config, "subword", None)
-    return subword is not None or entry.train_tokenizer is not None

@@ -9,7 +9,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core.core_schema import BeforeValidatorFunctionSchema
 
 from tokenloom.config.yaml_files import read_yaml
-from tokenloom.project.file.config import ConfiguredFile
+from tokenloom.project.file.config import DatasetConfig, ProjectConfig, source_keys
 from tokenloom.project.file.outline import NAME
 from tokenloom.project.state import SCHEMA
 
@@ -39,11 +39,16 @@ class _AsTyped(GenerateJsonSchema):
 
 
 def project_schema() -> dict[str, Any]:
-    generated = ConfiguredFile.model_json_schema(schema_generator=_AsTyped)
+    generated = ProjectConfig.model_json_schema(schema_generator=_AsTyped)
     schema: dict[str, Any] = _plain(generated, generated["$defs"])
     for section in ("datasets", "tokenizers", "corpora", "tasks"):
         schema["properties"][section]["propertyNames"] = {"pattern": f"^{NAME.pattern}$"}
-    _describe(schema, read_yaml(DESCRIPTIONS), "tokenloom.yaml")
+    words = read_yaml(DESCRIPTIONS)
+    # Sources describe their own keys.
+    fields = DatasetConfig.model_fields.items()
+    words["datasets"] |= {key: field.description for key, field in fields if field.description}
+    words["datasets"]["_"] += f" Each has exactly one of {source_keys()}."
+    _describe(schema, words, "tokenloom.yaml")
     return {"$schema": _DRAFT, **schema}
 
 

@@ -1,7 +1,9 @@
 """A source of any kind, with a code map applied to its events."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -9,30 +11,52 @@ from tokenloom.events.code_maps.applying import apply_code_map
 from tokenloom.events.code_maps.rules import CodeMap, read_code_map
 from tokenloom.io.collated import EVENTS_FILE
 from tokenloom.io.publishing import Staging
-from tokenloom.project.stages.sources import Source
-from tokenloom.project.stages.step import StepResult
 from tokenloom.sources.meds.metadata import DESCRIPTIONS_FILE, read_descriptions, write_descriptions
+from tokenloom.sources.source import Source, WrittenEvents
 from tokenloom.support.compute import Compute
+from tokenloom.support.notices import Notice
 
 
-def with_code_map(source: Source, path: Path) -> Source:
-    def build(staging: Staging, compute: Compute) -> StepResult:
-        code_map = read_code_map(path)  # first, so that a mistake in it costs no collating
-        made = source.events.build(staging, compute)
+def with_code_map(source: Source, code_map: Path | None) -> Source:
+    """Wrap `source` so that its events are written with the code map applied, if there is one."""
+    if code_map is None:
+        return source
+    return _MappedSource(folder=source.folder, source=source, code_map=code_map)
+
+
+class _MappedSource(Source):
+    source: Source
+    code_map: Path
+
+    def event_files(self) -> dict[str, Path]:
+        return {**self.source.event_files(), "code map": self.code_map}
+
+    def split_files(self) -> dict[str, Path]:
+        return self.source.split_files()
+
+    def event_settings(self) -> dict[str, Any]:
+        return self.source.event_settings()
+
+    def split_settings(self) -> dict[str, Any]:
+        return self.source.split_settings()
+
+    def write_events(self, staging: Staging, compute: Compute) -> WrittenEvents:
+        code_map = read_code_map(self.code_map)  # first, so that a mistake in it costs no collating
+        written = self.source.write_events(staging, compute)
         events = staging.path(EVENTS_FILE)
         counts, notices = apply_code_map(code_map, events, events, compute)
         if DESCRIPTIONS_FILE in staging.names:
-            _rename_described(code_map, staging.path(DESCRIPTIONS_FILE))
-        return replace(made, counts={**made.counts, **counts}, notices=[*made.notices, *notices])
+            _map_descriptions(code_map, staging.path(DESCRIPTIONS_FILE))
+        return replace(
+            written, counts={**written.counts, **counts}, notices=[*written.notices, *notices]
+        )
 
-    def files() -> dict[str, Path]:
-        return {**source.events.files(), "code map": path}
-
-    return replace(source, events=replace(source.events, build=build, files=files))
+    def write_splits(self, target: Path, previous: Path, compute: Compute) -> Sequence[Notice]:
+        return self.source.write_splits(target, previous, compute)
 
 
-def _rename_described(code_map: CodeMap, path: Path) -> None:
-    """Where codes merge, the one that keeps its name keeps its description."""
+def _map_descriptions(code_map: CodeMap, path: Path) -> None:
+    """Rename the described codes. Of merged codes, the one that keeps its name gives the text."""
     renamed = pl.col("code").replace({rule.code: rule.new_code for rule in code_map.rules})
     described = read_descriptions(path).sort(renamed != pl.col("code"), "code")
     merged = described.with_columns(renamed).unique("code", keep="first")

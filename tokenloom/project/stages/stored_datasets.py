@@ -17,8 +17,8 @@ def stored_datasets(plan: ProjectConfig, names: Sequence[str]) -> Iterator[list[
     except TokenloomError as error:
         message = error.shareable
         for name, copy in zip(names, stored, strict=True):
-            if plan.datasets[name].kind == "collated":
-                source = Collated.in_folder(plan.datasets[name].folder)
+            if plan.datasets[name].source.key == "collated":
+                source = Collated.in_folder(plan.datasets[name].source.folder)
                 message = message.replace(str(copy.events), str(source.events))
                 message = message.replace(str(copy.splits), str(source.splits))
         raise TokenloomError(message, error.private) from error

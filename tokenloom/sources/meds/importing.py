@@ -3,12 +3,16 @@
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Annotated, Any
 
 import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from pydantic import Field
 
+from tokenloom.config.settings import ANY_CASE
+from tokenloom.config.values import Names
 from tokenloom.io import parquet_input as parquet
 from tokenloom.io.collated import (
     EVENTS_FILE,
@@ -45,11 +49,42 @@ from tokenloom.sources.meds.shards import (
     open_shard,
     read_shard,
 )
+from tokenloom.sources.source import Source, WrittenEvents
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice, first_few, plural, worst_codes
 
 TEXT_IGNORED = "text_value_ignored"
+
+
+class MedsSource(Source):
+    key = "meds"
+    description = "A MEDS folder, with data/ and metadata/."
+
+    text_value: Annotated[TextUse, ANY_CASE] | None = Field(
+        default=None, description="With meds, when a row's text is used."
+    )
+    code_modifiers: Names = Field(
+        default=(), description="With meds, columns such as unit whose values join the code."
+    )
+
+    def event_files(self) -> dict[str, Path]:
+        return self.manifest_names(layout.event_files(self.folder))
+
+    def split_files(self) -> dict[str, Path]:
+        return self.manifest_names(layout.split_files(self.folder))
+
+    def event_settings(self) -> dict[str, Any]:
+        modifiers = {"code_modifiers": list(self.code_modifiers)} if self.code_modifiers else {}
+        return {"text_value": self.text_value, **modifiers}
+
+    def write_events(self, staging: Staging, compute: Compute) -> WrittenEvents:
+        report = import_events(self.folder, staging, self.text_value, compute, self.code_modifiers)
+        return WrittenEvents.from_report(report)
+
+    def write_splits(self, target: Path, previous: Path, compute: Compute) -> list[Notice]:
+        import_splits(self.folder, target, compute)
+        return []
 
 
 class TextChooser:

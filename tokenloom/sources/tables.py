@@ -1,0 +1,76 @@
+"""The source `tables`: raw tables, which a collation config turns into events."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, ValidationInfo
+
+from tokenloom.config.values import PathText, in_project
+from tokenloom.io.collated import EVENTS_FILE
+from tokenloom.io.publishing import Staging
+from tokenloom.sources.accounting import REPORT_FILE
+from tokenloom.sources.collating import jobs
+from tokenloom.sources.config import PRESETS, CollationConfig, load_collation
+from tokenloom.sources.source import Source, WrittenEvents
+from tokenloom.support.compute import Compute
+from tokenloom.support.notices import Notice
+
+# Any other setting of a collation counts for both events and splits.
+_ONLY_FOR_SPLITS = {"subject_splits", "pass_through_columns"}
+_ONLY_FOR_EVENTS = {"entries", "drop_duplicate_events", "max_lookback_days", "max_lookahead_days"}
+
+
+def _preset_or_path(text: str, info: ValidationInfo) -> str:
+    return text if text.lower() in PRESETS else str(in_project(text, info))
+
+
+class TablesSource(Source):
+    key = "tables"
+    description = (
+        "A folder of raw tables, as Parquet, delimited text or workbooks. It needs a collation."
+    )
+
+    # Described, with the keys inside it, in project/file/descriptions.yaml.
+    collation: CollationConfig | Annotated[PathText, AfterValidator(_preset_or_path)] | None = None
+
+    def check_options(self) -> None:
+        if self.collation is None:
+            raise ValueError(
+                "tables needs a collation: a mapping, the path of a YAML file, "
+                f"or a preset ({', '.join(PRESETS)})"
+            )
+
+    @cached_property
+    def config(self) -> CollationConfig:
+        assert self.collation is not None
+        return load_collation(self.collation) if isinstance(self.collation, str) else self.collation
+
+    def event_files(self) -> dict[str, Path]:
+        return self.manifest_names(jobs.event_files(self.config, self.folder))
+
+    def split_files(self) -> dict[str, Path]:
+        return self.manifest_names(jobs.split_files(self.config, self.folder))
+
+    def event_settings(self) -> dict[str, Any]:
+        config = self.config
+        # Writing these out silences a warning, even at their default value.
+        stated = {
+            "default_timezone stated": "default_timezone" in config.model_fields_set,
+            "keep_case stated": [
+                i for i, entry in enumerate(config.entries) if "keep_case" in entry.model_fields_set
+            ],
+        }
+        settings = config.model_dump(mode="json", exclude=_ONLY_FOR_SPLITS)
+        return settings | {key: value for key, value in stated.items() if value}
+
+    def split_settings(self) -> dict[str, Any]:
+        return self.config.model_dump(mode="json", exclude=_ONLY_FOR_EVENTS)
+
+    def write_events(self, staging: Staging, compute: Compute) -> WrittenEvents:
+        report = jobs.collate_events(self.config, self.folder, staging.path(EVENTS_FILE), compute)
+        report.write(staging.path(REPORT_FILE))
+        return WrittenEvents.from_report(report)
+
+    def write_splits(self, target: Path, previous: Path, compute: Compute) -> list[Notice]:
+        return jobs.collate_splits(self.config, self.folder, target, compute, previous)
