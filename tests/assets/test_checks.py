@@ -16,7 +16,7 @@ from tokenloom.demo.project import write_demo
 from tokenloom.io.parquet_joining import encode_part
 from tokenloom.project.outputs.manifest import read_manifest
 from tokenloom.project.stages.building import Outcome
-from tokenloom.text.stored import MarkedWriter
+from tokenloom.text.stored import BundleFileWriter
 
 
 def built(project):
@@ -95,7 +95,7 @@ def damaged_timeline(column, change):
 
 def damaged_span(last_ends):
     def make(folder, faulty, monkeypatch):
-        sound = MarkedWriter.write
+        sound = BundleFileWriter.write
 
         def write(writer, table):
             if len(table) and "raw_ends" in table.column_names:
@@ -103,7 +103,7 @@ def damaged_span(last_ends):
             sound(writer, table)
 
         if faulty:
-            monkeypatch.setattr(MarkedWriter, "write", write)
+            monkeypatch.setattr(BundleFileWriter, "write", write)
         project = write_corpus_project(folder, config={"subword": {"source": "core_bpe_en"}})
         build(project, "documents", "word_bundle", "subword_bundle")
         return project, "n"

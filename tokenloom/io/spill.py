@@ -20,6 +20,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from tokenloom.support.arrays import Ints
+
 FORMAT_VERSION = 1
 _INDEX_LENGTH = struct.Struct("<Q")
 
@@ -61,7 +63,7 @@ class OnDisk:
                 raise OSError(f"{file.name} was cut short while it was in use")
         return values
 
-    def gather(self, starts: NDArray[np.int64], lengths: NDArray[np.int64]) -> NDArray[Any]:
+    def gather(self, starts: Ints, lengths: Ints) -> NDArray[Any]:
         """Read many short slices of an array that is in a folder, and join them."""
         width = self.dtype.itemsize
         sizes, positions = (lengths * width).tolist(), (self.start + starts * width).tolist()
@@ -163,7 +165,7 @@ class SpillStore:
         return np.frombuffer(sink.getvalue(), np.uint8)
 
     def _write_table(self, sink: Any, table: pa.Table) -> None:
-        options = pa.ipc.IpcWriteOptions(compression=self.compression)
+        options = pa.ipc.IpcWriteOptions(compression=self.compression, use_threads=False)
         with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
             writer.write_table(table)
 

@@ -13,8 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tokenloom.support.arrays import Ints, offsets_of
-from tokenloom.text.arrays import POSITIONS, Ragged, list_offsets
+from tokenloom.support.arrays import POSITIONS, Ints, Ragged, list_offsets, offsets_of
 
 _SPARSE = 16  # characters to a span, past which searching beats a table of every position
 

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.support.arrays import Ints, offsets_of
-from tokenloom.text.arrays import POSITIONS, Ragged, list_offsets
+from tokenloom.support.arrays import POSITIONS, Ints, Ragged, list_offsets, offsets_of
 from tokenloom.text.cleaned import CLEANING_SCHEMA, Cleaned
 from tokenloom.text.config import PreprocessConfiguration
 from tokenloom.text.vocabulary import Vocabulary

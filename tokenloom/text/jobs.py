@@ -1,10 +1,11 @@
 """Streamed work from files to files, for the command and for a project's steps."""
 
 from collections import Counter, deque
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import repeat
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -12,11 +13,12 @@ import pyarrow.parquet as pq
 
 from tokenloom.io.jobs import Job
 from tokenloom.io.publishing import Staging
+from tokenloom.io.spill import temporary_store
+from tokenloom.support.arrays import POSITIONS
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice
 from tokenloom.text import stored
-from tokenloom.text.arrays import POSITIONS
 from tokenloom.text.bundles.alignments import links_within_documents
 from tokenloom.text.bundles.storage import (
     check_replaceable,
@@ -26,15 +28,16 @@ from tokenloom.text.bundles.storage import (
 )
 from tokenloom.text.cleaned import Cleaned
 from tokenloom.text.config import PreprocessConfiguration, apply_profile, config_as_json
-from tokenloom.text.documents import Documents, notices_of, read_documents
-from tokenloom.text.documents.finding import find_files
+from tokenloom.text.documents.finding import SourceFile, find_files
+from tokenloom.text.documents.reading import Documents, notices_of, read_files
 from tokenloom.text.documents.subjects import SubjectReader
 from tokenloom.text.encoded import CHARACTERS_PER_BATCH, DOCUMENTS_SCHEMA, SCHEMAS
 from tokenloom.text.passes.both_passes import encode
 from tokenloom.text.passes.first_pass import cleaned_with_raw_text
 from tokenloom.text.passes.learning import no_training_documents, training_mask
-from tokenloom.text.passes.spool import disk_spool
 from tokenloom.text.training import TrainingSettings, train_on_cleaned
+
+T = TypeVar("T")
 
 _WITH_RAW_TEXT = DOCUMENTS_SCHEMA.insert(2, pa.field("text", pa.large_string()))
 _ALIGNMENTS_SCHEMA = pa.schema(
@@ -54,18 +57,16 @@ def bundle_to_folder(
 ) -> Result:
     config = apply_profile(config)
     check_replaceable(out)
-    names = [stored.MANIFEST_FILE, stored.DOCUMENTS_FILE, stored.VOCABULARY_FILE]
-    names += [stored.EXTRAS_FILE, *map(stored.level_file, SCHEMAS)]
-    outputs = {out.resolve() / name for name in names}
-    files = [file.path for file in find_files(sources, outputs)]
+    outputs = {out.resolve() / name for name in (stored.MANIFEST_FILE, *stored.PARQUET_FILES)}
+    found = find_files(sources, outputs, name_by_files=len(sources) > 1)
+    files = [file.path for file in found]
     if inside := [file for file in files if file.resolve().is_relative_to(out.resolve())]:
         raise TokenloomError(f"{inside[0]} is an input inside the output. Choose another folder.")
     noticed = Counter[str]()
-    source = sources[0] if len(sources) == 1 else list(map(Path, files))
-    batches = _reading(source, config, noticed, compute, outputs=outputs)
+    batches = _reading(found, config, noticed, compute)
     job = Job(out, lambda: files, resume_key=[list(map(str, files)), config_as_json(config)])
-    with job.run(compute) as (staging, working), disk_spool(out) as spool:
-        parts = encode(batches, config, None, working, spool)
+    with job.run(compute) as (staging, working), temporary_store(out) as store:
+        parts = encode(batches, config, None, working, store)
         counts = write_parts(parts, staging, None, threads=compute.threads)
     return Result(dict(counts), notices_of(noticed) + _cleaning_notices(config))
 
@@ -85,12 +86,13 @@ def write_documents(
         subjects.judge_times(config)
 
     def batches() -> Iterator[Documents]:
-        for batch in _reading(source, config, noticed, compute, subjects.names if subjects else ()):
+        extra_columns = subjects.names if subjects else ()
+        for batch in _reading(find_files([source]), config, noticed, compute, extra_columns):
             documents, about = subjects.read(batch) if subjects else (batch, pa.table({}))
             waiting.append(about.columns)
             yield documents
 
-    with stored.MarkedWriter(path, schema) as file:
+    with stored.BundleFileWriter(path, schema) as file:
         for cleaned in map(Cleaned, cleaned_with_raw_text(config, batches(), compute)):
             file.write(pa.table([*cleaned.table.columns, *waiting.popleft()], schema=schema))
             counts["documents"] += len(cleaned)
@@ -148,10 +150,10 @@ def write_alignments(
     if subwords:
         read_manifest(subwords)
         spans = pa.schema({"starts": POSITIONS, "ends": POSITIONS})
-        pieces = stored.row_groups(subwords / stored.level_file("subword"), spans)
+        pieces = stored.read_row_groups(subwords / stored.level_file("subword"), spans)
     counts = Counter(links=0)
-    with stored.MarkedWriter(path, _ALIGNMENTS_SCHEMA) as file:
-        file.mark = manifest["bundle"]
+    with stored.BundleFileWriter(path, _ALIGNMENTS_SCHEMA) as file:
+        file.fingerprint = manifest["bundle"]
         groups = _groups(folder / stored.level_file("word"), words, "Aligning", compute)
         for group, own_pieces in zip(groups, pieces, strict=False):
             for fine, coarse, targets in links_within_documents(group, runs, own_pieces):
@@ -174,17 +176,12 @@ def _write_bundle(
     staging: Staging,
     compute: Compute,
 ) -> Result:
-    mark = stored.read_mark(documents_path)
-    total = pq.read_metadata(documents_path).num_row_groups
-
-    def batches() -> Iterator[stored.RowGroup]:
-        for number in range(total):
-            yield stored.RowGroup(documents_path.absolute(), mark, number)
-            compute.progress(stage, number + 1, total)
-
-    with disk_spool(documents_path.parent) as spool:
-        parts = encode(batches(), config, None, compute, spool)
-        counts = write_parts(parts, staging, mark, threads=compute.threads)
+    fingerprint = stored.read_fingerprint(documents_path)
+    groups = stored.row_group_handles(documents_path)
+    batches = _with_progress(groups, len(groups), stage, compute)
+    with temporary_store(documents_path.parent) as store:
+        parts = encode(batches, config, None, compute, store)
+        counts = write_parts(parts, staging, fingerprint, threads=compute.threads)
     return Result(dict(counts), _cleaning_notices(config))
 
 
@@ -200,15 +197,14 @@ def _cleaning_notices(config: PreprocessConfiguration) -> list[Notice]:
 
 
 def _reading(
-    source: str | Path | list[Path],
+    files: Sequence[SourceFile],
     config: PreprocessConfiguration,
     noticed: Counter[str],
     compute: Compute,
     extra_columns: Sequence[str] = (),
-    outputs: Collection[Path] = (),
 ) -> Iterator[Documents]:
     documents = 0
-    for batch in read_documents(source, config, CHARACTERS_PER_BATCH, extra_columns, outputs):
+    for batch in read_files(files, config, CHARACTERS_PER_BATCH, extra_columns):
         noticed.update(batch.notices)
         documents += len(batch.ids)
         compute.progress("Reading documents", documents, 0)
@@ -217,6 +213,10 @@ def _reading(
 
 def _groups(path: Path, schema: pa.Schema, stage: str, compute: Compute) -> Iterable[pa.Table]:
     total = pq.read_metadata(path).num_row_groups
-    for done, table in enumerate(stored.row_groups(path, schema), 1):
-        yield table
+    return _with_progress(stored.read_row_groups(path, schema), total, stage, compute)
+
+
+def _with_progress(items: Iterable[T], total: int, stage: str, compute: Compute) -> Iterator[T]:
+    for done, item in enumerate(items, 1):
+        yield item
         compute.progress(stage, done, total)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tokenloom.io.spill import SpillStore, temporary_store
 from tokenloom.support.arrays import Ints, offsets_of
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError, TokenloomWarning
@@ -23,7 +24,6 @@ from tokenloom.text.documents import Documents, Source, notices_of, read_documen
 from tokenloom.text.encoded import CHARACTERS_PER_BATCH, Encoded, join
 from tokenloom.text.passes.both_passes import encode
 from tokenloom.text.passes.learning import without_breaks
-from tokenloom.text.passes.spool import Spool, disk_spool
 from tokenloom.text.vocabulary import Vocabulary
 
 CHUNK_TOKENS = 500_000
@@ -41,7 +41,7 @@ def preprocess_corpus(
     documents: Source, config: Config = None, vocab: Vocabulary | None = None
 ) -> PreprocessBundle:
     """Clean, split and number the documents. A list of strings is text; one string is a path."""
-    return assemble(join(list(_encode(documents, _settings(config), vocab, Spool()))))
+    return assemble(join(list(_encode(documents, _settings(config), vocab, SpillStore()))))
 
 
 def preprocess_corpus_streaming(
@@ -95,10 +95,10 @@ def _checked(chunk_tokens: int) -> int:
 
 
 def _encode(
-    documents: Source, config: PreprocessConfiguration, vocab: Vocabulary | None, spool: Spool
+    documents: Source, config: PreprocessConfiguration, vocab: Vocabulary | None, store: SpillStore
 ) -> Iterator[Encoded]:
     batches = read_batches(documents, config)
-    return encode(batches, config, vocab, Compute(), spool, breaks_later=bool(config.subword))
+    return encode(batches, config, vocab, Compute(), store, defer_breaks=bool(config.subword))
 
 
 def read_batches(documents: Source, config: PreprocessConfiguration) -> Iterator[Documents]:
@@ -120,8 +120,8 @@ def _stream(
     """Each chunk takes documents while they fit. One that is too long alone is a chunk."""
     held: list[Encoded] = []
     held_tokens = 0
-    with disk_spool() as spool:
-        for part in _encode(documents, config, vocab, spool):
+    with temporary_store() as store:
+        for part in _encode(documents, config, vocab, store):
             held.append(part)
             held_tokens += int(_sizes(part).sum())
             if held_tokens <= most:

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from types import TracebackType
 from typing import Self
 
 import pyarrow as pa
@@ -15,12 +14,14 @@ from tokenloom.io import versions
 from tokenloom.io.parquet_input import reading
 from tokenloom.support.errors import TokenloomError
 
-FORMAT_VERSION = 1
 MANIFEST_FILE = "bundle.json"
 DOCUMENTS_FILE = "documents.parquet"
 VOCABULARY_FILE = "vocabulary.parquet"
 EXTRAS_FILE = "extras.parquet"
 ALIGNMENTS_FILE = "alignments.parquet"
+
+# Those that saving a bundle may write, besides its manifest.
+PARQUET_FILES = (DOCUMENTS_FILE, VOCABULARY_FILE, EXTRAS_FILE, "word.parquet", "subword.parquet")
 
 _BUNDLE_KEY = "tokenloom.bundle"
 
@@ -29,14 +30,14 @@ def level_file(level: str) -> str:
     return f"{level}.parquet"
 
 
-class MarkedWriter:
+class BundleFileWriter:
     """Each table is a row group. The file's mark is `mark` if set, else a hash of its content."""
 
     def __init__(self, path: Path, schema: pa.Schema) -> None:
         positions = [
             f.name for f in schema if f.type == pa.list_(pa.int32()) and f.name != "tokens"
         ]
-        self.mark: str | None = None
+        self.fingerprint: str | None = None
         self._digest = hashlib.sha256()
         self._writer = pq.ParquetWriter(
             path,
@@ -60,31 +61,29 @@ class MarkedWriter:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
-    ) -> None:
+    def __exit__(self, *error: object) -> None:
         with self._writer:
-            marks = {
-                versions.VERSION_KEY: str(FORMAT_VERSION),
-                _BUNDLE_KEY: self.mark or self.content_hash,
+            metadata = {
+                versions.VERSION_KEY: str(versions.PARQUET_VERSION),
+                _BUNDLE_KEY: self.fingerprint or self.content_hash,
             }
-            self._writer.add_key_value_metadata(marks)
+            self._writer.add_key_value_metadata(metadata)
 
 
-def read_mark(path: Path) -> str:
+def read_fingerprint(path: Path) -> str:
     with reading(path):
-        marks = pq.read_metadata(path).metadata or {}
-    check_version(path, versions.parquet_version(marks))
-    if _BUNDLE_KEY.encode() not in marks:
+        metadata = pq.read_metadata(path).metadata or {}
+    check_version(path, versions.parquet_version(metadata))
+    if _BUNDLE_KEY.encode() not in metadata:
         raise TokenloomError(f"{path} is not part of a bundle. Save or build the bundle again.")
-    return str(marks[_BUNDLE_KEY.encode()].decode())
+    return str(metadata[_BUNDLE_KEY.encode()].decode())
 
 
 def check_version(path: Path, version: object) -> None:
-    versions.check_version(path, version, FORMAT_VERSION, "make the bundle again")
+    versions.check_version(path, version, versions.PARQUET_VERSION, "make the bundle again")
 
 
-def row_groups(path: Path, schema: pa.Schema) -> Iterator[pa.Table]:
+def read_row_groups(path: Path, schema: pa.Schema) -> Iterator[pa.Table]:
     with reading(path), pq.ParquetFile(path, pre_buffer=False) as file:
         for group in range(file.num_row_groups):
             yield pa.table(file.read_row_group(group, schema.names).columns, schema=schema)
@@ -95,12 +94,12 @@ class RowGroup:
     """A part of a marked file, which any thread or worker can read for itself."""
 
     path: Path
-    mark: str
+    fingerprint: str
     number: int
 
     def read(self, schema: pa.Schema) -> pa.Table:
         with reading(self.path):
-            footer = _footer(self.path, self.mark, _stamp(self.path))
+            footer = _footer(self.path, self.fingerprint, _stamp(self.path))
             with pq.ParquetFile(self.path, metadata=footer, pre_buffer=False) as file:
                 group = file.read_row_group(self.number, schema.names, use_threads=False)
         return pa.table(group.columns, schema=schema)
@@ -112,13 +111,18 @@ def _stamp(path: Path) -> tuple[int, int]:
 
 
 @lru_cache(maxsize=2)
-def _footer(path: Path, mark: str, stamp: tuple[int, int]) -> pq.FileMetaData:
+def _footer(path: Path, fingerprint: str, stamp: tuple[int, int]) -> pq.FileMetaData:
     """It grows with the file, so it is not read again for each row group."""
     footer = pq.read_metadata(path)
-    if (footer.metadata or {}).get(_BUNDLE_KEY.encode()) != mark.encode():
+    if (footer.metadata or {}).get(_BUNDLE_KEY.encode()) != fingerprint.encode():
         raise TokenloomError(f"{path} was replaced while it was being read. Run this again.")
     return footer
 
 
 def read_table(path: Path, schema: pa.Schema) -> pa.Table:
-    return pa.concat_tables([schema.empty_table(), *row_groups(path, schema)])
+    return pa.concat_tables([schema.empty_table(), *read_row_groups(path, schema)])
+
+
+def row_group_handles(path: Path) -> list[RowGroup]:
+    fingerprint, total = read_fingerprint(path), pq.read_metadata(path).num_row_groups
+    return [RowGroup(path.absolute(), fingerprint, number) for number in range(total)]

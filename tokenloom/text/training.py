@@ -13,6 +13,7 @@ from pydantic import Field
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 from tokenloom.config.settings import Integer, Settings, one_of, parse_settings
+from tokenloom.io.spill import KeptTable, read_table, temporary_store
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.text.config import (
@@ -29,7 +30,6 @@ from tokenloom.text.passes.learning import (
     training_mask,
     without_breaks,
 )
-from tokenloom.text.passes.spool import Spool, disk_spool
 from tokenloom.text.preprocessing import read_batches
 from tokenloom.text.subwords.tokenizer import SubwordTokenizer
 
@@ -194,10 +194,11 @@ def train_on_cleaned(
     """The batches are read once, and wait in a temporary file in the folder `scratch`."""
     from tokenloom.text.subwords.hugging_face import HuggingFaceTokenizer
 
-    with disk_spool(scratch) as spool:
-        has_text = False
-        for batch in texts:
-            spool.write({"texts": pa.table({"text": pa.array(batch, pa.large_string())})})
+    with temporary_store(scratch) as store:
+        has_text, kept = False, []
+        for number, batch in enumerate(texts):
+            table = pa.table({"text": pa.array(batch, pa.large_string())})
+            kept.append(store.keep(f"texts-{number}", texts=table)["texts"])
             has_text = has_text or any(map(str.strip, batch))
         if not has_text:
             raise TokenloomError(
@@ -205,7 +206,7 @@ def train_on_cleaned(
                 "trained. Check the documents and the cleaning settings."
             )
         trained = train(
-            _Rereadable(spool), settings.model, settings.vocab_size, settings.min_frequency
+            _KeptTexts(kept), settings.model, settings.vocab_size, settings.min_frequency
         )
     return HuggingFaceTokenizer(
         trained, f"trained {settings.model}", "hf_tokenizer_json", special_tokens_of(settings.model)
@@ -213,11 +214,13 @@ def train_on_cleaned(
 
 
 @dataclass(frozen=True)
-class _Rereadable:
-    on_disk: Spool
+class _KeptTexts:
+    """Batches of texts in the spill store, which can be read more than once."""
+
+    tables: list[KeptTable]
 
     def __iter__(self) -> Iterator[list[str]]:
-        return (tables["texts"]["text"].to_pylist() for tables in self.on_disk.read())
+        return (read_table(table)["text"].to_pylist() for table in self.tables)
 
 
 def _training_texts(documents: Source, config: PreprocessConfiguration) -> Iterator[list[str]]:

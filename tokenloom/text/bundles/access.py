@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenloom.support.arrays import Ints
+from tokenloom.support.arrays import Ints, list_offsets
 from tokenloom.support.errors import TokenloomError
-from tokenloom.text.arrays import list_offsets
 from tokenloom.text.bundles.alignments import build_alignments
 from tokenloom.text.bundles.bundle import (
     PreprocessBundle,

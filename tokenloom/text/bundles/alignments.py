@@ -7,9 +7,8 @@ from itertools import combinations
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.support.arrays import Ints
+from tokenloom.support.arrays import Ints, Ragged
 from tokenloom.support.errors import TokenloomError
-from tokenloom.text.arrays import Ragged
 from tokenloom.text.bundles.bundle import (
     CrossMap,
     LazyMapping,

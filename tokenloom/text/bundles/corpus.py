@@ -8,9 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tokenloom.support.arrays import Ints, offsets_of
+from tokenloom.support.arrays import Ints, Ragged, list_offsets, offsets_of
 from tokenloom.support.errors import TokenloomError, suggest
-from tokenloom.text.arrays import Ragged, list_offsets
 from tokenloom.text.cleaned import Cleaned
 from tokenloom.text.encoded import Encoded
 

@@ -17,6 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokenloom.io.publishing import Staging, finish_commit, publish
+from tokenloom.io.versions import PARQUET_VERSION
 from tokenloom.support.errors import TokenloomError
 from tokenloom.text import stored
 from tokenloom.text.bundles.bundle import (
@@ -94,16 +95,14 @@ def save_bundle(bundle: PreprocessBundle, path: Path | str) -> None:
 
 def check_replaceable(folder: Path) -> None:
     """A user's file may have one of our names: bundle.json is common among FHIR exports."""
-    names = [stored.DOCUMENTS_FILE, stored.VOCABULARY_FILE, stored.EXTRAS_FILE]
-    names += map(stored.level_file, SCHEMAS)
     try:
         path = folder / stored.MANIFEST_FILE
         if path.exists():
             stored.check_version(path, json.loads(path.read_bytes())["format_version"])
             return
-        for path in (folder / name for name in names):
+        for path in (folder / name for name in stored.PARQUET_FILES):
             if path.exists():
-                stored.read_mark(path)
+                stored.read_fingerprint(path)
     except (TokenloomError, ValueError, KeyError, TypeError, RecursionError):
         raise TokenloomError(
             f"{path} is not part of a bundle, and would be overwritten. Choose another folder."
@@ -113,13 +112,13 @@ def check_replaceable(folder: Path) -> None:
 def write_parts(
     parts: Iterable[Encoded],
     staging: Staging,
-    documents_mark: str | None,
+    documents_fingerprint: str | None,
     whole: PreprocessBundle | None = None,
     threads: int = 1,
 ) -> Counter[str]:
     """Stage a bundle's files, and count what they hold.
 
-    `documents_mark` is that of a documents file that is in place already. `whole` gives the
+    `documents_fingerprint` is that of a documents file that is in place already. `whole` gives the
     levels, maps and extras where they are not the usual ones.
     """
     staging.retire(stored.EXTRAS_FILE, *map(stored.level_file, SCHEMAS))
@@ -128,11 +127,13 @@ def write_parts(
     counts = Counter[str]()
     with ExitStack() as files:
 
-        def opened(name: str, schema: pa.Schema) -> stored.MarkedWriter:
-            return files.enter_context(stored.MarkedWriter(staging.path(name), schema))
+        def opened(name: str, schema: pa.Schema) -> stored.BundleFileWriter:
+            return files.enter_context(stored.BundleFileWriter(staging.path(name), schema))
 
-        documents = None if documents_mark else opened(stored.DOCUMENTS_FILE, DOCUMENTS_SCHEMA)
-        levels: dict[str, stored.MarkedWriter] = {}
+        documents = (
+            None if documents_fingerprint else opened(stored.DOCUMENTS_FILE, DOCUMENTS_SCHEMA)
+        )
+        levels: dict[str, stored.BundleFileWriter] = {}
         with ThreadPoolExecutor(threads) as pool:
             writing: list[Future[None]] = []
             for part in parts:
@@ -153,14 +154,14 @@ def write_parts(
             _finish(writing)
         vocabulary = opened(stored.VOCABULARY_FILE, VOCABULARY_SCHEMA)
         vocabulary.write(_vocabulary_table(part.vocabularies))
-        marked = [*levels.values(), vocabulary]
+        written = [*levels.values(), vocabulary]
         if arrays:
-            marked.append(opened(stored.EXTRAS_FILE, EXTRAS_SCHEMA))
-            marked[-1].write(pa.table([arrays], schema=EXTRAS_SCHEMA))
-        hashes = "".join(file.content_hash for file in marked)
-        mark = hashlib.sha256(hashes.encode()).hexdigest()[:32]
-        for file in marked:
-            file.mark = mark
+            written.append(opened(stored.EXTRAS_FILE, EXTRAS_SCHEMA))
+            written[-1].write(pa.table([arrays], schema=EXTRAS_SCHEMA))
+        hashes = "".join(file.content_hash for file in written)
+        fingerprint = hashlib.sha256(hashes.encode()).hexdigest()[:32]
+        for file in written:
+            file.fingerprint = fingerprint
 
     counts["vocabulary_size"] = len(part.vocabularies[next(iter(levels))])
     shape = whole or assemble(part)
@@ -168,10 +169,10 @@ def write_parts(
     folder = path.parents[1].resolve()  # files are staged one folder below their place
     config = with_tokenizer_paths(part.config, partial(_seen_from, folder))
     manifest: dict[str, Any] = {
-        "format_version": stored.FORMAT_VERSION,
-        "bundle": mark,
-        "documents": documents.content_hash if documents else documents_mark,
-        "documents_in_parent": bool(documents_mark and part.config.subword),
+        "format_version": PARQUET_VERSION,
+        "bundle": fingerprint,
+        "documents": documents.content_hash if documents else documents_fingerprint,
+        "documents_in_parent": bool(documents_fingerprint and part.config.subword),
         "tables": list(levels),
         "tokenizer": part.tokenizer,
         "counts": counts,
@@ -261,10 +262,10 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         stored.check_version(path, manifest["format_version"])
         own = [stored.level_file(level) for level in SCHEMAS if level in manifest["tables"]]
         own += [stored.VOCABULARY_FILE, *([stored.EXTRAS_FILE] if manifest["extra_arrays"] else [])]
-        marks = {folder / name: manifest["bundle"] for name in own}
-        marks[_documents_path(folder, manifest)] = manifest["documents"]
-    for file, mark in marks.items():
-        if stored.read_mark(file) != mark:
+        fingerprints = {folder / name: manifest["bundle"] for name in own}
+        fingerprints[_documents_path(folder, manifest)] = manifest["documents"]
+    for file, fingerprint in fingerprints.items():
+        if stored.read_fingerprint(file) != fingerprint:
             raise TokenloomError(
                 f"{file} and {stored.MANIFEST_FILE} come from different runs. "
                 "Save or build the bundle again."

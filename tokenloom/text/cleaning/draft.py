@@ -11,8 +11,7 @@ import pyarrow as pa
 import regex
 from numpy.typing import NDArray
 
-from tokenloom.support.arrays import Ints, Mask, offsets_of, ranges
-from tokenloom.text.arrays import Ragged
+from tokenloom.support.arrays import Ints, Mask, Ragged, offsets_of, ranges
 from tokenloom.text.cleaned import CLEANING_SCHEMA
 
 Change = tuple[int, int, str]

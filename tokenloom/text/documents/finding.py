@@ -47,26 +47,29 @@ def source_files(source: Path | str) -> list[Path]:
     return [file.path for file in find_files([source])]
 
 
-def find_files(sources: Sequence[Path | str], outputs: Collection[Path] = ()) -> list[SourceFile]:
+def find_files(
+    sources: Sequence[Path | str], outputs: Collection[Path] = (), *, name_by_files: bool = False
+) -> list[SourceFile]:
     """Names are relative to the deepest folder that holds all the sources.
 
     `outputs` are the resolved paths of what the caller writes. Folders and globs leave them out.
     """
     found = [_match(source) for source in sources]
-    try:
-        home = os.path.commonpath([os.path.abspath(folder) for folder, _ in found])  # noqa: PTH100
-    except ValueError:  # on different drives
-        home = None
     names = {path.name for path in outputs}
-    files = [
-        _source_file(path, home)
-        for source, (_, paths) in zip(sources, found, strict=True)
-        for path in paths
+    paths = [
+        path
+        for source, (_, matched) in zip(sources, found, strict=True)
+        for path in matched
         if not (path.name in names and path.resolve() in outputs and path != Path(source))
     ]
-    if not files:
+    if not paths:
         raise TokenloomError(f"{sources[0]} holds only the output. Name the documents as input.")
-    return files
+    folders = {path.parent for path in paths} if name_by_files else {each for each, _ in found}
+    try:
+        home = os.path.commonpath(list(map(os.path.abspath, folders)))
+    except ValueError:  # on different drives
+        home = None
+    return [_source_file(path, home) for path in paths]
 
 
 def _source_file(path: Path, home: str | None) -> SourceFile:

@@ -3,7 +3,7 @@
 import os
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
@@ -99,22 +99,28 @@ def read_documents(
     config: PreprocessConfiguration,
     characters_per_batch: int,
     extra_columns: Sequence[str] = (),
-    outputs: Collection[Path] = (),
 ) -> Iterator[Documents]:
     """Whole documents in order. Only a batch of one exceeds `characters_per_batch`."""
-    columns = Columns(
-        config.text_column, config.id_column, config.split_column, tuple(extra_columns)
-    )
-    notices: Counter[str] = Counter()
     items = _items(source)
     head = list(islice(items, 1))
-    if not (head and (isinstance(source, str) or isinstance(head[0], os.PathLike))):
-        _refuse_columns("A list of strings", columns)
-        rows = _listed_rows(chain(head, items))
-        yield from _batches(rows, columns, characters_per_batch, notices)
+    if head and (isinstance(source, str) or isinstance(head[0], os.PathLike)):
+        sources = [source] if isinstance(source, str) else _paths(chain(head, items))
+        yield from read_files(find_files(sources), config, characters_per_batch, extra_columns)
         return
-    sources = [source] if isinstance(source, str) else _paths(chain(head, items))
-    files = find_files(sources, outputs)
+    columns = Columns(config.text_column, config.id_column, config.split_column, (*extra_columns,))
+    _refuse_columns("A list of strings", columns)
+    yield from _batches(_listed_rows(chain(head, items)), columns, characters_per_batch, Counter())
+
+
+def read_files(
+    files: Sequence[SourceFile],
+    config: PreprocessConfiguration,
+    characters_per_batch: int,
+    extra_columns: Sequence[str] = (),
+) -> Iterator[Documents]:
+    """Like `read_documents`, for files that are listed already. A repeated id is refused."""
+    columns = Columns(config.text_column, config.id_column, config.split_column, (*extra_columns,))
+    notices = Counter[str]()
     if plain := next((file for file in files if file.kind == "text"), None):
         _refuse_columns(f"{plain.path} is a text file, which", columns)
     seen = SeenIds(lambda: file_rows(files, columns, config.encoding))

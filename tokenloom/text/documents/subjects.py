@@ -16,8 +16,8 @@ from tokenloom.io.columns import find_columns
 from tokenloom.io.parquet_input import is_text
 from tokenloom.io.tables.reading import ROW
 from tokenloom.io.tables.time_text import find_date_format, find_swapped, parse_times
-from tokenloom.io.tables.times import TimeReading, read_times
-from tokenloom.io.tables.values import JUDGED_ROWS, as_text
+from tokenloom.io.tables.times import TimeOptions, read_times
+from tokenloom.io.tables.values import INFERENCE_ROWS, as_text
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice, plural
 from tokenloom.text.config import PreprocessConfiguration
@@ -63,7 +63,7 @@ def _batches(times: Iterator[tuple[int, object]]) -> Iterator[pl.DataFrame]:
     size = _FIRST_ROWS
     while batch := list(islice(times, size)):
         yield pl.DataFrame(batch, {ROW: pl.Int64, "text": pl.String}, orient="row")
-        size = JUDGED_ROWS
+        size = INFERENCE_ROWS
 
 
 _NOTICES = {
@@ -91,7 +91,7 @@ class SubjectReader:
         self._source, self._columns = source, columns
         self._splits = _sorted_splits(dataset) if dataset else None
         clock = _clock(dataset) if dataset else pa.timestamp("us")
-        self._reading = TimeReading(
+        self._reading = TimeOptions(
             clock.tz or "UTC", "ns" if clock.unit == "ns" else "us", columns.time_format
         )
         self._time_type = pa.timestamp(self._reading.unit, clock.tz)

@@ -3,20 +3,21 @@
 Between them the batches wait in memory, or in a file, so that nothing is read or cleaned twice.
 """
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
+from tokenloom.io.spill import KeptTable, SpillStore, read_table
 from tokenloom.support.arrays import Ints
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.text.cleaned import Cleaned
 from tokenloom.text.config import PreprocessConfiguration
 from tokenloom.text.encoded import DOCUMENTS_SCHEMA, SCHEMAS, Encoded
-from tokenloom.text.passes.first_pass import Batch, Parcel, counted_batches, new_pass
+from tokenloom.text.passes.first_pass import InputBatch, first_pass, new_encoder
 from tokenloom.text.passes.learning import (
     choose_vocabulary,
     no_training_documents,
@@ -24,67 +25,65 @@ from tokenloom.text.passes.learning import (
     training_mask,
     with_breaks,
 )
-from tokenloom.text.passes.spool import Spool
-from tokenloom.text.passes.subword_pass import SubwordPass
-from tokenloom.text.passes.word_pass import WordPass
+from tokenloom.text.passes.subword_encoder import SubwordEncoder
+from tokenloom.text.passes.word_encoder import WordEncoder
 from tokenloom.text.vocabulary import Vocabulary
 
 
 def encode(
-    batches: Iterable[Batch],
+    batches: Iterable[InputBatch],
     config: PreprocessConfiguration,
     vocab: Vocabulary | None,
     compute: Compute,
-    spool: Spool,
+    store: SpillStore,
     *,
-    breaks_later: bool = False,
+    defer_breaks: bool = False,
 ) -> Iterator[Encoded]:
     """One part for each batch, and an empty one if there are none. All share the vocabularies."""
     _check_supplied(vocab)
     if callable(config.tokenizer_name):  # the user's code need not be safe for threads
         compute = replace(compute, threads=1)
-    job = new_pass(config, vocab, spool, compute.spare_memory)
+    encoder = new_encoder(config, vocab, store, compute.spare_memory)
     characters, documents, training_documents = Counter[str](), 0, 0
-    for counted in counted_batches(batches, config, job, compute, breaks_later):
-        job.add(counted["counts"])
-        if isinstance(counted, Parcel):
-            spool.hold(counted.only("documents", "tokens"))
-        else:
-            spool.write({name: counted[name] for name in ("documents", "tokens")})
-        points, counts = counted["characters"].to_pydict().values()
+    waiting = deque[tuple[KeptTable, KeptTable]]()
+    for tables in first_pass(batches, config, encoder, compute, store, defer_breaks):
+        waiting.append((tables["documents"], tables["tokens"]))
+        encoder.add_counts(read_table(tables["counts"]))
+        points, counts = read_table(tables["characters"]).to_pydict().values()
         characters.update(dict(zip(map(chr, points), counts, strict=True)))
-        trains = counted["training"]["trains"].combine_chunks()
-        documents += len(trains)
-        training_documents += trains.true_count
-    if documents and job.learns and not training_documents:
+        is_training = read_table(tables["training"])["trains"].combine_chunks()
+        documents += len(is_training)
+        training_documents += is_training.true_count
+    if documents and encoder.learns and not training_documents:
         raise no_training_documents(config)
 
     vocabularies = {
         level: choose_vocabulary(config, level, *_as_arrays(counts), vocab)[0]
         for level, counts in (("byte", _byte_counts(characters)), ("character", characters))
     }
-    vocabularies[job.level], relabellings = job.finish()
-    tokenizer = job.description if isinstance(job, SubwordPass) else None
+    vocabularies[encoder.level], id_maps = encoder.finish()
+    tokenizer = encoder.description if isinstance(encoder, SubwordEncoder) else None
 
     def part(documents: pa.Table, tokens: pa.Table) -> Encoded:
-        return Encoded(config, Cleaned(documents), {job.level: tokens}, vocabularies, tokenizer)
+        return Encoded(config, Cleaned(documents), {encoder.level: tokens}, vocabularies, tokenizer)
 
     if not documents:
-        yield part(DOCUMENTS_SCHEMA.empty_table(), SCHEMAS[job.level].empty_table())
-    for tables, ids in zip(spool.read(), relabellings, strict=False):
-        yield part(tables["documents"], relabel(tables["tokens"], ids))
+        yield part(DOCUMENTS_SCHEMA.empty_table(), SCHEMAS[encoder.level].empty_table())
+    while waiting:  # the second pass
+        cleaned, tokens = map(read_table, waiting.popleft())
+        yield part(cleaned, relabel(tokens, next(id_maps)))
 
 
 def with_words(source: Encoded) -> Encoded:
     """A subword bundle's tables and those of its words, whose vocabulary is learned from it."""
-    job, tables = WordPass(source.config, None, Spool()), []
+    encoder, tables = WordEncoder(source.config, None, SpillStore()), []
     for batch in source.in_batches():
         documents = with_breaks(batch.documents, source.config)
-        split = job.split(documents, training_mask(source.config, documents))
-        job.add(split.counts)
-        tables.append(split.table)
-    vocabulary, relabellings = job.finish()
-    words = pa.concat_tables(map(relabel, tables, relabellings))
+        tokens = encoder.tokenize(documents, training_mask(source.config, documents))
+        encoder.add_counts(tokens.counts)
+        tables.append(tokens.table)
+    vocabulary, id_maps = encoder.finish()
+    words = pa.concat_tables(map(relabel, tables, id_maps))
     vocabularies = {**source.vocabularies, "word": vocabulary}
     return replace(source, tokens={**source.tokens, "word": words}, vocabularies=vocabularies)
 

@@ -1,177 +1,106 @@
-"""The first pass over a corpus: cleaning, splitting and counting batches, here or on a cluster."""
+"""The first pass over a corpus: clean, tokenize and count each batch, here or on a cluster."""
 
 import hashlib
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from pathlib import Path
 from threading import Lock
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from tokenloom.io.spill import Column, SpillStore
-from tokenloom.support.arrays import offsets_of
+from tokenloom.io.spill import KeptTable, SpillStore, read_table
+from tokenloom.support.arrays import Ragged, offsets_of
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
-from tokenloom.text.arrays import Ragged
 from tokenloom.text.cleaned import Cleaned
 from tokenloom.text.config import PreprocessConfiguration, config_as_json, with_tokenizer_paths
 from tokenloom.text.documents import Documents
 from tokenloom.text.encoded import DOCUMENTS_SCHEMA
 from tokenloom.text.passes.learning import clean_batch, count_training, training_mask
-from tokenloom.text.passes.spool import Spool, Tables
-from tokenloom.text.passes.subword_pass import SubwordPass
-from tokenloom.text.passes.word_pass import WordPass
+from tokenloom.text.passes.subword_encoder import SubwordEncoder
+from tokenloom.text.passes.word_encoder import WordEncoder
 from tokenloom.text.stored import RowGroup
 from tokenloom.text.subword_options import FilesSpec
 from tokenloom.text.vocabulary import Vocabulary
 
-Batch = Documents | RowGroup
+InputBatch = Documents | RowGroup  # raw documents, or cleaned ones in a project's documents.parquet
+Encoder = WordEncoder | SubwordEncoder
+Tables = Mapping[str, KeptTable]
+
 _RAW_SCHEMA = pa.schema({"id": pa.string(), "text": pa.large_string(), "split": pa.string()})
+_LOADING = Lock()
 
 
-@dataclass(frozen=True)
-class Parcel(Mapping[str, pa.Table]):
-    """Tables that stay in their file until they are asked for."""
-
-    packed: Mapping[str, Column]
-
-    def __getitem__(self, name: str) -> pa.Table:
-        return pa.ipc.open_stream(pa.py_buffer(self.packed[name][:])).read_all()
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.packed)
-
-    def __len__(self) -> int:
-        return len(self.packed)
-
-    def only(self, *names: str) -> "Parcel":
-        return Parcel({name: self.packed[name] for name in names})
-
-
-@dataclass(frozen=True)
-class _Task:
-    result: Path
-    source: Mapping[str, Column] | RowGroup
-
-
-def on_cluster(
-    compute: Compute,
-    work: Callable[[Batch], Tables],
-    work_key: str,
-    batches: Iterable[Batch],
-) -> Iterator[Parcel]:
-    """`work` on each batch, in order. What is kept under the same `work_key` is not done again."""
-    assert compute.cluster is not None
-    assert compute.scratch is not None
-    folder = compute.scratch
-
-    def task(number: int, batch: Batch) -> _Task:
-        digest = hashlib.sha256(work_key.encode())
-        source: Mapping[str, Column] | RowGroup
-        if isinstance(batch, RowGroup):
-            digest.update(batch.mark.encode())
-            source = batch
-        else:
-            columns = [batch.ids, batch.texts, batch.splits or [None] * len(batch.ids)]
-            packed = _packed(pa.table(columns, schema=_RAW_SCHEMA))
-            digest.update(packed.data)
-            source = SpillStore(folder).keep(f"input-{number}", documents=packed)
-        return _Task(folder / f"batch-{number}-{digest.hexdigest()[:32]}", source)
-
-    tasks = (task(number, batch) for number, batch in enumerate(batches))
-    for number, result in enumerate(compute.cluster.run(partial(_run, work), tasks, folder)):
-        (folder / f"input-{number}").unlink(missing_ok=True)
-        yield Parcel(result)
-
-
-def _run(work: Callable[[Batch], Tables], task: _Task) -> Mapping[str, Column]:
-    shelf, name = SpillStore(task.result.parent), task.result.name
-    if finished := shelf.find(name):
-        return finished
-    batch: Batch | Mapping[str, Column] = task.source
-    if isinstance(batch, Mapping):
-        batch = Documents(*Parcel(batch)["documents"].to_pydict().values())
-    return shelf.keep(name, **{key: _packed(table) for key, table in work(batch).items()})
-
-
-def _packed(table: pa.Table) -> NDArray[np.uint8]:
-    packed = pa.BufferOutputStream()
-    options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
-    with pa.ipc.new_stream(packed, table.schema, options=options) as writer:
-        writer.write_table(table)
-    return np.frombuffer(packed.getvalue(), np.uint8)
-
-
-Pass = WordPass | SubwordPass
-
-
-def new_pass(
-    config: PreprocessConfiguration, vocab: Vocabulary | None, spool: Spool, spare_memory: int
-) -> Pass:
+def new_encoder(
+    config: PreprocessConfiguration, vocab: Vocabulary | None, store: SpillStore, spare_memory: int
+) -> Encoder:
     if config.subword:
-        return SubwordPass(config, config.subword, vocab, spare_memory)
-    return WordPass(config, vocab, spool)
+        return SubwordEncoder(config, config.subword, vocab, spare_memory)
+    return WordEncoder(config, vocab, store)
 
 
-def count_batch(
-    config: PreprocessConfiguration, job: Pass, breaks_later: bool, batch: Batch
+def first_pass(
+    batches: Iterable[InputBatch],
+    config: PreprocessConfiguration,
+    encoder: Encoder,
+    compute: Compute,
+    store: SpillStore,
+    defer_breaks: bool,
+) -> Iterator[Tables]:
+    """Yield the tables of `_tokenize_batch` for each batch, in order. Open them with `read_table`.
+
+    The two that the second pass needs are put in `store`, or stay in the files that workers wrote.
+    """
+    if _uses_cluster(config, compute):
+        config = with_tokenizer_paths(config, Path.absolute)  # workers have a folder of their own
+        key = _key(config) + encoder.fingerprint
+        yield from _on_cluster(compute, _WorkerJob(key, config, compute.spare_memory), key, batches)
+        return
+    work = partial(_tokenize_batch, config, encoder, defer_breaks)
+    for number, tables in enumerate(compute.stream(work, batches)):
+        kept = store.keep(f"batch-{number}", documents=tables["documents"], tokens=tables["tokens"])
+        yield {**tables, **kept}
+
+
+def _tokenize_batch(
+    config: PreprocessConfiguration, encoder: Encoder, defer_breaks: bool, batch: InputBatch
 ) -> Tables:
-    """A batch's documents and tokens, with counts from its training documents alone."""
+    """Clean and tokenize a batch. Count the tokens and characters of its training documents."""
     if isinstance(batch, RowGroup):
         documents = Cleaned(batch.read(DOCUMENTS_SCHEMA))
     else:
-        documents = clean_batch(config, batch, breaks_later)
-    trains = training_mask(config, documents)
+        documents = clean_batch(config, batch, defer_breaks)
+    is_training = training_mask(config, documents)
     by_point = count_training(
-        Ragged(documents.code_points(), offsets_of(documents.lengths)), trains
+        Ragged(documents.code_points(), offsets_of(documents.lengths)), is_training
     )
     present = np.flatnonzero(by_point)
-    split = job.split(documents, trains)
+    tokens = encoder.tokenize(documents, is_training)
     return {
         "documents": documents.table,
-        "tokens": split.table,
-        "counts": split.counts,
+        "tokens": tokens.table,
+        "counts": tokens.counts,
         "characters": pa.table({"point": present, "count": by_point[present]}),
-        "training": pa.table({"trains": trains}),
+        "training": pa.table({"trains": is_training}),
     }
-
-
-_LOADING = Lock()
 
 
 def cleaned_with_raw_text(
     config: PreprocessConfiguration, batches: Iterable[Documents], compute: Compute
 ) -> Iterator[pa.Table]:
+    """Only clean the batches, as a project does first. Each table keeps the raw text too."""
     work = partial(_clean, config)
     if _uses_cluster(config, compute):
-        return (each["documents"] for each in on_cluster(compute, work, _key(config), batches))
-    return (each["documents"] for each in compute.stream(work, batches))
+        results = _on_cluster(compute, work, _key(config), batches)
+    else:
+        results = compute.stream(work, batches)
+    return (read_table(tables["documents"]) for tables in results)
 
 
-def counted_batches(
-    batches: Iterable[Batch],
-    config: PreprocessConfiguration,
-    job: Pass,
-    compute: Compute,
-    breaks_later: bool,
-) -> Iterator[Tables]:
-    """The tables of `count_batch` for each batch."""
-    if not _uses_cluster(config, compute):
-        return compute.stream(partial(count_batch, config, job, breaks_later), batches)
-    config = with_tokenizer_paths(config, Path.absolute)  # workers have a folder of their own
-    key = _key(config) + job.fingerprint
-    return on_cluster(compute, _Remote(key, config, compute.spare_memory), key, batches)
-
-
-def _key(config: PreprocessConfiguration) -> str:
-    return json.dumps(config_as_json(config))
-
-
-def _clean(config: PreprocessConfiguration, batch: Batch) -> Tables:
+def _clean(config: PreprocessConfiguration, batch: InputBatch) -> Tables:
     assert isinstance(batch, Documents)
     raw = pa.array(batch.texts, pa.large_string())
     return {"documents": clean_batch(config, batch).table.add_column(2, "text", raw)}
@@ -185,33 +114,72 @@ def _uses_cluster(config: PreprocessConfiguration, compute: Compute) -> bool:
     )
 
 
-@dataclass(frozen=True, eq=False)
-class _Remote:
-    """`count_batch` in a worker. Copies with one key are equal, and so share a loaded tokenizer."""
+def _on_cluster(
+    compute: Compute, work: Callable[[InputBatch], Tables], key: str, batches: Iterable[InputBatch]
+) -> Iterator[Tables]:
+    """Run `work` on each batch, on the workers. Texts and results go through the scratch folder.
+
+    A result is named by a hash of `key` and its batch, so a run after a crash reuses it.
+    """
+    assert compute.cluster is not None
+    assert compute.scratch is not None
+    store = SpillStore(compute.scratch, compression="lz4")
+
+    def task(number: int, batch: InputBatch) -> tuple[str, RowGroup | KeptTable]:
+        digest = hashlib.sha256(key.encode())
+        source: KeptTable = batch
+        if isinstance(batch, RowGroup):
+            digest.update(batch.fingerprint.encode())
+        else:
+            columns = [batch.ids, batch.texts, batch.splits or [None] * len(batch.ids)]
+            raw = pa.record_batch(columns, schema=_RAW_SCHEMA)
+            digest.update(raw.serialize())
+            source = store.keep(f"input-{number}", documents=pa.table(raw))["documents"]
+        return f"batch-{number}-{digest.hexdigest()[:32]}", source
+
+    tasks = (task(number, batch) for number, batch in enumerate(batches))
+    results = compute.cluster.run(partial(_run_task, work, store), tasks, compute.scratch)
+    for number, result in enumerate(results):
+        store.discard(f"input-{number}")
+        yield result
+
+
+def _run_task(
+    work: Callable[[InputBatch], Tables], store: SpillStore, task: tuple[str, RowGroup | KeptTable]
+) -> Tables:
+    name, batch = task
+    if finished := store.find(name):
+        return finished
+    if not isinstance(batch, RowGroup):
+        batch = Documents(*read_table(batch).to_pydict().values())
+    return store.keep(name, **work(batch))
+
+
+@dataclass(frozen=True)
+class _WorkerJob:
+    """`_tokenize_batch` on a worker. Copies with one key are equal, so they share one encoder."""
 
     key: str
-    config: PreprocessConfiguration
-    spare_memory: int
+    config: PreprocessConfiguration = field(compare=False)
+    spare_memory: int = field(compare=False)
 
-    def __call__(self, batch: Batch) -> Tables:
+    def __call__(self, batch: InputBatch) -> Tables:
         with _LOADING:
-            job = _loaded(self)
-        return count_batch(self.config, job, False, batch)
-
-    def __hash__(self) -> int:
-        return hash(self.key)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Remote) and self.key == other.key
+            encoder = _worker_encoder(self)
+        return _tokenize_batch(self.config, encoder, False, batch)
 
 
 @lru_cache(maxsize=2)  # a project runs up to two jobs at once
-def _loaded(remote: _Remote) -> Pass:
-    job = new_pass(remote.config, None, Spool(), remote.spare_memory)
-    if isinstance(job, SubwordPass) and _key(remote.config) + job.fingerprint != remote.key:
+def _worker_encoder(job: _WorkerJob) -> Encoder:
+    encoder = new_encoder(job.config, None, SpillStore(), job.spare_memory)
+    if isinstance(encoder, SubwordEncoder) and _key(job.config) + encoder.fingerprint != job.key:
         raise TokenloomError(
-            f"A worker's copy of the tokenizer {job.description['source']} differs from this "
+            f"A worker's copy of the tokenizer {encoder.description['source']} differs from this "
             "machine's, so its ids would too. Put the tokenizer's files where all of them can "
             "read them, and give that path as the source."
         )
-    return job
+    return encoder
+
+
+def _key(config: PreprocessConfiguration) -> str:
+    return json.dumps(config_as_json(config))

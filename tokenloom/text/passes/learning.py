@@ -6,12 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from tokenloom.io.collated import TRAINING_SPLIT
-from tokenloom.support.arrays import Ints
+from tokenloom.support.arrays import Ints, Mask, Ragged
 from tokenloom.support.errors import TokenloomError, TokenloomWarning
-from tokenloom.text.arrays import Ragged
 from tokenloom.text.cleaned import Cleaned
 from tokenloom.text.cleaning import clean
 from tokenloom.text.config import PreprocessConfiguration, main_level
@@ -28,13 +26,13 @@ _NO_BREAKS = {"record_sentence_offsets": False, "record_paragraph_offsets": Fals
 
 
 def clean_batch(
-    config: PreprocessConfiguration, batch: Documents, breaks_later: bool = False
+    config: PreprocessConfiguration, batch: Documents, defer_breaks: bool = False
 ) -> Cleaned:
     splits = batch.splits or [None] * len(batch.ids)
     columns = [pa.array(batch.ids, pa.string()), pa.array(splits, pa.string())]
-    cleaned = clean(batch.texts, without_breaks(config) if breaks_later else config)
+    cleaned = clean(batch.texts, without_breaks(config) if defer_breaks else config)
     table = pa.table([*columns, *cleaned.columns], schema=DOCUMENTS_SCHEMA)
-    if breaks_later:
+    if defer_breaks:
         table = table.append_column(_RAW, pa.array(batch.texts, pa.large_string()))
     return Cleaned(table)
 
@@ -51,11 +49,8 @@ def with_breaks(documents: Cleaned, config: PreprocessConfiguration) -> Cleaned:
     return clean_batch(config, Documents(ids, texts, splits))
 
 
-Mask = NDArray[np.bool_]
-
-
 @dataclass(frozen=True)
-class Split:
+class BatchTokens:
     """A batch's tokens. Row n of `counts` has the "count" of token n in training documents.
 
     Where each batch numbers its tokens in its own way, the row has the token's "string" too.
@@ -68,8 +63,8 @@ class Split:
 def training_mask(config: PreprocessConfiguration, documents: Cleaned) -> Mask:
     if config.split_column is None:
         return np.ones(len(documents), np.bool_)
-    trains = pc.equal(documents.table["split"], TRAINING_SPLIT).fill_null(False)
-    return np.asarray(trains.to_numpy(), np.bool_)
+    is_training = pc.equal(documents.table["split"], TRAINING_SPLIT).fill_null(False)
+    return np.asarray(is_training.to_numpy(), np.bool_)
 
 
 def no_training_documents(config: PreprocessConfiguration) -> TokenloomError:
@@ -79,10 +74,10 @@ def no_training_documents(config: PreprocessConfiguration) -> TokenloomError:
     )
 
 
-def count_training(numbers: Ragged, trains: Mask, size: int = 0) -> Ints:
+def count_training(numbers: Ragged, is_training: Mask, size: int = 0) -> Ints:
     values = numbers.values
-    if not trains.all():
-        values = values[np.repeat(trains, np.diff(numbers.offsets))]
+    if not is_training.all():
+        values = values[np.repeat(is_training, np.diff(numbers.offsets))]
     return np.bincount(values, minlength=size)
 
 

@@ -10,9 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import sentencex
 
-from tokenloom.support.arrays import Ints, offsets_of
+from tokenloom.support.arrays import Ints, Ragged, offsets_of
 from tokenloom.support.errors import TokenloomError
-from tokenloom.text.arrays import Ragged
 from tokenloom.text.config import PreprocessConfiguration
 from tokenloom.text.segmenting.utf8 import (
     Bytes,

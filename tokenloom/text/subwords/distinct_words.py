@@ -34,7 +34,7 @@ _LEAST_BYTES = 20_000_000  # a batch of text leaves this much of a thread's allo
 _WORDS_PER_TEXT = 64
 
 
-class WordEncoder:
+class CachedWordEncoder:
     def __init__(self, plain: BatchEncoder) -> None:
         self._plain, self._at_punctuation = plain, cuts_at_punctuation(plain.tokenizer)
         added = plain.tokenizer.get_added_tokens_decoder().values()

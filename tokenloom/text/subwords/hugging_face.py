@@ -13,7 +13,7 @@ from tokenizers import Tokenizer, models
 from tokenloom.support.arrays import offsets_of
 from tokenloom.support.errors import TokenloomError
 from tokenloom.text.subwords.batches import BatchEncoder, Spans, copy_of, cuts_between_words
-from tokenloom.text.subwords.distinct_words import WordEncoder
+from tokenloom.text.subwords.distinct_words import CachedWordEncoder
 from tokenloom.text.subwords.tokenizer import Pieces, SubwordTokenizer
 
 _USUAL_SPELLINGS = {
@@ -38,7 +38,7 @@ class HuggingFaceTokenizer(SubwordTokenizer):
         self.source, self.format = source, format
         self._tokenizer = copy_of(tokenizer)
         self._given_special = special_tokens
-        self._encoders: dict[bool, BatchEncoder | WordEncoder] = {}
+        self._encoders: dict[bool, BatchEncoder | CachedWordEncoder] = {}
         self._lock = Lock()
 
     @cached_property
@@ -73,19 +73,19 @@ class HuggingFaceTokenizer(SubwordTokenizer):
         spare_memory: int | None = None,
     ) -> Pieces:
         encoder = self._encoder(split_special_tokens)
-        if isinstance(encoder, WordEncoder) and spare_memory is not None:
+        if isinstance(encoder, CachedWordEncoder) and spare_memory is not None:
             encoder.forget_beyond(spare_memory)
         spans = encoder.encode(texts, with_view)
         return self._framed(spans, add_special_tokens)
 
-    def _encoder(self, split_special_tokens: bool) -> BatchEncoder | WordEncoder:
+    def _encoder(self, split_special_tokens: bool) -> BatchEncoder | CachedWordEncoder:
         with self._lock:
             if split_special_tokens not in self._encoders:
                 tokenizer = copy_of(self._tokenizer)
                 tokenizer.encode_special_tokens = split_special_tokens
                 plain = BatchEncoder(tokenizer, self.source)
                 tuned = cuts_between_words(tokenizer)
-                self._encoders[split_special_tokens] = WordEncoder(plain) if tuned else plain
+                self._encoders[split_special_tokens] = CachedWordEncoder(plain) if tuned else plain
             return self._encoders[split_special_tokens]
 
     def _usual_special_tokens(self) -> dict[str, str | int]:

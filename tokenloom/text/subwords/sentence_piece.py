@@ -11,9 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from sentencepiece import SentencePieceProcessor
 
-from tokenloom.support.arrays import Ints, offsets_of
+from tokenloom.support.arrays import Ints, Ragged, offsets_of
 from tokenloom.support.errors import TokenloomError
-from tokenloom.text.arrays import Ragged
 from tokenloom.text.subwords.files import read_as, read_bytes
 from tokenloom.text.subwords.tokenizer import Pieces, SubwordTokenizer, View, cover, spans_of
 

@@ -1,7 +1,7 @@
 """The notes to weave: their corpora, their subwords, and the timeline and time of each."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from tokenloom.io.parquet_input import opened
+from tokenloom.io.spill import OnDisk, SpillStore
 from tokenloom.support.arrays import LATEST_TIME, Ints, filled, offsets_of, ranges, ticks_per_second
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
@@ -61,7 +61,7 @@ def read_headers(source: NoteSource) -> pa.Table:
 
 def _pieces(source: NoteSource) -> list[str]:
     folder = source.subwords.parent
-    if read_manifest(folder)["documents"] != stored.read_mark(source.documents):
+    if read_manifest(folder)["documents"] != stored.read_fingerprint(source.documents):
         raise TokenloomError(
             f"{source.subwords} was not made from {source.documents}. Build the bundle again."
         )
@@ -81,34 +81,29 @@ _RECORD = np.dtype([(name, np.int32) for name in (*_COPIED, "subword_positions")
 class Spill:
     """Notes are numbered through the corpora. Each keeps `kept` subwords and loses `lost`."""
 
-    path: Path
+    records: OnDisk
     starts: Ints
     kept: Ints
     lost: Ints
 
     def read(self, notes: Ints) -> NDArray[Any]:
-        # One read per note: the pages of a mapped file would count against the memory budget.
-        sizes, starts = ((n[notes] * _RECORD.itemsize).tolist() for n in (self.kept, self.starts))
-        with pa.OSFile(str(self.path)) as file:
-            return np.frombuffer(b"".join(map(file.read_at, sizes, starts)), _RECORD)
+        return self.records.gather(self.starts[notes], self.kept[notes])
 
 
 def spill_subwords(
-    sources: Sequence[NoteSource], max_tokens: int, path: Path, compute: Compute
+    sources: Sequence[NoteSource], max_tokens: int, store: SpillStore, compute: Compute
 ) -> Spill:
-    groups = [group for source in sources for group in _row_groups(source.subwords)]
+    groups = [group for source in sources for group in stored.row_group_handles(source.subwords)]
     counts = [np.empty((2, 0), np.int64)]
-    with path.open("wb") as file:
+
+    def parts() -> Iterator[NDArray[Any]]:
         for records, own in compute.map("Reading notes", partial(_cut, max_tokens), groups):
-            file.write(records.data)
             counts.append(own)
+            yield records
+
+    records = store.keep_joined("subwords", parts(), _RECORD)
     kept, lost = np.concatenate(counts, axis=1)
-    return Spill(path, offsets_of(kept), kept, lost)
-
-
-def _row_groups(path: Path) -> list[stored.RowGroup]:
-    mark, total = stored.read_mark(path), pq.read_metadata(path).num_row_groups
-    return [stored.RowGroup(path, mark, number) for number in range(total)]
+    return Spill(records, offsets_of(kept), kept, lost)
 
 
 def _cut(max_tokens: int, group: stored.RowGroup) -> tuple[NDArray[Any], NDArray[np.int64]]:

@@ -20,6 +20,7 @@ from tokenloom.events.stored import TIMELINES_FILE, require_made_by
 from tokenloom.io.parquet_input import opened
 from tokenloom.io.parquet_joining import encode_part, join_parts
 from tokenloom.io.publishing import Staging
+from tokenloom.io.spill import SpillStore
 from tokenloom.support.arrays import (
     NO_TIME,
     Ints,
@@ -227,7 +228,7 @@ def weave(
             **PARQUET_OPTIONS,
         ) as traces,
     ):
-        spill = spill_subwords(sources, note_range.max_tokens, Path(scratch, "subwords"), compute)
+        spill = spill_subwords(sources, note_range.max_tokens, SpillStore(Path(scratch)), compute)
         index, counts = index_notes(
             sources, subjects, schema.field("times").type.value_type, spill.kept
         )

@@ -7,20 +7,19 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.support.arrays import Ints
+from tokenloom.support.arrays import POSITIONS, Ints, Mask, Ragged
 from tokenloom.support.errors import TokenloomError
-from tokenloom.text.arrays import POSITIONS, Ragged
 from tokenloom.text.cleaned import Cleaned
 from tokenloom.text.config import PreprocessConfiguration
 from tokenloom.text.encoded import FLAGS, SCHEMAS
-from tokenloom.text.passes.learning import Mask, Split, choose_vocabulary, count_training
+from tokenloom.text.passes.learning import BatchTokens, choose_vocabulary, count_training
 from tokenloom.text.subword_options import SubwordOptions
 from tokenloom.text.subwords.loading import load_tokenizer
 from tokenloom.text.subwords.tokenizer import Pieces, SubwordTokenizer
 from tokenloom.text.vocabulary import Vocabulary
 
 
-class SubwordPass:
+class SubwordEncoder:
     level = "subword"
 
     def __init__(
@@ -56,7 +55,7 @@ class SubwordPass:
             "unknown_piece": None if unknown is None else self._tokenizer.pieces[unknown],
         }
 
-    def split(self, documents: Cleaned, trains: Mask) -> Split:
+    def tokenize(self, documents: Cleaned, is_training: Mask) -> BatchTokens:
         options = self._options
         pieces = self._tokenizer._encode(
             documents.texts,
@@ -72,10 +71,12 @@ class SubwordPass:
         flags = (pieces.type_ids, pieces.is_added)
         columns += [Ragged(each, pieces.offsets).to_arrow(FLAGS) for each in flags]
         columns += self._view(documents, pieces, columns[1:3])
-        counts = count_training(Ragged(pieces.ids, pieces.offsets), trains, len(self._strings))
-        return Split(pa.table(columns, schema=SCHEMAS[self.level]), pa.table({"count": counts}))
+        counts = count_training(Ragged(pieces.ids, pieces.offsets), is_training, len(self._strings))
+        return BatchTokens(
+            pa.table(columns, schema=SCHEMAS[self.level]), pa.table({"count": counts})
+        )
 
-    def add(self, counts: pa.Table) -> None:
+    def add_counts(self, counts: pa.Table) -> None:
         self._counts += counts["count"].to_numpy()
 
     def finish(self) -> tuple[Vocabulary, Iterator[Ints | None]]:

@@ -5,26 +5,26 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.support.arrays import Ints, offsets_of
-from tokenloom.text.arrays import POSITIONS, Ragged
+from tokenloom.io.spill import Column, SpillStore
+from tokenloom.support.arrays import POSITIONS, Ints, Mask, Ragged, offsets_of
 from tokenloom.text.cleaned import Cleaned
 from tokenloom.text.config import PreprocessConfiguration
 from tokenloom.text.encoded import SCHEMAS
-from tokenloom.text.passes.learning import Mask, Split, choose_vocabulary, count_training
-from tokenloom.text.passes.spool import Spool
+from tokenloom.text.passes.learning import BatchTokens, choose_vocabulary, count_training
 from tokenloom.text.segmenting import Words, split_words
 from tokenloom.text.vocabulary import Vocabulary
 
 _FEWEST_TO_MERGE = 1 << 18
 
 
-class TokenCounter:
+class _WordCounter:
     """Gives each string a number for good. Each batch's numbers go to `numbers`, in order."""
 
-    def __init__(self, numbers: Spool) -> None:
+    def __init__(self, store: SpillStore) -> None:
         self.strings = pa.array([], pa.large_string())
         self.counts = np.zeros(0, np.int64)
-        self._numbers = numbers
+        self.numbers: list[Column] = []
+        self._store = store
         self._waiting: list[tuple[pa.Array, Ints]] = []
 
     def add(self, distinct: pa.Array, counts: Ints) -> None:
@@ -43,22 +43,25 @@ class TokenCounter:
         self.strings = encoded.dictionary
         self.counts = np.append(self.counts, np.zeros(len(self.strings) - known, np.int64))
         for strings, counts in waiting:
-            numbers = encoded.indices.slice(known, len(strings))
-            np.add.at(self.counts, numbers.to_numpy(), counts)
-            self._numbers.write({"numbers": pa.table({"number": numbers})})
+            numbers = encoded.indices.slice(known, len(strings)).to_numpy()
+            np.add.at(self.counts, numbers, counts)
+            kept = self._store.keep(f"numbers-{len(self.numbers)}", numbers=numbers)
+            self.numbers.append(kept["numbers"])
             known += len(strings)
 
 
-class WordPass:
+class WordEncoder:
     level = "word"
     fingerprint = ""  # the settings say it all
 
-    def __init__(self, config: PreprocessConfiguration, vocab: Vocabulary | None, spool: Spool):
+    def __init__(
+        self, config: PreprocessConfiguration, vocab: Vocabulary | None, store: SpillStore
+    ):
         self.learns = vocab is None
-        self._config, self._supplied, self._numbers = config, vocab, spool.another()
-        self._counter = TokenCounter(self._numbers)
+        self._config, self._supplied = config, vocab
+        self._counter = _WordCounter(store)
 
-    def split(self, documents: Cleaned, trains: Mask) -> Split:
+    def tokenize(self, documents: Cleaned, is_training: Mask) -> BatchTokens:
         words = split_words(documents, self._config)
         tokens, strings = words.tokens.indices.to_numpy(), words.tokens.dictionary
         raw = documents.raw_spans(words.starts, words.ends, words.offsets)
@@ -68,15 +71,15 @@ class WordPass:
                 for each in (tokens, words.starts, words.ends, *raw.T)
             ),
             *(
-                _first_words(self._config, documents, words, run)
-                for run in ("sentence", "paragraph")
+                _first_words(self._config, documents, words, level)
+                for level in ("sentence", "paragraph")
             ),
         ]
-        counts = count_training(Ragged(tokens, words.offsets), trains, len(strings))
+        counts = count_training(Ragged(tokens, words.offsets), is_training, len(strings))
         counted = pa.table({"string": strings, "count": counts})
-        return Split(pa.table(columns, schema=SCHEMAS[self.level]), counted)
+        return BatchTokens(pa.table(columns, schema=SCHEMAS[self.level]), counted)
 
-    def add(self, counts: pa.Table) -> None:
+    def add_counts(self, counts: pa.Table) -> None:
         self._counter.add(counts["string"].combine_chunks(), counts["count"].to_numpy())
 
     def finish(self) -> tuple[Vocabulary, Iterator[Ints | None]]:
@@ -86,9 +89,7 @@ class WordPass:
         vocabulary, ids = choose_vocabulary(
             self._config, self.level, counter.strings, counter.counts, self._supplied
         )
-        return vocabulary, (
-            ids[own["numbers"]["number"].to_numpy()] for own in self._numbers.read()
-        )
+        return vocabulary, (ids[numbers[:]] for numbers in counter.numbers)
 
 
 def _first_words(
