@@ -37,7 +37,21 @@ def test_numpy_knows_the_names_and_drops_those_features():
     assert [name for name in avx512_names().split() if name in done.stdout] == []
 
 
-def test_the_users_values_stay(monkeypatch):
+@pytest.fixture
+def untuned():
+    usual = sys.getswitchinterval()
+    yield
+    sys.setswitchinterval(usual)
+
+
+def test_a_command_switches_threads_often(monkeypatch, untuned):
+    monkeypatch.setattr(os, "environ", {})
+    sys.setswitchinterval(0.005)
+    tune()
+    assert sys.getswitchinterval() < 0.0002
+
+
+def test_the_users_values_stay(monkeypatch, untuned):
     own = {"NPY_DISABLE_CPU_FEATURES": "", "OPENBLAS_NUM_THREADS": "8"}
     monkeypatch.setattr(os, "environ", dict(own))
     tune()

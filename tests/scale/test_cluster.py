@@ -16,7 +16,7 @@ from tokenloom.resources.compute import ComputeResource
 from tests.cli.test_tokenize import collated, run  # noqa: F401
 from tests.project.hospitals import write_project
 from tests.scale.clusters import loopback
-from tokenloom.config.sizes import parse_size
+from tokenloom.config.values import parse_size
 from tokenloom.support import cluster as cluster_tasks
 from tokenloom.support import cluster as module
 from tokenloom.support.cluster import open_cluster, using_cluster
@@ -143,6 +143,12 @@ def test_a_local_cluster_stays_on_loopback_and_ends_with_ctrl_c(tmp_path):
     # The pipes close only when every process that inherited them has ended.
     assert child.communicate(timeout=50) == ("", "")
     assert child.returncode == 130
+
+
+def test_the_workers_of_a_local_cluster_switch_threads_often(tmp_path):
+    with open_cluster("local", threads=1) as cluster:
+        (interval,) = cluster.run(lambda _: sys.getswitchinterval(), [0], tmp_path)
+    assert interval < 0.0002
 
 
 def test_a_local_cluster_takes_half_of_the_budget():

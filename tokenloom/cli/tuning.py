@@ -1,10 +1,13 @@
-"""Environment variables that libraries read when they are imported, set for speed."""
+"""Settings of the whole process that make a command faster. The library never changes them."""
 
 import os
 import re
+import sys
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
+
+from tokenloom.support import SWITCH_SECONDS
 
 _ALWAYS = {
     # Nothing here multiplies matrices, and starting a BLAS thread per core slows every command.
@@ -18,7 +21,11 @@ _ZEN_3_OR_4 = re.compile(r"AuthenticAMD\s+cpu family\s*: 25\b|Family 25\b.*Authe
 
 
 def tune() -> None:
-    """The user's own values stay."""
+    """Set the thread switch interval, and the variables that libraries read on import.
+
+    A variable that the user has set keeps its value.
+    """
+    sys.setswitchinterval(SWITCH_SECONDS)
     for name, value in _ALWAYS.items():
         os.environ.setdefault(name, value)
     if sorts_slowly(_processor()) and _numpy_can_choose():

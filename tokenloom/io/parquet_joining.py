@@ -21,38 +21,42 @@ _GROUP_OFFSETS, _CHUNK_OFFSETS, _PAGE_OFFSETS = (5,), (2,), (9, 10, 11)
 
 
 def encode_part(table: pa.Table, **options: Any) -> pa.Buffer:
-    """A small Parquet file for `join_parts`. The options are those of `write_table`."""
+    """Encode a table as Parquet in memory, for `join_parts`. Takes `write_table`'s options."""
     sink = pa.BufferOutputStream()
     pq.write_table(table, sink, store_schema=False, write_page_index=False, **options)
     return sink.getvalue()
 
 
 def join_parts(parts: Iterable[memoryview], schema: pa.Schema, path: Path) -> None:
+    """Write one Parquet file that has the row groups of all the parts, without decoding them."""
     empty = pa.BufferOutputStream()
     pq.ParquetWriter(empty, schema).close()
-    footer, groups, rows = _split(memoryview(empty.getvalue()))[1], [], 0
+    footer, groups, rows = _pages_and_footer(memoryview(empty.getvalue()))[1], [], 0
     with path.open("wb") as file:
         file.write(_MAGIC)
         for part in parts:
-            pages, own = _split(part)
-            groups += [_moved(g, file.tell() - len(_MAGIC)) for g in own[_ROW_GROUPS][1][1]]
-            rows += own[_ROWS][1]
+            pages, part_footer = _pages_and_footer(part)
+            groups += [
+                _shift_offsets(g, file.tell() - len(_MAGIC)) for g in part_footer[_ROW_GROUPS][1][1]
+            ]
+            rows += part_footer[_ROWS][1]
             file.write(pages)
         footer |= {_ROWS: (_I64, rows), _ROW_GROUPS: (_LIST, (_STRUCT, groups))}
         encoded = _write(_STRUCT, footer)
         file.write(encoded + len(encoded).to_bytes(4, "little") + _MAGIC)
 
 
-def _split(file: memoryview) -> tuple[memoryview, Struct]:
+def _pages_and_footer(file: memoryview) -> tuple[memoryview, Struct]:
     end = len(file) - 8 - int.from_bytes(file[-8:-4], "little")
     return file[len(_MAGIC) : end], _read(_STRUCT, io.BytesIO(file[end:-8]))
 
 
-def _moved(group: Struct, by: int) -> Struct:
-    places: list[tuple[Struct, tuple[int, ...]]] = [(group, _GROUP_OFFSETS)]
+def _shift_offsets(group: Struct, by: int) -> Struct:
+    """Update a row group's metadata for pages that now lie `by` bytes further into the file."""
+    offset_fields: list[tuple[Struct, tuple[int, ...]]] = [(group, _GROUP_OFFSETS)]
     for chunk in group[_COLUMNS][1][1]:
-        places += [(chunk, _CHUNK_OFFSETS), (chunk[_COLUMN_METADATA][1], _PAGE_OFFSETS)]
-    for struct, fields in places:
+        offset_fields += [(chunk, _CHUNK_OFFSETS), (chunk[_COLUMN_METADATA][1], _PAGE_OFFSETS)]
+    for struct, fields in offset_fields:
         for field in fields:
             if field in struct and struct[field][1]:  # 0 stands for none
                 struct[field] = (_I64, struct[field][1] + by)
@@ -89,12 +93,12 @@ def _write(kind: int, value: Any) -> bytes:
         return b"".join([header, size, *(_write(inner, item) for item in items)])
     if kind == _STRUCT:
         parts, last = [], 0
-        for field, (inner, own) in sorted(value.items()):
+        for field, (inner, item) in sorted(value.items()):
             step, last = field - last, field
             parts.append(
                 bytes([step << 4 | inner]) if step < 16 else bytes([inner]) + _write(_I16, field)
             )
-            parts.append(b"" if own is None else _write(inner, own))
+            parts.append(b"" if item is None else _write(inner, item))
         return b"".join([*parts, b"\0"])
     return (_varint(len(value)) if kind == _BINARY else b"") + bytes(value)
 

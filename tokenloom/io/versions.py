@@ -24,12 +24,12 @@ def check_version(origin: object, found: object, current: int, remedy: str) -> N
 
 
 def parquet_version(metadata: Mapping[bytes, bytes] | None) -> str | None:
-    """None for a file that another program wrote."""
+    """Read our format version from a Parquet footer. None if another program wrote the file."""
     found = (metadata or {}).get(VERSION_KEY.encode())
     return None if found is None else found.decode(errors="replace")
 
 
 def refuse_newer(path: Path, metadata: Mapping[bytes, bytes] | None) -> None:
-    """A Parquet file with no version is cocoa's or the user's own, and is read as it stands."""
+    """Refuse a Parquet file of a newer format. One with no version is not ours, and passes."""
     if version := parquet_version(metadata):
         check_version(path, version, PARQUET_VERSION, "make the file again")

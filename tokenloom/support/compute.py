@@ -1,7 +1,6 @@
 """Running independent tasks on this machine's cores or a cluster, within a memory budget."""
 
 import os
-import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -14,8 +13,6 @@ import psutil
 
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.scratch import scratch_folder
-
-_SWITCH_SECONDS = 2**-13
 
 MIN_MEMORY = 500_000_000
 _LIBRARY_BYTES = 250_000_000  # Python, the libraries, and tables with a row per subject or code
@@ -37,7 +34,7 @@ def available_cores() -> int:
 
 
 def default_memory() -> int:
-    """Half of what is available, since a project runs up to two jobs at once."""
+    """The default budget: half of the available memory, as a project runs two jobs at once."""
     available = psutil.virtual_memory().available
     for path in _CONTAINER_LIMITS:
         with suppress(OSError, ValueError):  # no such file, or "max"
@@ -49,7 +46,7 @@ class Cluster(Protocol):
     def run(
         self, work: Callable[[Task], Result], tasks: Iterable[Task], scratch: Path
     ) -> Iterator[Result]:
-        """Results in task order. The workers can read and write `scratch`."""
+        """Run `work` on each task, and yield the results in order. Workers share `scratch`."""
 
 
 def _silent(stage: str, done: int, total: int) -> None:
@@ -58,7 +55,7 @@ def _silent(stage: str, done: int, total: int) -> None:
 
 @dataclass(frozen=True)
 class Compute:
-    """What a job may use. Results never depend on it."""
+    """The threads, memory and cluster that a job may use. Results never depend on them."""
 
     threads: int = field(default_factory=available_cores)
     progress: Progress = _silent
@@ -75,7 +72,7 @@ class Compute:
         cluster: Cluster | None = None,
         progress: Progress | None = None,
     ) -> Self:
-        """With no more threads than the budget can feed."""
+        """Make a `Compute` with no more threads than the memory budget allows."""
         memory = default_memory() if memory is None else memory
         if memory < MIN_MEMORY:
             raise TokenloomError(
@@ -92,20 +89,24 @@ class Compute:
 
     @contextmanager
     def working_in(self, folder: Path, key: str) -> Iterator[Self]:
-        """`key` stands for the job's inputs and settings: under it, finished work is reused."""
+        """Yield a copy that has a scratch folder inside `folder`.
+
+        `key` identifies the job's inputs and settings. A job that is run again under the same key
+        reuses the work that it had finished.
+        """
         with scratch_folder(folder, key) as scratch:
             yield replace(self, scratch=scratch)
 
     def map(
         self, stage: str, work: Callable[[Task], Result], tasks: Sequence[Task]
     ) -> Iterator[Result]:
-        """Results in task order, with progress."""
+        """Run `work` on each task in threads, and yield the results in order, with progress."""
         return self._reporting(stage, self.stream(work, tasks), len(tasks))
 
     def spread(
         self, stage: str, work: Callable[[Task], Result], tasks: Sequence[Task]
     ) -> Iterator[Result]:
-        """As `map`, but on the cluster if there is one. Tasks and results must be small."""
+        """Like `map`, but on the cluster if there is one. Tasks and results must be small."""
         if self.cluster is None or self.scratch is None:
             return self.map(stage, work, tasks)
         return self._reporting(stage, self.cluster.run(work, tasks, self.scratch), len(tasks))
@@ -117,11 +118,11 @@ class Compute:
             self.progress(stage, done, total)
 
     def stream(self, work: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
-        """Results in task order. Few tasks run ahead of the consumer, which bounds memory."""
+        """Like `map`, but without progress, so that `tasks` may be lazy.
+
+        Only a few tasks run ahead of the consumer, which bounds memory.
+        """
         pool = ThreadPoolExecutor(self.threads)
-        # Threads take turns between short calls into libraries: the usual 5 ms leaves a core idle.
-        usual_interval = sys.getswitchinterval()
-        sys.setswitchinterval(_SWITCH_SECONDS)
         try:
             running: deque[Future[Result]] = deque()
             for task in tasks:
@@ -132,5 +133,3 @@ class Compute:
                 yield running.popleft().result()
         finally:
             pool.shutdown(cancel_futures=True)
-            if usual_interval > _SWITCH_SECONDS:  # else an overlapping stream restores it
-                sys.setswitchinterval(usual_interval)

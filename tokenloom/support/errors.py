@@ -6,10 +6,12 @@ from importlib.metadata import requires
 
 
 class TokenloomError(Exception):
-    """A mistake in input or settings. The message names the place, the cause and the remedy.
+    """A mistake in input or settings. The message says where it is, its cause and the remedy.
 
-    `private` holds what comes from a patient's rows, such as an id or a value. It is part of
-    `str(error)`, for the user's own terminal. Logs and Dagster get `shareable`, which lacks it.
+    Args:
+        shareable: The message without patient data. Logs and Dagster get only this.
+        private: What comes from a patient's rows, such as an id or a value. It is part of
+            `str(error)`, for the user's own terminal.
     """
 
     def __init__(self, shareable: str, private: str = "") -> None:
@@ -23,6 +25,10 @@ class TokenloomError(Exception):
 
 class ClusterError(TokenloomError):
     """The cluster failed, and the input is not at fault, so finished work is worth keeping."""
+
+
+class TokenloomWarning(UserWarning):
+    """Something in the input that the run coped with, and that the user should know about."""
 
 
 def nearest(name: str, known: Iterable[str]) -> str | None:
@@ -41,12 +47,11 @@ def suggest(name: str, known: Iterable[str]) -> str:
     return f"Choose from: {listed}." if names else "There are none."
 
 
-class TokenloomWarning(UserWarning):
-    """Something in the input that the run coped with, and that the user should know about."""
-
-
 def install_command(extra: str) -> str:
-    """Names the extra's libraries, since the extra itself can be installed only from a clone."""
+    """The pip command that installs an extra's libraries.
+
+    It names each library, since the extra itself can be installed only from a clone.
+    """
     lines = (line.partition(";") for line in requires("tokenloom") or ())
     needed = [needs for needs, _, when in lines if f'"{extra}"' in when.replace("'", '"')]
     return "pip install " + " ".join(f'"{needs.strip()}"' for needs in needed)

@@ -1,4 +1,4 @@
-"""What a successful run counted and the user should hear about."""
+"""The warnings and notes of a successful run, and helpers for wording them."""
 
 from collections import Counter
 from collections.abc import Sequence, Set
@@ -32,7 +32,7 @@ class Notice:
 
 
 def is_repeat(notice: Notice, warned: Set[str]) -> bool:
-    """Whether it tells of a fault that earlier stages warned of, under the kinds in `warned`."""
+    """Whether an earlier stage already warned of this fault. `warned` has their kinds."""
     return not warned.isdisjoint((notice.kind, *_EARLIER_KINDS.get(notice.kind, ())))
 
 
@@ -46,5 +46,6 @@ def first_few(names: Sequence[str]) -> str:
 
 
 def worst_codes(counts: Counter[str]) -> str:
+    """List the most frequent codes with their counts, as in "HR (12), SBP (3)"."""
     ranked = sorted(counts.items(), key=lambda item: (-item[1], item[0]))
     return first_few([f"{code} ({count:,})" for code, count in ranked])

@@ -13,7 +13,7 @@ small,.note{color:#566171}
 
 
 def page(title: str, body: str, style: str) -> str:
-    """`title` is text, and `body` is HTML."""
+    """Make a whole HTML document. `title` is text, `body` is HTML and `style` is extra CSS."""
     return (
         '<!doctype html><html lang="en"><meta charset="utf-8">\n'
         '<meta name="viewport" content="width=device-width,initial-scale=1">\n'

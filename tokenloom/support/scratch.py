@@ -1,4 +1,7 @@
-"""Hidden folders for work in progress, each locked while in use and cleared once abandoned."""
+"""Hidden folders for work in progress, each locked while in use and cleared once abandoned.
+
+They are beside the output, so that patient rows stay where the user keeps them.
+"""
 
 import errno
 import os
@@ -13,11 +16,104 @@ from filelock import FileLock
 from tokenloom.support.errors import ClusterError, TokenloomError
 
 LOCK_SUFFIX = ".lock"
+HIDDEN_PREFIX = ".tokenloom-"
+SCRATCH_PREFIX = f"{HIDDEN_PREFIX}work-"
+
+_NO_ROOM = [os.strerror(errno.ENOSPC), os.strerror(errno.EFBIG)]
+if sys.platform == "win32":
+    _NO_ROOM.append("not enough space on the disk")
+    _MODE = 0o777  # files would keep the rights of a private folder after they left it
+else:
+    _NO_ROOM.append(os.strerror(errno.EDQUOT))
+    _MODE = 0o700
+
+
+@contextmanager
+def scratch_folder(parent: Path, key: str) -> Iterator[Path]:
+    """Yield a job's folder for temporary files. It survives a crash, so that work can resume.
+
+    An identical job waits its turn. Jobs that share `parent` give keys of the form "job.digest",
+    and leave each other's folders alone.
+    """
+    job, _, digest = key.rpartition(".")
+    with claimed(parent, f"{_prefix(job)}{digest[:32]}") as folder:
+        clear_scratch(parent, job)
+        try:
+            with explaining_full_disk(parent):
+                yield folder
+        except ClusterError:
+            raise  # the input is sound, so the next run can use what is finished
+        except TokenloomError:
+            remove(folder)
+            raise
+        remove(folder)
+
+
+def clear_scratch(parent: Path, job: str, rescue: Callable[[], None] = lambda: None) -> None:
+    """Remove the scratch folders that earlier runs of `job` abandoned."""
+    clear_abandoned(parent, _prefix(job), rescue)
+
+
+def _prefix(job: str) -> str:
+    return f"{SCRATCH_PREFIX}{job}."
+
+
+@contextmanager
+def claimed(parent: Path, name: str) -> Iterator[Path]:
+    """Create and lock a private folder, which nobody else uses or clears until the block ends."""
+    folder = parent.absolute() / name
+    with ExitStack() as held:
+        try:
+            with explaining_full_disk(parent):
+                parent.mkdir(parents=True, exist_ok=True)
+                held.enter_context(locked(folder))
+                folder.mkdir(exist_ok=True, mode=_MODE)
+        except OSError as error:
+            raise TokenloomError(f"{parent}: cannot write here ({error.strerror}).") from error
+        yield folder
+
+
+def clear_abandoned(parent: Path, prefix: str, rescue: Callable[[], None]) -> None:
+    """Remove the unlocked folders whose names start with `prefix`. `rescue` runs before each."""
+    names = {path.name.removesuffix(LOCK_SUFFIX) for path in parent.glob(f"{prefix}*")}
+    for name in sorted(names):
+        # It may be in use, or not ours to remove.
+        with suppress(OSError), locked(parent / name, wait=False):
+            rescue()
+            remove(parent / name)
+
+
+def remove(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def explaining_full_disk(folder: Path) -> Iterator[None]:
+    """Turn any library's error for a full disk into a message with the remedy."""
+    try:
+        yield
+    except Exception as error:
+        if cause := _lack_of_room(error):
+            raise TokenloomError(
+                f"{folder}: no room to write ({cause}). Free some space, or write to another "
+                "disk, and run again."
+            ) from error
+        raise
+
+
+def _lack_of_room(error: BaseException | None) -> str | None:
+    """Find the system's words for a full disk, which Arrow, Polars and DuckDB all quote."""
+    while isinstance(error, TokenloomError):
+        error = error.__cause__
+    return next((words for words in _NO_ROOM if words in str(error)), None)
 
 
 @contextmanager
 def locked(path: Path, wait: bool = True) -> Iterator[None]:
-    """The sole right to `path`, which need not exist. Without `wait`, TimeoutError if taken."""
+    """Hold an exclusive lock on `path`, which need not exist, and leave no lock file behind.
+
+    Without `wait`, raises TimeoutError if another process holds it.
+    """
     hold = _deleting_after_release if sys.platform == "win32" else _deleting_while_held
     with hold(path.with_name(path.name + LOCK_SUFFIX), -1 if wait else 0):
         yield
@@ -25,7 +121,7 @@ def locked(path: Path, wait: bool = True) -> Iterator[None]:
 
 @contextmanager
 def _deleting_after_release(lock: Path, timeout: int) -> Iterator[None]:
-    """Windows deletes no file that anyone has open, so this cannot take another's lock away."""
+    """Lock on Windows, which deletes no open file, so that another's lock cannot be lost."""
     held = FileLock(lock, timeout=timeout).acquire()
     try:
         with held:
@@ -55,95 +151,3 @@ def _still_at(path: Path, descriptor: int) -> bool:
         return os.path.samestat(path.stat(), os.fstat(descriptor))
     except FileNotFoundError:
         return False
-
-
-# They are beside the output, so that patient rows stay where the user keeps them.
-
-
-HIDDEN_PREFIX = ".tokenloom-"
-SCRATCH_PREFIX = f"{HIDDEN_PREFIX}work-"
-
-_NO_ROOM = [os.strerror(errno.ENOSPC), os.strerror(errno.EFBIG)]
-if sys.platform == "win32":
-    _NO_ROOM.append("not enough space on the disk")
-    _MODE = 0o777  # files would keep the rights of a private folder after they left it
-else:
-    _NO_ROOM.append(os.strerror(errno.EDQUOT))
-    _MODE = 0o700
-
-
-@contextmanager
-def scratch_folder(parent: Path, key: str) -> Iterator[Path]:
-    """A job's folder for shards, which outlives a crash. An identical job waits its turn.
-
-    Jobs that share `parent` give keys of the form "job.digest", and keep each other's folders.
-    """
-    job, _, digest = key.rpartition(".")
-    with claimed(parent, f"{_prefix(job)}{digest[:32]}") as folder:
-        clear_scratch(parent, job)
-        try:
-            with explaining_full_disk(parent):
-                yield folder
-        except ClusterError:
-            raise  # the input is sound, so the next run can use what is finished
-        except TokenloomError:
-            remove(folder)
-            raise
-        remove(folder)
-
-
-def clear_scratch(parent: Path, job: str, rescue: Callable[[], None] = lambda: None) -> None:
-    clear_abandoned(parent, _prefix(job), rescue)
-
-
-def _prefix(job: str) -> str:
-    return f"{SCRATCH_PREFIX}{job}."
-
-
-@contextmanager
-def claimed(parent: Path, name: str) -> Iterator[Path]:
-    """A private folder that nobody else uses or clears until the block ends."""
-    folder = parent.absolute() / name
-    with ExitStack() as held:
-        try:
-            with explaining_full_disk(parent):
-                parent.mkdir(parents=True, exist_ok=True)
-                held.enter_context(locked(folder))
-                folder.mkdir(exist_ok=True, mode=_MODE)
-        except OSError as error:
-            raise TokenloomError(f"{parent}: cannot write here ({error.strerror}).") from error
-        yield folder
-
-
-def clear_abandoned(parent: Path, prefix: str, rescue: Callable[[], None]) -> None:
-    """`rescue` runs once a folder's owner is known to be gone, before the folder is removed."""
-    names = {path.name.removesuffix(LOCK_SUFFIX) for path in parent.glob(f"{prefix}*")}
-    for name in sorted(names):
-        # It may be in use, or not ours to remove.
-        with suppress(OSError), locked(parent / name, wait=False):
-            rescue()
-            remove(parent / name)
-
-
-def remove(folder: Path) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
-
-
-@contextmanager
-def explaining_full_disk(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        if cause := _lack_of_room(error):
-            raise TokenloomError(
-                f"{folder}: no room to write ({cause}). Free some space, or write to another "
-                "disk, and run again."
-            ) from error
-        raise
-
-
-def _lack_of_room(error: BaseException | None) -> str | None:
-    """Arrow, Polars and DuckDB each have their own errors, but all quote the system's words."""
-    while isinstance(error, TokenloomError):
-        error = error.__cause__
-    return next((words for words in _NO_ROOM if words in str(error)), None)
