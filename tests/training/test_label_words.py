@@ -101,7 +101,7 @@ def test_inserted_words_stay_outcomes_where_tokens_fall_back(tmp_path):
 def test_labels_follow_from_the_events_whatever_training_saw(tmp_path, monkeypatch, seed):
     """With one bin, no word's spelling is learned, so the right labels need no tokenizer."""
     if seed % 2:
-        monkeypatch.setattr(scan, "_ROWS_TO_SPELL", 1)
+        monkeypatch.setattr(scan, "_ROWS_PER_SEARCH", 1)
     draw, names, fused = random.Random(seed), "abcdef", seed % 3 > 0
     forms = [
         (code, dose, text)

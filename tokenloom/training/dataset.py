@@ -9,17 +9,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tokenloom.support.arrays import NO_TIME
 from tokenloom.support.errors import TokenloomError, suggest
-from tokenloom.training.export_format import NO_TIME, SUBJECTS_FILE, map_tensors, read_index
+from tokenloom.training.export_format import SUBJECTS_FILE, map_tensors, read_index
 
 Item = dict[str, Any]
 
 
 class TimelineDataset:
-    """One split of an export, on a memory map. PyTorch's `DataLoader` takes it as it is.
+    """One split of an export, read through a memory map, as a dataset for PyTorch's `DataLoader`.
 
-    An item is a whole timeline or, with `window`, that many tokens of one, padded on the right.
-    Windows start every `stride` tokens. `split=None` gives the subjects that have no split.
+    Args:
+        folder: A folder that `tokenloom export` wrote.
+        split: The split to read. None gives the subjects that have no split.
+        window: The tokens in each item, padded on the right. By default an item is a timeline.
+        stride: The tokens from one window's start to the next. At most `window`, the default.
+        pad_token: The token that pads windows and batches. `mask` is false there.
+
+    Example:
+        data = TimelineDataset("export", window=512)
+        loader = DataLoader(data, batch_size=32, collate_fn=data.collate)
     """
 
     def __init__(
@@ -42,7 +51,7 @@ class TimelineDataset:
             )
         self._entry = entries[split]
         self._window, self._stride, self._pad_token = window, stride or window or 0, pad_token
-        self._stamp = self._present_stamp()
+        self._opened_mtime = self._mtime()
         lengths = np.diff(self._tensors["offsets"])
         items = np.ones_like(lengths)
         if window:
@@ -55,7 +64,7 @@ class TimelineDataset:
 
     @property
     def fingerprint(self) -> str:
-        """That of the tokenizer which made the tokens."""
+        """The fingerprint of the tokenizer that made the tokens."""
         return self._index.tokenizer_fingerprint
 
     @property
@@ -65,7 +74,7 @@ class TimelineDataset:
 
     @cached_property
     def subject_ids(self) -> list[str] | list[int]:
-        """An item's `subject` is its place in this list."""
+        """The ids of the split's subjects. An item's `subject` is an index into this list."""
         import pyarrow.compute as pc
 
         from tokenloom.events.stored import require_made_by
@@ -88,7 +97,7 @@ class TimelineDataset:
         return int(self._first_items[-1])
 
     def __getitem__(self, index: int) -> Item:
-        """`tokens`, `times` and `mask`, with the `subject` and the `start` in its timeline."""
+        """Read an item: `tokens`, `times`, `mask`, `subject`, and its `start` in the timeline."""
         index = range(len(self))[index]
         subject = int(self._first_items.searchsorted(index, "right")) - 1
         start = int(index - self._first_items[subject]) * self._stride
@@ -106,13 +115,18 @@ class TimelineDataset:
     def collate(
         self, items: Sequence[Item], convert: Callable[[NDArray[Any]], Any] = np.asarray
     ) -> Item:
-        """A batch, padded to its longest item. `convert=torch.from_numpy` gives tensors."""
+        """Stack items into a batch, padded to the longest.
+
+        Args:
+            items: Items of this dataset.
+            convert: Applied to each array of the batch. `torch.from_numpy` gives tensors.
+        """
         longest = max(len(item["tokens"]) for item in items)
         padded = [self._padded(item, longest) for item in items]
         return {name: convert(np.stack([item[name] for item in padded])) for name in padded[0]}
 
     def __getstate__(self) -> dict[str, Any]:
-        """A worker maps the file itself, and is not sent a copy."""
+        """Leave the tensors out of a pickle, so that each loader process maps the file itself."""
         return {name: value for name, value in vars(self).items() if name != "_tensors"}
 
     @cached_property
@@ -130,12 +144,12 @@ class TimelineDataset:
             for name, fill in fills.items()
         }
 
-    def _present_stamp(self) -> int | None:
+    def _mtime(self) -> int | None:
         path = self._folder / self._entry.file
         return path.stat().st_mtime_ns if path.exists() else None
 
     def _require_unchanged(self) -> None:
-        if self._present_stamp() != self._stamp:
+        if self._mtime() != self._opened_mtime:
             raise TokenloomError(
                 f"{self._folder} was exported again after this dataset was opened. Open it again, "
                 "or train on a copy of the folder."

@@ -5,34 +5,32 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from numpy.typing import NDArray
 
-from tokenloom.events import stored
 from tokenloom.events.learned import Learned, Lookup
-from tokenloom.events.stored import require_made_by
+from tokenloom.events.stored import footer_for, require_made_by
 from tokenloom.io.collated import read_splits
 from tokenloom.io.parquet_input import opened
 from tokenloom.io.publishing import Staging
+from tokenloom.support.arrays import Ints, offsets_of
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice, plural
 from tokenloom.training import export_format as files
-from tokenloom.training.export_format import DTYPES, Index, SplitEntry
+from tokenloom.training.export_format import DTYPES, ExportIndex, SplitEntry
 
 MAX_SPLITS = 100  # each is an open file
-
-Ints = NDArray[Any]
 
 
 @dataclass(frozen=True)
 class Exported:
-    index: Index
+    """What an export wrote, for summaries and warnings."""
+
+    index: ExportIndex
 
     @property
     def counts(self) -> dict[str, int]:
@@ -62,7 +60,7 @@ class Exported:
 
 
 @dataclass(frozen=True)
-class _Timelines:
+class _TimelinesFile:
     path: Path
     metadata: pq.FileMetaData
 
@@ -74,17 +72,20 @@ class _Timelines:
 def write_export(
     timelines: Path, splits: Path, learned: Learned, staging: Staging, compute: Compute
 ) -> Exported:
-    """Two passes, since a file's header gives its sizes: one to measure, and one to copy."""
+    """Export stored timelines into `staging`: tensors, the subject list, vocabulary and index.
+
+    It reads them twice, since a file's header gives its sizes: once to measure, and once to copy.
+    """
     require_made_by(timelines, learned.fingerprint)
-    source = _Timelines(timelines, pq.read_metadata(timelines))
+    source = _TimelinesFile(timelines, pq.read_metadata(timelines))
     schema = source.metadata.schema.to_arrow_schema()
     groups = range(source.metadata.num_row_groups)
     measured = list(compute.map("Measuring timelines", partial(_measure, source), groups))
     ids = pa.chunked_array([ids for ids, _ in measured], schema.field("subject_id").type)
     lengths = np.concatenate([np.zeros(0, np.int64), *(lengths for _, lengths in measured)])
-    names, places = _assign(ids, splits)
-    rows = [np.flatnonzero(places == place) for place in range(len(names))]
-    index = Index(
+    names, split_indices = _assign_splits(ids, splits)
+    rows = [np.flatnonzero(split_indices == split) for split in range(len(names))]
+    index = ExportIndex(
         format_version=files.FORMAT_VERSION,
         tokenizer_fingerprint=learned.fingerprint,
         vocab_size=len(learned.lookup),
@@ -100,20 +101,20 @@ def write_export(
         ],
     )
     ends = np.cumsum([len(ids) for ids, _ in measured], dtype=np.int64)
-    tasks = list(zip(groups, np.split(places, ends), strict=False))
+    tasks = list(zip(groups, np.split(split_indices, ends), strict=False))
     _write_tensors(source, tasks, [lengths[own] for own in rows], index, staging, compute)
 
-    ranks = np.empty(len(places), np.int64)
+    ranks = np.empty(len(split_indices), np.int64)
     for own in rows:
         ranks[own] = np.arange(len(own))
     subjects = pa.table(
         {
             "subject_id": ids,
-            "split": pa.array(names, pa.string()).take(places),
+            "split": pa.array(names, pa.string()).take(split_indices),
             "row": ranks,
             "length": lengths,
         },
-        metadata=stored.footer_for(learned.fingerprint),
+        metadata=footer_for(learned.fingerprint),
     )
     pq.write_table(subjects, staging.path(files.SUBJECTS_FILE), compression="zstd")
     staging.path(files.VOCABULARY_FILE).write_text(_tokenizer_json(learned.lookup), "utf-8")
@@ -121,13 +122,13 @@ def write_export(
     return Exported(index)
 
 
-def _measure(source: _Timelines, group: int) -> tuple[pa.Array, Ints]:
+def _measure(source: _TimelinesFile, group: int) -> tuple[pa.Array, Ints]:
     table = source.read(group, ["subject_id", "tokens"])
     return table["subject_id"].combine_chunks(), pc.list_value_length(table["tokens"]).to_numpy()
 
 
-def _assign(ids: pa.ChunkedArray, path: Path) -> tuple[list[str | None], Ints]:
-    """The splits that have timelines, and each timeline's place among them."""
+def _assign_splits(ids: pa.ChunkedArray, path: Path) -> tuple[list[str | None], Ints]:
+    """Find the names of the splits that have timelines, and each timeline's index among them."""
     listed = read_splits(path)
     known = listed["subject_id"].cast(pa.string()).combine_chunks()
     splits = listed["split"].take(pc.index_in(ids.cast(pa.string()), value_set=known))
@@ -141,42 +142,58 @@ def _assign(ids: pa.ChunkedArray, path: Path) -> tuple[list[str | None], Ints]:
 
 
 def _write_tensors(
-    source: _Timelines,
+    source: _TimelinesFile,
     tasks: Sequence[tuple[int, Ints]],
     lengths: Sequence[Ints],
-    index: Index,
+    index: ExportIndex,
     staging: Staging,
     compute: Compute,
 ) -> None:
+    def flatten_group(task: tuple[int, Ints]) -> list[tuple[int, str, Ints]]:
+        group, split_indices = task
+        return _flatten(source.read(group, ["tokens", "times"]), split_indices)
+
     with ExitStack() as stack:
         outputs = [stack.enter_context(staging.path(e.file).open("wb")) for e in index.splits]
         cursors = []
         for file, entry, own in zip(outputs, index.splits, lengths, strict=True):
             cursors.append(files.write_header(file, entry, index))
-            file.write(np.append(0, own).cumsum(dtype=DTYPES["offsets"]).data)
-        for pieces in compute.map("Writing tensors", partial(_pieces, source), tasks):
-            for place, name, values in pieces:
-                outputs[place].seek(cursors[place][name])
-                cursors[place][name] += outputs[place].write(values.data)
+            file.write(offsets_of(own).astype(DTYPES["offsets"]).data)
+        for parts in compute.map("Writing tensors", flatten_group, tasks):
+            for split, name, values in parts:
+                outputs[split].seek(cursors[split][name])
+                cursors[split][name] += outputs[split].write(values.data)
 
 
-def _pieces(source: _Timelines, task: tuple[int, Ints]) -> list[tuple[int, str, Ints]]:
-    """What one row group adds to each tensor of each split."""
-    group, places = task
-    table = source.read(group, ["tokens", "times"])
-    pieces = []
-    for place in np.unique(places).tolist():
-        own = table.filter(places == place)
+def _flatten(timelines: pa.Table, split_indices: Ints) -> list[tuple[int, str, Ints]]:
+    """Join the timelines of each split end to end, as (split index, tensor name, values).
+
+    >>> times = pa.array([[5, 6], [7], [8]], pa.list_(pa.timestamp("us")))
+    >>> timelines = pa.table({"tokens": [[1, 2], [3], [4]], "times": times})
+    >>> for split, name, values in _flatten(timelines, np.array([0, 1, 0])):
+    ...     print(split, name, values)
+    0 tokens [1 2 4]
+    0 times [5 6 8]
+    1 tokens [3]
+    1 times [7]
+    """
+    parts = []
+    for split in np.unique(split_indices).tolist():
+        own = timelines.filter(split_indices == split)
         tokens = pc.list_flatten(own["tokens"]).to_numpy()
         # NumPy turns a missing time into NaT, which stays NO_TIME in any unit.
         times = pc.list_flatten(own["times"]).to_numpy().astype("datetime64[us]", copy=False)
-        pieces.append((place, "tokens", tokens.astype(DTYPES["tokens"])))
-        pieces.append((place, "times", times.view(DTYPES["times"])))
-    return pieces
+        parts.append((split, "tokens", tokens.astype(DTYPES["tokens"])))
+        parts.append((split, "times", times.view(DTYPES["times"])))
+    return parts
 
 
 def _tokenizer_json(lookup: Lookup) -> str:
-    """No pre-tokenizer or special tokens: either would cut up words, which hold any character."""
+    """Write the lookup as a Hugging Face `tokenizer.json`.
+
+    It has no pre-tokenizer and no special tokens: either would cut up words, which hold any
+    character.
+    """
     from tokenizers import Tokenizer
     from tokenizers.models import WordLevel
 

@@ -19,7 +19,6 @@ FORMAT_VERSION = 1
 INDEX_FILE = "export.json"
 SUBJECTS_FILE = "subjects.parquet"
 VOCABULARY_FILE = "tokenizer.json"
-NO_TIME = np.iinfo(np.int64).min  # NumPy's NaT
 
 # Widest first, so that each tensor starts at a multiple of its width.
 DTYPES: dict[str, np.dtype[Any]] = {
@@ -38,11 +37,13 @@ class SplitEntry(BaseModel, frozen=True):
     tokens: int
 
 
-class _Versioned(BaseModel, frozen=True):
+class _VersionOnly(BaseModel, frozen=True):
     format_version: int
 
 
-class Index(_Versioned, frozen=True):
+class ExportIndex(_VersionOnly, frozen=True):
+    """The contents of `export.json`."""
+
     tokenizer_fingerprint: str
     vocab_size: int
     time_zone: str | None
@@ -50,36 +51,41 @@ class Index(_Versioned, frozen=True):
 
 
 def file_name(split: str | None) -> str:
-    """Valid on every system, and different for different splits."""
+    """Name a split's file so that it is valid on every system, and unlike any other split's.
+
+    >>> file_name("train"), file_name(None)
+    ('train.safetensors', '_no_split.safetensors')
+    """
     if split is None:
         return "_no_split.safetensors"
     if _PLAIN_NAME.fullmatch(split):
         return f"{split}.safetensors"
-    readable = re.sub(r"[^a-z0-9_-]+", "_", split)[:40]
-    return f"{readable}_.{hashlib.sha256(split.encode()).hexdigest()[:12]}.safetensors"
+    safe = re.sub(r"[^a-z0-9_-]+", "_", split)[:40]
+    return f"{safe}_.{hashlib.sha256(split.encode()).hexdigest()[:12]}.safetensors"
 
 
-def read_index(folder: Path) -> Index:
+def read_index(folder: Path) -> ExportIndex:
     finish_commit(folder)
     path = folder / INDEX_FILE
     if not path.is_file():
         raise TokenloomError(f"{path} does not exist. Give a folder that `tokenloom export` wrote.")
-    text, remedy = (
-        path.read_text("utf-8-sig", errors="replace"),
-        "export again into an empty folder",
-    )
+    text = path.read_text("utf-8-sig", errors="replace")
+    remedy = "export again into an empty folder"
     try:
-        version = _Versioned.model_validate_json(text).format_version
+        version = _VersionOnly.model_validate_json(text).format_version
         check_version(path, version, FORMAT_VERSION, remedy)
-        return Index.model_validate_json(text)
+        return ExportIndex.model_validate_json(text)
     except ValidationError as error:
         raise TokenloomError(
             f"{path} is damaged, or is not the index of an export. Copy it again, or {remedy}."
         ) from error
 
 
-def write_header(file: BinaryIO, entry: SplitEntry, index: Index) -> dict[str, int]:
-    """Gives the byte at which each tensor starts. The safetensors library cannot stream."""
+def write_header(file: BinaryIO, entry: SplitEntry, index: ExportIndex) -> dict[str, int]:
+    """Write a safetensors header, and return the byte at which each tensor will start.
+
+    The safetensors library cannot write a tensor in parts.
+    """
     header = _header(entry, index)
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % _SIZE_BYTES)
@@ -87,8 +93,8 @@ def write_header(file: BinaryIO, entry: SplitEntry, index: Index) -> dict[str, i
     return {name: file.tell() + header[name]["data_offsets"][0] for name in DTYPES}
 
 
-def map_tensors(folder: Path, entry: SplitEntry, index: Index) -> Mapping[str, NDArray[Any]]:
-    """Read-only arrays on a memory map, if the file is the one that the index describes."""
+def map_tensors(folder: Path, entry: SplitEntry, index: ExportIndex) -> Mapping[str, NDArray[Any]]:
+    """Memory-map a split's tensors, read-only. Refuses a file that the index does not describe."""
     path, header = folder / entry.file, _header(entry, index)
     try:
         data = np.asarray(np.memmap(path, np.uint8, "r"))
@@ -108,13 +114,13 @@ def map_tensors(folder: Path, entry: SplitEntry, index: Index) -> Mapping[str, N
     }
 
 
-def _header(entry: SplitEntry, index: Index) -> dict[str, Any]:
-    marks = {
+def _header(entry: SplitEntry, index: ExportIndex) -> dict[str, Any]:
+    metadata = {
         VERSION_KEY: str(index.format_version),
         "tokenloom.tokenizer": index.tokenizer_fingerprint,
         "tokenloom.split": entry.split or "",
     }
-    header: dict[str, Any] = {"__metadata__": marks}
+    header: dict[str, Any] = {"__metadata__": metadata}
     end = 0
     for name, dtype in DTYPES.items():
         length = entry.subjects + 1 if name == "offsets" else entry.tokens

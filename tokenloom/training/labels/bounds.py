@@ -11,18 +11,18 @@ import pyarrow.compute as pc
 
 from tokenloom.io import parquet_input as parquet
 from tokenloom.io.time_checks import BIRTH, DEATH, spelling_warnings
-from tokenloom.support.arrays import Ints, Mask, ticks_per_second
+from tokenloom.support.arrays import LATEST_TIME, Ints, Mask, ticks_per_second
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice, plural
 
-NEVER = np.iinfo(np.int64).max
+NEVER = LATEST_TIME  # a time that is unknown, or that does not come
 DAY_S = 86_400
 _ENOUGH_MIDNIGHTS = 10  # Fewer stays may all end at midnight by chance.
 
 
 @dataclass(frozen=True)
-class Bounds:
-    """Times by row of the splits file, as integers in the timelines' unit. NEVER is unknown."""
+class RecordBounds:
+    """Each subject's times, by row of the splits file, as integers in the timelines' unit."""
 
     start: Ints
     end: Ints
@@ -32,23 +32,27 @@ class Bounds:
 
 
 def read_bounds(
-    path: Path, subjects: pa.Table, vital: pl.DataFrame, time_type: pa.DataType, needs_start: bool
-) -> Bounds:
-    """Gather the bounds from the splits file at `path`, and from `Scan.vital`."""
+    path: Path,
+    subjects: pa.Table,
+    births_and_deaths: pl.DataFrame,
+    time_type: pa.DataType,
+    needs_start: bool,
+) -> RecordBounds:
+    """Gather the bounds from `subjects`, the splits file at `path`, and from the events."""
     if needs_start and "start_time" not in subjects.column_names:
         raise TokenloomError(
             f'{path} has no column "start_time", which threshold.after_start_time_s needs. '
             "Add it, or use threshold.duration_s."
         )
-    notices = spelling_warnings(Counter(dict(vital["word"].value_counts().iter_rows())))
+    notices = spelling_warnings(Counter(dict(births_and_deaths["word"].value_counts().iter_rows())))
     start, end = np.full((2, len(subjects)), NEVER)
     try:
-        start = _column(path, subjects, "start_time", time_type)
+        start = _read_times(path, subjects, "start_time", time_type)
     except TokenloomError:
         if needs_start:  # Otherwise it decides no label.
             raise
     try:
-        end = _column(path, subjects, "end_time", time_type)
+        end = _read_times(path, subjects, "end_time", time_type)
     except TokenloomError as error:
         count = len(subjects) - subjects["end_time"].null_count
         message = (
@@ -63,14 +67,21 @@ def read_bounds(
         # A bare date of discharge means some time on that day.
         end[known] += DAY_S * ticks_per_second(time_type) - 1
 
-    ids = pl.DataFrame(pa.table({"subject_id": subjects["subject_id"].cast(pa.string())}))
-
     def earliest(code: str) -> Ints:
-        firsts = vital.filter(word=code).group_by("subject_id").agg(pl.min("time"))
-        times = ids.join(firsts, "subject_id", "left", maintain_order="left")["time"]
-        return times.fill_null(NEVER).to_numpy()
+        firsts = births_and_deaths.filter(word=code).group_by("subject_id").agg(pl.min("time"))
+        return times_by_subject(subjects, firsts)
 
-    return Bounds(start, end, earliest(BIRTH), earliest(DEATH), notices)
+    return RecordBounds(start, end, earliest(BIRTH), earliest(DEATH), notices)
+
+
+def text_ids(subjects: pa.Table) -> pl.Series:
+    return pl.Series("subject_id", subjects["subject_id"].cast(pa.string()))
+
+
+def times_by_subject(subjects: pa.Table, times: pl.DataFrame) -> Ints:
+    """Look up each subject's `time` in `times`, with NEVER for a subject that it lacks."""
+    joined = text_ids(subjects).to_frame().join(times, "subject_id", "left", maintain_order="left")
+    return joined["time"].fill_null(NEVER).to_numpy()
 
 
 def is_midnight(ticks: Ints, time_type: pa.DataType) -> Mask:
@@ -83,7 +94,8 @@ def is_midnight(ticks: Ints, time_type: pa.DataType) -> Mask:
     return found
 
 
-def _column(path: Path, subjects: pa.Table, name: str, time_type: pa.DataType) -> Ints:
+def _read_times(path: Path, subjects: pa.Table, name: str, time_type: pa.DataType) -> Ints:
+    """Convert a column of the splits file to integers in the timelines' unit, or NEVER."""
     if name not in subjects.column_names or subjects[name].null_count == len(subjects):
         return np.full(len(subjects), NEVER)
     kind = parquet.time_type(path, name, subjects[name].type)

@@ -5,21 +5,22 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokenloom.io.parquet_input import one_chunk
-from tokenloom.support.arrays import lists, offsets_of, ranges
+from tokenloom.support.arrays import Mask, lists, offsets_of, ranges
 from tokenloom.training.labels.bounds import DAY_S, NEVER, is_midnight
-from tokenloom.training.labels.plan import Plan
+from tokenloom.training.labels.plan import LabelPlan
 
 Ints = NDArray[np.int64]
-Flags = NDArray[np.bool_]
+_HOURS = "hours_to_end_time"
 
 
 @dataclass(frozen=True)
-class Batch:
-    """Timelines end to end, each with its row in the splits file.
+class TimelineBatch:
+    """Timelines joined end to end. `rows` has each one's row in the splits file.
 
     BOS and EOS carry the first and last times of the events, whatever notes lie between them.
     """
@@ -40,55 +41,59 @@ class Batch:
 
 @dataclass(frozen=True)
 class Cut:
-    """A row per timeline, meaningful where `reached`. Matrices have a column per outcome."""
+    """Where each timeline is cut, and its outcomes on each side.
 
-    reached: Flags
+    Each array has a row per timeline, meaningful where `reached`. Matrices have a column per
+    outcome.
+    """
+
+    reached: Mask
     time: Ints
-    past_end: Ints  # places in the batch's tokens
+    past_end: Ints  # positions in the batch's `tokens`
     future_end: Ints
-    in_past: Flags
+    in_past: Mask
     wait: Ints  # from the cut to the first outcome within the horizon, or NEVER
-    censored: Flags
+    censored: Mask
 
-    def of(self, kept: Ints, moved: Ints) -> "Cut":
-        """For some of the timelines, whose tokens have moved by so many places."""
+    def select(self, kept: Ints, moved: Ints) -> "Cut":
+        """Keep some of the timelines, whose tokens have each moved by `moved` positions."""
         past_end, future_end = self.past_end[kept] + moved, self.future_end[kept] + moved
         outcomes = self.in_past[kept], self.wait[kept], self.censored[kept]
         return Cut(self.reached[kept], self.time[kept], past_end, future_end, *outcomes)
 
 
 @dataclass(frozen=True)
-class Survey:
-    """What the checks need to know of every timeline, labelled or not."""
+class CutStatistics:
+    """What the warnings need to know of every timeline, labelled or not."""
 
     rows: Ints
     lengths: Ints
     first: Ints  # other than birth
     last: Ints
     cut: Ints
-    labelled: Flags
-    ended: Flags  # has events up to the cut, but died or left before it
+    labelled: Mask
+    ended: Mask  # has events up to the cut, but died or left before it
     # These three have an item per word, and count its events.
     occurrences: Ints
     off_midnight: Ints
     on_boundary_days: Ints  # at the midnight before a cut or a horizon's end
 
     @classmethod
-    def joined(cls, parts: Sequence["Survey"]) -> "Survey":
+    def joined(cls, parts: Sequence["CutStatistics"]) -> "CutStatistics":
         gathered = [[getattr(part, field.name) for part in parts] for field in fields(cls)]
         columns: list[Any] = [*map(np.concatenate, gathered[:-3]), *map(sum, gathered[-3:])]
         return cls(*columns)
 
 
-def cut_batch(batch: Batch, plan: Plan) -> tuple[Cut, Survey]:
+def cut_batch(batch: TimelineBatch, plan: LabelPlan) -> tuple[Cut, CutStatistics]:
     """Cut each timeline, and find each outcome before and after the cut."""
-    owners, times, words, closing = _occurrences(batch, plan)
+    timeline, times, words, is_eos = _occurrences(batch, plan)
     trigger = plan.settings.threshold.first_occurrence
     if trigger is None:
         cut, reached = _cut_by_time(batch, plan)
     else:
         cut, fired = np.full(len(batch.rows), NEVER), plan.is_trigger[words]
-        np.minimum.at(cut, owners[fired], times[fired])
+        np.minimum.at(cut, timeline[fired], times[fired])
         reached = cut != NEVER
     cut = np.where(reached, cut, batch.last)
     # The trigger's instant is past. The instant of a cut by time is future.
@@ -102,16 +107,12 @@ def cut_batch(batch: Batch, plan: Plan) -> tuple[Cut, Survey]:
 
     since, ends = batch.times - np.repeat(cut, np.diff(batch.offsets)), batch.offsets[1:]
     # EOS would tell that nothing follows, so it is never past.
-    past_end = np.minimum(_first(since >= future_from, batch.offsets), ends - 1)
-    future_end = ends if seconds is None else _first(since > horizon, batch.offsets)
+    past_end = np.minimum(_first_true(since >= future_from, batch.offsets), ends - 1)
+    future_end = ends if seconds is None else _first_true(since > horizon, batch.offsets)
 
-    shape = len(cut), len(plan.words)
-    in_past, wait = np.zeros(shape, bool), np.full(shape, NEVER)
-    delay = times - cut[owners]
-    past = (delay < future_from) & ~closing
-    future = ~past & (delay <= horizon)
-    in_past[owners[past], words[past]] = True
-    np.minimum.at(wait, (owners[future], words[future]), delay[future])
+    delay = times - cut[timeline]
+    past = (delay < future_from) & ~is_eos
+    in_past, wait = _tabulate((len(cut), len(plan.words)), timeline, words, delay, past, horizon)
     in_past, wait = in_past[:, : len(plan.outcomes)], wait[:, : len(plan.outcomes)]
     ends_early = followed_until - cut < (0 if seconds is None else horizon)
     censored = ends_early[:, None] & (wait == NEVER)
@@ -124,9 +125,9 @@ def cut_batch(batch: Batch, plan: Plan) -> tuple[Cut, Survey]:
         on_boundary_day |= (delay < horizon) & (delay > horizon - day)
     if trigger is not None:
         next_soon = (since[past_end] > 0) & (since[past_end] < day)
-        on_boundary_day |= plan.is_trigger[words] & (delay == 0) & next_soon[owners]
-    on_boundary_day &= midnight & reached[owners] & plan.is_event[words]
-    survey = Survey(
+        on_boundary_day |= plan.is_trigger[words] & (delay == 0) & next_soon[timeline]
+    on_boundary_day &= midnight & reached[timeline] & plan.is_event[words]
+    statistics = CutStatistics(
         batch.rows,
         np.diff(batch.offsets),
         _first_after_birth(batch, plan),
@@ -138,10 +139,31 @@ def cut_batch(batch: Batch, plan: Plan) -> tuple[Cut, Survey]:
         np.bincount(words[~midnight], minlength=len(plan.words)),
         np.bincount(words[on_boundary_day], minlength=len(plan.words)),
     )
-    return Cut(labelled, cut, past_end, future_end, in_past, wait, censored), survey
+    return Cut(labelled, cut, past_end, future_end, in_past, wait, censored), statistics
 
 
-def _cut_by_time(batch: Batch, plan: Plan) -> tuple[Ints, Flags]:
+def _tabulate(
+    shape: tuple[int, int], timeline: Ints, word: Ints, delay: Ints, past: Mask, horizon: int
+) -> tuple[Mask, Ints]:
+    """For each timeline and word, find whether it is in the past, and the wait for its next use.
+
+    The arrays have an item per occurrence. Here the first timeline has the word 2 ticks before its
+    cut and 5 after it, and the second has it only beyond the horizon:
+
+    >>> timeline, word, delay = np.array([[0, 0, 1], [0, 0, 0], [-2, 5, 30]])
+    >>> in_past, wait = _tabulate((2, 1), timeline, word, delay, delay < 0, horizon=24)
+    >>> in_past.tolist(), wait.tolist() == [[5], [NEVER]]
+    ([[True], [False]], True)
+    """
+    in_past, wait = np.zeros(shape, bool), np.full(shape, NEVER)
+    future = ~past & (delay <= horizon)
+    in_past[timeline[past], word[past]] = True
+    np.minimum.at(wait, (timeline[future], word[future]), delay[future])
+    return in_past, wait
+
+
+def _cut_by_time(batch: TimelineBatch, plan: LabelPlan) -> tuple[Ints, Mask]:
+    """Find the time of each timeline's cut, and whether the timeline goes on beyond it."""
     threshold = plan.settings.threshold
     span = plan.ticks(threshold.duration_s or threshold.after_start_time_s or 0)
     # A subject with no start is given its last time, so that it never reaches the cut.
@@ -149,7 +171,7 @@ def _cut_by_time(batch: Batch, plan: Plan) -> tuple[Ints, Flags]:
     return start + span, batch.last - start > span
 
 
-def _first_after_birth(batch: Batch, plan: Plan) -> Ints:
+def _first_after_birth(batch: TimelineBatch, plan: LabelPlan) -> Ints:
     """Each timeline's first time other than that of birth, which static events share."""
     birth = plan.bounds.birth[batch.rows]
     if (birth == NEVER).all():
@@ -157,46 +179,44 @@ def _first_after_birth(batch: Batch, plan: Plan) -> Ints:
     if plan.starts is not None and plan.settings.threshold.duration_s is not None:
         return plan.starts[batch.rows].astype(np.int64)
     others = batch.times != np.repeat(birth, np.diff(batch.offsets))
-    return batch.times[np.minimum(_first(others, batch.offsets), batch.offsets[1:] - 1)]
+    return batch.times[np.minimum(_first_true(others, batch.offsets), batch.offsets[1:] - 1)]
 
 
-def _occurrences(batch: Batch, plan: Plan) -> tuple[Ints, Ints, NDArray[Any], Flags]:
-    """Of every word that counts: its timeline, its time, its number, and whether it is EOS."""
-    places = np.flatnonzero((plan.word_of_token >= 0).take(batch.tokens))
-    tokens = batch.tokens[places]
-    owners = np.searchsorted(batch.offsets, places, "right") - 1
+def _occurrences(batch: TimelineBatch, plan: LabelPlan) -> tuple[Ints, Ints, NDArray[Any], Mask]:
+    """Find each use of an outcome or trigger: its timeline, time, word and whether it is EOS."""
+    positions = np.flatnonzero((plan.word_of_token >= 0).take(batch.tokens))
+    tokens = batch.tokens[positions]
+    timeline = np.searchsorted(batch.offsets, positions, "right") - 1
 
-    rows = plan.unseen["row"].to_numpy()
+    rows = plan.from_events["row"].to_numpy()
     starts, ends = np.searchsorted(rows, batch.rows), np.searchsorted(rows, batch.rows, "right")
-    unseen = plan.unseen[ranges(starts, ends - starts)]
+    from_events = plan.from_events[ranges(starts, ends - starts)]
     theirs = np.repeat(np.arange(len(starts)), ends - starts)
-    their_times = _or(unseen["time"].to_arrow(), batch.first[theirs])
+    their_times = from_events["time"].fill_null(pl.Series(batch.first[theirs])).to_numpy()
     return (
-        np.concatenate([owners, theirs]),
-        np.concatenate([batch.times[places], their_times]),
-        np.concatenate([plan.word_of_token[tokens], unseen["word"].to_numpy()]),
+        np.concatenate([timeline, theirs]),
+        np.concatenate([batch.times[positions], their_times]),
+        np.concatenate([plan.word_of_token[tokens], from_events["word"].to_numpy()]),
         np.concatenate([tokens == plan.end_token, np.zeros(len(theirs), bool)]),
     )
 
 
-def _or(times: pa.Array, fallback: Ints) -> Ints:
-    missing = times.is_null().to_numpy(zero_copy_only=False)
-    return np.where(missing, fallback, times.fill_null(0).to_numpy())
+def _first_true(flags: Mask, offsets: Ints) -> Ints:
+    """Find the position of each timeline's first true flag, or its end if it has none.
 
-
-def _first(flags: Flags, offsets: Ints) -> Ints:
-    """The place of each timeline's first flag, or its end."""
+    >>> _first_true(np.array([0, 1, 1, 0, 0], bool), offsets=np.array([0, 3, 5])).tolist()
+    [1, 5]
+    """
     rises = np.append(np.flatnonzero(flags[1:] > flags[:-1]) + 1, len(flags))
     starts = offsets[:-1]
     later = np.minimum(rises[np.searchsorted(rises, starts, "right")], offsets[1:])
     return np.where(flags[starts], starts, later)
 
 
-_HOURS = "hours_to_end_time"
-
-
-def inference_table(timelines: pa.Table, batch: Batch, cut: Cut, plan: Plan) -> pa.Table:
-    """A row per timeline: its own columns, those of the splits file, and ours."""
+def inference_table(
+    timelines: pa.Table, batch: TimelineBatch, cut: Cut, plan: LabelPlan
+) -> pa.Table:
+    """Make the rows of `*_for_inference.parquet`: a timeline, its subject, its past and future."""
     starts, ends, second = batch.offsets[:-1], batch.offsets[1:], plan.ticks(1)
     elapsed = (batch.times - np.repeat(batch.first, ends - starts)) // second
     past_lengths, future_lengths = cut.past_end - starts, cut.future_end - cut.past_end
@@ -219,13 +239,13 @@ def inference_table(timelines: pa.Table, batch: Batch, cut: Cut, plan: Plan) -> 
         since = batch.times[ranges(last_past, lengths)] - np.repeat(cut.time, lengths)
         ours["s_elapsed_thresh"] = _lists(since // second, lengths)
         ours["valid_future_count"] = future_lengths.astype(np.uint32)
-    for place, word in enumerate(plan.outcomes):
-        ours[f"{word}_past"] = cut.in_past[:, place]
-        ours[f"{word}_future"] = cut.wait[:, place] != NEVER
+    for index, word in enumerate(plan.outcomes):
+        ours[f"{word}_past"] = cut.in_past[:, index]
+        ours[f"{word}_future"] = cut.wait[:, index] != NEVER
     ours["prediction_time"] = pa.array(cut.time, plan.time_type)
     ours["censored"] = cut.censored.any(axis=1)
-    for place, word in enumerate(plan.outcomes):
-        ours[f"{word}_seconds_to_outcome"] = _seconds(cut.wait[:, place], plan)
+    for index, word in enumerate(plan.outcomes):
+        ours[f"{word}_seconds_to_outcome"] = _seconds(cut.wait[:, index], plan)
 
     own = dict(zip(timelines.column_names, timelines.columns, strict=True))
     details = plan.subjects.take(batch.rows)
@@ -235,15 +255,15 @@ def inference_table(timelines: pa.Table, batch: Batch, cut: Cut, plan: Plan) -> 
     return pa.table(own | ours)
 
 
-def labels_table(ids: pa.ChunkedArray, split: str, cut: Cut, plan: Plan) -> pa.Table:
-    """A row per timeline and outcome."""
-    owners, outcomes = np.indices(cut.wait.shape).reshape(2, -1)
+def labels_table(ids: pa.ChunkedArray, split: str, cut: Cut, plan: LabelPlan) -> pa.Table:
+    """Make the rows of `labels.parquet`: one for each timeline and outcome."""
+    timeline, outcomes = np.indices(cut.wait.shape).reshape(2, -1)
     return pa.table(
         {
-            "subject_id": ids.take(owners),
-            "split": pa.repeat(split, len(owners)),
+            "subject_id": ids.take(timeline),
+            "split": pa.repeat(split, len(timeline)),
             "outcome": pa.array(plan.outcomes, pa.string()).take(outcomes),
-            "prediction_time": pa.array(cut.time[owners], plan.time_type),
+            "prediction_time": pa.array(cut.time[timeline], plan.time_type),
             "value": cut.wait.ravel() != NEVER,
             "censored": cut.censored.ravel(),
             "seconds_to_outcome": _seconds(cut.wait.ravel(), plan),
@@ -256,5 +276,5 @@ def _lists(values: np.ndarray | pa.Array, lengths: Ints) -> pa.Array:
     return lists(offsets_of(lengths), values)
 
 
-def _seconds(waits: Ints, plan: Plan) -> pa.Array:
+def _seconds(waits: Ints, plan: LabelPlan) -> pa.Array:
     return pa.array(waits / plan.ticks(1), mask=waits == NEVER)

@@ -14,22 +14,24 @@ import pyarrow.parquet as pq
 from tokenloom.io.collated import EventsFile
 from tokenloom.io.parquet_input import as_ids, opened
 from tokenloom.support.notices import Notice
-from tokenloom.training.labels.plan import Plan
+from tokenloom.training.labels.bounds import text_ids
+from tokenloom.training.labels.plan import LabelPlan
 
 OUTCOME_KEY = "tokenloom.outcome"
 _IDS_FILE = "original_subject_ids.parquet"
 
 
 def write_meds(
-    folder: Path, splits: Mapping[str, pa.Table], events: Path, ids: pa.Array, plan: Plan,
-    marks: dict[str, str],
+    folder: Path, splits: Mapping[str, pa.Table], events: Path, ids: pa.Array, plan: LabelPlan,
+    footer: dict[str, str],
 ) -> list[Notice]:  # fmt: skip
-    """Each split has `row`, `prediction_time` and a column of flags per outcome, in that order.
+    """Write the labels of each outcome and split as a MEDS label file.
 
-    `ids` are those of all timelines.
+    Each table of `splits` has `row`, `prediction_time` and a column of flags per outcome, in that
+    order. `ids` are those of all timelines.
     """
     folder.mkdir()
-    numbers, notices = _integer_ids(folder, events, ids, plan.subjects, marks)
+    numbers, notices = _integer_ids(folder, events, ids, plan.subjects, footer)
     # A cast drops the zone and keeps UTC, as in exported events.
     in_microseconds = pc.CastOptions(pa.timestamp("us"), allow_time_truncate=True)
     names = _folder_names(plan.outcomes)
@@ -44,29 +46,29 @@ def write_meds(
         for word, name, values in zip(plan.outcomes, names, table.columns[2:], strict=True):
             (folder / name).mkdir(exist_ok=True)
             labels = pa.table(
-                columns | {"boolean_value": values}, metadata=marks | {OUTCOME_KEY: word}
+                columns | {"boolean_value": values}, metadata=footer | {OUTCOME_KEY: word}
             )
             pq.write_table(labels, folder / name / f"{split}.parquet", compression="zstd")
     return notices
 
 
 def _integer_ids(
-    folder: Path, events: Path, ids: pa.Array, subjects: pa.Table, marks: dict[str, str]
+    folder: Path, events: Path, ids: pa.Array, subjects: pa.Table, footer: dict[str, str]
 ) -> tuple[pa.Array, list[Notice]]:
-    """By row of the splits file, the ids that `export-meds` gives."""
-    listed = pl.Series(subjects["subject_id"].cast(pa.string()))
+    """Give each row of the splits file the integer id that `export-meds` gives its subject."""
+    listed = text_ids(subjects)
     every = pl.concat([listed, pl.Series(ids.cast(pa.string()))])
     if every.cast(pl.Int64, strict=False).cast(pl.String).eq_missing(every).all():
         return listed.cast(pl.Int64).to_arrow(), []
     # A subject whose events were all dropped has no timeline, but takes a number in an export.
-    originals = pl.concat([every, _text_ids(EventsFile(events))]).unique().sort()
+    originals = pl.concat([every, _ids_in_events(EventsFile(events))]).unique().sort()
     numbered = (
         originals.filter(originals.str.strip_chars() != "")
         .to_frame("original")
         .with_columns(subject_id=pl.int_range(1, pl.len() + 1))
     )
     pairs = numbered.select("subject_id", original_subject_id="original")
-    pairs.write_parquet(folder / _IDS_FILE, metadata=marks)
+    pairs.write_parquet(folder / _IDS_FILE, metadata=footer)
     numbers = listed.replace_strict(numbered["original"], numbered["subject_id"], default=None)
     message = (
         "MEDS ids are integers, so the subjects are numbered in the MEDS label files, as "
@@ -77,8 +79,8 @@ def _integer_ids(
     ]
 
 
-def _text_ids(events: EventsFile) -> pl.Series:
-    """From the one column alone, which is several times quicker than reading the events."""
+def _ids_in_events(events: EventsFile) -> pl.Series:
+    """Read the distinct ids from their column alone, which is quicker than reading the events."""
     column, found = events.columns["subject_id"], pl.Series(dtype=pl.String)
     with opened(events.path, dictionaries=[column]) as file:
         for batch in file.iter_batches(1 << 20, columns=[column], use_threads=False):
@@ -88,6 +90,7 @@ def _text_ids(events: EventsFile) -> pl.Series:
 
 
 def _folder_names(words: list[str]) -> list[str]:
+    """Name a folder for each word. Names that would clash get a digest of the word."""
     names = [re.sub(r"[^A-Za-z0-9-]+", "_", word).strip("_")[:100] for word in words]
     uses = Counter(name.lower() for name in names)
     return [

@@ -1,4 +1,4 @@
-"""Settling, before timelines are read, which words count and where each subject's clock starts."""
+"""Deciding, before timelines are read, which words are outcomes and when each subject starts."""
 
 import re
 from collections import Counter
@@ -10,6 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokenloom.events.learned import Learned
+from tokenloom.events.patterns import matching
 from tokenloom.events.words import (
     BEGIN,
     CLOCK_PREFIX,
@@ -24,8 +25,14 @@ from tokenloom.support.arrays import Ints, ticks_per_second
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError, nearest
 from tokenloom.support.notices import Notice, first_few, plural
-from tokenloom.training.labels.bounds import NEVER, Bounds, read_bounds
-from tokenloom.training.labels.scan import first_times, matching, scan_events, tokens_are_exact
+from tokenloom.training.labels.bounds import (
+    NEVER,
+    RecordBounds,
+    read_bounds,
+    text_ids,
+    times_by_subject,
+)
+from tokenloom.training.labels.scan import first_times, search_events, tokens_are_exact
 from tokenloom.training.labels.settings import DEFAULT_OUTCOMES, MAX_OUTCOMES, Winnowing
 
 _MOST_HINTS = 5  # each compares a pattern with every word
@@ -33,8 +40,12 @@ _INSERTED = (CLOCK_PREFIX + PREFIX_END, SPACER_PREFIX + PREFIX_END)
 
 
 @dataclass(frozen=True)
-class Plan:
-    """Times are integers, in the timelines' own unit. Words are numbered by place in `words`."""
+class LabelPlan:
+    """All that is needed to label any batch of timelines.
+
+    Times are integers, in the timelines' own unit. A word's number is its index in `words`. A
+    trigger is a word that matches `threshold.first_occurrence`.
+    """
 
     settings: Winnowing
     time_type: pa.DataType
@@ -46,9 +57,9 @@ class Plan:
     end_token: int
     events: EventsFile
     subjects: pa.Table  # the splits file
-    bounds: Bounds
+    bounds: RecordBounds
     starts: Ints | None  # by row of `subjects`, or NEVER; None if a timeline's first time will do
-    unseen: pl.DataFrame  # words read from events: `row` of `subjects`, `time`, `word`; by row
+    from_events: pl.DataFrame  # words that tokens do not show: `row`, `time`, `word`; sorted by row
     notices: list[Notice]
 
     def ticks(self, seconds: float) -> int:
@@ -61,7 +72,8 @@ def make_plan(
     learned: Learned,
     settings: Winnowing,
     compute: Compute,
-) -> Plan:
+) -> LabelPlan:
+    """Match the task's patterns against the dataset, and read each subject's bounds."""
     subjects, events = read_splits(dataset.splits), EventsFile(dataset.events)
     if events.time_type != time_type:
         raise TokenloomError(
@@ -70,36 +82,35 @@ def make_plan(
         )
     threshold, trigger = settings.threshold, settings.threshold.first_occurrence
     patterns = [settings.outcome_tokens, [trigger] if trigger else []]
-    scan = scan_events(events, patterns, learned, compute)
+    found = search_events(events, patterns, learned, compute)
     by_start = threshold.after_start_time_s is not None
-    bounds = read_bounds(dataset.splits, subjects, scan.vital, time_type, by_start)
+    bounds = read_bounds(dataset.splits, subjects, found.births_and_deaths, time_type, by_start)
     starts = bounds.start if by_start else None
-    ids = pl.DataFrame(pa.table({"subject_id": subjects["subject_id"].cast(pa.string())}))
     if threshold.duration_s is not None and (bounds.birth != NEVER).any():
-        firsts = ids.join(first_times(events, compute), "subject_id", "left", maintain_order="left")
-        starts = firsts["time"].fill_null(NEVER).to_numpy()
+        starts = times_by_subject(subjects, first_times(events, compute))
 
-    known, read = _event_words(learned), set(scan.words["word"].unique())
+    token_of, seen = _event_words(learned), set(found.words["word"].unique())
     exact = tokens_are_exact(learned.settings)
     # A code may have a token only for its longer words to fall back on.
-    present = sorted({*known, *read} if exact else (known.keys() - scan.codes) | read)
-    missed_outcomes, missed_triggers = scan.near_misses
+    present = sorted({*token_of, *seen} if exact else (token_of.keys() - found.codes) | seen)
+    missed_outcomes, missed_triggers = found.near_misses
     outcomes, notices = _outcomes(settings.outcome_tokens, present, missed_outcomes)
     triggers = _triggers(trigger, present, missed_triggers) if trigger else []
     notices += _near_miss_warnings(missed_outcomes, missed_triggers) + bounds.notices
-    if new := [word for word in outcomes if word not in known]:
+    if new := [word for word in outcomes if word not in token_of]:
         message = f"Labelled from the events, since they have no token: {first_few(new)}."
         notices.append(Notice("outcomes_without_token", len(new), message, needs_action=False))
 
     words = list(dict.fromkeys([*outcomes, *triggers]))
     word_of_token = np.full(len(learned.lookup), -1, np.int16)
-    for place, word in enumerate(words):
-        if word in known and (exact or _is_inserted(word)):
-            word_of_token[known[word]] = place
-    numbered = pl.DataFrame({"word": words}, {"word": pl.String}).with_row_index("place")
-    rows = scan.words.join(numbered, "word").join(ids.with_row_index("row"), "subject_id")
-    rows = rows.select(pl.col("row").cast(pl.Int64), "time", word="place").sort("row").rechunk()
-    return Plan(
+    for index, word in enumerate(words):
+        if word in token_of and (exact or _is_inserted(word)):
+            word_of_token[token_of[word]] = index
+    numbered = pl.DataFrame({"word": words}, {"word": pl.String}).with_row_index("index")
+    ids = text_ids(subjects).to_frame()
+    rows = found.words.join(numbered, "word").join(ids.with_row_index("row"), "subject_id")
+    rows = rows.select(pl.col("row").cast(pl.Int64), "time", word="index").sort("row").rechunk()
+    return LabelPlan(
         settings=settings,
         time_type=time_type,
         outcomes=outcomes,
@@ -112,7 +123,7 @@ def make_plan(
         subjects=subjects,
         bounds=bounds,
         starts=starts,
-        unseen=rows,
+        from_events=rows,
         notices=notices,
     )
 
@@ -122,6 +133,7 @@ def _is_inserted(word: str) -> bool:
 
 
 def _event_words(learned: Learned) -> dict[str, int]:
+    """The token of each word that an event can have: not UNK, nor a note's, nor a withheld one."""
     notes = range(learned.notes.first, learned.notes.end) if learned.notes else range(0)
     return {
         word: token
@@ -133,6 +145,7 @@ def _event_words(learned: Learned) -> dict[str, int]:
 def _outcomes(
     patterns: tuple[str, ...], present: list[str], missed: Counter[str]
 ) -> tuple[list[str], list[Notice]]:
+    """Find the words that the patterns match, and warn of patterns that match none."""
     outcomes = matching(present, patterns)
     if len(outcomes) > MAX_OUTCOMES:
         raise TokenloomError(
@@ -146,17 +159,17 @@ def _outcomes(
         )
     # A near miss has a warning of its own. Without its * and escapes, it is the word asked for.
     explained = [*outcomes, *(re.sub(r"\[(.)\]|\*", r"\1", wider) for wider in missed)]
-    idle = [pattern for pattern in patterns if not matching(explained, [pattern])]
+    unmatched = [pattern for pattern in patterns if not matching(explained, [pattern])]
     # The default names the outcomes of several kinds of data, and none has them all.
-    if not idle or (outcomes and patterns == DEFAULT_OUTCOMES):
+    if not unmatched or (outcomes and patterns == DEFAULT_OUTCOMES):
         return outcomes, []
-    hinted = [f'"{pattern}"{_hint(pattern, present)}' for pattern in idle[:_MOST_HINTS]]
-    named = first_few(hinted + idle[_MOST_HINTS:])
+    hinted = [f'"{pattern}"{_hint(pattern, present)}' for pattern in unmatched[:_MOST_HINTS]]
+    named = first_few(hinted + unmatched[_MOST_HINTS:])
     message = (
         f"No word matches these outcome_tokens, so they have no labels: {named}. "
         "Correct or remove them."
     )
-    return outcomes, [Notice("unmatched_outcomes", len(idle), message)]
+    return outcomes, [Notice("unmatched_outcomes", len(unmatched), message)]
 
 
 def _triggers(pattern: str, present: list[str], missed: Counter[str]) -> list[str]:

@@ -7,20 +7,25 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from tokenloom.events.patterns import matching
 from tokenloom.io.time_checks import Seconds, count_impossible, suspects, time_warnings
 from tokenloom.support.arrays import Ints
 from tokenloom.support.compute import Compute
 from tokenloom.support.notices import Notice, first_few, plural, worst_codes
 from tokenloom.training.labels.bounds import NEVER
-from tokenloom.training.labels.cutting import Survey
-from tokenloom.training.labels.plan import Plan
-from tokenloom.training.labels.scan import events_of, matching
+from tokenloom.training.labels.cutting import CutStatistics
+from tokenloom.training.labels.plan import LabelPlan
+from tokenloom.training.labels.scan import events_of
 from tokenloom.training.labels.settings import Winnowing
+
+_EARLY_S = 3600  # Triage and registration come this long before admission, and move a cut little.
+_MANY = 0.1  # of the labelled subjects
+_TOKENS_PER_PASS = 4_000_000  # bounds the memory for the events of subjects with suspect times
 
 
 @dataclass
-class Tally:
-    """One split. The arrays have an item per outcome."""
+class SplitCounts:
+    """The counts of one split. Each array has an item per outcome."""
 
     positive: NDArray[np.int64]
     censored: NDArray[np.int64]
@@ -31,29 +36,31 @@ class Tally:
     ended: int = 0  # not labelled, since they died or left before the cut
 
     @classmethod
-    def empty(cls, outcomes: int, timelines: int) -> "Tally":
+    def empty(cls, outcomes: int, timelines: int) -> "SplitCounts":
         positive, censored, in_past = np.zeros((3, outcomes), np.int64)
         return cls(positive, censored, in_past, timelines)
 
 
 @dataclass(frozen=True)
 class Labelled:
+    """What labelling wrote, for summaries and warnings."""
+
     outcomes: list[str]
-    splits: dict[str, Tally]
+    splits: dict[str, SplitCounts]
     outside_splits: int
     notices: list[Notice]
 
     @property
     def counts(self) -> dict[str, int]:
-        tallies = self.splits.values()
+        splits = self.splits.values()
         return {
-            "subjects": sum(tally.labelled for tally in tallies),
-            "never_reach_cut": sum(tally.timelines - tally.labelled for tally in tallies),
+            "subjects": sum(split.labelled for split in splits),
+            "never_reach_cut": sum(split.timelines - split.labelled for split in splits),
             "outside_splits": self.outside_splits,
             "outcomes": len(self.outcomes),
-            "positive_labels": sum(int(tally.positive.sum()) for tally in tallies),
-            "censored_labels": sum(int(tally.censored.sum()) for tally in tallies),
-            "ended_before_cut": sum(tally.ended for tally in tallies),  # part of never_reach_cut
+            "positive_labels": sum(int(split.positive.sum()) for split in splits),
+            "censored_labels": sum(int(split.censored.sum()) for split in splits),
+            "ended_before_cut": sum(split.ended for split in splits),  # part of never_reach_cut
         }
 
     def describe(self) -> str:
@@ -69,56 +76,51 @@ class Labelled:
         return "\n".join([headline, *lines])
 
     def markdown(self) -> str:
-        header, *body = ([_as_text(cell) for cell in row] for row in self._rows())
+        header, *body = ([_escape_markdown(cell) for cell in row] for row in self._rows())
         return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *body])
 
     def _rows(self) -> list[list[str]]:
-        tallies = self.splits.values()
-        ended = ["of which died or left before it", *(f"{each.ended:,}" for each in tallies)]
+        splits = self.splits.values()
+        ended = ["of which died or left before it", *(f"{each.ended:,}" for each in splits)]
         return [
             ["split", *self.splits],
-            ["subjects labelled", *(f"{tally.labelled:,}" for tally in tallies)],
-            ["never reach the cut", *(f"{each.timelines - each.labelled:,}" for each in tallies)],
-            *([ended] if any(each.ended for each in tallies) else []),
+            ["subjects labelled", *(f"{split.labelled:,}" for split in splits)],
+            ["never reach the cut", *(f"{each.timelines - each.labelled:,}" for each in splits)],
+            *([ended] if any(each.ended for each in splits) else []),
             *(
-                [word, *(_prevalence(tally, place) for tally in tallies)]
-                for place, word in enumerate(self.outcomes)
+                [word, *(_prevalence(split, index) for split in splits)]
+                for index, word in enumerate(self.outcomes)
             ),
         ]
 
 
-def _prevalence(tally: Tally, place: int) -> str:
-    positive = int(tally.positive[place])
-    share = f" ({positive / tally.labelled:.1%})" if tally.labelled else ""
-    besides = {"censored": tally.censored[place], "already had it": tally.in_past[place]}
+def _prevalence(counts: SplitCounts, index: int) -> str:
+    positive = int(counts.positive[index])
+    share = f" ({positive / counts.labelled:.1%})" if counts.labelled else ""
+    besides = {"censored": counts.censored[index], "already had it": counts.in_past[index]}
     return f"{positive:,}{share}" + "".join(f", {n:,} {what}" for what, n in besides.items() if n)
 
 
-def _as_text(cell: str) -> str:
+def _escape_markdown(cell: str) -> str:
     return "".join(f"\\{c}" if c in "\\`*[]<>|&!~$" else c for c in " ".join(cell.split()))
 
 
-_EARLY_S = 3600  # Triage and registration come this long before admission, and move a cut little.
-_MANY = 0.1  # of the labelled subjects
-_TOKENS_PER_PASS = 4_000_000  # bounds the memory for the events of subjects with suspect times
-
-
 def check_cuts(
-    survey: Survey, tallies: dict[str, Tally], plan: Plan, compute: Compute
+    stats: CutStatistics, by_split: dict[str, SplitCounts], plan: LabelPlan, compute: Compute
 ) -> list[Notice]:
-    """Everything that the user should hear about the cuts of one run."""
+    """Gather the warnings and notes about the cuts of one run."""
     return [
-        *_impossible_times(survey, plan, compute),
-        *_bare_dates(survey, plan),
-        *_early_starts(survey, plan),
-        *_left_out(survey, tallies, plan),
-        *_empty_splits(tallies, plan),
+        *_impossible_times(stats, plan, compute),
+        *_bare_dates(stats, plan),
+        *_early_starts(stats, plan),
+        *_left_out(stats, by_split, plan),
+        *_empty_splits(by_split, plan),
     ]
 
 
-def absent_outcomes(survey: Survey, plan: Plan) -> list[Notice]:
-    """Warn of outcomes that only the tokenizer knows, given a survey of all the timelines."""
-    found = [word for word, count in zip(plan.words, survey.occurrences, strict=True) if count]
+def absent_outcomes(stats: CutStatistics, plan: LabelPlan) -> list[Notice]:
+    """Warn of outcomes that the tokenizer knows and no timeline has. Give it all timelines."""
+    found = [word for word, count in zip(plan.words, stats.occurrences, strict=True) if count]
     absent = [
         f'"{pattern}"'
         for pattern in plan.settings.outcome_tokens
@@ -132,36 +134,39 @@ def absent_outcomes(survey: Survey, plan: Plan) -> list[Notice]:
     return [Notice("absent_outcomes", len(absent), message)] if absent else []
 
 
-def _impossible_times(survey: Survey, plan: Plan, compute: Compute) -> list[Notice]:
+def _impossible_times(stats: CutStatistics, plan: LabelPlan, compute: Compute) -> list[Notice]:
+    """Warn of times that cannot be true. Only the events of suspect subjects are read again."""
+
     def seconds(ticks: Ints) -> Seconds:
         return np.where(ticks == NEVER, np.nan, ticks / plan.ticks(1))
 
-    bounds, rows = plan.bounds, survey.rows
+    bounds, rows = plan.bounds, stats.rows
     start, end = seconds(bounds.start[rows]), seconds(bounds.end[rows])
     flagged = suspects(
-        seconds(survey.first),
-        seconds(survey.last),
+        seconds(stats.first),
+        seconds(stats.last),
         start_time=start,
         end_time=end,
         birth=seconds(bounds.birth[rows]),
         death=seconds(bounds.death[rows]),
     ).nonzero()[0]
-    passes = survey.lengths[flagged].cumsum() // _TOKENS_PER_PASS
+    passes = stats.lengths[flagged].cumsum() // _TOKENS_PER_PASS
     counts: Counter[str] = Counter()
     for number in np.unique(passes):
         some = flagged[passes == number]
         ids = plan.subjects["subject_id"].take(rows[some]).cast(pa.string()).combine_chunks()
         events = events_of(plan.events, ids, compute)
-        owners = events["subject_id"].replace_strict(ids.to_pylist(), some).to_numpy()
+        subject = events["subject_id"].replace_strict(ids.to_pylist(), some).to_numpy()
         times = seconds(events["time"].fill_null(NEVER).to_numpy())
         counts += count_impossible(
-            owners, times, events["code"], start_time=start[owners], end_time=end[owners]
+            subject, times, events["code"], start_time=start[subject], end_time=end[subject]
         )
     return time_warnings(counts)
 
 
-def _bare_dates(survey: Survey, plan: Plan) -> list[Notice]:
-    of_words = zip(plan.words, survey.on_boundary_days, survey.off_midnight, strict=True)
+def _bare_dates(stats: CutStatistics, plan: LabelPlan) -> list[Notice]:
+    """Warn of words with no time of day that fall on the day of a cut or of a horizon's end."""
+    of_words = zip(plan.words, stats.on_boundary_days, stats.off_midnight, strict=True)
     counts = Counter({word: int(count) for word, count, timed in of_words if count and not timed})
     message = (
         f"These words have dates but no time of day, and {plural(counts.total(), 'event')} of "
@@ -172,13 +177,13 @@ def _bare_dates(survey: Survey, plan: Plan) -> list[Notice]:
     return [Notice("date_only", counts.total(), message)] if counts else []
 
 
-def _early_starts(survey: Survey, plan: Plan) -> list[Notice]:
+def _early_starts(stats: CutStatistics, plan: LabelPlan) -> list[Notice]:
     """Warn if `duration_s` is often counted from well before admission."""
     if (duration := plan.settings.threshold.duration_s) is None:
         return []
-    start = plan.bounds.start[survey.rows]
-    known = survey.labelled & (start != NEVER)
-    cut, start = survey.cut[known], start[known]
+    start = plan.bounds.start[stats.rows]
+    known = stats.labelled & (start != NEVER)
+    cut, start = stats.cut[known], start[known]
     early = cut - plan.ticks(duration) + plan.ticks(_EARLY_S) < start
     count, too_soon = int(early.sum()), int((early & (cut <= start)).sum())
     if not count or (count < _MANY * len(cut) and not too_soon):
@@ -192,15 +197,17 @@ def _early_starts(survey: Survey, plan: Plan) -> list[Notice]:
     return [Notice("events_before_start", count, message)]
 
 
-def _left_out(survey: Survey, tallies: dict[str, Tally], plan: Plan) -> list[Notice]:
+def _left_out(
+    stats: CutStatistics, by_split: dict[str, SplitCounts], plan: LabelPlan
+) -> list[Notice]:
     notices = []
-    if count := sum(tally.ended for tally in tallies.values()):
+    if count := sum(split.ended for split in by_split.values()):
         message = f"Left out {plural(count, 'subject')} whose cut follows MEDS_DEATH or end_time."
         notices.append(Notice("ended_before_cut", count, message, needs_action=False))
-    if count := sum(tally.empty_pasts for tally in tallies.values()):
+    if count := sum(split.empty_pasts for split in by_split.values()):
         message = f"tokens_past is empty for {plural(count, 'subject')}, first seen after the cut."
         notices.append(Notice("empty_pasts", count, message, needs_action=False))
-    if plan.starts is not None and (count := int((plan.starts[survey.rows] == NEVER).sum())):
+    if plan.starts is not None and (count := int((plan.starts[stats.rows] == NEVER).sum())):
         by_start = plan.settings.threshold.after_start_time_s is not None
         lack = (
             "start_time in the splits file. Fill it in, or use threshold.duration_s."
@@ -212,13 +219,13 @@ def _left_out(survey: Survey, tallies: dict[str, Tally], plan: Plan) -> list[Not
     return notices
 
 
-def _empty_splits(tallies: dict[str, Tally], plan: Plan) -> list[Notice]:
-    empty = [split for split, tally in tallies.items() if not tally.labelled]
+def _empty_splits(by_split: dict[str, SplitCounts], plan: LabelPlan) -> list[Notice]:
+    empty = [split for split, counts in by_split.items() if not counts.labelled]
     # The default lists three splits, and a dataset need not have them all.
     expected = (
         plan.settings.splits == Winnowing().splits
-        and len(empty) < len(tallies)
-        and not any(tallies[split].timelines for split in empty)
+        and len(empty) < len(by_split)
+        and not any(by_split[split].timelines for split in empty)
     )
     names = ", ".join(empty)
     message = (

@@ -5,7 +5,6 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from fnmatch import translate
 
 import numpy as np
 import polars as pl
@@ -13,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokenloom.events.learned import Learned
+from tokenloom.events.patterns import matching
 from tokenloom.events.reference.frames import bins_frame
 from tokenloom.events.reference.steps import bin_data, get_pretokenized
 from tokenloom.events.settings import MAX_BINS, TokenizerSettings
@@ -23,15 +23,15 @@ from tokenloom.support.compute import Compute
 _SCHEMA = pl.Schema({"subject_id": pl.String, "time": pl.Int64, "word": pl.String})
 _HAS_CODE = pl.col("code").cast(pl.String).str.strip_chars() != ""
 _ROWS_PER_TASK = 500_000
-_ROWS_TO_SPELL = 100_000  # Spelling has a fixed cost, so the few matches of many tables wait.
+_ROWS_PER_SEARCH = 100_000  # Making words has a fixed cost, so matches are gathered first.
 
 
 @dataclass
-class Scan:
+class EventSearch:
     """What one pass over the events found.
 
-    `words` has the matching words that tokens cannot be relied on for, and `vital` the births and
-    deaths. Both have `subject_id` as text, `time` as an integer or null, and `word`.
+    `words` has the matching words that tokens cannot be relied on for. It and `births_and_deaths`
+    have the columns `subject_id` as text, `time` as an integer or null, and `word`.
 
     `near_misses` has a counter for each list of patterns. It counts the events that the list would
     match but for a bin or text, by the wider pattern that does match them.
@@ -39,39 +39,33 @@ class Scan:
 
     near_misses: list[Counter[str]]
     words: pl.DataFrame = field(default_factory=_SCHEMA.to_frame)
-    vital: pl.DataFrame = field(default_factory=_SCHEMA.to_frame)
+    births_and_deaths: pl.DataFrame = field(default_factory=_SCHEMA.to_frame)
     codes: set[str] = field(default_factory=set)  # of the events that a pattern may match
 
 
-def matching(words: Iterable[str], patterns: Sequence[str]) -> list[str]:
-    """The words that match a pattern. One with brackets may also be given as it is spelled."""
-    match, spelled = re.compile("|".join(map(translate, patterns))).fullmatch, set(patterns)
-    return [word for word in words if word in spelled or match(word)] if patterns else []
-
-
 def tokens_are_exact(settings: TokenizerSettings) -> bool:
-    """Whether a token stands only for events spelled as its word, whatever training saw."""
+    """Whether a token always means that the event had its very word, whatever training saw."""
     return settings.bin_codes_without_breaks and not settings.fall_back_to_code
 
 
-def scan_events(
+def search_events(
     file: EventsFile, pattern_lists: Sequence[Sequence[str]], learned: Learned, compute: Compute
-) -> Scan:
-    """Spell the events that a pattern may match, and collect the births and deaths."""
+) -> EventSearch:
+    """Find the events whose words match a pattern, and collect the births and deaths."""
     patterns = [pattern for each in pattern_lists for pattern in each]
     exact = tokens_are_exact(learned.settings)
     # Otherwise an event's word would have a bin only if training had a value for its code.
     settings = learned.settings.model_copy(update={"bin_codes_without_breaks": True})
     bins = bins_frame(learned.bins, settings.n_bins)
-    # A word starts with its code, or is a beginning of it, so most codes need no spelling.
-    openings = {re.split(r"[*?\[]", pattern)[0] for pattern in patterns}
-    heads = [each[:at] for each in openings for at, letter in enumerate(each) if letter == "_"]
-    whole_codes = pa.array(heads, pa.string())
+    # A word starts with its code, or is a beginning of it, so most codes are ruled out at once.
+    prefixes = {re.split(r"[*?\[]", pattern)[0] for pattern in patterns}
+    shorter = [each[:at] for each in prefixes for at, letter in enumerate(each) if letter == "_"]
+    whole_codes = pa.array(shorter, pa.string())
 
     def may_match(codes: pa.Array) -> pa.Array:
         found = pc.is_in(codes, whole_codes)
-        for opening in openings:
-            found = pc.or_(found, pc.starts_with(codes, opening))
+        for prefix in prefixes:
+            found = pc.or_(found, pc.starts_with(codes, prefix))
         return found
 
     def wanted(words: Iterable[str]) -> list[str]:
@@ -88,56 +82,56 @@ def scan_events(
             rows = pc.or_kleene(rows, pc.is_in(texts.dictionary, chosen).take(texts.indices))
         if any_value:
             rows = pc.or_kleene(rows, table["numeric_value"].is_valid())
-        return _plain(table.filter(rows))
+        return _decoded(table.filter(rows))
 
-    def search(tables: list[pa.Table]) -> Scan:
-        found = Scan([Counter() for _ in pattern_lists])
+    def search(tables: list[pa.Table]) -> EventSearch:
+        found = EventSearch([Counter() for _ in pattern_lists])
         rows = pl.DataFrame(pa.concat_tables(tables))
-        vital = rows.filter(pl.col("code").str.contains(BIRTH_OR_DEATH_IN_ANY_SPELLING))
-        found.vital = vital.select("subject_id", "time", word="code")
-        events = bin_data(rows.lazy().filter(_HAS_CODE), bins, settings)
-        spelled = get_pretokenized(events, settings).collect()
-        words = spelled.select("subject_id", "time", word="to_tokenize").explode("word")
+        births_and_deaths = rows.filter(pl.col("code").str.contains(BIRTH_OR_DEATH_IN_ANY_SPELLING))
+        found.births_and_deaths = births_and_deaths.select("subject_id", "time", word="code")
+        binned = bin_data(rows.lazy().filter(_HAS_CODE), bins, settings)
+        events = get_pretokenized(binned, settings).collect()
+        words = events.select("subject_id", "time", word="to_tokenize").explode("word")
         found.words = words.filter(
             pl.col("word").is_in(wanted(words["word"].drop_nulls().unique()))
         )
-        found.codes = set(spelled["code"].unique())
+        found.codes = set(events["code"].unique())
         if settings.fused:
-            found.near_misses = _near_misses(spelled, pattern_lists)
+            found.near_misses = _near_misses(events, pattern_lists)
         return found
 
-    def search_groups(groups: list[int]) -> list[Scan]:
+    def search_groups(groups: list[int]) -> list[EventSearch]:
         found, waiting = [], []
         for table in (table for group in groups for table in file.read([group])):
             if len(table) and len(chosen := candidates(table)):
                 waiting.append(chosen)
-            if sum(map(len, waiting)) >= _ROWS_TO_SPELL:
+            if sum(map(len, waiting)) >= _ROWS_PER_SEARCH:
                 found.append(search(waiting))
                 waiting = []
         return [*found, search(waiting)] if waiting else found
 
-    shares = np.cumsum(file.row_groups) // _ROWS_PER_TASK
-    tasks = [np.flatnonzero(shares == share).tolist() for share in np.unique(shares)]
-    whole = Scan([Counter() for _ in pattern_lists])
-    words, vital = [whole.words], [whole.vital]
+    task_of_group = np.cumsum(file.row_groups) // _ROWS_PER_TASK
+    tasks = [np.flatnonzero(task_of_group == task).tolist() for task in np.unique(task_of_group)]
+    merged = EventSearch([Counter() for _ in pattern_lists])
+    words, births_and_deaths = [merged.words], [merged.births_and_deaths]
     for parts in compute.map("Finding outcomes", search_groups, tasks):
         for part in parts:
             words.append(part.words)
-            vital.append(part.vital)
-            whole.codes |= part.codes
-            for total, counts in zip(whole.near_misses, part.near_misses, strict=True):
+            births_and_deaths.append(part.births_and_deaths)
+            merged.codes |= part.codes
+            for total, counts in zip(merged.near_misses, part.near_misses, strict=True):
                 total.update(counts)
     has_subject = pl.col("subject_id").str.strip_chars() != ""
-    whole.words = pl.concat(words, rechunk=True).filter(has_subject)
-    whole.vital = pl.concat(vital, rechunk=True).filter(has_subject)
-    return whole
+    merged.words = pl.concat(words, rechunk=True).filter(has_subject)
+    merged.births_and_deaths = pl.concat(births_and_deaths, rechunk=True).filter(has_subject)
+    return merged
 
 
 def _near_misses(
-    spelled: pl.DataFrame, pattern_lists: Sequence[Sequence[str]]
+    events: pl.DataFrame, pattern_lists: Sequence[Sequence[str]]
 ) -> list[Counter[str]]:
-    """Count the fused words that match only without their bin or text. See `Scan`."""
-    longer = spelled.filter(pl.any_horizontal(pl.col("binned_value", "text_value").is_not_null()))
+    """Count the fused words that match only without their bin or text. See `EventSearch`."""
+    longer = events.filter(pl.any_horizontal(pl.col("binned_value", "text_value").is_not_null()))
     if longer.is_empty():
         return [Counter() for _ in pattern_lists]
     kinds = longer.group_by("code", "binned_value", "text_value").agg(
@@ -164,9 +158,9 @@ def _near_misses(
 
 
 def first_times(file: EventsFile, compute: Compute) -> pl.DataFrame:
-    """Each subject's first timed event other than a birth.
+    """Find each subject's first timed event other than a birth.
 
-    In a timeline, static events share the time of birth, and look like timed ones.
+    Timelines cannot tell: there, static events share the time of birth, and look like timed ones.
     """
 
     def earliest(events: pl.LazyFrame) -> pl.DataFrame:
@@ -186,7 +180,7 @@ def first_times(file: EventsFile, compute: Compute) -> pl.DataFrame:
 
 
 def events_of(file: EventsFile, ids: pa.Array, compute: Compute) -> pl.DataFrame:
-    """The `subject_id`, `time` and `code` of every event of these subjects, whose ids are text."""
+    """Read `subject_id`, `time` and `code` of all the events of the subjects with these ids."""
 
     def of_table(table: pa.Table) -> pl.DataFrame:
         subjects = table["subject_id"].chunk(0)
@@ -202,10 +196,10 @@ def events_of(file: EventsFile, ids: pa.Array, compute: Compute) -> pl.DataFrame
 
 
 def _frame(table: pa.Table) -> pl.LazyFrame:
-    return pl.DataFrame(_plain(table)).lazy()
+    return pl.DataFrame(_decoded(table)).lazy()
 
 
-def _plain(table: pa.Table) -> pa.Table:
+def _decoded(table: pa.Table) -> pa.Table:
     plain = {"time": pa.int64(), "numeric_value": pa.float32()}
     schema = pa.schema((name, plain.get(name, pa.string())) for name in table.column_names)
     return table.cast(schema)

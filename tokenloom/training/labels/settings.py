@@ -43,6 +43,8 @@ class Threshold(Settings):
 
 
 class Winnowing(Settings):
+    """The settings of a labelling task. "Winnowing" is cocoa's name for labelling."""
+
     outcome_tokens: tuple[Word, ...] = DEFAULT_OUTCOMES
     threshold: Threshold = Threshold(duration_s=86_400)
     horizon_after_threshold_s: Seconds | None = None
@@ -72,7 +74,7 @@ class Winnowing(Settings):
 def load_winnowing(
     config: Path | Mapping[str, Any] | None = None, overrides: Sequence[str] = ()
 ) -> Winnowing:
-    """The defaults, changed by a config, then by overrides. A config's threshold replaces ours."""
+    """Apply a config, then overrides, to the defaults. A config's threshold replaces ours."""
     source = config.expanduser() if isinstance(config, Path) else None
     configured = read_yaml(source) if source else {} if config is None else config
     origin = str(source) if source else "winnowing settings"
