@@ -21,7 +21,7 @@ import polars as pl
 from tokenloom.config.overrides import apply_overrides
 from tokenloom.config.yaml_files import parse_yaml
 from tokenloom.io.tables.time_text import TimeUnit
-from tokenloom.io.tables.times import TimeReading, read_times
+from tokenloom.io.tables.times import TimeOptions, read_times
 from tokenloom.sources.collating.jobs import collate_events
 from tokenloom.sources.config import CollationConfig, Entry, SplitSettings, load_collation
 from tokenloom.sources.expressions import tree as allowed
@@ -141,11 +141,11 @@ def times(rng: Random, raw: Path, tried: list[Any]) -> None:
     spelling, unit = rng.choice([None, *FORMATS]), rng.choice(get_args(TimeUnit))
     text = instant.strftime(spelling) if spelling else instant.astimezone(zone).isoformat()
     tried += [text, spelling, unit]
-    read = read_times(pl.Series([text]), TimeReading("UTC", unit, spelling))
+    read = read_times(pl.Series([text]), TimeOptions("UTC", unit, spelling))
     assert read.times[0] == instant
     forms = [text, text, str(instant.timestamp()), "9999-12-31 23:59:59", "2021-03-14 02:30"]
     texts = [mutated(rng, form).replace("\udcff", "") for form in rng.choices(forms, k=8)]
-    reading = TimeReading(
+    reading = TimeOptions(
         rng.choice(["UTC", "America/Chicago", "Pacific/Apia"]),
         unit,
         spelling and mutated(rng, spelling).replace("\udcff", ""),

@@ -15,8 +15,7 @@ import pytest
 import xlsxwriter
 
 from tokenloom.events.code_maps.rules import read_rows
-from tokenloom.io.tables import csv_files as csv_blocks
-from tokenloom.io.tables import workbooks
+from tokenloom.io.tables import csv_files, workbooks
 from tokenloom.io.tables.finding import find_table
 from tokenloom.io.tables.reading import ROW, ReadOptions, open_table
 from tokenloom.support.errors import TokenloomError
@@ -207,8 +206,8 @@ def test_wrong_bytes_are_found_past_a_real_replacement_character(tmp_path, encod
 
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 def test_rows_and_their_lines_are_the_same_wherever_blocks_end(tmp_path, monkeypatch, ending):
-    monkeypatch.setattr(csv_blocks, "_BLOCK_CHARACTERS", 37)
-    monkeypatch.setattr(csv_blocks, "_TAIL_CHARACTERS", 12)
+    monkeypatch.setattr(csv_files, "_BLOCK_CHARACTERS", 37)
+    monkeypatch.setattr(csv_files, "_TAIL_CHARACTERS", 12)
     chance = random.Random(0)
     pieces = ["a", "é", ",", '"', "\\", "\ufeff", ending]
     texts = [f"x{''.join(chance.choices(pieces, k=chance.randrange(9)))}x" for _ in range(200)]
@@ -276,6 +275,6 @@ def test_a_code_map_may_come_from_a_database_or_a_workbook(tmp_path):
 def test_importing_the_readers_changes_nothing_in_the_process():
     code = (
         "import codecs, csv; codecs.register_error = csv.field_size_limit = None; "
-        "import tokenloom.tables.reading, tokenloom.text.documents"
+        "import tokenloom.io.tables.reading, tokenloom.text.documents"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

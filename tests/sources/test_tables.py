@@ -9,7 +9,7 @@ import pytest
 
 from tokenloom.io.tables.finding import find_table, table_names
 from tokenloom.io.tables.reading import ROW, ReadOptions, open_table
-from tokenloom.io.tables.values import as_number, as_text, judge_decimal_mark
+from tokenloom.io.tables.values import as_number, as_text, infer_decimal_mark
 from tokenloom.support.errors import TokenloomError
 
 CLEAN = "id,test,result\n007,NA,1\n7,Cré,\n"
@@ -187,7 +187,7 @@ def test_whole_numbers_become_text_with_no_fraction(values, expected):
 
 def numbers(folder, cells, **options):
     table = labs(folder, "id;result\n" + "".join(f"1;{cell}\n" for cell in cells), **options)
-    number = as_number(pl.col("result"), judge_decimal_mark(table, ["result"]))
+    number = as_number(pl.col("result"), infer_decimal_mark(table, ["result"]))
     return next(table.batches(["result"], 99)).frame.select(number).to_series().to_list()
 
 

@@ -4,19 +4,19 @@ import polars as pl
 import pytest
 
 from tests.sources.test_tables import labs
-from tokenloom.io.tables.times import TimeReading, judge_time_format, read_times, wall_clock
+from tokenloom.io.tables.times import TimeOptions, infer_time_format, read_times, wall_clock
 from tokenloom.support.errors import TokenloomError
 
 
 def in_utc(values, zone="UTC", unit="us", **settings):
-    read = read_times(pl.Series(values), TimeReading(zone, unit, **settings))
+    read = read_times(pl.Series(values), TimeOptions(zone, unit, **settings))
     assert read.times.dtype == pl.Datetime(unit, zone)
     return read.times.dt.convert_time_zone("UTC").dt.to_string("%F %T%.f").to_list()
 
 
 def judged(folder, values):
     table = labs(folder, {"at": values}, "labs.parquet")
-    reading = judge_time_format(table, "at", TimeReading("UTC", "us"))
+    reading = infer_time_format(table, "at", TimeOptions("UTC", "us"))
     return in_utc(values, time_format=reading.time_format)
 
 
@@ -34,7 +34,7 @@ def test_iso_spellings_may_be_mixed_in_any_order(unit):
 def test_only_values_that_are_there_can_be_unreadable():
     bad = ["pending", "2020-02-30", "01-02-20 08:00:00", "2020-01-123", "20200131", "08:00"]
     values = pl.Series(["2020-01-01 08:00:00", None, " ", *bad])
-    read = read_times(values, TimeReading("UTC", "us"))
+    read = read_times(values, TimeOptions("UTC", "us"))
     assert read.unreadable.to_list() == [False] * 3 + [True] * len(bad)
 
 
@@ -50,7 +50,7 @@ def test_only_values_that_are_there_can_be_unreadable():
 def test_a_skipped_time_moves_on_and_a_repeated_one_is_the_later(zone, local, expected, moved):
     for values in ([local, None], [datetime.fromisoformat(local), None]):
         assert in_utc(values, zone) == [expected, None]
-        read = read_times(pl.Series(values), TimeReading(zone, "ns"))
+        read = read_times(pl.Series(values), TimeOptions(zone, "ns"))
         assert read.moved.to_list() == [moved, False]
 
 
@@ -134,5 +134,5 @@ def test_a_doubtful_column_is_refused_without_sharing_its_values(tmp_path, value
 
 def test_expressions_see_the_wall_clock():
     frame = pl.DataFrame({"at": ["2020-01-01 08:00Z", "2020-01-01 09:00", "soon"]})
-    clock = frame.select(wall_clock(pl.col("at"), TimeReading("Europe/Paris", "ms")))
+    clock = frame.select(wall_clock(pl.col("at"), TimeOptions("Europe/Paris", "ms")))
     assert clock["at"].to_list() == [datetime(2020, 1, 1, 9)] * 2 + [None]

@@ -1,5 +1,9 @@
-"""Opening a user's Parquet file, and finding its columns and subject ids."""
+"""Opening any Parquet file with clear errors, and checking the types of its ids and times.
 
+Only Arrow is used, so that `tokenize` starts without Polars. Raw tables build on this in `tables`.
+"""
+
+import base64
 import re
 import zoneinfo
 from collections.abc import Iterator, Sequence
@@ -38,7 +42,10 @@ def reading(path: Path) -> Iterator[None]:
 def opened(
     path: Path, metadata: pq.FileMetaData | None = None, dictionaries: Sequence[str] = ()
 ) -> Iterator[pq.ParquetFile]:
-    """`metadata` saves parsing the footer again. `dictionaries` names columns to keep encoded."""
+    """Open a Parquet file for streaming, and name it in any error.
+
+    Passing `metadata` saves parsing the footer again. `dictionaries` names columns to keep encoded.
+    """
     with (
         reading(path),
         pq.ParquetFile(
@@ -54,14 +61,19 @@ def opened(
         yield file
 
 
-def is_spark_time(metadata: pq.FileMetaData, column: str) -> bool:
-    """Whether a column holds INT96 times, which are in UTC but name no zone.
+def utc_int96_columns(metadata: pq.FileMetaData) -> set[str]:
+    """Name the INT96 columns that hold UTC, as Spark and Hive write them. They state no zone."""
+    names = {column.path for column in metadata.schema if column.physical_type == "INT96"}
+    footer = metadata.metadata or {}
+    if names and b"ARROW:schema" in footer and not any(b"apache.spark" in key for key in footer):
+        # Arrow can write INT96 too, and then records which columns had no zone.
+        stored = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(footer[b"ARROW:schema"])))
+        names -= {field.name for field in stored if not getattr(field.type, "tz", None)}
+    return names
 
-    Arrow stores its own schema beside such times, and that says whether they have a zone.
-    """
-    return b"ARROW:schema" not in (metadata.metadata or {}) and any(
-        stored.path == column and stored.physical_type == "INT96" for stored in metadata.schema
-    )
+
+def is_spark_time(metadata: pq.FileMetaData, column: str) -> bool:
+    return column in utc_int96_columns(metadata)
 
 
 def spark_times_notice(origin: str, rows: int) -> Notice:
@@ -97,7 +109,7 @@ def wrong_type(path: Path, column: str, kind: pa.DataType, wanted: str) -> Token
 
 
 def id_type(path: Path, column: str, kind: pa.DataType) -> pa.DataType:
-    """Ids are text or int64. Floats count as integers: pandas makes them of any with a gap."""
+    """Choose string or int64 for ids. Floats count as integers, since pandas makes them so."""
     if is_number(kind):
         return pa.int64()
     if is_text(kind) or pa.types.is_null(kind):
@@ -106,6 +118,7 @@ def id_type(path: Path, column: str, kind: pa.DataType) -> pa.DataType:
 
 
 def as_ids(path: Path, column: str, values: pa.Array) -> pa.Array:
+    """Cast ids to `id_type`, and refuse numbers that are fractional or may have been rounded."""
     wanted = id_type(path, column, values.type)
     if pa.types.is_floating(values.type):
         values = pc.if_else(pc.is_nan(values), None, values)
@@ -125,14 +138,14 @@ def as_ids(path: Path, column: str, values: pa.Array) -> pa.Array:
 
 
 def is_blank(values: pa.Array) -> pa.Array:
-    """True for nulls, and for text that is empty or all white space."""
+    """Mark the values that are null, or text that is empty or all white space."""
     if not is_text(values.type):
         return values.is_null()
     return pc.equal(pc.utf8_trim_whitespace(values), "").fill_null(True)
 
 
 def time_type(path: Path, column: str, kind: pa.DataType) -> pa.DataType:
-    """The timestamp type that a column is read as. A date is its midnight."""
+    """Choose the timestamp type that a column is read as. A date becomes its midnight."""
     if pa.types.is_timestamp(kind):
         return pa.timestamp(kind.unit, kind.tz and _zone(path, column, kind.tz))
     if pa.types.is_date(kind) or pa.types.is_null(kind):
@@ -141,7 +154,7 @@ def time_type(path: Path, column: str, kind: pa.DataType) -> pa.DataType:
 
 
 def _zone(path: Path, column: str, zone: str) -> str:
-    """A zone that Polars and DuckDB can read too."""
+    """Give a zone the name that Polars and DuckDB can read too."""
     if zone in ("Z", "utc", "+00:00"):
         return "UTC"
     # The Etc zones count their hours the other way.

@@ -1,4 +1,4 @@
-"""The one check that an event's time can be true of its subject.
+"""Finding events whose time cannot be true of their subject. Every stage uses this one check.
 
 A time is impossible if it is
 
@@ -18,15 +18,7 @@ Counter({'dx': 1})
 ['impossible_times']
 
 With many events, first give `suspects` one entry for each subject, and then read the events of
-those subjects alone. On clean data there are next to none. In Polars, with `splits` joined on:
-
-    flagged = spans.filter(suspects(spans["first"], spans["last"], birth=spans["birth"], ...))
-    rows = events.join(flagged, on="subject_id").collect()
-    counts = count_impossible(
-        rows["subject_id"], rows["time"], rows["code"],
-        start_time=rows["start_time"], end_time=rows["end_time"],
-    )
-    notices += time_warnings(counts)
+the subjects that it marks. On clean data there are next to none.
 
 Times may be NumPy, Arrow or Polars columns of any unit and zone, with nulls, or float seconds
 from the epoch, with NaN. Counts of several batches add up, if no subject spans two batches.
@@ -84,7 +76,7 @@ def suspects(
     birth: Any = None,
     death: Any = None,
 ) -> Mask:
-    """Which subjects may have an impossible time. The others have none.
+    """Mark the subjects that may have an impossible time. The others have none.
 
     Each argument has one entry for each subject. `first` and `last` are the times of its earliest
     and latest events other than `MEDS_BIRTH`. Leave out what is not known.
@@ -113,16 +105,16 @@ def count_impossible(
     """
     if not len(times):
         return Counter()
-    owner, _ = _numbered(subjects)
+    subject, _ = _numbered(subjects)
     code, names = _numbered(codes)
     names = names.cast(pa.large_string()).fill_null("")
     is_birth, is_death = (code == names.index(name).as_py() for name in (BIRTH, DEATH))
-    time, start, end = (_seconds(each, len(owner)) for each in (times, start_time, end_time))
+    time, start, end = (_seconds(each, len(subject)) for each in (times, start_time, end_time))
 
     def of_subject(extreme: np.ufunc, rows: Mask) -> Seconds:
-        found = np.full(owner.max() + 1, np.nan)
-        extreme.at(found, owner[rows], time[rows])
-        return found[owner]
+        found = np.full(subject.max() + 1, np.nan)
+        extreme.at(found, subject[rows], time[rows])
+        return found[subject]
 
     placeholder = _is_placeholder(time)
     ordinary = ~placeholder & ~is_birth & ~np.isnan(time)
@@ -130,7 +122,7 @@ def count_impossible(
     last = np.fmax(end, of_subject(np.fmax, ordinary))
     margin = np.where(is_birth, _OLDEST_WITH_PLACEHOLDER_BIRTH, _YEAR)
     wrong = placeholder & ((time < first - margin) | (time > last + _YEAR))
-    typical = _medians(owner, time, ordinary)[owner]
+    typical = _medians(subject, time, ordinary)[subject]
     typical = np.where(np.isnan(typical), of_subject(np.fmin, ~is_birth), typical)
     wrong |= np.abs(time - typical) > _LONGEST_LIFE
     wrong |= ~is_death & (time > end + _YEAR)
@@ -145,7 +137,7 @@ def count_impossible(
 
 
 def time_warnings(counts: Counter[str], remedy: str = DROP_IN_COLLATION) -> list[Notice]:
-    """One warning about what `count_impossible` found, or none. `remedy` is a whole sentence."""
+    """Give one warning of what `count_impossible` found, or none. `remedy` is a whole sentence."""
     if not (total := counts.total()):
         return []
     message = (
@@ -159,7 +151,7 @@ def time_warnings(counts: Counter[str], remedy: str = DROP_IN_COLLATION) -> list
 
 
 def spelling_warnings(counts: Counter[str]) -> list[Notice]:
-    """One warning or none, given the events by code that match `BIRTH_OR_DEATH_IN_ANY_SPELLING`."""
+    """Warn of near misses, given the counts of codes that match birth or death in any spelling."""
     wrong = Counter({code: n for code, n in counts.items() if code not in (BIRTH, DEATH)})
     if not (total := wrong.total()):
         return []
@@ -186,16 +178,16 @@ def _is_placeholder(times: Seconds) -> Mask:
     return found
 
 
-def _medians(owner: Ints, times: Seconds, rows: Mask) -> Seconds:
-    """Each subject's median time among these rows, the earlier of two."""
-    counts = np.bincount(owner[rows], minlength=owner.max() + 1)
-    ordered = np.append(times[rows][np.lexsort((times[rows], owner[rows]))], np.nan)
+def _medians(subject: Ints, times: Seconds, rows: Mask) -> Seconds:
+    """Give each subject's median time among these rows, the earlier of two."""
+    counts = np.bincount(subject[rows], minlength=subject.max() + 1)
+    ordered = np.append(times[rows][np.lexsort((times[rows], subject[rows]))], np.nan)
     medians: Seconds = ordered[np.where(counts > 0, counts.cumsum() - counts // 2 - 1, -1)]
     return medians
 
 
 def _numbered(values: Any) -> tuple[Ints, pa.Array]:
-    """A number for each value, and the values that the numbers stand for."""
+    """Dictionary-encode the values: give each row's index, and the distinct values."""
     if hasattr(values, "to_arrow"):
         values = values.to_arrow()
     if not isinstance(values, pa.Array):

@@ -29,75 +29,6 @@ _HEAD_CHARACTERS = 8 * 2**20
 _HEAD_LINES = 200
 _DELIMITERS = ",;\t|"
 
-
-@dataclass(frozen=True)
-class Layout:
-    delimiter: str
-    names: tuple[str, ...]
-    header_row: int  # from 1, as a spreadsheet shows it
-    header_line: int  # where the header ends: a quoted cell may span lines
-    has_titles: bool  # whether any row above the header holds text
-    is_padded: bool  # whether a space follows a separator in the header
-
-
-def find_layout(
-    path: Path, lines: Iterable[str], delimiter: str | None, wanted: Collection[str]
-) -> Layout | None:
-    """The header is the first row with the most `wanted` names. None if the file is empty."""
-    head, size = [], 0
-    for line in islice(lines, _HEAD_LINES):
-        head.append(line)
-        if (size := size + len(line)) > _HEAD_CHARACTERS:
-            break
-    if not any(line.strip() for line in head):
-        return None
-    if stated := re.match(r'"?sep=(.)"?[,;\s]*$', head[0], re.IGNORECASE):
-        delimiter, head[0] = delimiter or stated[1], "\n"
-    names = {folded(name) for name in wanted} - {""}
-    choices = [_header(head, mark, names) for mark in delimiter or _DELIMITERS]
-    _, layout, above = max(choices, key=lambda choice: choice[0])
-    check_width(path, len(layout.names))
-    filled = sum(map(bool, layout.names))
-    for number, cells in enumerate(above, 1):
-        if len(cells) == len(layout.names) and sum(map(bool, cells)) >= max(filled, 2):
-            raise TokenloomError(
-                f"{path}, row {number} looks like data, but the header is in row "
-                f"{layout.header_row}. Move the header up, or delete the rows above it."
-            )
-    return layout
-
-
-def _header(
-    head: list[str], delimiter: str, wanted: set[str]
-) -> tuple[tuple[int, int, int], Layout, list[list[str]]]:
-    """How well this delimiter fits, the layout that it gives, and the rows above the header."""
-    reader = csv.reader(head, delimiter=delimiter, skipinitialspace=delimiter != " ")
-    rows, ends = [], []
-    with suppress(csv.Error):  # such as a very long value: the rows above it are enough
-        for cells in reader:
-            rows.append([cell.strip() for cell in cells])
-            ends.append(reader.line_num)
-    if not rows:
-        return (0, 0, 0), Layout(delimiter, (), 1, 1, False, False), []
-    widths = Counter(len(cells) for cells in rows if any(cells))
-    width = max(widths, key=lambda width: (widths[width], width), default=0)
-
-    def fit(cells: list[str]) -> tuple[int, bool]:
-        named = len(wanted & {folded(cell) for cell in cells})
-        return named, sum(map(bool, cells)) >= (2 if width > 1 else 1)
-
-    at = max(range(len(rows)), key=lambda index: fit(rows[index]))
-    has_titles = any(map(any, rows[:at]))
-    is_padded = len(rows[at]) > 1 and f"{delimiter} " in head[ends[at] - 1]
-    layout = Layout(delimiter, tuple(rows[at]), at + 1, ends[at], has_titles, is_padded)
-    return (fit(rows[at])[0], widths[width] if width > 1 else 0, width), layout, rows[:at]
-
-
-# Arrow is fast but lenient: it reads `"2" long"` as `2 long"`, and lets a stray quote swallow the
-# rows after it. So it sees only text that has been checked. A block in which each line is one sound
-# row is checked by a single search. Any other block is walked row by row.
-
-
 _BLOCK_CHARACTERS = 4 * 2**20
 _TAIL_CHARACTERS = 4096  # held back from each block, so that the last one has all closing lines
 
@@ -118,31 +49,194 @@ _CLOSING_LINE = re.compile(
 )
 _LINE_END = r"(?:\r\n?|\n)"
 
+_Opener = Callable[[], AbstractContextManager[IO[str]]]
 
-class BlockReader:
-    """Reads the rows below a header once. Columns are named by position; null texts are null."""
 
-    def __init__(self, place: str, layout: Layout, options: ReadOptions) -> None:
-        """`place` starts each message, as in "labs.csv, line"."""
-        self._place, self._layout, self._options = place, layout, options
+@dataclass(frozen=True)
+class _Layout:
+    """A file's delimiter, and its header's names and position."""
+
+    delimiter: str
+    names: tuple[str, ...]
+    header_row: int  # from 1, as a spreadsheet shows it
+    header_line: int  # where the header ends: a quoted cell may span lines
+    has_titles: bool  # whether any row above the header holds text
+    is_padded: bool  # whether a space follows a separator in the header
+
+
+@dataclass
+class CsvPart:
+    """One CSV file or workbook of a table. Every column is text."""
+
+    path: Path
+    options: ReadOptions
+    layout: _Layout
+    _open: _Opener
+    _rounded: dict[int, int]  # by position, a workbook's first row with a rounded number
+
+    @cached_property
+    def columns(self) -> list[tuple[str, pl.DataType]]:
+        return [(name, pl.String()) for name in self.layout.names]
+
+    def batches(self, positions: Sequence[int], rows: int) -> Iterator[Batch]:
+        if rounded := self._rounded.keys() & set(positions):
+            name, row = self.layout.names[min(rounded)], self._rounded[min(rounded)]
+            raise TokenloomError(
+                f'{self.path}, column "{name}", row {row} has a number of over 15 digits, which a '
+                "spreadsheet rounds. Export the column again as text, or delete it."
+            )
+        names = [str(position) for position in positions]
+        reader = _BlockReader(self.path, self.layout, self.options)
+        with self._open() as file, closing(reader.blocks(file)) as blocks:
+            for block in blocks:
+                cells = self._without_blank_rows(block.frame)
+                read = [self._column(cells[name]) for name in names]
+                null_texts = {column.name: count for column, count in read if count}
+                frame = pl.DataFrame([*(column for column, _ in read), cells[ROW]])
+                blank = block.blank_rows + len(block.frame) - len(frame)
+                if len(frame) or blank or block.closing_lines:
+                    yield Batch(frame.head(rows), blank, block.closing_lines, null_texts)
+                for start in range(rows, len(frame), rows):
+                    yield Batch(frame.slice(start, rows))
+
+    def _without_blank_rows(self, cells: pl.DataFrame) -> pl.DataFrame:
+        """Drop the rows of a table that have only empty cells, and refuse a repeated header."""
+        header = self.layout.names
+        trimmed = [
+            pl.nth(at).str.strip_chars().str.strip_prefix("\ufeff") for at in range(len(header))
+        ]
+        candidates = cells.filter(trimmed[0].is_in(["", header[0]]))
+        if candidates.is_empty():
+            return cells
+        repeats = candidates.filter(
+            cell == name for cell, name in zip(trimmed, header, strict=True)
+        )
+        if repeats.height and len(header) > 1:
+            unit = "line" if self.options.by_line else "row"
+            raise TokenloomError(
+                f"{self.path}, {unit} {repeats[ROW][0]} repeats the header. Delete that {unit}, or "
+                "keep the files that were joined as separate parts in a folder."
+            )
+        if self.options.documents:
+            return cells
+        blank = candidates.filter(cell == "" for cell in trimmed)
+        return cells.filter(~pl.col(ROW).is_in(blank[ROW].implode()))
+
+    def _column(self, cells: pl.Series) -> tuple[pl.Series, int]:
+        """Trim a table's cells, make the empty ones missing, and count the null texts."""
+        if self.options.documents:
+            return cells, cells.null_count()
+        text = cells.str.strip_chars()
+        lengths = text.str.len_bytes()
+        if (padded := lengths != cells.str.len_bytes()).any():
+            # The parser misses null texts and quotes that are padded, as SQL clients pad them.
+            is_null = padded & text.is_in([*filter(None, self.options.null_values)])
+            text = cells.str.replace(r'^ "([^"]*)"\s*$', "${1}").str.strip_chars()
+            text = text.set(is_null.fill_null(False), None)
+            lengths = text.str.len_bytes()
+        null_texts = text.null_count()
+        if lengths.min() == 0:
+            text = pl.select(pl.when(lengths > 0).then(text).alias(text.name)).to_series()
+        return text, null_texts
+
+
+def open_csv(path: Path, options: ReadOptions, wanted: Collection[str]) -> CsvPart | None:
+    """Find the header of a CSV file or workbook by the `wanted` names. None if it is empty."""
+    opener: _Opener = partial(open_text, path, options.encoding)
+    rounded: dict[int, int] = {}
+    if is_workbook(path):
+        text, rounded = sheet_as_csv(path, options.decimal_mark or ".")
+        opener = partial(io.StringIO, text, newline="")
+        options = replace(options, delimiter=",", by_line=False)
+    with opener() as file:
+        lines = checked_lines(file, path, options.encoding, options.row_limit)
+        layout = _find_layout(path, lines, options.delimiter, wanted)
+    if layout and not layout.names:
+        raise TokenloomError(f"{path} does not start with a row of column names. Add one.")
+    return CsvPart(path, options, layout, opener, rounded) if layout else None
+
+
+def _find_layout(
+    path: Path, lines: Iterable[str], delimiter: str | None, wanted: Collection[str]
+) -> _Layout | None:
+    """Find the delimiter and the header: the first row with most `wanted` names. None if empty."""
+    head, size = [], 0
+    for line in islice(lines, _HEAD_LINES):
+        head.append(line)
+        if (size := size + len(line)) > _HEAD_CHARACTERS:
+            break
+    if not any(line.strip() for line in head):
+        return None
+    if stated := re.match(r'"?sep=(.)"?[,;\s]*$', head[0], re.IGNORECASE):
+        delimiter, head[0] = delimiter or stated[1], "\n"
+    names = {folded(name) for name in wanted} - {""}
+    choices = [_try_delimiter(head, separator, names) for separator in delimiter or _DELIMITERS]
+    _, layout, above = max(choices, key=lambda choice: choice[0])
+    check_width(path, len(layout.names))
+    filled = sum(map(bool, layout.names))
+    for number, cells in enumerate(above, 1):
+        if len(cells) == len(layout.names) and sum(map(bool, cells)) >= max(filled, 2):
+            raise TokenloomError(
+                f"{path}, row {number} looks like data, but the header is in row "
+                f"{layout.header_row}. Move the header up, or delete the rows above it."
+            )
+    return layout
+
+
+def _try_delimiter(
+    head: list[str], delimiter: str, wanted: set[str]
+) -> tuple[tuple[int, int, int], _Layout, list[list[str]]]:
+    """Give a score for this delimiter, the layout under it, and the rows above the header."""
+    reader = csv.reader(head, delimiter=delimiter, skipinitialspace=delimiter != " ")
+    rows, ends = [], []
+    with suppress(csv.Error):  # such as a very long value: the rows above it are enough
+        for cells in reader:
+            rows.append([cell.strip() for cell in cells])
+            ends.append(reader.line_num)
+    if not rows:
+        return (0, 0, 0), _Layout(delimiter, (), 1, 1, False, False), []
+    widths = Counter(len(cells) for cells in rows if any(cells))
+    width = max(widths, key=lambda width: (widths[width], width), default=0)
+
+    def fit(cells: list[str]) -> tuple[int, bool]:
+        named = len(wanted & {folded(cell) for cell in cells})
+        return named, sum(map(bool, cells)) >= (2 if width > 1 else 1)
+
+    at = max(range(len(rows)), key=lambda index: fit(rows[index]))
+    has_titles = any(map(any, rows[:at]))
+    is_padded = len(rows[at]) > 1 and f"{delimiter} " in head[ends[at] - 1]
+    layout = _Layout(delimiter, tuple(rows[at]), at + 1, ends[at], has_titles, is_padded)
+    return (fit(rows[at])[0], widths[width] if width > 1 else 0, width), layout, rows[:at]
+
+
+class _BlockReader:
+    """Parses the rows below a header, a block of text at a time. Columns are named by position.
+
+    Arrow is fast but lenient: it reads `"2" long"` as `2 long"`, and lets a stray quote swallow the
+    rows after it. So it sees only text that has been checked. A block in which each line is one
+    valid row is checked by a single search. Any other block is checked row by row.
+    """
+
+    def __init__(self, path: Path, layout: _Layout, options: ReadOptions) -> None:
+        self._path, self._layout, self._options = path, layout, options
         self._next = (layout.header_line if options.by_line else layout.header_row) + 1
         self._line = layout.header_line + 1
         width = len(layout.names)
         self._names = [str(position) for position in range(width)]
         self._is_lone_text = options.documents and width == 1
 
-        mark = rf"\x{ord(layout.delimiter):02x}"
-        ends = r"\r\n" if self._is_lone_text else rf"{mark}\r\n"
+        separator = rf"\x{ord(layout.delimiter):02x}"
+        ends = r"\r\n" if self._is_lone_text else rf"{separator}\r\n"
         blanks = "".join({" ", "\t"} - {layout.delimiter})
         padding = "" if options.documents else f"[{blanks}]*"
         bare = rf'[^"{ends}][^{ends}]*'
         inside = r'"[^"]*+(?:""[^"]*+)*+'
         cell = rf'(?>{inside}"{padding}|{bare}|)'
         self._cell = re.compile(cell)
-        self._full_row = re.compile(rf"{cell}(?:{mark}{cell}){{{width - 1}}}{_LINE_END}")
-        self._any_row = re.compile(rf"{cell}(?:{mark}{cell})*+{_LINE_END}")
-        self._open_row = re.compile(rf"(?:{cell}{mark})*+{inside}\Z")
-        self._rule = re.compile(rf"[ +{mark}]*--[-+ {mark}]*{_LINE_END}")
+        self._full_row = re.compile(rf"{cell}(?:{separator}{cell}){{{width - 1}}}{_LINE_END}")
+        self._any_row = re.compile(rf"{cell}(?:{separator}{cell})*+{_LINE_END}")
+        self._open_row = re.compile(rf"(?:{cell}{separator})*+{inside}\Z")
+        self._rule = re.compile(rf"[ +{separator}]*--[-+ {separator}]*{_LINE_END}")
         self._simple_rows = rf'\A(?:(?:(?:"[^"\r\n]*")+{padding}|{bare})?[{ends}])*\z'
 
     def blocks(self, file: IO[str]) -> Generator[Batch, None, None]:
@@ -159,7 +253,7 @@ class BlockReader:
             for piece in pieces:
                 if len(text) > limit.characters + _TAIL_CHARACTERS:
                     cause = "opens a quote that does not close, or " if '"' in text else ""
-                    raise self._fault(f"{cause}is longer than the limit of {limit.wording}")
+                    raise self._error(f"{cause}is longer than the limit of {limit.wording}")
                 text += piece
                 if end := _last_line_end(text, len(text) - _TAIL_CHARACTERS):
                     batch, used = self._rows(text[:end], is_last=False)
@@ -177,15 +271,15 @@ class BlockReader:
         """Parse the whole rows that the text starts with, and say how many characters they take."""
         # Among documents an empty line differs from a row of empty cells, but not to Arrow.
         if not self._options.documents and (data := self._simple_bytes(text)) is not None:
-            with suppress(pa.ArrowInvalid):  # a row of another width, which the walk will find
+            with suppress(pa.ArrowInvalid):  # a row of another width, which the slow path will name
                 cells = self._parse(data)
                 numbers = pl.int_range(self._next, self._next + len(cells), eager=True)
                 self._advance(len(cells), len(cells))
                 return Batch(cells.with_columns(numbers.alias(ROW))), len(text)
-        return self._walk(text, is_last)
+        return self._parse_row_by_row(text, is_last)
 
     def _simple_bytes(self, text: str) -> bytes | None:
-        """Encode the text, if each of its quotes is sound and closes on the line that it opens."""
+        """Encode the text, if each of its quotes is valid and closes on the line that it opens."""
         data = text.encode()
         if b'"' in data:
             block = pa.scalar(data, pa.large_binary())
@@ -193,7 +287,7 @@ class BlockReader:
                 return None
         return data
 
-    def _walk(self, text: str, is_last: bool) -> tuple[Batch, int]:
+    def _parse_row_by_row(self, text: str, is_last: bool) -> tuple[Batch, int]:
         rows, numbers, blank, at = [], [], 0, 0
         while at < len(text):
             if found := self._full_row.match(text, at):
@@ -243,43 +337,42 @@ class BlockReader:
         ) as reader:
             return pl.DataFrame(reader.read_all())
 
-    def _fault(self, cause: str, row: str = "") -> TokenloomError:
-        return TokenloomError(f"{self._place} {self._line} {cause}", private=row.strip()[:200])
+    def _error(self, cause: str, row: str = "") -> TokenloomError:
+        return TokenloomError(f"{self._path}, line {self._line} {cause}", private=row.strip()[:200])
 
     def _wrong_width(self, row: str) -> TokenloomError:
         if '\\"' in row:
             return self._wrong_quote(row)
         if _CLOSING_LINE.fullmatch(row):
-            return self._fault(
+            return self._error(
                 "closes a SQL client's result, but more rows follow. Delete the line, or keep "
                 "each result as a separate part in a folder."
             )
         fields, at = 0, 0
         while at < len(row.rstrip("\r\n")) + 1 and (cell := self._cell.match(row, at)):
             fields, at = fields + 1, cell.end() + 1
-        mark = self._layout.delimiter
         escaped = ", not a backslash" if "\\" in row else ""
-        return self._fault(
+        return self._error(
             f"has {fields} field(s), but the header has {len(self._names)}. Mend or delete the "
-            f"line; a value that holds {mark!r} or a line break needs double quotes, right after "
-            f"the separator{escaped}. If that is not the "
+            f"line; a value that holds {self._layout.delimiter!r} or a line break needs double "
+            f"quotes, right after the separator{escaped}. If that is not the "
             "separator, set delimiter in a collation config, or save with commas.",
             row,
         )
 
     def _wrong_quote(self, text: str) -> TokenloomError:
-        """`text` starts with the faulty row."""
+        """Describe the misplaced quote in the row that `text` starts with."""
         at = 0
         while (cell := self._cell.match(text, at)) and text[cell.end()] == self._layout.delimiter:
             at = cell.end() + 1
         # Past a quote that never closes, the rest of the file may seem part of the row.
         first_line = re.split("[\r\n]", text, maxsplit=1)[0]
         if '\\"' in first_line or (cell and '\\"' in cell[0]):
-            return self._fault(
+            return self._error(
                 'writes a quote inside a value as \\", as Spark and MySQL do, where CSV has "". '
                 """Export it as Parquet, or with quotes doubled: in Spark, option("escape", '"')."""
             )
-        return self._fault(
+        return self._error(
             "opens a quote that does not close at the end of a value. Close it, and write a quote "
             'inside a quoted value twice ("").'
         )
@@ -298,7 +391,7 @@ def _read_ahead(file: IO[str]) -> Generator[str, None, None]:
 
 def _last_line_end(text: str, before: int) -> int:
     """Find where the last whole line ends, of those whose line break starts before `before`."""
-    at = max(text.rfind(mark, 0, max(before, 0)) for mark in "\r\n")
+    at = max(text.rfind(end, 0, max(before, 0)) for end in "\r\n")
     return at + 1 + (at >= 0 and text.startswith("\r\n", at))
 
 
@@ -315,94 +408,3 @@ def _without_closing_lines(text: str) -> tuple[str, int, int]:
             break
         size += len(line)
     return (text[: len(text) - size], found, blank) if found else (text, 0, 0)
-
-
-_Opener = Callable[[], AbstractContextManager[IO[str]]]
-
-
-@dataclass
-class CsvPart:
-    path: Path
-    options: ReadOptions
-    layout: Layout
-    _open: _Opener
-    _rounded: dict[int, int]  # by position, a workbook's first row with a rounded number
-
-    @cached_property
-    def columns(self) -> list[tuple[str, pl.DataType]]:
-        return [(name, pl.String()) for name in self.layout.names]
-
-    def batches(self, positions: Sequence[int], rows: int) -> Iterator[Batch]:
-        if rounded := self._rounded.keys() & set(positions):
-            name, row = self.layout.names[min(rounded)], self._rounded[min(rounded)]
-            raise TokenloomError(
-                f'{self.path}, column "{name}", row {row} has a number of over 15 digits, which a '
-                "spreadsheet rounds. Export the column again as text, or delete it."
-            )
-        names = [str(position) for position in positions]
-        reader = BlockReader(f"{self.path}, line", self.layout, self.options)
-        with self._open() as file, closing(reader.blocks(file)) as blocks:
-            for block in blocks:
-                cells = self._without_blank_rows(block.frame)
-                read = [self._column(cells[name]) for name in names]
-                null_texts = {column.name: count for column, count in read if count}
-                frame = pl.DataFrame([*(column for column, _ in read), cells[ROW]])
-                blank = block.blank_rows + len(block.frame) - len(frame)
-                if len(frame) or blank or block.closing_lines:
-                    yield Batch(frame.head(rows), blank, block.closing_lines, null_texts)
-                for start in range(rows, len(frame), rows):
-                    yield Batch(frame.slice(start, rows))
-
-    def _without_blank_rows(self, cells: pl.DataFrame) -> pl.DataFrame:
-        """Drop the rows of a table that have only empty cells, and refuse a repeated header."""
-        header = self.layout.names
-        trimmed = [
-            pl.nth(at).str.strip_chars().str.strip_prefix("\ufeff") for at in range(len(header))
-        ]
-        suspects = cells.filter(trimmed[0].is_in(["", header[0]]))
-        if suspects.is_empty():
-            return cells
-        repeats = suspects.filter(cell == name for cell, name in zip(trimmed, header, strict=True))
-        if repeats.height and len(header) > 1:
-            unit = "line" if self.options.by_line else "row"
-            raise TokenloomError(
-                f"{self.path}, {unit} {repeats[ROW][0]} repeats the header. Delete that {unit}, or "
-                "keep the files that were joined as separate parts in a folder."
-            )
-        if self.options.documents:
-            return cells
-        blank = suspects.filter(cell == "" for cell in trimmed)
-        return cells.filter(~pl.col(ROW).is_in(blank[ROW].implode()))
-
-    def _column(self, cells: pl.Series) -> tuple[pl.Series, int]:
-        """Trim a table's cells, make the empty ones missing, and count the null texts."""
-        if self.options.documents:
-            return cells, cells.null_count()
-        text = cells.str.strip_chars()
-        lengths = text.str.len_bytes()
-        if (padded := lengths != cells.str.len_bytes()).any():
-            # The parser misses null texts and quotes that are padded, as SQL clients pad them.
-            is_null = padded & text.is_in([*filter(None, self.options.null_values)])
-            text = cells.str.replace(r'^ "([^"]*)"\s*$', "${1}").str.strip_chars()
-            text = text.set(is_null.fill_null(False), None)
-            lengths = text.str.len_bytes()
-        null_texts = text.null_count()
-        if lengths.min() == 0:
-            text = pl.select(pl.when(lengths > 0).then(text).alias(text.name)).to_series()
-        return text, null_texts
-
-
-def open_csv(path: Path, options: ReadOptions, wanted: Collection[str]) -> CsvPart | None:
-    """Find the header of a CSV file or workbook by the `wanted` names. None if it is empty."""
-    opener: _Opener = partial(open_text, path, options.encoding)
-    rounded: dict[int, int] = {}
-    if is_workbook(path):
-        text, rounded = sheet_as_csv(path, options.decimal_mark or ".")
-        opener = partial(io.StringIO, text, newline="")
-        options = replace(options, delimiter=",", by_line=False)
-    with opener() as file:
-        lines = checked_lines(file, path, options.encoding, options.row_limit)
-        layout = find_layout(path, lines, options.delimiter, wanted)
-    if layout and not layout.names:
-        raise TokenloomError(f"{path} does not start with a row of column names. Add one.")
-    return CsvPart(path, options, layout, opener, rounded) if layout else None

@@ -1,4 +1,4 @@
-"""Which files a table's name stands for."""
+"""Finding the files that a table's name stands for."""
 
 import re
 from collections.abc import Iterator
@@ -41,16 +41,8 @@ class TableFiles:
     files: tuple[Path, ...]
 
 
-def is_parquet(path: Path) -> bool:
-    return bool(re.fullmatch(_PARQUET, path.suffix[1:].lower()))
-
-
-def is_workbook(path: Path) -> bool:
-    return bool(re.fullmatch(_WORKBOOK, path.suffix[1:].lower()))
-
-
 def find_table(raw: Path, name: str) -> TableFiles | None:
-    """The table of that name in any letter case, with or without its suffix."""
+    """Find the table of that name under `raw`, in any letter case, with or without its suffix."""
     *steps, last = re.split(r"[/\\]", name.strip())
     folders = [raw]
     for step in steps:
@@ -82,12 +74,48 @@ def find_table(raw: Path, name: str) -> TableFiles | None:
     return found[0]
 
 
+def table_names(raw: Path) -> list[str]:
+    """List names to suggest: the tables in the folder, and the files one folder further down."""
+    names = set()
+    for path in children(raw):
+        if path.is_dir() or _TABLE_SUFFIX.search(path.name):
+            names.add(_TABLE_SUFFIX.sub("", path.name))
+        names.update(
+            f"{path.name}/{_TABLE_SUFFIX.sub('', child.name)}"
+            for child in children(path)
+            if _TABLE_SUFFIX.search(child.name) and not re.match(r"part|\d", child.name)
+        )
+    return sorted(names)
+
+
+def children(folder: Path) -> list[Path]:
+    """List a folder, without hidden and housekeeping files, and with part-2 before part-10."""
+    if not folder.is_dir():
+        return []
+    return sorted(
+        (
+            child
+            for child in folder.iterdir()
+            if not (child.name.startswith(".") or HOUSEKEEPING.fullmatch(child.name))
+        ),
+        key=lambda child: in_natural_order(child.name),
+    )
+
+
+def is_parquet(path: Path) -> bool:
+    return bool(re.fullmatch(_PARQUET, path.suffix[1:].lower()))
+
+
+def is_workbook(path: Path) -> bool:
+    return bool(re.fullmatch(_WORKBOOK, path.suffix[1:].lower()))
+
+
 def _is_named(path: Path, name: str) -> bool:
     """Whether the name is the path's, with or without a suffix such as .csv, .sav or .csv.zip."""
-    stems = [path.name, _TABLE_SUFFIX.sub("", path.name)]
+    bare_names = [path.name, _TABLE_SUFFIX.sub("", path.name)]
     if not (path.is_dir() or _TABLE_SUFFIX.search(path.name)):
-        stems += [path.stem, Path(path.stem).stem]
-    return folded(name) in map(folded, stems)
+        bare_names += [path.stem, Path(path.stem).stem]
+    return folded(name) in map(folded, bare_names)
 
 
 def _check_formats(table: TableFiles) -> None:
@@ -110,41 +138,13 @@ def _check_formats(table: TableFiles) -> None:
             "Keep the parts of one table in it, all in one format."
         )
     # Reading a workbook and its export would double their rows.
-    stems: dict[Path, Path] = {}
+    bare_names: dict[Path, Path] = {}
     for file in table.files:
-        twin = stems.setdefault(file.with_name(_TABLE_SUFFIX.sub("", file.name) or "_"), file)
+        twin = bare_names.setdefault(file.with_name(_TABLE_SUFFIX.sub("", file.name) or "_"), file)
         if twin != file:
             raise TokenloomError(
                 f"{twin} and {file} may hold the same rows. Keep one, or rename one if they differ."
             )
-
-
-def table_names(raw: Path) -> list[str]:
-    """Names to suggest: the tables in the folder, and the files one folder further down."""
-    names = set()
-    for path in children(raw):
-        if path.is_dir() or _TABLE_SUFFIX.search(path.name):
-            names.add(_TABLE_SUFFIX.sub("", path.name))
-        names.update(
-            f"{path.name}/{_TABLE_SUFFIX.sub('', child.name)}"
-            for child in children(path)
-            if _TABLE_SUFFIX.search(child.name) and not re.match(r"part|\d", child.name)
-        )
-    return sorted(names)
-
-
-def children(folder: Path) -> list[Path]:
-    """What a folder holds, but for hidden files and housekeeping, with part-2 before part-10."""
-    if not folder.is_dir():
-        return []
-    return sorted(
-        (
-            child
-            for child in folder.iterdir()
-            if not (child.name.startswith(".") or HOUSEKEEPING.fullmatch(child.name))
-        ),
-        key=lambda child: in_natural_order(child.name),
-    )
 
 
 def _data_files(path: Path) -> Iterator[Path]:

@@ -1,4 +1,4 @@
-"""The text of a file, perhaps gzipped, in the encoding that the user stated."""
+"""Opening a text file, perhaps gzipped, in the encoding that the user stated."""
 
 import io
 from collections.abc import Iterator
@@ -27,16 +27,6 @@ class EncodingError(TokenloomError):
     line = 1
 
 
-def wrong_encoding(path: Path, encoding: str, line: int) -> EncodingError:
-    error = EncodingError(
-        f"{path}, line {line} is not {encoding} text. Set encoding to the one that the file was "
-        "saved in, such as utf-8, cp1252, latin-1 or utf-16."
-        + (" If it is a workbook, an archive or Parquet, correct its suffix." if line == 1 else "")
-    )
-    error.line = line
-    return error
-
-
 @contextmanager
 def open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
     """Open a file as text, with its line ends as they are, and refuse undecodable bytes."""
@@ -53,6 +43,30 @@ def open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
         raise TokenloomError(
             f"{path} is cut short, damaged or not gzip. Write or copy it again."
         ) from error
+
+
+def checked_lines(file: IO[str], path: Path, encoding: str, limit: LineLimit) -> Iterator[str]:
+    """Give the lines of an open file, and refuse one that is past the limit."""
+    for number, line in enumerate(_pieces(file, limit.characters + 2), 1):
+        if number == 1:
+            line = line.removeprefix("\ufeff")
+            if "\0" in line:  # UTF-16 and binary files can decode without a fault
+                raise wrong_encoding(path, encoding, number)
+        if len(line) > limit.characters:
+            raise TokenloomError(
+                f"{path}, line {number} is longer than the limit of {limit.wording}"
+            )
+        yield line
+
+
+def wrong_encoding(path: Path, encoding: str, line: int) -> EncodingError:
+    error = EncodingError(
+        f"{path}, line {line} is not {encoding} text. Set encoding to the one that the file was "
+        "saved in, such as utf-8, cp1252, latin-1 or utf-16."
+        + (" If it is a workbook, an archive or Parquet, correct its suffix." if line == 1 else "")
+    )
+    error.line = line
+    return error
 
 
 @contextmanager
@@ -89,17 +103,3 @@ def _undecodable_line(path: Path, encoding: str) -> int:
 
 def _pieces(file: IO[str], size: int) -> Iterator[str]:
     return iter(lambda: file.readline(size), "")
-
-
-def checked_lines(file: IO[str], path: Path, encoding: str, limit: LineLimit) -> Iterator[str]:
-    """Give the lines of an open file, and refuse one that is past the limit."""
-    for number, line in enumerate(_pieces(file, limit.characters + 2), 1):
-        if number == 1:
-            line = line.removeprefix("\ufeff")
-            if "\0" in line:  # UTF-16 and binary files can decode without a fault
-                raise wrong_encoding(path, encoding, number)
-        if len(line) > limit.characters:
-            raise TokenloomError(
-                f"{path}, line {number} is longer than the limit of {limit.wording}"
-            )
-        yield line

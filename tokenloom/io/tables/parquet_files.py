@@ -1,6 +1,5 @@
-"""Streaming the rows of one Parquet file."""
+"""Streaming the rows of one Parquet file: with Polars where that is safe, and else with Arrow."""
 
-import base64
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -19,61 +18,32 @@ _MOST_DOCUMENTS = 128
 _DOCUMENT_BLOCK_BYTES = 4 * 2**20
 
 
-def _is_ordinary(file: pq.ParquetFile) -> bool:
-    """Polars loads several row groups whole, and trips on odd types in any column."""
-    groups = map(file.metadata.row_group, range(file.num_row_groups))
-    kinds = file.schema_arrow.types
-    return (
-        all(group.num_rows <= _LARGEST_GROUP for group in groups)
-        and all(column.physical_type != "INT96" for column in file.schema)
-        and all(getattr(kind, "tz", None) in (None, "UTC") for kind in kinds)
-        and not any(map(pa.types.is_decimal256, kinds))
-        and len(set(file.schema_arrow.names)) == len(kinds)
-    )
-
-
-def _utc_columns(file: pq.ParquetFile) -> set[str]:
-    """Name the INT96 columns that hold UTC, as Spark and Hive write them, with no zone stated."""
-    names = {column.path for column in file.schema if column.physical_type == "INT96"}
-    footer = file.metadata.metadata or {}
-    if names and b"ARROW:schema" in footer and not any(b"apache.spark" in key for key in footer):
-        # Arrow can write INT96 too, and then records which columns had no zone.
-        stored = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(footer[b"ARROW:schema"])))
-        names -= {field.name for field in stored if not getattr(field.type, "tz", None)}
-    return names
-
-
-def _small_blocks(file: pq.ParquetFile, columns: list[str], rows: int) -> Iterator[pa.RecordBatch]:
-    for index in range(file.num_row_groups):
-        group = file.metadata.row_group(index)
-        fitting = _DOCUMENT_BLOCK_BYTES * group.num_rows // max(group.total_byte_size, 1)
-        size = min(max(fitting, 1), _MOST_DOCUMENTS, rows)
-        yield from file.iter_batches(size, [index], columns, use_threads=False)
-
-
 class ParquetPart:
+    """One Parquet file of a table. With `documents`, few rows are decoded at a time."""
+
     def __init__(self, path: Path, documents: bool = False) -> None:
-        """With `documents`, values may be very long, and few rows are decoded at a time."""
         self.path, self._documents = path, documents
         with parquet_input.opened(path) as file:
             self._fields = list(file.schema_arrow)
-            self._is_ordinary = not documents and _is_ordinary(file)
-            self._utc_columns = _utc_columns(file)
+            self._suits_polars = not documents and _suits_polars(file)
+            self._utc_columns = parquet_input.utc_int96_columns(file.metadata)
         check_width(path, len(self._fields))
         self.columns = [(field.name.strip(), self._dtype(field)) for field in self._fields]
 
     def batches(self, positions: Sequence[int], rows: int) -> Iterator[Batch]:
         fields = {str(position): self._fields[position] for position in positions}
-        plain = self._is_ordinary and fields and all(map(self._is_plain, fields.values()))
+        use_polars = (
+            self._suits_polars and fields and all(map(self._needs_no_cast, fields.values()))
+        )
         next_row = 1
         with parquet_input.reading(self.path):
-            for columns, count in (self._by_polars if plain else self._by_arrow)(fields, rows):
+            for columns, count in (self._by_polars if use_polars else self._by_arrow)(fields, rows):
                 numbers = pl.int_range(next_row, next_row + count, eager=True)
                 next_row += count
                 yield Batch(pl.DataFrame([*columns, numbers.alias(ROW)]))
 
     def _by_polars(self, fields: _Fields, rows: int) -> Iterator[tuple[list[pl.Series], int]]:
-        """More than twice as fast as Arrow, whose text has to be copied into Polars' layout."""
+        """Read with Polars, which is over twice as fast as Arrow because text is not copied."""
         scan = pl.scan_parquet(self.path, glob=False, hive_partitioning=False)
         chosen = scan.select(pl.nth(int(position)).alias(position) for position in fields)
         try:
@@ -117,10 +87,11 @@ class ParquetPart:
                     ) from None
             raise
 
-    def _is_plain(self, field: pa.Field) -> bool:
+    def _needs_no_cast(self, field: pa.Field) -> bool:
         return bool(self._arrow_type(field) == field.type)
 
     def _arrow_type(self, field: pa.Field) -> pa.DataType:
+        """Choose the type that a column is cast to, so that Polars can hold it."""
         kind = parquet_input.plain_type(field.type)
         if pa.types.is_timestamp(kind):
             if field.name in self._utc_columns:
@@ -137,3 +108,27 @@ class ParquetPart:
 
     def _dtype(self, field: pa.Field) -> pl.DataType:
         return pl.Series(pa.nulls(0, self._arrow_type(field))).dtype
+
+
+def _suits_polars(file: pq.ParquetFile) -> bool:
+    """Whether Polars can stream the file.
+
+    It loads several row groups whole, and fails on odd types even in columns that are not read.
+    """
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    kinds = file.schema_arrow.types
+    return (
+        all(group.num_rows <= _LARGEST_GROUP for group in groups)
+        and all(column.physical_type != "INT96" for column in file.schema)
+        and all(getattr(kind, "tz", None) in (None, "UTC") for kind in kinds)
+        and not any(map(pa.types.is_decimal256, kinds))
+        and len(set(file.schema_arrow.names)) == len(kinds)
+    )
+
+
+def _small_blocks(file: pq.ParquetFile, columns: list[str], rows: int) -> Iterator[pa.RecordBatch]:
+    for index in range(file.num_row_groups):
+        group = file.metadata.row_group(index)
+        fitting = _DOCUMENT_BLOCK_BYTES * group.num_rows // max(group.total_byte_size, 1)
+        size = min(max(fitting, 1), _MOST_DOCUMENTS, rows)
+        yield from file.iter_batches(size, [index], columns, use_threads=False)

@@ -1,4 +1,4 @@
-"""What the readers of every kind of table file share: options, batches and column matching."""
+"""What the readers of every kind of table file share: their options, and their batches."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,14 +11,8 @@ import polars as pl
 from tokenloom.io.tables.lines import LineLimit
 from tokenloom.support.errors import TokenloomError
 
-
-def in_natural_order(name: str) -> tuple[str, str]:
-    """A key that sorts part-2 before part-10."""
-    return re.sub(r"\d+", lambda run: run[0].zfill(20), name), name
-
-
-ROW = "__row__"
-MAX_COLUMNS = 20_000  # a spreadsheet has at most 16,384
+ROW = "__row__"  # a column added to every batch, so that an error can name its row
+_MAX_COLUMNS = 20_000  # a spreadsheet has at most 16,384
 _TABLE_ROWS = LineLimit(4 * 2**20, "4 MiB. Store the table as Parquet.")
 
 DecimalMark = Literal[".", ","]
@@ -26,6 +20,8 @@ DecimalMark = Literal[".", ","]
 
 @dataclass(frozen=True)
 class ReadOptions:
+    """How to read a table's files. Only `documents` applies to Parquet."""
+
     encoding: str = "utf-8"
     delimiter: str | None = None
     decimal_mark: DecimalMark | None = None
@@ -39,6 +35,8 @@ class ReadOptions:
 
 @dataclass(frozen=True)
 class Batch:
+    """Some rows of a table, with counts of what the reader left out or read as missing."""
+
     frame: pl.DataFrame  # the columns asked for, and ROW
     blank_rows: int = 0  # wholly empty rows left out of the frame
     closing_lines: int = 0  # a SQL client's last lines, such as "(2 rows)", left out too
@@ -54,15 +52,20 @@ class Part(Protocol):
 
     @property
     def columns(self) -> Sequence[tuple[str, pl.DataType]]:
-        """Trimmed names, which may be empty or repeated."""
+        """Each column's name and type. Names are trimmed, and may be empty or repeated."""
 
     def batches(self, positions: Sequence[int], rows: int) -> Iterator[Batch]:
-        """Columns are named by their position, and ROW is the row's number in this file."""
+        """Read these columns, each named by its position. ROW is the row's number in this file."""
+
+
+def in_natural_order(name: str) -> tuple[str, str]:
+    """Give a sort key that puts part-2 before part-10."""
+    return re.sub(r"\d+", lambda run: run[0].zfill(20), name), name
 
 
 def check_width(path: Path, columns: int) -> None:
-    if columns > MAX_COLUMNS:
+    if columns > _MAX_COLUMNS:
         raise TokenloomError(
-            f"{path} has {columns:,} columns, more than the limit of {MAX_COLUMNS:,}. "
+            f"{path} has {columns:,} columns, more than the limit of {_MAX_COLUMNS:,}. "
             "Export only those that are needed."
         )

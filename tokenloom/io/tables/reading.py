@@ -20,70 +20,75 @@ _ROWS_PER_PART = 2**40  # ROW is the part's index times this, plus the row's num
 
 
 class Table:
+    """The parts of a table, read as one. Columns are matched by name across the parts.
+
+    `schema` gives each column a type that holds the values of every part. `is_text` is true unless
+    the parts are Parquet; every column is then a string.
+    """
+
     def __init__(self, path: Path, parts: Sequence[Part], decimal_mark: DecimalMark | None) -> None:
         self.path = path
         self.decimal_mark = decimal_mark
         self.is_text = not is_parquet(parts[0].path)
         self._parts = parts
-        kinds: dict[str, list[pl.DataType]] = {}
+        dtypes: dict[str, list[pl.DataType]] = {}
         for part in parts:
             own = {name for name, _ in part.columns}
-            known = {folded(name): name for name in kinds if name not in own}
+            known = {folded(name): name for name in dtypes if name not in own}
             columns = [*part.columns, *((key, pl.String()) for key in self._folder_values(part))]
             for name, dtype in columns:
                 if name:
-                    spelling = name if name in kinds else known.get(folded(name), name)
-                    kinds.setdefault(spelling, []).append(dtype)
-        common = {name: _common_type(found) for name, found in kinds.items()}
-        self._clashes = {name: kinds[name] for name, dtype in common.items() if dtype is None}
+                    spelling = name if name in dtypes else known.get(folded(name), name)
+                    dtypes.setdefault(spelling, []).append(dtype)
+        common = {name: _common_type(found) for name, found in dtypes.items()}
+        self._clashes = {name: dtypes[name] for name, dtype in common.items() if dtype is None}
         self.schema: dict[str, pl.DataType] = {
-            name: kinds[name][0] if dtype is None else dtype for name, dtype in common.items()
+            name: dtypes[name][0] if dtype is None else dtype for name, dtype in common.items()
         }
         self._header = Header(path, self.schema)
         self._headers = {p.path: Header(p.path, (name for name, _ in p.columns)) for p in parts}
 
     def resolve(self, name: str) -> str | None:
-        """The column that a name means: spelled exactly so, or else in any letter case."""
-        at = self._header.position(name)
-        if at is None:
-            return None
-        for header in self._headers.values():
-            header.position(self._header.names[at])  # which refuses a repeated name
-        return self._header.names[at]
+        """Find the table's own spelling of a column's name, or None if it has no such column."""
+        if own := self._header.find(name):
+            for header in self._headers.values():
+                header.position(own)  # which refuses a repeated name
+        return own
 
     def batches(self, columns: Sequence[str], rows: int) -> Iterator[Batch]:
-        """At most `rows` rows at a time, in file order. ROW rises, with gaps."""
+        """Read the columns in file order, at most `rows` rows at a time. ROW rises, with gaps."""
         columns = list(dict.fromkeys(columns))
-        plans = [[self._source(part, name) for name in columns] for part in self._parts]
-        for index, (part, plan) in enumerate(zip(self._parts, plans, strict=True)):
-            positions = sorted({at for at, _ in plan if at is not None})
-            selection = [*(source for _, source in plan), pl.col(ROW) + index * _ROWS_PER_PART]
+        sources_by_part = [[self._source(part, name) for name in columns] for part in self._parts]
+        for index, (part, sources) in enumerate(zip(self._parts, sources_by_part, strict=True)):
+            positions = sorted({position for position, _ in sources if position is not None})
+            selection = [*(source for _, source in sources), pl.col(ROW) + index * _ROWS_PER_PART]
             for batch in part.batches(positions, rows):
                 null_texts = {
                     name: count
-                    for name, (at, _) in zip(columns, plan, strict=True)
-                    if (count := batch.null_texts.get(str(at)))
+                    for name, (position, _) in zip(columns, sources, strict=True)
+                    if (count := batch.null_texts.get(str(position)))
                 }
                 yield replace(batch, frame=batch.frame.select(selection), null_texts=null_texts)
 
     def locate(self, row: int) -> str:
+        """Name the file and row that a value of ROW stands for."""
         index, number = divmod(row, _ROWS_PER_PART)
         return f"{self._parts[index].path}, row {number}"
 
     def _source(self, part: Part, name: str) -> tuple[int | None, pl.Expr]:
-        """Where a part keeps a column, and how that becomes the table's column."""
+        """Give a column's position in a part, and the expression that makes the table's column."""
         if name in self._clashes:
-            kinds = " and ".join(sorted({str(dtype) for dtype in self._clashes[name]}))
+            dtypes = " and ".join(sorted({str(dtype) for dtype in self._clashes[name]}))
             raise TokenloomError(
-                f'{self.path}, column "{name}" is {kinds} in different parts. '
+                f'{self.path}, column "{name}" is {dtypes} in different parts. '
                 "Export all parts with one type."
             )
-        at = self._headers[part.path].position(name)
-        if at is not None:
-            column = pl.col(str(at))
-            if part.columns[at][1] != self.schema[name]:
+        position = self._headers[part.path].position(name)
+        if position is not None:
+            column = pl.col(str(position))
+            if part.columns[position][1] != self.schema[name]:
                 column = column.cast(self.schema[name])
-            return at, column.alias(name)
+            return position, column.alias(name)
         for key, value in self._folder_values(part).items():
             if folded(key) == folded(name):
                 return None, pl.lit(value, pl.String).alias(name)
@@ -93,7 +98,7 @@ class Table:
         )
 
     def _folder_values(self, part: Part) -> dict[str, str | None]:
-        """The columns that Hive and Spark keep only in folder names, such as year=2020."""
+        """Give the columns that Hive and Spark keep only in folder names, such as year=2020."""
         own = {folded(name) for name, _ in part.columns}
         pairs = (step.partition("=") for step in part.path.relative_to(self.path).parts[:-1])
         return {
@@ -104,7 +109,10 @@ class Table:
 
 
 def open_table(files: TableFiles, options: ReadOptions, wanted: Collection[str]) -> Table:
-    """Read the headers only. `wanted` names tell a CSV file's header from the titles above it."""
+    """Open a table, reading only its headers.
+
+    `wanted` holds the expected column names, which tell a CSV file's header from titles above it.
+    """
     parts: list[Part] = []
     for path in files.files:
         if is_parquet(path):
@@ -116,19 +124,19 @@ def open_table(files: TableFiles, options: ReadOptions, wanted: Collection[str])
     return Table(files.path, parts, options.decimal_mark)
 
 
-def _common_type(kinds: Sequence[pl.DataType]) -> pl.DataType | None:
-    """The type that holds the values of every part, if there is one."""
-    distinct = list(dict.fromkeys(kind for kind in kinds if kind != pl.Null))
+def _common_type(dtypes: Sequence[pl.DataType]) -> pl.DataType | None:
+    """Find the type that holds the values of every part, if there is one."""
+    distinct = list(dict.fromkeys(dtype for dtype in dtypes if dtype != pl.Null))
     if len(distinct) <= 1:
         return distinct[0] if distinct else pl.Null()
-    if all(kind.is_integer() for kind in distinct):
+    if all(dtype.is_integer() for dtype in distinct):
         return pl.Int128() if pl.UInt64() in distinct else pl.Int64()
-    if all(kind.is_numeric() for kind in distinct):
+    if all(dtype.is_numeric() for dtype in distinct):
         return pl.Float64()
-    if all(kind.is_integer() or kind == pl.String for kind in distinct):
+    if all(dtype.is_integer() or dtype == pl.String for dtype in distinct):
         return pl.String()
-    if all(isinstance(kind, pl.Datetime | pl.Date) for kind in distinct):
-        zoned = {getattr(kind, "time_zone", None) is not None for kind in distinct}
+    if all(isinstance(dtype, pl.Datetime | pl.Date) for dtype in distinct):
+        zoned = {getattr(dtype, "time_zone", None) is not None for dtype in distinct}
         if len(zoned) == 1:
             return pl.Datetime("us", "UTC" if True in zoned else None)
     return None

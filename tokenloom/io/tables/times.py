@@ -1,4 +1,4 @@
-"""Turning a column of any type into instants in one zone."""
+"""Converting a column of text, dates, timestamps or epochs to instants in one zone."""
 
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -13,7 +13,7 @@ from tokenloom.io.tables.time_text import (
     parse_times,
     parser_format,
 )
-from tokenloom.io.tables.values import JUDGED_ROWS, as_text, read_numbers
+from tokenloom.io.tables.values import INFERENCE_ROWS, read_numbers, text_series
 from tokenloom.support.arrays import PER_SECOND
 from tokenloom.support.errors import TokenloomError
 
@@ -23,7 +23,9 @@ _NANOSECOND_LIMIT = 9_223_000_000  # seconds either side of 1970, with room for 
 
 
 @dataclass(frozen=True)
-class TimeReading:
+class TimeOptions:
+    """The zone and unit to convert to, and how the column writes its times if that is known."""
+
     zone: str
     unit: TimeUnit
     time_format: str | None = None
@@ -31,70 +33,79 @@ class TimeReading:
 
 
 @dataclass(frozen=True)
-class ReadTimes:
+class ParsedTimes:
+    """A column's times, with masks of the rows that need counting."""
+
     times: pl.Series
     unreadable: pl.Series  # a value is there, but it is not a time
     moved: pl.Series  # out of an hour that the clocks skipped
     zoned: int = 0  # how many of the times stated their zone, or counted from 1970
 
 
-def judge_time_format(table: Table, column: str, reading: TimeReading) -> TimeReading:
-    """Fill in the format where the column's values allow only one. Refuse where they allow two."""
+def infer_time_format(table: Table, column: str, options: TimeOptions) -> TimeOptions:
+    """Fill in the format if the column's values allow only one, and refuse if they allow two."""
     dtype = table.schema[column]
-    if reading.time_format:
-        parser_format(reading.time_format)
-    elif reading.epoch_unit is None and dtype == pl.String:
-        frames = (batch.frame for batch in table.batches([column], JUDGED_ROWS))
+    if options.time_format:
+        parser_format(options.time_format)
+    elif options.epoch_unit is None and dtype == pl.String:
+        frames = (batch.frame for batch in table.batches([column], INFERENCE_ROWS))
         texts = (frame.select(pl.col(ROW), text=frame[column]) for frame in frames)
-        return replace(reading, time_format=find_date_format(texts, column, table.locate))
+        return replace(options, time_format=find_date_format(texts, column, table.locate))
     # pandas stores a column with no values as floats.
-    if _type_problem(dtype, reading):
+    if _type_problem(dtype, options):
         for batch in table.batches([column], 100_000):
             if _present(batch.frame[column]).any():
-                problem = _type_problem(dtype, reading)
+                problem = _type_problem(dtype, options)
                 raise TokenloomError(f'{table.path}, column "{column}" {problem}')
-    return reading
+    return options
 
 
-def read_times(values: pl.Series, reading: TimeReading) -> ReadTimes:
+def read_times(values: pl.Series, options: TimeOptions) -> ParsedTimes:
+    """Convert a column to instants. A time that states no zone is local to `options.zone`.
+
+    >>> text = pl.Series(["2020-01-02 03:00", "2020-01-02T03:00Z", "soon", None])
+    >>> parsed = read_times(text, TimeOptions("Europe/Paris", "us"))
+    >>> parsed.times.dt.strftime("%H:%M%z").to_list(), parsed.unreadable.to_list()
+    (['03:00+0100', '04:00+0100', None, None], [False, False, True, False])
+    """
     if isinstance(values.dtype, pl.Categorical | pl.Enum):
         values = values.cast(pl.String)
-    if _is_already_read(values, reading):
+    if _is_already_zoned(values, options):
         none = pl.repeat(False, len(values), eager=True)
-        return ReadTimes(values.dt.convert_time_zone(reading.zone), none, none, values.count())
+        return ParsedTimes(values.dt.convert_time_zone(options.zone), none, none, values.count())
     present = _present(values)
     if not present.any():
-        times = pl.repeat(None, len(values), dtype=pl.Datetime(reading.unit), eager=True)
+        times = pl.repeat(None, len(values), dtype=pl.Datetime(options.unit), eager=True)
         zoned = present
-    elif problem := _type_problem(values.dtype, reading):
+    elif problem := _type_problem(values.dtype, options):
         raise TokenloomError(f'The column "{values.name}" {problem}')
     else:
-        times, zoned = _clock_readings(values, reading)
-    instants = times.dt.replace_time_zone("UTC").dt.convert_time_zone(reading.zone)
+        times, zoned = _naive_times(values, options)
+    instants = times.dt.replace_time_zone("UTC").dt.convert_time_zone(options.zone)
     moved = pl.repeat(False, len(values), eager=True)
-    if reading.zone != "UTC" and not zoned.all():
-        instants = instants.zip_with(zoned, _in_zone(times, reading.zone))
+    if options.zone != "UTC" and not zoned.all():
+        instants = instants.zip_with(zoned, _in_zone(times, options.zone))
         moved = instants.is_null() & times.is_not_null()
         if moved.any():
-            ends = _gap_ends(times.filter(moved), reading.zone).dt.cast_time_unit(reading.unit)
+            ends = _gap_ends(times.filter(moved), options.zone).dt.cast_time_unit(options.unit)
             ticks = instants.to_physical().scatter(moved.arg_true(), ends.to_physical())
             instants = ticks.cast(instants.dtype)
     unreadable = present & instants.is_null()
     stated = int((zoned & instants.is_not_null()).sum())
-    return ReadTimes(instants.alias(values.name), unreadable, moved, stated)
+    return ParsedTimes(instants.alias(values.name), unreadable, moved, stated)
 
 
-def wall_clock(text: pl.Expr, reading: TimeReading) -> pl.Expr:
-    """Times with no zone, as the zone's clocks show them, and null where unreadable."""
-    return as_instants(text, reading).dt.replace_time_zone(None)
+def wall_clock(text: pl.Expr, options: TimeOptions) -> pl.Expr:
+    """Parse text into times with no zone, as the zone's clocks show them. Null if unreadable."""
+    return as_instants(text, options).dt.replace_time_zone(None)
 
 
-def as_instants(text: pl.Expr, reading: TimeReading) -> pl.Expr:
-    """Times in the reading's zone, and null where unreadable."""
-    in_microseconds = replace(reading, unit="us")
+def as_instants(text: pl.Expr, options: TimeOptions) -> pl.Expr:
+    """Parse text into times in `options.zone`. Null if unreadable."""
+    in_microseconds = replace(options, unit="us")
     return text.map_batches(
         lambda values: read_times(values, in_microseconds).times,
-        pl.Datetime("us", reading.zone),
+        pl.Datetime("us", options.zone),
         is_elementwise=True,
     )
 
@@ -105,7 +116,7 @@ def starts_day(times: pl.Series) -> pl.Series:
 
 
 def date_zone(times: pl.Series, stored: pl.DataType) -> str | None:
-    """The zone in which all of these times are bare dates, if there is one.
+    """Find the zone in which all of these times are midnights, and so stand for dates.
 
     A date may be stored as midnight in the times' own zone, in UTC, or in the zone of the column
     that they were read from, whose type is `stored`.
@@ -121,13 +132,13 @@ def date_zone(times: pl.Series, stored: pl.DataType) -> str | None:
     return None
 
 
-def _is_already_read(values: pl.Series, reading: TimeReading) -> bool:
+def _is_already_zoned(values: pl.Series, options: TimeOptions) -> bool:
     dtype = values.dtype
-    if not (isinstance(dtype, pl.Datetime) and dtype.time_zone and dtype.time_unit == reading.unit):
+    if not (isinstance(dtype, pl.Datetime) and dtype.time_zone and dtype.time_unit == options.unit):
         return False
     ticks = values.to_physical()
     extremes = pl.Series([ticks.min(), ticks.max()], dtype=pl.Int64)
-    return not _from_ticks(extremes, reading.unit, reading.unit).has_nulls()
+    return not _from_ticks(extremes, options.unit, options.unit).has_nulls()
 
 
 def _present(values: pl.Series) -> pl.Series:
@@ -136,39 +147,39 @@ def _present(values: pl.Series) -> pl.Series:
     return (values.fill_nan(None) if values.dtype.is_float() else values).is_not_null()
 
 
-def _type_problem(dtype: pl.DataType, reading: TimeReading) -> str | None:
+def _type_problem(dtype: pl.DataType, options: TimeOptions) -> str | None:
     if dtype.is_numeric():
-        stated = reading.epoch_unit or reading.time_format
+        stated = options.epoch_unit or options.time_format
         return None if stated else f"holds numbers, not times. {NUMBERS_REMEDY}"
     if isinstance(dtype, pl.String | pl.Date | pl.Datetime | pl.Null):
         return None
     return f"holds {dtype}, not times. Name a column of timestamps, dates or text."
 
 
-def _clock_readings(values: pl.Series, reading: TimeReading) -> tuple[pl.Series, pl.Series]:
-    """Times with no zone, and for each whether it is UTC. The others are local."""
-    dtype, unit = values.dtype, reading.unit
+def _naive_times(values: pl.Series, options: TimeOptions) -> tuple[pl.Series, pl.Series]:
+    """Convert to times with no zone, and say for each whether it is UTC rather than local."""
+    dtype, unit = values.dtype, options.unit
     if isinstance(dtype, pl.Date):
         times, zoned = _from_ticks(values.cast(pl.Int64) * 86_400, "s", unit), False
     elif isinstance(dtype, pl.Datetime):
         times = _from_ticks(values.to_physical(), dtype.time_unit, unit)
         zoned = dtype.time_zone is not None
-    elif reading.epoch_unit and dtype.is_numeric():
-        times, zoned = _from_epoch(values, reading.epoch_unit, unit), True
+    elif options.epoch_unit and dtype.is_numeric():
+        times, zoned = _from_epoch(values, options.epoch_unit, unit), True
     else:
-        text = values.to_frame("text").select(as_text(pl.col("text"), dtype)).to_series()
-        if not reading.epoch_unit:
-            parsed = parse_times(text, reading.time_format, unit)
+        text = text_series(values)
+        if not options.epoch_unit:
+            parsed = parse_times(text, options.time_format, unit)
             return parsed["time"], parsed["zoned"]
-        times = _from_epoch(text, reading.epoch_unit, unit)
+        times = _from_epoch(text, options.epoch_unit, unit)
         counted = times.is_not_null()
-        parsed = parse_times(text.set(counted, None), reading.time_format, unit)
+        parsed = parse_times(text.set(counted, None), options.time_format, unit)
         return times.zip_with(counted, parsed["time"]), counted | parsed["zoned"]
     return times, pl.repeat(zoned, len(values), eager=True)
 
 
 def _from_ticks(ticks: pl.Series, source: EpochUnit, unit: TimeUnit) -> pl.Series:
-    """Whole numbers since 1970 as times, and null beyond what the unit or a calendar can hold."""
+    """Convert whole numbers since 1970 to times: null past what the unit or a calendar holds."""
     per_second, wanted = PER_SECOND[source], PER_SECOND[unit]
     is_narrow = "ns" in (source, unit)
     low, high = (-_NANOSECOND_LIMIT, _NANOSECOND_LIMIT) if is_narrow else (YEAR_1, YEAR_10000)
@@ -202,7 +213,7 @@ def _in_zone(times: pl.Series, zone: str) -> pl.Series:
 
 
 def _gap_ends(skipped: pl.Series, zone: str) -> pl.Series:
-    """The first valid instant after each skipped time, by bisection over whole seconds."""
+    """Find the first valid instant after each skipped time, by bisection over whole seconds."""
 
     def at(seconds: pl.Series) -> pl.Series:
         return _in_zone((seconds * 1000).cast(pl.Datetime("ms")), zone)

@@ -9,15 +9,15 @@ import polars as pl
 from tokenloom.io.tables.reading import ROW, DecimalMark, Table
 from tokenloom.support.errors import TokenloomError
 
-JUDGED_ROWS = 250_000  # at a time
-_GAPS = "'\u2019 \u00a0\u202f\u2009"  # also found between thousands
-# Full-width forms and the minus sign. Unicode normalization would also turn 10² into 102.
+INFERENCE_ROWS = 250_000  # read at a time while a column's format is inferred
+_THOUSANDS_SEPARATORS = "'\u2019 \u00a0\u202f\u2009"  # besides the dot and the comma
 _COMPARATOR = r"^\s*(?:=?[<>]=?|[≤≥\uff1c\uff1e])(.*)"
+# Full-width forms and the minus sign. Unicode normalization would also turn 10² into 102.
 _ASCII = {chr(ord(plain) + 0xFEE0): plain for plain in "0123456789+-."} | {"\u2212": "-"}
 
 
 def as_text(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
-    """Ids, codes and texts. A whole number has no fraction, whatever type it was stored in."""
+    """Convert ids, codes or texts to strings. A whole number has no fraction, whatever its type."""
     if dtype.is_float():
         whole = pl.when(column == column.floor()).then(column.cast(pl.Int128, strict=False))
         return pl.coalesce(whole.cast(pl.String), column.fill_nan(None).cast(pl.String))
@@ -26,26 +26,42 @@ def as_text(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     return column.cast(pl.String)
 
 
+def text_series(values: pl.Series) -> pl.Series:
+    """Apply `as_text` to a series.
+
+    >>> text_series(pl.Series([5081.0, 2.5, float("nan")])).to_list()
+    ['5081', '2.5', None]
+    """
+    if values.dtype == pl.String:
+        return values
+    return values.to_frame("value").select(as_text(pl.col("value"), values.dtype)).to_series()
+
+
 def as_number(text: pl.Expr, decimal_mark: DecimalMark) -> pl.Expr:
-    """Float64, and null where the text is not a finite number."""
+    """Give `read_numbers` as an expression."""
     return text.map_batches(
         partial(read_numbers, decimal_mark=decimal_mark), pl.Float64, is_elementwise=True
     )
 
 
 def read_numbers(text: pl.Series, decimal_mark: DecimalMark) -> pl.Series:
+    """Parse text as Float64, with null where it is not a finite number.
+
+    >>> read_numbers(pl.Series(["1.234,5", " 7 ", "high"]), ",").to_list()
+    [1234.5, 7.0, None]
+    """
     text = text.cast(pl.String)
     numbers = text.cast(pl.Float64, strict=False)
     if decimal_mark == ",":
         numbers = numbers.set(text.str.contains(".", literal=True).fill_null(False), None)
     rest = (numbers.is_null() & text.is_not_null()).arg_true()
     if len(rest):
-        numbers = numbers.scatter(rest, _spelled_numbers(text.gather(rest), decimal_mark))
+        numbers = numbers.scatter(rest, _formatted_numbers(text.gather(rest), decimal_mark))
     return numbers.set(~numbers.is_finite().fill_null(True), None)
 
 
 def read_limits(text: pl.Series, decimal_mark: DecimalMark) -> pl.Series:
-    """The number in each result such as `<0.02` or `>= 50`, and null for any other text."""
+    """Parse the number in each result such as `<0.02` or `>= 50`. Any other text gives null."""
     return read_numbers(text.cast(pl.String).str.extract(_COMPARATOR), decimal_mark)
 
 
@@ -57,32 +73,18 @@ def is_rounded(values: pl.Series) -> bool:
     return bool((values.is_finite() & (values.abs() >= first_inexact)).any())
 
 
-def _spelled_numbers(text: pl.Series, decimal_mark: DecimalMark) -> pl.Series:
-    between = f"[{',' if decimal_mark == '.' else '.'}{_GAPS}]"
-    whole = rf"[0-9]*|[1-9][0-9]{{0,2}}(?:{between}[0-9]{{3}})+"
-    pattern = rf"^([+-]?(?:{whole})(?:[{decimal_mark}][0-9]*)?(?:[eE][+-]?[0-9]+)?)$"
-    return (
-        text.str.strip_chars()
-        .str.replace_many(_ASCII)
-        .str.extract(pattern)
-        .str.replace_all(between, "")
-        .str.replace(",", ".", literal=True)
-        .cast(pl.Float64, strict=False)
-    )
-
-
-def judge_decimal_mark(table: Table, columns: Sequence[str]) -> DecimalMark:
-    """The mark that the table states, or else the one that the values of these columns prove."""
+def infer_decimal_mark(table: Table, columns: Sequence[str]) -> DecimalMark:
+    """Give the table's stated decimal mark, or else the one that these columns' values prove."""
     if table.decimal_mark:
         return table.decimal_mark
     columns = [name for name in dict.fromkeys(columns) if table.schema[name] == pl.String]
     if not columns or not any(
         batch.frame[name].str.contains(r"[0-9],|,[0-9]").any()
-        for batch in table.batches(columns, JUDGED_ROWS)
+        for batch in table.batches(columns, INFERENCE_ROWS)
         for name in columns
     ):
         return "."
-    counts, examples = _evidence(table, columns)
+    counts, examples = _count_decimal_marks(table, columns)
     if counts["dot"] and counts["comma"]:
         rarer = min("comma", "dot", key=counts.__getitem__)
         doubt, cause = rarer, f"this number has a decimal {rarer}, and others do not"
@@ -102,13 +104,28 @@ def judge_decimal_mark(table: Table, columns: Sequence[str]) -> DecimalMark:
     )
 
 
-def _evidence(
+def _formatted_numbers(text: pl.Series, decimal_mark: DecimalMark) -> pl.Series:
+    """Parse what a plain cast cannot: padding, thousands separators and decimal commas."""
+    between = f"[{',' if decimal_mark == '.' else '.'}{_THOUSANDS_SEPARATORS}]"
+    whole = rf"[0-9]*|[1-9][0-9]{{0,2}}(?:{between}[0-9]{{3}})+"
+    pattern = rf"^([+-]?(?:{whole})(?:[{decimal_mark}][0-9]*)?(?:[eE][+-]?[0-9]+)?)$"
+    return (
+        text.str.strip_chars()
+        .str.replace_many(_ASCII)
+        .str.extract(pattern)
+        .str.replace_all(between, "")
+        .str.replace(",", ".", literal=True)
+        .cast(pl.Float64, strict=False)
+    )
+
+
+def _count_decimal_marks(
     table: Table, columns: Sequence[str]
 ) -> tuple[Counter[str], dict[str, tuple[str, int, str]]]:
-    """How many values read with one mark only, or differently with each, and the first of each."""
+    """Count the values that only one mark can read, and those that both can, with examples."""
     counts: Counter[str] = Counter()
     examples: dict[str, tuple[str, int, str]] = {}
-    for batch in table.batches(columns, JUDGED_ROWS):
+    for batch in table.batches(columns, INFERENCE_ROWS):
         for name in columns:
             frame = batch.frame.filter(batch.frame[name].str.contains("[.,]"))
             text = frame[name]

@@ -1,4 +1,4 @@
-"""A workbook's one sheet as CSV text, so that the rules for CSV hold for it too."""
+"""Turning a workbook's one sheet into CSV text, so that the rules for CSV hold for it too."""
 
 import csv
 import io
@@ -25,7 +25,7 @@ def sheet_as_csv(path: Path, decimal_mark: str) -> tuple[str, dict[int, int]]:
         for position, cell in enumerate(cells):
             if isinstance(cell, int | float) and abs(cell) >= _EXACT_BELOW:
                 rounded.setdefault(position, number)
-        writer.writerow(_spelled(cell, decimal_mark) for cell in cells)
+        writer.writerow(_cell_text(cell, decimal_mark) for cell in cells)
     return text.getvalue(), rounded
 
 
@@ -64,7 +64,7 @@ def _too_large(path: Path, limit: str) -> TokenloomError:
     )
 
 
-def _spelled(cell: object, decimal_mark: str) -> str:
+def _cell_text(cell: object, decimal_mark: str) -> str:
     if isinstance(cell, bool):
         return str(cell).upper()
     if isinstance(cell, float):  # every number is one, and the code 5081 must not gain ".0"

@@ -4,7 +4,7 @@ import polars as pl
 
 from tokenloom.io.columns import first_match
 from tokenloom.io.tables.reading import ROW, DecimalMark
-from tokenloom.io.tables.times import ReadTimes, TimeReading, read_times
+from tokenloom.io.tables.times import ParsedTimes, TimeOptions, read_times
 from tokenloom.io.tables.values import read_limits
 from tokenloom.io.time_checks import BIRTH
 from tokenloom.sources.collating.findings import Tally
@@ -83,7 +83,7 @@ class EntryReader:
         own = self._prepared_name(name)
         return self.shape.decimal_mark([own] if own else [])
 
-    def _time_reading(self) -> TimeReading:
+    def _time_reading(self) -> TimeOptions:
         name = None if self.entry.offset_unit else self.entry.time
         if name in self._borrowed:
             own = first_match(name, self.subjects.rows.columns) or name
@@ -229,7 +229,7 @@ class EntryReader:
         return tally.drop(joined, joined[_KNOWN].is_null(), "key_not_in_reference")
 
     def _timed(self, rows: pl.DataFrame, name: str, tally: Tally) -> pl.DataFrame:
-        read: ReadTimes
+        read: ParsedTimes
         if self.entry.offset_unit:
             rows = tally.drop(rows, rows[_ANCHOR].is_null(), "no_time_to_count_from")
             read = read_offsets(

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from tokenloom.io.tables.reading import Batch
-from tokenloom.io.tables.times import ReadTimes, date_zone
+from tokenloom.io.tables.times import ParsedTimes, date_zone
 from tokenloom.io.time_checks import DROP_IN_COLLATION, time_warnings
 from tokenloom.sources.accounting import Ledger
 from tokenloom.sources.config import REFERENCE, CollationConfig, Entry
@@ -50,7 +50,7 @@ class Tally(Ledger):
         if values.dtype == pl.String:
             self.note("na_text", column, values == "NA")
 
-    def note_times(self, column: str, read: ReadTimes, stored: pl.DataType) -> None:
+    def note_times(self, column: str, read: ParsedTimes, stored: pl.DataType) -> None:
         count = read.times.count()
         self.time_forms[column, "date" if date_zone(read.times, stored) else "clock"] += count
         self.time_forms[column, "zoned"] += read.zoned

@@ -12,14 +12,14 @@ from tokenloom.io.tables.time_text import find_swapped
 from tokenloom.io.tables.times import (
     YEAR_1,
     YEAR_10000,
-    ReadTimes,
-    TimeReading,
+    ParsedTimes,
+    TimeOptions,
     date_zone,
-    judge_time_format,
+    infer_time_format,
     read_times,
     starts_day,
 )
-from tokenloom.io.tables.values import judge_decimal_mark, read_numbers
+from tokenloom.io.tables.values import infer_decimal_mark, read_numbers
 from tokenloom.sources.config import OffsetUnit, TableUse
 from tokenloom.support.arrays import PER_SECOND
 from tokenloom.support.errors import TokenloomError
@@ -64,10 +64,10 @@ _SAMPLE = 10_000
 class Spelling:
     def __init__(self, table: Table) -> None:
         self.table = table
-        self._mark = cache(lambda columns: judge_decimal_mark(table, columns))
+        self._mark = cache(lambda columns: infer_decimal_mark(table, columns))
         self._sample = cache(self._first_values)
-        self.time: Callable[[str, TimeReading], TimeReading] = cache(
-            lambda name, reading: judge_time_format(table, name, reading)
+        self.time: Callable[[str, TimeOptions], TimeOptions] = cache(
+            lambda name, reading: infer_time_format(table, name, reading)
         )
 
     def decimal_mark(self, columns: Iterable[str]) -> DecimalMark:
@@ -77,18 +77,18 @@ class Spelling:
         found = (batch.frame[name].drop_nulls() for batch in self.table.batches([name], _SAMPLE))
         return next(filter(len, found), None)
 
-    def has_zones(self, name: str, reading: TimeReading) -> bool:
+    def has_zones(self, name: str, reading: TimeOptions) -> bool:
         """Whether some of a column's first times state their zone."""
         sample = self._sample(name)
         return sample is not None and read_times(sample, reading).zoned > 0
 
-    def date_zone(self, name: str, reading: TimeReading) -> str | None:
+    def date_zone(self, name: str, reading: TimeOptions) -> str | None:
         """The zone in which a column's first times are all bare dates, if there is one."""
         if (sample := self._sample(name)) is None:
             return None
         return date_zone(read_times(sample, reading).times, sample.dtype)
 
-    def kind(self, name: str, reading: TimeReading) -> Kind:
+    def kind(self, name: str, reading: TimeOptions) -> Kind:
         """What most of a text column's first values are."""
         if (sample := self._sample(name)) is None:
             return "number"
@@ -120,7 +120,7 @@ _UNREADABLE = (
 
 def read_offsets(
     offsets: pl.Series, mark: DecimalMark, unit: OffsetUnit, anchors: pl.Series
-) -> ReadTimes:
+) -> ParsedTimes:
     """Elapsed time is added, so a change of the clocks in between does not stretch it."""
     assert isinstance(anchors.dtype, pl.Datetime)
     second = PER_SECOND[anchors.dtype.time_unit]
@@ -131,7 +131,7 @@ def read_offsets(
     too_far = (~estimate.is_between(low, high) | (ticks.abs() > _MOST_TICKS)).fill_null(False)
     times = anchors.to_physical() + ticks.set(too_far, None).cast(pl.Int64)
     unmoved = pl.repeat(False, len(offsets), eager=True)
-    return ReadTimes(times.cast(anchors.dtype), not_numbers | too_far, unmoved)
+    return ParsedTimes(times.cast(anchors.dtype), not_numbers | too_far, unmoved)
 
 
 def check_readable(

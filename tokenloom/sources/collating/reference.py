@@ -9,7 +9,7 @@ import polars as pl
 
 from tokenloom.io.columns import first_match
 from tokenloom.io.tables.reading import ROW
-from tokenloom.io.tables.times import ReadTimes, TimeReading, read_times
+from tokenloom.io.tables.times import ParsedTimes, TimeOptions, read_times
 from tokenloom.sources.budget import batch_rows, fitting
 from tokenloom.sources.collating.buckets import Buckets
 from tokenloom.sources.collating.findings import Tally
@@ -35,7 +35,7 @@ class Subjects:
     rows: pl.DataFrame
     bounds: pl.DataFrame
     spelling: Spelling
-    reading: TimeReading
+    reading: TimeOptions
     tally: Tally
 
     def values(self, name: str) -> pl.Series:
@@ -54,7 +54,7 @@ class Subjects:
         order = self.bounds[SUBJECT].arg_sort()
         return order, self.bounds[SUBJECT].gather(order)
 
-    def times(self, name: str) -> ReadTimes:
+    def times(self, name: str) -> ParsedTimes:
         reading = self.spelling.time(first_match(name, self.rows.columns) or name, self.reading)
         return read_times(self.values(name), reading)
 

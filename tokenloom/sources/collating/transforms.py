@@ -9,7 +9,7 @@ import polars as pl
 
 from tokenloom.io.columns import first_match
 from tokenloom.io.tables.reading import ROW, DecimalMark, ReadOptions, Table
-from tokenloom.io.tables.times import TimeReading, as_instants, wall_clock
+from tokenloom.io.tables.times import TimeOptions, as_instants, wall_clock
 from tokenloom.io.tables.values import as_number
 from tokenloom.sources.budget import fitting
 from tokenloom.sources.collating.findings import Tally
@@ -34,7 +34,7 @@ class Use:
     label: str
     settings: TableUse
     subject_id: str
-    reading: TimeReading
+    reading: TimeOptions
     fields: Mapping[str, Kind]
     group_key: tuple[str, ...]
 
@@ -115,7 +115,7 @@ def _use(
         label,
         settings,
         config.subject_id,
-        TimeReading(zone, unit, settings.time_format, settings.epoch_unit),
+        TimeOptions(zone, unit, settings.time_format, settings.epoch_unit),
         {name: kind for name, kind in fields.items() if name is not None},
         settings.key or owner or (config.subject_id,),
     )
@@ -259,11 +259,11 @@ class Shape:
             return self._prepared.decimal_mark(names)
         return self.source.decimal_mark(self.inputs[name] for name in names)
 
-    def date_zone(self, name: str, reading: TimeReading) -> str | None:
+    def date_zone(self, name: str, reading: TimeOptions) -> str | None:
         spelling, own = self._origin(name)
         return spelling.date_zone(own, reading)
 
-    def time_reading(self, name: str) -> TimeReading:
+    def time_reading(self, name: str) -> TimeOptions:
         if not self.judged:
             return self.use.reading
         spelling, own = self._origin(name)
@@ -304,7 +304,7 @@ class Shape:
         mark = self.decimal_mark({name for name, kind in converted if kind == "number"})
         times = {name: self._expression_time(name) for name, kind in converted if kind == "time"}
 
-        def readers_with(read: Callable[[pl.Expr, TimeReading], pl.Expr]) -> TextReaders:
+        def readers_with(read: Callable[[pl.Expr, TimeOptions], pl.Expr]) -> TextReaders:
             def read_time(text: pl.Expr) -> pl.Expr:
                 names = text.meta.root_names()
                 return read(text, times.get(names[0] if names else "", self.use.reading))
@@ -334,7 +334,7 @@ class Shape:
             (self._prepared, name) if self._is_changed(name) else (self.source, self.inputs[name])
         )
 
-    def _has_zones(self, name: str, reading: TimeReading) -> bool:
+    def _has_zones(self, name: str, reading: TimeOptions) -> bool:
         spelling, own = self._origin(name)
         return self.judged and spelling.has_zones(own, reading)
 
@@ -342,7 +342,7 @@ class Shape:
         spelling, own = self._origin(name)
         return spelling.kind(own, self.use.reading)
 
-    def _expression_time(self, name: str) -> TimeReading:
+    def _expression_time(self, name: str) -> TimeOptions:
         spelling, own = self._origin(name)
         return spelling.time(own, self.use.reading) if self.judged else self.use.reading
 
