@@ -55,7 +55,7 @@ def bundle(
 
 
 def _is_override(argument: str) -> bool:
-    """A path may hold "=" too, as year=2020/*.parquet does."""
+    """Tell a key=value setting from a path, which may hold "=" too, as year=2020/*.csv does."""
     from tokenloom.text.config import PreprocessConfiguration
 
     key = re.match(r"\+*(\w+)(?:\.[^=/]+)?=|~(\w+)(?:\.[^/]+)?$", argument)

@@ -43,9 +43,9 @@ def report(notices: Iterable[Notice]) -> None:
 
 @contextmanager
 def warning_once(mended: Iterable[str] = ()) -> Iterator[None]:
-    """For stages run in turn on one dataset: `report` omits the faults that an earlier one told.
+    """Make `report` warn of each kind of fault once, for stages run in turn on one dataset.
 
-    It also omits the kinds in `mended`, whose remedy is a later stage.
+    It omits the kinds in `mended` altogether, since a later stage is their remedy.
     """
     outside = _warned.set(set(mended))
     try:
@@ -61,7 +61,7 @@ def fail(text: str) -> NoReturn:
 
 @contextmanager
 def progress_bars() -> Iterator["Progress"]:
-    """A bar per stage on a terminal. Elsewhere, such as in a log, a line every few seconds."""
+    """Show progress: a bar per stage on a terminal, and in a log a line every few seconds."""
     if not sys.stderr.isatty():
         yield _ProgressLines()
         return

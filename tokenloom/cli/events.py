@@ -61,7 +61,9 @@ def tokenize(
     from tokenloom.events.settings import load_settings
 
     overrides = overrides or []
-    tokenizer = _frozen(saved, config, overrides) if saved else load_settings(config, overrides)
+    tokenizer = (
+        _read_frozen(saved, config, overrides) if saved else load_settings(config, overrides)
+    )
 
     from tokenloom.events.code_maps.rules import read_code_map
     from tokenloom.events.folder import tokenize_folder
@@ -85,7 +87,8 @@ def tokenize(
         say(f"See how well the tokenizer fits in {folder / HTML_FILE}")
 
 
-def _frozen(saved: Path, config: Path | None, overrides: list[str]) -> "Learned":
+def _read_frozen(saved: Path, config: Path | None, overrides: list[str]) -> "Learned":
+    """Read a saved tokenizer, and warn of any given settings that it overrules."""
     from tokenloom.events.settings import ignored_settings
     from tokenloom.events.tokenizer_file import read_tokenizer
 

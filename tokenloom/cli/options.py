@@ -9,6 +9,9 @@ import typer
 
 from tokenloom.cli.console import progress_bars, warn
 
+if TYPE_CHECKING:
+    from tokenloom.support.compute import Compute
+
 ProjectOption = Annotated[
     Path | None,
     typer.Option(
@@ -82,12 +85,9 @@ OverridesArgument = Annotated[
 ]
 
 
-if TYPE_CHECKING:
-    from tokenloom.support.compute import Compute
-
-
 @contextmanager
 def computing(threads: int | None, memory: int | None, cluster: str | None) -> Iterator["Compute"]:
+    """Give a folder command its threads, memory, cluster and progress bars."""
     from tokenloom.support.cluster import idle_warning, using_cluster
     from tokenloom.support.compute import Compute
 

@@ -16,6 +16,10 @@ from tokenloom.project.location import PROJECT_FILE, find_project
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice, first_few, plural
 
+if TYPE_CHECKING:
+    from tokenloom.project.pipeline import Pipeline
+    from tokenloom.project.summary import RunSummary
+
 
 def init(
     folder: Annotated[
@@ -40,11 +44,6 @@ def init(
         raise TokenloomError(f"{path} already exists. Edit it, or name another folder.") from error
     prepare_state(path.parent)
     say(f"Wrote {path}\nPoint it at your data, then use `tokenloom run` in that folder.")
-
-
-if TYPE_CHECKING:
-    from tokenloom.project.pipeline import Pipeline
-    from tokenloom.project.summary import RunSummary
 
 
 def run(
@@ -165,7 +164,6 @@ def ui(
 ) -> None:
     """Serve the Dagster UI and daemon, to this machine only."""
     from tokenloom.project.file.config import load_project_config
-    from tokenloom.project.location import find_project
     from tokenloom.project.web_server import HOST, serve
 
     folder = find_project(project)
