@@ -9,6 +9,9 @@ import polars as pl
 
 from tokenloom.demo.simulate import Tables
 
+# By then the first vitals and labs are in, and no stay has ended.
+FIRST_NOTE = timedelta(hours=3)
+
 
 @dataclass(frozen=True)
 class Chart:
@@ -96,8 +99,41 @@ _ADDRESSES = (
 )
 
 
-def write_note(chart: Chart, of_stay: Random, of_note: Random) -> str:
-    """What is drawn from `of_stay` is the same in all the notes of a stay."""
+def write_notes(tables: Tables, seed: int) -> pl.DataFrame:
+    """Generate each stay's notes: one on admission, one every 24 hours, and one at discharge."""
+    due = _due(tables.stays)
+    latest = _latest(due, pl.concat([tables.vitals, tables.labs]))
+    given = _given_in_the_last_day(due, tables.medications)
+    units = due.join_asof(
+        tables.transfers.sort("time"),
+        left_on="written_at",
+        right_on="time",
+        by="stay_id",
+        check_sortedness=False,
+    )
+    texts = [
+        _write_note(
+            Chart(
+                day=note["day"],
+                age=note["age"],
+                sex=note["sex"],
+                planned=note["admission_type"] == "elective",
+                in_icu=note["location"] == "icu",
+                readings=latest.get(note["id"], {}),
+                drugs=given.get(note["id"], []),
+                outcome=note["outcome"],
+            ),
+            # A generator for each, so that no note depends on how many others there are.
+            of_stay=Random(f"{seed} {note['stay_id']}"),
+            of_note=Random(f"{seed} {note['id']}"),
+        )
+        for note in units.iter_rows(named=True)
+    ]
+    return units.select("id", "stay_id", "written_at", text=pl.Series(texts)).sort("id")
+
+
+def _write_note(chart: Chart, of_stay: Random, of_note: Random) -> str:
+    """Compose a note. What is drawn from `of_stay` is the same in all the notes of a stay."""
     plan = _plan(chart, of_note)
     if of_note.random() < 0.12:
         plan += f" {of_note.choice(_ADDRESSES)}"
@@ -105,15 +141,15 @@ def write_note(chart: Chart, of_stay: Random, of_note: Random) -> str:
     return "\n\n".join(filter(None, paragraphs)) + "\n"
 
 
-def _opening(chart: Chart, chance: Random) -> str:
-    reason = chance.choice(_PROCEDURES if chart.planned else _COMPLAINTS)
+def _opening(chart: Chart, rng: Random) -> str:
+    reason = rng.choice(_PROCEDURES if chart.planned else _COMPLAINTS)
     admitted = f"admitted {'for planned' if chart.planned else 'with'} {reason}"
     patient = f"{chart.age} y.o. {chart.sex}"
     if chart.outcome:
         return f"End of stay: {patient}, {admitted}."
     if chart.day:
         return f"Progress note, day {chart.day + 1}: {patient}, {admitted}."
-    history = " and ".join(chance.sample(_HISTORIES, chance.randint(1, 2)))
+    history = " and ".join(rng.sample(_HISTORIES, rng.randint(1, 2)))
     return f"Admission: Pt. is {chart.age} y.o., {chart.sex}, {admitted}. Hx. of {history}."
 
 
@@ -126,60 +162,23 @@ def _readings(chart: Chart) -> str:
     return "\n".join(lines)
 
 
-def _assessment(chart: Chart, chance: Random) -> str:
+def _assessment(chart: Chart, rng: Random) -> str:
     if chart.outcome:
         return ""
     remarks = [
-        chance.choice(choices)
+        rng.choice(choices)
         for name, low, high, choices in _FINDINGS
         if not low <= chart.readings.get(name, low) <= high
     ]
-    return " ".join(remarks) or ("" if chart.in_icu else chance.choice(_NO_FINDINGS))
+    return " ".join(remarks) or ("" if chart.in_icu else rng.choice(_NO_FINDINGS))
 
 
-def _plan(chart: Chart, chance: Random) -> str:
+def _plan(chart: Chart, rng: Random) -> str:
     if chart.outcome:
-        return chance.choice(_ENDINGS[chart.outcome])
+        return rng.choice(_ENDINGS[chart.outcome])
     doses = "; ".join(_DOSES[drug] for drug in chart.drugs).removesuffix(".")
-    given = f"{chance.choice(('Given', 'Has received', 'Rx.'))} {doses}. " if doses else ""
-    return given + chance.choice(_PLANS[chart.in_icu])
-
-
-# By then the first vitals and labs are in, and no stay has ended.
-FIRST_NOTE = timedelta(hours=3)
-
-
-def write_notes(tables: Tables, seed: int) -> pl.DataFrame:
-    """A note on admission, one every 24 hours, and one at discharge."""
-    due = _due(tables.stays)
-    latest = _latest(due, pl.concat([tables.vitals, tables.labs]))
-    given = _given_in_the_last_day(due, tables.medications)
-    units = due.join_asof(
-        tables.transfers.sort("time"),
-        left_on="written_at",
-        right_on="time",
-        by="stay_id",
-        check_sortedness=False,
-    )
-    texts = [
-        write_note(
-            Chart(
-                day=note["day"],
-                age=note["age"],
-                sex=note["sex"],
-                planned=note["admission_type"] == "elective",
-                in_icu=note["location"] == "icu",
-                readings=latest.get(note["id"], {}),
-                drugs=given.get(note["id"], []),
-                outcome=note["outcome"],
-            ),
-            # A stream of chance for each, so that no note depends on how many others there are.
-            of_stay=Random(f"{seed} {note['stay_id']}"),
-            of_note=Random(f"{seed} {note['id']}"),
-        )
-        for note in units.iter_rows(named=True)
-    ]
-    return units.select("id", "stay_id", "written_at", text=pl.Series(texts)).sort("id")
+    given = f"{rng.choice(('Given', 'Has received', 'Rx.'))} {doses}. " if doses else ""
+    return given + rng.choice(_PLANS[chart.in_icu])
 
 
 def _due(stays: pl.DataFrame) -> pl.DataFrame:

@@ -14,30 +14,6 @@ from tokenloom.support.scratch import HIDDEN_PREFIX
 WALL_CLOCK = "%d/%m/%Y %H:%M"
 
 
-def write_tables(hospital: Hospital, folder: Path) -> None:
-    """Write whichever tables are missing. One that is there may be the user's."""
-    with publish(folder) as staging:
-        for name, table in vars(simulate(hospital)).items():
-            file_name = f"{name}.{hospital.file_format}"
-            if not (folder / file_name).exists():
-                _write(table, staging.path(file_name))
-
-
-def write_notes_file(hospital: Hospital, path: Path) -> None:
-    """Write the notes, unless the file is there."""
-    if not path.exists():
-        with publish(path.parent) as staging:
-            _write(write_notes(simulate(hospital), hospital.seed), staging.path(path.name))
-
-
-def _write(table: pl.DataFrame, path: Path) -> None:
-    with path.open("wb") as file:
-        if path.suffix == ".csv":
-            table.write_csv(file, datetime_format=WALL_CLOCK)
-        else:
-            table.write_parquet(file)
-
-
 START_OF_A_TIMELINE = """
     SELECT position, time, token, word FROM tokens
     WHERE dataset = 'lakeside' AND tokenizer = 'lakeside' AND subject_id = 'L0001'
@@ -173,3 +149,27 @@ def _refuse_other_uses(folder: Path) -> None:
         raise TokenloomError(f"{folder}: cannot be used ({error.strerror}). {remedy}") from error
     if MARKER not in names and any(not name.startswith(HIDDEN_PREFIX) for name in names):
         raise TokenloomError(f"{folder} holds other files and is not a demo. {remedy}")
+
+
+def write_tables(hospital: Hospital, folder: Path) -> None:
+    """Write whichever tables are missing. One that is there may be the user's."""
+    with publish(folder) as staging:
+        for name, table in vars(simulate(hospital)).items():
+            file_name = f"{name}.{hospital.file_format}"
+            if not (folder / file_name).exists():
+                _write(table, staging.path(file_name))
+
+
+def write_notes_file(hospital: Hospital, path: Path) -> None:
+    """Write the notes, unless the file is there."""
+    if not path.exists():
+        with publish(path.parent) as staging:
+            _write(write_notes(simulate(hospital), hospital.seed), staging.path(path.name))
+
+
+def _write(table: pl.DataFrame, path: Path) -> None:
+    with path.open("wb") as file:
+        if path.suffix == ".csv":
+            table.write_csv(file, datetime_format=WALL_CLOCK)
+        else:
+            table.write_parquet(file)

@@ -1,4 +1,8 @@
-"""Simulating two hospitals: their patients' illnesses, and the tables that record them."""
+"""Simulating two hospitals: their patients' illnesses, and the tables that record them.
+
+Severity is near 0 for a well patient and near 3 for one in shock. The numbers are invented to look
+plausible. They are no clinical reference.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -7,6 +11,12 @@ from typing import Literal
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.int64]
+HOURS_PER_YEAR = 365 * 24
+BEGINNING = np.datetime64("2022-01-01T00:00", "us")
+ICU_FROM_SEVERITY = 1.8
 
 
 @dataclass(frozen=True)
@@ -37,10 +47,6 @@ HILLCREST = Hospital(
 )
 
 HOSPITALS = (LAKESIDE, HILLCREST)
-
-
-# Severity is near 0 for a well patient and near 3 for one in shock. The numbers are invented to
-# look plausible. They are no clinical reference.
 
 
 @dataclass(frozen=True)
@@ -95,18 +101,10 @@ DRUGS = (
     Drug("propofol", "µg/kg/min", 10, 4, from_severity=2.5, share_of_stays=0.7, infusion=True),
 )
 
-ICU_FROM_SEVERITY = 1.8
-
-
-Floats = NDArray[np.float64]
-Indices = NDArray[np.int64]
-
-HOURS_PER_YEAR = 365 * 24
-
 
 @dataclass(frozen=True)
 class Courses:
-    """One entry per stay, in order of patient and then of time."""
+    """How each stay's illness goes. Arrays have an entry per stay, by patient and then by time."""
 
     patient: Indices
     admitted: Floats  # hours since the simulation began
@@ -122,7 +120,7 @@ class Courses:
         return len(self.patient)
 
     def severity(self, stay: Indices, hour: Floats) -> Floats:
-        """Rises in a line from arrival to the worst, then runs in a line to discharge."""
+        """Severity at an hour of a stay: linear from arrival to the worst, then to discharge."""
         passed, turn = hour / self.hours[stay], self.turning_point[stay]
         rising = np.minimum(passed / turn, 1) * (self.at_worst - self.on_arrival)[stay]
         after = np.maximum((passed - turn) / (1 - turn), 0)
@@ -135,7 +133,7 @@ class Courses:
         return stay, first_hour[stay] + turn * every_hours
 
 
-def draw_courses(patients: int, rng: np.random.Generator) -> Courses:
+def _draw_courses(patients: int, rng: np.random.Generator) -> Courses:
     patient, visit = _repeats(np.minimum(rng.geometric(0.75, patients), 4))
     stays = len(patient)
     # Stays last at most 14 days, so those of one patient never overlap.
@@ -154,26 +152,14 @@ def draw_courses(patients: int, rng: np.random.Generator) -> Courses:
 
     earlier_deaths = np.cumsum(died) - died
     alive = earlier_deaths == earlier_deaths[np.arange(stays) - visit]
-    return Courses(
-        patient=patient[alive],
-        admitted=admitted[alive],
-        hours=hours[alive],
-        age=age[alive],
-        on_arrival=on_arrival[alive],
-        at_worst=at_worst[alive],
-        at_discharge=at_discharge[alive],
-        turning_point=turning_point[alive],
-        died=died[alive],
-    )
+    columns = patient, admitted, hours, age, on_arrival, at_worst, at_discharge, turning_point, died
+    return Courses(*(column[alive] for column in columns))
 
 
 def _repeats(counts: Indices) -> tuple[Indices, Indices]:
     """For counts [2, 1]: the owners [0, 0, 1] and their turns [0, 1, 0]."""
     owner = np.repeat(np.arange(len(counts)), counts)
     return owner, np.arange(len(owner)) - (np.cumsum(counts) - counts)[owner]
-
-
-BEGINNING = np.datetime64("2022-01-01T00:00", "us")
 
 
 @dataclass(frozen=True)
@@ -186,17 +172,21 @@ class Tables:
 
 
 def simulate(hospital: Hospital) -> Tables:
-    """The same hospital always gives the same tables."""
+    """Generate a hospital's tables. The same hospital always gives the same ones."""
     rng = np.random.default_rng(hospital.seed)
-    chart = _Chart(hospital, draw_courses(hospital.patients, rng), rng)
+    recorder = _Recorder(hospital, _draw_courses(hospital.patients, rng), rng)
     return Tables(
-        chart.stays(), chart.transfers(), chart.vitals(), chart.labs(), chart.medications()
+        recorder.stays(),
+        recorder.transfers(),
+        recorder.vitals(),
+        recorder.labs(),
+        recorder.medications(),
     )
 
 
 @dataclass(frozen=True)
-class _Chart:
-    """Observes the courses through one hospital's habits, drawing on one stream of chance."""
+class _Recorder:
+    """Makes a hospital's tables from the courses, with its own names and units."""
 
     hospital: Hospital
     courses: Courses

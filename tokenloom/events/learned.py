@@ -19,13 +19,15 @@ from tokenloom.events.settings import TokenizerSettings, identity
 from tokenloom.io.parquet_input import opened
 from tokenloom.support.notices import Notice, first_few, plural
 
-WITHHELD = -1
+WITHHELD = -1  # in index of a count that is unknown, or too small to share
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True, eq=False)
 class Bins:
-    """`counts` and `subjects` hold each code's training values and subjects per bin, or WITHHELD.
+    """Each numeric code's breaks: the values at which one bin ends and the next begins.
 
+    `counts` and `subjects` hold each code's training values and subjects per bin, or WITHHELD.
     Files made by cocoa have neither, and `bins.parquet` has no subjects.
     """
 
@@ -39,7 +41,7 @@ class Bins:
         return len(self.codes)
 
     def collapsed_codes(self) -> list[str]:
-        """Codes with tied breaks or all values in one bin, those with the fewest bins first."""
+        """List codes with tied breaks or all values in one bin, the fewest bins first."""
         collapsed = []
         for index, (code, breaks) in enumerate(zip(self.codes, self.breaks, strict=True)):
             reachable = len(set(breaks.tolist())) + 1
@@ -76,7 +78,7 @@ class Bins:
 
 @dataclass(frozen=True)
 class Lookup:
-    """A word's place in `words` is its token. `UNK` is first, and has no training count."""
+    """The vocabulary. A word's token is its index in `words`. `UNK` is first, and has no count."""
 
     words: tuple[str, ...]
     counts: tuple[int | None, ...] | None = None
@@ -108,7 +110,10 @@ def _now() -> str:
 
 @dataclass(frozen=True)
 class NoteRange:
-    """The tokens of two markers, then of `size` subwords, whose strings have this fingerprint."""
+    """The tokens that notes take: two markers from `first` on, then `size` subwords.
+
+    `fingerprint` identifies the subwords' strings, and `max_tokens` limits each note.
+    """
 
     first: int
     size: int
@@ -137,6 +142,8 @@ class NoteRange:
 
 @dataclass(frozen=True, eq=False)
 class Learned:
+    """A trained tokenizer: all that is needed to turn events into tokens."""
+
     settings: TokenizerSettings
     bins: Bins
     lookup: Lookup
@@ -145,7 +152,7 @@ class Learned:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Equal for tokenizers that give equal tokens, whenever and from whom they were learned."""
+        """A digest that is equal for all tokenizers that give equal tokens."""
         sizes = [len(breaks) for breaks in self.bins.breaks]
         described = [identity(self.settings), self.lookup.words, list(self.bins.codes), sizes]
         if self.notes:
@@ -156,14 +163,12 @@ class Learned:
         return digest.hexdigest()[:32]
 
 
-Item = TypeVar("Item")
-
-
 def with_new_codes(base: Bins, learned: Bins) -> Bins:
-    places = {code: len(base) + place for place, code in enumerate(learned.codes)}
-    places |= {code: place for place, code in enumerate(base.codes)}
-    codes = sorted(places)
-    chosen = [places[code] for code in codes]
+    """Add to `base` the bins of the codes that only `learned` has."""
+    indices = {code: len(base) + index for index, code in enumerate(learned.codes)}
+    indices |= {code: index for index, code in enumerate(base.codes)}
+    codes = sorted(indices)
+    chosen = [indices[code] for code in codes]
     return Bins(
         codes,
         _pick(base.breaks, learned.breaks, chosen) or [],
@@ -174,7 +179,7 @@ def with_new_codes(base: Bins, learned: Bins) -> Bins:
 
 
 def with_new_words(base: Lookup, learned: Lookup) -> Lookup:
-    """A word that the base has keeps the base's counts, which describe its own training."""
+    """Append to `base` the words that only `learned` has. The others keep tokens and counts."""
     new = [len(base) + at for at, word in enumerate(learned.words) if at and not base.token(word)]
     chosen = [*range(len(base)), *new]
     counts, subjects = (
@@ -191,4 +196,4 @@ def _pick(
     if old is None or new is None:
         return None
     both = [*old, *new]
-    return [both[place] for place in chosen]
+    return [both[index] for index in chosen]

@@ -18,7 +18,7 @@ def pieces_fingerprint(pieces: Sequence[str]) -> str:
 
 
 def with_notes(learned: Learned, pieces: Sequence[str], max_tokens: int) -> Learned:
-    """A tokenizer that has the range already keeps it where it is."""
+    """Append the notes' markers and subwords to the lookup, unless it has them already."""
     fingerprint, lookup = pieces_fingerprint(pieces), learned.lookup
     if learned.notes:
         if learned.notes.fingerprint != fingerprint:
@@ -43,6 +43,7 @@ def with_notes(learned: Learned, pieces: Sequence[str], max_tokens: int) -> Lear
 
 
 def check_range(learned: Learned, origin: str) -> None:
+    """Refuse a loaded tokenizer whose `notes` section does not describe its lookup."""
     if (notes := learned.notes) is None:
         return
     words = learned.lookup.words[notes.first : notes.end]

@@ -1,4 +1,4 @@
-"""A copy of a tokenizer in which nothing rests on fewer than a given number of subjects."""
+"""Making a tokenizer safe to share, by removing what was learned from only a few subjects."""
 
 from dataclasses import dataclass
 from typing import TypeVar
@@ -16,6 +16,8 @@ Count = TypeVar("Count", int, NDArray[np.int64])
 
 @dataclass(frozen=True)
 class Shared:
+    """A tokenizer that is safe to share, and what was taken out of it."""
+
     tokenizer: Learned
     withheld_words: int
     withheld_events: float  # the share of the training tokens that those words made up
@@ -23,15 +25,18 @@ class Shared:
     merged_codes: int
 
 
-def share(learned: Learned, least: int, origin: str) -> Shared:
-    """Every word that stays keeps its token, so a model trained with the original still fits."""
+def share(learned: Learned, min_subjects: int, origin: str) -> Shared:
+    """Withhold the words, bins and counts that come from fewer than `min_subjects` subjects.
+
+    Every word that stays keeps its token, so a model trained with the original still fits.
+    """
     if learned.lookup.subjects is None or learned.bins.subjects is None:
         raise TokenloomError(
             f"{origin} does not say how many subjects its words rest on, as files from cocoa and "
             "their extensions do not. Learn it again with `tokenloom tokenize`, then share that."
         )
-    lookup = _common_words(learned.lookup, learned.settings, least)
-    bins, merged = _common_bins(learned.bins, learned.settings, least)
+    lookup = _common_words(learned.lookup, learned.settings, min_subjects)
+    bins, merged = _common_bins(learned.bins, learned.settings, min_subjects)
     counts = [count or 0 for count in learned.lookup.counts or [0] * len(lookup)]
     gone = [n for n, word in enumerate(lookup.words) if word != learned.lookup.words[n]]
     settings = learned.settings
@@ -47,17 +52,20 @@ def share(learned: Learned, least: int, origin: str) -> Shared:
     )
 
 
-def _common_words(lookup: Lookup, settings: TokenizerSettings, least: int) -> Lookup:
+def _common_words(lookup: Lookup, settings: TokenizerSettings, min_subjects: int) -> Lookup:
+    """Replace each rare word with a numbered placeholder, and round the other words' counts."""
     # These come from the settings, and not from anyone's record.
     fixed = {reserved.UNKNOWN, reserved.BEGIN, reserved.END}
     fixed |= {f"{reserved.CLOCK_PREFIX}{reserved.PREFIX_END}{h:02d}" for h in settings.clocks}
     fixed |= {f"{reserved.SPACER_PREFIX}{reserved.PREFIX_END}{s}" for s in settings.spacers}
     subjects = lookup.subjects or ()
-    common = [(count or 0) >= least for count in subjects]
+    common = [(count or 0) >= min_subjects for count in subjects]
 
     def if_common(counts: tuple[int | None, ...]) -> tuple[int | None, ...]:
         pairs = zip(counts, common, strict=True)
-        return tuple(_rounded(count, least) if count and kept else None for count, kept in pairs)
+        return tuple(
+            _rounded(count, min_subjects) if count and kept else None for count, kept in pairs
+        )
 
     words = (
         word if common[token] or word in fixed else f"{reserved.WITHHELD_PREFIX}{token}"
@@ -66,34 +74,37 @@ def _common_words(lookup: Lookup, settings: TokenizerSettings, least: int) -> Lo
     return Lookup(tuple(words), lookup.counts and if_common(lookup.counts), if_common(subjects))
 
 
-def _common_bins(bins: Bins, settings: TokenizerSettings, least: int) -> tuple[Bins, int]:
+def _common_bins(bins: Bins, settings: TokenizerSettings, min_subjects: int) -> tuple[Bins, int]:
+    """Drop rare codes and merge small bins. Also returns how many codes had bins merged."""
     assert bins.counts is not None and bins.subjects is not None and bins.code_subjects is not None
     kept, breaks, counts, subjects, merged = [], [], [], [], 0
     rules = bins_of(settings, bins.codes)
-    for place, (rule, in_bin) in enumerate(zip(rules, bins.subjects, strict=True)):
-        large, learned = in_bin >= least, isinstance(rule, int)
-        if bins.code_subjects[place] < least or (learned and not large.any()):
+    for index, (rule, in_bin) in enumerate(zip(rules, bins.subjects, strict=True)):
+        large, learned = in_bin >= min_subjects, isinstance(rule, int)
+        if bins.code_subjects[index] < min_subjects or (learned and not large.any()):
             continue
         small = ~large & (in_bin != 0)
         merges = learned and bool(small.any())
         merged += merges
-        kept.append(place)
-        breaks.append(_merged(bins.breaks[place], large) if merges else bins.breaks[place])
+        kept.append(index)
+        breaks.append(_merged(bins.breaks[index], large) if merges else bins.breaks[index])
         # A merged bin's count, less that of its word, would give the small count away.
-        counts.append(np.where(small | merges, WITHHELD, _rounded(bins.counts[place], least)))
-        subjects.append(np.where(small, WITHHELD, _rounded(in_bin, least)))
-    code_subjects = [_rounded(bins.code_subjects[n], least) for n in kept]
+        counts.append(
+            np.where(small | merges, WITHHELD, _rounded(bins.counts[index], min_subjects))
+        )
+        subjects.append(np.where(small, WITHHELD, _rounded(in_bin, min_subjects)))
+    code_subjects = [_rounded(bins.code_subjects[n], min_subjects) for n in kept]
     return Bins([bins.codes[n] for n in kept], breaks, counts, subjects, code_subjects), merged
 
 
-def _rounded(count: Count, least: int) -> Count:
-    """An exact total, less its parts that stay, would give a withheld part's count away."""
-    rounded: Count = count - count % least * (count != WITHHELD)
+def _rounded(count: Count, step: int) -> Count:
+    """Round down, since an exact total, less its parts that stay, would reveal a withheld part."""
+    rounded: Count = count - count % step * (count != WITHHELD)
     return rounded
 
 
 def _merged(breaks: NDArray[np.float32], large: NDArray[np.bool_]) -> NDArray[np.float32]:
-    """Each other bin joins the large one below it, or else the first. Bins keep their numbers."""
+    """Merge each small bin into the large one below it, or the first. Bins keep their numbers."""
     lower_edges = np.where(large[1:], breaks, np.float32(np.inf))
     lower_edges[: large.argmax()] = -np.inf
     return np.minimum.accumulate(lower_edges[::-1])[::-1]

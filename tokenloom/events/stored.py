@@ -15,16 +15,20 @@ TOKENIZER_FILE = "tokenizer.yaml"
 TOKENIZER_KEY = "tokenloom.tokenizer"
 
 Footer = dict[str, str]
+NO_SPLIT = "(no split)"
 
 
 def footer_for(tokenizer_fingerprint: str | None = None) -> Footer:
-    """A fingerprint ties tokens to their tokenizer, so no other is used to decode them."""
+    """Make the footer metadata of a Parquet output: its format version and its tokenizer.
+
+    The fingerprint ties tokens to their tokenizer, so that no other is used to decode them.
+    """
     tokenizer = {TOKENIZER_KEY: tokenizer_fingerprint} if tokenizer_fingerprint else {}
     return {versions.VERSION_KEY: str(versions.PARQUET_VERSION), **tokenizer}
 
 
 def read_footer(path: Path) -> Footer:
-    """Empty for another program's file. A file of a newer format is refused."""
+    """Read our keys from a Parquet footer, refusing a newer format. Other programs' have none."""
     finish_commit(path.parent)
     with opened(path) as file:
         versions.refuse_newer(path, file.metadata.metadata)
@@ -33,6 +37,7 @@ def read_footer(path: Path) -> Footer:
 
 
 def require_made_by(path: Path, fingerprint: str) -> Footer:
+    """Return a file's footer, or refuse the file if another tokenizer made it."""
     found = read_footer(path)
     if not (theirs := found.get(TOKENIZER_KEY)):
         raise TokenloomError(
@@ -47,9 +52,6 @@ def require_made_by(path: Path, fingerprint: str) -> Footer:
     return found
 
 
-NO_SPLIT = "(no split)"
-
-
 @dataclass(frozen=True)
 class SplitSummary:
     timelines: int
@@ -59,6 +61,8 @@ class SplitSummary:
 
 @dataclass(frozen=True)
 class Summary:
+    """What tokenizing a dataset wrote, split by split."""
+
     events: int
     words: int
     splits: dict[str, SplitSummary]

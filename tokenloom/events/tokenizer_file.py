@@ -24,160 +24,13 @@ from tokenloom.io.publishing import finish_commit
 from tokenloom.io.versions import check_version
 from tokenloom.support.errors import TokenloomError, TokenloomWarning
 
-# A loader would read the words `no` and `007` as a boolean and a number, hide a repeated word,
-# forget line numbers, and hold gigabytes of nodes for a large vocabulary.
-
-
 FORMAT_VERSION = 1
 
 _TABLES = ("lookup", "counts", "bins", "bin_counts", "subjects")
 _DEEPEST_SETTING = 16
 _IF_EDITED = "If it was edited or pasted, look for a tab, a non-breaking space or a ``` line."
-
-
-class Entry(NamedTuple):
-    key: str
-    value: str | list[str]
-    line: int
-
-
-@dataclass(frozen=True)
-class Sections:
-    origin: str
-    tables: dict[str, dict[str, Entry]] = field(default_factory=dict)
-    values: dict[str, Any] = field(default_factory=dict)
-
-    def error(self, entry: Entry, problem: str) -> TokenloomError:
-        return TokenloomError(
-            f"{self.origin}, line {entry.line}: this entry {problem}.",
-            private=f'The entry is "{entry.key}".',
-        )
-
-
-def read_sections(text: str | bytes, origin: str) -> Sections:
-    sections = Sections(origin)
-    try:
-        events = yaml.parse(text, Loader=yaml.CBaseLoader)
-        opening = [next(events, None) for _ in ("stream", "document", "mapping")][-1]
-        if not isinstance(opening, yaml.MappingStartEvent):
-            raise TokenloomError(f"{origin} is empty, or is not a saved tokenizer. {_IF_EDITED}")
-        while not isinstance(key := next(events), yaml.MappingEndEvent):
-            name = _scalar(origin, key)
-            if name in sections.tables or name in sections.values:
-                raise TokenloomError(f'{origin}, line {_line(key)}: "{name}" appears twice.')
-            if name in _TABLES:
-                sections.tables[name] = _read_table(sections, events)
-            else:
-                sections.values[name] = _value(origin, name, events)
-            if name == "format_version":  # ours have it first, and cocoa's have none
-                check_version(origin, sections.values[name], FORMAT_VERSION, "learn it again")
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise TokenloomError(
-            f"{origin}, line {line}: not valid YAML: {error.problem}. {_IF_EDITED}"
-        ) from error
-    except yaml.YAMLError as error:
-        raise TokenloomError(f"{origin} is not YAML text in UTF-8.") from error
-    return sections
-
-
-def _line(event: Any) -> int:
-    return int(event.start_mark.line) + 1
-
-
-def _scalar(origin: str, event: yaml.Event) -> str:
-    if not isinstance(event, yaml.ScalarEvent):
-        raise TokenloomError(f"{origin}, line {_line(event)}: expected one word or number here.")
-    return event.value
-
-
-def _read_table(sections: Sections, events: Iterator[yaml.Event]) -> dict[str, Entry]:
-    origin = sections.origin
-    table: dict[str, Entry] = {}
-    opening = next(events)
-    if isinstance(opening, yaml.ScalarEvent) and opening.value in ("null", "~", ""):
-        return table
-    if not isinstance(opening, yaml.MappingStartEvent):
-        raise TokenloomError(f"{origin}, line {_line(opening)}: expected a mapping here.")
-    while not isinstance(key := next(events), yaml.MappingEndEvent):
-        value: str | list[str]
-        if isinstance(event := next(events), yaml.SequenceStartEvent):
-            value = []
-            while not isinstance(item := next(events), yaml.SequenceEndEvent):
-                value.append(_scalar(origin, item))
-        else:
-            value = _scalar(origin, event)
-        entry = Entry(_scalar(origin, key), value, _line(key))
-        if (first := table.setdefault(entry.key, entry)) is not entry:
-            raise sections.error(entry, f"repeats that of line {first.line}")
-    return table
-
-
-def _value(origin: str, name: str, events: Iterator[yaml.Event]) -> Any:
-    """A small section, read by the same rules as any settings file."""
-    taken: list[yaml.Event] = [yaml.StreamStartEvent(), yaml.DocumentStartEvent()]
-    depth = 0
-    for event in events:
-        taken.append(event)
-        depth += isinstance(event, yaml.CollectionStartEvent)
-        depth -= isinstance(event, yaml.CollectionEndEvent)
-        if depth > _DEEPEST_SETTING:
-            raise TokenloomError(
-                f"{origin}, line {_line(event)}: nested more than {_DEEPEST_SETTING} levels deep."
-            )
-        if depth == 0:
-            break
-    text = yaml.emit([*taken, yaml.DocumentEndEvent(), yaml.StreamEndEvent()])
-    return parse_yaml(text, f"{origin}, {name}")
-
-
-# Each list is one string, because cocoa refuses a file of more than 10,000 YAML nodes.
-
-
-_UNKNOWN = "-"
-_COUNT = re.compile(rf"[0-9]{{1,18}}|{_UNKNOWN}")
-
-
-def subjects_section(learned: Learned) -> str:
-    """Words go by token, codes in byte order, and bins by code and then number."""
-    bins, words = learned.bins, learned.lookup.subjects
-    if words is None or bins.subjects is None or bins.code_subjects is None:
-        return ""
-    by_bin = chain.from_iterable(each.tolist() for each in bins.subjects)
-    lists = {"words": _spell(words), "codes": _spell(bins.code_subjects), "bins": _spell(by_bin)}
-    return "subjects:\n" + "".join(f'  {name}: "{text}"\n' for name, text in lists.items())
-
-
-def with_subjects(learned: Learned, sections: Sections) -> Learned:
-    if "subjects" not in sections.tables:
-        return learned
-    ends = np.cumsum([len(breaks) + 1 for breaks in learned.bins.breaks], dtype=np.int64)
-    words = _read(sections, "words", len(learned.lookup)).tolist()
-    bins = replace(
-        learned.bins,
-        subjects=np.split(_read(sections, "bins", int(ends.max(initial=0))), ends)[:-1],
-        code_subjects=_read(sections, "codes", len(learned.bins)).tolist(),
-    )
-    subjects = tuple(None if count == WITHHELD else count for count in words)
-    return replace(learned, bins=bins, lookup=replace(learned.lookup, subjects=subjects))
-
-
-def _spell(counts: Iterable[int | None]) -> str:
-    return " ".join(_UNKNOWN if count in (None, WITHHELD) else str(count) for count in counts)
-
-
-def _read(sections: Sections, name: str, size: int) -> NDArray[np.int64]:
-    entry = sections.tables["subjects"].get(name)
-    if entry is None:
-        raise TokenloomError(f'{sections.origin}: subjects lacks "{name}". Remove all of subjects.')
-    counts = str(entry.value).split()
-    if len(counts) != size or not all(map(_COUNT.fullmatch, counts)):
-        raise sections.error(
-            entry, f"must hold {size:,} counts; after an edit, remove all of subjects"
-        )
-    return np.array([WITHHELD if count == _UNKNOWN else int(count) for count in counts], np.int64)
-
-
+_NO_COUNT = "-"
+_COUNT = re.compile(rf"[0-9]{{1,18}}|{_NO_COUNT}")
 # JSON leaves these bare, but YAML forbids them or reads them as line breaks.
 _UNPRINTABLE = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 _LONGEST_PLAIN_KEY = 250  # characters; YAML allows 1,024, which some parsers count in bytes
@@ -214,26 +67,52 @@ def to_yaml(learned: Learned, is_training: bool) -> str:
     ]
     if bins.counts is not None:
         parts.append(_table("bin_counts", codes, map(_counts, bins.counts)))
-    parts.append(subjects_section(learned))
+    parts.append(_subjects_section(learned))
     if lookup.counts is not None:
         parts.append(_table("counts", words, ("null" if n is None else n for n in lookup.counts)))
     return "".join([*parts, _table("lookup", words, range(len(words)))])
 
 
 def from_yaml(text: str | bytes, origin: str) -> Learned:
-    sections = read_sections(text, origin)
+    """Rebuild a tokenizer from the text of its file. `origin` names the file in errors."""
+    sections = _read_sections(text, origin)
     # cocoa writes the date after the settings, so it shows that those are whole.
     for name in ("lookup", "bins", "cfg", "created_dttm"):
         if name not in sections.tables and name not in sections.values:
             raise TokenloomError(
                 f'{origin} has no "{name}": it is cut short, or is not a saved tokenizer.'
             )
-    settings, created = _settings(sections), str(sections.values["created_dttm"])
+    settings, created = _read_settings(sections), str(sections.values["created_dttm"])
     learned = Learned(
-        settings, _bins(sections, settings), _lookup(sections), created, _notes(sections)
+        settings,
+        _read_bins(sections, settings),
+        _read_lookup(sections),
+        created,
+        _read_notes(sections),
     )
     check_range(learned, origin)
-    return with_subjects(learned, sections)
+    return _with_subjects(learned, sections)
+
+
+def _subjects_section(learned: Learned) -> str:
+    """Write the subject counts: words by token, codes in byte order, and bins code by code.
+
+    Each list is one string, because cocoa refuses a file of more than 10,000 YAML nodes.
+    """
+    bins, words = learned.bins, learned.lookup.subjects
+    if words is None or bins.subjects is None or bins.code_subjects is None:
+        return ""
+    by_bin = chain.from_iterable(each.tolist() for each in bins.subjects)
+    lists = {
+        "words": _join_counts(words),
+        "codes": _join_counts(bins.code_subjects),
+        "bins": _join_counts(by_bin),
+    }
+    return "subjects:\n" + "".join(f'  {name}: "{text}"\n' for name, text in lists.items())
+
+
+def _join_counts(counts: Iterable[int | None]) -> str:
+    return " ".join(_NO_COUNT if count in (None, WITHHELD) else str(count) for count in counts)
 
 
 def _key(word: str) -> str:
@@ -258,7 +137,110 @@ def _table(name: str, keys: list[str], values: Iterable[object]) -> str:
     return f"{name}:\n{rows}" if rows else f"{name}: {{}}\n"
 
 
-def _settings(sections: Sections) -> TokenizerSettings:
+class _TableEntry(NamedTuple):
+    key: str
+    value: str | list[str]
+    line: int
+
+
+@dataclass(frozen=True)
+class _Sections:
+    """A parsed file: its large tables as text with line numbers, and its other sections."""
+
+    origin: str
+    tables: dict[str, dict[str, _TableEntry]] = field(default_factory=dict)
+    values: dict[str, Any] = field(default_factory=dict)
+
+    def error(self, entry: _TableEntry, problem: str) -> TokenloomError:
+        return TokenloomError(
+            f"{self.origin}, line {entry.line}: this entry {problem}.",
+            private=f'The entry is "{entry.key}".',
+        )
+
+
+def _read_sections(text: str | bytes, origin: str) -> _Sections:
+    """Parse the file from YAML's stream of events.
+
+    A loader would read the words `no` and `007` as a boolean and a number, hide a repeated word,
+    forget line numbers, and hold gigabytes of nodes for a large vocabulary.
+    """
+    sections = _Sections(origin)
+    try:
+        events = yaml.parse(text, Loader=yaml.CBaseLoader)
+        opening = [next(events, None) for _ in ("stream", "document", "mapping")][-1]
+        if not isinstance(opening, yaml.MappingStartEvent):
+            raise TokenloomError(f"{origin} is empty, or is not a saved tokenizer. {_IF_EDITED}")
+        while not isinstance(key := next(events), yaml.MappingEndEvent):
+            name = _scalar(origin, key)
+            if name in sections.tables or name in sections.values:
+                raise TokenloomError(f'{origin}, line {_line(key)}: "{name}" appears twice.')
+            if name in _TABLES:
+                sections.tables[name] = _read_table(sections, events)
+            else:
+                sections.values[name] = _read_value(origin, name, events)
+            if name == "format_version":  # ours have it first, and cocoa's have none
+                check_version(origin, sections.values[name], FORMAT_VERSION, "learn it again")
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise TokenloomError(
+            f"{origin}, line {line}: not valid YAML: {error.problem}. {_IF_EDITED}"
+        ) from error
+    except yaml.YAMLError as error:
+        raise TokenloomError(f"{origin} is not YAML text in UTF-8.") from error
+    return sections
+
+
+def _read_table(sections: _Sections, events: Iterator[yaml.Event]) -> dict[str, _TableEntry]:
+    origin = sections.origin
+    table: dict[str, _TableEntry] = {}
+    opening = next(events)
+    if isinstance(opening, yaml.ScalarEvent) and opening.value in _NULLS:
+        return table
+    if not isinstance(opening, yaml.MappingStartEvent):
+        raise TokenloomError(f"{origin}, line {_line(opening)}: expected a mapping here.")
+    while not isinstance(key := next(events), yaml.MappingEndEvent):
+        value: str | list[str]
+        if isinstance(event := next(events), yaml.SequenceStartEvent):
+            value = []
+            while not isinstance(item := next(events), yaml.SequenceEndEvent):
+                value.append(_scalar(origin, item))
+        else:
+            value = _scalar(origin, event)
+        entry = _TableEntry(_scalar(origin, key), value, _line(key))
+        if (first := table.setdefault(entry.key, entry)) is not entry:
+            raise sections.error(entry, f"repeats that of line {first.line}")
+    return table
+
+
+def _read_value(origin: str, name: str, events: Iterator[yaml.Event]) -> Any:
+    """Read a small section by the same rules as any settings file."""
+    taken: list[yaml.Event] = [yaml.StreamStartEvent(), yaml.DocumentStartEvent()]
+    depth = 0
+    for event in events:
+        taken.append(event)
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        if depth > _DEEPEST_SETTING:
+            raise TokenloomError(
+                f"{origin}, line {_line(event)}: nested more than {_DEEPEST_SETTING} levels deep."
+            )
+        if depth == 0:
+            break
+    text = yaml.emit([*taken, yaml.DocumentEndEvent(), yaml.StreamEndEvent()])
+    return parse_yaml(text, f"{origin}, {name}")
+
+
+def _line(event: Any) -> int:
+    return int(event.start_mark.line) + 1
+
+
+def _scalar(origin: str, event: yaml.Event) -> str:
+    if not isinstance(event, yaml.ScalarEvent):
+        raise TokenloomError(f"{origin}, line {_line(event)}: expected one word or number here.")
+    return event.value
+
+
+def _read_settings(sections: _Sections) -> TokenizerSettings:
     saved, origin = sections.values["cfg"], f"{sections.origin}, cfg"
     if "format_version" in sections.values or not isinstance(saved, dict):
         return parse_settings(TokenizerSettings, saved, origin)
@@ -282,19 +264,13 @@ def _settings(sections: Sections) -> TokenizerSettings:
     return settings
 
 
-def _notes(sections: Sections) -> NoteRange | None:
+def _read_notes(sections: _Sections) -> NoteRange | None:
     if (saved := sections.values.get("notes")) is None:
         return None
     return parse_settings(RootModel[NoteRange], saved, f"{sections.origin}, notes").root
 
 
-def _whole_number(sections: Sections, entry: Entry, text: object) -> int:
-    if not (isinstance(text, str) and text.isdecimal() and len(text) < 19):
-        raise sections.error(entry, "must have a whole number, 0 or more")
-    return int(text)
-
-
-def _lookup(sections: Sections) -> Lookup:
+def _read_lookup(sections: _Sections) -> Lookup:
     entries = sections.tables["lookup"]
     by_token: dict[int, str] = {}
     for word, entry in entries.items():
@@ -318,24 +294,10 @@ def _lookup(sections: Sections) -> Lookup:
     return Lookup(words, tuple(counts.get(word) for word in words) if counts else None)
 
 
-def _breaks(sections: Sections, entry: Entry) -> NDArray[np.float32]:
-    if isinstance(entry.value, str):
-        raise sections.error(entry, "must have a list of breaks")
-    try:
-        numbers = [float(text.lower().replace(".inf", "inf")) for text in entry.value]
-    except ValueError:
-        raise sections.error(entry, "has a break that is not a number") from None
-    with np.errstate(over="ignore"):
-        breaks = np.array(numbers, np.float32)
-    if np.isnan(breaks).any() or (breaks[1:] < breaks[:-1]).any():
-        raise sections.error(entry, "must have breaks that rise from first to last")
-    return breaks
-
-
-def _bins(sections: Sections, settings: TokenizerSettings) -> Bins:
+def _read_bins(sections: _Sections, settings: TokenizerSettings) -> Bins:
     entries = sections.tables["bins"]
     codes = sorted(entries)
-    breaks = [_breaks(sections, entries[code]) for code in codes]
+    breaks = [_read_breaks(sections, entries[code]) for code in codes]
     for code, code_breaks, rule in zip(codes, breaks, bins_of(settings, codes), strict=True):
         most = rule - 1 if isinstance(rule, int) else len(rule)
         may_be_fewer = settings.tie_aware_bins and isinstance(rule, int)
@@ -350,14 +312,57 @@ def _bins(sections: Sections, settings: TokenizerSettings) -> Bins:
     counts = []
     for code, code_breaks in zip(codes, breaks, strict=True):
         entry = saved_counts.get(code)
-        if (
-            entry is None
-            or isinstance(entry.value, str)
-            or len(entry.value) != len(code_breaks) + 1
-        ):
+        size = len(code_breaks) + 1
+        if entry is None or isinstance(entry.value, str) or len(entry.value) != size:
             raise sections.error(entries[code], "needs one count per bin under bin_counts")
         numbers = [
             WITHHELD if n in _NULLS else _whole_number(sections, entry, n) for n in entry.value
         ]
         counts.append(np.array(numbers, np.int64))
     return Bins(codes, breaks, counts)
+
+
+def _read_breaks(sections: _Sections, entry: _TableEntry) -> NDArray[np.float32]:
+    if isinstance(entry.value, str):
+        raise sections.error(entry, "must have a list of breaks")
+    try:
+        numbers = [float(text.lower().replace(".inf", "inf")) for text in entry.value]
+    except ValueError:
+        raise sections.error(entry, "has a break that is not a number") from None
+    with np.errstate(over="ignore"):
+        breaks = np.array(numbers, np.float32)
+    if np.isnan(breaks).any() or (breaks[1:] < breaks[:-1]).any():
+        raise sections.error(entry, "must have breaks that rise from first to last")
+    return breaks
+
+
+def _with_subjects(learned: Learned, sections: _Sections) -> Learned:
+    if "subjects" not in sections.tables:
+        return learned
+    ends = np.cumsum([len(breaks) + 1 for breaks in learned.bins.breaks], dtype=np.int64)
+    words = _split_counts(sections, "words", len(learned.lookup)).tolist()
+    bins = replace(
+        learned.bins,
+        subjects=np.split(_split_counts(sections, "bins", int(ends.max(initial=0))), ends)[:-1],
+        code_subjects=_split_counts(sections, "codes", len(learned.bins)).tolist(),
+    )
+    subjects = tuple(None if count == WITHHELD else count for count in words)
+    return replace(learned, bins=bins, lookup=replace(learned.lookup, subjects=subjects))
+
+
+def _split_counts(sections: _Sections, name: str, size: int) -> NDArray[np.int64]:
+    entry = sections.tables["subjects"].get(name)
+    if entry is None:
+        raise TokenloomError(f'{sections.origin}: subjects lacks "{name}". Remove all of subjects.')
+    counts = str(entry.value).split()
+    if len(counts) != size or not all(map(_COUNT.fullmatch, counts)):
+        raise sections.error(
+            entry, f"must hold {size:,} counts; after an edit, remove all of subjects"
+        )
+    return np.array([WITHHELD if count == _NO_COUNT else int(count) for count in counts], np.int64)
+
+
+def _whole_number(sections: _Sections, entry: _TableEntry, text: object) -> int:
+    if not (isinstance(text, str) and text.isdecimal() and len(text) < 19):
+        raise sections.error(entry, "must have a whole number, 0 or more")
+    return int(text)

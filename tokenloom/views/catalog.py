@@ -14,89 +14,14 @@ from tokenloom.io.columns import folded
 from tokenloom.io.versions import refuse_newer
 from tokenloom.support.errors import TokenloomError
 
-
-def literal(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"
-
-
-def identifier(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
-
-
-def path_literal(path: Path) -> str:
-    """DuckDB reads every path as a glob pattern."""
-    return literal(glob.escape(path.absolute().as_posix()))
-
-
 # Polars applies no daylight saving from here on, and clock tokens follow Polars. DuckDB would
 # carry on, and show CLCK//04 at 05:00 in datasets whose dates are shifted into the far future.
 END_OF_ZONE_RULES = datetime(2100, 1, 1, tzinfo=UTC)
 
 
 @dataclass(frozen=True)
-class Clock:
-    """Turns SQL expressions for stored times into plain TIMESTAMPs, in any session time zone."""
-
-    zone: str | None
-
-    def utc(self, time: str) -> str:
-        if self.zone is None:
-            return "NULL::TIMESTAMP"
-        return f"make_timestamp(epoch_us({time}::TIMESTAMPTZ))"
-
-    def wall(self, time: str) -> str:
-        if self.zone is None:
-            return f"{time}::TIMESTAMP"
-        shifted = f"{self.utc(time)} + to_seconds({_last_offset(self.zone).total_seconds():.0f})"
-        if self.zone == "UTC" or self.zone.startswith(("+", "-")):
-            return shifted
-        return (
-            f"CASE WHEN {self.utc(time)} < TIMESTAMP '{END_OF_ZONE_RULES:%Y-%m-%d}' "
-            f"THEN timezone({literal(self.zone)}, {time}::TIMESTAMPTZ) ELSE {shifted} END"
-        )
-
-
-def _last_offset(zone: str) -> timedelta:
-    if zone.startswith(("+", "-")):
-        return datetime.strptime(zone, "%z").utcoffset() or timedelta()
-    return END_OF_ZONE_RULES.astimezone(ZoneInfo(zone)).utcoffset() or timedelta()
-
-
-@dataclass(frozen=True)
-class Stored:
-    path: Path
-    fields: dict[str, pa.Field]
-
-    @classmethod
-    def open(cls, path: Path) -> "Stored":
-        try:
-            footer = pq.read_metadata(path)
-        except (OSError, pa.ArrowException) as error:
-            raise TokenloomError(
-                f"{path} cannot be read as Parquet. Make it again with: tokenloom run --force"
-            ) from error
-        refuse_newer(path, footer.metadata)
-        schema = footer.schema.to_arrow_schema()
-        return cls(path, {folded(field.name): field for field in schema})
-
-    @property
-    def rows(self) -> str:
-        # A folder named like "code=1" must not turn into a column.
-        return f"read_parquet({path_literal(self.path)}, hive_partitioning = false)"
-
-    def column(self, name: str) -> str:
-        """The column under the file's own spelling, or NULL if the file lacks it."""
-        return identifier(self.fields[name].name) if name in self.fields else "NULL"
-
-    def clock(self, name: str) -> Clock:
-        """The clock of a column of times, or of lists of times."""
-        kind = self.fields[name].type
-        return Clock(getattr(getattr(kind, "value_type", kind), "tz", None))
-
-
-@dataclass(frozen=True)
 class Outputs:
-    """What a project declares. Other folders under `root` are left over, and stay out of view."""
+    """The names that a project declares. Other folders under `root` are left over, and ignored."""
 
     root: Path
     datasets: Sequence[str]
@@ -106,9 +31,9 @@ class Outputs:
     levels: Sequence[tuple[str, str]] = ()  # (corpus, a level of tokens)
     aligned: Sequence[str] = ()  # corpora
     reports: Sequence[tuple[str, str]] = ()  # pairs
-    superseded: Sequence[tuple[str, str]] = ()  # pairs that only their kept lookup decodes
+    superseded: Sequence[tuple[str, str]] = ()  # pairs whose tokenizer has since been replaced
     labelled: Sequence[tuple[str, str, str]] = ()  # (task, dataset, tokenizer)
-    left_out: Sequence[str] = ()  # in words, for the user
+    left_out: Sequence[str] = ()  # why some outputs are not shown, for the user
 
 
 @dataclass(frozen=True)
@@ -120,40 +45,8 @@ class Partition:
     root: Path
 
 
-def datasets(outputs: Outputs) -> Iterator[Partition]:
-    for name in outputs.datasets:
-        yield Partition({"dataset": name}, outputs.root / "datasets" / name, outputs.root)
-
-
-def tokenizers(outputs: Outputs) -> Iterator[Partition]:
-    for name in outputs.tokenizers:
-        yield Partition({"tokenizer": name}, tokenizer_folder(outputs.root, name), outputs.root)
-
-
-def pairs(outputs: Outputs) -> Iterator[Partition]:
-    return _pairs(outputs, outputs.pairs)
-
-
-def decodable(outputs: Outputs) -> Iterator[Partition]:
-    return _pairs(outputs, [*outputs.pairs, *outputs.superseded])
-
-
-def reports(outputs: Outputs) -> Iterator[Partition]:
-    return _pairs(outputs, outputs.reports)
-
-
-def _pairs(outputs: Outputs, names: Sequence[tuple[str, str]]) -> Iterator[Partition]:
-    for dataset, tokenizer in names:
-        folder = outputs.root / "timelines" / f"{dataset}@{tokenizer}"
-        yield Partition({"dataset": dataset, "tokenizer": tokenizer}, folder, outputs.root)
-
-
-def tokenizer_folder(root: Path, name: str) -> Path:
-    return root / "tokenizers" / name
-
-
 @dataclass(frozen=True)
-class Column:
+class ViewColumn:
     name: str
     kind: str  # its SQL type
     comment: str
@@ -161,21 +54,21 @@ class Column:
 
 @dataclass(frozen=True)
 class View:
-    """The rows of one file in every partition, one after another."""
+    """A SQL view: the rows of one file in every partition, one after another."""
 
     name: str
     comment: str
-    columns: Sequence[Column]  # the partition's keys included
+    columns: Sequence[ViewColumn]  # the partition's keys included
     partitions: Callable[[Outputs], Iterator[Partition]]
     file: str  # may name a key of the partition, in braces
-    select: Callable[[Stored, Partition], str]  # a query with the other columns, in any type
+    select: Callable[["ParquetFile", Partition], str]  # a query with the other columns, in any type
 
     @property
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
 
     def statements(self, outputs: Outputs) -> list[str]:
-        """SQL that depends on nothing in the session, so it also serves a database file."""
+        """The SQL that creates and describes the view. It also works in a saved database."""
         parts = [
             self._rows(partition)
             for partition in self.partitions(outputs)
@@ -199,7 +92,7 @@ class View:
         # Keys are constants, so a filter on them drops the other partitions before any is read.
         keys = {name: literal(value) for name, value in partition.keys.items()}
         values = {name: identifier(name) for name in self.names} | keys
-        query = self.select(Stored.open(self._path(partition)), partition)
+        query = self.select(ParquetFile.open(self._path(partition)), partition)
         return f"SELECT {self._typed(values)} FROM ({query})"
 
     def _no_rows(self) -> str:
@@ -212,20 +105,95 @@ class View:
         )
 
 
-DATASET = Column("dataset", "VARCHAR", "The dataset's name in the project file.")
-TOKENIZER = Column("tokenizer", "VARCHAR", "The tokenizer's name in the project file.")
-SUBJECT = Column("subject_id", "VARCHAR", "The subject's id as text, unique within its dataset.")
-CODE = Column("code", "VARCHAR", "What was recorded, after the dataset's code map if it has one.")
-TIME = Column("time", "TIMESTAMP", "When, on the dataset's own wall clock.")
-TIME_UTC = Column("time_utc", "TIMESTAMP", "When, in UTC. NULL in a dataset without a time zone.")
-TOKEN = Column("token", "UINTEGER", "The number that a model sees for the word. 0 is UNK.")
-WORD = Column("word", "VARCHAR", "What the token stands for, such as a code and its bin.")
-CORPUS = Column("corpus", "VARCHAR", "The corpus's name in the project file.")
-DOCUMENT = Column("document_id", "VARCHAR", "The document's id as text, unique within its corpus.")
+DATASET = ViewColumn("dataset", "VARCHAR", "The dataset's name in the project file.")
+TOKENIZER = ViewColumn("tokenizer", "VARCHAR", "The tokenizer's name in the project file.")
+SUBJECT = ViewColumn(
+    "subject_id", "VARCHAR", "The subject's id as text, unique within its dataset."
+)
+CODE = ViewColumn(
+    "code", "VARCHAR", "What was recorded, after the dataset's code map if it has one."
+)
+TIME = ViewColumn("time", "TIMESTAMP", "When, on the dataset's own wall clock.")
+TIME_UTC = ViewColumn(
+    "time_utc", "TIMESTAMP", "When, in UTC. NULL in a dataset without a time zone."
+)
+TOKEN = ViewColumn("token", "UINTEGER", "The number that a model sees for the word. 0 is UNK.")
+WORD = ViewColumn("word", "VARCHAR", "What the token stands for, such as a code and its bin.")
+CORPUS = ViewColumn("corpus", "VARCHAR", "The corpus's name in the project file.")
+DOCUMENT = ViewColumn(
+    "document_id", "VARCHAR", "The document's id as text, unique within its corpus."
+)
+RAW_START = ViewColumn(
+    "raw_start", "INTEGER", "Where it starts in the raw text, in code points from 0."
+)
+RAW_END = ViewColumn("raw_end", "INTEGER", "The first code point after it.")
+
+
+@dataclass(frozen=True)
+class TimeZoneSql:
+    """Makes SQL that turns stored times into plain TIMESTAMPs, in any session time zone."""
+
+    name: str | None  # None for times without a zone
+
+    def utc(self, time: str) -> str:
+        if self.name is None:
+            return "NULL::TIMESTAMP"
+        return f"make_timestamp(epoch_us({time}::TIMESTAMPTZ))"
+
+    def wall(self, time: str) -> str:
+        if self.name is None:
+            return f"{time}::TIMESTAMP"
+        shifted = f"{self.utc(time)} + to_seconds({_last_offset(self.name).total_seconds():.0f})"
+        if self.name == "UTC" or self.name.startswith(("+", "-")):
+            return shifted
+        return (
+            f"CASE WHEN {self.utc(time)} < TIMESTAMP '{END_OF_ZONE_RULES:%Y-%m-%d}' "
+            f"THEN timezone({literal(self.name)}, {time}::TIMESTAMPTZ) ELSE {shifted} END"
+        )
+
+
+def _last_offset(zone: str) -> timedelta:
+    if zone.startswith(("+", "-")):
+        return datetime.strptime(zone, "%z").utcoffset() or timedelta()
+    return END_OF_ZONE_RULES.astimezone(ZoneInfo(zone)).utcoffset() or timedelta()
+
+
+@dataclass(frozen=True)
+class ParquetFile:
+    """A stored output, and the SQL that reads it. `fields` is keyed by folded name."""
+
+    path: Path
+    fields: dict[str, pa.Field]
+
+    @classmethod
+    def open(cls, path: Path) -> "ParquetFile":
+        try:
+            footer = pq.read_metadata(path)
+        except (OSError, pa.ArrowException) as error:
+            raise TokenloomError(
+                f"{path} cannot be read as Parquet. Make it again with: tokenloom run --force"
+            ) from error
+        refuse_newer(path, footer.metadata)
+        schema = footer.schema.to_arrow_schema()
+        return cls(path, {folded(field.name): field for field in schema})
+
+    @property
+    def rows(self) -> str:
+        # A folder named like "code=1" must not turn into a column.
+        return f"read_parquet({path_literal(self.path)}, hive_partitioning = false)"
+
+    def column(self, name: str) -> str:
+        """SQL for a column as the file spells it, or NULL if the file lacks it."""
+        return identifier(self.fields[name].name) if name in self.fields else "NULL"
+
+    def zone(self, name: str) -> TimeZoneSql:
+        """The time zone of a column of times, or of lists of times."""
+        kind = self.fields[name].type if name in self.fields else None
+        return TimeZoneSql(getattr(getattr(kind, "value_type", kind), "tz", None))
 
 
 def strings_by_token(rows: str, column: str) -> str:
-    """A list to index by token. A token that the rows skip leaves a hole, not a shift."""
+    """SQL for a list of strings, indexed by token. A token that the rows skip gives NULL."""
     return f"""(
         SELECT list({column} ORDER BY token)
         FROM (SELECT unnest(range(max(token) + 1)) AS token FROM {rows})
@@ -233,7 +201,10 @@ def strings_by_token(rows: str, column: str) -> str:
 
 
 def same_fingerprint(key: str, tokens: Path, vocabulary: Path) -> str:
-    """Compared when the query runs, since a connection or a database file may outlive a run."""
+    """SQL that checks that two files have the same fingerprint in their footers.
+
+    It is checked when the query runs, since a connection or a database file may outlive a run.
+    """
     return " = ".join(
         f"(SELECT any_value(value) FROM parquet_kv_metadata({path_literal(path)}) "
         f"WHERE key = {literal(key)})"
@@ -242,4 +213,18 @@ def same_fingerprint(key: str, tokens: Path, vocabulary: Path) -> str:
 
 
 def or_refuse(condition: str, refusal: str) -> str:
+    """SQL that is true if the condition holds, and otherwise fails the query with a message."""
     return f"CASE WHEN {condition} THEN true ELSE error({literal(refusal)}) END"
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def path_literal(path: Path) -> str:
+    """Quote a path for SQL. It is escaped too, since DuckDB reads every path as a glob."""
+    return literal(glob.escape(path.absolute().as_posix()))

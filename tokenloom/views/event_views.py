@@ -1,7 +1,7 @@
 """The views over events, tokenizers, timelines, their notes and their labels."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import pyarrow as pa
@@ -17,48 +17,44 @@ from tokenloom.views.catalog import (
     CORPUS,
     DATASET,
     DOCUMENT,
+    RAW_END,
+    RAW_START,
     SUBJECT,
     TIME,
     TIME_UTC,
     TOKEN,
     TOKENIZER,
     WORD,
-    Column,
     Outputs,
+    ParquetFile,
     Partition,
-    Stored,
     View,
-    datasets,
-    decodable,
+    ViewColumn,
     or_refuse,
-    pairs,
-    reports,
     same_fingerprint,
     strings_by_token,
-    tokenizer_folder,
-    tokenizers,
 )
 
-# A refresh replaces a tokenizer before its timelines, and may fail in between. The copy decodes
-# the old timelines until then.
-
-
+# A copy of the lookup, beside the timelines that it decodes. A refresh replaces a tokenizer before
+# its timelines, and may fail in between.
 KEPT_FILE = ".lookup.parquet"
 
 
-def present_lookup(pair: Partition) -> Path:
-    return tokenizer_folder(pair.root, pair.keys["tokenizer"]) / "lookup.parquet"
+def _current_lookup(pair: Partition) -> Path:
+    return pair.root / "tokenizers" / pair.keys["tokenizer"] / "lookup.parquet"
 
 
 def has_kept_lookup(folder: Path) -> bool:
+    """Whether a folder of timelines has a copy of the lookup that decodes them."""
     return _decodes(folder / KEPT_FILE, folder)
 
 
 def keep_lookups(outputs: Outputs) -> None:
-    for pair in pairs(outputs):
-        if not has_kept_lookup(pair.folder) and _decodes(present_lookup(pair), pair.folder):
+    """Copy each tokenizer's lookup beside the timelines that were made with it."""
+    for pair in _pairs(outputs):
+        if not has_kept_lookup(pair.folder) and _decodes(_current_lookup(pair), pair.folder):
             with publish(pair.folder) as staging:
-                shutil.copyfile(present_lookup(pair), staging.path(KEPT_FILE))
+                shutil.copyfile(_current_lookup(pair), staging.path(KEPT_FILE))
 
 
 def _decodes(lookup: Path, folder: Path) -> bool:
@@ -68,29 +64,52 @@ def _decodes(lookup: Path, folder: Path) -> bool:
 
 def _fingerprint(path: Path) -> bytes | None:
     try:
-        marks: dict[bytes, bytes] = pq.read_schema(path).metadata or {}
+        footer: dict[bytes, bytes] = pq.read_schema(path).metadata or {}
     except (OSError, pa.ArrowException):
         return None
-    return marks.get(TOKENIZER_KEY.encode())
+    return footer.get(TOKENIZER_KEY.encode())
 
 
-def _events(file: Stored, _: Partition) -> str:
-    time, clock = file.column("time"), file.clock("time")
+def _datasets(outputs: Outputs) -> Iterator[Partition]:
+    for name in outputs.datasets:
+        yield Partition({"dataset": name}, outputs.root / "datasets" / name, outputs.root)
+
+
+def _tokenizers(outputs: Outputs) -> Iterator[Partition]:
+    for name in outputs.tokenizers:
+        yield Partition({"tokenizer": name}, outputs.root / "tokenizers" / name, outputs.root)
+
+
+def _pairs(outputs: Outputs, names: Sequence[tuple[str, str]] | None = None) -> Iterator[Partition]:
+    for dataset, tokenizer in outputs.pairs if names is None else names:
+        folder = outputs.root / "timelines" / f"{dataset}@{tokenizer}"
+        yield Partition({"dataset": dataset, "tokenizer": tokenizer}, folder, outputs.root)
+
+
+def _labelled(outputs: Outputs) -> Iterator[Partition]:
+    for task, dataset, tokenizer in outputs.labelled:
+        keys = {"task": task, "dataset": dataset, "tokenizer": tokenizer}
+        folder = outputs.root / "labels" / task / f"{dataset}@{tokenizer}"
+        yield Partition(keys, folder, outputs.root)
+
+
+def _events(file: ParquetFile, _: Partition) -> str:
+    time, zone = file.column("time"), file.zone("time")
     return f"""
         SELECT {file.column("subject_id")} AS subject_id,
-            {clock.wall(time)} AS time,
+            {zone.wall(time)} AS time,
             {file.column("code")} AS code,
             {file.column("numeric_value")} AS numeric_value,
             {file.column("text_value")} AS text_value,
-            {clock.utc(time)} AS time_utc
+            {zone.utc(time)} AS time_utc
         FROM {file.rows}"""
 
 
-def _as_stored(file: Stored, _: Partition) -> str:
+def _as_stored(file: ParquetFile, _: Partition) -> str:
     return f"FROM {file.rows}"
 
 
-def _bins(file: Stored, _: Partition) -> str:
+def _bins(file: ParquetFile, _: Partition) -> str:
     return f"""
         SELECT code, bin,
             coalesce(breaks[bin], '-inf'::FLOAT) AS lower,
@@ -99,40 +118,60 @@ def _bins(file: Stored, _: Partition) -> str:
         FROM (SELECT *, unnest(range(len(breaks) + 1)) AS bin FROM {file.rows})"""
 
 
-def _tokens_times(file: Stored, _: Partition) -> str:
-    clock = file.clock("times")
-    in_utc = f"list_transform(times, lambda t: {clock.utc('t')})" if clock.zone else "NULL"
+def _tokens_times(file: ParquetFile, _: Partition) -> str:
+    zone = file.zone("times")
+    in_utc = f"list_transform(times, lambda t: {zone.utc('t')})" if zone.name else "NULL"
     return f"""
         SELECT subject_id, tokens,
-            list_transform(times, lambda t: {clock.wall("t")}) AS times,
+            list_transform(times, lambda t: {zone.wall("t")}) AS times,
             {in_utc} AS times_utc
         FROM {file.rows}"""
 
 
-def _tokens(file: Stored, pair: Partition) -> str:
-    lookups = [path for path in (present_lookup(pair), pair.folder / KEPT_FILE) if path.is_file()]
+def _tokens(file: ParquetFile, pair: Partition) -> str:
+    """SQL for the tokens and their words, from whichever lookup has the timelines' fingerprint."""
+    lookups = [path for path in (_current_lookup(pair), pair.folder / KEPT_FILE) if path.is_file()]
     words = "NULL::VARCHAR[]"
     for lookup in reversed(lookups):
         fits = same_fingerprint(TOKENIZER_KEY, file.path, lookup)
-        its_words = strings_by_token(Stored.open(lookup).rows, "word")
+        its_words = strings_by_token(ParquetFile.open(lookup).rows, "word")
         words = f"CASE WHEN {fits} THEN {its_words} ELSE {words} END"
     refusal = (
         f"The timelines of {pair.folder.name} were not made with the lookup that is stored now, "
         "so they cannot be decoded. Run again: tokenloom run"
     )
-    clock = file.clock("times")
+    zone = file.zone("times")
     # Only positions are unnested, so a query that asks for no times does not read them.
     return f"""
         SELECT subject_id, position,
-            {clock.wall("times[position + 1]")} AS time,
+            {zone.wall("times[position + 1]")} AS time,
             tokens[position + 1] AS token,
             words[tokens[position + 1] + 1] AS word,
-            {clock.utc("times[position + 1]")} AS time_utc
+            {zone.utc("times[position + 1]")} AS time_utc
         FROM (
             SELECT subject_id, tokens, times, words, unnest(range(len(tokens))) AS position
             FROM {file.rows}, (SELECT {words} AS words)
             WHERE {or_refuse("words IS NOT NULL", refusal)}
         )"""
+
+
+def _labels(file: ParquetFile, _: Partition) -> str:
+    zone = file.zone("prediction_time")
+    return f"""
+        SELECT subject_id, split, outcome, value, censored, seconds_to_outcome, in_past,
+            {zone.wall("stored.prediction_time")} AS prediction_time,
+            {zone.utc("stored.prediction_time")} AS prediction_time_utc
+        FROM {file.rows} AS stored"""
+
+
+def _note_tokens(file: ParquetFile, _: Partition) -> str:
+    # Lists count from 1, so the indices of both markers fall outside them and give NULL.
+    return f"""
+        SELECT subject_id, position + place AS position, corpus, document_id,
+            subword_positions[place] AS subword_position,
+            raw_starts[place] AS raw_start,
+            raw_ends[place] AS raw_end
+        FROM (SELECT *, unnest(range(len(raw_starts) + 2)) AS place FROM {file.rows})"""
 
 
 EVENT_VIEWS = (
@@ -144,11 +183,11 @@ EVENT_VIEWS = (
             SUBJECT,
             TIME,
             CODE,
-            Column("numeric_value", "FLOAT", "The event's number, if it has one."),
-            Column("text_value", "VARCHAR", "The event's text, if it has one."),
+            ViewColumn("numeric_value", "FLOAT", "The event's number, if it has one."),
+            ViewColumn("text_value", "VARCHAR", "The event's text, if it has one."),
             TIME_UTC,
         ),
-        partitions=datasets,
+        partitions=_datasets,
         file=EVENTS_FILE,
         select=_events,
     ),
@@ -158,9 +197,9 @@ EVENT_VIEWS = (
         columns=(
             DATASET,
             SUBJECT,
-            Column("split", "VARCHAR", "Tokenizers learn only from the subjects in train."),
+            ViewColumn("split", "VARCHAR", "Tokenizers learn only from the subjects in train."),
         ),
-        partitions=datasets,
+        partitions=_datasets,
         file=SPLITS_FILE,
         select=_as_stored,
     ),
@@ -170,10 +209,10 @@ EVENT_VIEWS = (
         columns=(
             DATASET,
             CODE,
-            Column("description", "VARCHAR", "The code in words."),
-            Column("parent_codes", "VARCHAR[]", "The broader codes that it belongs to."),
+            ViewColumn("description", "VARCHAR", "The code in words."),
+            ViewColumn("parent_codes", "VARCHAR[]", "The broader codes that it belongs to."),
         ),
-        partitions=datasets,
+        partitions=_datasets,
         file="code_descriptions.parquet",
         select=_as_stored,
     ),
@@ -183,12 +222,14 @@ EVENT_VIEWS = (
         columns=(
             TOKENIZER,
             CODE,
-            Column("bin", "INTEGER", "From 0 for the lowest values. Bin 3 is Q3 in a word."),
-            Column("lower", "FLOAT", "The least value in the bin; -inf for the first."),
-            Column("upper", "FLOAT", "The least value above the bin; inf for the last."),
-            Column("count", "BIGINT", "Training values in the bin. NULL if unknown or withheld."),
+            ViewColumn("bin", "INTEGER", "From 0 for the lowest values. Bin 3 is Q3 in a word."),
+            ViewColumn("lower", "FLOAT", "The least value in the bin; -inf for the first."),
+            ViewColumn("upper", "FLOAT", "The least value above the bin; inf for the last."),
+            ViewColumn(
+                "count", "BIGINT", "Training values in the bin. NULL if unknown or withheld."
+            ),
         ),
-        partitions=tokenizers,
+        partitions=_tokenizers,
         file="bins.parquet",
         select=_bins,
     ),
@@ -199,9 +240,11 @@ EVENT_VIEWS = (
             TOKENIZER,
             WORD,
             TOKEN,
-            Column("count", "BIGINT", "Uses in the training split. NULL if unknown or withheld."),
+            ViewColumn(
+                "count", "BIGINT", "Uses in the training split. NULL if unknown or withheld."
+            ),
         ),
-        partitions=tokenizers,
+        partitions=_tokenizers,
         file="lookup.parquet",
         select=_as_stored,
     ),
@@ -212,11 +255,13 @@ EVENT_VIEWS = (
             DATASET,
             TOKENIZER,
             SUBJECT,
-            Column("tokens", "UINTEGER[]", "The tokens in order. Position p is tokens[p + 1]."),
-            Column("times", "TIMESTAMP[]", "Each token's time, on the dataset's own wall clock."),
-            Column("times_utc", "TIMESTAMP[]", "The same in UTC. NULL without a time zone."),
+            ViewColumn("tokens", "UINTEGER[]", "The tokens in order. Position p is tokens[p + 1]."),
+            ViewColumn(
+                "times", "TIMESTAMP[]", "Each token's time, on the dataset's own wall clock."
+            ),
+            ViewColumn("times_utc", "TIMESTAMP[]", "The same in UTC. NULL without a time zone."),
         ),
-        partitions=pairs,
+        partitions=_pairs,
         file=TIMELINES_FILE,
         select=_tokens_times,
     ),
@@ -227,13 +272,13 @@ EVENT_VIEWS = (
             DATASET,
             TOKENIZER,
             SUBJECT,
-            Column("position", "BIGINT", "The token's place in its timeline, from 0."),
+            ViewColumn("position", "BIGINT", "The token's place in its timeline, from 0."),
             TIME,
             TOKEN,
             WORD,
             TIME_UTC,
         ),
-        partitions=decodable,
+        partitions=lambda outputs: _pairs(outputs, [*outputs.pairs, *outputs.superseded]),
         file=TIMELINES_FILE,
         select=_tokens,
     ),
@@ -244,36 +289,20 @@ EVENT_VIEWS = (
             DATASET,
             TOKENIZER,
             CODE,
-            Column("events", "BIGINT", "The dataset's events with this code."),
-            Column(
+            ViewColumn("events", "BIGINT", "The dataset's events with this code."),
+            ViewColumn(
                 "unknown_rate",
                 "DOUBLE",
                 "How much of the code is unknown to the tokenizer, from 0 to 1.",
             ),
-            Column("flag", "VARCHAR", "The kind of finding, or NULL if there is none."),
-            Column("reason", "VARCHAR", "The finding in words."),
+            ViewColumn("flag", "VARCHAR", "The kind of finding, or NULL if there is none."),
+            ViewColumn("reason", "VARCHAR", "The finding in words."),
         ),
-        partitions=reports,
+        partitions=lambda outputs: _pairs(outputs, outputs.reports),
         file=CODES_FILE,
         select=_as_stored,
     ),
 )
-
-
-def _labelled(outputs: Outputs) -> Iterator[Partition]:
-    for task, dataset, tokenizer in outputs.labelled:
-        keys = {"task": task, "dataset": dataset, "tokenizer": tokenizer}
-        folder = outputs.root / "labels" / task / f"{dataset}@{tokenizer}"
-        yield Partition(keys, folder, outputs.root)
-
-
-def _labels(file: Stored, _: Partition) -> str:
-    clock = file.clock("prediction_time")
-    return f"""
-        SELECT subject_id, split, outcome, value, censored, seconds_to_outcome, in_past,
-            {clock.wall("stored.prediction_time")} AS prediction_time,
-            {clock.utc("stored.prediction_time")} AS prediction_time_utc
-        FROM {file.rows} AS stored"""
 
 
 LABEL_VIEWS = (
@@ -281,42 +310,38 @@ LABEL_VIEWS = (
         name="labels",
         comment="An outcome of a subject who reaches a task's prediction time.",
         columns=(
-            Column("task", "VARCHAR", "The task's name in the project file."),
+            ViewColumn("task", "VARCHAR", "The task's name in the project file."),
             DATASET,
             TOKENIZER,
             SUBJECT,
-            Column("split", "VARCHAR", "The subject's split."),
-            Column("outcome", "VARCHAR", "A word that the task's outcome_tokens match."),
-            Column("prediction_time", "TIMESTAMP", "The cut, on the dataset's own wall clock."),
-            Column("value", "BOOLEAN", "Whether the outcome follows the cut, within the horizon."),
-            Column(
+            ViewColumn("split", "VARCHAR", "The subject's split."),
+            ViewColumn("outcome", "VARCHAR", "A word that the task's outcome_tokens match."),
+            ViewColumn("prediction_time", "TIMESTAMP", "The cut, on the dataset's own wall clock."),
+            ViewColumn(
+                "value", "BOOLEAN", "Whether the outcome follows the cut, within the horizon."
+            ),
+            ViewColumn(
                 "censored",
                 "BOOLEAN",
                 "Whether follow-up ends before the horizon does, without the outcome.",
             ),
-            Column(
+            ViewColumn(
                 "seconds_to_outcome",
                 "DOUBLE",
                 "From the cut to the outcome. NULL where value is false.",
             ),
-            Column("prediction_time_utc", "TIMESTAMP", "The cut in UTC. NULL without a time zone."),
-            Column("in_past", "BOOLEAN", "Whether the subject already had the outcome at the cut."),
+            ViewColumn(
+                "prediction_time_utc", "TIMESTAMP", "The cut in UTC. NULL without a time zone."
+            ),
+            ViewColumn(
+                "in_past", "BOOLEAN", "Whether the subject already had the outcome at the cut."
+            ),
         ),
         partitions=_labelled,
         file="labels.parquet",
         select=_labels,
     ),
 )
-
-
-def _note_tokens(file: Stored, _: Partition) -> str:
-    # Lists count from 1, so the places of both markers fall outside them and give NULL.
-    return f"""
-        SELECT subject_id, position + place AS position, corpus, document_id,
-            subword_positions[place] AS subword_position,
-            raw_starts[place] AS raw_start,
-            raw_ends[place] AS raw_end
-        FROM (SELECT *, unnest(range(len(raw_starts) + 2)) AS place FROM {file.rows})"""
 
 
 NOTE_VIEWS = (
@@ -327,16 +352,16 @@ NOTE_VIEWS = (
             DATASET,
             TOKENIZER,
             SUBJECT,
-            Column("position", "BIGINT", "The token's place in its timeline, as in tokens."),
+            ViewColumn("position", "BIGINT", "The token's place in its timeline, as in tokens."),
             CORPUS,
             DOCUMENT,
-            Column("subword_position", "BIGINT", "Its place in its document, as in text_tokens."),
-            Column(
-                "raw_start", "INTEGER", "Where it starts in the raw text, in code points from 0."
+            ViewColumn(
+                "subword_position", "BIGINT", "Its place in its document, as in text_tokens."
             ),
-            Column("raw_end", "INTEGER", "The first code point after it."),
+            RAW_START,
+            RAW_END,
         ),
-        partitions=pairs,
+        partitions=_pairs,
         file="note_tokens.parquet",
         select=_note_tokens,
     ),

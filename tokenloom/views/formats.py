@@ -1,4 +1,4 @@
-"""The rows of a query as a table, CSV or JSON, a piece of text at a time."""
+"""Formatting the rows of a query as a table, CSV or JSON. Each format yields its text in parts."""
 
 import csv
 import io
@@ -25,7 +25,7 @@ _CONTROLS_BUT_NEWLINE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
 def as_table(rows: DuckDBPyRelation) -> Iterator[str]:
-    """Aligned columns for reading. What is left out is said in a last line."""
+    """Format rows as aligned columns for reading. A last line says what was left out."""
     texts = ", ".join(f"coalesce({column}::VARCHAR, 'NULL')" for column, _ in _columns(rows))
     fetched = rows.project(texts).limit(TABLE_ROWS + 1).fetchall()
     whole = [[_escape(cell, _CONTROLS) for cell in row] for row in (rows.columns, *fetched)]
@@ -43,7 +43,7 @@ def as_table(rows: DuckDBPyRelation) -> Iterator[str]:
 
 
 def as_csv(rows: DuckDBPyRelation) -> Iterator[str]:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """Format rows as CSV. Text that a spreadsheet would run as a formula gets an apostrophe."""
     cells = ", ".join(
         f"{column}::VARCHAR"
         if _NUMBER.fullmatch(kind)
@@ -57,7 +57,7 @@ def as_csv(rows: DuckDBPyRelation) -> Iterator[str]:
 
 
 def as_json(rows: DuckDBPyRelation) -> Iterator[str]:
-    """One array of objects. NaN and infinities, which JSON lacks, become null."""
+    """Format rows as one array of objects. NaN and infinities, which JSON lacks, become null."""
     members = ", ".join(
         f"{identifier(name)} := {_shortest_floats(column, kind)}"
         for name, (column, kind) in zip(_distinct(rows.columns), _columns(rows), strict=True)
@@ -70,13 +70,13 @@ def as_json(rows: DuckDBPyRelation) -> Iterator[str]:
 
 
 def for_terminal(text: str) -> str:
-    """Control characters spelled out as in JSON, so that a terminal does not obey them."""
+    """Escape control characters as JSON does, so that a terminal does not obey them."""
     return _escape(text.replace("\r\n", "\n"), _CONTROLS_BUT_NEWLINE)
 
 
 def _columns(rows: DuckDBPyRelation) -> list[tuple[str, str]]:
-    """Each column's reference and type. References are by place, as names may repeat."""
-    return [(f"#{place}", str(kind)) for place, kind in enumerate(rows.types, start=1)]
+    """Each column's reference and type. References are by position, as names may repeat."""
+    return [(f"#{position}", str(kind)) for position, kind in enumerate(rows.types, start=1)]
 
 
 def _batches(rows: DuckDBPyRelation) -> Iterator[list[tuple[Any, ...]]]:
@@ -116,7 +116,7 @@ def _shortest_floats(column: str, kind: str) -> str:
 
 
 def _distinct(names: Sequence[str]) -> list[str]:
-    """A repeated name gets a suffix, since an object would keep only one of the values."""
+    """Give each repeated name a suffix, since an object would keep only one of the values."""
     taken: dict[str, str] = {}
     for name in names:
         candidate, repeat = name, 0
@@ -128,6 +128,7 @@ def _distinct(names: Sequence[str]) -> list[str]:
 
 
 def _strict(text: str) -> str:
+    """Replace NaN and infinities in a JSON text with null."""
     if "NaN" not in text and "Infinity" not in text:
         return text
     value = json.loads(text, parse_constant=lambda _: None)

@@ -22,10 +22,12 @@ NO_DOWNLOADS: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
 }
+# Notebooks, R and database browsers often bring an older DuckDB than ours.
+STORAGE_VERSION = "v1.0.0"
 
 
 class QueryError(TokenloomError):
-    """DuckDB's message is private: it quotes the query and values, which may be a patient's."""
+    """A failed query. DuckDB's message is private, since it may quote a patient's values."""
 
     def __str__(self) -> str:
         return f"{self.shareable} {self.private}"
@@ -36,6 +38,7 @@ def view_statements(outputs: Outputs) -> list[str]:
 
 
 def connect(outputs: Outputs) -> duckdb.DuckDBPyConnection:
+    """Open an in-memory DuckDB connection that has all the views, and downloads nothing."""
     connection = duckdb.connect(
         config={
             **NO_DOWNLOADS,
@@ -51,7 +54,7 @@ def connect(outputs: Outputs) -> duckdb.DuckDBPyConnection:
 
 @contextmanager
 def open_query(outputs: Outputs, query: str) -> Iterator[duckdb.DuckDBPyRelation | None]:
-    """The query's rows, not yet fetched, or None for a statement that gives none."""
+    """Yield a query's rows, not yet fetched, or None for a statement that gives none."""
     try:
         with connect(outputs) as connection:
             yield connection.sql(query)
@@ -65,17 +68,13 @@ def run_query(outputs: Outputs, query: str) -> pa.Table:
 
 
 def _one_line(error: duckdb.Error) -> str:
-    """The cause and DuckDB's suggestion, without its copy of the query or lists of overloads."""
+    """Shorten DuckDB's error to its cause and suggestion, without the query or overloads."""
     cause = re.split(r"\n\s*(?:LINE \d+:|Candidate functions:)", str(error))[0]
     return " ".join(cause.split())
 
 
-# Notebooks, R and database browsers often bring an older DuckDB than ours.
-STORAGE_VERSION = "v1.0.0"
-
-
 def database_statements(outputs: Outputs) -> list[str]:
-    """A file cannot warn as a command does, so it has a view of what the others leave out."""
+    """The SQL for a saved database: the views, and `left_out`, which stands in for warnings."""
     reasons = ", ".join(map(literal, outputs.left_out))
     return [
         *view_statements(outputs),
@@ -86,6 +85,7 @@ def database_statements(outputs: Outputs) -> list[str]:
 
 
 def create_database(path: Path, statements: Sequence[str]) -> None:
+    """Write a DuckDB file that holds only what `statements` create."""
     config = {**NO_DOWNLOADS, "storage_compatibility_version": STORAGE_VERSION}
     # Made elsewhere, because DuckDB cannot write under a folder with a "?" in its name.
     with tempfile.TemporaryDirectory() as scratch:

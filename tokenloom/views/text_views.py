@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from tokenloom.views.catalog import (
     CORPUS,
     DOCUMENT,
+    RAW_END,
+    RAW_START,
     TIME_UTC,
-    Clock,
-    Column,
     Outputs,
+    ParquetFile,
     Partition,
-    Stored,
     View,
+    ViewColumn,
     literal,
     or_refuse,
     same_fingerprint,
@@ -37,26 +38,27 @@ def _levels(outputs: Outputs) -> Iterator[Partition]:
 
 
 def _aligned(outputs: Outputs) -> Iterator[Partition]:
-    # Links of subwords stay in the file until the next run, after a corpus has given them up.
+    # If a corpus no longer has subwords, their links stay in the file until the next run.
     for name in outputs.aligned:
         without = "" if (name, "subword") in outputs.levels else "subword"
         yield _corpus(outputs, name, without=without)
 
 
-def _documents(file: Stored, _: Partition) -> str:
-    time, clock = file.column("time"), file.clock("time") if "time" in file.fields else Clock(None)
+def _documents(file: ParquetFile, _: Partition) -> str:
+    time, zone = file.column("time"), file.zone("time")
     return f"""
         SELECT document_id, text, split, cleaned AS cleaned_text,
             {file.column("subject_id")} AS subject_id,
-            {clock.wall(time)} AS time,
-            {clock.utc(time)} AS time_utc
+            {zone.wall(time)} AS time,
+            {zone.utc(time)} AS time_utc
         FROM {file.rows}"""
 
 
-def _text_tokens(file: Stored, level: Partition) -> str:
+def _text_tokens(file: ParquetFile, level: Partition) -> str:
     vocabulary = level.folder / "vocabulary.parquet"
     if vocabulary.is_file():
-        rows = f"(FROM {Stored.open(vocabulary).rows} WHERE level = {literal(level.keys['level'])})"
+        stored = ParquetFile.open(vocabulary).rows
+        rows = f"(FROM {stored} WHERE level = {literal(level.keys['level'])})"
         pieces = strings_by_token(rows, "piece")
         same_bundle = same_fingerprint(FINGERPRINT_KEY, file.path, vocabulary)
     else:
@@ -80,7 +82,7 @@ def _text_tokens(file: Stored, level: Partition) -> str:
         )"""
 
 
-def _alignments(file: Stored, corpus: Partition) -> str:
+def _alignments(file: ParquetFile, corpus: Partition) -> str:
     return f"""
         FROM (
             SELECT document_id, source_level, target_level,
@@ -99,13 +101,13 @@ TEXT_VIEWS = (
         columns=(
             CORPUS,
             DOCUMENT,
-            Column("text", "VARCHAR", "The raw text, as the source gives it."),
-            Column("split", "VARCHAR", "From the corpus's dataset or split_column, else NULL."),
-            Column(
+            ViewColumn("text", "VARCHAR", "The raw text, as the source gives it."),
+            ViewColumn("split", "VARCHAR", "From the corpus's dataset or split_column, else NULL."),
+            ViewColumn(
                 "cleaned_text", "VARCHAR", "The text after cleaning, which tokens are cut from."
             ),
-            Column("subject_id", "VARCHAR", "Whom it is about. NULL without a subject_column."),
-            Column(
+            ViewColumn("subject_id", "VARCHAR", "Whom it is about. NULL without a subject_column."),
+            ViewColumn(
                 "time", "TIMESTAMP", "When, on its dataset's clock. NULL without a time_column."
             ),
             TIME_UTC,
@@ -120,14 +122,14 @@ TEXT_VIEWS = (
         columns=(
             CORPUS,
             DOCUMENT,
-            Column("level", "VARCHAR", "word or subword. Both levels cover the same text."),
-            Column("position", "BIGINT", "The token's place in its document and level, from 0."),
-            Column("token", "UINTEGER", "The number that a model sees for the piece."),
-            Column("piece", "VARCHAR", "The vocabulary's string for the token."),
-            Column(
-                "raw_start", "INTEGER", "Where it starts in the raw text, in code points from 0."
+            ViewColumn("level", "VARCHAR", "word or subword. Both levels cover the same text."),
+            ViewColumn(
+                "position", "BIGINT", "The token's place in its document and level, from 0."
             ),
-            Column("raw_end", "INTEGER", "The first code point after it."),
+            ViewColumn("token", "UINTEGER", "The number that a model sees for the piece."),
+            ViewColumn("piece", "VARCHAR", "The vocabulary's string for the token."),
+            RAW_START,
+            RAW_END,
         ),
         partitions=_levels,
         file="{level}.parquet",
@@ -139,10 +141,14 @@ TEXT_VIEWS = (
         columns=(
             CORPUS,
             DOCUMENT,
-            Column("source_level", "VARCHAR", "The finer level: subword, word or sentence."),
-            Column("source_position", "BIGINT", "The finer unit's place in its document, from 0."),
-            Column("target_level", "VARCHAR", "The coarser level: word, sentence or paragraph."),
-            Column("target_position", "BIGINT", "The place of the unit that holds it, from 0."),
+            ViewColumn("source_level", "VARCHAR", "The finer level: subword, word or sentence."),
+            ViewColumn(
+                "source_position", "BIGINT", "The finer unit's place in its document, from 0."
+            ),
+            ViewColumn(
+                "target_level", "VARCHAR", "The coarser level: word, sentence or paragraph."
+            ),
+            ViewColumn("target_position", "BIGINT", "The place of the unit that holds it, from 0."),
         ),
         partitions=_aligned,
         file="alignments.parquet",

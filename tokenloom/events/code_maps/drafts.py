@@ -16,6 +16,10 @@ from tokenloom.events.transfer.report import DRAFT_FILE
 from tokenloom.io.publishing import Staging, hash_file, publish
 from tokenloom.support.notices import Notice
 
+DRAFT_KEPT = "draft_kept"
+# It outlasts the report, as the draft does.
+_DIGEST_FILE = ".code_map_draft.sha256"
+
 
 def write_draft(
     proposed: Sequence[Rule],
@@ -23,7 +27,7 @@ def write_draft(
     applied: CodeMap | None = None,
     mapped_events: Path | None = None,
 ) -> None:
-    """One map that does what `applied` and then `proposed` do.
+    """Write one code map that does what `applied` and then `proposed` do.
 
     `mapped_events` is what `apply_code_map` wrote. It tells which new codes the data had already.
     """
@@ -33,7 +37,7 @@ def write_draft(
     if earlier and mapped_events:
         not_in_data -= applying.merged_codes(mapped_events)
     taken = not_in_data | {rule.code for rule in earlier}
-    rules = [_then(rule, later.get(rule.new_code)) for rule in earlier]
+    rules = [_compose(rule, later.get(rule.new_code)) for rule in earlier]
     rules += [rule for rule in later.values() if rule.code not in taken]
     # Without the byte-order mark, Excel does not read UTF-8.
     with path.open("w", encoding="utf-8-sig", newline="") as file:
@@ -41,34 +45,13 @@ def write_draft(
         csv.writer(file, quoting=csv.QUOTE_ALL).writerows([COLUMNS, *map(_cells, rules)])
 
 
-def _then(first: Rule, second: Rule | None) -> Rule:
-    if second is None:
-        return first
-    scale = first.scale * second.scale
-    return replace(
-        first,
-        new_code=second.new_code,
-        scale=1 if math.isclose(scale, 1, rel_tol=1e-14) else scale,
-        offset=first.offset * second.scale + second.offset,
-        reason="; ".join(filter(None, (first.reason, second.reason))),
-    )
-
-
-def _cells(rule: Rule) -> tuple[str, ...]:
-    numbers = (repr(float(number)).removesuffix(".0") for number in (rule.scale, rule.offset))
-    return as_cell(rule.code), as_cell(rule.new_code), *numbers, as_cell(rule.reason)
-
-
-DRAFT_KEPT = "draft_kept"
-
-# It outlasts the report, as the draft does.
-_DIGEST_FILE = ".code_map_draft.sha256"
-
-
 def keep_edited_draft(
     folder: Path, staging: Staging, written: str | None, advice: str
 ) -> list[Notice]:
-    """Call it once the new draft is staged. `written` is the old one's SHA-256, if it is known."""
+    """Copy the old draft to a new name if the user edited it. Call it once the new is staged.
+
+    `written` is the SHA-256 of the old draft as we wrote it, if that is known.
+    """
     old = folder / DRAFT_FILE
     if not old.is_file() or hash_file(old) in (written, hash_file(staging.path(DRAFT_FILE))):
         return []
@@ -91,5 +74,23 @@ def keep_folder_draft(folder: Path, staging: Staging) -> list[Notice]:
     return keep_edited_draft(folder, staging, written, "To apply it, give it as --code-map.")
 
 
-def _can_hold(place: Path, draft: Path) -> bool:
-    return not place.exists() or filecmp.cmp(place, draft, shallow=False)
+def _compose(first: Rule, second: Rule | None) -> Rule:
+    if second is None:
+        return first
+    scale = first.scale * second.scale
+    return replace(
+        first,
+        new_code=second.new_code,
+        scale=1 if math.isclose(scale, 1, rel_tol=1e-14) else scale,
+        offset=first.offset * second.scale + second.offset,
+        reason="; ".join(filter(None, (first.reason, second.reason))),
+    )
+
+
+def _cells(rule: Rule) -> tuple[str, ...]:
+    numbers = (repr(float(number)).removesuffix(".0") for number in (rule.scale, rule.offset))
+    return as_cell(rule.code), as_cell(rule.new_code), *numbers, as_cell(rule.reason)
+
+
+def _can_hold(path: Path, draft: Path) -> bool:
+    return not path.exists() or filecmp.cmp(path, draft, shallow=False)

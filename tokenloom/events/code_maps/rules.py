@@ -16,7 +16,7 @@ _FAILED_FORMULA = re.compile(r"#(N/A|NAME\?|(REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC
 
 @dataclass(frozen=True)
 class Rule:
-    """The new value is `value * scale + offset`."""
+    """Renames `code` to `new_code`, and turns each of its values into `value * scale + offset`."""
 
     code: str
     new_code: str
@@ -35,11 +35,12 @@ class CodeMap:
     rules: tuple[Rule, ...]
     lines: dict[str, int] = field(default_factory=dict, compare=False)
 
-    def place(self, code: str) -> str:
+    def where(self, code: str) -> str:
         return f"{self.path}, line {self.lines[code]}" if code in self.lines else str(self.path)
 
 
 def read_code_map(path: Path) -> CodeMap:
+    """Read a code map from a CSV file or a workbook, and refuse it at its first mistake."""
     from tokenloom.events.code_maps.table import read_rows  # tokenizing alone needs no Polars
 
     rules, lines = [], dict[str, int]()
@@ -74,7 +75,7 @@ def _mistake(rule: Rule, earlier: dict[str, int]) -> str | None:
 
 
 def as_cell(text: str) -> str:
-    """An apostrophe in front keeps text as it is, and one behind keeps its last spaces."""
+    """Protect text from a spreadsheet with an apostrophe, and its last spaces with another."""
     if not _NOT_PLAIN_TEXT.search(text) and unicodedata.is_normalized("NFC", text):
         return text
     return f"'{text}'" if re.search(r"\s'*$", text) else f"'{text}"

@@ -68,7 +68,7 @@ def _cells(table: Table, columns: Sequence[str]) -> pl.DataFrame:
 
 
 def _numbers(path: Path, cells: pl.DataFrame) -> list[pl.Series]:
-    """Either decimal mark will do. No factor is guessed: 18,016 could be 18 or 18 thousand."""
+    """Parse the scales and offsets, with either decimal mark. An ambiguous 18,016 is refused."""
     readings = {
         name: (read_numbers(cells[name], "."), read_numbers(cells[name], ","))
         for name in _UNCHANGED

@@ -16,18 +16,19 @@ from tokenloom.events.engine.shards import OrderedShard, order_shard
 from tokenloom.events.engine.word_table import NO_WORD
 from tokenloom.events.learned import Learned
 from tokenloom.events.stored import NO_SPLIT, SplitSummary
+from tokenloom.events.transfer.report import Rate
 from tokenloom.events.words import PREFIX_END
 from tokenloom.support import arrays
 from tokenloom.support.arrays import Ints, Mask
 from tokenloom.support.compute import Compute
 
-VERSION_FOOTER = "(ends, clocks, spacers)"
-NO_PREFIX = "(no prefix)"
+_INSERTED = "(ends, clocks, spacers)"
+_NO_PREFIX = "(no prefix)"
 
 
 @dataclass(frozen=True)
-class Tally:
-    """Entry i of every array is about `codes[i]`, except in `used`, which goes by token."""
+class CodeCounts:
+    """The target's counts for each of `codes`. `used` alone has an entry per token instead."""
 
     codes: list[str]
     events: Ints
@@ -36,20 +37,12 @@ class Tally:
     unknown_tokens: Ints
     values: Ints  # that got a bin
     dropped: Ints  # values outside the plausible range
-    place_in_bins: Ints  # or -1
+    index_in_bins: Ints  # or -1
     used: Mask
 
 
-@dataclass(frozen=True)
-class Cell:
-    split: str
-    prefix: str
-    tokens: int
-    unknown_tokens: int
-
-
-def tally_codes(binned: BinnedDataset, learned: Learned, tokens: Ints) -> Tally:
-    """`tokens` are those of each rank in the word table."""
+def count_codes(binned: BinnedDataset, learned: Learned, tokens: Ints) -> CodeCounts:
+    """Count each code's events, tokens and values. `tokens` has those of each word table rank."""
     event_types, codes = binned.event_types, binned.code_texts.codes.to_pylist()
     code = binned.code_texts.code[event_types.code_text]
     of_type = tokens[binned.word_table.rank_of_type]
@@ -60,28 +53,31 @@ def tally_codes(binned: BinnedDataset, learned: Learned, tokens: Ints) -> Tally:
     )
     outside = binned.dataset.anomalies.get("out_of_range", Counter[str]())
     dropped = np.array([outside.get(name, 0) for name in codes], np.int64)
-    places = np.full(len(codes), -1)
-    places[code] = event_types.index_in_bins
+    indices = np.full(len(codes), -1)
+    indices[code] = event_types.index_in_bins
     used = np.zeros(len(learned.lookup), np.bool_)
     used[of_type[of_type > 0]] = True
-    return Tally(
-        codes, events, unknown_events, all_tokens, unknown_tokens, values, dropped, places, used
+    return CodeCounts(
+        codes, events, unknown_events, all_tokens, unknown_tokens, values, dropped, indices, used
     )
 
 
-def tally_cells(
+def count_tokens(
     binned: BinnedDataset,
     learned: Learned,
     tokens: Ints,
     written: dict[str, SplitSummary] | None,
     compute: Compute,
-) -> list[Cell]:
-    """Tokens by split and prefix. The totals of `written` timelines save counting their marks."""
+) -> dict[tuple[str, str], Rate]:
+    """Count all tokens and unknown tokens, by split and prefix.
+
+    If the timelines are `written`, their totals save making them again to count clocks and spacers.
+    """
     dataset, codes = binned.dataset, binned.code_texts.codes
     splits = dataset.subject_index.subjects["split"].combine_chunks().fill_null(NO_SPLIT)
     splits = splits.dictionary_encode()
     before = pc.list_element(pc.split_pattern(codes, PREFIX_END, max_splits=1), 0)
-    prefixes = pc.if_else(pc.match_substring(codes, PREFIX_END), before, NO_PREFIX)
+    prefixes = pc.if_else(pc.match_substring(codes, PREFIX_END), before, _NO_PREFIX)
     prefixes = prefixes.dictionary_encode()
     split_names, prefix_names = splits.dictionary.to_pylist(), prefixes.dictionary.to_pylist()
     split_of = splits.indices.to_numpy().astype(np.int64)
@@ -111,21 +107,21 @@ def tally_cells(
         counts[:, :, -1] = np.outer(
             sizes[binned.word_table.begin] + sizes[binned.word_table.end], timelines
         )
-    prefix_names.append(VERSION_FOOTER)
-    found = [
-        Cell(split_names[split], prefix_names[prefix], *counts[:, split, prefix].tolist())
+    prefix_names.append(_INSERTED)
+    found = {
+        (split_names[split], prefix_names[prefix]): Rate(*counts[:, split, prefix].tolist())
         for split, prefix in np.argwhere(counts[0])
-    ]
-    return sorted(found, key=lambda cell: (cell.split, cell.prefix))
+    }
+    return dict(sorted(found.items()))
 
 
 def _sizes(tokens: Ints) -> Ints:
-    """For each row, its number of tokens and of unknown ones."""
+    """Count the tokens and the unknown tokens in each row."""
     return np.column_stack([(tokens != NO_WORD).sum(axis=1), (tokens == 0).sum(axis=1)])
 
 
 def _count_chunk(split_of: Ints, type_of_id: Ints, chunk: EventChunk) -> tuple[Ints, Ints, Ints]:
-    """The pairs of split and event_type in a chunk, and the events of each."""
+    """Find a chunk's distinct pairs of split and event type, and count the events of each."""
     width = len(type_of_id)
     pairs = chunk.by_row(split_of * width)
     pairs += chunk["type_ids"]
@@ -141,10 +137,10 @@ def _count_timelines(
     splits: int,
     compute: Compute,
 ) -> Ints:
-    """Clocks and spacers exist only in ordered timelines, so those are made to count them."""
+    """Make the timelines and count their tokens, since only they have clocks and spacers."""
     order = partial(order_shard, binned.dataset, binned.word_table, learned.settings)
     count = partial(_count_shard, order, sizes, split_of, splits)
-    counts = compute.spread("Counting marks", count, binned.shards)
+    counts = compute.spread("Counting clocks and spacers", count, binned.shards)
     return sum(counts, np.zeros((2, splits), np.int64))
 
 

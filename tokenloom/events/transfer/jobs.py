@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import asdict
 from typing import Any
 
@@ -16,8 +16,8 @@ from tokenloom.events.code_maps.rules import CodeMap, Rule
 from tokenloom.events.engine.jobs import BinnedDataset, read_binned
 from tokenloom.events.learned import WITHHELD, Learned
 from tokenloom.events.stored import SplitSummary
-from tokenloom.events.transfer.counts import Cell, tally_cells, tally_codes
-from tokenloom.events.transfer.flags import Findings, find_flags, suspects
+from tokenloom.events.transfer.counts import count_codes, count_tokens
+from tokenloom.events.transfer.flags import Evidence, find_flags, suspects
 from tokenloom.events.transfer.names import source_codes
 from tokenloom.events.transfer.page import render_page
 from tokenloom.events.transfer.report import (
@@ -28,95 +28,14 @@ from tokenloom.events.transfer.report import (
     JSON_FILE,
     Flag,
     Rate,
-    Report,
     Thresholds,
+    TransferReport,
 )
 from tokenloom.events.transfer.values import Shares, compare_shares, draw_sample
 from tokenloom.io.collated import Collated
 from tokenloom.io.publishing import Staging
 from tokenloom.support.arrays import lists
 from tokenloom.support.compute import Compute
-
-
-def build_report(
-    binned: BinnedDataset,
-    learned: Learned,
-    compute: Compute,
-    thresholds: Thresholds,
-    written: dict[str, SplitSummary] | None = None,
-) -> Report:
-    tokens = binned.word_table.tokens(learned.lookup)
-    tally = tally_codes(binned, learned, tokens)
-    shares = compare_shares(binned.event_types, learned)
-    wanted = np.logical_or.reduce(suspects(tally, shares))
-    wanted &= tally.events >= thresholds.min_subjects
-    found = Findings(
-        learned,
-        tally,
-        shares,
-        source_codes(learned, tally),
-        draw_sample(binned, tally.events, wanted, compute),
-        int(np.count_nonzero(binned.dataset.spans.events)),
-        thresholds.min_subjects,
-    )
-    flagged, skipped = find_flags(found)
-    cells = tally_cells(binned, learned, tokens, written, compute)
-    return Report(
-        learned.fingerprint,
-        _unknown_rate(cells),
-        _rates_by("split", cells),
-        _rates_by("prefix", cells),
-        {(cell.split, cell.prefix): Rate(cell.tokens, cell.unknown_tokens) for cell in cells},
-        flagged,
-        skipped,
-        found.source.unseen,
-        _code_table(found, flagged),
-    )
-
-
-def _unknown_rate(cells: Iterable[Cell]) -> Rate:
-    return Rate(sum(cell.tokens for cell in cells), sum(cell.unknown_tokens for cell in cells))
-
-
-def _rates_by(field: str, cells: list[Cell]) -> dict[str, Rate]:
-    """Those with the most unknown tokens first."""
-    groups = defaultdict(list)
-    for cell in cells:
-        groups[getattr(cell, field)].append(cell)
-    rates = [(name, _unknown_rate(group)) for name, group in groups.items()]
-    return dict(sorted(rates, key=lambda r: (-r[1].unknown_tokens, -r[1].tokens, r[0])))
-
-
-def _code_table(found: Findings, flagged: list[Flag]) -> pa.Table:
-    tally, shares = found.tally, found.shares
-    place = tally.place_in_bins
-    flags = {flag.code: flag for flag in flagged}
-    flag_of = [flags.get(code) for code in tally.codes]
-    numeric = (place >= 0) & (tally.values > 0)
-    subjects = np.append(shares.subjects, WITHHELD)[place]
-
-    def by_bin(flat: Shares, present: np.ndarray) -> pa.Array:
-        by_code = lists(shares.offsets, flat)
-        return by_code.take(pa.array(place, mask=~present))
-
-    columns = {
-        "code": pa.array(tally.codes, pa.string()),
-        "events": tally.events,
-        "unknown_rate": tally.unknown_tokens / np.maximum(tally.tokens, 1),
-        "flag": pa.array([flag and flag.kind for flag in flag_of], pa.string()),
-        "reason": pa.array([flag and flag.reason for flag in flag_of], pa.string()),
-        "tokens": tally.tokens,
-        "unknown_tokens": tally.unknown_tokens,
-        "in_source": pa.array([code in found.source.shared for code in tally.codes], pa.bool_()),
-        "values": tally.values,
-        "source_subjects": pa.array(subjects, mask=subjects == WITHHELD),
-        "distance": pa.array(np.append(shares.distance, np.nan)[place], from_pandas=True),
-        "source_shares": by_bin(shares.source, numeric & np.append(shares.counted, False)[place]),
-        "target_shares": by_bin(shares.target, numeric),
-    }
-    table = pa.table(columns, metadata=stored.footer_for(found.learned.fingerprint))
-    return table.filter(tally.events > 0).sort_by("code")
-
 
 _MOST_LISTED = 1000
 
@@ -130,7 +49,8 @@ def write_report(
     *,
     title: str,
     applied: CodeMap | None = None,
-) -> Report:
+) -> TransferReport:
+    """Read a dataset, and write its report's files and its draft code map into `staging`."""
     binned = read_binned(dataset, learned, compute)
     return report_on(binned, learned, staging, compute, thresholds, title=title, applied=applied)
 
@@ -145,10 +65,10 @@ def report_on(
     title: str,
     applied: CodeMap | None = None,
     written: dict[str, SplitSummary] | None = None,
-) -> Report:
-    """For data that has been read already. `written` describes its timelines, if they exist."""
+) -> TransferReport:
+    """Like `write_report`, for data already read. `written` describes its timelines, if any."""
     report = build_report(binned, learned, compute, thresholds, written)
-    described = json.dumps(_describe(report, thresholds, title), indent=1, allow_nan=False)
+    described = json.dumps(_as_json(report, thresholds, title), indent=1, allow_nan=False)
     staging.path(JSON_FILE).write_text(described + "\n", "utf-8")
     staging.path(HTML_FILE).write_text(render_page(report, thresholds, title), "utf-8", "replace")
     pq.write_table(report.codes, staging.path(CODES_FILE), compression="zstd")
@@ -157,12 +77,94 @@ def report_on(
     return report
 
 
+def build_report(
+    binned: BinnedDataset,
+    learned: Learned,
+    compute: Compute,
+    thresholds: Thresholds,
+    written: dict[str, SplitSummary] | None = None,
+) -> TransferReport:
+    """Count the target's tokens, sample the values of its suspect codes, and flag them."""
+    tokens = binned.word_table.tokens(learned.lookup)
+    counts = count_codes(binned, learned, tokens)
+    shares = compare_shares(binned.event_types, learned)
+    wanted = np.logical_or.reduce(suspects(counts, shares))
+    wanted &= counts.events >= thresholds.min_subjects
+    found = Evidence(
+        learned,
+        counts,
+        shares,
+        source_codes(learned, counts),
+        draw_sample(binned, counts.events, wanted, compute),
+        int(np.count_nonzero(binned.dataset.spans.events)),
+        thresholds.min_subjects,
+    )
+    flagged, skipped = find_flags(found)
+    rates = count_tokens(binned, learned, tokens, written, compute)
+    return TransferReport(
+        learned.fingerprint,
+        _total(rates.values()),
+        _rates_by(0, rates),
+        _rates_by(1, rates),
+        rates,
+        flagged,
+        skipped,
+        found.source.unseen,
+        _code_table(found, flagged),
+    )
+
+
+def _total(rates: Collection[Rate]) -> Rate:
+    return Rate(sum(rate.tokens for rate in rates), sum(rate.unknown_tokens for rate in rates))
+
+
+def _rates_by(part: int, rates: dict[tuple[str, str], Rate]) -> dict[str, Rate]:
+    """Sum the rates by split (part 0) or by prefix (part 1), the most unknown tokens first."""
+    groups = defaultdict(list)
+    for key, rate in rates.items():
+        groups[key[part]].append(rate)
+    totals = [(name, _total(group)) for name, group in groups.items()]
+    return dict(sorted(totals, key=lambda r: (-r[1].unknown_tokens, -r[1].tokens, r[0])))
+
+
+def _code_table(found: Evidence, flagged: list[Flag]) -> pa.Table:
+    """Make the rows of `transfer_codes.parquet`: one for each code that has events."""
+    counts, shares = found.counts, found.shares
+    index = counts.index_in_bins
+    flags = {flag.code: flag for flag in flagged}
+    flag_of = [flags.get(code) for code in counts.codes]
+    numeric = (index >= 0) & (counts.values > 0)
+    subjects = np.append(shares.subjects, WITHHELD)[index]
+
+    def by_bin(flat: Shares, present: np.ndarray) -> pa.Array:
+        by_code = lists(shares.offsets, flat)
+        return by_code.take(pa.array(index, mask=~present))
+
+    columns = {
+        "code": pa.array(counts.codes, pa.string()),
+        "events": counts.events,
+        "unknown_rate": counts.unknown_tokens / np.maximum(counts.tokens, 1),
+        "flag": pa.array([flag and flag.kind for flag in flag_of], pa.string()),
+        "reason": pa.array([flag and flag.reason for flag in flag_of], pa.string()),
+        "tokens": counts.tokens,
+        "unknown_tokens": counts.unknown_tokens,
+        "in_source": pa.array([code in found.source.shared for code in counts.codes], pa.bool_()),
+        "values": counts.values,
+        "source_subjects": pa.array(subjects, mask=subjects == WITHHELD),
+        "distance": pa.array(np.append(shares.distance, np.nan)[index], from_pandas=True),
+        "source_shares": by_bin(shares.source, numeric & np.append(shares.counted, False)[index]),
+        "target_shares": by_bin(shares.target, numeric),
+    }
+    table = pa.table(columns, metadata=stored.footer_for(found.learned.fingerprint))
+    return table.filter(counts.events > 0).sort_by("code")
+
+
 def _rule(flag: Flag) -> Rule:
     new_code = flag.rename_to or flag.code
     return Rule(flag.code, new_code, flag.scale or 1, flag.offset or 0, flag.reason)
 
 
-def _describe(report: Report, thresholds: Thresholds, title: str) -> dict[str, Any]:
+def _as_json(report: TransferReport, thresholds: Thresholds, title: str) -> dict[str, Any]:
     unknown = report.worst("unknown_tokens").slice(0, _MOST_LISTED)
     numeric = report.worst("distance", zero_too=True).slice(0, _MOST_LISTED)
     about_bins = ["code", "values", "source_subjects", "distance", "source_shares", "target_shares"]

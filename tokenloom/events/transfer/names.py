@@ -12,7 +12,7 @@ from rapidfuzz import fuzz, process
 
 from tokenloom.events import words as reserved
 from tokenloom.events.learned import Learned
-from tokenloom.events.transfer.counts import Tally
+from tokenloom.events.transfer.counts import CodeCounts
 
 MOST_SEARCHES = 200
 MOST_COMPARISONS = 2_000_000
@@ -28,21 +28,27 @@ _NOT_CODES = (
 
 @dataclass(frozen=True)
 class SourceCodes:
-    """A fused word does not show where its text begins, so an unseen name may end in a text."""
+    """The source's codes that the target also has, and those that it lacks.
+
+    A fused word does not show where its text begins, so an unseen name may end in a text.
+    """
 
     shared: set[str]
     unseen: list[str]
 
 
 @dataclass(frozen=True)
-class Match:
+class NameMatch:
+    """The source codes most like an unknown code, and the one that it may be a spelling of."""
+
     nearest: tuple[str, ...] = ()
     respelling_of: str | None = None
     reworded: bool = False  # a looser likeness, which only values can confirm
 
 
-def source_codes(learned: Learned, tally: Tally) -> SourceCodes:
-    numeric, ours = set(learned.bins.codes), set(tally.codes)
+def source_codes(learned: Learned, counts: CodeCounts) -> SourceCodes:
+    """Work out the source's codes from the tokenizer's words and bins."""
+    numeric, ours = set(learned.bins.codes), set(counts.codes)
     words = pa.array(learned.lookup.words, pa.large_string())
     is_code = pc.invert(pc.match_substring_regex(words, _NOT_CODES))
     if learned.notes:
@@ -53,18 +59,18 @@ def source_codes(learned: Learned, tally: Tally) -> SourceCodes:
         is_code = pc.and_(is_code, pc.match_substring(words, reserved.PREFIX_END))
     names = set(words.filter(is_code).unique().to_pylist())
     shared = ours & (numeric | names | set(learned.lookup.words))
-    shared |= {tally.codes[at] for at in np.flatnonzero(tally.unknown_events < tally.events)}
-    others = names - shared - numeric - set(words.filter(tally.used).unique().to_pylist())
+    shared |= {counts.codes[at] for at in np.flatnonzero(counts.unknown_events < counts.events)}
+    others = names - shared - numeric - set(words.filter(counts.used).unique().to_pylist())
     if learned.settings.fused:
         others = {name for name in others if not _extends(name, numeric, shared)}
     return SourceCodes(shared, sorted(others | (numeric - ours)))
 
 
-def find_nearest(unknown: Sequence[str], source: SourceCodes) -> list[Match]:
-    """For as many of the first codes as can be searched in bounded time."""
+def find_nearest(unknown: Sequence[str], source: SourceCodes) -> list[NameMatch]:
+    """Match unknown codes to source codes, for as many of the first as bounded time allows."""
     known = source.unseen + sorted(source.shared)
     if not known or not unknown:
-        return [Match()] * len(unknown)
+        return [NameMatch()] * len(unknown)
     searched = unknown[: min(max(MOST_COMPARISONS // len(known), 1), MOST_SEARCHES)]
     prefixes, names = zip(*map(_split, known), strict=True)
     numbers = {prefix: number for number, prefix in enumerate(dict.fromkeys(prefixes))}
@@ -75,7 +81,7 @@ def find_nearest(unknown: Sequence[str], source: SourceCodes) -> list[Match]:
     reworded = defaultdict(list)
     for code in source.unseen:
         prefix, name = _split(code)
-        reworded[prefix, _gist(name)].append(code)
+        reworded[prefix, _word_set(name)].append(code)
     matches = []
     for (prefix, name), alike in zip(asked, table, strict=True):
         same = prefix_of == numbers.get(prefix, -1)
@@ -85,7 +91,7 @@ def find_nearest(unknown: Sequence[str], source: SourceCodes) -> list[Match]:
         close = np.flatnonzero((scores >= _LEAST_SCORE) | (same & unseen & few_lost))
         best = close[np.argsort(-scores[close], kind="stable")[:_NEAREST]]
         # Numbered codes that differ in a digit are different codes, however alike they look.
-        twins = [
+        respellings = [
             known[at]
             for at in best
             if unseen[at]
@@ -93,23 +99,27 @@ def find_nearest(unknown: Sequence[str], source: SourceCodes) -> list[Match]:
             and re.findall(r"\d+", names[at]) == re.findall(r"\d+", name)
         ]
         nearest = tuple(known[at] for at in best)
-        if not twins and _gist(name) and len(like := reworded[prefix, _gist(name)]) == 1:
+        if (
+            not respellings
+            and _word_set(name)
+            and len(like := reworded[prefix, _word_set(name)]) == 1
+        ):
             nearest = tuple(dict.fromkeys([*like, *nearest]))[:_NEAREST]
-            matches.append(Match(nearest, like[0], reworded=True))
+            matches.append(NameMatch(nearest, like[0], reworded=True))
         else:
-            matches.append(Match(nearest, twins[0] if len(twins) == 1 else None))
+            matches.append(NameMatch(nearest, respellings[0] if len(respellings) == 1 else None))
     return matches
 
 
-def _gist(name: str) -> tuple[str, ...]:
-    """A name's words in any order, less a remark in brackets or an "x 1000"."""
+def _word_set(name: str) -> tuple[str, ...]:
+    """Sort a name's words, leaving out a last remark in brackets or an "x 1000"."""
     words = re.findall(r"[^\W_]+|[%#+<>]", re.sub(r"\([^()\d]*\)$| x 10+$", "", name))
     return tuple(sorted(words))
 
 
 def _split(code: str) -> tuple[str, str]:
-    prefix, mark, name = code.casefold().partition(reserved.PREFIX_END)
-    prefix, name = (prefix, name) if mark else ("", prefix)
+    prefix, separator, name = code.casefold().partition(reserved.PREFIX_END)
+    prefix, name = (prefix, name) if separator else ("", prefix)
     return prefix, name[:_LONGEST_NAME].replace("_", " ").replace("-", " ").strip()
 
 

@@ -14,8 +14,8 @@ from tokenloom.events.transfer.report import (
     JSON_FILE,
     Flag,
     Rate,
-    Report,
     Thresholds,
+    TransferReport,
 )
 from tokenloom.support.notices import plural
 from tokenloom.support.pages import page
@@ -30,7 +30,7 @@ gap:1.2em}figure{margin:0}svg text{font-size:10px;fill:#566171}svg line{stroke:#
 """
 
 
-def render_page(report: Report, thresholds: Thresholds, title: str) -> str:
+def render_page(report: TransferReport, thresholds: Thresholds, title: str) -> str:
     checks = "".join(
         f'<li><b class="{"good" if check.passed else "bad"}">'
         f"{'Passed' if check.passed else 'Failed'}</b> {escape(check.description)}</li>"
@@ -76,7 +76,7 @@ def _remedy(flag: Flag) -> str:
     return "<br>".join(steps)
 
 
-def _rates(report: Report) -> str:
+def _rates(report: TransferReport) -> str:
     splits = list(report.by_split)[:_MOST_SPLITS]
 
     def row(name: str, rate: Rate, parts: Iterable[Rate | None]) -> list[str]:
@@ -100,7 +100,7 @@ def _rates(report: Report) -> str:
     return _section(heading, table, len(report.by_prefix), _MOST_ROWS, JSON_FILE)
 
 
-def _unknown_codes(report: Report) -> str:
+def _unknown_codes(report: TransferReport) -> str:
     codes = report.worst("unknown_tokens")
     rows = (
         [
@@ -115,19 +115,19 @@ def _unknown_codes(report: Report) -> str:
     return _section("Codes behind the unknown tokens", table, len(codes), _MOST_ROWS, CODES_FILE)
 
 
-def _plots(report: Report) -> str:
+def _plots(report: TransferReport) -> str:
     codes = report.codes.filter(report.codes["target_shares"].is_valid())
     flagged = pa.array([flag.code for flag in report.flagged], pa.string())
     # A few values are always far from the source, and would crowd out the real differences.
     excess = codes["distance"].fill_null(0).to_numpy() - 2 / np.sqrt(codes["values"].to_numpy())
-    places = pc.index_in(codes["code"], value_set=flagged).fill_null(len(flagged)).to_numpy()
-    shown = codes.take(np.lexsort((-excess, places))[:_MOST_PLOTS]).to_pylist()
+    indices = pc.index_in(codes["code"], value_set=flagged).fill_null(len(flagged)).to_numpy()
+    shown = codes.take(np.lexsort((-excess, indices))[:_MOST_PLOTS]).to_pylist()
     body = (
         '<p>The share of values in each bin: <span class="source">■</span> the source\'s training '
         'data, <span class="target">■</span> this data. Flagged codes come first, then those that '
         f'differ most.</p><div class="plots">{"".join(map(_plot, shown))}</div>'
     )
-    return _section("Values in the source's bins", body, len(codes), _MOST_PLOTS, CODES_FILE)
+    return _section("TargetValues in the source's bins", body, len(codes), _MOST_PLOTS, CODES_FILE)
 
 
 def _plot(row: dict[str, Any]) -> str:
@@ -140,12 +140,12 @@ def _plot(row: dict[str, Any]) -> str:
     }
     top = next(t for t in (0.25, 0.5, 1) if t == 1 or t >= max(s.max() for s in sides.values()))
     step, floor, right = _WIDTH / len(starts), _TOP + _HEIGHT, _LEFT + _WIDTH
-    marks = [
+    shapes = [
         f'<line x1="{_LEFT}" x2="{right}" y1="{y}" y2="{y}"/>'
         f'<text x="{_LEFT - 4}" y="{y + 3}" text-anchor="end">{share:.0%}</text>'
         for y, share in ((_TOP, top), (floor, 0))
     ]
-    marks += [
+    shapes += [
         f'<rect class="{side}" x="{_LEFT + step * (at + 0.1 + 0.4 * order):.1f}" '
         f'y="{floor - _HEIGHT * share / top:.1f}" width="{0.4 * step:.1f}" '
         f'height="{_HEIGHT * share / top:.1f}"><title>{side}: {share:.1%}</title></rect>'
@@ -153,8 +153,8 @@ def _plot(row: dict[str, Any]) -> str:
         for at, share in enumerate(shares)
         if share
     ]
-    marks.append(f'<text x="{_LEFT + 3}" y="{floor + 13}">Q0</text>')
-    marks.append(f'<text x="{right - 3}" y="{floor + 13}" text-anchor="end">Q{bins - 1}</text>')
+    shapes.append(f'<text x="{_LEFT + 3}" y="{floor + 13}">Q0</text>')
+    shapes.append(f'<text x="{right - 3}" y="{floor + 13}" text-anchor="end">Q{bins - 1}</text>')
     flag = f' <b class="bad">{row["flag"].replace("_", " ")}</b>' if row["flag"] else ""
     subjects = row["source_subjects"]
     source = "" if subjects is None else f"; source: {plural(subjects, 'subject')}"
@@ -162,14 +162,14 @@ def _plot(row: dict[str, Any]) -> str:
         f"<figure><figcaption>{_code(row['code'])}{flag}<br>"
         f"<small>{plural(row['values'], 'value')}{source}</small></figcaption>"
         f'<svg viewBox="0 0 {right + 4} {floor + 18}" role="img" aria-label="Shares by bin">'
-        f"{''.join(marks)}</svg></figure>"
+        f"{''.join(shapes)}</svg></figure>"
     )
 
 
 def _unseen(codes: list[str]) -> str:
     items = "".join(f"<li>{_code(code)}</li>" for code in codes[:_MOST_FLAGS])
     body = f'<ul class="codes">{items}</ul>'
-    return _section("Source codes never seen here", body, len(codes), _MOST_FLAGS, JSON_FILE)
+    return _section("SourceBins codes never seen here", body, len(codes), _MOST_FLAGS, JSON_FILE)
 
 
 def _section(heading: str, body: str, size: int, most: int, file: str) -> str:

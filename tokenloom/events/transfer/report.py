@@ -20,25 +20,8 @@ JSON_FILE = "transfer_report.json"
 HTML_FILE = "transfer_report.html"
 CODES_FILE = "transfer_codes.parquet"
 DRAFT_FILE = "code_map_draft.csv"
-
-
-def read_transfer_report(folder: Path) -> dict[str, Any]:
-    path = folder / JSON_FILE
-    report: dict[str, Any] = json.loads(path.read_bytes())
-    check_version(path, report.get("format_version"), FORMAT_VERSION, "make the report again")
-    return report
-
-
-class Thresholds(Settings):
-    max_unknown_rate: Number = Field(default=0.02, ge=0, le=1)
-    max_flagged: Integer = Field(default=0, ge=0)
-    min_subjects: Integer = Field(default=5, ge=1)  # that a flag rests on, on each side
-    fail: bool = False
-
-
 CHECKS = ("unknown_rate", "flagged_codes")
 _FLAGS_SHOWN = 20
-
 Kind = Literal["unit", "out_of_range", "pile_up", "unknown_code", "unknown_words"]
 KINDS: tuple[Kind, ...] = get_args(Kind)  # the worst first
 _FOUND = {
@@ -60,9 +43,16 @@ _REMEDIES = {
 }
 
 
+class Thresholds(Settings):
+    max_unknown_rate: Number = Field(default=0.02, ge=0, le=1)
+    max_flagged: Integer = Field(default=0, ge=0)
+    min_subjects: Integer = Field(default=5, ge=1)  # that a flag rests on, on each side
+    fail: bool = False
+
+
 @dataclass(frozen=True)
 class Flag:
-    """`value * scale + offset`, under `rename_to` if that is set, is the proposed remedy."""
+    """A code to review. The proposed remedy is `value * scale + offset`, and `rename_to`."""
 
     code: str
     kind: Kind
@@ -77,12 +67,14 @@ class Flag:
 
 @dataclass(frozen=True)
 class Skipped:
+    """A check that could not be made, and why."""
+
     check: str
     reason: str
 
 
 @dataclass(frozen=True)
-class Check:
+class TransferCheck:
     name: str
     passed: bool
     description: str
@@ -99,7 +91,7 @@ class Rate:
 
 
 @dataclass(frozen=True)
-class Report:
+class TransferReport:
     tokenizer_fingerprint: str
     total: Rate
     by_split: dict[str, Rate]
@@ -115,7 +107,7 @@ class Report:
         return self.total.unknown_rate
 
     def worst(self, column: str, *, zero_too: bool = False) -> pa.Table:
-        """The codes that have some of this, those with the most first."""
+        """Select the codes whose `column` is above zero, the highest first."""
         has_some = (pc.greater_equal if zero_too else pc.greater)(self.codes[column], 0)
         return self.codes.filter(has_some).sort_by([(column, "descending")])
 
@@ -131,17 +123,17 @@ class Report:
             **{f"flagged_{kind}": kinds[kind] for kind in KINDS},
         }
 
-    def checks(self, thresholds: Thresholds) -> list[Check]:
+    def checks(self, thresholds: Thresholds) -> list[TransferCheck]:
         rate, flagged = self.unknown_rate, [flag.code for flag in self.flagged]
         named = f": {first_few(flagged)}" if flagged else ""
         return [
-            Check(
+            TransferCheck(
                 CHECKS[0],
                 rate <= thresholds.max_unknown_rate,
                 f"{rate:.2%} of tokens are unknown. "
                 f"The limit is {thresholds.max_unknown_rate:.2%}.",
             ),
-            Check(
+            TransferCheck(
                 CHECKS[1],
                 len(flagged) <= thresholds.max_flagged,
                 f"Flagged {plural(len(flagged), 'code')}{named}. "
@@ -166,7 +158,7 @@ class Report:
         if self.flagged:
             lines += ["", "| Code | Finding |", "| --- | --- |"]
             shown = self.flagged[:_FLAGS_SHOWN]
-            lines += [f"| {_literal(flag.code)} | {flag.reason} |" for flag in shown]
+            lines += [f"| {_code_span(flag.code)} | {flag.reason} |" for flag in shown]
         if (more := len(self.flagged) - _FLAGS_SHOWN) > 0:
             lines += ["", f"The report lists {more:,} more."]
         for skipped in self.skipped:
@@ -174,8 +166,15 @@ class Report:
         return "\n".join(lines)
 
 
-def _literal(text: str) -> str:
-    """As a code span, since Markdown turns even escaped addresses into links."""
+def read_transfer_report(folder: Path) -> dict[str, Any]:
+    path = folder / JSON_FILE
+    report: dict[str, Any] = json.loads(path.read_bytes())
+    check_version(path, report.get("format_version"), FORMAT_VERSION, "make the report again")
+    return report
+
+
+def _code_span(text: str) -> str:
+    """Quote text as a code span, since Markdown turns even escaped addresses into links."""
     fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
     cell = re.sub(r"\\*\|", r"\\|", " ".join(text.split()))
     return f"{fence} {cell} {fence}"

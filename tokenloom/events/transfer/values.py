@@ -15,38 +15,36 @@ from tokenloom.support import arrays
 from tokenloom.support.arrays import Floats, Ints, Mask
 from tokenloom.support.compute import Compute
 
-# A row is chosen by a hash of what it holds, so threads and row groups change nothing.
-
-
 MOST_ROWS = 1_000_000
 ROWS_PER_CODE = (4096, 2048, 1024, 512, 256, 128, 64, 32)  # the first that fits is taken
 _BLOCK = 1 << 15  # rows; the hash's temporaries then stay in the processor's cache
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 _HALF = np.uint64(32)
+Shares = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Code c owns rows `offsets[c]:offsets[c + 1]`, which are in no order that can be relied on."""
+    """Values sampled from the target. Code c has rows `offsets[c]:offsets[c + 1]`, in any order."""
 
     offsets: Ints
-    owners: Ints
+    subject_of: Ints
     values: Floats
     subjects: Ints  # per code; a lower bound where it has more events than were taken
 
-    def of(self, code: int) -> "Values":
+    def of(self, code: int) -> "TargetValues":
         rows = slice(self.offsets[code], self.offsets[code + 1])
         finite = np.isfinite(self.values[rows])
-        values, owners = self.values[rows][finite], self.owners[rows][finite]
-        order = np.lexsort((owners, values))
-        _, owner, sizes = np.unique(owners[order], return_inverse=True, return_counts=True)
-        votes = np.append(0, np.cumsum(1 / sizes[owner])) / max(len(sizes), 1)
-        return Values(values[order].astype(np.float64), votes, len(sizes))
+        values, subject_of = self.values[rows][finite], self.subject_of[rows][finite]
+        order = np.lexsort((subject_of, values))
+        _, subject, sizes = np.unique(subject_of[order], return_inverse=True, return_counts=True)
+        votes = np.append(0, np.cumsum(1 / sizes[subject])) / max(len(sizes), 1)
+        return TargetValues(values[order].astype(np.float64), votes, len(sizes))
 
 
 @dataclass(frozen=True)
-class Values:
-    """One code's values in order. `votes[i]` is the first i's share if each subject counts once."""
+class TargetValues:
+    """One code's values, sorted. `votes[i]` is the share of the first i, with subjects equal."""
 
     ordered: NDArray[np.float64]
     votes: NDArray[np.float64]
@@ -56,38 +54,39 @@ class Values:
 def draw_sample(
     binned: BinnedDataset, events: Ints, wanted: arrays.Mask, compute: Compute
 ) -> Sample:
-    """`events` and `wanted` go by code."""
+    """Sample the events of the `wanted` codes. `events` has each code's count.
+
+    A row is chosen by a hash of what it holds, so threads and row groups change nothing.
+    """
     sizes = events[wanted]
     fitting = (most for most in ROWS_PER_CODE if np.minimum(sizes, most).sum() <= MOST_ROWS)
-    chance = wanted * np.minimum(next(fitting, ROWS_PER_CODE[-1]) / np.maximum(events, 1), 1)
-    code_of = np.append(binned.code_texts.code[binned.event_types.code_text], 0)[
-        binned.event_types.of_id
-    ]
-    code_of = code_of.astype(np.int32)
-    limits = np.ceil(chance * 2.0**32).astype(np.uint64)[code_of]
+    probability = wanted * np.minimum(next(fitting, ROWS_PER_CODE[-1]) / np.maximum(events, 1), 1)
+    types = binned.event_types
+    code_of = np.append(binned.code_texts.code[types.code_text], 0)[types.of_id].astype(np.int32)
+    limits = np.ceil(probability * 2.0**32).astype(np.uint64)[code_of]
     parts = [(np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0, np.float32))]
     parts += compute.spread(
         "Sampling values", partial(_draw, code_of, limits), binned.dataset.chunks
     )
-    codes, owners, values = (np.concatenate(column) for column in zip(*parts, strict=True))
+    codes, subject_of, values = (np.concatenate(column) for column in zip(*parts, strict=True))
     n_subjects = max(len(binned.dataset.subject_index), 1)
-    keys = codes.astype(np.int64) * n_subjects + owners
+    keys = codes.astype(np.int64) * n_subjects + subject_of
     order = np.argsort(keys)
     subjects = np.bincount(codes[order[arrays.changes(keys[order])]], minlength=len(events))
     offsets = arrays.offsets_of(np.bincount(codes, minlength=len(events)))
-    return Sample(offsets, owners[order], values[order], subjects)
+    return Sample(offsets, subject_of[order], values[order], subjects)
 
 
 def _draw(
     code_of: NDArray[np.int32], limits: arrays.Keys, chunk: EventChunk
 ) -> tuple[NDArray[np.int32], NDArray[np.int32], Floats]:
-    owners = np.repeat(chunk["subjects"].astype(np.uint32), np.diff(chunk["offsets"]))
+    subject_of = np.repeat(chunk["subjects"].astype(np.uint32), np.diff(chunk["offsets"]))
     times, values, keys = chunk["times"], chunk["values"], chunk["type_ids"]
-    chosen = np.empty(len(owners), np.bool_)
-    for start in range(0, len(owners), _BLOCK):
+    chosen = np.empty(len(subject_of), np.bool_)
+    for start in range(0, len(subject_of), _BLOCK):
         block = slice(start, start + _BLOCK)
         hashes = times[block].view(np.uint64) * _MIX
-        hashes += owners[block]
+        hashes += subject_of[block]
         hashes *= _MIX
         hashes ^= hashes >> _HALF
         hashes += values[block].view(np.uint32)
@@ -95,19 +94,16 @@ def _draw(
         hashes >>= _HALF
         np.less(hashes, limits.take(keys[block]), out=chosen[block])
     rows = np.flatnonzero(chosen)
-    return code_of[keys[rows]], owners[rows].astype(np.int32), values[rows]
-
-
-# Where a file lacks counts, its breaks are still quantiles, which bound the source's shares. So the
-# source is always described by bounds, which meet when the counts are there.
-
-
-Shares = NDArray[np.float64]
+    return code_of[keys[rows]], subject_of[rows].astype(np.int32), values[rows]
 
 
 @dataclass(frozen=True)
-class Source:
-    """One code. Between `least[k]` and `most[k]` of its training values were below `breaks[k]`."""
+class SourceBins:
+    """One code's training values: the share below `breaks[k]` was `least[k]` to `most[k]`.
+
+    The two bounds meet if the tokenizer has counts. Without them, its breaks are still quantiles,
+    which bound the shares.
+    """
 
     breaks: Shares
     least: Shares
@@ -118,7 +114,10 @@ class Source:
 
 @dataclass(frozen=True)
 class BinShares:
-    """Code c of the tokenizer's bins owns entries `offsets[c]:offsets[c + 1]`, one for each bin."""
+    """The share of values in each bin, in the source and in the target.
+
+    Code c of the tokenizer's bins has entries `offsets[c]:offsets[c + 1]`, one for each bin.
+    """
 
     offsets: Ints
     tops: Shares
@@ -133,16 +132,17 @@ class BinShares:
     subjects: Ints  # or WITHHELD
     distance: Shares  # the widest gap between the two sides' shares below a break, or NaN
 
-    def bins_of(self, place: int) -> slice:
-        return slice(self.offsets[place], self.offsets[place + 1])
+    def bins_of(self, index: int) -> slice:
+        return slice(self.offsets[index], self.offsets[index + 1])
 
-    def source_of(self, place: int) -> Source:
-        at = slice(self.offsets[place], self.offsets[place + 1] - 1)
-        subjects = None if self.subjects[place] == WITHHELD else int(self.subjects[place])
-        return Source(self.tops[at], self.least[at], self.most[at], self.levels[at], subjects)
+    def source_of(self, index: int) -> SourceBins:
+        at = slice(self.offsets[index], self.offsets[index + 1] - 1)
+        subjects = None if self.subjects[index] == WITHHELD else int(self.subjects[index])
+        return SourceBins(self.tops[at], self.least[at], self.most[at], self.levels[at], subjects)
 
 
 def compare_shares(event_types: EventTypes, learned: Learned) -> BinShares:
+    """Compare how the target's values and the source's fall into each code's bins."""
     bins, settings = learned.bins, learned.settings
     sizes = np.array([len(breaks) + 1 for breaks in bins.breaks], np.int64)
     offsets = arrays.offsets_of(sizes)
@@ -169,7 +169,7 @@ def compare_shares(event_types: EventTypes, learned: Learned) -> BinShares:
     wanted = [rule if isinstance(rule, int) else 0 for rule in bins_of(settings, bins.codes)]
     even = (sizes == wanted) & (not settings.tie_aware_bins)
 
-    # Values equal to a break lie above it, so up to a bin's worth less may lie below it.
+    # TargetValues equal to a break lie above it, so up to a bin's worth less may lie below it.
     starts = arrays.changes(tops) | (number == 0)
     first_of_tie = number[np.maximum.accumulate(np.arange(len(code)) * starts)]
     # Sharing merges bins by moving breaks up to a later one, so only a tie's last is in its place.

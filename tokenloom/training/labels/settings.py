@@ -8,10 +8,8 @@ from typing import Annotated, Any, Self
 from pydantic import Field, field_validator, model_validator
 
 from tokenloom.config.overrides import apply_overrides
-from tokenloom.config.settings import Number, Settings, parse_settings
-from tokenloom.config.yaml_files import read_yaml
+from tokenloom.config.settings import Number, Settings, parse_settings, read_config
 from tokenloom.io.collated import HELD_OUT, HELD_OUT_SPELLINGS
-from tokenloom.support.errors import TokenloomError
 
 MAX_SECONDS = 200 * 365 * 86_400  # a span that fits 64 bits in nanoseconds
 MAX_OUTCOMES = 1_000
@@ -75,12 +73,8 @@ def load_winnowing(
     config: Path | Mapping[str, Any] | None = None, overrides: Sequence[str] = ()
 ) -> Winnowing:
     """Apply a config, then overrides, to the defaults. A config's threshold replaces ours."""
-    source = config.expanduser() if isinstance(config, Path) else None
-    configured = read_yaml(source) if source else {} if config is None else config
-    origin = str(source) if source else "winnowing settings"
-    if not isinstance(configured, Mapping):
-        raise TokenloomError(f'{origin}: expected lines of key: value, such as "splits: [train]".')
-    if source and overrides:
-        origin += " with overrides"
+    configured, origin, source = read_config(
+        config, "winnowing settings", "splits: [train]", bool(overrides)
+    )
     data = apply_overrides({**Winnowing().model_dump(exclude_none=True), **configured}, overrides)
     return parse_settings(Winnowing, data, origin, source)

@@ -5,30 +5,6 @@ from dataclasses import dataclass
 from duckdb import DuckDBPyConnection
 
 MAX_CHARACTERS = 200_000
-
-
-@dataclass(frozen=True)
-class Unit:
-    position: int
-    token: int
-    piece: str
-    start: int
-    end: int
-    sentence: int | None
-
-
-@dataclass(frozen=True)
-class Document:
-    """`text` and the units cover the first MAX_CHARACTERS of `length`."""
-
-    id: str
-    corpus: str
-    length: int
-    text: str
-    words: list[Unit]
-    subwords: list[Unit]
-
-
 _OWN = "corpus = $corpus AND document_id = $id"
 _UNITS = f"""
     SELECT position, token, piece, raw_start, raw_end, target_position
@@ -39,12 +15,36 @@ _UNITS = f"""
     ORDER BY position"""
 
 
+@dataclass(frozen=True)
+class DocumentToken:
+    """A word or subword, with its span in the raw text and the sentence that holds it."""
+
+    position: int
+    token: int
+    piece: str
+    start: int
+    end: int
+    sentence: int | None
+
+
+@dataclass(frozen=True)
+class Document:
+    """A document to show. Its text and tokens cover the first MAX_CHARACTERS of `length`."""
+
+    id: str
+    corpus: str
+    length: int
+    text: str
+    words: list[DocumentToken]
+    subwords: list[DocumentToken]
+
+
 def read_document(views: DuckDBPyConnection, document: str, corpus: str) -> Document | None:
     own = {"corpus": corpus, "id": document}
     if not (row := views.execute(f"SELECT text FROM documents WHERE {_OWN}", own).fetchone()):
         return None
     words, subwords = (
-        [Unit(*unit) for unit in views.execute(_UNITS, own | {"level": level}).fetchall()]
+        [DocumentToken(*unit) for unit in views.execute(_UNITS, own | {"level": level}).fetchall()]
         for level in ("word", "subword")
     )
     return Document(document, corpus, len(row[0]), row[0][:MAX_CHARACTERS], words, subwords)

@@ -5,7 +5,7 @@ from html import escape
 from itertools import pairwise
 
 from tokenloom.support.pages import page
-from tokenloom.views.show.document import Document, Unit
+from tokenloom.views.show.document import Document, DocumentToken
 from tokenloom.views.show.lines import document_summary
 
 _STYLE = """
@@ -21,20 +21,20 @@ def document_page(document: Document) -> str:
     levels = {"word": document.words, "subword": document.subwords}
     spans = [(unit.start, unit.end) for units in levels.values() for unit in units]
     edges = sorted({0, len(document.text), *(edge for span in spans for edge in span)})
-    place = {edge: number for number, edge in enumerate(edges)}
-    covering: dict[int, list[tuple[str, Unit]]] = defaultdict(list)
+    index_of = {edge: number for number, edge in enumerate(edges)}
+    covering: dict[int, list[tuple[str, DocumentToken]]] = defaultdict(list)
     for level, units in levels.items():
         for unit in units:
-            for edge in edges[place[unit.start] : place[unit.end]]:
+            for edge in edges[index_of[unit.start] : index_of[unit.end]]:
                 covering[edge].append((level, unit))
-    openers = {unit.sentence: unit.start for unit in reversed(document.words)}
-    sentences = {start: number for number, start in openers.items() if number is not None}
+    sentence_starts = {unit.sentence: unit.start for unit in reversed(document.words)}
+    sentences = {start: number for number, start in sentence_starts.items() if number is not None}
 
     parts = []
     for start, end in pairwise(edges):
         if start in sentences:
             parts.append(f'<i data-n="{sentences[start]}"></i>')
-        parts.append(_stretch(document.text[start:end], covering[start]))
+        parts.append(_highlight(document.text[start:end], covering[start]))
     subwords = '<span class="s0">sub</span><span class="s1">words</span> are underlined, '
     body = (
         f'<p class="note">{escape(document_summary(document))}. <span class="w0">Words</span> '
@@ -45,7 +45,7 @@ def document_page(document: Document) -> str:
     return page(f"Document {document.id}", body, _STYLE)
 
 
-def _stretch(text: str, units: list[tuple[str, Unit]]) -> str:
+def _highlight(text: str, units: list[tuple[str, DocumentToken]]) -> str:
     if not units:
         return escape(text)
     classes = {level: f"{level[0]}{unit.position % 2}" for level, unit in units}

@@ -23,14 +23,14 @@ def document_summary(document: Document) -> str:
     return f"{document.corpus}, {plural(document.length, 'character')}{cut}"
 
 
-def spell_time(time: datetime | None) -> str:
+def format_time(time: datetime | None) -> str:
     return time.isoformat(" ") if time else "no time"
 
 
 def timeline_lines(timeline: Timeline) -> Iterator[str]:
     yield f"Subject {_visible(timeline.subject)} in {timeline_summary(timeline)}\n"
     rows = [
-        (str(each.position), spell_time(each.time), str(each.token), each.word, each.value)
+        (str(each.position), format_time(each.time), str(each.token), each.word, each.value)
         for each in timeline.tokens
     ]
     lines = _aligned([("position", "time", "token", "word", "value"), *rows])
@@ -60,7 +60,7 @@ def document_lines(document: Document) -> Iterator[str]:
 
 
 def _visible(text: str) -> str:
-    """A line break in a word must not pass for another row."""
+    """Escape unprintable characters, so that a line break in a word cannot pass for a new row."""
     return text if text.isprintable() else repr(text)[1:-1]
 
 

@@ -11,6 +11,11 @@ from duckdb import DuckDBPyConnection
 from tokenloom.events import words as reserved
 from tokenloom.support.notices import plural
 
+MAX_TOKENS = 200_000
+_BIN = re.compile(r"_Q([0-9]+)(?=_|$)")
+_BARE_BIN = re.compile(r"Q([0-9]+)")
+_FIXED = (reserved.BEGIN, reserved.END, reserved.UNKNOWN)
+
 
 @dataclass(frozen=True)
 class Note:
@@ -26,47 +31,10 @@ class Note:
         return f"{self.document} in {self.corpus}, {plural(self.subwords, 'subword')}{cut}"
 
 
-def read_notes(
-    views: DuckDBPyConnection, subject: str, dataset: str, tokenizer: str
-) -> dict[int, Note]:
-    """By the position of the opening marker."""
-    query = """
-        SELECT opening, corpus, document_id, subwords, text, last
-        FROM (
-            SELECT corpus, document_id, min(position) AS opening,
-                count(raw_end) AS subwords, max(raw_end) AS last
-            FROM note_tokens WHERE subject_id = $1 AND dataset = $2 AND tokenizer = $3 GROUP BY ALL
-        ) JOIN (FROM documents WHERE subject_id = $1) USING (corpus, document_id)"""
-    rows = views.execute(query, [subject, dataset, tokenizer]).fetchall()
-    ends = _last_subword_ends(views, [row[2] for row in rows]) if rows else {}
-    notes = {}
-    for opening, corpus, document, subwords, text, last in rows:
-        # What follows a note's last subword was removed by cleaning, and not by max_tokens.
-        left_out = len(text[last:].rstrip()) if ends.get((corpus, document), 0) > last else 0
-        notes[opening] = Note(corpus, document, subwords, text[:last], left_out)
-    return notes
-
-
-def _last_subword_ends(
-    views: DuckDBPyConnection, documents: list[str]
-) -> dict[tuple[str, str], int]:
-    # Unlike a join, this filter is applied before the documents' tokens are unnested.
-    query = """
-        SELECT corpus, document_id, max(raw_end) FROM text_tokens
-        WHERE level = 'subword' AND list_contains($1, document_id) AND raw_end > raw_start
-        GROUP BY ALL"""
-    rows = views.execute(query, [documents]).fetchall()
-    return {(corpus, document): end for corpus, document, end in rows}
-
-
-MAX_TOKENS = 200_000
-_BIN = re.compile(r"_Q([0-9]+)(?=_|$)")
-_BARE_BIN = re.compile(r"Q([0-9]+)")
-_FIXED = (reserved.BEGIN, reserved.END, reserved.UNKNOWN)
-
-
 @dataclass(frozen=True)
 class Meaning:
+    """What a word stands for: its code and, if it has one, its bin and that bin's range."""
+
     code: str
     bin: int | None = None
     bins: int = 0
@@ -94,7 +62,7 @@ class Token:
 
 @dataclass(frozen=True)
 class Timeline:
-    """`tokens` holds the first `shown` of `length`, less the subwords that a note stands for."""
+    """A timeline to show: its first `shown` tokens of `length`, with each note as one token."""
 
     subject: str
     pair: str
@@ -106,6 +74,7 @@ class Timeline:
 def read_timeline(
     views: DuckDBPyConnection, subject: str, dataset: str, tokenizer: str, fused: bool
 ) -> Timeline | None:
+    """Read and decode a subject's timeline from the views. None if the subject has none."""
     own = {"subject": subject, "dataset": dataset}
     of_subject = "dataset = $dataset AND subject_id = $subject"
     found = views.sql(
@@ -126,7 +95,7 @@ def read_timeline(
         edges = [-np.inf, *uppers.get(code, ())]
         if number + 1 >= len(edges):
             return Meaning(code)
-        return Meaning(code, number, len(edges) - 1, _spell(*edges[number : number + 2]))
+        return Meaning(code, number, len(edges) - 1, _format_range(*edges[number : number + 2]))
 
     @cache
     def of_fused(word: str) -> Meaning:
@@ -137,7 +106,7 @@ def read_timeline(
         return Meaning(next((code for code in beginnings if code in codes), word))
 
     tokens, last = [], Meaning("")
-    notes, closing = read_notes(views, subject, dataset, tokenizer), 0
+    notes, closing = _read_notes(views, subject, dataset, tokenizer), 0
     for row in found[:MAX_TOKENS].to_pylist():
         word, position = row["word"], row["position"]
         if position < closing:
@@ -157,9 +126,42 @@ def read_timeline(
     )
 
 
-def _spell(lower: float, upper: float) -> str:
-    """The fewest digits that name each 32-bit break."""
+def _format_range(lower: float, upper: float) -> str:
+    """Write a bin's range with the fewest digits that identify each 32-bit break."""
     low, high = (np.format_float_positional(np.float32(x), trim="-") for x in (lower, upper))
     if lower == -np.inf:
         return "any value" if upper == np.inf else f"< {high}"
     return f">= {low}" if upper == np.inf else f"{low} to < {high}"
+
+
+def _read_notes(
+    views: DuckDBPyConnection, subject: str, dataset: str, tokenizer: str
+) -> dict[int, Note]:
+    """Read the notes in a timeline, keyed by the position of their opening markers."""
+    query = """
+        SELECT opening, corpus, document_id, subwords, text, last
+        FROM (
+            SELECT corpus, document_id, min(position) AS opening,
+                count(raw_end) AS subwords, max(raw_end) AS last
+            FROM note_tokens WHERE subject_id = $1 AND dataset = $2 AND tokenizer = $3 GROUP BY ALL
+        ) JOIN (FROM documents WHERE subject_id = $1) USING (corpus, document_id)"""
+    rows = views.execute(query, [subject, dataset, tokenizer]).fetchall()
+    ends = _last_subword_ends(views, [row[2] for row in rows]) if rows else {}
+    notes = {}
+    for opening, corpus, document, subwords, text, last in rows:
+        # What follows a note's last subword was removed by cleaning, and not by max_tokens.
+        left_out = len(text[last:].rstrip()) if ends.get((corpus, document), 0) > last else 0
+        notes[opening] = Note(corpus, document, subwords, text[:last], left_out)
+    return notes
+
+
+def _last_subword_ends(
+    views: DuckDBPyConnection, documents: list[str]
+) -> dict[tuple[str, str], int]:
+    # Unlike a join, this filter is applied before the documents' tokens are unnested.
+    query = """
+        SELECT corpus, document_id, max(raw_end) FROM text_tokens
+        WHERE level = 'subword' AND list_contains($1, document_id) AND raw_end > raw_start
+        GROUP BY ALL"""
+    rows = views.execute(query, [documents]).fetchall()
+    return {(corpus, document): end for corpus, document, end in rows}

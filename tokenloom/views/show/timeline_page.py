@@ -8,7 +8,7 @@ from html import escape
 
 from tokenloom.events import words as reserved
 from tokenloom.support.pages import page
-from tokenloom.views.show.lines import spell_time, timeline_summary
+from tokenloom.views.show.lines import format_time, timeline_summary
 from tokenloom.views.show.timeline import Meaning, Timeline, Token
 
 _MOST_ROWS, _MOST_LANES, _MOST_LISTED, _LONGEST_LABEL = 15, 40, 5000, 30
@@ -26,7 +26,7 @@ td.text{white-space:pre-wrap;overflow-wrap:anywhere;background:#f3f5f8;padding:8
 def timeline_page(timeline: Timeline) -> str:
     swatches = "".join(f'<span style="color:{colour}">■</span>' for colour in _LOW_TO_HIGH)
     rows = "".join(
-        f'<tr><td class="n">{each.position}<td>{spell_time(each.time)}<td class="n">{each.token}'
+        f'<tr><td class="n">{each.position}<td>{format_time(each.time)}<td class="n">{each.token}'
         f"<td><code>{escape(each.word)}</code><td>{escape(each.value)}{_note_row(each)}"
         for each in timeline.tokens[:_MOST_LISTED]
     )
@@ -64,7 +64,7 @@ def _plot(tokens: list[Token]) -> str:
             )
             for each in own:
                 share = max(((each.time or first) - first).total_seconds(), 0) / seconds
-                about = f"{each.word} {each.value}\n{spell_time(each.time)}"
+                about = f"{each.word} {each.value}\n{format_time(each.time)}"
                 about += f"\n\n{each.note.text[:_LONGEST_HINT]}" if each.note else ""
                 parts.append(
                     f'<rect x="{_LEFT + share * _WIDTH - 2:.1f}" y="{top + 3}" width="4" '
@@ -82,13 +82,14 @@ def _plot(tokens: list[Token]) -> str:
 
 
 def _span(tokens: list[Token]) -> tuple[datetime, datetime]:
-    """A birth would squeeze a stay into one column, so it is drawn at the left edge."""
+    """Find the plot's time range. It leaves out a birth, which would squeeze the stay to a line."""
     times = [each.time for each in tokens if each.time] or [datetime.min]
     births = {each.time for each in tokens if each.meaning.code == reserved.BIRTH}
     return min(set(times) - births or times), max(times)
 
 
 def _lanes(tokens: list[Token]) -> Iterator[tuple[str, dict[str, list[Token]]]]:
+    """Group tokens into a lane for each prefix, and within it a labelled row for each code."""
     busiest = dict(Counter(each.meaning.prefix for each in tokens).most_common(_MOST_LANES))
     lanes: dict[str, list[Token]] = defaultdict(list)
     for each in tokens:
