@@ -41,7 +41,7 @@ def test_it_takes_the_demo_the_template_and_the_manuals_project_files():
 
 
 @pytest.mark.parametrize(
-    "path", ["ingest/presets/clif.yaml", "ingest/presets/eicu.yaml", "demo/hillcrest.yaml"]
+    "path", ["sources/presets/clif.yaml", "sources/presets/eicu.yaml", "demo/hillcrest.yaml"]
 )
 def test_it_takes_a_collation_written_in_place(path):
     collation = yaml.safe_load((ROOT / "tokenloom" / path).read_bytes())

@@ -13,11 +13,15 @@ _KEY = re.compile(r"""\s*(?:"([^"]+)"|'([^']+)'|([^.="'\s][^.=]*))\s*(\.|=|\Z)""
 
 
 class ImpliedMapping(dict[str, Any]):
-    """One that only the dots of an override called for. They may have been part of a key."""
+    """A mapping created by the dots of an override, which may have been meant as part of a key."""
 
 
 def apply_overrides(data: Mapping[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
-    """A copy of `data` with the overrides applied in turn. Values are YAML, and go by `merge`."""
+    """Return a copy of `data` with the overrides applied in turn. Values are YAML, and are merged.
+
+    >>> apply_overrides({"a": {"b": 1}, "c": 2}, ["a.d=[x, y]", "~c"])
+    {'a': {'b': 1, 'd': ['x', 'y']}}
+    """
     result: dict[str, Any] = _copy(data)
     for override in overrides:
         _apply(result, override)
@@ -25,19 +29,19 @@ def apply_overrides(data: Mapping[str, Any], overrides: Sequence[str]) -> dict[s
 
 
 def merge(old: Any, new: Any) -> Any:
-    """A mapping given for a mapping adds to it, key by key. Any other value replaces the old."""
+    """Merge two mappings key by key, at every level. Any other `new` value replaces `old`."""
     if isinstance(old, Mapping) and isinstance(new, Mapping):
         return {**old, **{key: merge(old.get(key), value) for key, value in new.items()}}
     return new
 
 
 def override_keys(override: str) -> list[str]:
-    """The keys that an override names, outermost first."""
+    """List the keys that an override names, outermost first."""
     return _split(override)[0]
 
 
 def _split(override: str) -> tuple[list[str], str | None]:
-    """The keys, and the value as typed. A deletion has none."""
+    """Split an override into its keys and its value as typed, which is None for a deletion."""
     deleting = override.startswith("~")
     # cocoa takes Hydra's "+key=value" for "key=value".
     keys, at = [], 1 if deleting else len(override) - len(override.lstrip("+"))
@@ -83,20 +87,20 @@ def _apply(data: dict[str, Any], override: str) -> None:
         parent[slot] = merge(parent[slot], _copy(value))
 
 
-def _slot(parent: Any, key: str, place: str) -> str | int:
+def _slot(parent: Any, key: str, where: str) -> str | int:
     if isinstance(parent, dict):
         return key
     if not isinstance(parent, list):
-        raise TokenloomError(f"{place} is a single value, with no keys inside it. {DOTTED_KEYS}")
+        raise TokenloomError(f"{where} is a single value, with no keys inside it. {DOTTED_KEYS}")
     if key not in map(str, range(len(parent))):
         raise TokenloomError(
-            f'{place} is a list of {len(parent)} items, numbered from 0, with no item "{key}".'
+            f'{where} is a list of {len(parent)} items, numbered from 0, with no item "{key}".'
         )
     return int(key)
 
 
 def _copy(value: Any) -> Any:
-    # Unlike deepcopy, this parts values that share a YAML anchor, so an override changes only one.
+    # Unlike deepcopy, this separates values that share a YAML anchor, so that only one changes.
     if isinstance(value, Mapping):
         return {key: _copy(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -23,7 +23,7 @@ MAX_PROBLEMS_SHOWN = 20
 Model = TypeVar("Model", bound=BaseModel)
 Keys = tuple[str | int, ...]
 # For each unknown key, told apart by the identity of its value, the keys allowed in its place.
-_Allowed = dict[tuple[object, int], list[str]]
+_AllowedKeys = dict[tuple[object, int], list[str]]
 
 _EXPECTED = {
     "bool": "true or false",
@@ -40,7 +40,7 @@ _EXPECTED = {
 
 def _refuse_boolean(value: Any) -> Any:
     if isinstance(value, bool):
-        raise ValueError(f"expected a number, but got {_spell(value)}")
+        raise ValueError(f"expected a number, but got {_describe_value(value)}")
     return value
 
 
@@ -54,7 +54,7 @@ ANY_CASE = BeforeValidator(lambda value: value.lower() if isinstance(value, str)
 
 
 def choose(value: Any, names: Sequence[str], aliases: Mapping[str, str]) -> str:
-    """The name that `value` spells or stands for, in any letter case. Raises ValueError."""
+    """Return the name that `value` spells or is an alias of, in any case, or raise ValueError."""
     meanings = {**{name.casefold(): name for name in names}, **aliases}
     typed = "none" if value is None else str(value)
     if typed.casefold() not in meanings:
@@ -63,6 +63,7 @@ def choose(value: Any, names: Sequence[str], aliases: Mapping[str, str]) -> str:
 
 
 def one_of(*names: str, **aliases: str) -> BeforeValidator:
+    """Make a validator that accepts what `choose` does."""
     return BeforeValidator(lambda value: choose(value, names, aliases))
 
 
@@ -82,9 +83,29 @@ class Settings(BaseModel):
         return data
 
 
+def read_config(
+    config: Path | str | Mapping[str, Any] | None, name: str, example: str, overridden: bool = False
+) -> tuple[Mapping[str, Any], str, Path | None]:
+    """Read a config given as a YAML file or a mapping, as the last arguments of `parse_settings`.
+
+    Errors call a mapping `name`, and show `example` as a line that a config might have. They say
+    so if the file will be `overridden`.
+    """
+    source = Path(config).expanduser() if isinstance(config, str | Path) else None
+    data = read_yaml(source) if source else {} if config is None else config
+    origin = str(source or name)
+    if not isinstance(data, Mapping):
+        raise TokenloomError(f'{origin}: expected lines of key: value, such as "{example}".')
+    return data, f"{origin} with overrides" if source and overridden else origin, source
+
+
 def parse_settings(model: type[Model], data: Any, origin: str, source: Path | None = None) -> Model:
-    """`data` as a `model`. Given the YAML file that it came from, errors name lines too."""
-    allowed: _Allowed = {}
+    """Check `data` against `model`, and report all its problems in one TokenloomError.
+
+    Each line of the error starts with `origin`. Given the YAML file that `data` came from as
+    `source`, it names the line too.
+    """
+    allowed: _AllowedKeys = {}
     folder = source.parent if source else Path()  # where a `ProjectPath` starts
     try:
         return model.model_validate(data, context={"allowed": allowed, "folder": folder})
@@ -95,22 +116,22 @@ def parse_settings(model: type[Model], data: Any, origin: str, source: Path | No
     numbers = find_lines(source, [keys for keys, _ in shown]) if source else [None] * len(shown)
     lines = []
     for (keys, cause), line in zip(shown, numbers, strict=True):
-        place, found = [origin], _descend(data, keys)
+        where, found = [origin], _descend(data, keys)
         # A value that an override changed is not the fault of the file's line.
         if line and _descend(typed, keys) == found:
-            place.append(f"line {line}")
+            where.append(f"line {line}")
         if isinstance(found[1], ImpliedMapping) and found[0] == keys and not cause.endswith("?"):
             cause += f" {DOTTED_KEYS}"
         if keys:
-            place.append(".".join(map(str, keys)))
-        lines.append(f"{', '.join(place)}: {cause}")
+            where.append(".".join(map(str, keys)))
+        lines.append(f"{', '.join(where)}: {cause}")
     if len(problems) > len(lines):
         lines.append(f"There are {len(problems) - len(lines):,} more problems.")
     raise TokenloomError("\n".join(lines))
 
 
 def _problems(
-    errors: Sequence[ErrorDetails], data: Any, allowed: _Allowed
+    errors: Sequence[ErrorDetails], data: Any, allowed: _AllowedKeys
 ) -> list[tuple[Keys, str]]:
     located = [(_keys(error, data), error) for error in errors]
     # A union reports each of its branches. Those of the wrong type say nothing if another fits.
@@ -138,7 +159,7 @@ def _keys(error: ErrorDetails, data: Any) -> Keys:
 
 
 def _descend(data: Any, steps: Keys) -> tuple[Keys, Any]:
-    """The steps that lead into `data`, without the names of union branches, and where they end."""
+    """Follow `steps` into `data`, past names of union branches. Return the keys and the value."""
     found = []
     for step in steps:
         if (isinstance(data, Mapping) and step in data) or (
@@ -149,7 +170,7 @@ def _descend(data: Any, steps: Keys) -> tuple[Keys, Any]:
     return tuple(found), data
 
 
-def _cause(error: ErrorDetails, allowed: _Allowed) -> str:
+def _cause(error: ErrorDetails, allowed: _AllowedKeys) -> str:
     kind, value = error["type"], error["input"]
     if kind == "extra_forbidden":
         key = error["loc"][-1]
@@ -165,11 +186,11 @@ def _cause(error: ErrorDetails, allowed: _Allowed) -> str:
         bracketed = isinstance(value, list) and len(value) == 1  # as YAML reads [UNK]
         quotable = kind == "string_type" and (bracketed or isinstance(value, int | float))
         remedy = " Put it in quotes." if quotable else ""
-        return f"expected {expected}, but got {_spell(value)}.{remedy}"
-    return f"{error['msg'].removeprefix('Input ')}, but got {_spell(value)}."
+        return f"expected {expected}, but got {_describe_value(value)}.{remedy}"
+    return f"{error['msg'].removeprefix('Input ')}, but got {_describe_value(value)}."
 
 
-def _spell(value: Any) -> str:
+def _describe_value(value: Any) -> str:
     if value is None:
         return "no value"
     if isinstance(value, bool):

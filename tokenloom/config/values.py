@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
@@ -60,7 +61,7 @@ def _check_path(text: str) -> str:
     return text
 
 
-def join_path(folder: Path, text: str) -> Path:
+def _join_path(folder: Path, text: str) -> Path:
     """Join a typed path to `folder`. Either slash divides it, so a project can leave Windows."""
     # Unlike Path's, this and realpath leave a bad path to fail where it is read, with its cause.
     return folder / os.path.expanduser(text.replace("\\", "/"))  # noqa: PTH111
@@ -68,13 +69,18 @@ def join_path(folder: Path, text: str) -> Path:
 
 def locate(folder: Path, text: str) -> Path:
     """Join a typed path to `folder`, and follow its links."""
-    return Path(os.path.realpath(join_path(folder, text)))
+    return Path(os.path.realpath(_join_path(folder, text)))
 
 
-def in_project(text: str, info: ValidationInfo) -> Path:
-    """A validator that locates a path in the folder of the file that is being parsed."""
+def project_folder(info: ValidationInfo) -> Path:
+    """Give a validator the folder of the file that is being parsed."""
     assert info.context
-    return locate(info.context["folder"], text)
+    return Path(info.context["folder"])
+
+
+def _as_path(join: Callable[[Path, str], Path]) -> GetPydanticSchema:
+    to_path = AfterValidator(lambda text, info: join(project_folder(info), text))
+    return GetPydanticSchema(lambda _, schema: schema(Annotated[PathText, to_path]))
 
 
 Text = Annotated[str, Field(min_length=1), BeforeValidator(_as_text)]
@@ -82,11 +88,11 @@ Names = Annotated[tuple[Text, ...], BeforeValidator(_as_list)]
 PathText = Annotated[Text, AfterValidator(_check_path)]
 """A path, checked but left as it was typed."""
 
-ProjectPath = Annotated[
-    Path,
-    GetPydanticSchema(lambda _, schema: schema(Annotated[PathText, AfterValidator(in_project)])),
-]
+ProjectPath = Annotated[Path, _as_path(locate)]
 """A path that is typed relative to the project file, and held as an absolute one."""
+
+UnresolvedPath = Annotated[Path, _as_path(_join_path)]
+"""A `ProjectPath` whose links are not followed."""
 
 
 def parse_size(typed: object) -> int:
@@ -139,8 +145,9 @@ def _check_cron_term(term: str, index: int) -> None:
     # Dagster would run "*/90" hourly, and reads "1-1" as every day.
     if len(numbers) == 1 and not term.isalnum():
         raise ValueError(
-            f'"{term}" gives one {name} only, since a step or range stays within {span}. Write '
-            f"{min(numbers)} if that is meant; for a longer interval, put the step in the next field"
+            f'"{term}" gives one {name} only, since a step or range stays within {span}. '
+            f"Write {min(numbers)} if that is meant; for a longer interval, put the step in the "
+            "next field"
         )
 
 

@@ -45,13 +45,13 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def read_yaml(path: Path | str) -> Any:
-    """The file's content. An empty file is an empty mapping."""
+    """Read a YAML file that a person wrote. An empty file is an empty mapping."""
     content = parse_yaml(_read_bytes(Path(path)), str(path), typed=True)
     return {} if content is None else content
 
 
 def parse_yaml(text: str | bytes, origin: str, typed: bool = False) -> Any:
-    """The value that `text` spells, or None if it is empty. `origin` opens any error message.
+    """Parse YAML text, which gives None if it is empty. `origin` opens any error message.
 
     `typed` says that a person wrote it, whose editor may have curled the quotes.
     """
@@ -68,10 +68,10 @@ def parse_yaml(text: str | bytes, origin: str, typed: bool = False) -> Any:
         ) from None
 
 
-def find_lines(path: Path, places: Sequence[Sequence[str | int]]) -> list[int | None]:
-    """The line of each nested key in a valid file, or else of its closest parent that is there."""
+def find_lines(path: Path, keys: Sequence[Sequence[str | int]]) -> list[int | None]:
+    """Find the line of each nested key in a valid file, or else of its closest parent there."""
     root = yaml.compose(_read_bytes(path), _Loader)
-    return [_line(root, keys) for keys in places]
+    return [_line(root, nested) for nested in keys]
 
 
 def _line(node: yaml.Node | None, keys: Sequence[str | int]) -> int | None:
@@ -100,18 +100,18 @@ def _read_bytes(path: Path) -> bytes:
 
 def _describe(error: yaml.MarkedYAMLError, origin: str) -> str:
     mark, problem = error.problem_mark, error.problem or ""
-    place = f"{origin}, line {mark.line + 1}" if mark else origin
+    where = f"{origin}, line {mark.line + 1}" if mark else origin
     if "'\\t'" in problem and "escape" not in problem:
-        return f"{place}: YAML does not allow a tab here. Use spaces."
+        return f"{where}: YAML does not allow a tab here. Use spaces."
     if isinstance(error, _RefusedError):
-        return f"{place}: {problem}"
+        return f"{where}: {problem}"
     if mark and mark.buffer and (space := mark.buffer.find("\xa0", 0, mark.pointer)) >= 0:
         line = mark.buffer.count("\n", 0, space) + 1
         problem += f"; line {line} has a non-breaking space, which YAML does not read as a space"
     if error.context and error.context_mark:
         problem = f"{error.context} from line {error.context_mark.line + 1}, {problem}"
     remedy = next(remedy for words, remedy in _REMEDIES.items() if words in problem)
-    return f"{place}: not valid YAML ({problem}). {remedy}"
+    return f"{where}: not valid YAML ({problem}). {remedy}"
 
 
 class _RefusedError(yaml.MarkedYAMLError):
@@ -121,7 +121,7 @@ class _RefusedError(yaml.MarkedYAMLError):
         super().__init__(problem=problem, problem_mark=mark)
 
 
-class _Extent(NamedTuple):
+class _NodeSize(NamedTuple):
     """What a node holds, with every alias written out."""
 
     values: int
@@ -130,6 +130,8 @@ class _Extent(NamedTuple):
 
 
 class _Loader(yaml.SafeLoader):
+    """A loader with the plain values above, which refuses duplicate keys and enforces limits."""
+
     yaml_implicit_resolvers = {  # noqa: RUF012
         None: [(_TAG + tag, re.compile(f"(?:{form})\\Z")) for tag, form in _PLAIN_VALUES.items()]
     }
@@ -137,7 +139,7 @@ class _Loader(yaml.SafeLoader):
     def __init__(self, stream: str | bytes) -> None:
         super().__init__(stream)
         self._depth = 0
-        self._extents: dict[yaml.Node, _Extent] = {}
+        self._sizes: dict[yaml.Node, _NodeSize] = {}
 
     def fetch_more_tokens(self) -> None:
         try:
@@ -162,12 +164,12 @@ class _Loader(yaml.SafeLoader):
         self._depth -= 1
         assert node is not None
         if not isinstance(event, yaml.AliasEvent):
-            self._extents[node] = self._measure(node)
-        elif node not in self._extents:
+            self._sizes[node] = self._measure(node)
+        elif node not in self._sizes:
             raise _RefusedError(f"the alias *{event.anchor} is inside its own anchor.", mark)
-        extent = self._extents[node]
-        self._check_depth(extent.levels, mark)
-        if extent.values > MAX_VALUES or extent.characters > MAX_CHARACTERS:
+        size = self._sizes[node]
+        self._check_depth(size.levels, mark)
+        if size.values > MAX_VALUES or size.characters > MAX_CHARACTERS:
             raise _RefusedError(
                 f"more than the limit of {MAX_VALUES:,} values or {MAX_CHARACTERS:,} characters, "
                 "with aliases written out.",
@@ -183,22 +185,24 @@ class _Loader(yaml.SafeLoader):
         if self._depth + levels > MAX_DEPTH:
             raise _RefusedError(f"nested deeper than the limit of {MAX_DEPTH} levels.", mark)
 
-    def _measure(self, node: yaml.Node) -> _Extent:
+    def _measure(self, node: yaml.Node) -> _NodeSize:
         if isinstance(node, yaml.ScalarNode):
-            return _Extent(1, len(node.value), 1)
+            return _NodeSize(1, len(node.value), 1)
         keys, children = [], node.value
         if isinstance(node, yaml.MappingNode):
             keys, children = [key for key, _ in node.value], [value for _, value in node.value]
             _check_keys(keys)
-        inside = [self._extents[child] for child in children]
-        return _Extent(
-            1 + sum(extent.values for extent in inside),
-            sum(len(key.value) for key in keys) + sum(extent.characters for extent in inside),
-            1 + max((extent.levels for extent in inside), default=0),
+        inside = [self._sizes[child] for child in children]
+        return _NodeSize(
+            1 + sum(size.values for size in inside),
+            sum(len(key.value) for key in keys) + sum(size.characters for size in inside),
+            1 + max((size.levels for size in inside), default=0),
         )
 
 
 class _TypedLoader(_Loader):
+    """A loader for what a person typed, which also refuses curly quotes."""
+
     def compose_scalar_node(self, anchor: Any) -> yaml.ScalarNode:
         node = super().compose_scalar_node(anchor)
         if node.style is None and _CURLY_QUOTE.match(node.value):
@@ -209,7 +213,7 @@ class _TypedLoader(_Loader):
 
 
 def _scalar_fault(event: Any, parent: yaml.Node | None) -> str | None:
-    """Why a value that YAML accepts is not what its writer meant."""
+    """Say why a value that YAML accepts is not what its writer meant, if it is not."""
     if _SURROGATE.search(event.value):
         return "this escape is half of a character. Type the character itself."
     if event.style is not None:

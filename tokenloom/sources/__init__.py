@@ -1,1 +1,1 @@
-"""Sources of events and splits, checked and stored in the collated format."""
+"""Sources of events and splits: raw tables, MEDS and collated folders. Start at `source.py`."""

@@ -1,4 +1,4 @@
-"""Where every row went, per entry, and `collation_report.json`."""
+"""Row accounting: what became of every row that a source read, as in `collation_report.json`."""
 
 import json
 import re
@@ -16,7 +16,10 @@ FORMAT_VERSION = 1
 
 @dataclass
 class Ledger:
-    """Each term is counted where it happens. None is worked out from the others."""
+    """The row counts of one entry or table: read + added by joins = kept + merged + dropped.
+
+    Each term is counted where it happens, never derived from the others, so that a lost row shows.
+    """
 
     name: str
     read: int = 0
@@ -52,11 +55,11 @@ class Ledger:
 
 @dataclass(frozen=True)
 class Report:
-    """`reference` accounts for the reference table's rows, of which subjects are what is kept."""
+    """The row counts of every entry of a source, and its notices. They must balance."""
 
     entries: list[Ledger]
     notices: list[Notice]
-    reference: Ledger | None = None
+    reference: Ledger | None = None  # of the reference table, whose kept rows are the subjects
 
     def __post_init__(self) -> None:
         for ledger in filter(None, [*self.entries, self.reference]):
@@ -81,6 +84,7 @@ class Report:
         path.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", "utf-8")
 
     def describe(self) -> str:
+        """Give the totals as an equation, and the reasons for dropped rows."""
         total = self.totals
         balance = (
             f"{total.read:,} rows read + {total.added_by_joins:,} added by joins = "
@@ -89,7 +93,7 @@ class Report:
         return f"{balance}\nDropped: {_reasons(total)}" if total.dropped.total() else balance
 
     def describe_entries(self) -> str:
-        """A table in Markdown, padded so that it reads as plain text too."""
+        """Give each entry's counts as a Markdown table, padded to read as plain text too."""
         rows = [["entry", "read", "added by joins", "kept", "merged", "dropped"]]
         for ledger in [*self.entries, self.totals]:
             counts = (ledger.read, ledger.added_by_joins, ledger.kept, ledger.merged)

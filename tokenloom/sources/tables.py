@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, ValidationInfo
 
-from tokenloom.config.values import PathText, in_project
+from tokenloom.config.values import PathText, locate, project_folder
 from tokenloom.io.collated import EVENTS_FILE
 from tokenloom.io.publishing import Staging
 from tokenloom.sources.accounting import REPORT_FILE
@@ -22,7 +22,7 @@ _ONLY_FOR_EVENTS = {"entries", "drop_duplicate_events", "max_lookback_days", "ma
 
 
 def _preset_or_path(text: str, info: ValidationInfo) -> str:
-    return text if text.lower() in PRESETS else str(in_project(text, info))
+    return text if text.lower() in PRESETS else str(locate(project_folder(info), text))
 
 
 class TablesSource(Source):

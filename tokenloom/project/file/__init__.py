@@ -1,1 +1,1 @@
-"""`tokenloom.yaml`: its entries, their checks, and the plan that they make."""
+"""The project file, `tokenloom.yaml`: its outline, its full config, and its JSON schema."""

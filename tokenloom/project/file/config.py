@@ -229,6 +229,7 @@ class ProjectConfig(Outline):
 
 
 def load_project_config(folder: Path) -> ProjectConfig:
+    """Read and check a project file, and the config files that it names."""
     return ProjectConfig.read(folder)
 
 

@@ -15,7 +15,7 @@ from typing import Annotated, Any, Self, TypeVar
 from pydantic import AfterValidator, Field, GetPydanticSchema, model_validator
 
 from tokenloom.config.settings import MAX_PROBLEMS_SHOWN, Integer, Settings, parse_settings
-from tokenloom.config.values import Names, PathText, ProjectPath, Text, join_path, locate
+from tokenloom.config.values import Names, ProjectPath, Text, UnresolvedPath, locate
 from tokenloom.config.yaml_files import read_yaml
 from tokenloom.project.location import PROJECT_FILE, state_folder
 from tokenloom.support.errors import TokenloomError, suggest
@@ -92,7 +92,7 @@ class TokenizerEntry(Settings):
 
 
 class CorpusEntry(InProject):
-    declared_source: PathText = Field(alias="source")
+    source: UnresolvedPath  # a file, folder or glob. A link's own name gives the format and the id
     text_column: Text | None = None
     id_column: Text | None = None
     split_column: Text | None = None
@@ -102,11 +102,6 @@ class CorpusEntry(InProject):
     time_format: Text | None = None
     declared_config: Any = Field(default=None, alias="config")
     train_tokenizer: Any = None
-
-    @property
-    def source(self) -> Path:
-        """A file, folder or glob. Links are not followed: a file's name gives its format and id."""
-        return join_path(self._folder, self.declared_source)
 
     @property
     def has_subwords(self) -> bool:
@@ -218,6 +213,7 @@ class Outline(InProject):
 
 
 def read_outline(folder: Path) -> Outline:
+    """Read the names in a project file, without checking its configs."""
     return Outline.read(folder)
 
 

@@ -29,7 +29,7 @@ _RENAMED = {
 
 class _AsTyped(GenerateJsonSchema):
     def function_before_schema(self, schema: BeforeValidatorFunctionSchema) -> JsonSchemaValue:
-        """Our validators take one item for a list, and a number such as 2024 for a name."""
+        """Allow what our validators do: one item for a list, and a number for a name."""
         strict = super().function_before_schema(schema)
         if "items" in strict:
             return {"anyOf": [strict, strict["items"]]}
@@ -39,21 +39,22 @@ class _AsTyped(GenerateJsonSchema):
 
 
 def project_schema() -> dict[str, Any]:
+    """Build the schema from the models, with the descriptions that editors show."""
     generated = ProjectConfig.model_json_schema(schema_generator=_AsTyped)
     schema: dict[str, Any] = _plain(generated, generated["$defs"])
     for section in ("datasets", "tokenizers", "corpora", "tasks"):
         schema["properties"][section]["propertyNames"] = {"pattern": f"^{NAME.pattern}$"}
-    words = read_yaml(DESCRIPTIONS)
+    texts = read_yaml(DESCRIPTIONS)
     # Sources describe their own keys.
     fields = DatasetConfig.model_fields.items()
-    words["datasets"] |= {key: field.description for key, field in fields if field.description}
-    words["datasets"]["_"] += f" Each has exactly one of {source_keys()}."
-    _describe(schema, words, "tokenloom.yaml")
+    texts["datasets"] |= {key: field.description for key, field in fields if field.description}
+    texts["datasets"]["_"] += f" Each has exactly one of {source_keys()}."
+    _describe(schema, texts, "tokenloom.yaml")
     return {"$schema": _DRAFT, **schema}
 
 
 def _plain(node: Any, models: dict[str, Any]) -> Any:
-    """With references written out, and without the names and docstrings of classes."""
+    """Write references out, and drop the names and docstrings of classes."""
     if isinstance(node, list):
         return [_plain(item, models) for item in node]
     if not isinstance(node, dict):
@@ -67,18 +68,18 @@ def _plain(node: Any, models: dict[str, Any]) -> Any:
     }
 
 
-def _describe(node: dict[str, Any], words: str | dict[str, Any], place: str) -> None:
-    inner = {"_": words} if isinstance(words, str) else dict(words)
+def _describe(node: dict[str, Any], texts: str | dict[str, Any], where: str) -> None:
+    inner = {"_": texts} if isinstance(texts, str) else dict(texts)
     node["description"] = inner.pop("_")
     keys = dict(_keys(node))
     if unmatched := keys.keys() ^ inner.keys():
-        raise ValueError(f"{DESCRIPTIONS.name} and the models differ under {place}: {unmatched}")
+        raise ValueError(f"{DESCRIPTIONS.name} and the models differ under {where}: {unmatched}")
     for key, below in keys.items():
-        _describe(below, inner[key], f"{place}.{key}")
+        _describe(below, inner[key], f"{where}.{key}")
 
 
 def _keys(node: Any) -> Iterator[tuple[str, dict[str, Any]]]:
-    """The keys one level down, through lists, names and alternatives."""
+    """Yield the keys one level down, through lists, names and alternatives."""
     if isinstance(node, dict):
         yield from node.get("properties", {}).items()
         for inner in (node.get("items"), node.get("additionalProperties"), *node.get("anyOf", ())):

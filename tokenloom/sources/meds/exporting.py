@@ -40,7 +40,52 @@ from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice, plural
 
-_FILE_BROWSERS_OWN = {".DS_Store", "Thumbs.db", "desktop.ini"}  # left by looking at a folder
+_FILE_BROWSER_FILES = {".DS_Store", "Thumbs.db", "desktop.ini"}  # left by looking at a folder
+
+_MAX_UNMERGED_COUNTS = 32
+
+MEDS_VERSION = "0.4.1"
+ROWS_PER_SHARD = 5_000_000
+_SORT_BYTES_PER_THREAD = 150_000_000
+
+_SHARD = pl.struct("folder", "part").rank("dense")
+_DATA_SCHEMA = events_schema(pa.int64(), pa.timestamp("us")).set(
+    4, pa.field("text_value", pa.large_string())
+)
+
+
+def export_folder(
+    folder: Path, target: Path, compute: Compute, rows_per_shard: int = ROWS_PER_SHARD
+) -> Report:
+    """Write the collated `folder` as the MEDS folder `target`, which may be an earlier export."""
+    source = Collated.in_folder(folder)
+    events, splits = EventsFile(source.events), read_splits(source.splits)
+    descriptions = read_descriptions(folder / DESCRIPTIONS_FILE)
+    ledger = Ledger(source.events.name)
+    with _replacing(target, source, compute) as (new, scratch):
+        subjects = _assign_subjects(events, splits, rows_per_shard)
+        unsorted = scratch / "unsorted.parquet"
+        codes = _convert(events, subjects, unsorted, ledger, compute)
+        if not codes:
+            raise TokenloomError(f"{source.events} has no event with a subject and a code.")
+        for name, chunks in groupby(
+            _sorted_chunks(unsorted, subjects, compute), lambda chunk: chunk[0]
+        ):
+            path = new / layout.DATA / name
+            path.parent.mkdir(exist_ok=True)
+            with pq.ParquetWriter(path, _DATA_SCHEMA, compression="zstd") as writer:
+                for _, table in chunks:
+                    writer.write_table(table)
+                    ledger.kept += len(table)
+                    compute.progress("Writing shards", ledger.kept, events.rows)
+        described = pl.DataFrame({"code": list(codes)}).join(
+            descriptions, on="code", how="full", coalesce=True
+        )
+        pq.write_table(described.sort("code").to_arrow().cast(CODES_SCHEMA), new / layout.CODES)
+        _write_subjects(new, subjects, splits)
+        _write_dataset(new, folder.resolve().name, events, subjects)
+        notices = events.notices() + row_notices(ledger, source.events.name) + _notices(subjects)
+        return Report([ledger], notices)
 
 
 @contextmanager
@@ -61,38 +106,38 @@ def _replacing(target: Path, source: Collated, compute: Compute) -> Iterator[tup
             shutil.copymode(target, new)
 
 
-def list_files(folder: Path) -> list[str]:
+def _list_files(folder: Path) -> list[str]:
     paths = (path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
     return sorted(
-        path.relative_to(folder).as_posix() for path in paths if path.name not in _FILE_BROWSERS_OWN
+        path.relative_to(folder).as_posix()
+        for path in paths
+        if path.name not in _FILE_BROWSER_FILES
     )
 
 
 def _require_replaceable(target: Path) -> None:
     if not target.exists():
         return
-    if target.is_dir() and all(path.name in _FILE_BROWSERS_OWN for path in target.iterdir()):
+    if target.is_dir() and all(path.name in _FILE_BROWSER_FILES for path in target.iterdir()):
         return
     record = read_record(target)
     if record is None:
         raise TokenloomError(
             f"{target} exists and is not an earlier export. Choose a new or empty folder."
         )
-    if added := sorted(set(list_files(target)) - {*record.files, layout.DATASET}):
+    if added := sorted(set(_list_files(target)) - {*record.files, layout.DATASET}):
         raise TokenloomError(
             f"{target / added[0]} is not part of the earlier export, and would be lost with it. "
             "Move it, or choose another folder."
         )
 
 
-_COUNTS_HELD = 32
+def _assign_subjects(events: EventsFile, splits: pa.Table, rows_per_shard: int) -> pl.DataFrame:
+    """Give each subject of either file a MEDS id and a shard.
 
-
-def plan_subjects(events: EventsFile, splits: pa.Table, rows_per_shard: int) -> pl.DataFrame:
-    """A row per subject of either file: `original` (text), `subject_id`, `split`, `folder`, `part`.
-
-    Ids stay as they are only if all are integers in their one plain spelling. Otherwise all are
-    numbered, so that `007` and `7` stay apart.
+    The columns are `original` (text), `subject_id`, `split`, `folder` and `part`. Ids stay as they
+    are only if all are plainly written integers. Otherwise all are numbered, so that `007` and `7`
+    stay apart.
     """
     listed = pl.DataFrame(
         pa.table({"original": splits["subject_id"].cast(pa.string()), "split": splits["split"]})
@@ -104,7 +149,7 @@ def plan_subjects(events: EventsFile, splits: pa.Table, rows_per_shard: int) -> 
         .with_columns(subject_id=pl.col("original").cast(pl.Int64, strict=False))
         .sort("original")
     )
-    if not keeps_ids(subjects):
+    if not _keeps_ids(subjects):
         subjects = subjects.with_columns(subject_id=pl.int_range(1, pl.len() + 1))
     split, rows = pl.col("split"), pl.col("rows").fill_null(0)
     return (
@@ -115,7 +160,7 @@ def plan_subjects(events: EventsFile, splits: pa.Table, rows_per_shard: int) -> 
     )
 
 
-def keeps_ids(subjects: pl.DataFrame) -> bool:
+def _keeps_ids(subjects: pl.DataFrame) -> bool:
     return bool(subjects["subject_id"].cast(pl.String).eq_missing(subjects["original"]).all())
 
 
@@ -124,50 +169,9 @@ def _count_events(events: EventsFile) -> pl.DataFrame:
     for table in events.read(range(len(events.row_groups))):
         ids = pl.DataFrame(pa.table({"original": table["subject_id"].cast(pa.string())}))
         counts.append(ids.group_by("original").agg(rows=pl.len().cast(pl.Int64)))
-        if len(counts) > _COUNTS_HELD:
+        if len(counts) > _MAX_UNMERGED_COUNTS:
             counts = [pl.concat(counts).group_by("original").sum()]
     return pl.concat(counts).group_by("original").sum()
-
-
-MEDS_VERSION = "0.4.1"
-ROWS_PER_SHARD = 5_000_000
-_SORT_BYTES_PER_THREAD = 150_000_000
-
-_SHARD = pl.struct("folder", "part").rank("dense")
-_DATA_SCHEMA = events_schema(pa.int64(), pa.timestamp("us")).set(
-    4, pa.field("text_value", pa.large_string())
-)
-
-
-def export_folder(
-    folder: Path, target: Path, compute: Compute, rows_per_shard: int = ROWS_PER_SHARD
-) -> Report:
-    source = Collated.in_folder(folder)
-    events, splits = EventsFile(source.events), read_splits(source.splits)
-    descriptions = read_descriptions(folder / DESCRIPTIONS_FILE)
-    ledger = Ledger(source.events.name)
-    with _replacing(target, source, compute) as (new, scratch):
-        subjects = plan_subjects(events, splits, rows_per_shard)
-        unsorted = scratch / "unsorted.parquet"
-        codes = _convert(events, subjects, unsorted, ledger, compute)
-        if not codes:
-            raise TokenloomError(f"{source.events} has no event with a subject and a code.")
-        for name, pieces in groupby(_sorted(unsorted, subjects, compute), lambda piece: piece[0]):
-            path = new / layout.DATA / name
-            path.parent.mkdir(exist_ok=True)
-            with pq.ParquetWriter(path, _DATA_SCHEMA, compression="zstd") as writer:
-                for _, table in pieces:
-                    writer.write_table(table)
-                    ledger.kept += len(table)
-                    compute.progress("Writing shards", ledger.kept, events.rows)
-        described = pl.DataFrame({"code": list(codes)}).join(
-            descriptions, on="code", how="full", coalesce=True
-        )
-        pq.write_table(described.sort("code").to_arrow().cast(CODES_SCHEMA), new / layout.CODES)
-        _write_subjects(new, subjects, splits)
-        _write_dataset(new, folder.resolve().name, events, subjects)
-        notices = events.notices() + row_notices(ledger, source.events.name) + _notices(subjects)
-        return Report([ledger], notices)
 
 
 def _convert(
@@ -182,9 +186,9 @@ def _convert(
         for table in events.read(range(len(events.row_groups)), batch_rows(compute)):
             first_row = ledger.read
             table = usable_rows(table.cast(plain), ledger)
-            places = _places(table["subject_id"], known["original"])
-            table = with_column(table, "subject_id", known["subject_id"].take(places))
-            table = table.append_column("shard", known["shard"].take(places))
+            indices = _index_of(table["subject_id"], known["original"])
+            table = with_column(table, "subject_id", known["subject_id"].take(indices))
+            table = table.append_column("shard", known["shard"].take(indices))
             table = table.append_column("row", pa.array(first_row + np.arange(len(table))))
             writer.write_table(table.cast(schema))
             codes.update(table["code"].unique().to_pylist())
@@ -192,12 +196,14 @@ def _convert(
     return codes
 
 
-def _places(ids: pa.ChunkedArray, originals: pa.ChunkedArray) -> pa.ChunkedArray:
+def _index_of(ids: pa.ChunkedArray, originals: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.index_in(ids.cast(originals.type), value_set=originals)
 
 
-def _sorted(path: Path, subjects: pl.DataFrame, compute: Compute) -> Iterator[tuple[str, pa.Table]]:
-    """Pieces of the shards, in order, each with its shard's name. Ties keep their order."""
+def _sorted_chunks(
+    path: Path, subjects: pl.DataFrame, compute: Compute
+) -> Iterator[tuple[str, pa.Table]]:
+    """Sort the events, and yield them in chunks with their shard's name. Ties keep their order."""
     names = dict(
         subjects.select(shard=_SHARD, name=pl.format("{}/{}.parquet", "folder", "part"))
         .unique()
@@ -215,8 +221,8 @@ def _sorted(path: Path, subjects: pl.DataFrame, compute: Compute) -> Iterator[tu
         ordered = rows.order('shard, subject_id, "time" NULLS FIRST, "row"')
         for batch in ordered.to_arrow_reader(batch_rows(compute)):
             table = pa.table(batch).select(_DATA_SCHEMA.names).cast(_DATA_SCHEMA)
-            runs = np.unique(batch["shard"].to_numpy(), return_index=True, return_counts=True)
-            for shard, start, length in zip(*runs, strict=True):
+            spans = np.unique(batch["shard"].to_numpy(), return_index=True, return_counts=True)
+            for shard, start, length in zip(*spans, strict=True):
                 yield names[shard], table.slice(start, length)
 
 
@@ -236,14 +242,14 @@ def _explaining_lack_of_memory(compute: Compute) -> Iterator[None]:
 
 def _write_subjects(new: Path, subjects: pl.DataFrame, splits: pa.Table) -> None:
     known = subjects.to_arrow()
-    ids = known["subject_id"].take(_places(splits["subject_id"], known["original"]))
+    ids = known["subject_id"].take(_index_of(splits["subject_id"], known["original"]))
     splits = with_column(splits, "subject_id", ids)
     # The standard allows no other columns here, and no subject without a split.
     standard = splits.select(["subject_id", "split"]).drop_null()
     pq.write_table(standard, new / layout.SPLITS)
     if standard.shape != splits.shape:
         pq.write_table(splits.drop_columns("split"), new / layout.SUBJECT_DETAILS)
-    if not keeps_ids(subjects):
+    if not _keeps_ids(subjects):
         mapping = subjects.select("subject_id", pl.col("original").alias(ORIGINAL_ID))
         pq.write_table(mapping.to_arrow(), new / layout.ORIGINAL_IDS)
 
@@ -252,10 +258,10 @@ def _write_dataset(new: Path, name: str, events: EventsFile, subjects: pl.DataFr
     are_text = events.id_type == pa.string()
     record = ExportRecord(
         format_version=FORMAT_VERSION,
-        subject_ids="mapped" if not keeps_ids(subjects) else "text" if are_text else "integers",
+        subject_ids="mapped" if not _keeps_ids(subjects) else "text" if are_text else "integers",
         time_unit=events.time_type.unit,
         time_zone=events.time_type.tz,
-        files=list_files(new),
+        files=_list_files(new),
     )
     content = {
         "dataset_name": name,
@@ -271,7 +277,7 @@ def _write_dataset(new: Path, name: str, events: EventsFile, subjects: pl.DataFr
 
 def _notices(subjects: pl.DataFrame) -> list[Notice]:
     notices = []
-    if not keeps_ids(subjects):
+    if not _keeps_ids(subjects):
         message = (
             f"MEDS ids are integers, so the subjects were numbered. {layout.ORIGINAL_IDS} "
             "holds their own ids."

@@ -1,4 +1,4 @@
-"""Reading a MEDS folder into collated events, a batch at a time."""
+"""The source `meds`: a MEDS folder, read into collated events a batch at a time."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -54,7 +54,9 @@ from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice, first_few, plural, worst_codes
 
-TEXT_IGNORED = "text_value_ignored"
+_TEXT_IGNORED = "text_value_ignored"
+
+_TIME_CHECK_BYTES_PER_ROW = 500
 
 
 class MedsSource(Source):
@@ -79,80 +81,12 @@ class MedsSource(Source):
         return {"text_value": self.text_value, **modifiers}
 
     def write_events(self, staging: Staging, compute: Compute) -> WrittenEvents:
-        report = import_events(self.folder, staging, self.text_value, compute, self.code_modifiers)
+        report = _import_events(self.folder, staging, self.text_value, compute, self.code_modifiers)
         return WrittenEvents.from_report(report)
 
     def write_splits(self, target: Path, previous: Path, compute: Compute) -> list[Notice]:
         import_splits(self.folder, target, compute)
         return []
-
-
-class TextChooser:
-    """Applies the `text_value` setting. Each text that it keeps can become a tokenizer's word."""
-
-    def __init__(self, use: TextUse) -> None:
-        self._use = use
-        self._long = Counter[str]()  # rows, by code
-        # No longer added to once there are too many, so that memory stays flat.
-        self._distinct = pl.DataFrame(schema={"code": pl.String, "text_value": pl.UInt64})
-
-    def apply(self, table: pa.Table, ledger: Ledger) -> pa.Table:
-        """Blank the texts of a batch that the setting leaves out, and count them in `ledger`."""
-        texts = table["text_value"]
-        if texts.null_count == len(texts):
-            return table
-        is_long = pc.greater(pc.utf8_length(texts), SHORT_TEXT_CHARACTERS).fill_null(False)
-        if self._use is not TextUse.ALWAYS:
-            ignored = texts.is_valid()
-            if self._use is not TextUse.NEVER:
-                unwanted = pc.invert(table["numeric_value"].is_null(nan_is_null=True))
-                if self._use is TextUse.SHORT:
-                    unwanted = pc.or_(unwanted, is_long)
-                ignored = pc.and_(ignored, unwanted)
-            ledger.noted[TEXT_IGNORED] += count(ignored)
-            table = with_column(table, "text_value", pc.if_else(ignored, None, texts))
-        kept = table["text_value"].is_valid()
-        long_codes = table["code"].filter(pc.and_(kept, is_long))
-        self._long.update(dict(pl.Series("code", long_codes).value_counts().iter_rows()))
-        if not self._has_many:
-            short = table.select(["code", "text_value"]).filter(pc.and_not(kept, is_long))
-            hashed = pl.DataFrame(short).with_columns(pl.col("text_value").hash())
-            self._distinct = pl.concat([self._distinct, hashed]).unique()
-        return table
-
-    @property
-    def _has_many(self) -> bool:
-        return self._distinct["text_value"].n_unique() > MANY_TEXTS
-
-    def notices(self, totals: Ledger) -> list[Notice]:
-        notices = []
-        if (rows := totals.noted[TEXT_IGNORED]) and self._use is not TextUse.NEVER:
-            message = f"Ignored the text_value of {plural(rows, 'row')} with a numeric value"
-            if self._use is TextUse.SHORT:
-                message += f" or over {SHORT_TEXT_CHARACTERS} characters."
-            else:
-                message += '. To keep both, set text_value to "always".'
-            notices.append(Notice(TEXT_IGNORED, rows, message, needs_action=False))
-        harm = "Each would become a word, and be written out in full in the tokenizer's files."
-        if rows := self._long.total():
-            message = (
-                f"The text_value of {plural(rows, 'row')} has over {SHORT_TEXT_CHARACTERS} "
-                f"characters, as notes do: {worst_codes(self._long)}. {harm} To keep short texts "
-                "only, set `text_value: short`, or pass --text-value short."
-            )
-            notices.append(Notice("free_text", rows, message))
-        if self._has_many:
-            by_code = Counter(dict(self._distinct["code"].value_counts().iter_rows()))
-            message = (
-                f"The column text_value has over {MANY_TEXTS:,} distinct texts. Of the first "
-                f"found, most are under: {worst_codes(by_code)}. {harm} Empty it for those codes, "
-                "set `text_value: never`, or pass --text-value never."
-            )
-            notices.append(Notice("free_text", MANY_TEXTS, message))
-        return notices
-
-
-_TIME_CHECK_BYTES_PER_ROW = 500
 
 
 def import_folder(
@@ -171,10 +105,10 @@ def import_folder(
     job = Job(out, lambda: [*layout.event_files(folder), *layout.split_files(folder)])
     with job.run(compute) as (staging, compute):
         import_splits(folder, staging.path(SPLITS_FILE), compute)
-        return import_events(folder, staging, text_use, compute, code_modifiers)
+        return _import_events(folder, staging, text_use, compute, code_modifiers)
 
 
-def import_events(
+def _import_events(
     folder: Path,
     staging: Staging,
     text_use: TextUse | None,
@@ -195,7 +129,7 @@ def import_events(
     schema = events_schema(pa.string() if ids.are_text else common_id_type(shards), time_type)
     schema = schema.with_metadata(VERSION_FOOTER | to_footer(metadata))
     # Our own exports hold only texts that were chosen as values.
-    texts = TextChooser(text_use or (TextUse.ALWAYS if record else TextUse.WITHOUT_NUMBER))
+    texts = _TextFilter(text_use or (TextUse.ALWAYS if record else TextUse.WITHOUT_NUMBER))
 
     ledgers: dict[str, Ledger] = {}
     with pq.ParquetWriter(staging.path(EVENTS_FILE), schema, compression="zstd") as writer:
@@ -220,6 +154,71 @@ def import_events(
     )
     report.write(staging.path(REPORT_FILE))
     return report
+
+
+class _TextFilter:
+    """Applies the `text_value` setting. Each text that it keeps can become a tokenizer's word."""
+
+    def __init__(self, use: TextUse) -> None:
+        self._use = use
+        self._long = Counter[str]()  # rows, by code
+        # No longer added to once there are too many, so that memory stays flat.
+        self._distinct = pl.DataFrame(schema={"code": pl.String, "text_value": pl.UInt64})
+
+    def apply(self, table: pa.Table, ledger: Ledger) -> pa.Table:
+        """Blank the texts of a batch that the setting leaves out, and count them in `ledger`."""
+        texts = table["text_value"]
+        if texts.null_count == len(texts):
+            return table
+        is_long = pc.greater(pc.utf8_length(texts), SHORT_TEXT_CHARACTERS).fill_null(False)
+        if self._use is not TextUse.ALWAYS:
+            ignored = texts.is_valid()
+            if self._use is not TextUse.NEVER:
+                unwanted = pc.invert(table["numeric_value"].is_null(nan_is_null=True))
+                if self._use is TextUse.SHORT:
+                    unwanted = pc.or_(unwanted, is_long)
+                ignored = pc.and_(ignored, unwanted)
+            ledger.noted[_TEXT_IGNORED] += count(ignored)
+            table = with_column(table, "text_value", pc.if_else(ignored, None, texts))
+        kept = table["text_value"].is_valid()
+        long_codes = table["code"].filter(pc.and_(kept, is_long))
+        self._long.update(dict(pl.Series("code", long_codes).value_counts().iter_rows()))
+        if not self._has_many:
+            short = table.select(["code", "text_value"]).filter(pc.and_not(kept, is_long))
+            hashed = pl.DataFrame(short).with_columns(pl.col("text_value").hash())
+            self._distinct = pl.concat([self._distinct, hashed]).unique()
+        return table
+
+    @property
+    def _has_many(self) -> bool:
+        return self._distinct["text_value"].n_unique() > MANY_TEXTS
+
+    def notices(self, totals: Ledger) -> list[Notice]:
+        notices = []
+        if (rows := totals.noted[_TEXT_IGNORED]) and self._use is not TextUse.NEVER:
+            message = f"Ignored the text_value of {plural(rows, 'row')} with a numeric value"
+            if self._use is TextUse.SHORT:
+                message += f" or over {SHORT_TEXT_CHARACTERS} characters."
+            else:
+                message += '. To keep both, set text_value to "always".'
+            notices.append(Notice(_TEXT_IGNORED, rows, message, needs_action=False))
+        harm = "Each would become a word, and be written out in full in the tokenizer's files."
+        if rows := self._long.total():
+            message = (
+                f"The text_value of {plural(rows, 'row')} has over {SHORT_TEXT_CHARACTERS} "
+                f"characters, as notes do: {worst_codes(self._long)}. {harm} To keep short texts "
+                "only, set `text_value: short`, or pass --text-value short."
+            )
+            notices.append(Notice("free_text", rows, message))
+        if self._has_many:
+            by_code = Counter(dict(self._distinct["code"].value_counts().iter_rows()))
+            message = (
+                f"The column text_value has over {MANY_TEXTS:,} distinct texts. Of the first "
+                f"found, most are under: {worst_codes(by_code)}. {harm} Empty it for those codes, "
+                "set `text_value: never`, or pass --text-value never."
+            )
+            notices.append(Notice("free_text", MANY_TEXTS, message))
+        return notices
 
 
 def _time_notices(path: Path, compute: Compute) -> list[Notice]:

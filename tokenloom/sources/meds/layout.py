@@ -19,7 +19,6 @@ STANDARD_SPLITS = ("train", "tuning", "held_out")
 ORIGINAL_IDS = "metadata/original_subject_ids.parquet"
 SUBJECT_DETAILS = "metadata/subject_details.parquet"
 
-
 # Files that tools and people leave beside data.
 _NOT_DATA = re.compile(
     r"[_~].*|(readme|licen[cs]e|changelog|sha\d*sums|md5sums)(\..*)?|thumbs\.db|desktop\.ini"
@@ -28,32 +27,11 @@ _NOT_DATA = re.compile(
 )
 
 
-def find_data(folder: Path) -> list[Path]:
-    """Whatever under `data/` may hold events: shards, other data files, unreadable folders.
-
-    Hidden files, and Spark's `_temporary` folders, are not data.
-    """
-    # Unlike Path.glob, this follows linked folders and skips hidden names.
-    names = sorted(map(Path, glob.glob("**/*", root_dir=folder / DATA, recursive=True)))  # noqa: PTH207
-    paths = (folder / DATA / name for name in names if "_temporary" not in name.parts)
-    return [path for path in paths if _may_hold_events(path)]
-
-
-def _may_hold_events(path: Path) -> bool:
-    if path.is_dir():
-        return not os.access(path, os.R_OK | os.X_OK)
-    return _is_shard(path) or not _NOT_DATA.fullmatch(path.name)
-
-
-def _is_shard(path: Path) -> bool:
-    return path.suffix.lower() == ".parquet" and not path.is_dir()
-
-
 def require_shards(folder: Path) -> list[Path]:
-    """The shards. A folder is refused if reading them would leave any of its data out."""
+    """List the shards. A folder is refused if reading them would leave any of its data out."""
     if not folder.exists():
         raise TokenloomError(f"{folder} does not exist. Name the folder of a MEDS dataset.")
-    if not (paths := find_data(folder)):
+    if not (paths := _find_data(folder)):
         raise TokenloomError(
             f"{folder} has no Parquet files under {DATA}/. "
             "Name the MEDS folder that holds data/ and metadata/."
@@ -75,26 +53,48 @@ def require_shards(folder: Path) -> list[Path]:
 
 
 def shard_group(folder: Path, shard: Path) -> str:
-    """The folder under `data/` that a shard is in, by custom its split. Empty if there is none."""
+    """Name the folder under `data/` that a shard is in, if any. By custom it is the split."""
     parts = shard.relative_to(folder / DATA).parts
     return parts[0] if len(parts) > 1 else ""
 
 
 def find_splits(folder: Path) -> Path | None:
-    """The file of splits. One in another format is found too, to be refused and not passed over."""
+    """Find the file of splits, even in another format, so that it is refused and not ignored."""
     others = sorted(folder.glob("metadata/subject_splits.*"))
     return next(iter(_existing(folder, SPLITS, EARLY_SPLITS) + others), None)
 
 
 def event_files(folder: Path) -> list[Path]:
-    """The files that importing the events reads."""
-    return find_data(folder) + _existing(folder, CODES, DATASET, ORIGINAL_IDS)
+    """List the files that importing the events reads."""
+    return _find_data(folder) + _existing(folder, CODES, DATASET, ORIGINAL_IDS)
 
 
 def split_files(folder: Path) -> list[Path]:
+    """List the files that importing the splits reads."""
     supplied = find_splits(folder)
     records = _existing(folder, DATASET, ORIGINAL_IDS, SUBJECT_DETAILS)
-    return ([supplied] if supplied else find_data(folder)) + records
+    return ([supplied] if supplied else _find_data(folder)) + records
+
+
+def _find_data(folder: Path) -> list[Path]:
+    """List whatever under `data/` may hold events: shards, other data files, unreadable folders.
+
+    Hidden files, and Spark's `_temporary` folders, are not data.
+    """
+    # Unlike Path.glob, this follows linked folders and skips hidden names.
+    names = sorted(map(Path, glob.glob("**/*", root_dir=folder / DATA, recursive=True)))  # noqa: PTH207
+    paths = (folder / DATA / name for name in names if "_temporary" not in name.parts)
+    return [path for path in paths if _may_hold_events(path)]
+
+
+def _may_hold_events(path: Path) -> bool:
+    if path.is_dir():
+        return not os.access(path, os.R_OK | os.X_OK)
+    return _is_shard(path) or not _NOT_DATA.fullmatch(path.name)
+
+
+def _is_shard(path: Path) -> bool:
+    return path.suffix.lower() == ".parquet" and not path.is_dir()
 
 
 def _existing(folder: Path, *names: str) -> list[Path]:

@@ -20,25 +20,32 @@ from tokenloom.support.errors import TokenloomError
 
 DESCRIPTIONS_FILE = "code_descriptions.parquet"
 
-_KINDS = pl.Schema(
+_CODE_COLUMNS = pl.Schema(
     {"code": pl.String(), "description": pl.String(), "parent_codes": pl.List(pl.String)}
 )
 CODES_SCHEMA = pa.schema(
-    zip(_KINDS, [pa.string(), pa.string(), pa.list_(pa.string())], strict=True)
+    zip(_CODE_COLUMNS, [pa.string(), pa.string(), pa.list_(pa.string())], strict=True)
 )
+
+# Of dataset.json. Its other keys describe one conversion and its columns, and would not stay true.
+_KEPT_KEYS = ("dataset_name", "dataset_version", "license", "location_uri", "description_uri")
+
+FORMAT_VERSION = 1
+RECORD_KEY = "tokenloom"
+ORIGINAL_ID = "original_subject_id"
 
 
 def read_descriptions(path: Path, modifiers: Sequence[str] = ()) -> pl.DataFrame:
-    """One row per code, so that a join repeats no event. No rows if there is no such file.
+    """Read descriptions of codes, one row per code, or no rows if there is no such file.
 
     If the file has the columns `modifiers`, its rows also describe the codes that end in them.
     """
     if not path.exists():
-        return _KINDS.to_frame()
+        return _CODE_COLUMNS.to_frame()
     with parquet.opened(path) as file:
         refuse_newer(path, file.metadata.metadata)
         table = file.read()
-    found = find_columns(path, table.column_names, ["code"], [*list(_KINDS)[1:], *modifiers])
+    found = find_columns(path, table.column_names, ["code"], [*list(_CODE_COLUMNS)[1:], *modifiers])
     columns = {}
     for field in CODES_SCHEMA:
         values = table[found[field.name]] if field.name in found else pa.nulls(len(table))
@@ -53,7 +60,7 @@ def read_descriptions(path: Path, modifiers: Sequence[str] = ()) -> pl.DataFrame
         values = pl.DataFrame(pa.table({name: table[found[name]] for name in modifiers}))
         modified = values.with_columns(rows["code"]).select(modified_code(modifiers))
         rows = pl.concat([rows.with_columns(modified["code"]), rows])
-    # A code has a row for each value of its modifier columns, if the dataset has any.
+    # A code may have a row for each value of its modifiers, and a join must repeat no event.
     return rows.drop_nulls("code").group_by("code").agg(pl.all().drop_nulls().first()).sort("code")
 
 
@@ -62,16 +69,8 @@ def write_descriptions(descriptions: pl.DataFrame, path: Path) -> None:
         descriptions.write_parquet(file, metadata=VERSION_FOOTER)
 
 
-# Import keeps it in the footer of `meds.parquet`, so that it goes wherever the events go, and is
-# never left behind to describe other events.
-
-
-# The standard's other keys describe one conversion and its columns, and would not stay true.
-_KEPT = ("dataset_name", "dataset_version", "license", "location_uri", "description_uri")
-
-
 def read_metadata(folder: Path) -> dict[str, Any]:
-    """The content of a MEDS folder's `dataset.json`. Empty if there is none."""
+    """Read a MEDS folder's `dataset.json`, or nothing if there is none."""
     path = folder / layout.DATASET
     return _parse(path.read_bytes(), path) if path.is_file() else {}
 
@@ -82,6 +81,10 @@ def declared_modifiers(metadata: Mapping[str, Any]) -> list[str]:
 
 
 def to_footer(metadata: Mapping[str, Any]) -> dict[str, str]:
+    """Turn a dataset's name, version and the like into footer metadata for `meds.parquet`.
+
+    There they go wherever the events go, and are never left behind to describe other events.
+    """
     kept = _kept(metadata)
     return {SOURCE_KEY: json.dumps(kept)} if kept else {}
 
@@ -90,27 +93,9 @@ def from_footer(path: Path, footer: Mapping[bytes, bytes]) -> dict[str, str]:
     return _kept(_parse(footer.get(SOURCE_KEY.encode(), b"{}"), path))
 
 
-def _kept(metadata: Mapping[str, Any]) -> dict[str, str]:
-    return {key: str(metadata[key]) for key in _KEPT if metadata.get(key) is not None}
-
-
-def _parse(text: bytes, path: Path) -> dict[str, Any]:
-    try:
-        # A version written without quotes keeps its spelling: 3.10 is not 3.1.
-        content = json.loads(text, parse_float=str)
-    except (ValueError, RecursionError) as error:
-        raise TokenloomError(
-            f"{path} is not valid JSON ({error}). Mend or copy it again."
-        ) from None
-    return content if isinstance(content, dict) else {}
-
-
-FORMAT_VERSION = 1
-RECORD_KEY = "tokenloom"
-ORIGINAL_ID = "original_subject_id"
-
-
 class ExportRecord(BaseModel, frozen=True):
+    """Our section of an export's `dataset.json`, from which an import restores ids and times."""
+
     format_version: int
     subject_ids: Literal["integers", "text", "mapped"]
     time_unit: Literal["s", "ms", "us", "ns"]
@@ -119,7 +104,7 @@ class ExportRecord(BaseModel, frozen=True):
 
 
 def read_record(folder: Path) -> ExportRecord | None:
-    """None for a folder that another tool wrote."""
+    """Read the record of our export, or None for a folder that another tool wrote."""
     path = folder / layout.DATASET
     content = read_metadata(folder)
     if RECORD_KEY not in content:
@@ -133,11 +118,6 @@ def read_record(folder: Path) -> ExportRecord | None:
         raise TokenloomError(
             f'{path}: the "{RECORD_KEY}" section was edited. Export again.'
         ) from None
-
-
-def read_table(path: Path) -> pa.Table:
-    with parquet.opened(path) as file:
-        return file.read()
 
 
 class OriginalIds:
@@ -155,10 +135,30 @@ class OriginalIds:
     def restore(self, ids: pa.ChunkedArray) -> pa.ChunkedArray:
         if self._mapping is None:
             return ids.cast(pa.string()) if self.are_text else ids
-        places = pc.index_in(ids, value_set=self._mapping["subject_id"].cast(ids.type))
-        if places.null_count > ids.null_count:
+        indices = pc.index_in(ids, value_set=self._mapping["subject_id"].cast(ids.type))
+        if indices.null_count > ids.null_count:
             raise TokenloomError(
                 f"{self._path} lacks some of the folder's subjects, so their own ids are unknown. "
                 "Export again, and add no other shards to an export."
             )
-        return self._mapping[ORIGINAL_ID].take(places).cast(pa.string())
+        return self._mapping[ORIGINAL_ID].take(indices).cast(pa.string())
+
+
+def read_table(path: Path) -> pa.Table:
+    with parquet.opened(path) as file:
+        return file.read()
+
+
+def _kept(metadata: Mapping[str, Any]) -> dict[str, str]:
+    return {key: str(metadata[key]) for key in _KEPT_KEYS if metadata.get(key) is not None}
+
+
+def _parse(text: bytes, path: Path) -> dict[str, Any]:
+    try:
+        # A version written without quotes keeps its spelling: 3.10 is not 3.1.
+        content = json.loads(text, parse_float=str)
+    except (ValueError, RecursionError) as error:
+        raise TokenloomError(
+            f"{path} is not valid JSON ({error}). Mend or copy it again."
+        ) from None
+    return content if isinstance(content, dict) else {}

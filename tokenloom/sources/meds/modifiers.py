@@ -16,28 +16,28 @@ _MISSING = "UNK"
 
 
 def modified_code(columns: Sequence[str]) -> pl.Expr:
-    """The column `code`, followed by the values of `columns`: `TEMP` and `C` give `TEMP//C`.
+    """Append the values of `columns` to the column `code`.
 
     Missing values at the end add nothing. Earlier ones are `UNK`, so that each column keeps its
     position. A code that already ends in its modifiers stays as it is, as do births and deaths.
+
+    >>> rows = pl.DataFrame({"code": "T", "unit": ["C", None, None], "site": [None, "ear", None]})
+    >>> rows.select(modified_code(["unit", "site"]))["code"].to_list()
+    ['T//C', 'T//UNK//ear', 'T']
     """
     code, suffix = pl.col("code"), pl.lit(None, pl.String)
     for column in reversed(columns):
-        value = _trimmed(column)
+        value = pl.col(column).cast(pl.String).str.strip_chars().replace("", None)
         suffix = pl.coalesce("//" + value.fill_null(_MISSING) + suffix, "//" + value)
     joins = ~code.str.ends_with(suffix) & ~code.is_in(STANDARD_CODES)
     return pl.when(joins).then(code + suffix).otherwise(code).alias("code")
-
-
-def _trimmed(column: str) -> pl.Expr:
-    return pl.col(column).cast(pl.String).str.strip_chars().replace("", None)
 
 
 class CodeModifiers:
     """Joins the chosen columns to the codes, and looks for others that should have been chosen.
 
     `available` names the shards' columns outside the standard, and `declared` those that the
-    dataset itself lists as code modifiers. Names are compared in lower case.
+    dataset itself lists as code modifiers. Names are compared in any letter case.
     """
 
     def __init__(

@@ -9,18 +9,14 @@ from tokenloom.sources.accounting import Ledger
 from tokenloom.support.notices import Notice, plural
 
 STANDARD_CODES = (BIRTH, DEATH)
-CODE_RESTORED = "standard_code_restored"
-TIME_TRUNCATED = "time_truncated"
+_CODE_RESTORED = "standard_code_restored"
+_TIME_TRUNCATED = "time_truncated"
 
 _REQUIRED = {"subject_id": "no_subject", "code": "no_code"}  # with the reason for dropping a row
 
 
-def count(mask: pa.ChunkedArray) -> int:
-    return int(pc.sum(mask).as_py() or 0)
-
-
 def usable_rows(table: pa.Table, ledger: Ledger) -> pa.Table:
-    """The rows with a subject and a code, with times in microseconds and standard codes."""
+    """Keep the rows with a subject and a code, and give them MEDS's times and standard codes."""
     ledger.read += len(table)
     for column, reason in _REQUIRED.items():
         blank = is_blank(table[column])
@@ -31,23 +27,19 @@ def usable_rows(table: pa.Table, ledger: Ledger) -> pa.Table:
     for code in STANDARD_CODES:
         is_lowered = pc.equal(table["code"], code.lower())
         if lowered := count(is_lowered):
-            ledger.noted[CODE_RESTORED] += lowered
+            ledger.noted[_CODE_RESTORED] += lowered
             table = with_column(table, "code", pc.if_else(is_lowered, code, table["code"]))
     times = table["time"]
     ledger.noted["static"] += times.null_count
     if times.type.unit == "ns":
         times = pc.floor_temporal(times.cast(pa.timestamp("ns")), unit="microsecond")
-        ledger.noted[TIME_TRUNCATED] += count(pc.not_equal(times, table["time"].cast(times.type)))
+        ledger.noted[_TIME_TRUNCATED] += count(pc.not_equal(times, table["time"].cast(times.type)))
     # Casting away a zone keeps the instant, in UTC.
     return with_column(table, "time", times.cast(pa.timestamp("us")))
 
 
-def with_column(table: pa.Table, name: str, values: pa.ChunkedArray) -> pa.Table:
-    return table.set_column(table.column_names.index(name), name, values)
-
-
 def row_notices(ledger: Ledger, origin: str) -> list[Notice]:
-    """What `usable_rows` did to the rows of `origin`."""
+    """Report what `usable_rows` did to the rows of `origin`."""
     notices = []
     for column, reason in _REQUIRED.items():
         if rows := ledger.dropped[reason]:
@@ -56,13 +48,21 @@ def row_notices(ledger: Ledger, origin: str) -> list[Notice]:
                 "Fill it in, or remove those rows."
             )
             notices.append(Notice(reason, rows, message))
-    if cut := ledger.noted[TIME_TRUNCATED]:
+    if cut := ledger.noted[_TIME_TRUNCATED]:
         message = f"Cut {plural(cut, 'time')} to the microsecond, the precision of MEDS."
-        notices.append(Notice(TIME_TRUNCATED, cut, message, needs_action=False))
-    if rows := ledger.noted[CODE_RESTORED]:
+        notices.append(Notice(_TIME_TRUNCATED, cut, message, needs_action=False))
+    if rows := ledger.noted[_CODE_RESTORED]:
         message = (
             f"Gave {plural(rows, 'row')} of meds_birth or meds_death the standard code, "
             "in capitals."
         )
-        notices.append(Notice(CODE_RESTORED, rows, message, needs_action=False))
+        notices.append(Notice(_CODE_RESTORED, rows, message, needs_action=False))
     return notices
+
+
+def count(mask: pa.ChunkedArray) -> int:
+    return int(pc.sum(mask).as_py() or 0)
+
+
+def with_column(table: pa.Table, name: str, values: pa.ChunkedArray) -> pa.Table:
+    return table.set_column(table.column_names.index(name), name, values)

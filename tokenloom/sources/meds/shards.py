@@ -24,6 +24,8 @@ from tokenloom.support.errors import TokenloomError
 
 @dataclass(frozen=True)
 class Shard:
+    """One Parquet file of events, as its footer describes it."""
+
     path: Path
     columns: dict[str, str]  # standard name -> the file's own
     others: dict[str, str]  # likewise for columns outside the standard, by their lower-case names
@@ -33,18 +35,10 @@ class Shard:
     time_type: pa.DataType | None
 
 
-def standard_names(names: Sequence[str]) -> list[str]:
-    """Early MEDS 0.3 said `patient_id`."""
-    lowered = [folded(name) for name in names]
-    if "subject_id" in lowered:
-        return list(names)
-    return ["subject_id" if f == "patient_id" else n for f, n in zip(lowered, names, strict=True)]
-
-
 def open_shard(path: Path) -> Shard:
     with parquet.opened(path) as file:
         schema, metadata, rows = file.schema_arrow, file.metadata, file.metadata.num_rows
-    names = standard_names(schema.names)
+    names = _standard_names(schema.names)
     found = find_columns(path, names, REQUIRED_COLUMNS, OPTIONAL_COLUMNS)
     columns = {name: schema.names[names.index(column)] for name, column in found.items()}
     ids, times = (schema.field(columns[name]).type for name in ("subject_id", "time"))
@@ -67,7 +61,7 @@ def common_id_type(shards: Sequence[Shard]) -> pa.DataType:
 
 
 def common_time_type(shards: Sequence[Shard]) -> pa.DataType:
-    """Microseconds, as the standard has it, and the zone that all shards agree on."""
+    """Return the standard's microseconds, in the zone that all shards must agree on."""
     zones = {shard.time_type.tz: shard.path for shard in shards if shard.time_type is not None}
     if len(zones) > 1:
         found = " and ".join(f"{path} has {zone or 'no zone'}" for zone, path in zones.items())
@@ -77,13 +71,8 @@ def common_time_type(shards: Sequence[Shard]) -> pa.DataType:
     return pa.timestamp("us", next(iter(zones), None))
 
 
-def read_ids(shard: Shard, rows: int) -> Iterator[pa.Array]:
-    for batch in _batches(shard, ["subject_id"], rows):
-        yield parquet.as_ids(shard.path, "subject_id", batch["subject_id"])
-
-
 def read_shard(shard: Shard, rows: int, others: Sequence[str]) -> Iterator[pa.Table]:
-    """The five columns, then `others` as text. Ids and times are in the shard's own types."""
+    """Yield batches of the five columns, then `others` as text. Ids and times keep their types."""
     for batch in _batches(shard, [*shard.columns, *filter(shard.others.get, others)], rows):
         absent = pa.nulls(len(batch["code"]))
         yield pa.table(
@@ -98,6 +87,34 @@ def read_shard(shard: Shard, rows: int, others: Sequence[str]) -> Iterator[pa.Ta
         )
 
 
+def import_splits(folder: Path, target: Path, compute: Compute) -> None:
+    """Write the splits to `target`, from the splits file or else from the shards' folders."""
+    record = read_record(folder)
+    path = layout.find_splits(folder)
+    splits = (
+        _splits_from_file(path, target.parent) if path else _splits_from_folders(folder, compute)
+    )
+    if record and layout.SUBJECT_DETAILS in record.files:
+        splits = _with_details(splits, read_table(folder / layout.SUBJECT_DETAILS))
+    ids = OriginalIds(folder, record).restore(splits["subject_id"])
+    pq.write_table(
+        with_column(splits, "subject_id", ids).replace_schema_metadata(VERSION_FOOTER), target
+    )
+
+
+def _standard_names(names: Sequence[str]) -> list[str]:
+    """Rename `patient_id`, as early MEDS 0.3 called it, to `subject_id`."""
+    lowered = [folded(name) for name in names]
+    if "subject_id" in lowered:
+        return list(names)
+    return ["subject_id" if f == "patient_id" else n for f, n in zip(lowered, names, strict=True)]
+
+
+def _read_ids(shard: Shard, rows: int) -> Iterator[pa.Array]:
+    for batch in _batches(shard, ["subject_id"], rows):
+        yield parquet.as_ids(shard.path, "subject_id", batch["subject_id"])
+
+
 def _batches(shard: Shard, names: Sequence[str], rows: int) -> Iterator[dict[str, pa.Array]]:
     columns = shard.others | shard.columns
     with parquet.opened(shard.path) as file:
@@ -106,7 +123,7 @@ def _batches(shard: Shard, names: Sequence[str], rows: int) -> Iterator[dict[str
 
 
 def _modifier(path: Path, name: str, values: pa.Array) -> pa.Array:
-    """As `_text`, but a fraction, such as a dose of 0.5, is spelled out too."""
+    """Convert a modifier column to text. Unlike a code, it may hold fractions, such as 0.5."""
     if pa.types.is_floating(values.type) and pc.any(pc.less(pc.floor(values), values)).as_py():
         return pc.if_else(pc.is_nan(values), None, values).cast(pa.string())
     return _text(path, name, values)
@@ -130,23 +147,11 @@ def _text(path: Path, name: str, values: pa.Array) -> pa.Array:
     return values.cast(pa.string())
 
 
-def import_splits(folder: Path, target: Path, compute: Compute) -> None:
-    record = read_record(folder)
-    path = layout.find_splits(folder)
-    splits = _from_file(path, target.parent) if path else _from_folders(folder, compute)
-    if record and layout.SUBJECT_DETAILS in record.files:
-        splits = _with_details(splits, read_table(folder / layout.SUBJECT_DETAILS))
-    ids = OriginalIds(folder, record).restore(splits["subject_id"])
-    pq.write_table(
-        with_column(splits, "subject_id", ids).replace_schema_metadata(VERSION_FOOTER), target
-    )
-
-
-def _from_file(path: Path, scratch: Path) -> pa.Table:
+def _splits_from_file(path: Path, scratch: Path) -> pa.Table:
     if path.suffix.lower() != ".parquet":
         raise TokenloomError(f"{path} is not Parquet. Convert it to {layout.SPLITS}.")
     table = read_table(path)
-    names = standard_names(table.column_names)
+    names = _standard_names(table.column_names)
     if names == table.column_names:
         return read_splits(path)
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
@@ -163,7 +168,7 @@ def _distinct(tables: list[pa.Table]) -> pl.DataFrame:
     return pl.DataFrame(pa.concat_tables(tables)).unique(maintain_order=True)
 
 
-def _from_folders(folder: Path, compute: Compute) -> pa.Table:
+def _splits_from_folders(folder: Path, compute: Compute) -> pa.Table:
     shards = [open_shard(path) for path in layout.require_shards(folder)]
     id_type = common_id_type(shards)
     found = [pa.schema({"subject_id": id_type, "split": pa.string()}).empty_table()]
@@ -175,7 +180,7 @@ def _from_folders(folder: Path, compute: Compute) -> pa.Table:
                 "data/tuning or data/held_out, so its subjects' splits are unknown. "
                 "Add that file, with the columns subject_id and split."
             )
-        for ids in read_ids(shard, batch_rows(compute)):
+        for ids in _read_ids(shard, batch_rows(compute)):
             ids = ids.unique()
             ids = ids.filter(~is_blank(ids).to_numpy(zero_copy_only=False)).cast(id_type)
             found.append(pa.table({"subject_id": ids, "split": pa.repeat(split, len(ids))}))
@@ -193,8 +198,8 @@ def _from_folders(folder: Path, compute: Compute) -> pa.Table:
 
 
 def _with_details(splits: pa.Table, details: pa.Table) -> pa.Table:
-    """The standard file decides the splits, since it may have been edited after the export."""
-    places = (
+    """Add an export's further columns. `splits` decides the splits, as it may have been edited."""
+    joined = (
         pl.DataFrame(details.select(["subject_id"]))
         .with_row_index("row")
         .join(
@@ -209,8 +214,8 @@ def _with_details(splits: pa.Table, details: pa.Table) -> pa.Table:
     others = details.drop_columns("subject_id")
     return pa.table(
         {
-            "subject_id": places["subject_id"],
-            "split": places["split"].cast(pa.string()),
-            **{name: others[name].take(places["row"]) for name in others.column_names},
+            "subject_id": joined["subject_id"],
+            "split": joined["split"].cast(pa.string()),
+            **{name: others[name].take(joined["row"]) for name in others.column_names},
         }
     )
