@@ -72,7 +72,7 @@ def test_each_dataset_gets_its_own_tokenizer_by_default(tmp_path):
 def test_a_tokenizer_is_applied_once_to_what_it_learned_from(tmp_path):
     tokenizers = {"t": {"train_on": ["a", "a"], "apply_to": ["b", "a"]}}
     plan = write_project(tmp_path, ["a", "b"], tokenizers=tokenizers)._pipeline.plan
-    assert plan.outline.pairs == [("a", "t"), ("b", "t")]
+    assert plan.pairs == [("a", "t"), ("b", "t")]
     assert plan.tokenizers["t"].train_on == ("a",)
 
 

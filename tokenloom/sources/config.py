@@ -21,8 +21,14 @@ from pydantic import (
 )
 
 from tokenloom.config.overrides import apply_overrides
-from tokenloom.config.settings import ANY_CASE, Integer, Number, Settings, parse_settings
-from tokenloom.config.yaml_files import read_yaml
+from tokenloom.config.settings import (
+    ANY_CASE,
+    Integer,
+    Number,
+    Settings,
+    parse_settings,
+    read_config,
+)
 from tokenloom.io.time_checks import BIRTH, DEATH
 from tokenloom.sources.expressions import parse_expression
 from tokenloom.support.errors import TokenloomError, nearest
@@ -321,20 +327,18 @@ def load_collation(
     config: Path | str | Mapping[str, Any], overrides: Sequence[str] = ()
 ) -> CollationConfig:
     """A config from a YAML file, a preset's name or a mapping, changed by the overrides."""
-    data: Any = config
-    source, origin = None, "collation config"
-    if isinstance(config, str) and config.lower() in PRESETS:
-        source = Path(__file__).with_name("presets") / f"{config.lower()}.yaml"
-        data, origin = read_yaml(source), f"preset {config.lower()}"
+    preset = config.lower() if isinstance(config, str) and config.lower() in PRESETS else None
+    if preset:
+        config = Path(__file__).with_name("presets") / f"{preset}.yaml"
     elif isinstance(config, str | Path):
-        source = Path(config).expanduser()
-        if not source.suffix and not source.exists():
+        path = Path(config).expanduser()
+        if not path.suffix and not path.exists():
             raise TokenloomError(
-                f"{source}: no such file or preset. The presets are {' and '.join(PRESETS)}."
+                f"{path}: no such file or preset. The presets are {' and '.join(PRESETS)}."
             )
-        data, origin = read_yaml(source), str(source)
-    if not isinstance(data, Mapping):
-        raise TokenloomError(f'{origin}: expected lines of key: value, such as "subject_id: id".')
+    data, origin, source = read_config(config, "collation config", "subject_id: id")
+    if preset:
+        origin = f"preset {preset}"
     if overrides:
         origin += " with overrides"
     return parse_settings(CollationConfig, apply_overrides(data, overrides), origin, source)
