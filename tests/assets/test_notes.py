@@ -12,7 +12,7 @@ from tests.project.notes import write_notes, write_wordpiece
 from tokenloom.project.showing import find_timeline
 from tokenloom.support.errors import TokenloomError, TokenloomWarning
 from tokenloom.views.show.lines import timeline_lines
-from tokenloom.views.show.timeline_page import timeline_page
+from tokenloom.views.show.pages import timeline_page
 
 TEXTS = {"mrn-x71": "No  Fevers\n<b>home", "y": "Zebrafish", "z": "home"}
 TIMES = ["2020-01-01 01:30", "2020-01-01 03:00", None]

@@ -107,9 +107,8 @@ def show(
     from tokenloom.project.file.outline import read_outline
     from tokenloom.project.location import find_project
     from tokenloom.project.showing import find_document, find_timeline
-    from tokenloom.views.show.document_page import document_page
     from tokenloom.views.show.lines import document_lines, timeline_lines
-    from tokenloom.views.show.timeline_page import timeline_page
+    from tokenloom.views.show.pages import document_page, timeline_page
 
     loaded = read_outline(find_project(project))
     if corpus:

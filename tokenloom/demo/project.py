@@ -137,8 +137,8 @@ def write_demo(folder: Path) -> None:
             if not (folder / name).exists():
                 staging.path(name).write_text(text, encoding="utf-8")
     for hospital in HOSPITALS:
-        write_tables(hospital, folder / "data" / hospital.name)
-    write_notes_file(LAKESIDE, folder / "data" / f"{LAKESIDE.name}_notes.parquet")
+        _write_tables(hospital, folder / "data" / hospital.name)
+    _write_notes_file(LAKESIDE, folder / "data" / f"{LAKESIDE.name}_notes.parquet")
 
 
 def _refuse_other_uses(folder: Path) -> None:
@@ -151,7 +151,7 @@ def _refuse_other_uses(folder: Path) -> None:
         raise TokenloomError(f"{folder} holds other files and is not a demo. {remedy}")
 
 
-def write_tables(hospital: Hospital, folder: Path) -> None:
+def _write_tables(hospital: Hospital, folder: Path) -> None:
     """Write whichever tables are missing. One that is there may be the user's."""
     with publish(folder) as staging:
         for name, table in vars(simulate(hospital)).items():
@@ -160,7 +160,7 @@ def write_tables(hospital: Hospital, folder: Path) -> None:
                 _write(table, staging.path(file_name))
 
 
-def write_notes_file(hospital: Hospital, path: Path) -> None:
+def _write_notes_file(hospital: Hospital, path: Path) -> None:
     """Write the notes, unless the file is there."""
     if not path.exists():
         with publish(path.parent) as staging:

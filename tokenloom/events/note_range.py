@@ -13,13 +13,9 @@ from tokenloom.events.words import NOTE_END, NOTE_PIECE_PREFIX, NOTE_START
 from tokenloom.support.errors import TokenloomError
 
 
-def pieces_fingerprint(pieces: Sequence[str]) -> str:
-    return hashlib.sha256(json.dumps(list(pieces)).encode()).hexdigest()[:32]
-
-
 def with_notes(learned: Learned, pieces: Sequence[str], max_tokens: int) -> Learned:
     """Append the notes' markers and subwords to the lookup, unless it has them already."""
-    fingerprint, lookup = pieces_fingerprint(pieces), learned.lookup
+    fingerprint, lookup = _fingerprint(pieces), learned.lookup
     if learned.notes:
         if learned.notes.fingerprint != fingerprint:
             raise TokenloomError(
@@ -48,5 +44,9 @@ def check_range(learned: Learned, origin: str) -> None:
         return
     words = learned.lookup.words[notes.first : notes.end]
     pieces = [word.removeprefix(NOTE_PIECE_PREFIX) for word in words[2:]]
-    if words[:2] != (NOTE_START, NOTE_END) or pieces_fingerprint(pieces) != notes.fingerprint:
+    if words[:2] != (NOTE_START, NOTE_END) or _fingerprint(pieces) != notes.fingerprint:
         raise TokenloomError(f"{origin}: notes does not match lookup. Was one of them edited?")
+
+
+def _fingerprint(pieces: Sequence[str]) -> str:
+    return hashlib.sha256(json.dumps(list(pieces)).encode()).hexdigest()[:32]

@@ -1,9 +1,9 @@
 """Writing timelines as flat tensors, one safetensors file for each split."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +24,8 @@ from tokenloom.training import export_format as files
 from tokenloom.training.export_format import DTYPES, ExportIndex, SplitEntry
 
 MAX_SPLITS = 100  # each is an open file
+
+_Part = tuple[int, str, Ints]  # a split's index, a tensor's name, and more of its values
 
 
 @dataclass(frozen=True)
@@ -59,16 +61,6 @@ class Exported:
         return "\n".join(lines) or "0 timelines"
 
 
-@dataclass(frozen=True)
-class _TimelinesFile:
-    path: Path
-    metadata: pq.FileMetaData
-
-    def read(self, group: int, columns: list[str]) -> pa.Table:
-        with opened(self.path, self.metadata) as file:
-            return file.read_row_group(group, columns, use_threads=False)
-
-
 def write_export(
     timelines: Path, splits: Path, learned: Learned, staging: Staging, compute: Compute
 ) -> Exported:
@@ -77,10 +69,18 @@ def write_export(
     It reads them twice, since a file's header gives its sizes: once to measure, and once to copy.
     """
     require_made_by(timelines, learned.fingerprint)
-    source = _TimelinesFile(timelines, pq.read_metadata(timelines))
-    schema = source.metadata.schema.to_arrow_schema()
-    groups = range(source.metadata.num_row_groups)
-    measured = list(compute.map("Measuring timelines", partial(_measure, source), groups))
+    metadata = pq.read_metadata(timelines)
+    schema, groups = metadata.schema.to_arrow_schema(), range(metadata.num_row_groups)
+
+    def read(group: int, columns: list[str]) -> pa.Table:
+        with opened(timelines, metadata) as file:
+            return file.read_row_group(group, columns, use_threads=False)
+
+    def measure(group: int) -> tuple[pa.Array, Ints]:
+        ids, tokens = read(group, ["subject_id", "tokens"]).columns
+        return ids.combine_chunks(), pc.list_value_length(tokens).to_numpy()
+
+    measured = list(compute.map("Measuring timelines", measure, groups))
     ids = pa.chunked_array([ids for ids, _ in measured], schema.field("subject_id").type)
     lengths = np.concatenate([np.zeros(0, np.int64), *(lengths for _, lengths in measured)])
     names, split_indices = _assign_splits(ids, splits)
@@ -101,8 +101,13 @@ def write_export(
         ],
     )
     ends = np.cumsum([len(ids) for ids, _ in measured], dtype=np.int64)
-    tasks = list(zip(groups, np.split(split_indices, ends), strict=False))
-    _write_tensors(source, tasks, [lengths[own] for own in rows], index, staging, compute)
+    splits_of_group = np.split(split_indices, ends)
+    parts = compute.map(
+        "Writing tensors",
+        lambda group: _flatten(read(group, ["tokens", "times"]), splits_of_group[group]),
+        groups,
+    )
+    _write_tensors(chain.from_iterable(parts), [lengths[own] for own in rows], index, staging)
 
     ranks = np.empty(len(split_indices), np.int64)
     for own in rows:
@@ -122,11 +127,6 @@ def write_export(
     return Exported(index)
 
 
-def _measure(source: _TimelinesFile, group: int) -> tuple[pa.Array, Ints]:
-    table = source.read(group, ["subject_id", "tokens"])
-    return table["subject_id"].combine_chunks(), pc.list_value_length(table["tokens"]).to_numpy()
-
-
 def _assign_splits(ids: pa.ChunkedArray, path: Path) -> tuple[list[str | None], Ints]:
     """Find the names of the splits that have timelines, and each timeline's index among them."""
     listed = read_splits(path)
@@ -142,31 +142,22 @@ def _assign_splits(ids: pa.ChunkedArray, path: Path) -> tuple[list[str | None], 
 
 
 def _write_tensors(
-    source: _TimelinesFile,
-    tasks: Sequence[tuple[int, Ints]],
-    lengths: Sequence[Ints],
-    index: ExportIndex,
-    staging: Staging,
-    compute: Compute,
+    parts: Iterable[_Part], lengths: Sequence[Ints], index: ExportIndex, staging: Staging
 ) -> None:
-    def flatten_group(task: tuple[int, Ints]) -> list[tuple[int, str, Ints]]:
-        group, split_indices = task
-        return _flatten(source.read(group, ["tokens", "times"]), split_indices)
-
+    """Write each split's header and offsets, then append each part to its tensor."""
     with ExitStack() as stack:
         outputs = [stack.enter_context(staging.path(e.file).open("wb")) for e in index.splits]
         cursors = []
         for file, entry, own in zip(outputs, index.splits, lengths, strict=True):
             cursors.append(files.write_header(file, entry, index))
             file.write(offsets_of(own).astype(DTYPES["offsets"]).data)
-        for parts in compute.map("Writing tensors", flatten_group, tasks):
-            for split, name, values in parts:
-                outputs[split].seek(cursors[split][name])
-                cursors[split][name] += outputs[split].write(values.data)
+        for split, name, values in parts:
+            outputs[split].seek(cursors[split][name])
+            cursors[split][name] += outputs[split].write(values.data)
 
 
-def _flatten(timelines: pa.Table, split_indices: Ints) -> list[tuple[int, str, Ints]]:
-    """Join the timelines of each split end to end, as (split index, tensor name, values).
+def _flatten(timelines: pa.Table, split_indices: Ints) -> list[_Part]:
+    """Join the timelines of each split end to end.
 
     >>> times = pa.array([[5, 6], [7], [8]], pa.list_(pa.timestamp("us")))
     >>> timelines = pa.table({"tokens": [[1, 2], [3], [4]], "times": times})

@@ -180,7 +180,7 @@ class ParquetFile:
     @property
     def rows(self) -> str:
         # A folder named like "code=1" must not turn into a column.
-        return f"read_parquet({path_literal(self.path)}, hive_partitioning = false)"
+        return f"read_parquet({_path_literal(self.path)}, hive_partitioning = false)"
 
     def column(self, name: str) -> str:
         """SQL for a column as the file spells it, or NULL if the file lacks it."""
@@ -206,7 +206,7 @@ def same_fingerprint(key: str, tokens: Path, vocabulary: Path) -> str:
     It is checked when the query runs, since a connection or a database file may outlive a run.
     """
     return " = ".join(
-        f"(SELECT any_value(value) FROM parquet_kv_metadata({path_literal(path)}) "
+        f"(SELECT any_value(value) FROM parquet_kv_metadata({_path_literal(path)}) "
         f"WHERE key = {literal(key)})"
         for path in (tokens, vocabulary)
     )
@@ -225,6 +225,6 @@ def identifier(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-def path_literal(path: Path) -> str:
+def _path_literal(path: Path) -> str:
     """Quote a path for SQL. It is escaped too, since DuckDB reads every path as a glob."""
     return literal(glob.escape(path.absolute().as_posix()))

@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 
 from tokenloom.io.parquet_input import one_chunk
 from tokenloom.support.arrays import Mask, lists, offsets_of, ranges
-from tokenloom.training.labels.bounds import DAY_S, NEVER, is_midnight
-from tokenloom.training.labels.plan import LabelPlan
+from tokenloom.training.labels.plan import DAY_S, NEVER, LabelPlan, is_midnight
 
 Ints = NDArray[np.int64]
 _HOURS = "hours_to_end_time"

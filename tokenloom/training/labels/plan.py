@@ -3,40 +3,46 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from tokenloom.events import words as reserved
 from tokenloom.events.learned import Learned
 from tokenloom.events.patterns import matching
-from tokenloom.events.words import (
-    BEGIN,
-    CLOCK_PREFIX,
-    END,
-    PREFIX_END,
-    SPACER_PREFIX,
-    UNKNOWN,
-    is_withheld,
-)
+from tokenloom.io import parquet_input as parquet
 from tokenloom.io.collated import Collated, EventsFile, read_splits
-from tokenloom.support.arrays import Ints, ticks_per_second
+from tokenloom.io.time_checks import BIRTH, DEATH, spelling_warnings
+from tokenloom.support.arrays import LATEST_TIME, Ints, Mask, ticks_per_second
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError, nearest
 from tokenloom.support.notices import Notice, first_few, plural
-from tokenloom.training.labels.bounds import (
-    NEVER,
-    RecordBounds,
-    read_bounds,
-    text_ids,
-    times_by_subject,
-)
 from tokenloom.training.labels.scan import first_times, search_events, tokens_are_exact
 from tokenloom.training.labels.settings import DEFAULT_OUTCOMES, MAX_OUTCOMES, Winnowing
 
+NEVER = LATEST_TIME  # a time that is unknown, or that does not come
+DAY_S = 86_400
+_ENOUGH_MIDNIGHTS = 10  # Fewer stays may all end at midnight by chance.
 _MOST_HINTS = 5  # each compares a pattern with every word
-_INSERTED = (CLOCK_PREFIX + PREFIX_END, SPACER_PREFIX + PREFIX_END)
+_INSERTED = (
+    reserved.CLOCK_PREFIX + reserved.PREFIX_END,
+    reserved.SPACER_PREFIX + reserved.PREFIX_END,
+)
+
+
+@dataclass(frozen=True)
+class RecordBounds:
+    """Each subject's times, by row of the splits file, as integers in the timelines' unit."""
+
+    start: Ints
+    end: Ints
+    birth: Ints
+    death: Ints
+    notices: list[Notice]
 
 
 @dataclass(frozen=True)
@@ -84,10 +90,10 @@ def make_plan(
     patterns = [settings.outcome_tokens, [trigger] if trigger else []]
     found = search_events(events, patterns, learned, compute)
     by_start = threshold.after_start_time_s is not None
-    bounds = read_bounds(dataset.splits, subjects, found.births_and_deaths, time_type, by_start)
+    bounds = _read_bounds(dataset.splits, subjects, found.births_and_deaths, time_type, by_start)
     starts = bounds.start if by_start else None
     if threshold.duration_s is not None and (bounds.birth != NEVER).any():
-        starts = times_by_subject(subjects, first_times(events, compute))
+        starts = _times_by_subject(subjects, first_times(events, compute))
 
     token_of, seen = _event_words(learned), set(found.words["word"].unique())
     exact = tokens_are_exact(learned.settings)
@@ -118,7 +124,7 @@ def make_plan(
         is_trigger=np.array([word in triggers for word in words], bool),
         is_event=np.array([not _is_inserted(word) for word in words], bool),
         word_of_token=word_of_token,
-        end_token=learned.lookup.token(END),
+        end_token=learned.lookup.token(reserved.END),
         events=events,
         subjects=subjects,
         bounds=bounds,
@@ -129,7 +135,7 @@ def make_plan(
 
 
 def _is_inserted(word: str) -> bool:
-    return word in (BEGIN, END) or word.startswith(_INSERTED)
+    return word in (reserved.BEGIN, reserved.END) or word.startswith(_INSERTED)
 
 
 def _event_words(learned: Learned) -> dict[str, int]:
@@ -138,7 +144,7 @@ def _event_words(learned: Learned) -> dict[str, int]:
     return {
         word: token
         for token, word in enumerate(learned.lookup.words)
-        if word != UNKNOWN and token not in notes and not is_withheld(word)
+        if word != reserved.UNKNOWN and token not in notes and not reserved.is_withheld(word)
     }
 
 
@@ -219,3 +225,86 @@ def _near_miss_warnings(outcomes: Counter[str], triggers: Counter[str]) -> list[
 
 def _hint(word: str, present: list[str]) -> str:
     return f' (did you mean "{near}"?)' if (near := nearest(word, present)) else ""
+
+
+def _read_bounds(
+    path: Path,
+    subjects: pa.Table,
+    births_and_deaths: pl.DataFrame,
+    time_type: pa.DataType,
+    needs_start: bool,
+) -> RecordBounds:
+    """Gather the bounds from `subjects`, the splits file at `path`, and from the events."""
+    if needs_start and "start_time" not in subjects.column_names:
+        raise TokenloomError(
+            f'{path} has no column "start_time", which threshold.after_start_time_s needs. '
+            "Add it, or use threshold.duration_s."
+        )
+    notices = spelling_warnings(Counter(dict(births_and_deaths["word"].value_counts().iter_rows())))
+    start, end = np.full((2, len(subjects)), NEVER)
+    try:
+        start = _read_times(path, subjects, "start_time", time_type)
+    except TokenloomError:
+        if needs_start:  # Otherwise it decides no label.
+            raise
+    try:
+        end = _read_times(path, subjects, "end_time", time_type)
+    except TokenloomError as error:
+        count = len(subjects) - subjects["end_time"].null_count
+        message = (
+            f"Ignored the end_time of {plural(count, 'subject')}, who may so be labelled after "
+            f"it. {error.shareable}"
+        )
+        notices.append(Notice("unusable_end_time", count, message))
+    if (known := end != NEVER).any() and (
+        pa.types.is_date(subjects["end_time"].type)
+        or (known.sum() >= _ENOUGH_MIDNIGHTS and is_midnight(end[known], time_type).all())
+    ):
+        # A bare date of discharge means some time on that day.
+        end[known] += DAY_S * ticks_per_second(time_type) - 1
+
+    def earliest(code: str) -> Ints:
+        firsts = births_and_deaths.filter(word=code).group_by("subject_id").agg(pl.min("time"))
+        return _times_by_subject(subjects, firsts)
+
+    return RecordBounds(start, end, earliest(BIRTH), earliest(DEATH), notices)
+
+
+def text_ids(subjects: pa.Table) -> pl.Series:
+    return pl.Series("subject_id", subjects["subject_id"].cast(pa.string()))
+
+
+def _times_by_subject(subjects: pa.Table, times: pl.DataFrame) -> Ints:
+    """Look up each subject's `time` in `times`, with NEVER for a subject that it lacks."""
+    joined = text_ids(subjects).to_frame().join(times, "subject_id", "left", maintain_order="left")
+    return joined["time"].fill_null(NEVER).to_numpy()
+
+
+def is_midnight(ticks: Ints, time_type: pa.DataType) -> Mask:
+    """Whether the wall clock shows 00:00:00 at each time."""
+    second = ticks_per_second(time_type)
+    # Zones differ by whole quarters of an hour, so few times need the slow look at the zone.
+    found: Mask = ticks % (900 * second) == 0
+    wall = pc.local_timestamp(pa.array(ticks[found], time_type)).cast(pa.int64()).to_numpy()
+    found[found.nonzero()] = wall % (DAY_S * second) == 0
+    return found
+
+
+def _read_times(path: Path, subjects: pa.Table, name: str, time_type: pa.DataType) -> Ints:
+    """Convert a column of the splits file to integers in the timelines' unit, or NEVER."""
+    if name not in subjects.column_names or subjects[name].null_count == len(subjects):
+        return np.full(len(subjects), NEVER)
+    kind = parquet.time_type(path, name, subjects[name].type)
+    if (kind.tz is None) != (time_type.tz is None):
+        raise TokenloomError(
+            f'{path}: only one of "{name}" and the events\' "time" has a time zone. '
+            "Give both a zone, or neither."
+        )
+    times = subjects[name].combine_chunks().cast(kind)
+    ticks = times.cast(pa.int64()).fill_null(0).to_numpy()
+    theirs, ours = ticks_per_second(kind), ticks_per_second(time_type)
+    factor = max(ours // theirs, 1)
+    # A placeholder such as the year 9999 does not fit in nanoseconds, and tells nothing.
+    fits = np.abs(ticks) < NEVER // factor
+    known = times.is_valid().to_numpy(zero_copy_only=False) & fits
+    return np.where(known, ticks * factor // max(theirs // ours, 1), NEVER)

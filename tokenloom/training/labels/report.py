@@ -12,9 +12,8 @@ from tokenloom.io.time_checks import Seconds, count_impossible, suspects, time_w
 from tokenloom.support.arrays import Ints
 from tokenloom.support.compute import Compute
 from tokenloom.support.notices import Notice, first_few, plural, worst_codes
-from tokenloom.training.labels.bounds import NEVER
 from tokenloom.training.labels.cutting import CutStatistics
-from tokenloom.training.labels.plan import LabelPlan
+from tokenloom.training.labels.plan import NEVER, LabelPlan
 from tokenloom.training.labels.scan import events_of
 from tokenloom.training.labels.settings import Winnowing
 

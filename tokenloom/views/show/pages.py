@@ -1,22 +1,31 @@
-"""A timeline as a page: a lane for each prefix, and in it a row for each code."""
+"""A timeline or a document as an HTML page."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime
 from html import escape
+from itertools import pairwise
 
 from tokenloom.events import words as reserved
 from tokenloom.support.pages import page
-from tokenloom.views.show.lines import format_time, timeline_summary
+from tokenloom.views.show.document import Document, DocumentToken
+from tokenloom.views.show.lines import document_summary, format_time, timeline_summary
 from tokenloom.views.show.timeline import Meaning, Timeline, Token
 
+_DOCUMENT_STYLE = """
+.text{font:16px/2.3 ui-monospace,monospace;white-space:pre-wrap;overflow-wrap:anywhere}
+.w0{background:#dcebfb}.w1{background:#fdf0cf}.s0,.s1{border-bottom:4px solid #c8551b}
+.s1{border-color:#2166ac}.text span[title]:hover{outline:1px solid #1c2430}
+i{font:600 11px system-ui}i::before{content:attr(data-n);color:#fff;background:#1b6e3c;
+border-radius:8px;padding:1px 6px;margin-right:3px;vertical-align:2px}
+"""
 _MOST_ROWS, _MOST_LANES, _MOST_LISTED, _LONGEST_LABEL = 15, 40, 5000, 30
 _LONGEST_HINT = 500
 _LEFT, _WIDTH, _ROW, _TOP, _TICKS = 300, 790, 16, 36, 6
 _LOW_TO_HIGH = ("#2166ac", "#67a9cf", "#9aa0a6", "#ef8a62", "#b2182b")
 _NO_BIN, _UNKNOWN = "#1c2430", "#d400c8"
-_STYLE = """
+_TIMELINE_STYLE = """
 svg{width:100%}svg text{font-size:11px;fill:#566171}svg .lane{font-weight:600;fill:#1c2430}
 svg line{stroke:#dde2e8}svg .band{fill:#f3f5f8}svg rect[rx]:hover{stroke:#000}
 td.text{white-space:pre-wrap;overflow-wrap:anywhere;background:#f3f5f8;padding:8px 12px}
@@ -24,6 +33,7 @@ td.text{white-space:pre-wrap;overflow-wrap:anywhere;background:#f3f5f8;padding:8
 
 
 def timeline_page(timeline: Timeline) -> str:
+    """Draw a timeline with a lane for each prefix and a row for each code, and list its tokens."""
     swatches = "".join(f'<span style="color:{colour}">■</span>' for colour in _LOW_TO_HIGH)
     rows = "".join(
         f'<tr><td class="n">{each.position}<td>{format_time(each.time)}<td class="n">{each.token}'
@@ -42,7 +52,7 @@ def timeline_page(timeline: Timeline) -> str:
         f"{_plot(timeline.tokens)}<h2>{listed}</h2>"
         f"<table><tr><th>Position<th>Time<th>Token<th>Word<th>Value{rows}</table>"
     )
-    return page(f"Subject {timeline.subject}", body, _STYLE)
+    return page(f"Subject {timeline.subject}", body, _TIMELINE_STYLE)
 
 
 def _note_row(token: Token) -> str:
@@ -121,3 +131,42 @@ def _colour(token: Token) -> str:
     if meaning.bin is None:
         return _NO_BIN if token.token else _UNKNOWN
     return _LOW_TO_HIGH[int((meaning.bin + 0.5) / meaning.bins * len(_LOW_TO_HIGH))]
+
+
+def document_page(document: Document) -> str:
+    """Show a document's raw text, with its words, subwords and sentences highlighted."""
+    levels = {"word": document.words, "subword": document.subwords}
+    spans = [(unit.start, unit.end) for units in levels.values() for unit in units]
+    edges = sorted({0, len(document.text), *(edge for span in spans for edge in span)})
+    index_of = {edge: number for number, edge in enumerate(edges)}
+    covering: dict[int, list[tuple[str, DocumentToken]]] = defaultdict(list)
+    for level, units in levels.items():
+        for unit in units:
+            for edge in edges[index_of[unit.start] : index_of[unit.end]]:
+                covering[edge].append((level, unit))
+    sentence_starts = {unit.sentence: unit.start for unit in reversed(document.words)}
+    sentences = {start: number for number, start in sentence_starts.items() if number is not None}
+
+    parts = []
+    for start, end in pairwise(edges):
+        if start in sentences:
+            parts.append(f'<i data-n="{sentences[start]}"></i>')
+        parts.append(_highlight(document.text[start:end], covering[start]))
+    subwords = '<span class="s0">sub</span><span class="s1">words</span> are underlined, '
+    body = (
+        f'<p class="note">{escape(document_summary(document))}. <span class="w0">Words</span> '
+        f'<span class="w1">are</span> shaded, {subwords if document.subwords else ""}and '
+        '<i data-n="0"></i>opens a sentence. Point at the text for its tokens.</p>'
+        f'<div class="text">{"".join(parts)}</div>'
+    )
+    return page(f"Document {document.id}", body, _DOCUMENT_STYLE)
+
+
+def _highlight(text: str, units: list[tuple[str, DocumentToken]]) -> str:
+    if not units:
+        return escape(text)
+    classes = {level: f"{level[0]}{unit.position % 2}" for level, unit in units}
+    about = "\n".join(f"{level} {unit.token}: {unit.piece}" for level, unit in units)
+    return (
+        f'<span class="{" ".join(classes.values())}" title="{escape(about)}">{escape(text)}</span>'
+    )
