@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenloom.support.arrays import NO_TIME
 from tokenloom.support.errors import TokenloomError, suggest
-from tokenloom.training.export_format import SUBJECTS_FILE, map_tensors, read_index
+from tokenloom.training.export_format import NO_TIME, SUBJECTS_FILE, map_tensors, read_index
 
 Item = dict[str, Any]
 

@@ -19,6 +19,7 @@ FORMAT_VERSION = 1
 INDEX_FILE = "export.json"
 SUBJECTS_FILE = "subjects.parquet"
 VOCABULARY_FILE = "tokenizer.json"
+NO_TIME = np.iinfo(np.int64).min  # NumPy's NaT; not imported, so that training loads no Arrow
 
 # Widest first, so that each tensor starts at a multiple of its width.
 DTYPES: dict[str, np.dtype[Any]] = {
