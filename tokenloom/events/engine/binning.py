@@ -13,7 +13,8 @@ from tokenloom.events.engine.chunks import EventChunk
 from tokenloom.events.engine.scan import CodeTexts, ScannedDataset
 from tokenloom.events.engine.value_keys import NO_VALUE
 from tokenloom.events.learned import Bins
-from tokenloom.events.settings import TokenizerSettings, rules_for
+from tokenloom.events.patterns import rules_for
+from tokenloom.events.settings import TokenizerSettings
 from tokenloom.io.spill import Column
 from tokenloom.support import arrays
 from tokenloom.support.arrays import Floats, Ints, Mask

@@ -8,7 +8,8 @@ from itertools import pairwise
 
 import polars as pl
 
-from tokenloom.events.settings import MAX_CLOCKS, TokenizerSettings, bins_of, parts_of, rules_for
+from tokenloom.events.patterns import rules_for
+from tokenloom.events.settings import MAX_CLOCKS, TokenizerSettings, bins_of, parts_of
 from tokenloom.support.errors import TokenloomError
 
 # These are written to be read. The tuned path must give the same result, and a property test holds
