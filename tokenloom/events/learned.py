@@ -19,7 +19,7 @@ from tokenloom.events.settings import TokenizerSettings, identity
 from tokenloom.io.parquet_input import opened
 from tokenloom.support.notices import Notice, first_few, plural
 
-WITHHELD = -1  # in index of a count that is unknown, or too small to share
+WITHHELD = -1  # in place of a count that is unknown, or too small to share
 Item = TypeVar("Item")
 
 

@@ -22,7 +22,7 @@ from tokenloom.support import arrays
 from tokenloom.support.arrays import Ints, Mask
 from tokenloom.support.compute import Compute
 
-_INSERTED = "(ends, clocks, spacers)"
+_ADDED_TOKENS = "(ends, clocks, spacers)"
 _NO_PREFIX = "(no prefix)"
 
 
@@ -107,7 +107,7 @@ def count_tokens(
         counts[:, :, -1] = np.outer(
             sizes[binned.word_table.begin] + sizes[binned.word_table.end], timelines
         )
-    prefix_names.append(_INSERTED)
+    prefix_names.append(_ADDED_TOKENS)
     found = {
         (split_names[split], prefix_names[prefix]): Rate(*counts[:, split, prefix].tolist())
         for split, prefix in np.argwhere(counts[0])

@@ -121,7 +121,7 @@ def _range_flag(evidence: Evidence, at: int) -> Flag:
     dropped = evidence.counts.dropped[at]
     share = dropped / (dropped + evidence.counts.values[at])
     reason = f"{share:.0%} of values lie outside the plausible range and are dropped."
-    return evidence.flag(at, "out_of_range", f"{reason} TransferCheck the unit.")
+    return evidence.flag(at, "out_of_range", f"{reason} Check the unit.")
 
 
 def _unknown_flag(evidence: Evidence, at: int, match: NameMatch | None) -> Flag:
@@ -135,7 +135,7 @@ def _unknown_flag(evidence: Evidence, at: int, match: NameMatch | None) -> Flag:
     flag = replace(flag, nearest=match.nearest if match else ())
     if not match or not match.respelling_of:
         return flag
-    # A name is not proof: pco2 and po2 look alike. TargetValues must fit too.
+    # A name is not proof: pco2 and po2 look alike. Values must fit too.
     if match.respelling_of not in evidence.learned.bins.codes:
         with_text = match.respelling_of.startswith(f"{flag.code}_")  # perhaps this code, fused
         unproven = counts.values[at] or match.reworded or with_text

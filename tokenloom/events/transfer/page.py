@@ -127,7 +127,7 @@ def _plots(report: TransferReport) -> str:
         'data, <span class="target">■</span> this data. Flagged codes come first, then those that '
         f'differ most.</p><div class="plots">{"".join(map(_plot, shown))}</div>'
     )
-    return _section("TargetValues in the source's bins", body, len(codes), _MOST_PLOTS, CODES_FILE)
+    return _section("Values in the source's bins", body, len(codes), _MOST_PLOTS, CODES_FILE)
 
 
 def _plot(row: dict[str, Any]) -> str:
@@ -169,7 +169,7 @@ def _plot(row: dict[str, Any]) -> str:
 def _unseen(codes: list[str]) -> str:
     items = "".join(f"<li>{_code(code)}</li>" for code in codes[:_MOST_FLAGS])
     body = f'<ul class="codes">{items}</ul>'
-    return _section("SourceBins codes never seen here", body, len(codes), _MOST_FLAGS, JSON_FILE)
+    return _section("Source codes never seen here", body, len(codes), _MOST_FLAGS, JSON_FILE)
 
 
 def _section(heading: str, body: str, size: int, most: int, file: str) -> str:

@@ -169,7 +169,7 @@ def compare_shares(event_types: EventTypes, learned: Learned) -> BinShares:
     wanted = [rule if isinstance(rule, int) else 0 for rule in bins_of(settings, bins.codes)]
     even = (sizes == wanted) & (not settings.tie_aware_bins)
 
-    # TargetValues equal to a break lie above it, so up to a bin's worth less may lie below it.
+    # Values equal to a break lie above it, so up to a bin's worth less may lie below it.
     starts = arrays.changes(tops) | (number == 0)
     first_of_tie = number[np.maximum.accumulate(np.arange(len(code)) * starts)]
     # Sharing merges bins by moving breaks up to a later one, so only a tie's last is in its place.
