@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tests.text.test_bundle_properties import TEXTS
 from tokenloom import TokenloomError
 from tokenloom import text as tt
-from tokenloom.text.bundles.storage import _seen_from
+from tokenloom.text.bundles.storage import _relative_to
 
 BERT, GPT2 = "google-bert/bert-base-uncased", "openai-community/gpt2"
 MODELS = [BERT, GPT2, "FacebookAI/xlm-roberta-base", "sentence-transformers/all-MiniLM-L6-v2"]
@@ -234,4 +234,4 @@ def test_a_saved_bundle_holds_no_absolute_path_and_moves_with_its_tokenizer(tmp_
 
 def test_a_tokenizer_that_shares_only_the_root_with_its_bundle_is_saved_by_name(tmp_path):
     far = Path(tmp_path.anchor, "elsewhere", "someone", "tokenizer.json")
-    assert _seen_from(tmp_path, far) == Path("tokenizer.json")
+    assert _relative_to(tmp_path, far) == Path("tokenizer.json")

@@ -16,8 +16,7 @@ from tokenizers import BertWordPieceTokenizer, Tokenizer, models
 from tokenizers.pre_tokenizers import ByteLevel
 
 from tokenloom.support.errors import TokenloomError, TokenloomWarning
-from tokenloom.text.subwords import files
-from tokenloom.text.subwords import loading as hub
+from tokenloom.text.subwords import files, hub
 from tokenloom.text.subwords.loading import load_tokenizer
 
 FILES = {

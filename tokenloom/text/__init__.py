@@ -1,4 +1,15 @@
-"""Documents to bundles of tokens, at every level, traceable to the raw text."""
+"""Turn documents into bundles of token ids, in which every token leads back to the raw text.
+
+A bundle holds one corpus at several levels: bytes, characters, subwords, words, sentences,
+paragraphs and documents. One document goes through these modules, in this order:
+
+1. `preprocessing` (from Python) or `jobs` (from the command or a project) starts the work.
+2. `documents` finds its file, and reads it into a batch.
+3. `cleaning` cleans it, and records the edits that lead back to the raw text (`cleaned`).
+4. `passes.first_pass` cuts it into words (`segmenting`) or `subwords`, and counts them.
+5. `passes.both_passes` learns the vocabulary from the whole corpus, and gives the final ids.
+6. `bundles` presents the resulting tables (`encoded`) as a `PreprocessBundle`, or saves them.
+"""
 
 from tokenloom.text.bundles.access import (
     build_ensure_alignments,

@@ -1,7 +1,7 @@
 """Cleaned documents, and the map from their positions back to the raw text.
 
 The map is a list of edits per document. An edit says that `cleaned[start:end]` stands for
-`raw[raw_start:raw_end]` as one piece: either stretch may be empty. Edits are in order and never
+`raw[raw_start:raw_end]` as one piece: either span may be empty. Edits are in order and never
 overlap, and between them the two texts run in step, one character for one.
 """
 
@@ -34,7 +34,7 @@ CLEANING_SCHEMA = pa.schema(
 
 @dataclass(frozen=True, eq=False)
 class Cleaned:
-    """One row per document, with at least the columns of CLEANING_SCHEMA."""
+    """A batch of cleaned documents: a row each, with at least the columns of CLEANING_SCHEMA."""
 
     table: pa.Table
 
@@ -47,7 +47,7 @@ class Cleaned:
 
     @cached_property
     def lengths(self) -> Ints:
-        """In code points."""
+        """The length of each text, in code points."""
         lengths: Ints = pc.utf8_length(self.texts).to_numpy()
         return lengths
 
@@ -57,7 +57,7 @@ class Cleaned:
 
     @cached_property
     def utf8(self) -> NDArray[np.uint8]:
-        """All the texts end to end."""
+        """The bytes of all the texts, end to end."""
         if not self.byte_offsets[-1]:
             return np.zeros(0, np.uint8)
         _, offsets, data = self.texts.buffers()
@@ -65,13 +65,13 @@ class Cleaned:
         return np.frombuffer(data, np.uint8)[first : first + self.byte_offsets[-1]]
 
     def code_points(self) -> NDArray[np.uint8] | NDArray[np.uint32]:
-        """All the texts end to end. ASCII stays in bytes."""
+        """Return the code points of all the texts, end to end. ASCII takes one byte each."""
         if self.lengths.sum() == len(self.utf8):
             return self.utf8
         return np.frombuffer(self.utf8.tobytes().decode().encode("utf-32-le"), np.uint32)
 
     def same_as(self, other: "Cleaned") -> bool:
-        """The breaks are left out, as they may be yet to be found."""
+        """Compare all but the sentence and paragraph breaks, which may not have been found yet."""
         names = ["document_id", "split", *(n for n in CLEANING_SCHEMA.names if "breaks" not in n)]
         return self is other or bool(self.table.select(names).equals(other.table.select(names)))
 
@@ -79,27 +79,37 @@ class Cleaned:
         return Ragged.from_arrow(self.table[name])
 
     def raw_spans(self, starts: Ints, ends: Ints, offsets: Ints) -> NDArray[np.int32]:
-        """The raw span of each cleaned span. Document d has spans `offsets[d]:offsets[d + 1]`.
+        """Map spans of the cleaned texts to spans of the raw ones, as an (n, 2) array.
 
-        A span that touches part of an edit gets all of it. What was deleted at its edges is left
-        out, so a word does not take in the comma after it.
+        Document d has spans `offsets[d]:offsets[d + 1]`. A span that touches part of an edit gets
+        all of it. What was deleted at its edges is left out, so a word does not take in the comma
+        after it. Here "Well, B.P." was cleaned to "well bp":
+
+        >>> edits = {"edit_starts": [[4, 6, 7]], "edit_ends": [[4, 6, 7]]}
+        >>> edits |= {"edit_raw_starts": [[4, 7, 9]], "edit_raw_ends": [[5, 8, 10]]}
+        >>> cleaned = Cleaned(pa.table({"cleaned": ["well bp"], **edits}))
+        >>> cleaned.raw_spans(np.array([0, 5]), np.array([4, 7]), np.array([0, 2])).tolist()
+        [[0, 4], [6, 9]]
         """
-        # All documents go on one line, each opened by an empty edit that sets the texts in step.
+        # The documents are laid end to end. Each gets an empty first edit that aligns its texts.
         origins = offsets_of(self.lengths + 2)
         edit_offsets = list_offsets(self.table["edit_starts"])
         is_own = np.ones(edit_offsets[-1] + len(self), np.bool_)
         is_own[openings := edit_offsets[:-1] + np.arange(len(self))] = False
 
-        def opened(name: str, opening: Ints | int, shifts: Ints | None = None) -> Ints:
+        def with_first_edit(name: str, opening: Ints | int, shifts: Ints | None = None) -> Ints:
             own = pc.list_flatten(self.table[name]).to_numpy()
             values = np.empty(len(is_own), np.int64)
             values[is_own] = own if shifts is None else Ragged(own, edit_offsets).shifted(shifts)
             values[openings] = opening
             return values
 
-        edit_starts = opened("edit_starts", origins[:-1] - 1, origins)
-        edit_ends = opened("edit_ends", origins[:-1], origins)
-        raw_starts, raw_ends = opened("edit_raw_starts", 0), opened("edit_raw_ends", 0)
+        edit_starts = with_first_edit("edit_starts", origins[:-1] - 1, origins)
+        edit_ends = with_first_edit("edit_ends", origins[:-1], origins)
+        raw_starts, raw_ends = (
+            with_first_edit("edit_raw_starts", 0),
+            with_first_edit("edit_raw_ends", 0),
+        )
 
         first, last = (Ragged(each, offsets).shifted(origins) for each in (starts, ends))
         first_edit: Ints

@@ -54,8 +54,8 @@ Name = Annotated[str, Field(min_length=1)]
 Count = Annotated[Integer, Field(ge=1, lt=2**31)]
 
 
-class _Cleaning(Settings):
-    """In the order of the steps."""
+class _CleaningSettings(Settings):
+    """The settings of cleaning, in the order of its steps."""
 
     cleaning_profile: Annotated[
         Literal["classic", "subword_cooperative"],
@@ -101,18 +101,18 @@ class _Cleaning(Settings):
     preserve_newlines: bool = True
     remove_punctuation: bool = True
 
-    # Breaks are found while cleaning, before the marks that show them are gone.
+    # Breaks are found while cleaning, before the capitals and stops that show them are gone.
     record_sentence_offsets: bool = True
     record_paragraph_offsets: bool = False
     sentence_language: Annotated[str, AfterValidator(_check_language)] = "en"
     sentence_short_forms: tuple[Name, ...] = ()
 
 
-CLEANING_KEYS = tuple(_Cleaning.model_fields)
+CLEANING_KEYS = tuple(_CleaningSettings.model_fields)
 """The settings that change what `clean` returns."""
 
 
-class _AllSettings(_Cleaning):
+class _AllSettings(_CleaningSettings):
     tokenizer_name: str | Callable[[str], Iterable[str]] = "whitespace"
     subword: SubwordOptions | None = None
     preserve_empty_tokens: bool = False
@@ -161,7 +161,10 @@ class _AllSettings(_Cleaning):
 
 
 class PreprocessConfiguration(_AllSettings):
-    """Every setting of a text bundle. A mistake raises `TokenloomError`."""
+    """Every setting of a text bundle, as keywords. A mistake raises `TokenloomError`.
+
+    docs/documents.md, cleaning.md, segmenting.md and text.md list the settings.
+    """
 
     def __init__(self, **settings: Any) -> None:
         parse_settings(_AllSettings, settings, "PreprocessConfiguration")
@@ -172,7 +175,7 @@ Config = PreprocessConfiguration | Mapping[str, Any] | Path | str | None
 
 
 def main_level(config: PreprocessConfiguration) -> str:
-    """The level that a supplied vocabulary, the minimum frequency and chunk sizes apply to."""
+    """Name the level that a supplied vocabulary, the minimum frequency and chunk sizes apply to."""
     if config.subword:
         return "subword"
     name = config.tokenizer_name
@@ -182,6 +185,7 @@ def main_level(config: PreprocessConfiguration) -> str:
 def apply_profile(
     config: PreprocessConfiguration, *, with_subwords: bool = False
 ) -> PreprocessConfiguration:
+    """Return the settings that `cleaning_profile` stands for."""
     if config.cleaning_profile == "classic":
         return config
     if with_subwords or config.subword:
@@ -198,13 +202,14 @@ def apply_profile(
 def with_tokenizer_paths(
     config: PreprocessConfiguration, change: Callable[[Path], Path]
 ) -> PreprocessConfiguration:
+    """Return the settings with `change` applied to each local path of the subword tokenizer."""
     if config.subword is None:
         return config
     return config.model_copy(update={"subword": with_paths(config.subword, change)})
 
 
 def config_as_json(config: PreprocessConfiguration) -> dict[str, Any]:
-    """Plain values. A callable tokenizer leaves only its name, as `tokenizer_callable`."""
+    """Return the settings as JSON values. Of a callable tokenizer, only the name is kept."""
     values = config.model_dump(mode="json", exclude={"tokenizer_name", "subword"})
     values["subword"] = config.subword and options_as_json(config.subword)
     tokenizer = config.tokenizer_name
@@ -215,7 +220,7 @@ def config_as_json(config: PreprocessConfiguration) -> dict[str, Any]:
 
 
 def load_text_config(config: Config) -> PreprocessConfiguration:
-    """The settings in a YAML file or a mapping, or the defaults."""
+    """Load the settings from a YAML file or a mapping. None gives the defaults."""
     if isinstance(config, PreprocessConfiguration):
         return config
     source = Path(config) if isinstance(config, Path | str) else None

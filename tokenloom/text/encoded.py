@@ -1,4 +1,4 @@
-"""What a bundle is made from: tables with a row per document, which slice, join and store alike."""
+"""The tables behind a bundle. Each has a row per document, so they slice, join and save alike."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -17,13 +17,12 @@ CHARACTERS_PER_BATCH = 1 << 18
 DOCUMENTS_SCHEMA = pa.schema(
     [("document_id", pa.string()), ("split", pa.string()), *CLEANING_SCHEMA]
 )
-SPAN_COLUMNS = ("starts", "ends", "raw_starts", "raw_ends")
 FLAGS = pa.list_(pa.int8())
-_TOKENS = dict.fromkeys(("tokens", *SPAN_COLUMNS), POSITIONS)
+_TOKENS = dict.fromkeys(("tokens", "starts", "ends", "raw_starts", "raw_ends"), POSITIONS)
 SCHEMAS = {
     # A sentence or paragraph is given by the position of its first word; null if not recorded.
     "word": pa.schema(_TOKENS | {"sentence_starts": POSITIONS, "paragraph_starts": POSITIONS}),
-    # The view's columns are null if it is off.
+    # The view is the text as the tokenizer normalises it. Its columns are null if it is off.
     "subword": pa.schema(
         _TOKENS
         | {"type_ids": FLAGS, "is_added": FLAGS}
@@ -34,7 +33,11 @@ SCHEMAS = {
 
 @dataclass(frozen=True, eq=False)
 class Encoded:
-    """`tokens` holds a table for each level that is not derived from the cleaned text alone."""
+    """Some documents and their tokens.
+
+    `tokens` has a table for words, subwords or both. Bytes and characters need none, since they
+    follow from the cleaned text.
+    """
 
     config: PreprocessConfiguration
     documents: Cleaned
@@ -49,7 +52,7 @@ class Encoded:
         return Ragged.from_arrow(self.tokens[level][column])
 
     def offsets(self, level: str) -> Ints:
-        """Where each document's tokens start, then their number."""
+        """Return the index of each document's first token, and then the number of tokens."""
         return list_offsets(self.tokens[level]["tokens"])
 
     def slice(self, start: int, end: int) -> "Encoded":
@@ -64,7 +67,7 @@ class Encoded:
 
 
 def join(parts: Sequence[Encoded]) -> Encoded:
-    """Parts that share their vocabularies, end to end."""
+    """Concatenate parts that share their vocabularies."""
     documents = Cleaned(pa.concat_tables(part.documents.table for part in parts))
     tokens = {
         level: pa.concat_tables(part.tokens[level] for part in parts) for level in parts[0].tokens

@@ -1,4 +1,8 @@
-"""Streamed work from files to files, for the command and for a project's steps."""
+"""Text jobs from files to files: the `bundle` command, and each step of a project's corpus.
+
+The command does everything at once. A project cleans once (`write_documents`), and its other steps
+start from that file.
+"""
 
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
@@ -48,6 +52,8 @@ _ALIGNMENTS_SCHEMA = pa.schema(
 
 @dataclass(frozen=True)
 class Result:
+    """What a job counted, and what it has to tell the user."""
+
     counts: dict[str, int]
     notices: list[Notice]
 
@@ -55,6 +61,7 @@ class Result:
 def bundle_to_folder(
     sources: Sequence[str | Path], config: PreprocessConfiguration, out: Path, compute: Compute
 ) -> Result:
+    """Read, clean and tokenize the documents, and save their bundle in the folder `out`."""
     config = apply_profile(config)
     check_replaceable(out)
     outputs = {out.resolve() / name for name in (stored.MANIFEST_FILE, *stored.PARQUET_FILES)}
@@ -63,7 +70,7 @@ def bundle_to_folder(
     if inside := [file for file in files if file.resolve().is_relative_to(out.resolve())]:
         raise TokenloomError(f"{inside[0]} is an input inside the output. Choose another folder.")
     noticed = Counter[str]()
-    batches = _reading(found, config, noticed, compute)
+    batches = _read_with_progress(found, config, noticed, compute)
     job = Job(out, lambda: files, resume_key=[list(map(str, files)), config_as_json(config)])
     with job.run(compute) as (staging, working), temporary_store(out) as store:
         parts = encode(batches, config, None, working, store)
@@ -78,16 +85,19 @@ def write_documents(
     compute: Compute,
     subjects: SubjectReader | None = None,
 ) -> Result:
+    """Write each document's raw and cleaned text, and its subject and time if it has them."""
     config = apply_profile(config)
     noticed, counts = Counter[str](), Counter(documents=0, characters=0, cleaned_characters=0)
     schema = pa.schema([*_WITH_RAW_TEXT, *(subjects.schema if subjects else ())])
     waiting = deque[list[pa.ChunkedArray]]()  # subjects and times, while their texts are cleaned
     if subjects:
-        subjects.judge_times(config)
+        subjects.detect_time_format(config)
 
     def batches() -> Iterator[Documents]:
         extra_columns = subjects.names if subjects else ()
-        for batch in _reading(find_files([source]), config, noticed, compute, extra_columns):
+        for batch in _read_with_progress(
+            find_files([source]), config, noticed, compute, extra_columns
+        ):
             documents, about = subjects.read(batch) if subjects else (batch, pa.table({}))
             waiting.append(about.columns)
             yield documents
@@ -104,6 +114,7 @@ def write_documents(
 def write_word_bundle(
     documents_path: Path, config: PreprocessConfiguration, staging: Staging, compute: Compute
 ) -> Result:
+    """Stage the bundle of words, beside the file that `write_documents` wrote."""
     words_only = apply_profile(config).model_copy(update={"subword": None})
     return _write_bundle(documents_path, words_only, "Splitting words", staging, compute)
 
@@ -111,7 +122,7 @@ def write_word_bundle(
 def write_subword_bundle(
     documents_path: Path, config: PreprocessConfiguration, staging: Staging, compute: Compute
 ) -> Result:
-    """`staging` is for a subfolder of the one that holds the documents."""
+    """Stage the bundle of subwords, in a subfolder of the one that holds the documents."""
     return _write_bundle(
         documents_path, apply_profile(config), "Encoding subwords", staging, compute
     )
@@ -124,6 +135,8 @@ def write_trained_tokenizer(
     path: Path,
     compute: Compute,
 ) -> Result:
+    """Train a subword tokenizer on the training documents, and save it at `path`."""
+
     def training_texts(documents: Cleaned) -> pa.Array:
         return documents.texts.filter(training_mask(config, documents))
 
@@ -132,7 +145,7 @@ def write_trained_tokenizer(
     )
     if not (trained_on := int(training_mask(config, splits).sum())):
         raise no_training_documents(config)
-    batches = map(Cleaned, _groups(documents_path, DOCUMENTS_SCHEMA, "Training", compute))
+    batches = map(Cleaned, _row_groups(documents_path, DOCUMENTS_SCHEMA, "Training", compute))
     texts = (training_texts(each).to_pylist() for each in batches)
     tokenizer = train_on_cleaned(texts, settings, scratch=documents_path.parent)
     tokenizer.save(path)
@@ -142,9 +155,12 @@ def write_trained_tokenizer(
 def write_alignments(
     folder: Path, path: Path, compute: Compute, subwords: Path | None = None
 ) -> Result:
+    """Write which word, sentence and paragraph holds each finer unit of a project's bundles."""
     manifest = read_manifest(folder)
     config = configuration_of(folder, manifest)
-    runs = [name for name in ("sentence", "paragraph") if getattr(config, f"record_{name}_offsets")]
+    recorded = [
+        name for name in ("sentence", "paragraph") if getattr(config, f"record_{name}_offsets")
+    ]
     words = SCHEMAS["word"].insert(0, DOCUMENTS_SCHEMA.field("document_id"))
     pieces: Iterable[pa.Table | None] = repeat(None)
     if subwords:
@@ -154,9 +170,9 @@ def write_alignments(
     counts = Counter(links=0)
     with stored.BundleFileWriter(path, _ALIGNMENTS_SCHEMA) as file:
         file.fingerprint = manifest["bundle"]
-        groups = _groups(folder / stored.level_file("word"), words, "Aligning", compute)
-        for group, own_pieces in zip(groups, pieces, strict=False):
-            for fine, coarse, targets in links_within_documents(group, runs, own_pieces):
+        groups = _row_groups(folder / stored.level_file("word"), words, "Aligning", compute)
+        for group, own_subwords in zip(groups, pieces, strict=False):
+            for fine, coarse, targets in links_within_documents(group, recorded, own_subwords):
                 levels = [pa.repeat(level, len(group)) for level in (fine, coarse)]
                 rows = [group["document_id"], *levels, targets.to_arrow()]
                 file.write(pa.table(rows, schema=_ALIGNMENTS_SCHEMA))
@@ -165,6 +181,7 @@ def write_alignments(
 
 
 def loses_punctuation_unasked(config: PreprocessConfiguration) -> bool:
+    """Tell whether punctuation is removed before subwords only because that is the default."""
     is_chosen = config.model_fields_set & {"cleaning_profile", "remove_punctuation"}
     return config.subword is not None and config.remove_punctuation and not is_chosen
 
@@ -196,7 +213,7 @@ def _cleaning_notices(config: PreprocessConfiguration) -> list[Notice]:
     return [Notice("punctuation_removed", 1, message)]
 
 
-def _reading(
+def _read_with_progress(
     files: Sequence[SourceFile],
     config: PreprocessConfiguration,
     noticed: Counter[str],
@@ -211,7 +228,7 @@ def _reading(
         yield batch
 
 
-def _groups(path: Path, schema: pa.Schema, stage: str, compute: Compute) -> Iterable[pa.Table]:
+def _row_groups(path: Path, schema: pa.Schema, stage: str, compute: Compute) -> Iterable[pa.Table]:
     total = pq.read_metadata(path).num_row_groups
     return _with_progress(stored.read_row_groups(path, schema), total, stage, compute)
 

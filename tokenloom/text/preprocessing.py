@@ -1,4 +1,4 @@
-"""The entry points: documents to one bundle, or to a stream of them."""
+"""The Python entry points: documents to one bundle, or to a stream of bundles."""
 
 import warnings
 from collections import Counter
@@ -30,7 +30,7 @@ CHUNK_TOKENS = 500_000
 
 
 def clean_documents(documents: Source, config: Config = None) -> list[str]:
-    """The cleaned text of each document."""
+    """Return the cleaned text of each document. The arguments are as in `preprocess_corpus`."""
     settings = without_breaks(_settings(config))
     batches = read_batches(documents, settings)
     tables = Compute().stream(lambda batch: clean(batch.texts, settings), batches)
@@ -40,7 +40,19 @@ def clean_documents(documents: Source, config: Config = None) -> list[str]:
 def preprocess_corpus(
     documents: Source, config: Config = None, vocab: Vocabulary | None = None
 ) -> PreprocessBundle:
-    """Clean, split and number the documents. A list of strings is text; one string is a path."""
+    """Clean and tokenize documents, and return their token ids as a bundle.
+
+    Args:
+        documents: A list of texts, a list of `Path`s, or one file, folder or glob. A lone string
+            is a path.
+        config: A `PreprocessConfiguration`, a mapping of its settings, or a YAML file.
+        vocab: The vocabulary to use. By default, one is learned from the training documents.
+
+    >>> bundle = preprocess_corpus(["No fever.", "Fever!"])
+    >>> words = bundle.levels["word"]
+    >>> words.corpus.token_ids.tolist(), words.vocabulary.id_to_token_strings
+    ([3, 2, 2], ['<UNK>', '<PAD>', 'fever', 'no'])
+    """
     return assemble(join(list(_encode(documents, _settings(config), vocab, SpillStore()))))
 
 
@@ -52,8 +64,14 @@ def preprocess_corpus_streaming(
     *,
     cfg: Config = None,
 ) -> Iterator[PreprocessBundle]:
-    """Bundles of whole documents that share one vocabulary, with one in memory at a time."""
-    chunks = _stream(documents, _settings(config, cfg), vocab, _checked(chunk_tokens))
+    """Yield bundles of whole documents, one in memory at a time, that share their vocabularies.
+
+    Args:
+        documents, config, vocab: As in `preprocess_corpus`.
+        chunk_tokens: The most tokens in one bundle. A longer document gets a bundle of its own.
+        cfg: Another name for `config`.
+    """
+    chunks = _chunks(documents, _settings(config, cfg), vocab, _checked_chunk_size(chunk_tokens))
     return (assemble(chunk) for chunk in chunks if len(chunk))
 
 
@@ -65,7 +83,7 @@ def preprocess_corpus_streaming_chunks(
     *,
     cfg: Config = None,
 ) -> list[PreprocessBundle]:
-    """The bundles of `preprocess_corpus_streaming`, as a list."""
+    """List the bundles that `preprocess_corpus_streaming` yields for the same arguments."""
     return list(preprocess_corpus_streaming(documents, config, vocab, chunk_tokens, cfg=cfg))
 
 
@@ -77,21 +95,12 @@ def preprocess_corpus_streaming_full(
     *,
     cfg: Config = None,
 ) -> PreprocessBundle:
-    """The chunks merged into one bundle, which equals that of `preprocess_corpus`."""
-    chunks = _stream(documents, _settings(config, cfg), vocab, _checked(chunk_tokens))
+    """Merge the bundles that `preprocess_corpus_streaming` yields for the same arguments.
+
+    The result equals that of `preprocess_corpus`.
+    """
+    chunks = _chunks(documents, _settings(config, cfg), vocab, _checked_chunk_size(chunk_tokens))
     return assemble(join(list(chunks)))
-
-
-def _settings(config: Config, cfg: Config = None) -> PreprocessConfiguration:
-    if config is not None and cfg is not None:
-        raise TokenloomError("config and cfg are one argument. Give only one of them.")
-    return apply_profile(load_text_config(cfg if config is None else config))
-
-
-def _checked(chunk_tokens: int) -> int:
-    if not isinstance(chunk_tokens, int | np.integer) or chunk_tokens < 1:
-        raise TokenloomError(f"chunk_tokens must be a whole number from 1, not {chunk_tokens!r}.")
-    return chunk_tokens
 
 
 def _encode(
@@ -102,6 +111,7 @@ def _encode(
 
 
 def read_batches(documents: Source, config: PreprocessConfiguration) -> Iterator[Documents]:
+    """Read the documents in batches, and then warn of anything that the caller should mend."""
     noticed = Counter[str]()
     # Subwords look up each distinct word of a batch, and larger batches repeat fewer.
     size = CHARACTERS_PER_BATCH * (4 if config.subword else 1)
@@ -114,31 +124,43 @@ def read_batches(documents: Source, config: PreprocessConfiguration) -> Iterator
             warnings.warn(notice.message, TokenloomWarning, stacklevel=2)
 
 
-def _stream(
-    documents: Source, config: PreprocessConfiguration, vocab: Vocabulary | None, most: int
+def _chunks(
+    documents: Source, config: PreprocessConfiguration, vocab: Vocabulary | None, most_tokens: int
 ) -> Iterator[Encoded]:
-    """Each chunk takes documents while they fit. One that is too long alone is a chunk."""
+    """Regroup the encoded batches into chunks of whole documents, up to `most_tokens` each."""
     held: list[Encoded] = []
     held_tokens = 0
     with temporary_store() as store:
         for part in _encode(documents, config, vocab, store):
             held.append(part)
-            held_tokens += int(_sizes(part).sum())
-            if held_tokens <= most:
+            held_tokens += int(_token_counts(part).sum())
+            if held_tokens <= most_tokens:
                 continue
             whole = join(held)
-            ends, start = offsets_of(_sizes(whole)), 0
-            while ends[-1] - ends[start] > most:
-                end = max(int(ends.searchsorted(ends[start] + most, "right")) - 1, start + 1)
+            ends, start = offsets_of(_token_counts(whole)), 0
+            while ends[-1] - ends[start] > most_tokens:
+                end = max(int(ends.searchsorted(ends[start] + most_tokens, "right")) - 1, start + 1)
                 yield whole.slice(start, end)
                 start = end
             held, held_tokens = [whole.slice(start, len(whole))], int(ends[-1] - ends[start])
     yield join(held)
 
 
-def _sizes(part: Encoded) -> Ints:
-    """Each document's tokens at the main level."""
+def _token_counts(part: Encoded) -> Ints:
+    """Count each document's tokens at the main level."""
     level = main_level(part.config)
     if level in part.tokens:
         return np.diff(part.offsets(level))
     return np.diff(part.documents.byte_offsets) if level == "byte" else part.documents.lengths
+
+
+def _settings(config: Config, cfg: Config = None) -> PreprocessConfiguration:
+    if config is not None and cfg is not None:
+        raise TokenloomError("config and cfg are one argument. Give only one of them.")
+    return apply_profile(load_text_config(cfg if config is None else config))
+
+
+def _checked_chunk_size(chunk_tokens: int) -> int:
+    if not isinstance(chunk_tokens, int | np.integer) or chunk_tokens < 1:
+        raise TokenloomError(f"chunk_tokens must be a whole number from 1, not {chunk_tokens!r}.")
+    return chunk_tokens

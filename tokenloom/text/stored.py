@@ -1,4 +1,8 @@
-"""The Parquet files of a stored bundle: written in batches, and marked as belonging together."""
+"""The Parquet files of a saved bundle.
+
+Each has a fingerprint in its footer, which `bundle.json` repeats, so that files from different runs
+are never read together.
+"""
 
 import hashlib
 from collections.abc import Iterator
@@ -31,7 +35,7 @@ def level_file(level: str) -> str:
 
 
 class BundleFileWriter:
-    """Each table is a row group. The file's mark is `mark` if set, else a hash of its content."""
+    """Writes a row group per table. The footer gets `fingerprint` if set, else the content hash."""
 
     def __init__(self, path: Path, schema: pa.Schema) -> None:
         positions = [
@@ -71,6 +75,7 @@ class BundleFileWriter:
 
 
 def read_fingerprint(path: Path) -> str:
+    """Read the fingerprint in a file's footer. Refuse a file that is no bundle's, or too new."""
     with reading(path):
         metadata = pq.read_metadata(path).metadata or {}
     check_version(path, versions.parquet_version(metadata))
@@ -91,7 +96,7 @@ def read_row_groups(path: Path, schema: pa.Schema) -> Iterator[pa.Table]:
 
 @dataclass(frozen=True)
 class RowGroup:
-    """A part of a marked file, which any thread or worker can read for itself."""
+    """A handle to one row group of a bundle's file, which any thread or worker can read."""
 
     path: Path
     fingerprint: str
@@ -112,7 +117,7 @@ def _stamp(path: Path) -> tuple[int, int]:
 
 @lru_cache(maxsize=2)
 def _footer(path: Path, fingerprint: str, stamp: tuple[int, int]) -> pq.FileMetaData:
-    """It grows with the file, so it is not read again for each row group."""
+    """Read the footer once for all row groups, since it grows with the file."""
     footer = pq.read_metadata(path)
     if (footer.metadata or {}).get(_BUNDLE_KEY.encode()) != fingerprint.encode():
         raise TokenloomError(f"{path} was replaced while it was being read. Run this again.")

@@ -13,15 +13,16 @@ BUILT_IN = ("core_bpe_en",)
 FORMATS = ("hf_tokenizer_json", "bpe_gpt2", "wordpiece", "sentencepiece", "tiktoken")
 _FORMAT_ALIASES = {"gpt2": "bpe_gpt2", "wordpiece_vocab": "wordpiece", "spm": "sentencepiece"}
 FILE_SUFFIXES = (".json", ".txt", ".model", ".tiktoken", ".bpe", ".spm")
-_OTHER_LEVELS = ("byte", "character", "word", "sentence", "paragraph", "document")
+LEVELS = ("byte", "character", "word", "sentence", "paragraph", "document")  # fine to coarse
 
 
 def format_named(text: Any) -> str:
-    """Raises ValueError for a name that is no format's."""
+    """Return the format that a name or alias stands for, or raise ValueError."""
     return choose(text, FORMATS, _FORMAT_ALIASES)
 
 
 def is_local(source: str | Path) -> bool:
+    """Tell whether a tokenizer's source is a path, rather than a name on the hub."""
     return (
         isinstance(source, Path)
         or source.startswith((".", "/", "~"))
@@ -31,7 +32,7 @@ def is_local(source: str | Path) -> bool:
 
 
 def _check_level_name(name: str) -> str:
-    if name in _OTHER_LEVELS:
+    if name in LEVELS:
         raise ValueError(f'"{name}" is the name of another level. Choose one of your own')
     return name
 
@@ -39,7 +40,7 @@ def _check_level_name(name: str) -> str:
 Format = Annotated[str, BeforeValidator(format_named)]
 
 
-class _Files(Settings):
+class _FilesFields(Settings):
     format: Format | None = None
     path: Path | None = None
     vocab: Path | None = None
@@ -49,18 +50,27 @@ class _Files(Settings):
     special_tokens: dict[str, Integer] = Field(default_factory=dict)
 
 
-class FilesSpec(_Files):
-    """A tokenizer's files, and what they do not say themselves."""
+class FilesSpec(_FilesFields):
+    """A tokenizer's files, and the settings that they do not state themselves.
+
+    Args:
+        format: One of `FORMATS`. By default it is told from the content.
+        path, vocab: The main file or its folder. Give one of the two.
+        merges: The merges of a GPT-2 vocabulary, if they are not beside it.
+        lowercase: Whether a WordPiece model lower-cases its text.
+        pattern: The expression that splits text for tiktoken, or a published encoding's name.
+        special_tokens: Further special tokens, with their ids.
+    """
 
     def __init__(self, **settings: Any) -> None:
-        parse_settings(_Files, settings, "FilesSpec")
+        parse_settings(_FilesFields, settings, "FilesSpec")
         super().__init__(**settings)
 
     # Nested in other settings, it is checked with them, so that errors name the file and line.
     __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
 
 
-class _Options(Settings):
+class _SubwordFields(Settings):
     source: Any = None
     format: Format | None = None
     mode: Annotated[
@@ -91,11 +101,21 @@ class _Options(Settings):
         return source
 
 
-class SubwordOptions(_Options):
-    """Which tokenizer a subword level uses, and how. A mistake raises `TokenloomError`."""
+class SubwordOptions(_SubwordFields):
+    """Which tokenizer a subword level uses, and how. A mistake raises `TokenloomError`.
+
+    Args:
+        source, format: As in `load_tokenizer`.
+        mode: "tokenizer_native" keeps the tokenizer's ids. "bundle_reindexed" learns new ones.
+        level_name: The level's name in the bundle.
+        add_special_tokens: Put the tokenizer's opening and closing tokens around each document.
+        split_special_tokens: Treat a special token that the text spells out as ordinary text.
+        return_offsets, return_masks: If false, the `get_subword_*` functions give None for these.
+        apply_tokenization_view: Give offsets in the text as the tokenizer normalises it.
+    """
 
     def __init__(self, source: Any = None, **settings: Any) -> None:
-        parse_settings(_Options, settings | {"source": source}, "SubwordOptions")
+        parse_settings(_SubwordFields, settings | {"source": source}, "SubwordOptions")
         super().__init__(source=source, **settings)
 
     __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
@@ -107,7 +127,7 @@ def paths_of(spec: FilesSpec) -> dict[str, Path]:
 
 
 def options_as_json(options: SubwordOptions) -> dict[str, Any]:
-    """Plain values. A loaded tokenizer leaves only a description of itself."""
+    """Return the options as JSON values. Of a loaded tokenizer, only a description is kept."""
     source = options.source
     if isinstance(source, FilesSpec):
         paths = {name: path.as_posix() for name, path in paths_of(source).items()}
@@ -121,7 +141,7 @@ def options_as_json(options: SubwordOptions) -> dict[str, Any]:
 
 
 def with_paths(options: SubwordOptions, change: Callable[[Path], Path]) -> SubwordOptions:
-    """With each local path changed."""
+    """Return the options with `change` applied to each local path."""
     source = options.source
     if isinstance(source, FilesSpec):
         paths = {name: change(expanded(path)) for name, path in paths_of(source).items()}

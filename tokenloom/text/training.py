@@ -39,14 +39,93 @@ WORD_START = "▁"
 _SPECIAL = {"pad": "<pad>", "unk": "<unk>", "bos": "<bos>", "eos": "<eos>", "mask": "<mask>"}
 _BERT_SPECIAL = {"pad": "[PAD]", "unk": "[UNK]", "cls": "[CLS]", "sep": "[SEP]", "mask": "[MASK]"}
 
+MAX_VOCAB_SIZE = 1_000_000
+VOCAB_SIZE = 8_000
+MIN_FREQUENCY = 2
 
-def special_tokens_of(model: str) -> dict[str, str]:
-    """By role, in the order of their ids. The third opens a text and the fourth closes it."""
-    return _BERT_SPECIAL if model == "wordpiece" else _SPECIAL
+
+class TrainingSettings(Settings):
+    model: Annotated[
+        Literal["bpe", "byte_bpe", "wordpiece", "unigram"],
+        one_of("bpe", "byte_bpe", "wordpiece", "unigram"),
+    ] = "bpe"
+    vocab_size: Annotated[Integer, Field(ge=1, le=MAX_VOCAB_SIZE)] = VOCAB_SIZE
+    min_frequency: Count = MIN_FREQUENCY
+
+
+def train_tokenizer(
+    documents: Source,
+    model: str = "bpe",
+    vocab_size: int = VOCAB_SIZE,
+    *,
+    min_frequency: int = MIN_FREQUENCY,
+    config: Config = None,
+) -> SubwordTokenizer:
+    """Train a subword tokenizer on the training documents, cleaned as in `preprocess_corpus`.
+
+    Args:
+        documents, config: As in `preprocess_corpus`.
+        model: "bpe", "byte_bpe", "wordpiece" or "unigram".
+        vocab_size: The most pieces to keep, special tokens included.
+        min_frequency: How often a piece of several characters must occur to be kept.
+    """
+    given = {"model": model, "vocab_size": vocab_size, "min_frequency": min_frequency}
+    settings = parse_settings(TrainingSettings, given, "train_tokenizer")
+    cleaning = apply_profile(load_text_config(config), with_subwords=True)
+    return train_on_cleaned(_training_texts(documents, cleaning), settings)
+
+
+def _training_texts(documents: Source, config: PreprocessConfiguration) -> Iterator[list[str]]:
+    def of_training(batch: Documents) -> list[str]:
+        cleaned = clean_batch(without_breaks(config), batch)
+        texts: list[str] = cleaned.texts.filter(training_mask(config, cleaned)).to_pylist()
+        return texts
+
+    count = 0
+    for texts in Compute().stream(of_training, read_batches(documents, config)):
+        count += len(texts)
+        yield texts
+    if not count and config.split_column:
+        raise no_training_documents(config)
+
+
+def train_on_cleaned(
+    texts: Iterable[list[str]], settings: TrainingSettings, scratch: Path | None = None
+) -> SubwordTokenizer:
+    """Train on batches of cleaned texts, which wait in a temporary file in `scratch`."""
+    from tokenloom.text.subwords.hugging_face import HuggingFaceTokenizer
+
+    with temporary_store(scratch) as store:
+        has_text, kept = False, []
+        for number, batch in enumerate(texts):
+            table = pa.table({"text": pa.array(batch, pa.large_string())})
+            kept.append(store.keep(f"texts-{number}", texts=table)["texts"])
+            has_text = has_text or any(map(str.strip, batch))
+        if not has_text:
+            raise TokenloomError(
+                "The training documents hold no text after cleaning, so no tokenizer can be "
+                "trained. Check the documents and the cleaning settings."
+            )
+        trained = train(
+            _KeptTexts(kept), settings.model, settings.vocab_size, settings.min_frequency
+        )
+    return HuggingFaceTokenizer(
+        trained, f"trained {settings.model}", "hf_tokenizer_json", special_tokens_of(settings.model)
+    )
+
+
+@dataclass(frozen=True)
+class _KeptTexts:
+    """Batches of texts in the spill store, which can be read more than once."""
+
+    tables: list[KeptTable]
+
+    def __iter__(self) -> Iterator[list[str]]:
+        return (read_table(table)["text"].to_pylist() for table in self.tables)
 
 
 def train(texts: Iterable[list[str]], model: str, vocab_size: int, min_frequency: int) -> Tokenizer:
-    """`texts` is read more than once, so it cannot be an iterator."""
+    """Run the library's trainer. `texts` is read more than once, so it cannot be an iterator."""
     special = list(special_tokens_of(model).values())
     splitter, decoder = _splitter_and_decoder(model)
     alphabet = _alphabet(texts, model, splitter)
@@ -91,6 +170,11 @@ def train(texts: Iterable[list[str]], model: str, vocab_size: int, min_frequency
     return tokenizer
 
 
+def special_tokens_of(model: str) -> dict[str, str]:
+    """Give the special tokens by role, in id order. The third opens a text, the fourth ends it."""
+    return _BERT_SPECIAL if model == "wordpiece" else _SPECIAL
+
+
 def _each(texts: Iterable[list[str]]) -> Iterator[str]:
     # One by one, because the library reads 256 items ahead, however large they are.
     for batch in texts:
@@ -109,7 +193,7 @@ def _splitter_and_decoder(model: str) -> tuple[pre_tokenizers.PreTokenizer, deco
 def _alphabet(
     texts: Iterable[list[str]], model: str, splitter: pre_tokenizers.PreTokenizer
 ) -> list[str]:
-    """The pieces of one character, which are kept however rare they are."""
+    """List the pieces of one character, which are kept however rare they are."""
     if model == "byte_bpe":
         return sorted(pre_tokenizers.ByteLevel.alphabet())
     seen = set[str]()
@@ -126,7 +210,7 @@ def _alphabet(
 def _without_rare_pieces(
     learner: Tokenizer, texts: Iterable[list[str]], min_frequency: int
 ) -> models.Model:
-    """The Unigram trainer has no least frequency of its own."""
+    """Apply `min_frequency` to a Unigram model, whose trainer has no such setting."""
     vocabulary = json.loads(learner.to_str())["model"]["vocab"]
     special, learned = vocabulary[: len(_SPECIAL)], dict(vocabulary[len(_SPECIAL) :])
     rare = {piece for piece in learned if len(piece) > 1}
@@ -157,81 +241,3 @@ def _occurrences(pieces: list[str], texts: list[str]) -> dict[str, int]:
         .drop_nulls()
     )
     return dict(found.group_by("text").sum().iter_rows())
-
-
-MAX_VOCAB_SIZE = 1_000_000
-VOCAB_SIZE = 8_000
-MIN_FREQUENCY = 2
-
-
-class TrainingSettings(Settings):
-    model: Annotated[
-        Literal["bpe", "byte_bpe", "wordpiece", "unigram"],
-        one_of("bpe", "byte_bpe", "wordpiece", "unigram"),
-    ] = "bpe"
-    vocab_size: Annotated[Integer, Field(ge=1, le=MAX_VOCAB_SIZE)] = VOCAB_SIZE
-    min_frequency: Count = MIN_FREQUENCY
-
-
-def train_tokenizer(
-    documents: Source,
-    model: str = "bpe",
-    vocab_size: int = VOCAB_SIZE,
-    *,
-    min_frequency: int = MIN_FREQUENCY,
-    config: Config = None,
-) -> SubwordTokenizer:
-    """Learn from the training documents, read and cleaned as `preprocess_corpus` would."""
-    given = {"model": model, "vocab_size": vocab_size, "min_frequency": min_frequency}
-    settings = parse_settings(TrainingSettings, given, "train_tokenizer")
-    cleaning = apply_profile(load_text_config(config), with_subwords=True)
-    return train_on_cleaned(_training_texts(documents, cleaning), settings)
-
-
-def train_on_cleaned(
-    texts: Iterable[list[str]], settings: TrainingSettings, scratch: Path | None = None
-) -> SubwordTokenizer:
-    """The batches are read once, and wait in a temporary file in the folder `scratch`."""
-    from tokenloom.text.subwords.hugging_face import HuggingFaceTokenizer
-
-    with temporary_store(scratch) as store:
-        has_text, kept = False, []
-        for number, batch in enumerate(texts):
-            table = pa.table({"text": pa.array(batch, pa.large_string())})
-            kept.append(store.keep(f"texts-{number}", texts=table)["texts"])
-            has_text = has_text or any(map(str.strip, batch))
-        if not has_text:
-            raise TokenloomError(
-                "The training documents hold no text after cleaning, so no tokenizer can be "
-                "trained. Check the documents and the cleaning settings."
-            )
-        trained = train(
-            _KeptTexts(kept), settings.model, settings.vocab_size, settings.min_frequency
-        )
-    return HuggingFaceTokenizer(
-        trained, f"trained {settings.model}", "hf_tokenizer_json", special_tokens_of(settings.model)
-    )
-
-
-@dataclass(frozen=True)
-class _KeptTexts:
-    """Batches of texts in the spill store, which can be read more than once."""
-
-    tables: list[KeptTable]
-
-    def __iter__(self) -> Iterator[list[str]]:
-        return (read_table(table)["text"].to_pylist() for table in self.tables)
-
-
-def _training_texts(documents: Source, config: PreprocessConfiguration) -> Iterator[list[str]]:
-    def of_training(batch: Documents) -> list[str]:
-        cleaned = clean_batch(without_breaks(config), batch)
-        texts: list[str] = cleaned.texts.filter(training_mask(config, cleaned)).to_pylist()
-        return texts
-
-    count = 0
-    for texts in Compute().stream(of_training, read_batches(documents, config)):
-        count += len(texts)
-        yield texts
-    if not count and config.split_column:
-        raise no_training_documents(config)

@@ -16,7 +16,13 @@ from tokenloom.support.errors import TokenloomError
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
 class Vocabulary:
-    """A string's place in `id_to_token_strings` is its id. `special_tokens` maps names to ids."""
+    """The token strings of one level, and their ids.
+
+    Args:
+        id_to_token_strings: The strings. Each one's index is its id.
+        token_frequencies: How often each occurs in the training documents. Zeros by default.
+        special_tokens: The id of each special token, by a name such as "unk".
+    """
 
     id_to_token_strings: list[str]
     token_frequencies: NDArray[np.int64]
@@ -62,7 +68,13 @@ class Vocabulary:
 def learn_vocabulary(
     strings: pa.Array, counts: Ints, special_tokens: Mapping[str, str], minimum_frequency: int = 1
 ) -> tuple[Vocabulary, NDArray[np.int32]]:
-    """The special tokens, then the frequent strings in order. Also the id of each string."""
+    """List the special tokens and then the frequent strings, sorted. Also give each string's id.
+
+    >>> strings, counts = pa.array(["no", "rare", "fever"]), np.array([5, 1, 2])
+    >>> vocabulary, ids = learn_vocabulary(strings, counts, {"unk": "<UNK>"}, minimum_frequency=2)
+    >>> vocabulary.id_to_token_strings, ids.tolist()
+    (['<UNK>', 'fever', 'no'], [2, 0, 1])
+    """
     specials = list(special_tokens.values())
     names = dict(zip(special_tokens, itertools.count()))
     ids = np.array(pc.index_in(strings, pa.array(specials, strings.type)).fill_null(-1), np.int32)
@@ -77,6 +89,7 @@ def learn_vocabulary(
 
 
 def ids_of(strings: Sequence[str], vocabulary: Vocabulary) -> NDArray[np.int32]:
+    """Look up the id of each string. One that the vocabulary lacks gets the id of "unk"."""
     unknown = vocabulary.special_tokens.get("unk", -1)
     found = map(vocabulary.token_to_id_map.get, strings, itertools.repeat(unknown))
     ids = np.fromiter(found, np.int32, len(strings))

@@ -1,1 +1,1 @@
-"""Bundles: their levels and maps, made from the tables of the passes, and their folders."""
+"""The `PreprocessBundle` that users see, built from the tables of the passes, and its files."""

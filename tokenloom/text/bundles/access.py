@@ -12,33 +12,45 @@ from tokenloom.support.errors import TokenloomError
 from tokenloom.text.bundles.alignments import build_alignments
 from tokenloom.text.bundles.bundle import (
     PreprocessBundle,
+    encoded_of,
     level_of,
     origin_of,
-    source_of,
     subword_name,
 )
+from tokenloom.text.bundles.corpus import side_by_side
 from tokenloom.text.bundles.levels import add_word_levels, ensure_lower_levels
 from tokenloom.text.encoded import Encoded
 from tokenloom.text.passes.both_passes import with_words
 from tokenloom.text.subword_options import SubwordOptions
 
+PerDocument = list[NDArray[Any]] | NDArray[Any] | None
+
 
 def get_token_ids(bundle: PreprocessBundle, level: str) -> Ints:
-    """All documents' ids in one array. The levels above `word` have the words' ids."""
+    """Return all documents' ids at `level` in one array. Levels above "word" have the words'."""
     return level_of(bundle, level).corpus.token_ids
 
 
 def get_raw_spans(bundle: PreprocessBundle, level: str) -> NDArray[np.int32]:
-    """An (n, 2) array of each unit's start and end in its raw document, in code points."""
+    """Return each unit's start and end in its raw document, in code points, as an (n, 2) array.
+
+    `level` names one of the bundle's levels, such as "word" or "sentence".
+    """
     return origin_of(level_of(bundle, level)).raw_spans
 
 
 def get_covering_units(
     bundle: PreprocessBundle, level: str, document: int, raw_start: int, raw_end: int
 ) -> Ints:
-    """The indices, within the whole level, of the units that overlap a span of a raw document."""
+    """Find the units that overlap a span of a raw document, as indices into the whole level.
+
+    Args:
+        level: The name of one of the bundle's levels.
+        document: The document's index, from 0.
+        raw_start, raw_end: The span, in code points. The end is excluded.
+    """
     origin = origin_of(level_of(bundle, level))
-    check_document(document, len(origin.source))
+    _check_document(document, len(origin.source))
     first, last = origin.units.offsets[document : document + 2]
     if not 0 <= raw_start <= raw_end:
         raise TokenloomError(f"({raw_start}, {raw_end}) is no span: it must run forward from 0.")
@@ -47,26 +59,15 @@ def get_covering_units(
 
 
 def build_ensure_alignments(bundle: PreprocessBundle) -> PreprocessBundle:
-    """Add the missing levels, and every map between levels. Returns the same bundle."""
+    """Add the missing levels to `bundle`, and every map between levels. Return it."""
     if subword_name(bundle) and "word" not in bundle.levels:
-        add_word_levels(bundle, with_words(source_of(bundle)))
+        add_word_levels(bundle, with_words(encoded_of(bundle)))
     return build_alignments(ensure_lower_levels(bundle))
-
-
-def check_document(document: int, documents: int) -> None:
-    if not 0 <= document < documents:
-        raise IndexError(f"There is no document {document} among {documents}, counted from 0.")
-
-
-# Each accessor gives a list with an array per document, or the array of one `document`.
-
-
-PerDocument = list[NDArray[Any]] | NDArray[Any] | None
 
 
 @dataclass(frozen=True)
 class SubwordMetadata:
-    """`special_tokens` and `vocabulary_size` are the tokenizer's own, in either mode."""
+    """How subwords were made. `special_tokens` and `vocabulary_size` are the tokenizer's own."""
 
     source: str
     format: str
@@ -81,8 +82,17 @@ class SubwordMetadata:
     unknown_piece: str | None = None
 
 
+def _check_document(document: int, documents: int) -> None:
+    if not 0 <= document < documents:
+        raise IndexError(f"There is no document {document} among {documents}, counted from 0.")
+
+
 def get_subword_offsets(bundle: PreprocessBundle, document: int | None = None) -> PerDocument:
-    """(n, 2) spans in the metadata's `tokenization_texts`. None if `return_offsets` was off."""
+    """Return the (n, 2) spans of the subwords in the metadata's `tokenization_texts`.
+
+    The result has an array for each document or, given the index of one `document`, is its array.
+    It is None if `return_offsets` was off.
+    """
     source, options = _subwords(bundle)
     names = ("view_starts", "view_ends") if options.apply_tokenization_view else ("starts", "ends")
     return _read(source, names, document) if options.return_offsets else None
@@ -91,7 +101,10 @@ def get_subword_offsets(bundle: PreprocessBundle, document: int | None = None) -
 def get_subword_attention_mask(
     bundle: PreprocessBundle, document: int | None = None
 ) -> PerDocument:
-    """All ones, as nothing is padded. This and the other masks are None without `return_masks`."""
+    """Return ones, as nothing is padded: an array per document, or that of one `document`.
+
+    This and the other masks are None if `return_masks` was off.
+    """
     masks = get_subword_special_tokens_mask(bundle, document)
     if isinstance(masks, list):
         return [np.ones_like(mask) for mask in masks]
@@ -101,6 +114,7 @@ def get_subword_attention_mask(
 def get_subword_token_type_ids(
     bundle: PreprocessBundle, document: int | None = None
 ) -> PerDocument:
+    """Return each subword's type id: an array per document, or that of one `document`."""
     source, options = _subwords(bundle)
     return _read(source, ("type_ids",), document) if options.return_masks else None
 
@@ -108,12 +122,13 @@ def get_subword_token_type_ids(
 def get_subword_special_tokens_mask(
     bundle: PreprocessBundle, document: int | None = None
 ) -> PerDocument:
-    """1 for the special tokens that the tokenizer added."""
+    """Return 1 for each added special token: an array per document, or that of one `document`."""
     source, options = _subwords(bundle)
     return _read(source, ("is_added",), document) if options.return_masks else None
 
 
 def get_subword_metadata(bundle: PreprocessBundle) -> SubwordMetadata:
+    """Describe the tokenizer and options that made the subwords of `bundle`."""
     source, options = _subwords(bundle)
     viewed = options.apply_tokenization_view
     texts = source.tokens["subword"]["view"] if viewed else source.documents.texts
@@ -140,12 +155,9 @@ def _subwords(bundle: PreprocessBundle) -> tuple[Encoded, SubwordOptions]:
 def _read(source: Encoded, columns: tuple[str, ...], document: int | None) -> PerDocument:
     table = source.tokens["subword"]
     if document is not None:
-        check_document(document, len(table))
+        _check_document(document, len(table))
         table = table.slice(document, 1)
     offsets = list_offsets(table[columns[0]])
-    values = np.empty((offsets[-1], len(columns)), np.int32 if len(columns) > 1 else np.int8)
-    for place, name in enumerate(columns):
-        parts = [chunk.flatten().to_numpy() for chunk in table[name].chunks]
-        np.concatenate([values[:0, place], *parts], out=values[:, place])
+    values = side_by_side(table, columns, np.int32 if len(columns) > 1 else np.int8)
     own = values if len(columns) > 1 else values[:, 0]
     return own if document is not None else [own[a:b] for a, b in pairwise(offsets.tolist())]

@@ -1,7 +1,5 @@
-"""A text bundle and its parts."""
+"""The classes of a text bundle: the bundle, its levels, and the maps between them."""
 
-import io
-import math
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -21,33 +19,49 @@ from tokenloom.text.vocabulary import Vocabulary
 Key = TypeVar("Key")
 Value = TypeVar("Value")
 
+SCHEMA_VERSION = 1
+Pair = tuple[str, str]
+_DEFAULTS = PreprocessConfiguration()
+
+_LEVEL_ADVICE = (
+    "ensure_lower_levels(bundle) adds byte and character, and the settings record_<level>_offsets "
+    "add sentence, paragraph and document. build_ensure_alignments(bundle) adds words to subwords."
+)
+_ALIGNMENT_ADVICE = (
+    "A map runs from a finer level to a coarser one. Build it with build_alignments(bundle, "
+    "[{!r}]), or all of them with build_ensure_alignments(bundle)."
+)
+
 
 class LazyMapping(MutableMapping[Key, Value]):
-    """The byte and character levels, and their maps, take many times the text's own memory."""
+    """A mapping whose values may be computed at first use. `advice` explains a missing key.
+
+    The byte and character levels, and their maps, take many times the text's own memory.
+    """
 
     def __init__(self, items: Mapping[Key, Value], advice: str) -> None:
         self._advice = advice
         self._makers: dict[Key, Callable[[], Value] | None] = dict.fromkeys(items)
-        self._made: dict[Key, Value] = {}
+        self._loaded: dict[Key, Value] = {}
         if isinstance(items, LazyMapping):
             self._makers |= items._makers
-            items = items._made
-        self._made |= items
+            items = items._loaded
+        self._loaded |= items
 
     def __getitem__(self, key: Key) -> Value:
-        if key not in self._made:
+        if key not in self._loaded:
             make = self._makers.get(key)
             if make is None:
                 raise KeyError(f"{key!r} is not among {list(self)}. {self._advice.format(key)}")
-            self._made[key] = make()
-        return self._made[key]
+            self._loaded[key] = make()
+        return self._loaded[key]
 
     def __setitem__(self, key: Key, value: Value) -> None:
-        self._makers[key], self._made[key] = None, value
+        self._makers[key], self._loaded[key] = None, value
 
     def __delitem__(self, key: Key) -> None:
         del self._makers[key]
-        self._made.pop(key, None)
+        self._loaded.pop(key, None)
 
     def __contains__(self, key: object) -> bool:
         return key in self._makers
@@ -62,79 +76,9 @@ class LazyMapping(MutableMapping[Key, Value]):
         return "{" + ", ".join(f"{key!r}: ..." for key in self) + "}"
 
 
-def promise(mapping: LazyMapping[Key, Value], key: Key, make: Callable[[], Value]) -> None:
-    """Add the key, unless it is there."""
-    mapping._makers.setdefault(key, make)
-
-
-def made(mapping: LazyMapping[Key, Value]) -> Mapping[Key, Value]:
-    """The items whose values exist already."""
-    return mapping._made
-
-
-MAX_DEPTH = 50
-
-
-def pack_extras(value: Any, arrays: list[bytes], place: str = "extras", depth: int = 0) -> Any:
-    """JSON for the value. Its arrays are added to `arrays`, in NumPy's own format."""
-    if depth > MAX_DEPTH:
-        raise TokenloomError(f"extras are nested deeper than the limit of {MAX_DEPTH} levels.")
-    if isinstance(value, np.ndarray | np.generic) and _is_plain_array(value):
-        np.save(file := io.BytesIO(), value, allow_pickle=False)
-        arrays.append(file.getvalue())
-        return {"array" if isinstance(value, np.ndarray) else "scalar": len(arrays) - 1}
-    if isinstance(value, float) and not math.isfinite(value):  # JSON has no NaN or infinity
-        return {"float": str(value)}
-    if value is None or isinstance(value, bool | int | float | str):
-        return value
-    if isinstance(value, list | tuple):
-        return [
-            pack_extras(item, arrays, f"{place}[{n}]", depth + 1) for n, item in enumerate(value)
-        ]
-    if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
-        items = {k: pack_extras(v, arrays, f"{place}[{k!r}]", depth + 1) for k, v in value.items()}
-        return {"mapping": items}
-    raise TokenloomError(
-        f"{place} is a {type(value).__name__} that cannot be saved. Use NumPy arrays without "
-        "objects or masks, JSON values, and lists or mappings of them with text keys."
-    )
-
-
-def unpack_extras(packed: Any, arrays: list[bytes]) -> Any:
-    if isinstance(packed, list):
-        return [unpack_extras(item, arrays) for item in packed]
-    if not isinstance(packed, dict):
-        return packed
-    ((kind, content),) = packed.items()
-    if kind == "mapping":
-        return {key: unpack_extras(item, arrays) for key, item in content.items()}
-    if kind == "float":
-        return float(content)
-    array = np.load(io.BytesIO(arrays[content]), allow_pickle=False)
-    return array if kind == "array" else array[()]
-
-
-def equal_extras(one: Any, other: Any) -> bool:
-    if isinstance(one, Mapping) and isinstance(other, Mapping):
-        return one.keys() == other.keys() and all(equal_extras(v, other[k]) for k, v in one.items())
-    if isinstance(one, list | tuple) and isinstance(other, list | tuple):
-        return len(one) == len(other) and all(map(equal_extras, one, other))
-    floats = all(np.asarray(side).dtype.kind in "fcmM" for side in (one, other))
-    return one is other or np.array_equal(one, other, equal_nan=floats)
-
-
-def _is_plain_array(value: np.ndarray | np.generic) -> bool:
-    return not value.dtype.hasobject and not hasattr(value, "mask")
-
-
-SCHEMA_VERSION = 1
-Pair = tuple[str, str]
-_DEFAULTS = PreprocessConfiguration()
-
-
 @dataclass(frozen=True, eq=False)
 class Origin:
-    """What a level was made from. It travels with the level into any bundle built from it."""
+    """The tables that a level was made from, which give its spans in any bundle that holds it."""
 
     source: Encoded
     level: str
@@ -152,6 +96,8 @@ class Origin:
 
 @dataclass(frozen=True)
 class LevelBundle:
+    """One level of a bundle: its token ids in `corpus`, and their strings in `vocabulary`."""
+
     corpus: Corpus
     vocabulary: Vocabulary
     _origin: Origin | None = field(default=None, compare=False, repr=False)
@@ -159,7 +105,10 @@ class LevelBundle:
 
 @dataclass(frozen=True, eq=False)
 class CrossMap:
-    """`alignment[i]` is the coarse unit that holds fine unit i, or -1."""
+    """A map from the finer `source_level` to the coarser `destination_level`.
+
+    `alignment[i]` is the coarse unit that holds fine unit i, or -1.
+    """
 
     source_level: str
     destination_level: str
@@ -179,6 +128,8 @@ class CrossMap:
 
 @dataclass(frozen=True, eq=False)
 class PipelineMetadata:
+    """The `configuration` that a bundle was made with."""
+
     configuration: PreprocessConfiguration
     schema_version: int = SCHEMA_VERSION
 
@@ -190,13 +141,15 @@ class PipelineMetadata:
         )
 
 
-def _as_saved(config: PreprocessConfiguration) -> dict[str, Any]:
-    """A callable is not saved and a tokenizer's files may move, so their names must do."""
-    return config_as_json(with_tokenizer_paths(config, lambda path: Path(path.absolute().name)))
-
-
 class PreprocessBundle:
-    """A corpus at several levels, with the maps between them and the user's own `extras`."""
+    """A corpus at several levels, with the maps between them.
+
+    Args:
+        levels: Each level by its name, such as "word".
+        metadata: The settings that made it. By default, those of the levels.
+        alignments: A map for each (fine, coarse) pair of level names.
+        extras: The user's own values, which are saved with the bundle.
+    """
 
     def __init__(
         self,
@@ -206,7 +159,9 @@ class PreprocessBundle:
         extras: Any = None,
     ) -> None:
         self.levels = LazyMapping(levels, _LEVEL_ADVICE)
-        sources = [each._origin.source for each in made(self.levels).values() if each._origin]
+        sources = [
+            each._origin.source for each in loaded_items(self.levels).values() if each._origin
+        ]
         if not all(each.documents.same_as(sources[0].documents) for each in sources):
             raise TokenloomError("The levels of a bundle must come from the same documents.")
         self.metadata = metadata or PipelineMetadata(sources[0].config if sources else _DEFAULTS)
@@ -215,7 +170,7 @@ class PreprocessBundle:
 
     @property
     def document_ids(self) -> list[str]:
-        ids: list[str] = source_of(self).documents.table["document_id"].to_pylist()
+        ids: list[str] = encoded_of(self).documents.table["document_id"].to_pylist()
         return ids
 
     def __eq__(self, other: object) -> bool:
@@ -225,21 +180,37 @@ class PreprocessBundle:
             and self.levels == other.levels
             and self.alignments == other.alignments
             and all(_same_origin(level, other.levels[name]) for name, level in self.levels.items())
-            and equal_extras(self.extras, other.extras)
+            and _equal_extras(self.extras, other.extras)
         )
 
     def __repr__(self) -> str:
         return f"PreprocessBundle(levels={list(self.levels)}, alignments={list(self.alignments)})"
 
 
-_LEVEL_ADVICE = (
-    "ensure_lower_levels(bundle) adds byte and character, and the settings record_<level>_offsets "
-    "add sentence, paragraph and document. build_ensure_alignments(bundle) adds words to subwords."
-)
-_ALIGNMENT_ADVICE = (
-    "A map runs from a finer level to a coarser one. Build it with build_alignments(bundle, "
-    "[{!r}]), or all of them with build_ensure_alignments(bundle)."
-)
+def add_lazily(mapping: LazyMapping[Key, Value], key: Key, make: Callable[[], Value]) -> None:
+    """Add the key, unless it is there. `make` computes its value at first use."""
+    mapping._makers.setdefault(key, make)
+
+
+def loaded_items(mapping: LazyMapping[Key, Value]) -> Mapping[Key, Value]:
+    """Return the items whose values exist already."""
+    return mapping._loaded
+
+
+def _equal_extras(one: Any, other: Any) -> bool:
+    if isinstance(one, Mapping) and isinstance(other, Mapping):
+        return one.keys() == other.keys() and all(
+            _equal_extras(v, other[k]) for k, v in one.items()
+        )
+    if isinstance(one, list | tuple) and isinstance(other, list | tuple):
+        return len(one) == len(other) and all(map(_equal_extras, one, other))
+    floats = all(np.asarray(side).dtype.kind in "fcmM" for side in (one, other))
+    return one is other or np.array_equal(one, other, equal_nan=floats)
+
+
+def _as_saved(config: PreprocessConfiguration) -> dict[str, Any]:
+    """Give the settings to compare: a callable and a tokenizer's files count by name alone."""
+    return config_as_json(with_tokenizer_paths(config, lambda path: Path(path.absolute().name)))
 
 
 def level_of(bundle: PreprocessBundle, name: str) -> LevelBundle:
@@ -250,7 +221,8 @@ def level_of(bundle: PreprocessBundle, name: str) -> LevelBundle:
 
 
 def subword_name(bundle: PreprocessBundle) -> str | None:
-    levels = made(bundle.levels).items()
+    """Return the name of the bundle's subword level, if it has one."""
+    levels = loaded_items(bundle.levels).items()
     return next(
         (name for name, each in levels if each._origin and each._origin.level == "subword"), None
     )
@@ -265,9 +237,9 @@ def origin_of(level: LevelBundle) -> Origin:
     return level._origin
 
 
-def source_of(bundle: PreprocessBundle) -> Encoded:
-    """The fullest of the sources of its levels, which share their documents."""
-    levels = made(bundle.levels).values() or bundle.levels.values()
+def encoded_of(bundle: PreprocessBundle) -> Encoded:
+    """Return the tables behind a bundle. Its levels share documents, so the fullest one's do."""
+    levels = loaded_items(bundle.levels).values() or bundle.levels.values()
     if not levels:
         raise TokenloomError("The bundle has no levels.")
     return max((origin_of(level).source for level in levels), key=lambda each: len(each.tokens))

@@ -1,27 +1,32 @@
-"""A level's token ids, and where its units lie in the cleaned and the raw text."""
+"""A level's token ids, and where its units are in the cleaned and the raw text.
 
+A unit is one item of a level: a byte, character, subword, word, sentence, paragraph or document.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from types import MappingProxyType
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tokenloom.support.arrays import Ints, Ragged, list_offsets, offsets_of
 from tokenloom.support.errors import TokenloomError, suggest
 from tokenloom.text.cleaned import Cleaned
 from tokenloom.text.encoded import Encoded
+from tokenloom.text.subword_options import LEVELS
 
-LEVELS = ("byte", "character", "word", "sentence", "paragraph", "document")  # fine to coarse
 LEVEL_TO_OFFSETS_FIELD = MappingProxyType({level: f"{level}_offsets" for level in LEVELS})
 
 
 @dataclass(frozen=True, eq=False)
 class Corpus:
-    """Unit i of a level is `token_ids[offsets[i]:offsets[i + 1]]`.
+    """The token ids of all documents end to end, and offsets that cut them into units.
 
-    A vector may be given counting from 1, and may close with n or n + 1. It is converted.
+    Sentence i is `token_ids[sentence_offsets[i]:sentence_offsets[i + 1]]`, and so for each level.
+    Offsets may be given counting from 1, and may end with n or n + 1. They are converted.
     """
 
     token_ids: Ints
@@ -47,7 +52,7 @@ class Corpus:
 
 
 def validate_offsets(corpus: Corpus, level: str) -> None:
-    """Raise a TokenloomError that says what is wrong with the level's offsets, if anything is."""
+    """Raise a TokenloomError if the offsets of `level`, such as "word", do not fit `corpus`."""
     if level not in LEVEL_TO_OFFSETS_FIELD:
         raise TokenloomError(f'There are no offsets for "{level}". {suggest(level, LEVELS)}')
     name = LEVEL_TO_OFFSETS_FIELD[level]
@@ -77,7 +82,7 @@ def _integers(values: Ints, name: str) -> Ints:
 
 
 def _from_zero(offsets: Ints, tokens: int) -> Ints:
-    """The first value says what the vector counts from. One that stays faulty is left as given."""
+    """Convert offsets to run from 0 to `tokens`. Faulty ones are left for `validate_offsets`."""
     if not len(offsets) or offsets[0] not in (0, 1) or offsets[-1] not in (tokens, tokens + 1):
         return offsets
     if (offsets[0], offsets[-1]) == (0, tokens):
@@ -100,8 +105,8 @@ class Units:
     def document_of(self) -> Ints:
         return np.repeat(np.arange(len(self.offsets) - 1, dtype=np.int32), np.diff(self.offsets))
 
-    def on_one_line(self) -> tuple[Ints, Ints]:
-        """Starts and ends with the documents one after another, far apart."""
+    def corpus_spans(self) -> tuple[Ints, Ints]:
+        """Return starts and ends that sort across the corpus, with documents far apart."""
         origins = np.arange(len(self.offsets)) << 32
         starts, ends = (
             Ragged(edge, self.offsets).shifted(origins) for edge in (self.starts, self.ends)
@@ -110,11 +115,9 @@ class Units:
 
 
 def stored_units(table: pa.Table, level: str | None = None) -> Units:
-    """The tokens of a level's table, or the sentences or paragraphs that they form."""
-    (starts, offsets), ends = (
-        Ragged.from_arrow(table["starts"]),
-        Ragged.from_arrow(table["ends"]).values,
-    )
+    """Give the spans of a table's tokens or, with `level`, of its sentences or paragraphs."""
+    starts, offsets = Ragged.from_arrow(table["starts"])
+    ends = Ragged.from_arrow(table["ends"]).values
     if level is None:
         return Units(starts, ends, offsets)
     firsts = word_offsets(table, level)
@@ -122,29 +125,28 @@ def stored_units(table: pa.Table, level: str | None = None) -> Units:
 
 
 def find_units(source: Encoded, level: str) -> Units:
+    """Give the spans of a level's units in the cleaned text."""
     documents = source.documents
     if level in source.tokens:
         return stored_units(source.tokens[level])
     if level == "document":
         return Units(
-            np.zeros_like(documents.lengths),
-            documents.lengths,
-            np.arange(len(source) + 1),
+            np.zeros_like(documents.lengths), documents.lengths, np.arange(len(source) + 1)
         )
     if level in ("sentence", "paragraph"):
         return stored_units(source.tokens["word"], level)
 
     characters = offsets_of(documents.lengths)
     if level == "byte":
-        places, offsets = character_of_bytes(documents), documents.byte_offsets
+        positions, offsets = character_of_bytes(documents), documents.byte_offsets
     else:
-        places, offsets = np.arange(characters[-1]), characters
-    starts = Ragged(places, offsets).shifted(-characters).astype(np.int32)
+        positions, offsets = np.arange(characters[-1]), characters
+    starts = Ragged(positions, offsets).shifted(-characters).astype(np.int32)
     return Units(starts, starts + 1, offsets)
 
 
 def word_offsets(words: pa.Table, level: str) -> Ints:
-    """The first word of each sentence or paragraph, then the number of words."""
+    """List the first word of each sentence or paragraph, and then the number of words."""
     documents = list_offsets(words["starts"])
     return np.append(Ragged.from_arrow(words[f"{level}_starts"]).shifted(documents), documents[-1])
 
@@ -159,16 +161,20 @@ def character_of_bytes(documents: Cleaned) -> Ints:
 
 
 def find_raw_spans(source: Encoded, level: str) -> NDArray[np.int32]:
+    """Give the spans of a level's units in the raw text, as an (n, 2) array."""
     if level == "document":  # all of it, with whatever cleaning trimmed from its edges
         lengths = source.documents.table["raw_length"].to_numpy()
         return np.column_stack([np.zeros_like(lengths), lengths])
     if level not in source.tokens:
         units = find_units(source, level)
         return source.documents.raw_spans(units.starts, units.ends, units.offsets)
-    spans = np.empty((source.offsets(level)[-1], 2), np.int32)
-    for side, name in enumerate(("raw_starts", "raw_ends")):
-        chunks = pc.list_flatten(source.tokens[level][name]).chunks
-        np.concatenate(
-            [spans[:0, side], *(chunk.to_numpy() for chunk in chunks)], out=spans[:, side]
-        )
-    return spans
+    return side_by_side(source.tokens[level], ("raw_starts", "raw_ends"), np.int32)
+
+
+def side_by_side(table: pa.Table, names: Sequence[str], dtype: type) -> NDArray[Any]:
+    """Flatten list columns into the columns of one array, with no other copy."""
+    values: NDArray[Any] = np.empty((list_offsets(table[names[0]])[-1], len(names)), dtype)
+    for index, name in enumerate(names):
+        chunks = [chunk.flatten().to_numpy() for chunk in table[name].chunks]
+        np.concatenate([values[:0, index], *chunks], out=values[:, index])
+    return values

@@ -6,15 +6,15 @@ from functools import partial
 import numpy as np
 
 from tokenloom.support.arrays import Ints, offsets_of
-from tokenloom.text.bundles.alignments import promise_alignments
+from tokenloom.text.bundles.alignments import add_lazy_alignments
 from tokenloom.text.bundles.bundle import (
     LevelBundle,
     Origin,
     Pair,
     PipelineMetadata,
     PreprocessBundle,
-    promise,
-    source_of,
+    add_lazily,
+    encoded_of,
 )
 from tokenloom.text.bundles.corpus import (
     LEVEL_TO_OFFSETS_FIELD,
@@ -25,13 +25,13 @@ from tokenloom.text.bundles.corpus import (
 from tokenloom.text.encoded import Encoded
 from tokenloom.text.vocabulary import Vocabulary, ids_of
 
-LOWER_LEVELS = ("byte", "character")
-RUNS_OF_WORDS = ("sentence", "paragraph", "document")
+_LOWER_LEVELS = ("byte", "character")
+_ABOVE_WORDS = ("sentence", "paragraph", "document")
 _LOWER_PAIRS = (("byte", "character"), ("byte", "word"), ("character", "word"))
 
 
 def assemble(source: Encoded) -> PreprocessBundle:
-    """A new bundle: subwords alone, or else all levels with the maps among the lowest three."""
+    """Make a bundle: of subwords alone, or else of all levels, with maps among the lowest three."""
     bundle = PreprocessBundle({}, PipelineMetadata(source.config))
     if source.config.subword:
         tokens, documents = source.lists("subword", "tokens")
@@ -41,12 +41,12 @@ def assemble(source: Encoded) -> PreprocessBundle:
     else:
         _add_lower_levels(bundle, source)
         add_word_levels(bundle, source)
-        promise_alignments(bundle, _LOWER_PAIRS)
+        add_lazy_alignments(bundle, _LOWER_PAIRS)
     return bundle
 
 
 def rebuild(source: Encoded, levels: Iterable[str], pairs: Iterable[Pair]) -> PreprocessBundle:
-    """The bundle with those of these levels and maps that the tables give."""
+    """Make a bundle with just these levels and maps, as far as the tables give them."""
     bundle, wanted = assemble(source), set(levels)
     _add_lower_levels(bundle, source)
     if "word" in source.tokens and "word" not in bundle.levels:
@@ -55,14 +55,14 @@ def rebuild(source: Encoded, levels: Iterable[str], pairs: Iterable[Pair]) -> Pr
         del bundle.levels[level]
     for pair in list(bundle.alignments):
         del bundle.alignments[pair]
-    promise_alignments(bundle, (pair for pair in pairs if set(pair) <= set(bundle.levels)))
+    add_lazy_alignments(bundle, (pair for pair in pairs if set(pair) <= set(bundle.levels)))
     return bundle
 
 
 def ensure_lower_levels(bundle: PreprocessBundle) -> PreprocessBundle:
-    """Add the byte and character levels where they are missing. Returns the same bundle."""
-    if not all(level in bundle.levels for level in LOWER_LEVELS):
-        _add_lower_levels(bundle, source_of(bundle))
+    """Add the byte and character levels to `bundle` where they are missing. Return it."""
+    if not all(level in bundle.levels for level in _LOWER_LEVELS):
+        _add_lower_levels(bundle, encoded_of(bundle))
     return bundle
 
 
@@ -73,15 +73,15 @@ def add_word_levels(bundle: PreprocessBundle, source: Encoded) -> None:
         if _is_recorded(source, level):
             offsets[level] = word_offsets(source.tokens["word"], level)
     corpus = _corpus(source, tokens, offsets)
-    for level in ("word", *RUNS_OF_WORDS):
+    for level in ("word", *_ABOVE_WORDS):
         if level not in bundle.levels and (level == "word" or _is_recorded(source, level)):
             origin = Origin(source, level)
             bundle.levels[level] = LevelBundle(corpus, source.vocabularies["word"], origin)
 
 
 def _add_lower_levels(bundle: PreprocessBundle, source: Encoded) -> None:
-    for level in LOWER_LEVELS:
-        promise(bundle.levels, level, partial(_lower_level, source, level))
+    for level in _LOWER_LEVELS:
+        add_lazily(bundle.levels, level, partial(_lower_level, source, level))
 
 
 def _lower_level(source: Encoded, level: str) -> LevelBundle:
@@ -99,7 +99,7 @@ def _lower_level(source: Encoded, level: str) -> LevelBundle:
 
 
 def _ids_of_numbers(numbers: Ints, vocabulary: Vocabulary) -> Ints:
-    """A byte is spelled as the character with its number, as in Latin-1."""
+    """Look up the id of each byte or code point. A byte is spelled as in Latin-1."""
     table = np.zeros(int(numbers.max(initial=0)) + 1, np.int32)
     table[numbers] = 1
     present = np.flatnonzero(table)

@@ -12,48 +12,13 @@ import numpy as np
 import regex
 
 from tokenloom.support.arrays import ranges
-from tokenloom.text.cleaning.draft import HIDDEN, Draft, decode, distinct, encode, look_up
+from tokenloom.text.cleaning.draft import HIDDEN, Draft, look_up, present_points, to_points, to_text
 from tokenloom.text.config import PreprocessConfiguration
 
 Form = Literal["NFC", "NFD", "NFKC", "NFKD"]
 
 _COMPOSES_BACKWARDS = regex.compile(r"\p{NFC_Quick_Check=Maybe}")
 _LONG_CLUSTER = 64
-
-
-def normalise(draft: Draft, form: Form) -> Draft:
-    """Works on clusters: a character, and those after it that may join it or change places."""
-    points = draft.masked()
-    apart: Form = "NFKD" if "K" in form else "NFD"
-    attached = look_up(points, partial(_attaches, apart), bool)
-    involved = attached | look_up(points, lambda c: not unicodedata.is_normalized(form, c), bool)
-    if not involved.any():
-        return draft
-    attached[1:] &= points[:-1] != ord(HIDDEN)
-    continues = np.append(attached, False) & ~draft.opens_document
-    involved |= continues[1:]
-    starts = np.flatnonzero(involved & ~continues[:-1])
-    ends = np.flatnonzero(involved & ~continues[1:]) + 1
-
-    before = decode(np.insert(points[involved], np.cumsum(ends - starts)[:-1], ord(HIDDEN)))
-    ordered = _in_order(before, apart) if (ends - starts).max() > _LONG_CLUSTER else before
-    clusters = unicodedata.normalize(form, ordered).split(HIDDEN)
-    differs = list(map(operator.ne, clusters, before.split(HIDDEN)))
-    return draft.spliced(starts[differs], ends[differs], list(compress(clusters, differs)))
-
-
-def _attaches(apart: Form, character: str) -> bool:
-    first = unicodedata.normalize(apart, character)[0]
-    return bool(unicodedata.combining(first) or _COMPOSES_BACKWARDS.match(first))
-
-
-def _in_order(text: str, apart: Form) -> str:
-    """Decomposed, with marks in canonical order. Python's own sort of them is quadratic."""
-    parts = {point: unicodedata.normalize(apart, chr(point)) for point in distinct(encode(text))}
-    points = encode(text.translate(parts))
-    classes = look_up(points, unicodedata.combining, np.uint8)
-    return decode(points[np.lexsort((classes, np.cumsum(classes == 0)))])
-
 
 # Unicode's own list of confusables is meant for comparing names: it turns "m" into "rn", "1" into
 # "l" and the alpha of a protein's name into "a". These are only the letters drawn just alike.
@@ -79,35 +44,6 @@ _TYPOGRAPHIC = {
     for mark in marks
 }
 
-
-def squeeze_repeats(draft: Draft, longest: int) -> Draft:
-    """Digits and white space are left: 10000 is not 1000, and blank lines part paragraphs."""
-    squeezable = look_up(draft.points, lambda c: not (c.isdigit() or c.isspace()), bool)
-    squeezable &= ~draft.protected
-    repeats = ~draft.opens_document[:-1] & squeezable
-    repeats[1:] &= (draft.points[1:] == draft.points[:-1]) & squeezable[:-1]
-    positions = np.arange(len(draft), dtype=np.int32)
-    excess = positions - np.maximum.accumulate(positions * ~repeats) >= longest
-    return draft.absorbed(excess)
-
-
-def map_confusables(draft: Draft) -> Draft:
-    """Only in words with a plain Latin letter, so that Russian and Greek stay as they are."""
-    draft = draft.translated(lambda c: _FULL_WIDTH.get(c, c))
-    points = draft.masked()
-    latin = look_up(points, lambda c: ord(_LOOK_ALIKES.get(c, "\0")), np.uint8)
-    if not latin.any():
-        return draft
-    words = np.cumsum(~look_up(points, str.isalpha, bool) | draft.opens_document[:-1])
-    mixed = np.zeros(words[-1] + 1, bool)
-    mixed[words[look_up(points, lambda c: c.isascii() and c.isalpha(), bool)]] = True
-    return replace(draft, points=np.where(mixed[words] & (latin > 0), latin, draft.points))
-
-
-def map_typographic_marks(draft: Draft) -> Draft:
-    return draft.translated(lambda c: _TYPOGRAPHIC.get(c, c))
-
-
 # The marks that Latin, Greek and Cyrillic share. U+0338 is left out: it makes "=" mean "not equal".
 _ACCENT = regex.compile("[\u0300-\u0337\u0339-\u036f\u1ab0-\u1aff\u1dc0-\u1dff\ufe20-\ufe2f]")
 _ZERO_WIDTH = regex.compile(r"(?=\p{Cf})\p{Default_Ignorable_Code_Point}")
@@ -117,7 +53,10 @@ _BLANK, _LINE_BREAK = 1, 2
 
 
 def clean_characters(draft: Draft, config: PreprocessConfiguration) -> Draft:
-    """One table does all these steps. Only three things depend on a character's neighbours."""
+    """Lower-case, strip accents, and delete controls and punctuation, as the settings ask.
+
+    One look-up table does it all, after the three cases that depend on a character's neighbours.
+    """
     if draft.points.itemsize > 1:
         if config.lowercase:
             draft = _lower_sigmas(draft)
@@ -173,13 +112,13 @@ def _character_rule(
 
 
 def _lower_sigmas(draft: Draft) -> Draft:
-    """A capital sigma has two small forms, chosen by its place in the word."""
+    """Lower-case each capital sigma, which has another small form at the end of a word."""
     sigmas = (draft.points == _CAPITAL_SIGMA) & ~draft.protected
     if not sigmas.any():
         return draft
     # The dotted I is the one character that lower-casing makes longer.
     lowered = (text.replace("\u0130", "I").lower() for text in draft.split(draft.points))
-    return replace(draft, points=np.where(sigmas, encode("".join(lowered)), draft.points))
+    return replace(draft, points=np.where(sigmas, to_points("".join(lowered)), draft.points))
 
 
 def _absorb_accents(draft: Draft) -> Draft:
@@ -198,7 +137,7 @@ def _join_crlf(draft: Draft) -> Draft:
 
 
 def tidy_whitespace(draft: Draft, config: PreprocessConfiguration) -> Draft:
-    """Comes after every deletion, since each can leave spaces side by side or at an edge."""
+    """Collapse and trim white space. It runs last, since any deletion can leave some over."""
     kinds = look_up(draft.points, _whitespace_kind, np.uint8)
     dropped = np.zeros(len(draft), bool)
     opens = draft.opens_document
@@ -222,3 +161,75 @@ def tidy_whitespace(draft: Draft, config: PreprocessConfiguration) -> Draft:
 
 def _whitespace_kind(character: str) -> int:
     return _LINE_BREAK if character in _LINE_BREAKS else _BLANK * character.isspace()
+
+
+def normalise(draft: Draft, form: Form) -> Draft:
+    """Apply a Unicode normal form.
+
+    It works on clusters, so that each keeps its raw span: a character, and those after it that may
+    join it or be reordered.
+    """
+    points = draft.masked()
+    decomposed: Form = "NFKD" if "K" in form else "NFD"
+    attached = look_up(points, partial(_attaches, decomposed), bool)
+    involved = attached | look_up(points, lambda c: not unicodedata.is_normalized(form, c), bool)
+    if not involved.any():
+        return draft
+    attached[1:] &= points[:-1] != ord(HIDDEN)
+    continues = np.append(attached, False) & ~draft.opens_document
+    involved |= continues[1:]
+    starts = np.flatnonzero(involved & ~continues[:-1])
+    ends = np.flatnonzero(involved & ~continues[1:]) + 1
+
+    before = to_text(np.insert(points[involved], np.cumsum(ends - starts)[:-1], ord(HIDDEN)))
+    ordered = _in_order(before, decomposed) if (ends - starts).max() > _LONG_CLUSTER else before
+    clusters = unicodedata.normalize(form, ordered).split(HIDDEN)
+    differs = list(map(operator.ne, clusters, before.split(HIDDEN)))
+    return draft.spliced(starts[differs], ends[differs], list(compress(clusters, differs)))
+
+
+def _attaches(decomposed: Form, character: str) -> bool:
+    first = unicodedata.normalize(decomposed, character)[0]
+    return bool(unicodedata.combining(first) or _COMPOSES_BACKWARDS.match(first))
+
+
+def _in_order(text: str, decomposed: Form) -> str:
+    """Decompose the text and sort its combining marks. Python's own sort of them is quadratic."""
+    parts = {
+        point: unicodedata.normalize(decomposed, chr(point))
+        for point in present_points(to_points(text))
+    }
+    points = to_points(text.translate(parts))
+    classes = look_up(points, unicodedata.combining, np.uint8)
+    return to_text(points[np.lexsort((classes, np.cumsum(classes == 0)))])
+
+
+def squeeze_repeats(draft: Draft, longest: int) -> Draft:
+    """Cut each run of one character to `longest`.
+
+    Digits and white space are left: 10000 is not 1000, and blank lines separate paragraphs.
+    """
+    squeezable = look_up(draft.points, lambda c: not (c.isdigit() or c.isspace()), bool)
+    squeezable &= ~draft.protected
+    repeats = ~draft.opens_document[:-1] & squeezable
+    repeats[1:] &= (draft.points[1:] == draft.points[:-1]) & squeezable[:-1]
+    positions = np.arange(len(draft), dtype=np.int32)
+    excess = positions - np.maximum.accumulate(positions * ~repeats) >= longest
+    return draft.absorbed(excess)
+
+
+def map_confusables(draft: Draft) -> Draft:
+    """Replace look-alikes of Latin letters, in words with a Latin letter, so not in Russian."""
+    draft = draft.translated(lambda c: _FULL_WIDTH.get(c, c))
+    points = draft.masked()
+    latin = look_up(points, lambda c: ord(_LOOK_ALIKES.get(c, "\0")), np.uint8)
+    if not latin.any():
+        return draft
+    words = np.cumsum(~look_up(points, str.isalpha, bool) | draft.opens_document[:-1])
+    mixed = np.zeros(words[-1] + 1, bool)
+    mixed[words[look_up(points, lambda c: c.isascii() and c.isalpha(), bool)]] = True
+    return replace(draft, points=np.where(mixed[words] & (latin > 0), latin, draft.points))
+
+
+def map_typographic_marks(draft: Draft) -> Draft:
+    return draft.translated(lambda c: _TYPOGRAPHIC.get(c, c))

@@ -1,4 +1,7 @@
-"""Documents part of the way through cleaning, with the edits that lead back to the raw text."""
+"""The working form of documents during cleaning: arrays of characters that know their raw spans.
+
+Every cleaning step takes a `Draft` and returns one. `as_rows` turns the last into a table.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -15,56 +18,22 @@ from tokenloom.support.arrays import Ints, Mask, Ragged, offsets_of, ranges
 from tokenloom.text.cleaned import CLEANING_SCHEMA
 
 Change = tuple[int, int, str]
-"""The start and end of a stretch, and what takes its place."""
+"""The start and end of a span, and the text that replaces it."""
 
 HIDDEN = "\0"
 """What patterns see in place of a protected character."""
 
 
-def encode(text: str) -> Ints:
-    """Code points, in one byte each where they fit."""
-    try:
-        return np.frombuffer(text.encode("latin-1"), np.uint8)
-    except UnicodeEncodeError:
-        return np.frombuffer(text.encode("utf-32-le"), np.uint32)
-
-
-def decode(points: Ints) -> str:
-    return points.tobytes().decode("latin-1" if points.itemsize == 1 else "utf-32-le")
-
-
-def lengths_of(texts: Sequence[str]) -> Ints:
-    return np.fromiter(map(len, texts), np.int64, len(texts))
-
-
-def distinct(points: Ints) -> list[int]:
-    """At least the code points that occur."""
-    if points.itemsize == 1:
-        return list(range(256))
-    found: list[int] = np.flatnonzero(np.bincount(points, minlength=1) > 0).tolist()
-    return found
-
-
-def mapped(table: NDArray[Any], points: Ints) -> NDArray[Any]:
-    """`table[points]`, without widening every byte to an index."""
-    if points.itemsize == table.itemsize == 1:
-        return np.frombuffer(bytearray(points.data).translate(table.tobytes()), table.dtype)
-    return table.take(points)
-
-
-def look_up(points: Ints, value_of: Callable[[str], int], kind: type) -> NDArray[Any]:
-    """`value_of` each character, asked once for each distinct one."""
-    present = distinct(points)
-    table: NDArray[Any] = np.zeros(max(present, default=0) + 1, kind)
-    table[present] = [value_of(chr(point)) for point in present]
-    return mapped(table, points)
-
-
 @dataclass(frozen=True, eq=False)
 class Draft:
-    """Character i stands for `starts[i]:ends[i]` of the raw texts, laid end to end.
+    """Several documents end to end, as code points, part of the way through cleaning.
 
-    That stretch is never empty, and neither array ever falls.
+    Character i stands for `starts[i]:ends[i]` of the raw texts, also laid end to end. That span is
+    never empty, and both arrays are sorted.
+
+    >>> draft = Draft.of(["5 mg", "ok"]).changed([(2, 4, "g")])
+    >>> draft.split(draft.points), draft.starts.tolist(), draft.ends.tolist()
+    (['5 g', 'ok'], [0, 1, 2, 4, 5], [1, 2, 4, 5, 6])
     """
 
     points: Ints
@@ -75,7 +44,7 @@ class Draft:
 
     @classmethod
     def of(cls, texts: Sequence[str]) -> "Draft":
-        points = encode("".join(texts))
+        points = to_points("".join(texts))
         edges = np.arange(len(points) + 1, dtype=np.int32)
         raw_offsets = offsets_of(lengths_of(texts)).astype(np.int32)
         return cls(points, edges[:-1], edges[1:], np.zeros(len(points), bool), raw_offsets)
@@ -90,17 +59,18 @@ class Draft:
 
     @cached_property
     def opens_document(self) -> Mask:
-        """One longer than the text, and true at the end."""
+        """Flags the first character of each document, and the position after the last."""
         opens = np.zeros(len(self) + 1, bool)
         opens[self.offsets] = True
         return opens
 
     def split(self, points: Ints) -> list[str]:
-        """`points`, which run in step with this draft, as a string for each document."""
-        text = decode(points)
+        """Cut `points`, one for each character of this draft, into a string per document."""
+        text = to_text(points)
         return [text[start:end] for start, end in pairwise(self.offsets.tolist())]
 
     def masked(self, also: Mask | None = None) -> Ints:
+        """Return the code points, with HIDDEN for protected characters and those in `also`."""
         hidden = self.protected if also is None else self.protected | also
         return self.points * ~hidden if hidden.any() else self.points
 
@@ -112,7 +82,7 @@ class Draft:
     def matches(
         self, pattern: regex.Pattern[str], cues: Iterable[str] = ("",), hiding: Mask | None = None
     ) -> Iterator[tuple[int, regex.Match[str]]]:
-        """Each match, after its document's offset. A document with none of `cues` is skipped."""
+        """Yield each match with its document's offset. Skip documents with none of `cues`."""
         texts = self.visible if hiding is None else self.split(self.masked(hiding))
         # One character is found many times faster than several, and rules most cues out.
         whole = "".join(texts)
@@ -123,12 +93,14 @@ class Draft:
                     yield offset, match
 
     def covered(self, spans: Iterable[tuple[int, int]]) -> Mask:
+        """Flag the characters inside these spans."""
         edges = np.fromiter(chain.from_iterable(spans), np.int64).reshape(-1, 2)
         inside = np.zeros(len(self), bool)
         inside[ranges(edges[:, 0], edges[:, 1] - edges[:, 0])] = True
         return inside
 
     def without(self, dropped: Mask) -> "Draft":
+        """Delete the flagged characters."""
         if not dropped.any():
             return self
         kept = np.flatnonzero(~dropped)
@@ -138,14 +110,14 @@ class Draft:
         return Draft(points, starts, ends, protected, self.raw_offsets)
 
     def runs(self, members: Mask) -> tuple[Ints, Ints]:
-        """Where each run of members starts and ends. None crosses into the next document."""
+        """Find where each run of flagged characters starts and ends, within one document."""
         goes_on = np.zeros(len(self) + 1, bool)
         goes_on[1:-1] = members[1:] & members[:-1]
         goes_on[self.offsets] = False
         return np.flatnonzero(members & ~goes_on[:-1]), np.flatnonzero(members & ~goes_on[1:]) + 1
 
     def absorbed(self, dropped: Mask) -> "Draft":
-        """Without these characters, whose raw text goes to the one before them."""
+        """Delete the flagged characters, and add their raw span to the character before them."""
         if not dropped.any():
             return self
         firsts, ends = self.runs(dropped)
@@ -155,6 +127,7 @@ class Draft:
         return replace(self, ends=raw_ends).without(dropped)
 
     def changed(self, changes: Iterable[Change], protect: bool = False) -> "Draft":
+        """Apply the changes. With `protect`, no later step may alter the new text."""
         texts: list[str] = []
 
         def spans() -> Iterator[tuple[int, int]]:
@@ -168,10 +141,10 @@ class Draft:
     def spliced(
         self, starts: Ints, ends: Ints, texts: Sequence[str], protect: bool = False
     ) -> "Draft":
-        """Each text in place of its stretch. Stretches are in order, apart and not empty."""
+        """Replace each span by its text. Spans are in order, apart and not empty."""
         if not texts:
             return self
-        added, lengths = encode("".join(texts)), lengths_of(texts)
+        added, lengths = to_points("".join(texts)), lengths_of(texts)
         # Old and new pieces alternate, and are read from the old characters followed by the new.
         firsts = np.empty(2 * len(texts) + 1, np.int64)
         firsts[0::2], firsts[1::2] = np.append(0, ends), len(self) + offsets_of(lengths)[:-1]
@@ -191,16 +164,16 @@ class Draft:
         )
 
     def translated(self, change: Callable[[str], str]) -> "Draft":
-        """Each unprotected character replaced by any number of others."""
-        present = distinct(self.points)
+        """Replace each unprotected character c by `change(c)`, which may have any length."""
+        present = present_points(self.points)
         results = {point: change(chr(point)) for point in present}
         sizes = np.zeros(max(present, default=0) + 1, np.uint8)
         sizes[present] = [len(result) for result in results.values()]
         table = np.zeros(len(sizes), np.uint32)
         table[present] = [ord(result[:1] or HIDDEN) for result in results.values()]
 
-        points = mapped(table.astype(np.uint8) if table.max() < 256 else table, self.points)
-        counts = mapped(sizes, self.points)
+        points = _take(table.astype(np.uint8) if table.max() < 256 else table, self.points)
+        counts = _take(sizes, self.points)
         if self.protected.any():
             points = np.where(self.protected, self.points, points)
             counts[self.protected] = 1
@@ -213,6 +186,7 @@ class Draft:
 
 
 def as_rows(draft: Draft, raw_sentence_breaks: Ints, raw_paragraph_breaks: Ints) -> pa.Table:
+    """Turn a finished draft into a row of CLEANING_SCHEMA for each document."""
     lists = [
         *_edits(draft),
         _breaks(draft, raw_sentence_breaks),
@@ -226,17 +200,10 @@ def as_rows(draft: Draft, raw_sentence_breaks: Ints, raw_paragraph_breaks: Ints)
     return pa.table(columns, schema=CLEANING_SCHEMA)
 
 
-def _breaks(draft: Draft, raw_breaks: Ints) -> Ragged:
-    """Each break moves on to the next character that is left in its document, if there is one."""
-    positions = draft.starts.searchsorted(raw_breaks)
-    positions = positions[(np.diff(positions, prepend=-1) > 0) & ~draft.opens_document[positions]]
-    offsets = positions.searchsorted(draft.offsets)
-    return Ragged(Ragged(positions, offsets).shifted(-draft.offsets), offsets)
-
-
 def _edits(draft: Draft) -> list[Ragged]:
-    # A mark of no width before each document, and after the last, parts their deletions.
-    marks = draft.offsets + np.arange(len(draft.offsets))
+    """Turn the characters' raw spans into the four lists of edits that `Cleaned` holds."""
+    # An empty separator before each document, and after the last, keeps their deletions apart.
+    separators = draft.offsets + np.arange(len(draft.offsets))
     starts = np.insert(draft.starts, draft.offsets, draft.raw_offsets)
     ends = np.insert(draft.ends, draft.offsets, draft.raw_offsets)
 
@@ -246,17 +213,64 @@ def _edits(draft: Draft) -> list[Ragged]:
     firsts, lasts = in_piece[~shares[in_piece]], in_piece[~shares[in_piece + 1]]
     gaps = np.flatnonzero(starts[1:] > ends[:-1]) + 1
 
-    # A deletion comes before the piece that starts at the same place.
-    places = gaps.searchsorted(firsts, "right")
-    edit_starts, edit_ends = np.insert(gaps, places, firsts), np.insert(gaps, places, lasts + 1)
-    raw_starts = np.insert(ends[gaps - 1], places, starts[firsts])
-    raw_ends = np.insert(starts[gaps], places, ends[lasts])
+    # A deletion comes before the piece that starts at the same position.
+    indices = gaps.searchsorted(firsts, "right")
+    edit_starts, edit_ends = np.insert(gaps, indices, firsts), np.insert(gaps, indices, lasts + 1)
+    raw_starts = np.insert(ends[gaps - 1], indices, starts[firsts])
+    raw_ends = np.insert(starts[gaps], indices, ends[lasts])
 
-    offsets = edit_starts.searchsorted(marks, "right")
-    origins = [marks + 1, marks + 1, draft.raw_offsets, draft.raw_offsets]
+    offsets = edit_starts.searchsorted(separators, "right")
+    origins = [separators + 1, separators + 1, draft.raw_offsets, draft.raw_offsets]
     return [
         Ragged(Ragged(values, offsets).shifted(-origin), offsets)
         for values, origin in zip(
             (edit_starts, edit_ends, raw_starts, raw_ends), origins, strict=True
         )
     ]
+
+
+def _breaks(draft: Draft, raw_breaks: Ints) -> Ragged:
+    """Move each raw break to the next character that is left in its document, if there is one."""
+    positions = draft.starts.searchsorted(raw_breaks)
+    positions = positions[(np.diff(positions, prepend=-1) > 0) & ~draft.opens_document[positions]]
+    offsets = positions.searchsorted(draft.offsets)
+    return Ragged(Ragged(positions, offsets).shifted(-draft.offsets), offsets)
+
+
+def to_points(text: str) -> Ints:
+    """Convert text to code points, of one byte each if all fit."""
+    try:
+        return np.frombuffer(text.encode("latin-1"), np.uint8)
+    except UnicodeEncodeError:
+        return np.frombuffer(text.encode("utf-32-le"), np.uint32)
+
+
+def to_text(points: Ints) -> str:
+    return points.tobytes().decode("latin-1" if points.itemsize == 1 else "utf-32-le")
+
+
+def lengths_of(texts: Sequence[str]) -> Ints:
+    return np.fromiter(map(len, texts), np.int64, len(texts))
+
+
+def present_points(points: Ints) -> list[int]:
+    """List the code points that may occur: for one-byte text, simply all 256."""
+    if points.itemsize == 1:
+        return list(range(256))
+    found: list[int] = np.flatnonzero(np.bincount(points, minlength=1) > 0).tolist()
+    return found
+
+
+def _take(table: NDArray[Any], points: Ints) -> NDArray[Any]:
+    """Compute `table[points]`, without widening every byte to an index."""
+    if points.itemsize == table.itemsize == 1:
+        return np.frombuffer(bytearray(points.data).translate(table.tobytes()), table.dtype)
+    return table.take(points)
+
+
+def look_up(points: Ints, value_of: Callable[[str], int], kind: type) -> NDArray[Any]:
+    """Apply `value_of` to each character, calling it once for each distinct one."""
+    present = present_points(points)
+    table: NDArray[Any] = np.zeros(max(present, default=0) + 1, kind)
+    table[present] = [value_of(chr(point)) for point in present]
+    return _take(table, points)

@@ -1,4 +1,7 @@
-"""Stripping HTML and Markdown, and putting sentinels in place of emoji, numbers and addresses."""
+"""The cleaning steps that search for patterns: HTML, Markdown, emoji, numbers and addresses.
+
+A sentinel is a placeholder such as <URL>. Once it is in the text, no later step changes it.
+"""
 
 import html
 from collections.abc import Iterator
@@ -12,10 +15,9 @@ from tokenloom.support.arrays import Mask
 from tokenloom.text.cleaning.draft import Change, Draft
 from tokenloom.text.config import PreprocessConfiguration
 
-# Parsers for these do not say where in the source each character was, and they read `<b and c>` as
-# a tag. Each pattern here gives up at the next place where it could start again, so it is linear.
+# HTML and Markdown parsers do not say where in the source each character was, and they read
+# `<b and c>` as a tag. Each pattern here gives up wherever it could start again, so it is linear.
 # Repeated groups are bounded, because the engine takes memory for every turn.
-
 
 _BLOCKS = regex.compile(
     "address|article|aside|blockquote|body|caption|center|details|dialog|div|dl|fieldset|"
@@ -77,56 +79,6 @@ _EMPHASIS = regex.compile(
 )
 _NESTING = 3
 
-
-def strip_tags(draft: Draft) -> Draft:
-    found = draft.matches(_HTML, "<")
-    return draft.changed((at + tag.start(), at + tag.end(), _spacing(tag)) for at, tag in found)
-
-
-def _spacing(tag: regex.Match[str]) -> str:
-    name = (tag["name"] or "").lower()
-    if tag["line"]:
-        return " " if tag["closing"] else "\n"
-    if _BLOCKS.fullmatch(name):
-        return "\n\n"
-    return " " if name in _CELLS else ""
-
-
-def decode_entities(draft: Draft) -> Draft:
-    return draft.changed(
-        (offset + entity.start(), offset + entity.end(), html.unescape(entity[0]))
-        for offset, entity in draft.matches(_ENTITY, "&")
-        if not entity["name"] or f"{entity['name']};" in html5
-    )
-
-
-def strip_markdown(draft: Draft, preserve_code: bool) -> Draft:
-    dropped, hidden = np.zeros((2, len(draft)), bool)
-
-    def take(pattern: regex.Pattern[str], cues: str) -> bool:
-        groups: dict[str, list[tuple[int, int]]] = {
-            name: [] for name in ("mark", "literal", "code") if name in pattern.groupindex
-        }
-        for at, match in draft.matches(pattern, cues, hidden):
-            for name, spans in groups.items():
-                spans += [(at + start, at + end) for start, end in match.spans(name)]
-        for name, spans in groups.items():
-            found: Mask = draft.covered(spans)
-            hidden[found] = True
-            if name == "mark" or (name == "code" and not preserve_code):
-                dropped[found] = True
-        return bool(groups["mark"])
-
-    take(_CODE, "`~\\")
-    take(_LINE_MARKS, "-*_=[>+#")
-    # The innermost marks are found first. Once they are hidden, those around them match.
-    for pattern, cues in ((_LINK, "[<"), (_EMPHASIS, "*_~")):
-        for _ in range(_NESTING):
-            if not take(pattern, cues):
-                break
-    return draft.without(dropped)
-
-
 # Signs that are text unless asked otherwise, such as the copyright sign and arrows, are no emoji.
 _PICTURE = r"""(?:
     \p{Regional_Indicator}{2} | [0-9\#*]\ufe0f?\u20e3 | \p{Emoji_Presentation}\ufe0e?
@@ -163,8 +115,58 @@ _EMAIL = regex.compile(
 )
 
 
+def strip_tags(draft: Draft) -> Draft:
+    found = draft.matches(_HTML, "<")
+    return draft.changed((at + tag.start(), at + tag.end(), _spacing(tag)) for at, tag in found)
+
+
+def _spacing(tag: regex.Match[str]) -> str:
+    """Choose the white space that replaces a tag, so that cells and paragraphs stay apart."""
+    name = (tag["name"] or "").lower()
+    if tag["line"]:
+        return " " if tag["closing"] else "\n"
+    if _BLOCKS.fullmatch(name):
+        return "\n\n"
+    return " " if name in _CELLS else ""
+
+
+def decode_entities(draft: Draft) -> Draft:
+    return draft.changed(
+        (offset + entity.start(), offset + entity.end(), html.unescape(entity[0]))
+        for offset, entity in draft.matches(_ENTITY, "&")
+        if not entity["name"] or f"{entity['name']};" in html5
+    )
+
+
+def strip_markdown(draft: Draft, preserve_code: bool) -> Draft:
+    dropped, hidden = np.zeros((2, len(draft)), bool)
+
+    def hide_matches(pattern: regex.Pattern[str], cues: str) -> bool:
+        groups: dict[str, list[tuple[int, int]]] = {
+            name: [] for name in ("mark", "literal", "code") if name in pattern.groupindex
+        }
+        for at, match in draft.matches(pattern, cues, hidden):
+            for name, spans in groups.items():
+                spans += [(at + start, at + end) for start, end in match.spans(name)]
+        for name, spans in groups.items():
+            found: Mask = draft.covered(spans)
+            hidden[found] = True
+            if name == "mark" or (name == "code" and not preserve_code):
+                dropped[found] = True
+        return bool(groups["mark"])
+
+    hide_matches(_CODE, "`~\\")
+    hide_matches(_LINE_MARKS, "-*_=[>+#")
+    # The innermost marks are found first. Once they are hidden, those around them match.
+    for pattern, cues in ((_LINK, "[<"), (_EMPHASIS, "*_~")):
+        for _ in range(_NESTING):
+            if not hide_matches(pattern, cues):
+                break
+    return draft.without(dropped)
+
+
 def protect_sentinels(draft: Draft, config: PreprocessConfiguration) -> Draft:
-    """Marks the sentinels that the text already spells."""
+    """Protect the sentinels that the text already spells."""
     sentinels = {
         config.emoji_sentinel,
         config.number_sentinel,
@@ -189,7 +191,7 @@ def replace_emoji(draft: Draft, config: PreprocessConfiguration) -> Draft:
 
 
 def replace_numbers(draft: Draft, config: PreprocessConfiguration) -> Draft:
-    def shape(number: regex.Match[str]) -> str:
+    def replacement(number: regex.Match[str]) -> str:
         sentinel, whole = config.number_sentinel, number["whole"] or ""
         text = ",".join([sentinel] * (1 + whole.count(",") * config.keep_number_commas))
         if config.keep_number_decimal and number["fraction"]:
@@ -202,7 +204,7 @@ def replace_numbers(draft: Draft, config: PreprocessConfiguration) -> Draft:
         *(_emails(draft, config) if config.replace_emails else ()),
     ]
     found = draft.matches(_NUMBER, hiding=draft.covered(change[:2] for change in addresses))
-    return draft.changed(((at + m.start(), at + m.end(), shape(m)) for at, m in found), True)
+    return draft.changed(((at + m.start(), at + m.end(), replacement(m)) for at, m in found), True)
 
 
 def replace_addresses(draft: Draft, config: PreprocessConfiguration) -> Draft:

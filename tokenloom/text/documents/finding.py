@@ -1,4 +1,4 @@
-"""Which files a path, folder or glob stands for, and what each one holds."""
+"""Listing the files that a path, folder or glob stands for, and telling the kind of each."""
 
 import glob
 import os
@@ -43,16 +43,20 @@ class SourceFile:
 
 
 def source_files(source: Path | str) -> list[Path]:
-    """The files that a source stands for, in the order in which they are read."""
+    """List the files that a source stands for, in the order in which they are read."""
     return [file.path for file in find_files([source])]
 
 
 def find_files(
     sources: Sequence[Path | str], outputs: Collection[Path] = (), *, name_by_files: bool = False
 ) -> list[SourceFile]:
-    """Names are relative to the deepest folder that holds all the sources.
+    """List the files of all the sources, each with the name that its documents' default ids use.
 
-    `outputs` are the resolved paths of what the caller writes. Folders and globs leave them out.
+    Args:
+        sources: Files, folders or globs.
+        outputs: The resolved paths of what the caller writes. Folders and globs leave them out.
+        name_by_files: Make names relative to the deepest folder that holds all the files found,
+            rather than all the sources.
     """
     found = [_match(source) for source in sources]
     names = {path.name for path in outputs}
@@ -94,7 +98,7 @@ def _source_file(path: Path, home: str | None) -> SourceFile:
 
 
 def _match(source: Path | str) -> tuple[Path, list[Path]]:
-    """The folder that names start from, and the files."""
+    """Return the folder that names start from, and the files of one source."""
     written = str(source)
     if not written.strip() or len(written) > _LONGEST_PATH or "\0" in written:
         raise _no_match(source)

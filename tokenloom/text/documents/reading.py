@@ -17,42 +17,13 @@ from tokenloom.support.errors import TokenloomError, nearest
 from tokenloom.support.notices import Notice, plural
 from tokenloom.text.config import PreprocessConfiguration
 from tokenloom.text.documents.finding import SourceFile, find_files
-from tokenloom.text.documents.formats import json_rows, table_rows, text_row
-from tokenloom.text.documents.rows import Columns, Place, Row, as_document
-
-
-class SeenIds:
-    """Keeps hashes only. When two agree, the source is read again for the ids and their places."""
-
-    def __init__(self, read_again: Callable[[], Iterable[Row]]) -> None:
-        self._read_again = read_again
-        self._runs: list[NDArray[np.int64]] = []  # each sorted, and over twice as long as the next
-
-    def add(self, ids: Sequence[str]) -> None:
-        new = np.sort(np.fromiter(map(hash, ids), np.int64, len(ids)))
-        suspects = set(new[1:][new[1:] == new[:-1]].tolist())
-        for run in self._runs:
-            suspects.update(new[run.take(run.searchsorted(new), mode="clip") == new].tolist())
-        if suspects:
-            self._refuse_repeats(suspects)
-        while self._runs and len(self._runs[-1]) <= 2 * len(new):
-            new = np.concatenate([self._runs.pop(), new])
-            new.sort(kind="stable")
-        self._runs.append(new)
-
-    def _refuse_repeats(self, suspects: set[int]) -> None:
-        places: dict[str, Place] = {}
-        for row in self._read_again():
-            if hash(row.id) not in suspects:
-                continue
-            if row.id in places:
-                raise TokenloomError(
-                    f"{places[row.id]} and {row.place} have the same id. Remove one, or set "
-                    "id_column to a column that tells documents apart.",
-                    private=f'The id is "{row.id[:200]}".',
-                )
-            places[row.id] = row.place
-
+from tokenloom.text.documents.rows import (
+    DocumentColumns,
+    DocumentRow,
+    Location,
+    as_document,
+    file_rows,
+)
 
 Source = str | Path | Iterable[str] | Iterable[Path]
 
@@ -87,6 +58,8 @@ _NEED_NO_ACTION = {
 
 @dataclass(frozen=True)
 class Documents:
+    """A batch of raw documents, with the counts of what was noticed while reading them."""
+
     ids: list[str]
     texts: list[str]
     splits: list[str | None] | None = None  # None unless split_column is set
@@ -100,14 +73,19 @@ def read_documents(
     characters_per_batch: int,
     extra_columns: Sequence[str] = (),
 ) -> Iterator[Documents]:
-    """Whole documents in order. Only a batch of one exceeds `characters_per_batch`."""
+    """Yield the documents of a source in batches, whole and in order.
+
+    Only a batch of one document exceeds `characters_per_batch`.
+    """
     items = _items(source)
     head = list(islice(items, 1))
     if head and (isinstance(source, str) or isinstance(head[0], os.PathLike)):
         sources = [source] if isinstance(source, str) else _paths(chain(head, items))
         yield from read_files(find_files(sources), config, characters_per_batch, extra_columns)
         return
-    columns = Columns(config.text_column, config.id_column, config.split_column, (*extra_columns,))
+    columns = DocumentColumns(
+        config.text_column, config.id_column, config.split_column, (*extra_columns,)
+    )
     _refuse_columns("A list of strings", columns)
     yield from _batches(_listed_rows(chain(head, items)), columns, characters_per_batch, Counter())
 
@@ -119,11 +97,13 @@ def read_files(
     extra_columns: Sequence[str] = (),
 ) -> Iterator[Documents]:
     """Like `read_documents`, for files that are listed already. A repeated id is refused."""
-    columns = Columns(config.text_column, config.id_column, config.split_column, (*extra_columns,))
+    columns = DocumentColumns(
+        config.text_column, config.id_column, config.split_column, (*extra_columns,)
+    )
     notices = Counter[str]()
     if plain := next((file for file in files if file.kind == "text"), None):
         _refuse_columns(f"{plain.path} is a text file, which", columns)
-    seen = SeenIds(lambda: file_rows(files, columns, config.encoding))
+    seen = _SeenIds(lambda: file_rows(files, columns, config.encoding))
     rows = file_rows(files, columns, config.encoding, notices)
     batch = None
     for batch in _batches(rows, columns, characters_per_batch, notices):
@@ -135,6 +115,7 @@ def read_files(
 
 
 def notices_of(counts: Counter[str]) -> list[Notice]:
+    """Turn the counts in `Documents.notices` into messages."""
     return [
         Notice(
             kind,
@@ -178,7 +159,7 @@ def _paths(items: Iterable[object]) -> list[Path]:
     return paths
 
 
-def _refuse_columns(subject: str, columns: Columns) -> None:
+def _refuse_columns(subject: str, columns: DocumentColumns) -> None:
     if columns.optional:
         setting = "split_column" if columns.split is not None else "the column"
         raise TokenloomError(
@@ -187,36 +168,16 @@ def _refuse_columns(subject: str, columns: Columns) -> None:
         )
 
 
-def _listed_rows(texts: Iterable[object]) -> Iterator[Row]:
+def _listed_rows(texts: Iterable[object]) -> Iterator[DocumentRow]:
     for index, text in enumerate(texts):
-        place = Place(None, index)
-        yield Row(place, str(index), as_document(place, text))
-
-
-def file_rows(
-    files: Sequence[SourceFile],
-    columns: Columns,
-    encoding: str,
-    notices: Counter[str] | None = None,
-) -> Iterator[Row]:
-    notices = Counter() if notices is None else notices
-    for file in files:
-        try:
-            match file.kind:
-                case "text":
-                    yield text_row(file, columns, encoding, notices)
-                case "jsonl":
-                    yield from json_rows(file, columns, encoding)
-                case "csv" | "workbook" | "parquet":
-                    yield from table_rows(file, columns, encoding, notices)
-        except OSError as error:
-            raise TokenloomError(f"{file.path} cannot be read: {error.strerror}.") from error
+        location = Location(None, index)
+        yield DocumentRow(location, str(index), as_document(location, text))
 
 
 def _batches(
-    rows: Iterable[Row], columns: Columns, characters: int, notices: Counter[str]
+    rows: Iterable[DocumentRow], columns: DocumentColumns, characters: int, notices: Counter[str]
 ) -> Iterator[Documents]:
-    held: list[Row] = []
+    held: list[DocumentRow] = []
     size = 0
     for row in rows:
         size += len(row.text)
@@ -224,24 +185,19 @@ def _batches(
             size > characters
             or len(held) == _MOST_DOCUMENTS
             # An extra column may have another type in the next file.
-            or (columns.extra and row.place.file is not held[0].place.file)
+            or (columns.extra and row.location.file is not held[0].location.file)
         ):
-            yield _documents(held, columns, notices)
+            yield _as_batch(held, columns, notices)
             held, size = [], len(row.text)
         held.append(row)
     if held:
-        yield _documents(held, columns, notices)
+        yield _as_batch(held, columns, notices)
 
 
-def _is_like_train(split: str | None) -> bool:
-    if split is None or split == TRAINING_SPLIT:
-        return False
-    plain = unicodedata.normalize("NFKC", split)
-    return plain.startswith(TRAINING_SPLIT) or bool(nearest(plain, [TRAINING_SPLIT]))
-
-
-def _documents(rows: Sequence[Row], columns: Columns, notices: Counter[str]) -> Documents:
-    """Takes over what was counted since the last batch."""
+def _as_batch(
+    rows: Sequence[DocumentRow], columns: DocumentColumns, notices: Counter[str]
+) -> Documents:
+    """Make a batch of the rows, and move into it the counts in `notices`."""
     texts = [row.text for row in rows]
     splits = None if columns.split is None else [row.split for row in rows]
     counts = notices + Counter(
@@ -257,3 +213,48 @@ def _documents(rows: Sequence[Row], columns: Columns, notices: Counter[str]) -> 
         for at, name in enumerate(columns.extra)
     }
     return Documents([row.id for row in rows], texts, splits, counts, extra)
+
+
+def _is_like_train(split: str | None) -> bool:
+    if split is None or split == TRAINING_SPLIT:
+        return False
+    plain = unicodedata.normalize("NFKC", split)
+    return plain.startswith(TRAINING_SPLIT) or bool(nearest(plain, [TRAINING_SPLIT]))
+
+
+class _SeenIds:
+    """Refuses a repeated id, while keeping only the ids' hashes.
+
+    When two hashes agree, the source is read again for the ids and their locations.
+    """
+
+    def __init__(self, read_again: Callable[[], Iterable[DocumentRow]]) -> None:
+        self._read_again = read_again
+        self._hashes: list[
+            NDArray[np.int64]
+        ] = []  # each sorted, and over twice as long as the next
+
+    def add(self, ids: Sequence[str]) -> None:
+        new = np.sort(np.fromiter(map(hash, ids), np.int64, len(ids)))
+        suspects = set(new[1:][new[1:] == new[:-1]].tolist())
+        for hashes in self._hashes:
+            suspects.update(new[hashes.take(hashes.searchsorted(new), mode="clip") == new].tolist())
+        if suspects:
+            self._refuse_repeats(suspects)
+        while self._hashes and len(self._hashes[-1]) <= 2 * len(new):
+            new = np.concatenate([self._hashes.pop(), new])
+            new.sort(kind="stable")
+        self._hashes.append(new)
+
+    def _refuse_repeats(self, suspects: set[int]) -> None:
+        locations: dict[str, Location] = {}
+        for row in self._read_again():
+            if hash(row.id) not in suspects:
+                continue
+            if row.id in locations:
+                raise TokenloomError(
+                    f"{locations[row.id]} and {row.location} have the same id. Remove one, or set "
+                    "id_column to a column that tells documents apart.",
+                    private=f'The id is "{row.id[:200]}".',
+                )
+            locations[row.id] = row.location

@@ -1,21 +1,49 @@
-"""One document as a reader finds it, and the rules that hold in every format."""
+"""Reading documents one by one from plain text, JSON Lines and tables, and checking each.
 
+Tables and the decoding of text are left to `tokenloom.io.tables`.
+"""
+
+import json
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from pathlib import Path
 from typing import NamedTuple
 
+import polars as pl
+
+from tokenloom.io import parquet_input
+from tokenloom.io.collated import HELD_OUT, HELD_OUT_SPELLINGS
 from tokenloom.io.columns import Header
+from tokenloom.io.tables.csv_files import CsvPart, open_csv
+from tokenloom.io.tables.lines import LineLimit, checked_lines, open_text, wrong_encoding
+from tokenloom.io.tables.parquet_files import ParquetPart
+from tokenloom.io.tables.parts import ROW, ReadOptions
 from tokenloom.support.errors import TokenloomError, nearest
 from tokenloom.text.documents.finding import SourceFile
 
 MAX_DOCUMENT_CHARACTERS = 20_000_000
 _EXACT_FLOATS = 2**53
 
+_LONGEST_HEADER = 1000
+
+_LONGEST_LINE = 125_000_000  # the longest document with every character as \uXXXX, and other keys
+_JSON_LINE_LIMIT = LineLimit(
+    _LONGEST_LINE, f"{_LONGEST_LINE:,} characters. Cut it into several documents."
+)
+_decode = json.JSONDecoder().decode
+
+_LONGEST_ROW = 45_000_000  # the longest document with every character doubled, and other cells
+_ROW_LIMIT = LineLimit(_LONGEST_ROW, f"{_LONGEST_ROW:,} characters. Cut it into several documents.")
+_BATCH_ROWS = 10_000
+
 
 @dataclass(frozen=True)
-class Columns:
+class DocumentColumns:
+    """The names of the columns to read."""
+
     text: str
     id: str | None  # None means "id", if there is such a column
     split: str | None
@@ -23,11 +51,13 @@ class Columns:
 
     @property
     def optional(self) -> tuple[str, ...]:
-        """Those that only tables can have."""
+        """The columns that a text file or a list of strings cannot have."""
         return self.extra if self.split is None else (self.split, *self.extra)
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
+    """Where a document is, for messages: a line or row of a file, or an index in a list."""
+
     file: SourceFile | None  # None in a list of strings
     number: int
 
@@ -40,27 +70,248 @@ class Place(NamedTuple):
         return f"{self.file.path}, {unit} {self.number}"
 
 
-class Row(NamedTuple):
-    place: Place
+class DocumentRow(NamedTuple):
+    location: Location
     id: str
     text: str
     split: str | None = None
     extra: Sequence[object] = ()
 
 
-def need_column(where: object, names: Sequence[str], name: str) -> int:
+def file_rows(
+    files: Sequence[SourceFile],
+    columns: DocumentColumns,
+    encoding: str,
+    notices: Counter[str] | None = None,
+) -> Iterator[DocumentRow]:
+    """Yield each document of each file, and count in `notices` what was skipped or doubtful."""
+    notices = Counter() if notices is None else notices
+    for file in files:
+        try:
+            match file.kind:
+                case "text":
+                    yield _text_row(file, columns, encoding, notices)
+                case "jsonl":
+                    yield from _json_rows(file, columns, encoding)
+                case "csv" | "workbook" | "parquet":
+                    yield from _table_rows(file, columns, encoding, notices)
+        except OSError as error:
+            raise TokenloomError(f"{file.path} cannot be read: {error.strerror}.") from error
+
+
+def _text_row(
+    file: SourceFile, columns: DocumentColumns, encoding: str, notices: Counter[str]
+) -> DocumentRow:
+    path = file.path
+    with open_text(path, encoding) as stream:
+        text = stream.read(MAX_DOCUMENT_CHARACTERS + 2).removeprefix("\ufeff")
+    is_binary = "\0" in text and ".txt" not in path.name.lower()
+    # PDF and RTF can decode without a fault, and their markup would then pass for a note.
+    if is_binary or text.startswith(("%PDF-", "{\\rtf")):
+        raise TokenloomError(
+            f"{path} is not plain {encoding} text. Save it as such, set encoding, or leave it out "
+            'with a glob such as "notes/**/*.txt".'
+        )
+    if "\0" in text[:2]:  # UTF-16 with no byte-order mark
+        raise wrong_encoding(path, encoding, 1)
+    # Spreadsheets and databases save tables as .txt too.
+    first_line = text[:_LONGEST_HEADER].partition("\n")[0].rstrip().casefold()
+    names = re.split(r"[,;]| *[\t|] *", first_line.replace('"', ""))
+    if len(names) > 1 and columns.text.casefold() in names and not re.search("[,;] ", first_line):
+        notices["tables_as_text"] += 1
+    location = Location(file, 1)
+    return DocumentRow(location, file.name, as_document(location, text))
+
+
+@dataclass(frozen=True)
+class _JsonKeys:
+    """The keys under which one line has the columns."""
+
+    text: str
+    id: str | None
+    optional: dict[str, str]
+
+
+def _json_rows(file: SourceFile, columns: DocumentColumns, encoding: str) -> Iterator[DocumentRow]:
+    names: tuple[str, ...] | None = None
+    unseen = dict.fromkeys(columns.optional)  # a line may leave these out, but not every line
+    first, first_has_id = None, False
+    position = 0
+    with open_text(file.path, encoding) as stream:
+        for number, line in enumerate(
+            checked_lines(stream, file.path, encoding, _JSON_LINE_LIMIT), 1
+        ):
+            if not line or line.isspace():
+                continue
+            location = Location(file, number)
+            record = _parse_json(location, line)
+            if tuple(record) != names:
+                names = tuple(record)
+                keys = _find_keys(location, names, columns)
+                unseen = {name: None for name in unseen if name not in keys.optional}
+                if first is None:
+                    first, first_has_id = location, keys.id is not None
+                elif first_has_id != (keys.id is not None):
+                    raise _no_id(location if first_has_id else first)
+            position += 1
+            text = as_document(location, record[keys.text])
+            if keys.id is None:
+                name = _default_id(file, position)
+            else:
+                name = _as_id(location, record[keys.id])
+            if not keys.optional and not columns.extra:
+                yield DocumentRow(location, name, text)
+                continue
+            values = {column: record[key] for column, key in keys.optional.items()}
+            split = _as_split(location, values.get(columns.split)) if columns.split else None
+            extra = [_as_text(location, values.get(column)) for column in columns.extra]
+            yield DocumentRow(location, name, text, split, extra)
+    if names is not None and unseen:
+        raise _no_column(file.path, names, next(iter(unseen)))
+
+
+def _parse_json(location: Location, line: str) -> dict[str, object]:
+    try:
+        record = _decode(line.removeprefix("\ufeff"))  # each of several joined files has one
+    except json.JSONDecodeError as error:
+        # The cause is dropped, since it holds the line.
+        raise TokenloomError(
+            f"{location} is not valid JSON ({error.msg.removesuffix(' at')} at character "
+            f"{error.pos + 1}). Each line must hold one whole object."
+        ) from None
+    except (RecursionError, ValueError):
+        raise TokenloomError(
+            f"{location} is nested too deeply, or has a number with thousands of digits. "
+            "Export only the columns that are needed."
+        ) from None
+    if not isinstance(record, dict):
+        raise TokenloomError(
+            f'{location} is not a JSON object. Put one document on each line, as {{"text": "..."}}.'
+        )
+    return record
+
+
+def _find_keys(location: Location, names: tuple[str, ...], columns: DocumentColumns) -> _JsonKeys:
+    text = _need_column(location, names, columns.text)
+    id_at = _find_id_column(location, names, columns)
+    found = {column: Header(location, names).position(column) for column in columns.optional}
+    optional = {column: names[at] for column, at in found.items() if at is not None}
+    return _JsonKeys(names[text], None if id_at is None else names[id_at], optional)
+
+
+def _as_text(location: Location, value: object) -> str | None:
+    """Convert an extra value to text, as in CSV, so that every batch has the same type."""
+    if value is None:
+        return None
+    return _valid_unicode(location, value) if isinstance(value, str) else json.dumps(value)
+
+
+def _table_rows(
+    file: SourceFile, columns: DocumentColumns, encoding: str, notices: Counter[str]
+) -> Iterator[DocumentRow]:
+    path = file.path
+    part: ParquetPart | CsvPart | None
+    if file.kind == "parquet":
+        part = ParquetPart(path, documents=True)
+    else:
+        options = ReadOptions(encoding, row_limit=_ROW_LIMIT, by_line=True, documents=True)
+        part = open_csv(path, options, [columns.text, columns.id or "id", *columns.optional])
+    if part is None:
+        return
+    names = [name for name, _ in part.columns]
+    text_at = _need_column(path, names, columns.text)
+    id_at = _find_id_column(path, names, columns)
+    split_at = None if columns.split is None else _need_column(path, names, columns.split)
+    extra_at = [_need_column(path, names, name) for name in columns.extra]
+    read = sorted({at for at in (text_at, id_at, split_at, *extra_at) if at is not None})
+    if isinstance(part, CsvPart):
+        frames = _csv_frames(part, text_at, id_at, notices)
+    else:
+        frames = (batch.frame for batch in part.batches(read, _BATCH_ROWS))
+
+    position = 0
+    for frame in frames:
+        texts, ids, splits = (
+            [] if at is None else _values(path, names[at], frame[str(at)])
+            for at in (text_at, id_at, split_at)
+        )
+        extra = [_extra(frame[str(at)], file) for at in extra_at]
+        for index, number in enumerate(frame[ROW].to_list()):
+            position += 1
+            location = Location(file, number)
+            yield DocumentRow(
+                location,
+                _as_id(location, ids[index]) if ids else _default_id(file, position),
+                as_document(location, texts[index]),
+                _as_split(location, splits[index]) if splits else None,
+                [values[index] for values in extra],
+            )
+
+
+def _csv_frames(
+    part: CsvPart, text_at: int, id_at: int | None, notices: Counter[str]
+) -> Iterator[pl.DataFrame]:
+    """Give the rows that are documents, and count the rest."""
+    layout, width = part.layout, len(part.columns)
+    if width == 1 and layout.has_titles:
+        raise TokenloomError(
+            f"{part.path}, line {layout.header_line} names the text column, but the lines "
+            "above it could be documents. Delete them, or set text_column to the first line."
+        )
+    notices["rows_above_header"] += layout.header_row - 1
+    cells = pl.exclude(ROW)
+    for batch in part.batches(range(width), _BATCH_ROWS):
+        frame = batch.frame
+        if layout.is_padded and len(
+            padded := frame.filter(pl.any_horizontal(cells.str.starts_with(' "')))
+        ):
+            raise TokenloomError(
+                f"{part.path}, line {padded[ROW][0]} has a space before a quote, so the quote "
+                "could be part of the text. Remove the spaces after the separators, in the header "
+                "too."
+            )
+        if id_at is not None and width > 1:  # with no id, a row of empty cells is a document
+            frame = frame.filter(pl.any_horizontal(cells.str.contains(r"\S").fill_null(True)))
+        notices.update(
+            blank_rows=batch.blank_rows + len(batch.frame) - len(frame),
+            closing_lines=batch.closing_lines,
+            null_documents=batch.null_texts.get(str(text_at), 0),
+        )
+        yield frame
+
+
+def _values(path: Path, column: str, values: pl.Series) -> list[object]:
+    """Give a column's cells as Python values, with whole numbers as exact integers."""
+    kind = values.dtype
+    if isinstance(kind, pl.Decimal) and not kind.scale:
+        return [None if value is None else int(value) for value in values]
+    if kind.is_numeric() and not kind.is_integer():
+        return list(parquet_input.as_ids(path, column, values.to_arrow()).to_pylist())
+    if kind.is_temporal() or kind.is_nested():
+        raise parquet_input.wrong_type(path, column, values.to_arrow().type, "text")
+    return values.to_list()
+
+
+def _extra(values: pl.Series, file: SourceFile) -> Sequence[object]:
+    """Give an extra column's cells: Arrow scalars from Parquet, and otherwise trimmed text."""
+    if file.kind == "parquet":
+        return list(values.to_arrow())
+    return values.str.strip_chars().replace("", None).to_list()
+
+
+def _need_column(where: object, names: Sequence[str], name: str) -> int:
     if (at := Header(where, names).position(name)) is None:
-        raise no_column(where, names, name)
+        raise _no_column(where, names, name)
     return at
 
 
-def find_id_column(where: object, names: Sequence[str], columns: Columns) -> int | None:
+def _find_id_column(where: object, names: Sequence[str], columns: DocumentColumns) -> int | None:
     if columns.id is None:
         return Header(where, names).position("id")
-    return need_column(where, names, columns.id)
+    return _need_column(where, names, columns.id)
 
 
-def no_column(where: object, names: Sequence[str], name: str) -> TokenloomError:
+def _no_column(where: object, names: Sequence[str], name: str) -> TokenloomError:
     # The names stay private: in a file with no header, they are a patient's row.
     match = nearest(name, (own for own in names if len(own) <= 100))
     hint = f'Did you mean "{match}"? ' if match else ""
@@ -71,68 +322,65 @@ def no_column(where: object, names: Sequence[str], name: str) -> TokenloomError:
     )
 
 
-def made_up_id(file: SourceFile, position: int) -> str:
+def _default_id(file: SourceFile, position: int) -> str:
     return f"{file.name}:{position}"
 
 
-def as_document(place: Place, value: object) -> str:
+def as_document(location: Location, value: object) -> str:
+    """Check a document's text. A null is an empty document."""
     if not isinstance(value, str):
         if _is_null(value):
             return ""
         raise TokenloomError(
-            f"{place} has {type(value).__name__} where its text should be. Give a string."
+            f"{location} has {type(value).__name__} where its text should be. Give a string."
         )
     if len(value) > MAX_DOCUMENT_CHARACTERS:
-        raise too_long(place)
-    return valid_unicode(place, value)
+        raise TokenloomError(
+            f"{location} is longer than the limit of {MAX_DOCUMENT_CHARACTERS:,} characters for "
+            "one document. Cut it into several."
+        )
+    return _valid_unicode(location, value)
 
 
-def as_id(place: Place, value: object) -> str:
+def _as_id(location: Location, value: object) -> str:
     if isinstance(value, str):
         if name := value.strip():
-            return valid_unicode(place, name)
+            return _valid_unicode(location, name)
     elif type(value) is int:
         return str(value)
     elif not _is_null(value):
         if isinstance(value, float) and abs(value) < _EXACT_FLOATS:
             return str(int(value) if value.is_integer() else value)
         raise TokenloomError(
-            f"{place} has an id that is neither text nor an exact number. Store ids as text."
+            f"{location} has an id that is neither text nor an exact number. Store ids as text."
         )
-    raise no_id(place)
+    raise _no_id(location)
 
 
-def as_split(place: Place, value: object) -> str | None:
+def _as_split(location: Location, value: object) -> str | None:
     if isinstance(value, str):
-        return _split_name(valid_unicode(place, value))
+        return _split_name(_valid_unicode(location, value))
     if _is_null(value):
         return None
     raise TokenloomError(
-        f'{place} has {type(value).__name__} as its split. Give text, such as "train".'
+        f'{location} has {type(value).__name__} as its split. Give text, such as "train".'
     )
 
 
-def valid_unicode(place: Place, text: str) -> str:
+def _valid_unicode(location: Location, text: str) -> str:
     if not text.isascii():
         try:
             text.encode()
         except UnicodeEncodeError:
             raise TokenloomError(
-                f"{place} holds a lone surrogate, which is half of a character. The text was cut "
-                "or decoded wrongly: export it again."
+                f"{location} holds a lone surrogate, which is half of a character. The text was "
+                "cut or decoded wrongly: export it again."
             ) from None
     return text
 
 
-def no_id(place: Place) -> TokenloomError:
-    return TokenloomError(f"{place} has no id. Give every document one, or drop the id column.")
-
-
-def too_long(place: Place) -> TokenloomError:
-    return TokenloomError(
-        f"{place} is longer than the limit of {MAX_DOCUMENT_CHARACTERS:,} characters for one "
-        "document. Cut it into several."
-    )
+def _no_id(location: Location) -> TokenloomError:
+    return TokenloomError(f"{location} has no id. Give every document one, or drop the id column.")
 
 
 def _is_null(value: object) -> bool:
@@ -141,4 +389,4 @@ def _is_null(value: object) -> bool:
 
 @lru_cache(maxsize=64)
 def _split_name(written: str) -> str | None:
-    return re.sub(r"^held[ -]?out$", "held_out", written.strip().lower()) or None
+    return re.sub(HELD_OUT_SPELLINGS, HELD_OUT, written.strip().lower()) or None

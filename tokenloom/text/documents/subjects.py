@@ -1,4 +1,4 @@
-"""Whom each document is about, when it was written, and the split that follows from that."""
+"""Reading each document's subject and time, and giving it the split of its subject."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -23,48 +23,13 @@ from tokenloom.support.notices import Notice, plural
 from tokenloom.text.config import PreprocessConfiguration
 from tokenloom.text.documents import Documents
 from tokenloom.text.documents.finding import SourceFile, find_files
-from tokenloom.text.documents.reading import file_rows
-from tokenloom.text.documents.rows import Columns, Place
+from tokenloom.text.documents.rows import DocumentColumns, Location, file_rows
 
 _NUMBERS_REMEDY = (
     'Set time_format (such as "%Y%m%d") if they spell dates. Otherwise save them as dates.'
 )
 _FIRST_ROWS = 1000  # enough to tell ISO 8601, which needs no second pass over the documents
 _ROWS_PER_FILE = 2**40
-
-
-def find_time_format(source: Path, config: PreprocessConfiguration, column: str) -> str | None:
-    files = [file for file in find_files([source]) if file.kind != "text"]
-
-    def locate(row: int) -> str:
-        index, number = divmod(row, _ROWS_PER_FILE)
-        return str(Place(files[index], number))
-
-    batches = _batches(_written_times(files, config, column))
-    return find_date_format(batches, column, locate, _NUMBERS_REMEDY)
-
-
-def _written_times(
-    files: Sequence[SourceFile], config: PreprocessConfiguration, column: str
-) -> Iterator[tuple[int, object]]:
-    columns = Columns(config.text_column, config.id_column, None, (column,))
-    for index, file in enumerate(files):
-        for row in file_rows([file], columns, config.encoding):
-            (value,) = row.extra
-            if isinstance(value, pa.Scalar):
-                if not is_text(value.type):
-                    break  # the whole file has this type, which has no spelling
-                value = value.as_py()
-            if value:
-                yield index * _ROWS_PER_FILE + row.place.number, value
-
-
-def _batches(times: Iterator[tuple[int, object]]) -> Iterator[pl.DataFrame]:
-    size = _FIRST_ROWS
-    while batch := list(islice(times, size)):
-        yield pl.DataFrame(batch, {ROW: pl.Int64, "text": pl.String}, orient="row")
-        size = INFERENCE_ROWS
-
 
 _NOTICES = {
     "documents_without_subject": "with no subject. Fill in the subject_column",
@@ -85,12 +50,12 @@ class SubjectColumns:
 
 
 class SubjectReader:
-    """Reads the two columns batch by batch. With a dataset, times are on that dataset's clock."""
+    """Reads subjects and times batch by batch. With a dataset, times take its unit and zone."""
 
     def __init__(self, source: Path, columns: SubjectColumns, dataset: Collated | None) -> None:
         self._source, self._columns = source, columns
         self._splits = _sorted_splits(dataset) if dataset else None
-        clock = _clock(dataset) if dataset else pa.timestamp("us")
+        clock = _time_type_of(dataset) if dataset else pa.timestamp("us")
         self._reading = TimeOptions(
             clock.tz or "UTC", "ns" if clock.unit == "ns" else "us", columns.time_format
         )
@@ -100,21 +65,21 @@ class SubjectReader:
         self.names = [name for name in (columns.subject_column, columns.time_column) if name]
         self.schema = pa.schema({"subject_id": pa.string(), "time": self._time_type})
 
-    def judge_times(self, config: PreprocessConfiguration) -> None:
-        """Comes before `read`, since the last date may be the one that shows the order of all."""
+    def detect_time_format(self, config: PreprocessConfiguration) -> None:
+        """Find how times are written. Call it before `read`: the last date may decide for all."""
         if (name := self._columns.time_column) and not self._columns.time_format:
-            found = find_time_format(self._source, config, name)
+            found = _find_time_format(self._source, config, name)
             self._reading = replace(self._reading, time_format=found)
 
     def read(self, batch: Documents) -> tuple[Documents, pa.Table]:
-        """The batch with its subjects' splits, and a row of `schema` for each document."""
+        """Return the batch with its subjects' splits, and a row of `schema` for each document."""
         subjects, times = self._subjects(batch), self._times(batch)
         splits = batch.splits if self._splits is None else self._split(subjects, self._splits)
         table = pa.table([subjects.to_arrow(), times], self.schema.names).cast(self.schema)
         return replace(batch, splits=splits, extra={}), table
 
     def finish(self) -> list[Notice]:
-        """Refuses what can only be a wrong column or format."""
+        """Return the notices, or raise if the counts show a wrong column or format."""
         counts, columns = self._counts, self._columns
         if counts["documents_with_unreadable_time"] > counts["timed"]:
             raise TokenloomError(
@@ -163,17 +128,17 @@ class SubjectReader:
     def _times(self, batch: Documents) -> pa.Array:
         if not (name := self._columns.time_column):
             return pa.nulls(len(batch.ids), self._time_type)
-        values, place = pl.Series(name, batch.extra[name]), f'{self._source}, column "{name}"'
+        values, location = pl.Series(name, batch.extra[name]), f'{self._source}, column "{name}"'
         if values.dtype.is_numeric():  # numbers are times only if time_format says how
             values = values.to_frame().select(as_text(pl.first(), values.dtype)).to_series()
         elif values.dtype not in (pl.String, pl.Datetime, pl.Date, pl.Null):
             raise TokenloomError(
-                f"{place} holds {values.dtype}, not times. "
+                f"{location} holds {values.dtype}, not times. "
                 "Name a column of timestamps, dates or text."
             )
         if self._splits is not None and not self._time_type.tz and self._has_zone(values):
             raise TokenloomError(
-                f"{place} has times with a zone, and the dataset's have none, so the two cannot "
+                f"{location} has times with a zone, and the dataset's have none, so the two cannot "
                 "be put in order. Give the times as the dataset's clock shows them, with no zone."
             )
         read = read_times(values, self._reading)
@@ -182,7 +147,7 @@ class SubjectReader:
             self._unreadable = str(bad[0])
             if stated and bad.dtype == pl.String and (swapped := find_swapped(bad, stated)):
                 at, cause = swapped
-                raise TokenloomError(f"{place}: {cause}", private=f'The value is "{bad[at]}".')
+                raise TokenloomError(f"{location}: {cause}", private=f'The value is "{bad[at]}".')
         self._counts.update(
             timed=read.times.count(),
             documents_without_time=read.times.null_count() - unreadable,
@@ -197,12 +162,45 @@ class SubjectReader:
         return getattr(values.dtype, "time_zone", None) is not None
 
 
+def _find_time_format(source: Path, config: PreprocessConfiguration, column: str) -> str | None:
+    files = [file for file in find_files([source]) if file.kind != "text"]
+
+    def locate(row: int) -> str:
+        index, number = divmod(row, _ROWS_PER_FILE)
+        return str(Location(files[index], number))
+
+    batches = _batches(_written_times(files, config, column))
+    return find_date_format(batches, column, locate, _NUMBERS_REMEDY)
+
+
+def _written_times(
+    files: Sequence[SourceFile], config: PreprocessConfiguration, column: str
+) -> Iterator[tuple[int, object]]:
+    columns = DocumentColumns(config.text_column, config.id_column, None, (column,))
+    for index, file in enumerate(files):
+        for row in file_rows([file], columns, config.encoding):
+            (value,) = row.extra
+            if isinstance(value, pa.Scalar):
+                if not is_text(value.type):
+                    break  # the whole file has this type, which needs no format
+                value = value.as_py()
+            if value:
+                yield index * _ROWS_PER_FILE + row.location.number, value
+
+
+def _batches(times: Iterator[tuple[int, object]]) -> Iterator[pl.DataFrame]:
+    size = _FIRST_ROWS
+    while batch := list(islice(times, size)):
+        yield pl.DataFrame(batch, {ROW: pl.Int64, "text": pl.String}, orient="row")
+        size = INFERENCE_ROWS
+
+
 def _sorted_splits(dataset: Collated) -> pl.DataFrame:
     splits = read_splits(dataset.splits).select(["subject_id", "split"])
     return pl.DataFrame(splits).sort("subject_id")
 
 
-def _clock(dataset: Collated) -> pa.TimestampType:
+def _time_type_of(dataset: Collated) -> pa.TimestampType:
     with parquet_input.reading(dataset.events):
         schema = pq.read_schema(dataset.events)
     name = find_columns(dataset.events, schema.names, ("time",), ())["time"]

@@ -1,1 +1,1 @@
-"""From batches of documents to tables of ids: one pass splits and counts, the next numbers."""
+"""From batches of documents to tables of token ids. Start with `both_passes`."""

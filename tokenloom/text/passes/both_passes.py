@@ -1,6 +1,7 @@
-"""The two passes over a corpus: the first splits and counts, and the second gives ids.
+"""The two passes over a corpus: the first tokenizes and counts, and the second gives the ids.
 
-Between them the batches wait in memory, or in a file, so that nothing is read or cleaned twice.
+Ids depend on the counts of the whole corpus. Between the passes, the batches wait in a spill store,
+so that nothing is read or cleaned twice.
 """
 
 from collections import Counter, deque
@@ -39,7 +40,11 @@ def encode(
     *,
     defer_breaks: bool = False,
 ) -> Iterator[Encoded]:
-    """One part for each batch, and an empty one if there are none. All share the vocabularies."""
+    """Yield each batch with its token ids, or one empty part if there are no documents.
+
+    All parts share the vocabularies. `vocab`, if given, replaces the learned one of the main level.
+    See `clean_batch` for `defer_breaks`.
+    """
     _check_supplied(vocab)
     if callable(config.tokenizer_name):  # the user's code need not be safe for threads
         compute = replace(compute, threads=1)
@@ -75,7 +80,7 @@ def encode(
 
 
 def with_words(source: Encoded) -> Encoded:
-    """A subword bundle's tables and those of its words, whose vocabulary is learned from it."""
+    """Add the table of words to a subword bundle's tables, with a vocabulary learned from them."""
     encoder, tables = WordEncoder(source.config, None, SpillStore()), []
     for batch in source.in_batches():
         documents = with_breaks(batch.documents, source.config)

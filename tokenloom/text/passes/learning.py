@@ -1,4 +1,4 @@
-"""What both levels share: cleaning a batch, which documents count, and the vocabulary."""
+"""What words and subwords share: cleaning a batch, counting, and choosing the vocabulary."""
 
 import warnings
 from dataclasses import dataclass
@@ -17,17 +17,30 @@ from tokenloom.text.documents import Documents
 from tokenloom.text.encoded import DOCUMENTS_SCHEMA
 from tokenloom.text.vocabulary import Vocabulary, ids_of, learn_vocabulary
 
-# That search is a quarter of the time of a subword bundle, which may never need it. Until then the
-# documents keep their raw text, in which the breaks are found.
-
-
 _RAW = "raw"
 _NO_BREAKS = {"record_sentence_offsets": False, "record_paragraph_offsets": False}
+
+
+@dataclass(frozen=True)
+class BatchTokens:
+    """The tokens of a batch, with provisional ids, and how often each id occurs in training.
+
+    Row n of `counts` is for id n. For words, whose provisional ids differ from batch to batch, it
+    has the word's "string" too.
+    """
+
+    table: pa.Table
+    counts: pa.Table
 
 
 def clean_batch(
     config: PreprocessConfiguration, batch: Documents, defer_breaks: bool = False
 ) -> Cleaned:
+    """Clean a batch of raw documents.
+
+    Finding sentence and paragraph breaks takes a quarter of the time of a subword bundle, which may
+    never need them. With `defer_breaks`, the raw text is kept for `with_breaks` to search later.
+    """
     splits = batch.splits or [None] * len(batch.ids)
     columns = [pa.array(batch.ids, pa.string()), pa.array(splits, pa.string())]
     cleaned = clean(batch.texts, without_breaks(config) if defer_breaks else config)
@@ -42,6 +55,7 @@ def without_breaks(config: PreprocessConfiguration) -> PreprocessConfiguration:
 
 
 def with_breaks(documents: Cleaned, config: PreprocessConfiguration) -> Cleaned:
+    """Find the breaks that `clean_batch` deferred, if it did."""
     table = documents.table
     if _RAW not in table.column_names:
         return documents
@@ -49,18 +63,8 @@ def with_breaks(documents: Cleaned, config: PreprocessConfiguration) -> Cleaned:
     return clean_batch(config, Documents(ids, texts, splits))
 
 
-@dataclass(frozen=True)
-class BatchTokens:
-    """A batch's tokens. Row n of `counts` has the "count" of token n in training documents.
-
-    Where each batch numbers its tokens in its own way, the row has the token's "string" too.
-    """
-
-    table: pa.Table
-    counts: pa.Table
-
-
 def training_mask(config: PreprocessConfiguration, documents: Cleaned) -> Mask:
+    """Flag the training documents. Without a split column, that is all of them."""
     if config.split_column is None:
         return np.ones(len(documents), np.bool_)
     is_training = pc.equal(documents.table["split"], TRAINING_SPLIT).fill_null(False)
@@ -75,6 +79,11 @@ def no_training_documents(config: PreprocessConfiguration) -> TokenloomError:
 
 
 def count_training(numbers: Ragged, is_training: Mask, size: int = 0) -> Ints:
+    """Count how often each number occurs in the training documents.
+
+    >>> count_training(Ragged(np.array([0, 2, 2, 1]), np.array([0, 3, 4])), np.array([True, False]))
+    array([1, 0, 2])
+    """
     values = numbers.values
     if not is_training.all():
         values = values[np.repeat(is_training, np.diff(numbers.offsets))]
@@ -82,6 +91,7 @@ def count_training(numbers: Ragged, is_training: Mask, size: int = 0) -> Ints:
 
 
 def relabel(table: pa.Table, new_of_old: Ints | None) -> pa.Table:
+    """Replace the provisional ids in a table of tokens by the final ones. None leaves them."""
     if new_of_old is None:
         return table
     tokens, offsets = Ragged.from_arrow(table["tokens"])
@@ -95,7 +105,7 @@ def choose_vocabulary(
     counts: Ints,
     supplied: Vocabulary | None,
 ) -> tuple[Vocabulary, Ints]:
-    """The level's vocabulary, and the id in it of each of the strings."""
+    """Learn the level's vocabulary, or take the supplied one. Also give each string's id in it."""
     if level != main_level(config):
         return learn_vocabulary(strings, counts, config.special_tokens)
     if supplied is None:

@@ -1,4 +1,4 @@
-"""The subword level's part in the two passes."""
+"""Tokenizing batches into subwords, and choosing their ids once the corpus is counted."""
 
 from collections.abc import Iterator
 from itertools import repeat
@@ -20,6 +20,8 @@ from tokenloom.text.vocabulary import Vocabulary
 
 
 class SubwordEncoder:
+    """Runs a subword tokenizer on each batch. Its ids are the provisional ones."""
+
     level = "subword"
 
     def __init__(
@@ -56,6 +58,7 @@ class SubwordEncoder:
         }
 
     def tokenize(self, documents: Cleaned, is_training: Mask) -> BatchTokens:
+        """Cut the cleaned texts into subwords, with their cleaned and raw spans. Thread-safe."""
         options = self._options
         pieces = self._tokenizer._encode(
             documents.texts,
@@ -70,7 +73,7 @@ class SubwordEncoder:
         columns = [Ragged(each, pieces.offsets).to_arrow() for each in spans]
         flags = (pieces.type_ids, pieces.is_added)
         columns += [Ragged(each, pieces.offsets).to_arrow(FLAGS) for each in flags]
-        columns += self._view(documents, pieces, columns[1:3])
+        columns += self._view_columns(documents, pieces, columns[1:3])
         counts = count_training(Ragged(pieces.ids, pieces.offsets), is_training, len(self._strings))
         return BatchTokens(
             pa.table(columns, schema=SCHEMAS[self.level]), pa.table({"count": counts})
@@ -80,7 +83,7 @@ class SubwordEncoder:
         self._counts += counts["count"].to_numpy()
 
     def finish(self) -> tuple[Vocabulary, Iterator[Ints | None]]:
-        """The vocabulary, and for each batch the ids of the tokenizer's own, unless they stay."""
+        """Return the vocabulary, and each batch's map to the final ids: None if they stay."""
         if not self._native:
             vocabulary, ids = choose_vocabulary(
                 self._config, self.level, self._strings, self._counts, self._supplied
@@ -89,7 +92,9 @@ class SubwordEncoder:
         own = Vocabulary(self._tokenizer.pieces, self._counts, self._tokenizer.special_tokens)
         return own if self._supplied is None else self._supplied, repeat(None)
 
-    def _view(self, documents: Cleaned, pieces: Pieces, spans: list[pa.Array]) -> list[pa.Array]:
+    def _view_columns(
+        self, documents: Cleaned, pieces: Pieces, spans: list[pa.Array]
+    ) -> list[pa.Array]:
         if not self._options.apply_tokenization_view:
             return [
                 pa.nulls(len(documents), kind) for kind in (pa.large_string(), POSITIONS, POSITIONS)

@@ -1,4 +1,4 @@
-"""The word level's part in the two passes."""
+"""Tokenizing batches into words, and choosing their ids once the corpus is counted."""
 
 from collections.abc import Iterator
 
@@ -17,8 +17,56 @@ from tokenloom.text.vocabulary import Vocabulary
 _FEWEST_TO_MERGE = 1 << 18
 
 
+class WordEncoder:
+    """Splits each batch into words. A provisional id is an index into that batch's own words."""
+
+    level = "word"
+    fingerprint = ""  # no tokenizer file: the settings alone decide the words
+
+    def __init__(
+        self, config: PreprocessConfiguration, vocab: Vocabulary | None, store: SpillStore
+    ):
+        self.learns = vocab is None
+        self._config, self._supplied = config, vocab
+        self._counter = _WordCounter(store)
+
+    def tokenize(self, documents: Cleaned, is_training: Mask) -> BatchTokens:
+        """Cut the cleaned texts into words, with their cleaned and raw spans. Thread-safe."""
+        words = split_words(documents, self._config)
+        tokens, strings = words.tokens.indices.to_numpy(), words.tokens.dictionary
+        raw = documents.raw_spans(words.starts, words.ends, words.offsets)
+        columns = [
+            *(
+                Ragged(each, words.offsets).to_arrow()
+                for each in (tokens, words.starts, words.ends, *raw.T)
+            ),
+            *(
+                _first_words(self._config, documents, words, level)
+                for level in ("sentence", "paragraph")
+            ),
+        ]
+        counts = count_training(Ragged(tokens, words.offsets), is_training, len(strings))
+        counted = pa.table({"string": strings, "count": counts})
+        return BatchTokens(pa.table(columns, schema=SCHEMAS[self.level]), counted)
+
+    def add_counts(self, counts: pa.Table) -> None:
+        self._counter.add(counts["string"].combine_chunks(), counts["count"].to_numpy())
+
+    def finish(self) -> tuple[Vocabulary, Iterator[Ints | None]]:
+        """Return the vocabulary, and each batch's map from provisional ids to final ones."""
+        counter = self._counter
+        counter.merge()
+        vocabulary, ids = choose_vocabulary(
+            self._config, self.level, counter.strings, counter.counts, self._supplied
+        )
+        return vocabulary, (ids[numbers[:]] for numbers in counter.numbers)
+
+
 class _WordCounter:
-    """Gives each string a number for good. Each batch's numbers go to `numbers`, in order."""
+    """Counts the distinct words of the corpus, and numbers them as they first appear.
+
+    `numbers[b]` maps the provisional ids of batch b to those numbers.
+    """
 
     def __init__(self, store: SpillStore) -> None:
         self.strings = pa.array([], pa.large_string())
@@ -50,52 +98,13 @@ class _WordCounter:
             known += len(strings)
 
 
-class WordEncoder:
-    level = "word"
-    fingerprint = ""  # the settings say it all
-
-    def __init__(
-        self, config: PreprocessConfiguration, vocab: Vocabulary | None, store: SpillStore
-    ):
-        self.learns = vocab is None
-        self._config, self._supplied = config, vocab
-        self._counter = _WordCounter(store)
-
-    def tokenize(self, documents: Cleaned, is_training: Mask) -> BatchTokens:
-        words = split_words(documents, self._config)
-        tokens, strings = words.tokens.indices.to_numpy(), words.tokens.dictionary
-        raw = documents.raw_spans(words.starts, words.ends, words.offsets)
-        columns = [
-            *(
-                Ragged(each, words.offsets).to_arrow()
-                for each in (tokens, words.starts, words.ends, *raw.T)
-            ),
-            *(
-                _first_words(self._config, documents, words, level)
-                for level in ("sentence", "paragraph")
-            ),
-        ]
-        counts = count_training(Ragged(tokens, words.offsets), is_training, len(strings))
-        counted = pa.table({"string": strings, "count": counts})
-        return BatchTokens(pa.table(columns, schema=SCHEMAS[self.level]), counted)
-
-    def add_counts(self, counts: pa.Table) -> None:
-        self._counter.add(counts["string"].combine_chunks(), counts["count"].to_numpy())
-
-    def finish(self) -> tuple[Vocabulary, Iterator[Ints | None]]:
-        """The vocabulary, and for each batch the ids of its strings."""
-        counter = self._counter
-        counter.merge()
-        vocabulary, ids = choose_vocabulary(
-            self._config, self.level, counter.strings, counter.counts, self._supplied
-        )
-        return vocabulary, (ids[numbers[:]] for numbers in counter.numbers)
-
-
 def _first_words(
     config: PreprocessConfiguration, documents: Cleaned, words: Words, level: str
 ) -> pa.Array:
-    """A break inside a word counts after it, and breaks with no word between them are one."""
+    """List the first word of each sentence or paragraph, by its index in the document.
+
+    A break inside a word counts after it, and breaks with no word between them are one.
+    """
     if not getattr(config, f"record_{level}_offsets"):
         return pa.nulls(len(documents), POSITIONS)
     origins = offsets_of(documents.lengths + 1)

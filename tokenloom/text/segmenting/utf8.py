@@ -4,19 +4,18 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tokenloom.support.arrays import Ints
+from tokenloom.support.arrays import Ints, Mask
 
 Bytes = NDArray[np.uint8]
-Mask = NDArray[np.bool_]
 
 # What str.split() takes for white space, beyond ASCII.
-WIDE_SPACES = "\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
+_WIDE_SPACES = "\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
     map(chr, range(0x2000, 0x200B))
 )
 
 
 def find_wide(utf8: Bytes, characters: str) -> Ints:
-    """Where any of these characters, each of two or three bytes, begins."""
+    """Find where any of these characters, each of two or three bytes, begins."""
     encoded = [character.encode() for character in characters]
     is_lead = np.zeros(len(utf8), np.bool_)
     for lead in {code[0] for code in encoded}:
@@ -36,24 +35,28 @@ def wide_lengths(utf8: Bytes, leads: Ints) -> Ints:
 
 
 def space_mask(utf8: Bytes) -> Mask:
-    """True for every byte of a white-space character."""
+    """Flag every byte of each white-space character."""
     # Bytes wrap round, so one comparison tests a range: 9 to 13, and 28 to 32.
     mask: Mask = utf8 - np.uint8(9) < 5
     mask |= utf8 - np.uint8(28) < 5
     if not is_ascii(utf8):
-        leads = find_wide(utf8, WIDE_SPACES)
+        leads = find_wide(utf8, _WIDE_SPACES)
         mask[leads] = mask[leads + 1] = mask[leads + wide_lengths(utf8, leads) - 1] = True
     return mask
 
 
 def word_edges(is_space: Mask) -> Ints:
-    """The start and end of each run between white space, in turn."""
+    """Find the start and end of each run between white space, in turn.
+
+    >>> word_edges(space_mask(np.frombuffer(b"no  fever", np.uint8))).tolist()
+    [0, 2, 4, 9]
+    """
     padded = np.concatenate(([True], is_space, [True]))
     return np.flatnonzero(padded[1:] != padded[:-1])
 
 
 def strings_between(utf8: Bytes, edges: Ints) -> pa.LargeStringArray:
-    """The text from each edge to the next, sharing the buffer's memory."""
+    """Slice the text from each edge to the next, sharing the buffer's memory."""
     if not len(edges):
         return pa.array([], pa.large_string())
     offsets = pa.py_buffer(np.ascontiguousarray(edges, np.int64))
@@ -61,7 +64,7 @@ def strings_between(utf8: Bytes, edges: Ints) -> pa.LargeStringArray:
 
 
 def in_code_points(utf8: Bytes, positions: Ints) -> Ints:
-    """Sorted byte positions as positions in code points."""
+    """Convert sorted byte positions to positions in code points."""
     if is_ascii(utf8):
         return positions
     continuations = np.flatnonzero(utf8.view(np.int8) < -64)

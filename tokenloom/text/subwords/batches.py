@@ -1,4 +1,4 @@
-"""Encoding whole texts with a Hugging Face tokenizer, and what its parts let us assume."""
+"""Encoding whole texts with a Hugging Face tokenizer, and testing if word by word would do."""
 
 import json
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ from tokenloom.support.arrays import Ints, offsets_of
 from tokenloom.support.errors import TokenloomError
 from tokenloom.text.cleaned import Cleaned
 from tokenloom.text.segmenting.utf8 import strings_between
-from tokenloom.text.subwords.tokenizer import View
+from tokenloom.text.subwords.tokenizer import NormalisedView
 
 CUT_CHARACTERS = " \t\n\r"
 _MOST_ADDED_TOKENS = 2_000  # one pattern searches every batch for them
@@ -30,126 +30,39 @@ _LOCAL_NORMALIZERS = {
 }
 _SPLITTERS_AT_SPACE = {"BertPreTokenizer", "Whitespace", "WhitespaceSplit"}
 
-
-def copy_of(tokenizer: Tokenizer, *, normalising: bool = True) -> Tokenizer:
-    """With no truncation, padding or dropout. The model is shared, since it can be large."""
-    model = tokenizer.model
-    if getattr(model, "dropout", None):
-        model = deepcopy(model)
-        model.dropout = None
-    copy = Tokenizer(model)
-    copy.normalizer = tokenizer.normalizer if normalising else None
-    copy.pre_tokenizer, copy.decoder = tokenizer.pre_tokenizer, tokenizer.decoder
-    copy.post_processor = tokenizer.post_processor
-    copy.encode_special_tokens = tokenizer.encode_special_tokens
-    added = tokenizer.get_added_tokens_decoder()
-    tokens = [added[token] for token in sorted(added)]
-    copy.add_tokens(tokens if normalising else [as_in_view(each, tokenizer) for each in tokens])
-    return copy
-
-
-def as_in_view(token: AddedToken, tokenizer: Tokenizer) -> AddedToken:
-    """An added token as the normalised text spells it."""
-    if not (token.normalized and tokenizer.normalizer):
-        return token
-    flags = ("single_word", "lstrip", "rstrip", "normalized", "special")
-    content = tokenizer.normalizer.normalize_str(token.content) or token.content
-    return AddedToken(content, **{flag: getattr(token, flag) for flag in flags})
-
-
-def steps(part: Any) -> list[dict[str, Any]]:
-    """The settings of each step of a normalizer, pre-tokenizer or post-processor."""
-    return [] if part is None else list(_flattened(json.loads(part.__getstate__())))
-
-
-def normalises_locally(tokenizer: Tokenizer) -> bool:
-    return all(step["type"] in _LOCAL_NORMALIZERS for step in steps(tokenizer.normalizer))
-
-
-def cuts_between_words(tokenizer: Tokenizer) -> bool:
-    """Whether a text's pieces are those of its words in turn, if it spells out no added token."""
-    splitting, normalizer = steps(tokenizer.pre_tokenizer), tokenizer.normalizer
-    added = tokenizer.get_added_tokens_decoder().values()
-    if not splitting or len(added) > _MOST_ADDED_TOKENS or _treats_the_start_apart(tokenizer):
-        return False
-    if (first := splitting[0])["type"] == "ByteLevel":
-        return not normalizer and first["use_regex"] and not first["add_prefix_space"]
-    if first["type"] not in _SPLITTERS_AT_SPACE or not normalises_locally(tokenizer):
-        return False
-    # Trimming takes off a space that the text never had, which moves a piece out of its word.
-    if any(step.get("trim_offsets") for step in steps(tokenizer.post_processor)):
-        return False
-    if normalizer is None:
-        return True
-    # Such a token cannot be searched for in the text as given.
-    reaching = any(
-        token.normalized and (token.lstrip or token.rstrip or len(token.content.split()) > 1)
-        for token in added
-    )
-    return not reaching and all(normalizer.normalize_str(c).isspace() for c in CUT_CHARACTERS)
-
-
-def cuts_at_punctuation(tokenizer: Tokenizer) -> bool:
-    """Whether it also cuts between a letter and a mark, both in ASCII. That leaves fewer words."""
-    normalising = {step["type"] for step in steps(tokenizer.normalizer)}
-    added = tokenizer.get_added_tokens_decoder().values()
-    return (
-        steps(tokenizer.pre_tokenizer)[0]["type"] in ("ByteLevel", "BertPreTokenizer")
-        and normalising <= {"BertNormalizer", "Lowercase"}
-        and not (normalising and any(token.normalized for token in added))
-    )
-
-
-def _treats_the_start_apart(tokenizer: Tokenizer) -> bool:
-    return any(
-        step.get("prepend_scheme") == "first" for step in steps(tokenizer.pre_tokenizer)
-    ) or any(
-        step.get("trim_offsets") and step.get("add_prefix_space")
-        for step in steps(tokenizer.post_processor)
-    )
-
-
-def _flattened(step: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    if step["type"] != "Sequence":
-        yield step
-        return
-    for inner in next(value for value in step.values() if isinstance(value, list)):
-        yield from _flattened(inner)
-
-
 _PLAIN_ASCII = "\t\n" + "".join(map(chr, range(0x20, 0x7F)))
 
 
 @dataclass(frozen=True, eq=False)
-class Spans:
-    """As `Pieces`, before any special token is added."""
+class PieceSpans:
+    """Like `Pieces`, before any special token is added."""
 
     offsets: Ints
     ids: Ints
     starts: Ints
     ends: Ints
-    view: View | None = None
+    view: NormalisedView | None = None
 
-    def spread(self, offsets: Ints, own: NDArray[np.bool_]) -> "Spans":
-        """With zeros wherever `own` is false."""
+    def spread(self, offsets: Ints, own: NDArray[np.bool_]) -> "PieceSpans":
+        """Make room for added tokens: insert zeros wherever `own` is false."""
 
         def spread(values: Ints) -> Ints:
             wider = np.zeros(len(own), np.int32)
             wider[own] = values
             return wider
 
-        view = self.view and View(self.view.texts, spread(self.view.starts), spread(self.view.ends))
-        return Spans(offsets, spread(self.ids), spread(self.starts), spread(self.ends), view)
-
-
-def as_documents(texts: pa.LargeStringArray) -> Cleaned:
-    return Cleaned(pa.table({"cleaned": texts}))
+        view = self.view and NormalisedView(
+            self.view.texts, spread(self.view.starts), spread(self.view.ends)
+        )
+        return PieceSpans(offsets, spread(self.ids), spread(self.starts), spread(self.ends), view)
 
 
 class BatchEncoder:
+    """Hands whole texts to the library. This works for every tokenizer."""
+
     def __init__(self, tokenizer: Tokenizer, source: str) -> None:
         self.tokenizer, self._source = tokenizer, source
-        self._normalizer = tokenizer.normalizer if steps(tokenizer.normalizer) else None
+        self._normalizer = tokenizer.normalizer if _steps_of(tokenizer.normalizer) else None
         # Tokens that are cut out of a text before the rest of it is normalised.
         self._literals = {
             token: added.content
@@ -162,40 +75,45 @@ class BatchEncoder:
     def normalises(self) -> bool:
         return self._normalizer is not None
 
-    def encode(self, texts: pa.LargeStringArray, with_view: bool) -> Spans:
+    def encode(self, texts: pa.LargeStringArray, with_view: bool) -> PieceSpans:
         spans = self.spans(texts.to_pylist())
-        return self.viewed(texts, spans) if with_view else spans
+        return self.with_view_spans(texts, spans) if with_view else spans
 
-    def spans(self, texts: list[str]) -> Spans:
+    def spans(self, texts: list[str]) -> PieceSpans:
         spans = self._run(self.tokenizer, texts)
         if self._shifts:
             for number, text in enumerate(texts):
-                self._undo_shift(text, _one(spans, number))
+                self._undo_shift(text, _spans_of_text(spans, number))
         return spans
 
-    def viewed(self, texts: pa.LargeStringArray, spans: Spans) -> Spans:
-        """A view is encoded again, with no normalizer, unless its characters kept their places."""
+    def with_view_spans(self, texts: pa.LargeStringArray, spans: PieceSpans) -> PieceSpans:
+        """Add the normalised texts, and each piece's span in them.
+
+        A view is encoded again, with no normalizer, unless its characters kept their positions.
+        """
         if self._normalizer is None:
             return spans
-        views, awkward = self._by_character(texts, spans)
+        views, is_complex = self._by_character(texts, spans)
         starts, ends = spans.starts.copy(), spans.ends.copy()
-        numbers = np.flatnonzero(awkward).tolist()
-        own_texts = dict(zip(numbers, texts.filter(awkward).to_pylist(), strict=True))
-        own_views = {n: self._view_of(text, _one(spans, n)) for n, text in own_texts.items()}
+        numbers = np.flatnonzero(is_complex).tolist()
+        own_texts = dict(zip(numbers, texts.filter(is_complex).to_pylist(), strict=True))
+        own_views = {
+            n: self._view_of(text, _spans_of_text(spans, n)) for n, text in own_texts.items()
+        }
         changed = [n for n in numbers if own_views[n] != own_texts[n]]
         again = self._run(self._without_normalizer, [own_views[n] for n in changed])
         expected = replace(spans, ids=self._ids_in_view[spans.ids])
-        for place, number in enumerate(changed):
-            own, found = _one(spans, number), _one(again, place)
+        for index, number in enumerate(changed):
+            own, found = _spans_of_text(spans, number), _spans_of_text(again, index)
             # They differ when normalising spells a literal token.
-            if not np.array_equal(_one(expected, number).ids, found.ids):
+            if not np.array_equal(_spans_of_text(expected, number).ids, found.ids):
                 own_views[number], found = self._view_by_piece(own_texts[number], own)
             at = slice(*spans.offsets[number : number + 2])
             starts[at], ends[at] = found.starts, found.ends
-        views = pc.replace_with_mask(views, awkward, pa.array(own_views.values(), views.type))
-        return replace(spans, view=View(views, starts, ends))
+        views = pc.replace_with_mask(views, is_complex, pa.array(own_views.values(), views.type))
+        return replace(spans, view=NormalisedView(views, starts, ends))
 
-    def _run(self, tokenizer: Tokenizer, texts: list[str]) -> Spans:
+    def _run(self, tokenizer: Tokenizer, texts: list[str]) -> PieceSpans:
         try:
             encodings = tokenizer.encode_batch(texts, add_special_tokens=False)
         except Exception as error:  # the library raises nothing narrower
@@ -204,7 +122,7 @@ class BatchEncoder:
         count, joined = offsets[-1], chain.from_iterable
         ids = np.fromiter(joined(map(attrgetter("ids"), encodings)), np.int32, count)
         edges = np.fromiter(joined(joined(map(attrgetter("offsets"), encodings))), np.int32)
-        return Spans(offsets, ids, edges[::2], edges[1::2])
+        return PieceSpans(offsets, ids, edges[::2], edges[1::2])
 
     @cached_property
     def _without_normalizer(self) -> Tokenizer:
@@ -212,10 +130,10 @@ class BatchEncoder:
 
     @cached_property
     def _ids_in_view(self) -> Ints:
-        """An added token that normalising respells can have another id there."""
+        """The id of each piece in the view: an added token that is respelled may have another."""
         ids = np.arange(max(self.tokenizer.get_vocab().values()) + 1, dtype=np.int32)
         for token, added in self.tokenizer.get_added_tokens_decoder().items():
-            spelled = as_in_view(added, self.tokenizer).content
+            spelled = _as_in_view(added, self.tokenizer).content
             if (in_view := self._without_normalizer.token_to_id(spelled)) is not None:
                 ids[token] = in_view
         return ids
@@ -224,43 +142,45 @@ class BatchEncoder:
     def _ascii_table(self) -> NDArray[np.uint8] | None:
         """What each byte of plain ASCII becomes, if each becomes one."""
         mapped = list(map(self._normalised, _PLAIN_ASCII))
-        if not normalises_locally(self.tokenizer) or any(len(c.encode()) != 1 for c in mapped):
+        if not _normalises_locally(self.tokenizer) or any(len(c.encode()) != 1 for c in mapped):
             return None
         table = bytes.maketrans(_PLAIN_ASCII.encode(), "".join(mapped).encode())
         return np.frombuffer(table, np.uint8)
 
     def _by_character(
-        self, texts: pa.LargeStringArray, spans: Spans
+        self, texts: pa.LargeStringArray, spans: PieceSpans
     ) -> tuple[pa.LargeStringArray, NDArray[np.bool_]]:
-        """The views of texts in plain ASCII, and which texts are not that simple."""
+        """Normalise plain ASCII byte by byte, and flag the texts that are not that simple."""
         if self._ascii_table is None:
             return texts, np.ones(len(texts), np.bool_)
-        awkward = np.array(pc.match_substring_regex(texts, r"[^\t\n -~]"), np.bool_)
+        is_complex = np.array(pc.match_substring_regex(texts, r"[^\t\n -~]"), np.bool_)
         literals = np.flatnonzero(np.isin(spans.ids, list(self._literals)))
-        awkward[spans.offsets.searchsorted(literals, "right") - 1] = True
+        is_complex[spans.offsets.searchsorted(literals, "right") - 1] = True
         documents = as_documents(texts)
-        return strings_between(self._ascii_table[documents.utf8], documents.byte_offsets), awkward
+        return strings_between(
+            self._ascii_table[documents.utf8], documents.byte_offsets
+        ), is_complex
 
     def _normalised(self, text: str) -> str:
         return self._normalizer.normalize_str(text) if self._normalizer and text else text
 
-    def _spelled_out(self, text: str, own: Spans) -> Iterator[tuple[int, int, int]]:
-        """The place among the pieces, and the span, of each literal token."""
+    def _spelled_out(self, text: str, own: PieceSpans) -> Iterator[tuple[int, int, int]]:
+        """Yield the index among the pieces, and the span, of each literal token."""
         if self._literals.keys().isdisjoint(own.ids.tolist()):
             return
-        for place in np.flatnonzero(np.isin(own.ids, list(self._literals))).tolist():
-            start, end = int(own.starts[place]), int(own.ends[place])
-            if text[start:end].strip() == self._literals[own.ids[place]].strip():
-                yield place, start, end
+        for index in np.flatnonzero(np.isin(own.ids, list(self._literals))).tolist():
+            start, end = int(own.starts[index]), int(own.ends[index])
+            if text[start:end].strip() == self._literals[own.ids[index]].strip():
+                yield index, start, end
 
-    def _view_of(self, text: str, own: Spans) -> str:
+    def _view_of(self, text: str, own: PieceSpans) -> str:
         parts, done = [], 0
         for _, start, end in self._spelled_out(text, own):
             parts += [self._normalised(text[done:start]), text[start:end]]
             done = end
         return "".join([*parts, self._normalised(text[done:])])
 
-    def _view_by_piece(self, text: str, own: Spans) -> tuple[str, Spans]:
+    def _view_by_piece(self, text: str, own: PieceSpans) -> tuple[str, PieceSpans]:
         edges = np.unique(np.concatenate([[0, len(text)], own.starts, own.ends]))
         literal = {start for _, start, _ in self._spelled_out(text, own)}
         parts = [
@@ -272,14 +192,14 @@ class BatchEncoder:
         return "".join(parts), replace(own, starts=starts, ends=ends)
 
     def _library_shifts(self) -> bool:
-        """SentencePiece's normalizer loses count of the characters that it deletes first."""
-        if not any(step["type"] == "Precompiled" for step in steps(self._normalizer)):
+        """Test for a fault of SentencePiece's normalizer: it loses count of leading deletions."""
+        if not any(step["type"] == "Precompiled" for step in _steps_of(self._normalizer)):
             return False
         ends = self._run(self.tokenizer, ["\x01a"]).ends
         return self._normalised("\x01a") == self._normalised("a") and ends[-1:].tolist() == [1]
 
-    def _undo_shift(self, text: str, own: Spans) -> None:
-        """Each stretch between literal tokens is normalised, and so shifted, by itself."""
+    def _undo_shift(self, text: str, own: PieceSpans) -> None:
+        """Correct that fault in each stretch between literal tokens, which is shifted by itself."""
         literals = [(-1, 0, 0), *self._spelled_out(text, own), (len(own.ids), len(text), 0)]
         for (before, _, start), (after, end, _) in pairwise(literals):
             kept = start
@@ -290,7 +210,97 @@ class BatchEncoder:
                 own.ends[before + 1 : after] += kept - start
 
 
-def _one(spans: Spans, number: int) -> Spans:
-    """The pieces of one text, sharing memory with `spans`."""
+def _spans_of_text(spans: PieceSpans, number: int) -> PieceSpans:
+    """Slice out the pieces of one text, sharing memory with `spans`."""
     at = slice(spans.offsets[number], spans.offsets[number + 1])
-    return Spans(spans.offsets[:0], spans.ids[at], spans.starts[at], spans.ends[at])
+    return PieceSpans(spans.offsets[:0], spans.ids[at], spans.starts[at], spans.ends[at])
+
+
+def as_documents(texts: pa.LargeStringArray) -> Cleaned:
+    return Cleaned(pa.table({"cleaned": texts}))
+
+
+def copy_of(tokenizer: Tokenizer, *, normalising: bool = True) -> Tokenizer:
+    """Copy a tokenizer without truncation, padding or dropout. The large model is shared."""
+    model = tokenizer.model
+    if getattr(model, "dropout", None):
+        model = deepcopy(model)
+        model.dropout = None
+    copy = Tokenizer(model)
+    copy.normalizer = tokenizer.normalizer if normalising else None
+    copy.pre_tokenizer, copy.decoder = tokenizer.pre_tokenizer, tokenizer.decoder
+    copy.post_processor = tokenizer.post_processor
+    copy.encode_special_tokens = tokenizer.encode_special_tokens
+    added = tokenizer.get_added_tokens_decoder()
+    tokens = [added[token] for token in sorted(added)]
+    copy.add_tokens(tokens if normalising else [_as_in_view(each, tokenizer) for each in tokens])
+    return copy
+
+
+def cuts_between_words(tokenizer: Tokenizer) -> bool:
+    """Tell whether a text's pieces are those of its words in turn, added tokens aside."""
+    splitting, normalizer = _steps_of(tokenizer.pre_tokenizer), tokenizer.normalizer
+    added = tokenizer.get_added_tokens_decoder().values()
+    if not splitting or len(added) > _MOST_ADDED_TOKENS or _treats_the_start_apart(tokenizer):
+        return False
+    if (first := splitting[0])["type"] == "ByteLevel":
+        return not normalizer and first["use_regex"] and not first["add_prefix_space"]
+    if first["type"] not in _SPLITTERS_AT_SPACE or not _normalises_locally(tokenizer):
+        return False
+    # Trimming takes off a space that the text never had, which moves a piece out of its word.
+    if any(step.get("trim_offsets") for step in _steps_of(tokenizer.post_processor)):
+        return False
+    if normalizer is None:
+        return True
+    # Such a token cannot be searched for in the text as given.
+    reaching = any(
+        token.normalized and (token.lstrip or token.rstrip or len(token.content.split()) > 1)
+        for token in added
+    )
+    return not reaching and all(normalizer.normalize_str(c).isspace() for c in CUT_CHARACTERS)
+
+
+def cuts_at_punctuation(tokenizer: Tokenizer) -> bool:
+    """Tell whether it also cuts between ASCII letters and punctuation, so words repeat more."""
+    normalising = {step["type"] for step in _steps_of(tokenizer.normalizer)}
+    added = tokenizer.get_added_tokens_decoder().values()
+    return (
+        _steps_of(tokenizer.pre_tokenizer)[0]["type"] in ("ByteLevel", "BertPreTokenizer")
+        and normalising <= {"BertNormalizer", "Lowercase"}
+        and not (normalising and any(token.normalized for token in added))
+    )
+
+
+def _as_in_view(token: AddedToken, tokenizer: Tokenizer) -> AddedToken:
+    """Respell an added token as the normalised text has it."""
+    if not (token.normalized and tokenizer.normalizer):
+        return token
+    flags = ("single_word", "lstrip", "rstrip", "normalized", "special")
+    content = tokenizer.normalizer.normalize_str(token.content) or token.content
+    return AddedToken(content, **{flag: getattr(token, flag) for flag in flags})
+
+
+def _steps_of(part: Any) -> list[dict[str, Any]]:
+    """List the settings of each step of a normalizer, pre-tokenizer or post-processor."""
+    return [] if part is None else list(_flattened(json.loads(part.__getstate__())))
+
+
+def _normalises_locally(tokenizer: Tokenizer) -> bool:
+    return all(step["type"] in _LOCAL_NORMALIZERS for step in _steps_of(tokenizer.normalizer))
+
+
+def _treats_the_start_apart(tokenizer: Tokenizer) -> bool:
+    return any(
+        step.get("prepend_scheme") == "first" for step in _steps_of(tokenizer.pre_tokenizer)
+    ) or any(
+        step.get("trim_offsets") and step.get("add_prefix_space")
+        for step in _steps_of(tokenizer.post_processor)
+    )
+
+
+def _flattened(step: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    if step["type"] != "Sequence":
+        yield step
+        return
+    for inner in next(value for value in step.values() if isinstance(value, list)):
+        yield from _flattened(inner)

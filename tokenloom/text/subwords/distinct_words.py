@@ -1,4 +1,4 @@
-"""The tuned path: each distinct word is encoded once, and its pieces are gathered.
+"""The fast path for Hugging Face tokenizers: encode each distinct word once, and cache its pieces.
 
 It equals `BatchEncoder` for the tokenizers that `cuts_between_words` accepts. A word here keeps the
 white space before it, so the words of a text, end to end, are that text.
@@ -20,11 +20,11 @@ from tokenloom.text.segmenting.utf8 import in_code_points, space_mask, strings_b
 from tokenloom.text.subwords.batches import (
     CUT_CHARACTERS,
     BatchEncoder,
-    Spans,
+    PieceSpans,
     as_documents,
     cuts_at_punctuation,
 )
-from tokenloom.text.subwords.tokenizer import View
+from tokenloom.text.subwords.tokenizer import NormalisedView
 
 # Past either limit the words are forgotten, which keeps them under about _MAX_BYTES.
 MAX_WORDS = 750_000
@@ -35,55 +35,62 @@ _WORDS_PER_TEXT = 64
 
 
 class CachedWordEncoder:
-    def __init__(self, plain: BatchEncoder) -> None:
-        self._plain, self._at_punctuation = plain, cuts_at_punctuation(plain.tokenizer)
-        added = plain.tokenizer.get_added_tokens_decoder().values()
+    def __init__(self, whole_texts: BatchEncoder) -> None:
+        self._whole_texts, self._at_punctuation = (
+            whole_texts,
+            cuts_at_punctuation(whole_texts.tokenizer),
+        )
+        added = whole_texts.tokenizer.get_added_tokens_decoder().values()
         self._added = "|".join(re.escape(token.content) for token in added)
-        self._known = {with_view: _KnownWords(with_view) for with_view in (False, True)}
+        self._caches = {with_view: _WordCache(with_view) for with_view in (False, True)}
 
     def forget_beyond(self, memory: int) -> None:
-        for with_view, known in list(self._known.items()):
-            if known.fullness * _MAX_BYTES > max(memory, _LEAST_BYTES):
-                self._known[with_view] = _KnownWords(with_view)
+        for with_view, cache in list(self._caches.items()):
+            if cache.fullness * _MAX_BYTES > max(memory, _LEAST_BYTES):
+                self._caches[with_view] = _WordCache(with_view)
 
-    def encode(self, texts: pa.LargeStringArray, with_view: bool) -> Spans:
+    def encode(self, texts: pa.LargeStringArray, with_view: bool) -> PieceSpans:
+        """Cut the texts into words, encode the new words, and gather all words' pieces."""
         documents = as_documents(texts)
         # An added token changes how the white space beside it is split.
         if not len(documents.utf8) or self._spells_added(texts):
-            return self._plain.encode(texts, with_view)
-        with_view = with_view and self._plain.normalises
-        if (known := self._known[with_view]).fullness > 1:
-            known = self._known[with_view] = _KnownWords(with_view)
+            return self._whole_texts.encode(texts, with_view)
+        with_view = with_view and self._whole_texts.normalises
+        if (cache := self._caches[with_view]).fullness > 1:
+            cache = self._caches[with_view] = _WordCache(with_view)
 
         edges = _word_edges(documents, self._at_punctuation)
         words = strings_between(documents.utf8, edges).dictionary_encode()
-        rows = known.find(words.dictionary)
+        rows = cache.find(words.dictionary)
         if (new := np.flatnonzero(rows < 0)).size:
             regular = np.array(_is_regular(words.dictionary.take(new)), np.bool_)
-            for places, encode in ((new[regular], self._joined), (new[~regular], self._apart)):
-                if len(places):
-                    own = words.dictionary.take(places)
+            for indices, encode in (
+                (new[regular], self._encode_joined),
+                (new[~regular], self._encode_apart),
+            ):
+                if len(indices):
+                    own = words.dictionary.take(indices)
                     spans = encode(own)
-                    spans = self._plain.viewed(own, spans) if with_view else spans
-                    rows[places] = known.add(own, spans)
+                    spans = self._whole_texts.with_view_spans(own, spans) if with_view else spans
+                    rows[indices] = cache.add(own, spans)
         first_words = edges.searchsorted(documents.byte_offsets)
         positions = in_code_points(documents.utf8, edges)
-        return known.gather(rows.take(words.indices.to_numpy()), positions, first_words)
+        return cache.gather(rows.take(words.indices.to_numpy()), positions, first_words)
 
     def _spells_added(self, texts: pa.LargeStringArray) -> bool:
         return bool(self._added and pc.match_substring_regex(texts, self._added).true_count)
 
-    def _apart(self, words: pa.LargeStringArray) -> Spans:
-        return self._plain.spans(words.to_pylist())
+    def _encode_apart(self, words: pa.LargeStringArray) -> PieceSpans:
+        return self._whole_texts.spans(words.to_pylist())
 
-    def _joined(self, words: pa.LargeStringArray) -> Spans:
-        """Many words to a text, since the library spends as long on a text as on a word."""
+    def _encode_joined(self, words: pa.LargeStringArray) -> PieceSpans:
+        """Encode many words as one text, since the library takes as long over a word as a text."""
         lines = as_documents(pc.utf8_replace_slice(words, 0, 0, "\n"))
         first_words = np.append(np.arange(0, len(words), _WORDS_PER_TEXT), len(words))
         texts = strings_between(lines.utf8, lines.byte_offsets[first_words])
         if self._spells_added(texts):
-            return self._apart(words)
-        spans = self._plain.spans(texts.to_pylist())
+            return self._encode_apart(words)
+        spans = self._whole_texts.spans(texts.to_pylist())
         positions = offsets_of(lines.lengths)
         text_starts = np.repeat(positions[first_words[:-1]], np.diff(spans.offsets))
         word = positions.searchsorted(spans.starts + text_starts, "right") - 1
@@ -91,11 +98,17 @@ class CachedWordEncoder:
         starts, ends = spans.starts + shifts, spans.ends + shifts
         own = starts >= 0  # not the line break
         offsets = offsets_of(np.bincount(word[own], minlength=len(words)))
-        return Spans(offsets, spans.ids[own], starts[own], ends[own])
+        return PieceSpans(offsets, spans.ids[own], starts[own], ends[own])
 
 
 def _word_edges(documents: Cleaned, at_punctuation: bool) -> Ints:
-    """In bytes. Cuts fall where white space begins, and before a space that a word follows."""
+    """Find the byte at which each word starts, and then the end.
+
+    Cuts fall where white space begins, and before a space that a word follows.
+
+    >>> _word_edges(as_documents(pa.array(["no fever."], pa.large_string())), True).tolist()
+    [0, 2, 8, 9]
+    """
     utf8, is_space = documents.utf8, space_mask(documents.utf8)
     cuts = np.zeros(len(utf8) + 1, np.bool_)
     cuts[documents.byte_offsets] = True
@@ -106,21 +119,21 @@ def _word_edges(documents: Cleaned, at_punctuation: bool) -> Ints:
     if at_punctuation:
         # Bytes wrap round, so one comparison tests a range.
         letter = (utf8 | np.uint8(0x20)) - np.uint8(ord("a")) < 26
-        mark = (utf8 - np.uint8(ord("!")) < 94) & ~letter & (utf8 - np.uint8(ord("0")) >= 10)
-        cuts[1:-1] |= letter[:-1] & mark[1:]
-        cuts[1:-1] |= mark[:-1] & letter[1:] & (utf8[:-1] != ord("'"))  # GPT-2 keeps "'s" whole
-        opens_line = (utf8[:-1] == ord("\n")) & (letter | mark)[1:] & in_one_text
+        sign = (utf8 - np.uint8(ord("!")) < 94) & ~letter & (utf8 - np.uint8(ord("0")) >= 10)
+        cuts[1:-1] |= letter[:-1] & sign[1:]
+        cuts[1:-1] |= sign[:-1] & letter[1:] & (utf8[:-1] != ord("'"))  # GPT-2 keeps "'s" whole
+        opens_line = (utf8[:-1] == ord("\n")) & (letter | sign)[1:] & in_one_text
         cuts[:-2] |= opens_line
         cuts[1:-1] |= opens_line
     return np.flatnonzero(cuts)
 
 
 def _is_regular(words: pa.LargeStringArray) -> pa.BooleanArray:
-    """At most a space, and then none: a line break before or after it changes nothing."""
+    """Flag words with no white space but one leading space. A line break beside them is inert."""
     return pc.match_substring_regex(words, r"^ ?[^\pZ\pC]+$")
 
 
-class _Growing:
+class _GrowingArray:
     """An array that is only appended to, so what a thread has read of it stays true."""
 
     def __init__(self, dtype: DTypeLike, size: int = 0) -> None:
@@ -136,15 +149,15 @@ class _Growing:
         self.values = self._room[:size]
 
 
-class _KnownWords:
+class _WordCache:
     """A row for each word met so far: its pieces, their spans within it, and its view."""
 
     def __init__(self, with_view: bool) -> None:
         self._with_view, self._lock = with_view, Lock()
         self._rows: dict[str, int] = {}
-        self._offsets, self._view_offsets = _Growing(np.int64, 1), _Growing(np.int64, 1)
-        self._columns = [_Growing(np.int32) for _ in range(5 if with_view else 3)]
-        self._view_bytes = _Growing(np.uint8)
+        self._offsets, self._view_offsets = _GrowingArray(np.int64, 1), _GrowingArray(np.int64, 1)
+        self._columns = [_GrowingArray(np.int32) for _ in range(5 if with_view else 3)]
+        self._view_bytes = _GrowingArray(np.uint8)
         self._bytes = 0
 
     @property
@@ -154,11 +167,11 @@ class _KnownWords:
         return max(len(self._rows) / MAX_WORDS, float(pieces) / MAX_PIECES)
 
     def find(self, words: pa.LargeStringArray) -> Ints:
-        """The row of each, or -1."""
+        """Return the row of each word, or -1."""
         strings = words.to_numpy(zero_copy_only=False).tolist()  # twice as fast as to_pylist
         return np.fromiter(map(self._rows.get, strings, repeat(-1)), np.int64, len(words))
 
-    def add(self, words: pa.LargeStringArray, spans: Spans) -> Ints:
+    def add(self, words: pa.LargeStringArray, spans: PieceSpans) -> Ints:
         columns = [spans.ids, spans.starts, spans.ends]
         with self._lock:
             first = len(self._offsets.values) - 1
@@ -174,8 +187,11 @@ class _KnownWords:
             self._bytes += words.nbytes
         return np.arange(first, first + len(words))
 
-    def gather(self, rows: Ints, positions: Ints, first_words: Ints) -> Spans:
-        """Word w is row `rows[w]` and starts at `positions[w]`; text t starts at a first word."""
+    def gather(self, rows: Ints, positions: Ints, first_words: Ints) -> PieceSpans:
+        """Join the cached pieces of words into those of texts.
+
+        Word w is row `rows[w]` and starts at `positions[w]`. Text t starts at `first_words[t]`.
+        """
         with self._lock:
             stored, columns = self._offsets.values, [each.values for each in self._columns]
             views = strings_between(self._view_bytes.values, self._view_offsets.values)
@@ -186,16 +202,18 @@ class _KnownWords:
         picks = (firsts - offsets[:-1]).take(word) + np.arange(offsets[-1])
         ids, *edges = (column.take(picks) for column in columns)
 
-        def place(positions: Ints, starts: Ints, ends: Ints) -> None:
+        def shift_into_texts(positions: Ints, starts: Ints, ends: Ints) -> None:
             in_text = positions[:-1] - np.repeat(positions[first_words[:-1]], np.diff(first_words))
             shifts = in_text.astype(np.int32).take(word)
             starts += shifts
             ends += shifts
 
-        place(positions, *edges[:2])
+        shift_into_texts(positions, *edges[:2])
         view = None
         if self._with_view:
             own = as_documents(views.take(rows))
-            place(in_code_points(own.utf8, own.byte_offsets), *edges[2:])
-            view = View(strings_between(own.utf8, own.byte_offsets[first_words]), *edges[2:])
-        return Spans(offsets[first_words], ids, edges[0], edges[1], view)
+            shift_into_texts(in_code_points(own.utf8, own.byte_offsets), *edges[2:])
+            view = NormalisedView(
+                strings_between(own.utf8, own.byte_offsets[first_words]), *edges[2:]
+            )
+        return PieceSpans(offsets[first_words], ids, edges[0], edges[1], view)

@@ -43,6 +43,7 @@ def looked_for(format: str | None) -> str:
 
 
 def main_file_in(folder: Path, format: str | None) -> Path:
+    """Find the tokenizer's main file in a model's folder."""
     for names in layouts(format):
         if all((folder / name).is_file() for name in names):
             return folder / names[0]
@@ -61,7 +62,7 @@ def main_file_in(folder: Path, format: str | None) -> Path:
 
 
 def local_files(source: object) -> list[Path]:
-    """The files that a tokenizer may be read from. A model's weights are not among them."""
+    """List the files that a tokenizer may be read from. A model's weights are not among them."""
     if isinstance(source, FilesSpec):
         named = list(paths_of(source).values())
     else:
@@ -103,7 +104,7 @@ def read_bytes(path: Path) -> bytes:
 
 
 def read_text(path: Path) -> str:
-    """With LF line ends. Only CR and LF end a line: a piece may hold any other separator."""
+    """Read a file, with LF line ends. Only CR and LF end a line: a piece may hold other breaks."""
     data = read_bytes(path)
     with read_as(path, "UTF-8 text"):
         return re.sub(r"\r+\n?", "\n", data.decode(_encoding(data)))
@@ -122,7 +123,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def format_of(path: Path) -> str | None:
-    """By content, since names mislead: some files called tokenizer.model are tiktoken's."""
+    """Tell a file's format by its content. Names mislead: tokenizer.model may be tiktoken's."""
     data = read_bytes(path)
     if re.match(rb"\n.{1,2}\n", data, re.DOTALL) and b"\0" in data:
         return "sentencepiece"
@@ -139,7 +140,7 @@ def format_of(path: Path) -> str | None:
 
 @contextmanager
 def read_as(name: object, kind: str) -> Iterator[None]:
-    """The libraries refuse a file with a bare Exception, or with a Rust panic, which is none."""
+    """Turn a library's refusal of a file into our error. A Rust panic is not even an Exception."""
     try:
         yield
     except (TokenloomError, KeyboardInterrupt, SystemExit, MemoryError):

@@ -12,7 +12,7 @@ from tokenizers import Tokenizer, models
 
 from tokenloom.support.arrays import offsets_of
 from tokenloom.support.errors import TokenloomError
-from tokenloom.text.subwords.batches import BatchEncoder, Spans, copy_of, cuts_between_words
+from tokenloom.text.subwords.batches import BatchEncoder, PieceSpans, copy_of, cuts_between_words
 from tokenloom.text.subwords.distinct_words import CachedWordEncoder
 from tokenloom.text.subwords.tokenizer import Pieces, SubwordTokenizer
 
@@ -28,6 +28,8 @@ _USUAL_SPELLINGS = {
 
 
 class HuggingFaceTokenizer(SubwordTokenizer):
+    """Encodes with `CachedWordEncoder` where that gives the same ids, else with `BatchEncoder`."""
+
     def __init__(
         self,
         tokenizer: Tokenizer,
@@ -76,16 +78,18 @@ class HuggingFaceTokenizer(SubwordTokenizer):
         if isinstance(encoder, CachedWordEncoder) and spare_memory is not None:
             encoder.forget_beyond(spare_memory)
         spans = encoder.encode(texts, with_view)
-        return self._framed(spans, add_special_tokens)
+        return self._with_added_tokens(spans, add_special_tokens)
 
     def _encoder(self, split_special_tokens: bool) -> BatchEncoder | CachedWordEncoder:
         with self._lock:
             if split_special_tokens not in self._encoders:
                 tokenizer = copy_of(self._tokenizer)
                 tokenizer.encode_special_tokens = split_special_tokens
-                plain = BatchEncoder(tokenizer, self.source)
-                tuned = cuts_between_words(tokenizer)
-                self._encoders[split_special_tokens] = CachedWordEncoder(plain) if tuned else plain
+                whole_texts = BatchEncoder(tokenizer, self.source)
+                by_word = cuts_between_words(tokenizer)
+                self._encoders[split_special_tokens] = (
+                    CachedWordEncoder(whole_texts) if by_word else whole_texts
+                )
             return self._encoders[split_special_tokens]
 
     def _usual_special_tokens(self) -> dict[str, str | int]:
@@ -103,26 +107,26 @@ class HuggingFaceTokenizer(SubwordTokenizer):
             unknown = json.loads(model.__getstate__())["unk_id"]
         return roles if unknown is None else roles | {"unk": unknown}
 
-    def _framed(self, spans: Spans, add_special_tokens: bool) -> Pieces:
-        """Every text gets the same tokens around it, so the library is asked for them once."""
+    def _with_added_tokens(self, spans: PieceSpans, add_special_tokens: bool) -> Pieces:
+        """Put the special tokens around each text. They never vary, so one probe finds them."""
         probe = Tokenizer(models.WordLevel({"a": 0}, "a"))
         probe.post_processor = self._tokenizer.post_processor
         frame = probe.encode("a", add_special_tokens=add_special_tokens)
         if frame.special_tokens_mask.count(0) != 1:
             raise TokenloomError(f"{self.source}: its template must hold the text exactly once.")
-        place, texts = frame.special_tokens_mask.index(0), len(spans.offsets) - 1
+        index, texts = frame.special_tokens_mask.index(0), len(spans.offsets) - 1
         offsets = spans.offsets + offsets_of(np.full(texts, len(frame) - 1))
         around = np.hstack(
             [
-                offsets[:-1, None] + np.arange(place),
-                offsets[1:, None] + np.arange(place + 1 - len(frame), 0),
+                offsets[:-1, None] + np.arange(index),
+                offsets[1:, None] + np.arange(index + 1 - len(frame), 0),
             ]
         )
         is_added = np.zeros(offsets[-1], np.int8)
         is_added[around] = 1
-        type_ids = np.full(offsets[-1], frame.type_ids[place], np.int8)
-        type_ids[around] = np.delete(frame.type_ids, place)
+        type_ids = np.full(offsets[-1], frame.type_ids[index], np.int8)
+        type_ids[around] = np.delete(frame.type_ids, index)
         if len(frame) > 1:
             spans = spans.spread(offsets, is_added == 0)
-            spans.ids[around] = np.delete(frame.ids, place)
+            spans.ids[around] = np.delete(frame.ids, index)
         return Pieces(offsets, spans.ids, spans.starts, spans.ends, type_ids, is_added, spans.view)

@@ -14,7 +14,7 @@ from tokenloom.text.subwords.tokenizer import SubwordTokenizer
 
 @dataclass(frozen=True)
 class EncodeResult:
-    """`offsets` index `tokenization_text`, in code points."""
+    """The subwords of one text. `offsets` index `tokenization_text`, in code points."""
 
     ids: list[int]
     pieces: list[str]
@@ -35,7 +35,13 @@ def encode_result(
     return_offsets: bool = True,
     return_masks: bool = True,
 ) -> EncodeResult:
-    """The pieces of `text`, which is not cleaned. The options are those of `SubwordOptions`."""
+    """Encode one `text`, without cleaning it.
+
+    `tokenizer` is any source that `load_tokenizer` takes. The options are as in `SubwordOptions`.
+
+    >>> encode_result("core_bpe_en", "the water", add_special_tokens=False).offsets
+    [(0, 3), (3, 9)]
+    """
     loaded = load_tokenizer(tokenizer)
     own = loaded._encode(
         _one_text(text),
@@ -60,6 +66,8 @@ def encode_result(
 
 @dataclass(frozen=True)
 class PieceSplitter:
+    """A subword tokenizer in the form of a word tokenizer."""
+
     _tokenizer: SubwordTokenizer
 
     def __call__(self, text: str) -> list[str]:
@@ -71,7 +79,10 @@ class PieceSplitter:
 
 
 def as_callable(tokenizer: Any) -> PieceSplitter:
-    """For `tokenizer_name`: a text's pieces, with no added tokens, are filed under `word`."""
+    """Wrap a subword `tokenizer` for the setting `tokenizer_name`, so that pieces count as words.
+
+    It may be any source that `load_tokenizer` takes. No special token is added.
+    """
     return PieceSplitter(load_tokenizer(tokenizer))
 
 

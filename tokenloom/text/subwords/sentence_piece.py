@@ -14,7 +14,13 @@ from sentencepiece import SentencePieceProcessor
 from tokenloom.support.arrays import Ints, Ragged, offsets_of
 from tokenloom.support.errors import TokenloomError
 from tokenloom.text.subwords.files import read_as, read_bytes
-from tokenloom.text.subwords.tokenizer import Pieces, SubwordTokenizer, View, cover, spans_of
+from tokenloom.text.subwords.tokenizer import (
+    NormalisedView,
+    Pieces,
+    SubwordTokenizer,
+    pieces_cover,
+    spans_of,
+)
 
 
 def read_sentencepiece(path: Path, source: str) -> "SentencePieceTokenizer":
@@ -60,13 +66,13 @@ class SentencePieceTokenizer(SubwordTokenizer):
         with_view: bool = False,
         spare_memory: int | None = None,
     ) -> Pieces:
-        """The library never reads a control token out of text, so there is none to split."""
+        """Cut each text into pieces. A control token in the text is always ordinary text."""
         strings = texts.to_pylist()
         ids, offsets = _ragged(self._processor.encode(strings, return_type="numpy"))
         normalised = self._processor.normalize(strings, with_offsets=True)
         view = pa.array([text for text, _ in normalised], pa.large_string())
         sizes = self._sizes(strings, ids, offsets)
-        if not cover(view, sizes, offsets):
+        if not pieces_cover(view, sizes, offsets):
             raise TokenloomError(
                 f"The pieces of {self.source} do not spell its normalised text, so they cannot be "
                 "placed. Use a Unigram or BPE model."
@@ -77,12 +83,12 @@ class SentencePieceTokenizer(SubwordTokenizer):
 
         before, after = (self._before, self._after) if add_special_tokens else ([], [])
         added = np.tile(np.array(before + after, np.int32), len(texts))
-        places = np.stack([offsets[:-1], offsets[1:]], 1)[:, [0] * len(before) + [1] * len(after)]
-        is_added = np.insert(np.zeros(len(ids), np.int8), places.ravel(), 1)
-        ids = np.insert(ids, places.ravel(), added)
-        starts, ends, *in_view_too = (np.insert(each, places.ravel(), 0) for each in columns[1:])
+        indices = np.stack([offsets[:-1], offsets[1:]], 1)[:, [0] * len(before) + [1] * len(after)]
+        is_added = np.insert(np.zeros(len(ids), np.int8), indices.ravel(), 1)
+        ids = np.insert(ids, indices.ravel(), added)
+        starts, ends, *in_view_too = (np.insert(each, indices.ravel(), 0) for each in columns[1:])
         offsets = offsets + np.arange(len(offsets)) * len(before + after)
-        shown = View(view, *in_view_too) if with_view else None
+        shown = NormalisedView(view, *in_view_too) if with_view else None
         return Pieces(offsets, ids, starts, ends, np.zeros_like(is_added), is_added, shown)
 
     @cached_property
@@ -90,7 +96,7 @@ class SentencePieceTokenizer(SubwordTokenizer):
         return np.where(self._is_byte, 1, pc.binary_length(pa.array(self.pieces)).to_numpy())
 
     def _sizes(self, strings: list[str], ids: Ints, offsets: Ints) -> Ints:
-        """In bytes of normalised text. Only the library knows what an unknown piece stands for."""
+        """Measure each piece in bytes of normalised text. For unknown ones, ask the library."""
         sizes = self._piece_sizes[ids]
         unknown = offsets_of(ids == self._processor.unk_id())
         affected = np.diff(unknown[offsets]) > 0
@@ -109,14 +115,15 @@ def _ragged(arrays: Sequence[Ints]) -> Ragged:
 def _spans_in_texts(
     origins: list[list[int]], starts: Ints, ends: Ints, offsets: Ints
 ) -> tuple[Ints, Ints]:
-    """`origins` has the place of each normalised character in its text, and then of the end.
+    """Map spans of the normalised texts to spans of the given ones.
 
-    The library's own spans are empty for all but the last piece of a character such as ½.
+    `origins` has each normalised character's position in its text, and then the end's. The
+    library's own spans are empty for all but the last piece of a character such as ½.
     """
     edges = offsets_of(np.fromiter(map(len, origins), np.int64))
-    places = np.fromiter(chain.from_iterable(origins), np.int32, edges[-1])
+    positions = np.fromiter(chain.from_iterable(origins), np.int32, edges[-1])
     counts = np.diff(offsets)
     firsts, lasts = np.repeat(edges[:-1], counts), np.repeat(edges[1:] - 1, counts)
-    moves = np.append(np.flatnonzero(np.diff(places)) + 1, len(places))
+    moves = np.append(np.flatnonzero(np.diff(positions)) + 1, len(positions))
     following = moves[np.searchsorted(moves, firsts + ends)]
-    return places[firsts + starts], places[np.minimum(following, lasts)]
+    return positions[firsts + starts], positions[np.minimum(following, lasts)]

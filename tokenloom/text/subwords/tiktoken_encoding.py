@@ -14,7 +14,7 @@ from tiktoken import Encoding
 from tokenloom.support.arrays import Ints, offsets_of
 from tokenloom.support.errors import TokenloomError, suggest
 from tokenloom.text.subwords.files import MAX_ID, read_as, read_lines
-from tokenloom.text.subwords.tokenizer import Pieces, SubwordTokenizer, cover, spans_of
+from tokenloom.text.subwords.tokenizer import Pieces, SubwordTokenizer, pieces_cover, spans_of
 
 _ROLES = {
     "bos": ("<|startoftext|>", "<|begin_of_text|>"),
@@ -22,81 +22,15 @@ _ROLES = {
 }
 # Pieces are bytes. They are spelled as in GPT-2's vocabulary, where a space is Ġ.
 _UNPRINTABLE = [*range(33), *range(127, 161), 173]
-_SPELLING = {byte: 256 + place for place, byte in enumerate(_UNPRINTABLE)}
+_SPELLING = {byte: 256 + index for index, byte in enumerate(_UNPRINTABLE)}
+
+_GPT2 = r"'(?:[sdmt]|ll|ve|re)| ?\p{L}++| ?\p{N}++| ?[^\s\p{L}\p{N}]++|\s++$|\s+(?!\S)|\s"
+_LEAD = r"[^\r\n\p{L}\p{N}]?"
+_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_CLITIC = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
 
 
-class TiktokenTokenizer(SubwordTokenizer):
-    format = "tiktoken"
-
-    def __init__(self, encoding: Encoding, source: str) -> None:
-        self.source, self._encoding = source, encoding
-        # tiktoken's own manual reads these attributes to extend an encoding.
-        self._ranks, self._special = encoding._mergeable_ranks, encoding._special_tokens
-
-    @cached_property
-    def pieces(self) -> list[str]:
-        known = {
-            n: token.decode("latin-1").translate(_SPELLING) for token, n in self._ranks.items()
-        }
-        ordinary = set(known.values())
-        # No ordinary piece is spelled with a space, so these names are free.
-        known |= {n: f"{t} (special)" if t in ordinary else t for t, n in self._special.items()}
-        return [known.get(n) or f"<unused {n}>" for n in range(self._encoding.n_vocab)]
-
-    @property
-    def special_tokens(self) -> dict[str, int]:
-        own = self._special
-        return {role: own[name] for role, names in _ROLES.items() for name in names if name in own}
-
-    @cached_property
-    def fingerprint(self) -> str:
-        parts = (self._encoding._pat_str, sorted(self._special.items()), self.pieces)
-        return hashlib.sha256(ascii(parts).encode()).hexdigest()
-
-    def _encode(
-        self,
-        texts: pa.LargeStringArray,
-        *,
-        add_special_tokens: bool = True,
-        split_special_tokens: bool = False,
-        with_view: bool = False,
-        spare_memory: int | None = None,
-    ) -> Pieces:
-        """tiktoken adds no token and does not normalise."""
-        allowed = set() if split_special_tokens else self._encoding.special_tokens_set
-        try:
-            found = [
-                self._encoding.encode_to_numpy(text, allowed_special=allowed, disallowed_special=())
-                for text in texts.to_pylist()
-            ]
-        except (KeyboardInterrupt, SystemExit, MemoryError):
-            raise
-        except BaseException as error:  # A Rust panic is no Exception.
-            raise TokenloomError(
-                f"tiktoken could not split a text with the pattern of {self.source}. Check that "
-                "the pattern never matches nothing, and shorten runs of a million like characters.",
-                private=str(error),
-            ) from None
-        offsets = offsets_of(np.fromiter(map(len, found), np.int64))
-        ids = np.concatenate([np.zeros(0, np.uint32), *found]).astype(np.int32)
-        sizes = self._sizes[ids]
-        if not cover(texts, sizes, offsets):
-            raise TokenloomError(
-                f"The pattern of {self.source} skips part of the text, which would be lost. Give "
-                "the pattern that the tokenizer was trained with."
-            )
-        zeros = np.zeros(len(ids), np.int8)
-        return Pieces(offsets, ids, *spans_of(texts, sizes, offsets), zeros, zeros, None)
-
-    @cached_property
-    def _sizes(self) -> Ints:
-        sizes = np.zeros(self._encoding.n_vocab, np.int32)
-        sizes[list(self._ranks.values())] = list(map(len, self._ranks))
-        sizes[list(self._special.values())] = [len(token.encode()) for token in self._special]
-        return sizes
-
-
-class Published(NamedTuple):
+class _PublishedEncoding(NamedTuple):
     """One of OpenAI's encodings. tiktoken itself tells these facts only by downloading the file."""
 
     sha256: str
@@ -104,22 +38,18 @@ class Published(NamedTuple):
     special_tokens: dict[str, int]
 
 
-_GPT2 = r"'(?:[sdmt]|ll|ve|re)| ?\p{L}++| ?\p{N}++| ?[^\s\p{L}\p{N}]++|\s++$|\s+(?!\S)|\s"
-_LEAD = r"[^\r\n\p{L}\p{N}]?"
-_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
-_CLITIC = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
 PUBLISHED = {
-    "r50k_base": Published(
+    "r50k_base": _PublishedEncoding(
         "306cd27f03c1a714eca7108e03d66b7dc042abe8c258b44c199a7ed9838dd930",
         _GPT2,
         {"<|endoftext|>": 50256},
     ),
-    "p50k_base": Published(
+    "p50k_base": _PublishedEncoding(
         "94b5ca7dff4d00767bc256fdd1b27e5b17361d7b8a5f968547f9f23eb70d2069",
         _GPT2,
         {"<|endoftext|>": 50256},
     ),
-    "cl100k_base": Published(
+    "cl100k_base": _PublishedEncoding(
         "223921b76ee99bde995b7ff738513eef100fb51d18c93597a113bcffe865b2a7",
         r"'(?i:[sdmt]|ll|ve|re)|" + _LEAD + r"+\p{L}++|\p{N}{1,3}+| ?[^\s\p{L}\p{N}]++[\r\n]*+"
         r"|\s++$|\s*[\r\n]|\s+(?!\S)|\s",
@@ -131,7 +61,7 @@ PUBLISHED = {
             "<|endofprompt|>": 100276,
         },
     ),
-    "o200k_base": Published(
+    "o200k_base": _PublishedEncoding(
         "446a9538cb6c348e3516120d7c08b09f57c36495e2acfffe59a5bf8b0cfb1a2d",
         f"{_LEAD}{_UPPER}*{_LOWER}+{_CLITIC}|{_LEAD}{_UPPER}+{_LOWER}*{_CLITIC}"
         r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+",
@@ -142,7 +72,8 @@ PUBLISHED = {
 
 def read_tiktoken(
     path: Path, pattern: str | None, special_tokens: dict[str, int], source: str
-) -> TiktokenTokenizer:
+) -> "TiktokenTokenizer":
+    """Load a .tiktoken file. One of OpenAI's is known by its hash, and needs no pattern."""
     lines = read_lines(path)
     ranks = _ranks(path, lines)
     digest = hashlib.sha256("".join(f"{line}\n" for line in lines).encode()).hexdigest()
@@ -201,3 +132,74 @@ def _ranks(path: Path, lines: list[str]) -> dict[bytes, int]:
     else:
         return ranks
     raise TokenloomError(f"{path} {cause}. Check that it is a whole tiktoken file.")
+
+
+class TiktokenTokenizer(SubwordTokenizer):
+    format = "tiktoken"
+
+    def __init__(self, encoding: Encoding, source: str) -> None:
+        self.source, self._encoding = source, encoding
+        # tiktoken's own manual reads these attributes to extend an encoding.
+        self._ranks, self._special = encoding._mergeable_ranks, encoding._special_tokens
+
+    @cached_property
+    def pieces(self) -> list[str]:
+        known = {
+            n: token.decode("latin-1").translate(_SPELLING) for token, n in self._ranks.items()
+        }
+        ordinary = set(known.values())
+        # No ordinary piece is spelled with a space, so these names are free.
+        known |= {n: f"{t} (special)" if t in ordinary else t for t, n in self._special.items()}
+        return [known.get(n) or f"<unused {n}>" for n in range(self._encoding.n_vocab)]
+
+    @property
+    def special_tokens(self) -> dict[str, int]:
+        own = self._special
+        return {role: own[name] for role, names in _ROLES.items() for name in names if name in own}
+
+    @cached_property
+    def fingerprint(self) -> str:
+        parts = (self._encoding._pat_str, sorted(self._special.items()), self.pieces)
+        return hashlib.sha256(ascii(parts).encode()).hexdigest()
+
+    def _encode(
+        self,
+        texts: pa.LargeStringArray,
+        *,
+        add_special_tokens: bool = True,
+        split_special_tokens: bool = False,
+        with_view: bool = False,
+        spare_memory: int | None = None,
+    ) -> Pieces:
+        """Cut each text into pieces. tiktoken adds no token, and does not normalise."""
+        allowed = set() if split_special_tokens else self._encoding.special_tokens_set
+        try:
+            found = [
+                self._encoding.encode_to_numpy(text, allowed_special=allowed, disallowed_special=())
+                for text in texts.to_pylist()
+            ]
+        except (KeyboardInterrupt, SystemExit, MemoryError):
+            raise
+        except BaseException as error:  # A Rust panic is no Exception.
+            raise TokenloomError(
+                f"tiktoken could not split a text with the pattern of {self.source}. Check that "
+                "the pattern never matches nothing, and shorten runs of a million like characters.",
+                private=str(error),
+            ) from None
+        offsets = offsets_of(np.fromiter(map(len, found), np.int64))
+        ids = np.concatenate([np.zeros(0, np.uint32), *found]).astype(np.int32)
+        sizes = self._sizes[ids]
+        if not pieces_cover(texts, sizes, offsets):
+            raise TokenloomError(
+                f"The pattern of {self.source} skips part of the text, which would be lost. Give "
+                "the pattern that the tokenizer was trained with."
+            )
+        zeros = np.zeros(len(ids), np.int8)
+        return Pieces(offsets, ids, *spans_of(texts, sizes, offsets), zeros, zeros, None)
+
+    @cached_property
+    def _sizes(self) -> Ints:
+        sizes = np.zeros(self._encoding.n_vocab, np.int32)
+        sizes[list(self._ranks.values())] = list(map(len, self._ranks))
+        sizes[list(self._special.values())] = [len(token.encode()) for token in self._special]
+        return sizes

@@ -87,7 +87,7 @@ def from_gpt2(path: Path, merges: Path | None) -> Tokenizer:
 
 
 def add_tokens(tokenizer: Tokenizer, tokens: list[tuple[int, AddedToken]], origin: object) -> None:
-    """The library chooses the id of a new token, so the one asked for is checked."""
+    """Add the tokens, and check that the library gave each the id that was asked for."""
     tokens = sorted(tokens, key=lambda each: each[0])
     tokenizer.add_tokens([token for _, token in tokens])
     for number, token in tokens:

@@ -1,4 +1,7 @@
-"""The notes to weave: their corpora, their subwords, and the timeline and time of each."""
+"""Reading the notes to insert: their subwords, and the timeline and time of each.
+
+Notes are numbered from 0, through all the corpora in turn.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -23,6 +26,10 @@ from tokenloom.text.encoded import SCHEMAS
 
 _COLUMNS = ["document_id", "subject_id", "time"]
 
+_COPIED = ("tokens", "raw_starts", "raw_ends")
+_READ = pa.schema(SCHEMAS["subword"].field(name) for name in (*_COPIED, "is_added"))
+_RECORD = np.dtype([(name, np.int32) for name in (*_COPIED, "subword_positions")])
+
 
 @dataclass(frozen=True)
 class NoteSource:
@@ -34,7 +41,7 @@ class NoteSource:
 
 
 def note_pieces(sources: Sequence[NoteSource]) -> list[str]:
-    """The one subword vocabulary of these corpora, in the order of its ids."""
+    """Return the subword vocabulary that these corpora must share, in the order of its ids."""
     if not sources:
         raise TokenloomError("notes lists no corpus. Name one, or leave notes out.")
     pieces = _pieces(sources[0])
@@ -48,17 +55,6 @@ def note_pieces(sources: Sequence[NoteSource]) -> list[str]:
     return pieces
 
 
-def read_headers(source: NoteSource) -> pa.Table:
-    """Each document's id, subject and time."""
-    with opened(source.documents) as file:
-        if not set(_COLUMNS) <= set(file.schema_arrow.names):
-            raise TokenloomError(
-                f'The documents of the corpus "{source.corpus}" have no subjects and times. '
-                "Give it a subject_column and a time_column."
-            )
-        return file.read(_COLUMNS)
-
-
 def _pieces(source: NoteSource) -> list[str]:
     folder = source.subwords.parent
     if read_manifest(folder)["documents"] != stored.read_fingerprint(source.documents):
@@ -69,17 +65,9 @@ def _pieces(source: NoteSource) -> list[str]:
     return list(table["piece"].filter(pc.equal(table["level"], "subword")).to_pylist())
 
 
-# A corpus is in the order of its source and timelines are by subject, so neither follows the other.
-
-
-_COPIED = ("tokens", "raw_starts", "raw_ends")
-_READ = pa.schema(SCHEMAS["subword"].field(name) for name in (*_COPIED, "is_added"))
-_RECORD = np.dtype([(name, np.int32) for name in (*_COPIED, "subword_positions")])
-
-
 @dataclass(frozen=True)
-class Spill:
-    """Notes are numbered through the corpora. Each keeps `kept` subwords and loses `lost`."""
+class NoteSubwords:
+    """All notes' subwords, on disk. Note n keeps `kept[n]` of them, and `lost[n]` were cut off."""
 
     records: OnDisk
     starts: Ints
@@ -92,21 +80,31 @@ class Spill:
 
 def spill_subwords(
     sources: Sequence[NoteSource], max_tokens: int, store: SpillStore, compute: Compute
-) -> Spill:
+) -> NoteSubwords:
+    """Copy each note's first `max_tokens` subwords to the store, where any note is one read.
+
+    A corpus is in the order of its source and timelines are by subject, so neither can be streamed
+    in the other's order.
+    """
     groups = [group for source in sources for group in stored.row_group_handles(source.subwords)]
     counts = [np.empty((2, 0), np.int64)]
 
     def parts() -> Iterator[NDArray[Any]]:
-        for records, own in compute.map("Reading notes", partial(_cut, max_tokens), groups):
+        for records, own in compute.map(
+            "Reading notes", partial(_first_subwords, max_tokens), groups
+        ):
             counts.append(own)
             yield records
 
     records = store.keep_joined("subwords", parts(), _RECORD)
     kept, lost = np.concatenate(counts, axis=1)
-    return Spill(records, offsets_of(kept), kept, lost)
+    return NoteSubwords(records, offsets_of(kept), kept, lost)
 
 
-def _cut(max_tokens: int, group: stored.RowGroup) -> tuple[NDArray[Any], NDArray[np.int64]]:
+def _first_subwords(
+    max_tokens: int, group: stored.RowGroup
+) -> tuple[NDArray[Any], NDArray[np.int64]]:
+    """Take each note's first subwords, without added tokens. Also count those kept and lost."""
     table = group.read(_READ)
     offsets = offsets_of(pc.list_value_length(table["tokens"]).to_numpy())
     own = np.flatnonzero(pc.list_flatten(table["is_added"]).to_numpy() == 0)
@@ -122,10 +120,11 @@ def _cut(max_tokens: int, group: stored.RowGroup) -> tuple[NDArray[Any], NDArray
 
 
 @dataclass(frozen=True)
-class Index:
-    """`notes` numbers the usable notes through the corpora; `rows` and `ticks` go with it.
+class NoteIndex:
+    """The usable notes, sorted by timeline and time.
 
-    `corpora` and `document_ids` are looked up by that number.
+    `notes` has their numbers, `rows` their timelines' rows and `ticks` their times. `corpora` and
+    `document_ids` are indexed by a note's number.
     """
 
     notes: Ints
@@ -137,8 +136,8 @@ class Index:
 
 def index_notes(
     sources: Sequence[NoteSource], subjects: pa.Array, time_type: pa.DataType, lengths: Ints
-) -> tuple[Index, Counter[str]]:
-    """A note that is left out is counted once, under its first fault."""
+) -> tuple[NoteIndex, Counter[str]]:
+    """Sort the usable notes, and count each of the others under its first fault."""
     parts = [_located(source, subjects, time_type) for source in sources]
     table = pa.concat_tables(parts)
     rows, ticks, early_by = (table[name].to_numpy() for name in ("row", "ticks", "early_by"))
@@ -159,12 +158,12 @@ def index_notes(
         [source.corpus for source in sources],
     )
     ids = table["document_id"].combine_chunks()
-    return Index(notes, rows[notes], ticks[notes], corpora, ids), counts
+    return NoteIndex(notes, rows[notes], ticks[notes], corpora, ids), counts
 
 
 def _located(source: NoteSource, subjects: pa.Array, time_type: pa.DataType) -> pa.Table:
-    headers = read_headers(source)
-    times = _on_clock(source.corpus, headers["time"].combine_chunks(), time_type.tz)
+    headers = _read_headers(source)
+    times = _in_zone(source.corpus, headers["time"].combine_chunks(), time_type.tz)
     ticks, early_by = _rounded_up(times, time_type)
     rows = pc.index_in(headers["subject_id"].cast(pa.string()), subjects.cast(pa.string()))
     return pa.table(
@@ -178,7 +177,18 @@ def _located(source: NoteSource, subjects: pa.Array, time_type: pa.DataType) -> 
     )
 
 
-def _on_clock(corpus: str, times: pa.Array, zone: str | None) -> pa.Array:
+def _read_headers(source: NoteSource) -> pa.Table:
+    """Read each document's id, subject and time."""
+    with opened(source.documents) as file:
+        if not set(_COLUMNS) <= set(file.schema_arrow.names):
+            raise TokenloomError(
+                f'The documents of the corpus "{source.corpus}" have no subjects and times. '
+                "Give it a subject_column and a time_column."
+            )
+        return file.read(_COLUMNS)
+
+
+def _in_zone(corpus: str, times: pa.Array, zone: str | None) -> pa.Array:
     if zone and not times.type.tz:
         # Where clocks change, the later reading never shows a note before it was written.
         return pc.assume_timezone(times, zone, ambiguous="latest", nonexistent="latest")
@@ -192,7 +202,7 @@ def _on_clock(corpus: str, times: pa.Array, zone: str | None) -> pa.Array:
 
 
 def _rounded_up(times: pa.Array, time_type: pa.DataType) -> tuple[Ints, Ints]:
-    """Ticks in the events' unit, and the nanoseconds that rounding added."""
+    """Round times up to the events' unit. Return the ticks, and the nanoseconds added."""
     own, wanted = ticks_per_second(times.type), ticks_per_second(time_type)
     ticks = filled(times.view(pa.int64()), 0)
     if own > wanted:

@@ -1,4 +1,4 @@
-"""`note_tokens.parquet`, which leads from a place in a timeline to a document's raw text."""
+"""`note_tokens.parquet`, which leads from a position in a timeline to a document's raw text."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +19,7 @@ SPAN_LISTS = ("subword_positions", "raw_starts", "raw_ends")
 
 @dataclass(frozen=True)
 class Trace:
-    """The span is in code points of the raw text. A marker has only its document."""
+    """Where a note's token came from. The span is in code points, and a marker has none."""
 
     corpus: str
     document_id: str
@@ -35,7 +35,7 @@ def trace_schema(subject_type: pa.DataType) -> pa.Schema:
 
 
 def trace(folder: Path | str, subject: str | int, position: int) -> Trace | None:
-    """Where the token at `position`, from 0, came from. None if it is an event's."""
+    """Find the raw text of the token at `position`, from 0. None if it is an event's token."""
     folder = Path(folder).expanduser()
     finish_commit(folder)
     path, timelines = folder / NOTE_TOKENS_FILE, folder / TIMELINES_FILE
@@ -44,7 +44,7 @@ def trace(folder: Path | str, subject: str | int, position: int) -> Trace | None
             f"{folder} has no {NOTE_TOKENS_FILE}. Give the folder of timelines that hold notes."
         )
     require_made_by(timelines, stored.read_footer(path).get(stored.TOKENIZER_KEY, ""))
-    own = pc.field("subject_id") == _require_place(timelines, str(subject), position)
+    own = pc.field("subject_id") == _require_position(timelines, str(subject), position)
     with reading(path):
         earlier = pq.read_table(
             path, filters=own & (pc.field("position") <= position), partitioning=None
@@ -52,15 +52,15 @@ def trace(folder: Path | str, subject: str | int, position: int) -> Trace | None
     if not len(earlier):
         return None
     (note,) = earlier.slice(len(earlier) - 1).to_pylist()
-    place, length = position - note["position"] - 1, len(note["raw_starts"])
-    if place > length:
+    offset, length = position - note["position"] - 1, len(note["raw_starts"])
+    if offset > length:
         return None
-    spans = [note[name][place] for name in SPAN_LISTS] if 0 <= place < length else []
+    spans = [note[name][offset] for name in SPAN_LISTS] if 0 <= offset < length else []
     return Trace(note["corpus"], note["document_id"], *spans)
 
 
-def _require_place(timelines: Path, subject: str, position: int) -> pa.Scalar:
-    """The subject's id as the file types it."""
+def _require_position(timelines: Path, subject: str, position: int) -> pa.Scalar:
+    """Check that the subject's timeline has the position. Return the id as the file types it."""
     with opened(timelines) as file:
         for group in range(file.num_row_groups):
             ids = file.read_row_group(group, ["subject_id"])["subject_id"]

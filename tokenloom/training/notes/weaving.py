@@ -36,141 +36,16 @@ from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice, plural
 from tokenloom.training.notes.index import (
-    Index,
+    NoteIndex,
     NoteSource,
-    Spill,
+    NoteSubwords,
     index_notes,
     note_pieces,
     spill_subwords,
 )
 from tokenloom.training.notes.tracing import NOTE_TOKENS_FILE, SPAN_LISTS, trace_schema
 
-_MARKERS = 2
-
-
-@dataclass(frozen=True)
-class Spliced:
-    timelines: pa.Table
-    traces: pa.Table
-    counts: Counter[str]
-
-
-@dataclass(frozen=True)
-class _Placed:
-    """The notes that stay. `places` are the flat positions of the event tokens they precede."""
-
-    notes: Ints
-    rows: Ints
-    ticks: Ints
-    places: Ints
-
-
-def splice(
-    plain: pa.Table, first_row: int, index: Index, spill: Spill, note_range: NoteRange
-) -> Spliced:
-    """`plain` holds the timelines from `first_row` of their file."""
-    offsets = offsets_of(pc.list_value_length(plain["tokens"]).to_numpy())
-    times = _flat(plain["times"])
-    event_ticks = filled(times.view(pa.int64()), NO_TIME)
-    placed, counts = _place(index, first_row, offsets, event_ticks)
-    kept, lost = spill.kept[placed.notes], spill.lost[placed.notes]
-    subwords, widths = spill.read(placed.notes), kept + _MARKERS
-    bounds = offsets_of(widths)
-
-    tokens = np.full(bounds[-1], note_range.closing, np.uint32)
-    tokens[bounds[:-1]] = note_range.opening
-    tokens[ranges(bounds[:-1] + 1, kept)] = subwords["tokens"] + note_range.first_subword
-    added = {
-        "tokens": pa.array(tokens),
-        "times": pa.array(np.repeat(placed.ticks, widths)).view(times.type),
-    }
-    if "hours_to_end_time" in plain.column_names:
-        hours = _hours_left(_flat(plain["hours_to_end_time"]), event_ticks, placed, times.type)
-        added["hours_to_end_time"] = hours.take(np.repeat(np.arange(len(widths)), widths))
-    new_offsets = offsets + offsets_of(totals(placed.rows, widths, len(plain)))
-    starts = placed.places + bounds[:-1]
-
-    traces = [
-        plain["subject_id"].take(placed.rows),
-        starts - new_offsets[placed.rows],
-        index.corpora.take(placed.notes).dictionary_decode(),
-        index.document_ids.take(placed.notes),
-        *(lists(offsets_of(kept), pa.array(subwords[name])) for name in SPAN_LISTS),
-    ]
-    counts.update(
-        woven_notes=len(kept),
-        note_tokens=len(tokens),
-        tokens=int(new_offsets[-1]),
-        cut_notes=int(np.count_nonzero(lost)),
-        cut_subwords=int(lost.sum()),
-    )
-    return Spliced(
-        _merged(plain, added, ranges(starts, widths), new_offsets),
-        pa.table(traces, schema=trace_schema(plain["subject_id"].type)),
-        counts,
-    )
-
-
-def _place(
-    index: Index, first_row: int, offsets: Ints, event_ticks: Ints
-) -> tuple[_Placed, Counter[str]]:
-    own = slice(*index.rows.searchsorted([first_row, first_row + len(offsets) - 1]))
-    notes, rows, ticks = index.notes[own], index.rows[own] - first_row, index.ticks[own]
-    begin, end = offsets[rows], offsets[rows + 1] - 1
-    untimed = event_ticks[end] == NO_TIME
-    late = ~untimed & (ticks > event_ticks[end])
-    stays = ~(untimed | late)
-    notes, rows, ticks, begin, end = (each[stays] for each in (notes, rows, ticks, begin, end))
-    counts = Counter(
-        notes_of_untimed_subjects=int(untimed.sum()),
-        notes_after_last_event=int(late.sum()),
-        notes_before_first_event=int((ticks < event_ticks[begin]).sum()),
-    )
-    ticks = np.maximum(ticks, event_ticks[begin])
-    return _Placed(notes, rows, ticks, _first_later(event_ticks, ticks, begin, end)), counts
-
-
-def _first_later(values: Ints, wanted: Ints, low: Ints, high: Ints) -> Ints:
-    """A binary search in each sorted stretch at once. It gives `high` if none before is later."""
-    while (searching := low < high).any():
-        middle = (low + high) // 2
-        onward = searching & (values[middle] <= wanted)
-        low, high = np.where(onward, middle + 1, low), np.where(onward, high, middle)
-    return low
-
-
-def _hours_left(
-    hours: pa.Array, event_ticks: Ints, placed: _Placed, time_type: pa.DataType
-) -> pa.Array:
-    """Counted on from the token before, since timelines do not hold the end time itself."""
-    before = placed.places - 1
-    elapsed = (placed.ticks - event_ticks[before]) // ticks_per_second(time_type)
-    seconds = pc.round(pc.multiply(hours.take(before), 3600.0))
-    return pc.divide(pc.subtract(seconds, pa.array(elapsed.astype(np.float64))), 3600.0)
-
-
-def _merged(plain: pa.Table, added: dict[str, pa.Array], places: Ints, offsets: Ints) -> pa.Table:
-    """Each list column with its added values at `places`, or nulls there if it has none."""
-    events = int(offsets[-1]) - len(places)
-    from_events = np.ones(offsets[-1], np.bool_)
-    from_events[places] = False
-    order = np.empty(offsets[-1], np.int32)
-    order[from_events], order[places] = np.arange(events), np.arange(events, offsets[-1])
-    columns = []
-    for field, column in zip(plain.schema, plain.columns, strict=True):
-        if pa.types.is_list(field.type):
-            extra = added.get(field.name, pa.nulls(len(places), field.type.value_type))
-            columns.append(lists(offsets, pa.concat_arrays([_flat(column), extra]).take(order)))
-        else:
-            columns.append(column)
-    return pa.table(columns, schema=plain.schema)
-
-
-def _flat(column: pa.ChunkedArray) -> pa.Array:
-    return column.combine_chunks().flatten()
-
-
-__all__ = ["NOTE_TOKENS_FILE", "NoteSource", "Woven", "note_pieces", "weave"]
+_MARKERS = 2  # one opens each note, and one closes it
 
 _NOTICES = {
     "notes_without_time": "Left out {notes} with no time. Fill in the corpus's time_column, "
@@ -193,18 +68,37 @@ _COUNTED = ("notes", "woven_notes", "note_tokens", "tokens", *_NOTICES, "cut_sub
 
 @dataclass(frozen=True)
 class Woven:
+    """What `weave` counted, and what it has to tell the user."""
+
     counts: dict[str, int]
     notices: list[Notice]
 
 
 @dataclass(frozen=True)
-class _Stretch:
+class _Chunk:
     """Rows of one row group. The first is row `skip` of the group and `first_row` of the file."""
 
     group: int
     skip: int
     first_row: int
     rows: int
+
+
+@dataclass(frozen=True)
+class _Insertions:
+    """The notes to insert. `positions` are the flat indices of the event tokens they precede."""
+
+    notes: Ints
+    rows: Ints
+    ticks: Ints
+    positions: Ints
+
+
+@dataclass(frozen=True)
+class _Spliced:
+    timelines: pa.Table
+    traces: pa.Table
+    counts: Counter[str]
 
 
 def weave(
@@ -219,30 +113,30 @@ def weave(
     with opened(timelines) as file:
         footer, schema = file.metadata, file.schema_arrow
         subjects = file.read(["subject_id"])["subject_id"].combine_chunks()
-    marks, target = stored.footer_for(learned.fingerprint), staging.path(TIMELINES_FILE)
+    footer_keys, target = stored.footer_for(learned.fingerprint), staging.path(TIMELINES_FILE)
     with (
         TemporaryDirectory(dir=target.parent) as scratch,
         pq.ParquetWriter(
             staging.path(NOTE_TOKENS_FILE),
-            trace_schema(subjects.type).with_metadata(marks),
+            trace_schema(subjects.type).with_metadata(footer_keys),
             **PARQUET_OPTIONS,
         ) as traces,
     ):
-        spill = spill_subwords(sources, note_range.max_tokens, SpillStore(Path(scratch)), compute)
+        spilled = spill_subwords(sources, note_range.max_tokens, SpillStore(Path(scratch)), compute)
         index, counts = index_notes(
-            sources, subjects, schema.field("times").type.value_type, spill.kept
+            sources, subjects, schema.field("times").type.value_type, spilled.kept
         )
-        stretches = list(_stretches(footer, index, spill, compute.rows_per_task))
-        work = partial(_woven, timelines, footer, index, spill, note_range)
+        chunks = list(_chunks(footer, index, spilled, compute.rows_per_task))
+        work = partial(_weave_chunk, timelines, footer, index, spilled, note_range)
 
         def parts() -> Iterator[memoryview]:
-            for part, traced, counted in compute.map("Weaving notes", work, stretches):
+            for part, traced, counted in compute.map("Weaving notes", work, chunks):
                 counts.update(counted)
                 if len(traced):
                     traces.write_table(traced)
                 yield np.frombuffer(part, np.uint8).data
 
-        join_parts(parts(), schema.with_metadata(marks), target)
+        join_parts(parts(), schema.with_metadata(footer_keys), target)
     return Woven({name: counts[name] for name in _COUNTED}, _notices(counts))
 
 
@@ -261,36 +155,149 @@ def _checked_range(timelines: Path, sources: Sequence[NoteSource], learned: Lear
     return notes
 
 
-def _stretches(
-    footer: pq.FileMetaData, index: Index, spill: Spill, most_subwords: int
-) -> Iterator[_Stretch]:
-    """Row groups, divided where their notes would make them too large."""
-    before = offsets_of(totals(index.rows, spill.kept[index.notes] + 2, footer.num_rows))
+def _chunks(
+    footer: pq.FileMetaData, index: NoteIndex, spilled: NoteSubwords, most_subwords: int
+) -> Iterator[_Chunk]:
+    """Divide the row groups where their notes would make them too large."""
+    before = offsets_of(totals(index.rows, spilled.kept[index.notes] + _MARKERS, footer.num_rows))
     first = 0
     for group in range(footer.num_row_groups):
         rows = footer.row_group(group).num_rows
         shares = (before[first : first + rows] - before[first]) // most_subwords
         skips = np.flatnonzero(changes(shares)).tolist()
         for skip, end in zip(skips, [*skips[1:], rows], strict=False):
-            yield _Stretch(group, skip, first + skip, end - skip)
+            yield _Chunk(group, skip, first + skip, end - skip)
         first += rows
 
 
-def _woven(
+def _weave_chunk(
     path: Path,
     footer: pq.FileMetaData,
-    index: Index,
-    spill: Spill,
+    index: NoteIndex,
+    spilled: NoteSubwords,
     note_range: NoteRange,
-    stretch: _Stretch,
+    chunk: _Chunk,
 ) -> tuple[pa.Buffer, pa.Table, Counter[str]]:
     with opened(path, footer) as file:
-        group = file.read_row_group(stretch.group, use_threads=False)
-    plain = group.slice(stretch.skip, stretch.rows)
+        group = file.read_row_group(chunk.group, use_threads=False)
+    plain = group.slice(chunk.skip, chunk.rows)
     if note_range.holds(pc.list_flatten(plain["tokens"]).to_numpy()).any():
         raise TokenloomError(f"{path} holds notes already. Give the timelines without them.")
-    spliced = splice(plain, stretch.first_row, index, spill, note_range)
+    spliced = _splice(plain, chunk.first_row, index, spilled, note_range)
     return encode_part(spliced.timelines, **PARQUET_OPTIONS), spliced.traces, spliced.counts
+
+
+def _splice(
+    plain: pa.Table, first_row: int, index: NoteIndex, spilled: NoteSubwords, note_range: NoteRange
+) -> _Spliced:
+    """Insert the notes into `plain`, which holds the timelines from `first_row` of their file."""
+    offsets = offsets_of(pc.list_value_length(plain["tokens"]).to_numpy())
+    times = _flat(plain["times"])
+    event_ticks = filled(times.view(pa.int64()), NO_TIME)
+    insertions, counts = _find_insertions(index, first_row, offsets, event_ticks)
+    kept, lost = spilled.kept[insertions.notes], spilled.lost[insertions.notes]
+    subwords, widths = spilled.read(insertions.notes), kept + _MARKERS
+    bounds = offsets_of(widths)
+
+    tokens = np.full(bounds[-1], note_range.closing, np.uint32)
+    tokens[bounds[:-1]] = note_range.opening
+    tokens[ranges(bounds[:-1] + 1, kept)] = subwords["tokens"] + note_range.first_subword
+    added = {
+        "tokens": pa.array(tokens),
+        "times": pa.array(np.repeat(insertions.ticks, widths)).view(times.type),
+    }
+    if "hours_to_end_time" in plain.column_names:
+        hours = _hours_left(_flat(plain["hours_to_end_time"]), event_ticks, insertions, times.type)
+        added["hours_to_end_time"] = hours.take(np.repeat(np.arange(len(widths)), widths))
+    new_offsets = offsets + offsets_of(totals(insertions.rows, widths, len(plain)))
+    starts = insertions.positions + bounds[:-1]
+
+    traces = [
+        plain["subject_id"].take(insertions.rows),
+        starts - new_offsets[insertions.rows],
+        index.corpora.take(insertions.notes).dictionary_decode(),
+        index.document_ids.take(insertions.notes),
+        *(lists(offsets_of(kept), pa.array(subwords[name])) for name in SPAN_LISTS),
+    ]
+    counts.update(
+        woven_notes=len(kept),
+        note_tokens=len(tokens),
+        tokens=int(new_offsets[-1]),
+        cut_notes=int(np.count_nonzero(lost)),
+        cut_subwords=int(lost.sum()),
+    )
+    return _Spliced(
+        _merged(plain, added, ranges(starts, widths), new_offsets),
+        pa.table(traces, schema=trace_schema(plain["subject_id"].type)),
+        counts,
+    )
+
+
+def _find_insertions(
+    index: NoteIndex, first_row: int, offsets: Ints, event_ticks: Ints
+) -> tuple[_Insertions, Counter[str]]:
+    """Find where each note goes in its timeline, and count those left out or moved."""
+    own = slice(*index.rows.searchsorted([first_row, first_row + len(offsets) - 1]))
+    notes, rows, ticks = index.notes[own], index.rows[own] - first_row, index.ticks[own]
+    begin, end = offsets[rows], offsets[rows + 1] - 1
+    untimed = event_ticks[end] == NO_TIME
+    late = ~untimed & (ticks > event_ticks[end])
+    stays = ~(untimed | late)
+    notes, rows, ticks, begin, end = (each[stays] for each in (notes, rows, ticks, begin, end))
+    counts = Counter(
+        notes_of_untimed_subjects=int(untimed.sum()),
+        notes_after_last_event=int(late.sum()),
+        notes_before_first_event=int((ticks < event_ticks[begin]).sum()),
+    )
+    ticks = np.maximum(ticks, event_ticks[begin])
+    return _Insertions(notes, rows, ticks, _first_later(event_ticks, ticks, begin, end)), counts
+
+
+def _first_later(values: Ints, wanted: Ints, low: Ints, high: Ints) -> Ints:
+    """Find the first of each sorted `values[low:high]` that is above `wanted`, or else `high`.
+
+    >>> times = np.array([1, 5, 9, 2, 4])
+    >>> _first_later(times, np.array([5, 7]), np.array([0, 3]), np.array([2, 4])).tolist()
+    [2, 4]
+    """
+    while (searching := low < high).any():
+        middle = (low + high) // 2
+        onward = searching & (values[middle] <= wanted)
+        low, high = np.where(onward, middle + 1, low), np.where(onward, high, middle)
+    return low
+
+
+def _hours_left(
+    hours: pa.Array, event_ticks: Ints, insertions: _Insertions, time_type: pa.DataType
+) -> pa.Array:
+    """Give each note its hours to the end time, from the token before: timelines lack that time."""
+    before = insertions.positions - 1
+    elapsed = (insertions.ticks - event_ticks[before]) // ticks_per_second(time_type)
+    seconds = pc.round(pc.multiply(hours.take(before), 3600.0))
+    return pc.divide(pc.subtract(seconds, pa.array(elapsed.astype(np.float64))), 3600.0)
+
+
+def _merged(
+    plain: pa.Table, added: dict[str, pa.Array], positions: Ints, offsets: Ints
+) -> pa.Table:
+    """Insert into each list column its added values at `positions`, or nulls if it has none."""
+    events = int(offsets[-1]) - len(positions)
+    from_events = np.ones(offsets[-1], np.bool_)
+    from_events[positions] = False
+    order = np.empty(offsets[-1], np.int32)
+    order[from_events], order[positions] = np.arange(events), np.arange(events, offsets[-1])
+    columns = []
+    for field, column in zip(plain.schema, plain.columns, strict=True):
+        if pa.types.is_list(field.type):
+            extra = added.get(field.name, pa.nulls(len(positions), field.type.value_type))
+            columns.append(lists(offsets, pa.concat_arrays([_flat(column), extra]).take(order)))
+        else:
+            columns.append(column)
+    return pa.table(columns, schema=plain.schema)
+
+
+def _flat(column: pa.ChunkedArray) -> pa.Array:
+    return column.combine_chunks().flatten()
 
 
 def _notices(counts: Counter[str]) -> list[Notice]:
