@@ -1,3 +1,5 @@
+import pickle
+import shutil
 import tempfile
 
 import numpy as np
@@ -7,8 +9,11 @@ from polars.testing import assert_frame_equal
 
 from tests.sources.raw_tables import LABS, REFERENCE, Collation, day
 from tokenloom import TokenloomError
+from tokenloom.io.spill import SpillStore
 from tokenloom.sources.budget import size_of
-from tokenloom.sources.collating.buckets import Buckets
+from tokenloom.sources.collating import jobs
+from tokenloom.sources.collating.buckets import KeyBuckets
+from tokenloom.sources.collating.entries import batch_to_events
 from tokenloom.sources.meds.exporting import export_folder
 from tokenloom.sources.meds.importing import import_folder
 from tokenloom.support.compute import Compute
@@ -37,14 +42,16 @@ def test_a_tiny_budget_gives_the_same_rows_in_the_same_order(tmp_path):
 
 def test_large_buckets_are_split_and_keep_their_order(tmp_path):
     rows = pl.DataFrame({"key": np.random.default_rng(0).integers(0, 5000, 20_000)})
+    rows = rows.with_columns(wide=pl.col("key").cast(pl.Int128))
     drained = []
     for compute in (Compute(), Compute(memory=100_000)):
-        buckets = Buckets("labs", ["key"], tmp_path, compute)
+        buckets = KeyBuckets("labs", ["key"], SpillStore(tmp_path), compute)
         buckets.add(rows.with_row_index())
         drained.append(list(buckets.drain()))
     [roomy], tight = drained
     assert_frame_equal(roomy, pl.concat(tight))
     assert max(map(size_of, tight)) < size_of(rows.with_row_index()) / 64
+    assert not any(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize(
@@ -65,18 +72,16 @@ def test_what_cannot_spill_is_refused_past_the_budget(tmp_path, entry, settings,
         Collation(tmp_path, labs(200_000, 1), [entry], compute, **settings)
 
 
-def test_rows_spill_into_the_scratch_folder(tmp_path, monkeypatch):
+def test_rows_spill_beside_the_output_and_are_removed(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
-    scratch, seen = tmp_path / "scratch", []
-    scratch.mkdir()
+    seen = []
 
     def look(*_):
-        seen.extend(path for path in scratch.rglob("*") if path.is_file())
+        seen.extend(path for path in tmp_path.glob("out/*/*/*") if path.is_file())
 
-    compute = Compute(1, look, memory=TINY.memory, scratch=scratch)
-    Collation(tmp_path, labs(5000, 20), [LABS | LAST], compute)
+    Collation(tmp_path, labs(5000, 20), [LABS | LAST], Compute(1, look, memory=TINY.memory))
     assert seen
-    assert not any(scratch.iterdir())
+    assert not any(path.exists() for path in seen)
 
 
 def test_meds_export_and_import_ignore_the_budget(tmp_path):
@@ -87,3 +92,25 @@ def test_meds_export_and_import_ignore_the_budget(tmp_path):
     import_folder(tmp_path / "tight", tmp_path / "b", None, TINY)
     for name in ("meds.parquet", "subject_splits.parquet"):
         assert_frame_equal(*(pl.read_parquet(tmp_path / side / name) for side in "ab"))
+
+
+@pytest.mark.parametrize("settings", [{}, {"reference_key": "id"}, LAST])
+def test_a_pickled_plan_gives_the_same_events_with_the_raw_files_gone(
+    tmp_path, monkeypatch, settings
+):
+    calls = []
+
+    def record(plan, raw):
+        calls.append((pickle.dumps(plan), raw, batch_to_events(plan, raw)))
+        return calls[-1][-1]
+
+    monkeypatch.setattr(jobs, "batch_to_events", record)
+    rows = 'id,test,at,value\n1,Na,13/01/2020,"1,5"\n2,K,11/01/2020,"2,5"\n2,K,11/01/2020,0\n'
+    entry = LABS | settings | {"numeric_value": "value", "filter_expr": 'pl.col("value") > 1'}
+    Collation(tmp_path, {"labs": rows}, [entry], Compute(1, lambda *_: None))
+    shutil.rmtree(tmp_path / "raw")
+    [(pickled, raw, (events, counts))] = calls
+    again, counts_again = batch_to_events(pickle.loads(pickled), raw)
+    assert_frame_equal(again, events)
+    assert counts_again == counts
+    assert counts.dropped["filtered_out"] == 1

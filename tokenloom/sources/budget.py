@@ -1,4 +1,4 @@
-"""How reading tables divides the memory budget."""
+"""Dividing the memory budget among the batches being read and the rows that wait."""
 
 from collections.abc import Iterable, Iterator
 
@@ -13,12 +13,13 @@ _VIEW_BYTES = 16  # per cell of text, which Polars leaves out of its estimate
 
 
 def batch_rows(compute: Compute) -> int:
+    """Choose how many rows to read at a time, given the batches that are in flight at once."""
     in_flight = compute.threads + 2
     return max(min(compute.rows_per_task, compute.memory // in_flight // _BYTES_PER_ROW), 1)
 
 
 def waiting_bytes(compute: Compute, holders: int = 1) -> int:
-    """What each of several holders may keep back before it spills."""
+    """Give the bytes that each of several holders may keep in memory before it spills."""
     return min(compute.memory // 32, compute.rows_per_task * 128) // holders
 
 
@@ -26,16 +27,16 @@ def size_of(rows: pl.DataFrame) -> int:
     return int(rows.estimated_size()) + _VIEW_BYTES * len(rows) * rows.dtypes.count(pl.String())
 
 
-def fitting(
-    frames: Iterable[pl.DataFrame], compute: Compute, what: str, remedy: str
+def within_budget(
+    frames: Iterable[pl.DataFrame], memory: int, what: str, remedy: str
 ) -> Iterator[pl.DataFrame]:
-    """Frames that have to be held together. Stops as soon as they outgrow the budget."""
+    """Pass on frames that must be held together, and refuse as soon as they outgrow `memory`."""
     held = 0
     for frame in frames:
         held += size_of(frame)
-        if held * _COPIES > compute.memory:
+        if held * _COPIES > memory:
             raise TokenloomError(
                 f"{what} must be in memory at once, and outgrow a budget of "
-                f"{compute.memory / 1e6:,.0f} MB. Raise --memory or compute.memory, or {remedy}."
+                f"{memory / 1e6:,.0f} MB. Raise --memory or compute.memory, or {remedy}."
             )
         yield frame

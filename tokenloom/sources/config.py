@@ -35,7 +35,7 @@ from tokenloom.support.errors import TokenloomError, nearest
 
 PRESETS = ("clif", "eicu")
 REFERENCE = "REFERENCE"
-MAX_DAYS = 100_000
+_MAX_DAYS = 100_000
 
 _SPLIT_COLUMNS = ("subject_id", "split", "start_time", "end_time")
 # Settings added since the first release. They are dumped only where they differ from the default,
@@ -94,6 +94,7 @@ def _time_format(text: str) -> str:
 
 
 def zone_name(name: str) -> str:
+    """Give a time zone's standard spelling, or raise ValueError with a suggestion."""
     if name == "UTC":  # listing the zones reads hundreds of files
         return name
     # "localtime" is a different zone on each machine.
@@ -125,7 +126,7 @@ _NullTexts = Annotated[
 ]
 _Comparators = Annotated[Literal["none", "bound"], ANY_CASE]
 _Method = Annotated[Literal["chronological", "dates", "hash", "stratified", "file"], ANY_CASE]
-_Days = Annotated[Number, Field(ge=0, le=MAX_DAYS)]
+_Days = Annotated[Number, Field(ge=0, le=_MAX_DAYS)]
 _Share = Annotated[Number, Field(ge=0, le=1)]
 _Date = Annotated[date, BeforeValidator(_date)]
 
@@ -149,7 +150,7 @@ class _Section(Settings):
         return {name: value for name, value in dump(self).items() if name not in unused}
 
 
-class _Reading(_Section):
+class _ReadSettings(_Section):
     """How a table is read. The top level holds the defaults of every table."""
 
     encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
@@ -160,7 +161,9 @@ class _Reading(_Section):
     null_values: _NullTexts = ("NULL", r"\N")
 
 
-class TableUse(_Reading):
+class TableSettings(_ReadSettings):
+    """Which table to read, and the filters, new columns and aggregation to apply to it."""
+
     table: Name
     subject_id_str: Name | None = None
     filter_expr: Expressions = ()
@@ -170,13 +173,17 @@ class TableUse(_Reading):
     epoch_unit: Annotated[Literal["s", "ms", "us", "ns"], ANY_CASE] | None = None
 
 
-class Augmentation(TableUse):
+class Augmentation(TableSettings):
+    """A table whose columns are joined onto the reference."""
+
     key: Annotated[Names, Field(min_length=1)]
     validation: Annotated[Literal["m:1", "1:1", "1:m", "m:m"], ANY_CASE] = "m:1"
     optional: bool = False
 
 
-class Reference(TableUse):
+class Reference(TableSettings):
+    """The table that has one row for each subject, with its start and end."""
+
     start_time: Name
     end_time: Name | None = None
     offset_unit: OffsetUnit | None = None
@@ -189,7 +196,9 @@ class Reference(TableUse):
         return self
 
 
-class Entry(TableUse):
+class Entry(TableSettings):
+    """A rule that turns each row of a table into an event."""
+
     prefix: Annotated[str, BeforeValidator(lambda v: str(v) if type(v) is int else v)] | None = None
     code: Name | None = None
     literal_code: Name | None = None
@@ -229,6 +238,8 @@ class Entry(TableUse):
 
 
 class SplitSettings(_Section):
+    """How subjects are divided into train, tuning and held_out."""
+
     method: _Method = "chronological"
     train_frac: _Share = 0.7
     tuning_frac: _Share = 0.1
@@ -268,7 +279,9 @@ class SplitSettings(_Section):
         return self
 
 
-class CollationConfig(_Reading):
+class CollationConfig(_ReadSettings):
+    """A whole collation config. docs/collation.md describes each setting."""
+
     subject_id: Name
     group_id: Name | None = None
     default_timezone: Annotated[str, AfterValidator(zone_name)] = "UTC"
@@ -314,19 +327,19 @@ class CollationConfig(_Reading):
         return self
 
 
-_Use = TypeVar("_Use", bound=TableUse)
+_Table = TypeVar("_Table", bound=TableSettings)
 
 
-def _inherit(use: _Use, defaults: Mapping[str, Any]) -> _Use:
-    shared = {*_Reading.model_fields, "comparators"} & type(use).model_fields.keys()
-    unset = (shared & defaults.keys()) - use.model_fields_set
-    return use.model_copy(update={name: defaults[name] for name in unset})
+def _inherit(table: _Table, defaults: Mapping[str, Any]) -> _Table:
+    shared = {*_ReadSettings.model_fields, "comparators"} & type(table).model_fields.keys()
+    unset = (shared & defaults.keys()) - table.model_fields_set
+    return table.model_copy(update={name: defaults[name] for name in unset})
 
 
 def load_collation(
     config: Path | str | Mapping[str, Any], overrides: Sequence[str] = ()
 ) -> CollationConfig:
-    """A config from a YAML file, a preset's name or a mapping, changed by the overrides."""
+    """Load a config from a YAML file, a preset's name or a mapping, and apply the overrides."""
     preset = config.lower() if isinstance(config, str) and config.lower() in PRESETS else None
     if preset:
         config = Path(__file__).with_name("presets") / f"{preset}.yaml"

@@ -1,13 +1,15 @@
 """Bringing rows with equal keys together, on disk once they outgrow memory."""
 
-import tempfile
+import uuid
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
+import numpy as np
 import polars as pl
 
-from tokenloom.sources.budget import fitting, size_of, waiting_bytes
+from tokenloom.io.spill import Column, SpillStore
+from tokenloom.sources.budget import size_of, waiting_bytes, within_budget
 from tokenloom.sources.collating.formats import column
 from tokenloom.support.compute import Compute
 
@@ -16,49 +18,41 @@ _FAN_OUT = 64
 
 
 @dataclass
-class _Spilled:
-    path: Path
-    lengths: list[int] = field(default_factory=list)
-    size: int = 0
+class _Bucket:
+    """The spilled rows whose hashes fall in one range."""
+
+    chunks: list[Column] = field(default_factory=list)
+    size: int = 0  # in bytes, once read back
     hashes: set[int] = field(default_factory=set)  # enough of them to tell one from several
 
-    def append(self, rows: pl.DataFrame) -> None:
-        with self.path.open("ab") as file:
-            self.lengths.append(file.write(rows.write_ipc(None, compression="lz4").getbuffer()))
-        self.size += size_of(rows)
-        if len(self.hashes) < 2:
-            self.hashes.update(rows[_HASH].unique().head(2))
-
-    def take(self) -> Iterator[pl.DataFrame]:
-        with self.path.open("rb") as file:
-            for length in self.lengths:
-                yield pl.read_ipc(file.read(length))
-        self.path.unlink()
+    def read(self) -> Iterator[pl.DataFrame]:
+        return (pl.read_ipc(chunk[:].tobytes()) for chunk in self.chunks)
 
 
-class Buckets:
-    """Rows come back ordered by a hash of their key, then as they came, whether spilled or not.
+class KeyBuckets:
+    """Groups rows by a key, and spills them to `store` once they outgrow their share of memory.
 
-    A bucket is a range of hashes, so one that is too large can be split without changing that
-    order. `holders` is the number of such stores that fill at the same time.
+    Rows come back ordered by a hash of their key, then as they came, whether spilled or not. A
+    bucket is a range of hashes, so one that is too large can be split without changing that order.
+    `holders` is the number of these that fill at the same time, and so share the memory.
     """
 
     def __init__(
-        self, label: str, key: Sequence[str], scratch: Path, compute: Compute, holders: int = 1
+        self, label: str, key: Sequence[str], store: SpillStore, compute: Compute, holders: int = 1
     ) -> None:
-        self._label, self._key, self._scratch, self._compute = label, key, scratch, compute
+        self._label, self._key, self._store, self._compute = label, key, store, compute
         self._most_bytes = waiting_bytes(compute, holders)
         self._width = 2**64 // _FAN_OUT
         self._held: list[pl.DataFrame] = []
         self._held_bytes = 0
-        self._spilled: dict[int, _Spilled] = {}
-        self._folder: Path | None = None
+        self._spilled: dict[int, _Bucket] = defaultdict(_Bucket)
+        self._names: list[str] = []  # in the store
 
     def add(self, rows: pl.DataFrame) -> None:
         self._hold(rows.with_columns(pl.struct(map(column, self._key)).hash().alias(_HASH)))
 
     def drain(self) -> Iterator[pl.DataFrame]:
-        """Frames that each hold all the rows of their keys."""
+        """Give back all rows, once, in frames that each hold every row of their keys."""
         if not self._spilled:
             if self._held:
                 yield _in_order(self._take_held())
@@ -67,19 +61,23 @@ class Buckets:
             self._spill()
         for _, bucket in sorted(self._spilled.items()):
             yield from self._drain_bucket(bucket)
+        for name in self._names:
+            self._store.discard(name)
 
-    def _drain_bucket(self, bucket: _Spilled) -> Iterator[pl.DataFrame]:
+    def _drain_bucket(self, bucket: _Bucket) -> Iterator[pl.DataFrame]:
         # The floor keeps a tiny budget from splitting buckets of a few rows.
         most_bytes = max(waiting_bytes(self._compute), 1 << 12)
         if bucket.size <= most_bytes or len(bucket.hashes) == 1:
             what = f"{self._label}: the rows that share one value of {', '.join(self._key)}"
-            frames = fitting(bucket.take(), self._compute, what, "filter some of them out")
+            frames = within_budget(
+                bucket.read(), self._compute.memory, what, "filter some of them out"
+            )
             yield _in_order(pl.concat(frames))
             return
-        finer = Buckets(self._label, self._key, self._scratch, self._compute)
+        finer = KeyBuckets(self._label, self._key, self._store, self._compute)
         parts = min(2 << (bucket.size // most_bytes).bit_length(), _FAN_OUT)
         finer._width = max(self._width // parts, 1)
-        for rows in bucket.take():
+        for rows in bucket.read():
             finer._hold(rows)
         yield from finer.drain()
 
@@ -94,10 +92,19 @@ class Buckets:
         return pl.concat(held)
 
     def _spill(self) -> None:
-        folder = self._folder = self._folder or Path(tempfile.mkdtemp(dir=self._scratch))
         rows = self._take_held().with_columns((pl.col(_HASH) // self._width).alias(_BUCKET))
-        for (at,), part in rows.partition_by(_BUCKET, include_key=False, as_dict=True).items():
-            self._spilled.setdefault(at, _Spilled(folder / str(at))).append(part)
+        encoded = {}
+        for (number,), part in rows.partition_by(_BUCKET, include_key=False, as_dict=True).items():
+            bucket = self._spilled[number]
+            bucket.size += size_of(part)
+            if len(bucket.hashes) < 2:
+                bucket.hashes.update(part[_HASH].unique().head(2))
+            # Polars writes the Arrow IPC, since a pyarrow table cannot hold its Int128.
+            stream = part.write_ipc(None, compression="lz4")
+            encoded[str(number)] = np.frombuffer(stream.getbuffer(), np.uint8)
+        self._names.append(uuid.uuid4().hex)
+        for key, chunk in self._store.keep(self._names[-1], **encoded).items():
+            self._spilled[int(key)].chunks.append(chunk)
 
 
 def _in_order(rows: pl.DataFrame) -> pl.DataFrame:

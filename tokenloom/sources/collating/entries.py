@@ -1,272 +1,308 @@
-"""One entry: from a table's shaped rows to events."""
+"""Turning a batch of an entry's raw rows into events.
+
+`plan_entry` reads what it needs to infer formats, once. After that `batch_to_events` depends only
+on the plan and the batch, so batches can run in any order, on any thread or in another process.
+"""
+
+from dataclasses import dataclass
 
 import polars as pl
 
-from tokenloom.io.columns import first_match
 from tokenloom.io.tables.reading import ROW, DecimalMark
-from tokenloom.io.tables.times import ParsedTimes, TimeOptions, read_times
+from tokenloom.io.tables.times import TimeOptions, read_times
 from tokenloom.io.tables.values import read_limits
 from tokenloom.io.time_checks import BIRTH
-from tokenloom.sources.collating.findings import Tally
+from tokenloom.sources.collating.findings import RowCounts
 from tokenloom.sources.collating.formats import (
-    check_readable,
-    numbers_in,
+    ColumnFormats,
+    check_times,
+    day_bounds,
     read_offsets,
-    whole_days,
+    to_numbers,
 )
-from tokenloom.sources.collating.reference import END, START, SUBJECT, Subjects
+from tokenloom.sources.collating.reference import END, START, SUBJECT, SubjectLookup, Subjects
 from tokenloom.sources.collating.texts import (
     STANDARD_CODES,
-    code_speller,
-    stretches,
-    text_of,
-    text_speller,
+    CodeNormalizer,
+    TextNormalizer,
+    exact_text,
+    run_length_encode,
 )
-from tokenloom.sources.collating.transforms import Shape, evaluating
+from tokenloom.sources.collating.transforms import TableTransform, evaluating
 from tokenloom.sources.config import CollationConfig, Entry
 
-_ANCHOR, _ORDER, _CODE, _TIME = "__anchor__", "__order__", "__code__", "__time__"
-_KNOWN, _PLACE, _EARLIEST = "__known__", "__place__", "__earliest__"
+# Working columns, named so as not to clash with the table's own.
+_CODE, _TIME = "__code__", "__time__"
+_EARLIEST = "__earliest__"  # differs from _TIME where a date was moved to the end of its day
+_ANCHOR = "__anchor__"  # the time that offsets count from
+_KNOWN = "__known__"  # true if the subject is in the reference, and else null
+_ORDER, _INDEX = "__order__", "__index__"
 
 
-class EntryReader:
-    """Building one settles how its numbers and times are spelled. Threads may share it."""
+@dataclass(frozen=True)
+class EntryPlan:
+    """All that is needed to turn an entry's rows into events. It can be pickled."""
 
-    def __init__(self, config: CollationConfig, entry: Entry, shape: Shape, subjects: Subjects):
-        self.config, self.entry, self.shape, self.subjects = config, entry, shape, subjects
-        self._time_type = pl.Datetime(config.default_time_unit, config.default_timezone)
-        shaped = shape.empty
-        self._order_column = None
-        if shape.aggregates:
-            shape.plan_aggregation(shaped.schema)
-            with evaluating(shape.use.label):
-                shaped = shape.aggregate(shaped, Tally(""))
-        self._borrowed = [name for name in shape.use.fields if name not in shaped.columns]
-        self._number_mark = self._decimal_mark(entry.numeric_value)
-        self._offset_mark = self._decimal_mark(entry.time if entry.offset_unit else None)
-        self._reading = self._time_reading()
-        self._bounds = self._subject_table()
-        compose = shape.table.is_text  # Parquet values are taken as stored, as cocoa takes them
-        self._codes = code_speller(entry.prefix, compose, entry.keep_case)
-        self._texts = text_speller(compose, entry.keep_case)
-        whole = entry.literal_code or entry.prefix or ""
-        self._literal_code = STANDARD_CODES.get(whole.lower(), entry.literal_code)
-        self._date_zone = self._find_date_zone()
-        if shape.aggregates and (own := self._prepared_name(entry.time)):
-            self._order_column = own
-            shape.plan_aggregation(self._ordered(shape.empty, Tally("")).schema)
+    config: CollationConfig
+    entry: Entry
+    transform: TableTransform
+    subject_lookup: SubjectLookup
+    subject_columns: pl.DataFrame  # what events need from the reference, a row for each subject
+    time_options: TimeOptions
+    date_zone: str | None  # the zone whose midnights are the dates that fix_date_to_time moves
+    number_mark: DecimalMark
+    offset_mark: DecimalMark
+    order_column: str | None  # of times, by which each group is sorted before aggregation
+    codes: CodeNormalizer
+    texts: TextNormalizer
 
-    def read(self, raw: pl.DataFrame) -> tuple[pl.DataFrame, Tally]:
-        """Events, or for an entry that aggregates, the rows to give to `read_groups`."""
-        tally = Tally("")
-        with evaluating(self.shape.use.label):
-            rows = self.shape.prepare(raw, tally)
-            finish = self._ordered if self.shape.aggregates else self._events
-            return finish(rows, tally), tally
 
-    def read_groups(self, rows: pl.DataFrame) -> tuple[pl.DataFrame, Tally]:
-        tally = Tally("")
-        with evaluating(self.shape.use.label):
-            if self._order_column:
-                rows = rows.sort(_ORDER, maintain_order=True)
-            return self._events(self.shape.aggregate(rows, tally), tally), tally
+def batch_to_events(plan: EntryPlan, raw: pl.DataFrame) -> tuple[pl.DataFrame, RowCounts]:
+    """Turn raw rows into events, and count each row that is dropped.
 
-    def _prepared_name(self, name: str | None) -> str | None:
-        """The column before aggregation that a field comes from, if it is this table's."""
-        own = name and name not in self._borrowed and self.shape.before_aggregation(name)
-        return own if own and own in self.shape.empty.columns else None
+    An entry with `agg_expr` gives rows that are ready for `groups_to_events` instead, since a
+    group may span batches.
+    """
+    counts = RowCounts()
+    with evaluating(plan.transform.spec.label):
+        rows = plan.transform.prepare(raw, counts)
+        finish = _add_sort_key if plan.transform.aggregates else _to_events
+        return finish(plan, rows, counts), counts
 
-    def _decimal_mark(self, name: str | None) -> DecimalMark:
-        if name in self._borrowed:
-            own = first_match(name, self.subjects.rows.columns)
-            return self.subjects.spelling.decimal_mark([own] if own else [])
-        own = self._prepared_name(name)
-        return self.shape.decimal_mark([own] if own else [])
 
-    def _time_reading(self) -> TimeOptions:
-        name = None if self.entry.offset_unit else self.entry.time
-        if name in self._borrowed:
-            own = first_match(name, self.subjects.rows.columns) or name
-            return self.subjects.spelling.time(own, self.subjects.reading)
-        prepared = self._prepared_name(name)
-        return self.shape.time_reading(prepared) if prepared else self.shape.use.reading
+def groups_to_events(plan: EntryPlan, rows: pl.DataFrame) -> tuple[pl.DataFrame, RowCounts]:
+    """Aggregate rows that make up whole groups, and turn each group into an event."""
+    counts = RowCounts()
+    with evaluating(plan.transform.spec.label):
+        if plan.order_column:
+            rows = rows.sort(_ORDER, maintain_order=True)
+        return _to_events(plan, plan.transform.aggregate(rows, counts), counts), counts
 
-    def _find_date_zone(self) -> str | None:
-        """The zone whose midnights stand for the dates that `fix_date_to_time` is to move."""
-        name = self.entry.time
-        if not (name and self.entry.fix_date_to_time) or self.entry.offset_unit:
-            return None
-        if name in self._borrowed:
-            own = first_match(name, self.subjects.rows.columns) or name
-            return self.subjects.spelling.date_zone(own, self._reading)
-        prepared = self._prepared_name(name)
-        return self.shape.date_zone(prepared, self._reading) if prepared else None
 
-    def _subject_table(self) -> pl.DataFrame:
-        """What each event needs to know about its subject, and the keys to find it by."""
-        entry, subjects = self.entry, self.subjects
-        anchors = subjects.bounds[START]
-        if entry.offset_from and entry.offset_from == self.config.reference.end_time:
-            anchors = subjects.bounds[END]
-        elif entry.offset_from:
-            anchors = subjects.times(entry.offset_from).times
-        limits = (self.config.max_lookback_days, self.config.max_lookahead_days)
-        is_limited = entry.reference_key or limits != (None, None)
-        return subjects.bounds.select(
-            SUBJECT,
-            *([START, END] if is_limited else []),
-            *([anchors.alias(_ANCHOR)] if entry.offset_unit else []),
-            pl.lit(True).alias(_KNOWN),
-            *(subjects.values(name) for name in self._borrowed),
-            *(text_of(subjects.values(key)).alias(_key(key)) for key in entry.reference_key),
-        )
+def _to_events(plan: EntryPlan, rows: pl.DataFrame, counts: RowCounts) -> pl.DataFrame:
+    """Give each row its subject, code, time and values, in that order."""
+    config, entry = plan.config, plan.entry
+    rows = rows[[name for name in (*plan.transform.spec.fields, ROW) if name in rows.columns]]
+    rows = (_join_by_key if entry.reference_key else _join_by_id)(plan, rows, counts)
+    rows = rows.hstack([_codes(plan, rows, counts).alias(_CODE)])
+    rows = counts.drop(rows, rows[_CODE].is_null(), "no_code")
+    if entry.time is None:
+        time_type = pl.Datetime(config.default_time_unit, config.default_timezone)
+        rows = rows.with_columns(pl.lit(None, time_type).alias(_TIME))
+    else:
+        rows = _drop_outside_limits(plan, _add_times(plan, rows, entry.time, counts), counts)
+    unknown = rows[_KNOWN].is_null()
+    counts.note_codes("subject_not_in_reference", config.subject_id, rows[_CODE], unknown)
 
-    def _ordered(self, rows: pl.DataFrame, tally: Tally) -> pl.DataFrame:
-        """With a column to sort each group by. Text times are read now, for `min` and the like."""
-        name = self._order_column
-        if name is None:
-            return rows
-        if self.entry.offset_unit:
-            order, unreadable = numbers_in(rows[name], self._offset_mark)
-        else:
-            read = read_times(rows[name], self._reading)
-            order, unreadable = read.times, read.unreadable
-        check_readable(unreadable, rows, name, self.shape.table, self.entry)
-        if rows.schema[name] == pl.String and not self.entry.offset_unit:
-            tally.note("moved_out_of_skipped_hour", name, read.moved)
-            rows = rows.with_columns(order.alias(name))
-        return tally.drop(rows.with_columns(order.alias(_ORDER)), unreadable, "bad_time")
+    numbers = pl.Series(dtype=pl.Float32).clear(len(rows))
+    texts = pl.Series(dtype=pl.Enum([])).clear(len(rows))
+    if entry.numeric_value:
+        numbers = _numbers(plan, rows[entry.numeric_value], rows[_CODE], counts)
+    if entry.text_value:
+        texts = plan.texts.normalize(rows[entry.text_value])
+        if plan.transform.may_hold_na and entry.text_value != entry.numeric_value:
+            counts.note_na(entry.text_value, rows[entry.text_value])
+    events = rows.select(subject_id=SUBJECT, time=_TIME, code=_CODE)
+    return events.hstack([numbers.alias("numeric_value"), texts.alias("text_value")])
 
-    def _events(self, rows: pl.DataFrame, tally: Tally) -> pl.DataFrame:
-        entry = self.entry
-        rows = rows[[name for name in (*self.shape.use.fields, ROW) if name in rows.columns]]
-        rows = self._by_key(rows, tally) if entry.reference_key else self._by_subject(rows, tally)
-        rows = rows.hstack([self._codes_of(rows, tally).alias(_CODE)])
-        rows = tally.drop(rows, rows[_CODE].is_null(), "no_code")
-        if entry.time is None:
-            rows = rows.with_columns(pl.lit(None, self._time_type).alias(_TIME))
-        else:
-            rows = self._within_limits(self._timed(rows, entry.time, tally), tally)
-        unknown = rows[_KNOWN].is_null()
-        tally.note_codes("subject_not_in_reference", self.config.subject_id, rows[_CODE], unknown)
 
-        numbers = pl.Series(dtype=pl.Float32).clear(len(rows))
-        texts = pl.Series(dtype=pl.Enum([])).clear(len(rows))
-        if entry.numeric_value:
-            numbers = self._numbers(rows[entry.numeric_value], rows[_CODE], tally)
-        if entry.text_value:
-            texts = self._texts.spell(rows[entry.text_value])
-            if self.shape.may_hold_na and entry.text_value != entry.numeric_value:
-                tally.note_na(entry.text_value, rows[entry.text_value])
-        return pl.DataFrame(
-            {
-                "subject_id": rows[SUBJECT],
-                "time": rows[_TIME],
-                "code": rows[_CODE],
-                "numeric_value": numbers,
-                "text_value": texts,
-            }
-        )
+def _join_by_id(plan: EntryPlan, rows: pl.DataFrame, counts: RowCounts) -> pl.DataFrame:
+    """Add the subject's columns to each row. A subject that the reference lacks keeps its rows."""
+    rows = rows.hstack([exact_text(rows[plan.config.subject_id]).alias(SUBJECT)])
+    rows = counts.drop(rows, rows[SUBJECT].is_null(), "no_subject")
+    # A subject's rows mostly lie together, so look up each run of them and not each row.
+    ids, run_of_row = run_length_encode(rows[SUBJECT])
+    found = plan.subject_columns[plan.subject_lookup.rows_of(ids)].drop(SUBJECT)
+    unknown = found[_KNOWN].gather(run_of_row).null_count() if found[_KNOWN].has_nulls() else 0
+    counts.matches.update({True: len(rows) - unknown, False: unknown})
+    if unknown and plan.transform.may_hold_na:
+        counts.note_na(plan.config.subject_id, rows[SUBJECT])
+    if found.columns == [_KNOWN] and not found[_KNOWN].has_nulls():
+        return rows.with_columns(pl.lit(True).alias(_KNOWN))
+    return rows.hstack(found[run_of_row])
 
-    def _codes_of(self, rows: pl.DataFrame, tally: Tally) -> pl.Series:
-        name, code = self.entry.code, self._literal_code
-        if name and not code:
-            codes, tally.spellings = self._codes.spell_codes(rows[name])
-            return codes
-        codes = pl.repeat(code, len(rows), dtype=pl.Enum([code or ""]), eager=True)
-        if name:  # under a prefix that is a standard code, the column only says which rows count
-            tally.note("code_not_used", name, rows[name].is_not_null())
-            return codes.set(rows[name].is_null(), None)
+
+def _join_by_key(plan: EntryPlan, rows: pl.DataFrame, counts: RowCounts) -> pl.DataFrame:
+    """Repeat each row for every subject that has its `reference_key`, and drop it if none has."""
+    keys = [_key(name) for name in plan.entry.reference_key]
+    rows = rows.with_columns(exact_text(rows[n]).alias(_key(n)) for n in plan.entry.reference_key)
+    joined = rows.with_row_index(_INDEX).join(
+        plan.subject_columns, on=keys, how="left", maintain_order="left_right"
+    )
+    counts.added_by_joins += int((~joined[_INDEX].is_first_distinct()).sum())
+    counts.matches.update({True: joined[_KNOWN].count(), False: joined[_KNOWN].null_count()})
+    return counts.drop(joined, joined[_KNOWN].is_null(), "key_not_in_reference")
+
+
+def _codes(plan: EntryPlan, rows: pl.DataFrame, counts: RowCounts) -> pl.Series:
+    entry, name = plan.entry, plan.entry.code
+    whole = entry.literal_code or entry.prefix or ""
+    code = STANDARD_CODES.get(whole.lower(), entry.literal_code)
+    if name and not code:
+        codes, counts.spellings = plan.codes.normalize_and_count(rows[name])
         return codes
+    codes = pl.repeat(code, len(rows), dtype=pl.Enum([code or ""]), eager=True)
+    if name:  # under a prefix that is a standard code, the column only says which rows count
+        counts.note("code_not_used", name, rows[name].is_not_null())
+        return codes.set(rows[name].is_null(), None)
+    return codes
 
-    def _numbers(self, values: pl.Series, codes: pl.Series, tally: Tally) -> pl.Series:
-        entry, name = self.entry, values.name
-        numbers, not_numbers = numbers_in(values, self._number_mark)
-        if not_numbers.any():
-            at = not_numbers.arg_true()
-            texts, own_codes = values.gather(at).cast(pl.String), codes.gather(at)
-            limits = read_limits(texts, self._number_mark)
-            is_limit = limits.is_not_null()
-            if entry.comparators == "bound":
-                numbers = numbers.scatter(at, limits)
-                tally.note_codes("read_as_bound", name, own_codes, is_limit)
-            else:
-                tally.note_codes("comparator", name, own_codes, is_limit)
-            tally.note_codes("not_a_number", name, own_codes, numbers.gather(at).is_null())
-            is_na = (texts == "NA") & self.shape.may_hold_na
-            tally.note("na_text", name, is_na)
-            if not entry.text_value:
-                tally.note_codes("lost_text", name, own_codes, ~is_limit & ~is_na)
-        numbers = numbers.cast(pl.Float32)
-        if not (finite := numbers.is_finite()).all():
-            tally.note_codes("not_finite", name, codes, ~finite)
-            tally.note_codes("infinite", name, codes, numbers.is_infinite())
-        return numbers
 
-    def _by_subject(self, rows: pl.DataFrame, tally: Tally) -> pl.DataFrame:
-        rows = rows.hstack([text_of(rows[self.config.subject_id]).alias(SUBJECT)])
-        rows = tally.drop(rows, rows[SUBJECT].is_null(), "no_subject")
-        # A subject's rows mostly lie together, so look up each stretch and not each row.
-        ids, stretch = stretches(rows[SUBJECT])
-        found = self._bounds[self.subjects.places(ids)].drop(SUBJECT)
-        unknown = found[_KNOWN].gather(stretch).null_count() if found[_KNOWN].has_nulls() else 0
-        tally.matches.update({True: len(rows) - unknown, False: unknown})
-        if unknown and self.shape.may_hold_na:
-            tally.note_na(self.config.subject_id, rows[SUBJECT])
-        if found.columns == [_KNOWN] and not found[_KNOWN].has_nulls():
-            return rows.with_columns(pl.lit(True).alias(_KNOWN))
-        return rows.hstack(found[stretch])
+def _add_times(plan: EntryPlan, rows: pl.DataFrame, name: str, counts: RowCounts) -> pl.DataFrame:
+    """Parse the time column, and drop the rows that have no time."""
+    if plan.entry.offset_unit:
+        rows = counts.drop(rows, rows[_ANCHOR].is_null(), "no_time_to_count_from")
+        parsed = read_offsets(rows[name], plan.offset_mark, plan.entry.offset_unit, rows[_ANCHOR])
+    else:
+        parsed = read_times(rows[name], plan.time_options)
+        # A birth needs no time of day.
+        if not (_has_births(rows) and (rows[_CODE] == BIRTH).all()):
+            counts.note_times(name, parsed, rows[name].dtype)
+    check_times(parsed.unreadable, rows, name, plan.transform.table, plan.entry)
+    counts.note_codes("moved_out_of_skipped_hour", name, rows[_CODE], parsed.moved)
+    earliest = times = parsed.times
+    if plan.entry.fix_date_to_time:
+        earliest, times = day_bounds(times, plan.date_zone)
+    rows = rows.hstack([times.alias(_TIME), earliest.alias(_EARLIEST)])
+    rows = counts.drop(rows, parsed.unreadable, "bad_time")
+    return counts.drop(rows, rows[_TIME].is_null(), "no_time")
 
-    def _by_key(self, rows: pl.DataFrame, tally: Tally) -> pl.DataFrame:
-        """One row for each subject that has the row's key."""
-        keys = [_key(name) for name in self.entry.reference_key]
-        rows = rows.with_columns(text_of(rows[n]).alias(_key(n)) for n in self.entry.reference_key)
-        joined = rows.with_row_index(_PLACE).join(
-            self._bounds, on=keys, how="left", maintain_order="left_right"
-        )
-        tally.added_by_joins += int((~joined[_PLACE].is_first_distinct()).sum())
-        tally.matches.update({True: joined[_KNOWN].count(), False: joined[_KNOWN].null_count()})
-        return tally.drop(joined, joined[_KNOWN].is_null(), "key_not_in_reference")
 
-    def _timed(self, rows: pl.DataFrame, name: str, tally: Tally) -> pl.DataFrame:
-        read: ParsedTimes
-        if self.entry.offset_unit:
-            rows = tally.drop(rows, rows[_ANCHOR].is_null(), "no_time_to_count_from")
-            read = read_offsets(
-                rows[name], self._offset_mark, self.entry.offset_unit, rows[_ANCHOR]
-            )
+def _drop_outside_limits(plan: EntryPlan, rows: pl.DataFrame, counts: RowCounts) -> pl.DataFrame:
+    """Drop the rows that are too early or too late for their subject.
+
+    A date is inside the limits if any of its day is. A birth is never too early.
+    """
+
+    def unless_birth(early: pl.Series) -> pl.Series:
+        return early & (rows[_CODE] != BIRTH) if _has_births(rows) else early
+
+    if plan.entry.reference_key:
+        outside = unless_birth((rows[_TIME] < rows[START]).fill_null(True))
+        if plan.config.reference.end_time is not None:
+            outside |= (rows[_EARLIEST] > rows[END]).fill_null(False)  # a stay may be open
+        rows = counts.drop(rows, outside, "outside_start_and_end")
+    if (days := plan.config.max_lookback_days) is not None:
+        early = unless_birth(_days_from(rows[_TIME], rows[START]) > days)
+        rows = counts.drop(rows, early, "before_lookback")
+    if (days := plan.config.max_lookahead_days) is not None:
+        late = _days_from(rows[END], rows[_EARLIEST]) > days
+        rows = counts.drop(rows, late, "after_lookahead")
+    return rows
+
+
+def _numbers(plan: EntryPlan, values: pl.Series, codes: pl.Series, counts: RowCounts) -> pl.Series:
+    """Convert values to float32, and count those that are not finite numbers."""
+    entry, name = plan.entry, values.name
+    numbers, not_numbers = to_numbers(values, plan.number_mark)
+    if not_numbers.any():
+        indices = not_numbers.arg_true()
+        texts, own_codes = values.gather(indices).cast(pl.String), codes.gather(indices)
+        limits = read_limits(texts, plan.number_mark)
+        is_limit = limits.is_not_null()
+        if entry.comparators == "bound":
+            numbers = numbers.scatter(indices, limits)
+            counts.note_codes("read_as_bound", name, own_codes, is_limit)
         else:
-            read = read_times(rows[name], self._reading)
-            # A birth needs no time of day.
-            if not (_has_births(rows) and (rows[_CODE] == BIRTH).all()):
-                tally.note_times(name, read, rows[name].dtype)
-        check_readable(read.unreadable, rows, name, self.shape.table, self.entry)
-        tally.note_codes("moved_out_of_skipped_hour", name, rows[_CODE], read.moved)
-        earliest = times = read.times
-        if self.entry.fix_date_to_time:
-            earliest, times = whole_days(times, self._date_zone)
-        rows = rows.hstack([times.alias(_TIME), earliest.alias(_EARLIEST)])
-        rows = tally.drop(rows, read.unreadable, "bad_time")
-        return tally.drop(rows, rows[_TIME].is_null(), "no_time")
+            counts.note_codes("comparator", name, own_codes, is_limit)
+        counts.note_codes("not_a_number", name, own_codes, numbers.gather(indices).is_null())
+        is_na = (texts == "NA") & plan.transform.may_hold_na
+        counts.note("na_text", name, is_na)
+        if not entry.text_value:
+            counts.note_codes("lost_text", name, own_codes, ~is_limit & ~is_na)
+    numbers = numbers.cast(pl.Float32)
+    if not (finite := numbers.is_finite()).all():
+        counts.note_codes("not_finite", name, codes, ~finite)
+        counts.note_codes("infinite", name, codes, numbers.is_infinite())
+    return numbers
 
-    def _within_limits(self, rows: pl.DataFrame, tally: Tally) -> pl.DataFrame:
-        """A date is inside the limits if any of its day is. A birth is never too early."""
 
-        def unless_birth(early: pl.Series) -> pl.Series:
-            return early & (rows[_CODE] != BIRTH) if _has_births(rows) else early
-
-        if self.entry.reference_key:
-            outside = unless_birth((rows[_TIME] < rows[START]).fill_null(True))
-            if self.config.reference.end_time is not None:
-                outside |= (rows[_EARLIEST] > rows[END]).fill_null(False)  # a stay may be open
-            rows = tally.drop(rows, outside, "outside_start_and_end")
-        if (days := self.config.max_lookback_days) is not None:
-            early = unless_birth(_days_from(rows[_TIME], rows[START]) > days)
-            rows = tally.drop(rows, early, "before_lookback")
-        if (days := self.config.max_lookahead_days) is not None:
-            late = _days_from(rows[END], rows[_EARLIEST]) > days
-            rows = tally.drop(rows, late, "after_lookahead")
+def _add_sort_key(plan: EntryPlan, rows: pl.DataFrame, counts: RowCounts) -> pl.DataFrame:
+    """Add the column that sorts each group. Text times are parsed now, for `min` and the like."""
+    name = plan.order_column
+    if name is None:
         return rows
+    if plan.entry.offset_unit:
+        order, unreadable = to_numbers(rows[name], plan.offset_mark)
+    else:
+        parsed = read_times(rows[name], plan.time_options)
+        order, unreadable = parsed.times, parsed.unreadable
+    check_times(unreadable, rows, name, plan.transform.table, plan.entry)
+    if rows.schema[name] == pl.String and not plan.entry.offset_unit:
+        counts.note("moved_out_of_skipped_hour", name, parsed.moved)
+        rows = rows.with_columns(order.alias(name))
+    return counts.drop(rows.with_columns(order.alias(_ORDER)), unreadable, "bad_time")
+
+
+def plan_entry(
+    config: CollationConfig, entry: Entry, transform: TableTransform, subjects: Subjects
+) -> EntryPlan:
+    """Infer how the entry's numbers and times are written, which may take passes over its table."""
+    spec, no_rows = transform.spec, transform.empty
+    if transform.aggregates:
+        no_rows = transform.plan_aggregation(no_rows)
+    # An entry with a reference_key may name columns that only the reference has.
+    borrowed = [name for name in spec.fields if name not in no_rows.columns]
+
+    def own_column(field: str | None) -> str | None:
+        name = field and field not in borrowed and transform.before_aggregation(field)
+        return name if name and name in transform.empty.columns else None
+
+    def source(field: str | None) -> tuple[ColumnFormats, str] | None:
+        if field in borrowed:
+            return subjects.formats, subjects.column_name(field)
+        return transform.source_of(name) if (name := own_column(field)) else None
+
+    def decimal_mark(field: str | None) -> DecimalMark:
+        formats, *names = source(field) or (transform.formats,)
+        return formats.decimal_mark(names)
+
+    number_mark = decimal_mark(entry.numeric_value)
+    offset_mark = decimal_mark(entry.time if entry.offset_unit else None)
+    time_options, date_zone = spec.time_options, None
+    if not entry.offset_unit and (found := source(entry.time)):
+        formats, name = found
+        own = own_column(entry.time)
+        time_options = transform.infer_time_options(own) if own else subjects.time_options(name)
+        date_zone = formats.date_zone(name, time_options) if entry.fix_date_to_time else None
+    is_text = transform.table.is_text  # Parquet's accents stay as stored, as cocoa leaves them
+    plan = EntryPlan(
+        config=config,
+        entry=entry,
+        transform=transform,
+        subject_lookup=subjects.lookup,
+        subject_columns=_subject_columns(config, entry, subjects, borrowed),
+        time_options=time_options,
+        date_zone=date_zone,
+        number_mark=number_mark,
+        offset_mark=offset_mark,
+        order_column=own_column(entry.time) if transform.aggregates else None,
+        codes=CodeNormalizer(is_text, entry.keep_case, entry.prefix),
+        texts=TextNormalizer(is_text, entry.keep_case),
+    )
+    if plan.order_column:  # which aggregation will get as times, and no longer as text
+        transform.plan_aggregation(_add_sort_key(plan, transform.empty, RowCounts()))
+    return plan
+
+
+def _subject_columns(
+    config: CollationConfig, entry: Entry, subjects: Subjects, borrowed: list[str]
+) -> pl.DataFrame:
+    anchors = subjects.bounds[START]
+    if entry.offset_from and entry.offset_from == config.reference.end_time:
+        anchors = subjects.bounds[END]
+    elif entry.offset_from:
+        anchors = subjects.times(entry.offset_from).times
+    limits = (config.max_lookback_days, config.max_lookahead_days)
+    is_limited = entry.reference_key or limits != (None, None)
+    return subjects.bounds.select(
+        SUBJECT,
+        *([START, END] if is_limited else []),
+        *([anchors.alias(_ANCHOR)] if entry.offset_unit else []),
+        pl.lit(True).alias(_KNOWN),
+        *(subjects.values(name) for name in borrowed),
+        *(exact_text(subjects.values(key)).alias(_key(key)) for key in entry.reference_key),
+    )
 
 
 def _has_births(rows: pl.DataFrame) -> bool:

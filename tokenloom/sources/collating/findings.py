@@ -17,91 +17,7 @@ from tokenloom.support.notices import Notice, first_few, plural, worst_codes
 # Kinds that serve a message alone. The report counts their rows under a wider kind, or not at all.
 _NOT_IN_REPORT = ("comparator", "lost_text", "na_text", "infinite", "nothing_joined")
 
-
-@dataclass
-class Tally(Ledger):
-    """A ledger that also keeps what `findings` needs to word its notices."""
-
-    # For each kind of note, the rows by column and code. The code is empty where none is known.
-    about: dict[str, Counter[tuple[str, str]]] = field(default_factory=lambda: defaultdict(Counter))
-    # Rows by whether their id or key is in the reference.
-    matches: Counter[bool] = field(default_factory=Counter)
-    # Times by column and by form: "date" or "clock", and "zoned" or "local".
-    time_forms: Counter[tuple[str, str]] = field(default_factory=Counter)
-    # Each distinct `text` of the code column, with its `code` and its number of `rows`.
-    spellings: pl.DataFrame | None = field(default=None, compare=False)
-
-    def drop(self, rows: pl.DataFrame, where: pl.Series, reason: str) -> pl.DataFrame:
-        if count := int(where.sum()):
-            self.dropped[reason] += count
-            return rows.filter(~where.fill_null(False))
-        return rows
-
-    def note(self, kind: str, column: str, where: pl.Series) -> None:
-        self._note(kind, {(column, ""): int(where.sum())})
-
-    def note_codes(self, kind: str, column: str, codes: pl.Series, where: pl.Series) -> None:
-        if where.any():
-            counts = codes.filter(where).alias("code").value_counts().iter_rows()
-            self._note(kind, {(column, code): count for code, count in counts})
-
-    def note_na(self, column: str, values: pl.Series) -> None:
-        """Count R's NA in a column where it can mean nothing else."""
-        if values.dtype == pl.String:
-            self.note("na_text", column, values == "NA")
-
-    def note_times(self, column: str, read: ParsedTimes, stored: pl.DataType) -> None:
-        count = read.times.count()
-        self.time_forms[column, "date" if date_zone(read.times, stored) else "clock"] += count
-        self.time_forms[column, "zoned"] += read.zoned
-        self.time_forms[column, "local"] += count - read.zoned
-
-    def time_columns(self, form: str) -> dict[str, int]:
-        return {column: n for (column, own), n in self.time_forms.items() if own == form and n > 0}
-
-    def date_columns(self) -> dict[str, int]:
-        """The columns that held nothing but dates, with their numbers of rows."""
-        timed = self.time_columns("clock")
-        return {name: n for name, n in self.time_columns("date").items() if name not in timed}
-
-    def _note(self, kind: str, counts: dict[tuple[str, str], int]) -> None:
-        if kind not in _NOT_IN_REPORT:
-            self.noted[kind] += sum(counts.values())
-        self.about[kind] += Counter(counts)
-
-    def add(self, other: Ledger) -> None:
-        super().add(other)
-        if not isinstance(other, Tally):
-            return
-        for kind, counts in other.about.items():
-            self.about[kind].update(counts)
-        self.matches.update(other.matches)
-        self.time_forms.update(other.time_forms)
-        if self.spellings is None or other.spellings is None:
-            self.spellings = other.spellings if self.spellings is None else self.spellings
-        elif self.spellings["text"].equals(other.spellings["text"]):
-            rows = self.spellings["rows"] + other.spellings["rows"]
-            self.spellings = self.spellings.with_columns(rows)
-        else:
-            both = pl.concat([other.spellings, self.spellings])
-            self.spellings = both.group_by("text", "code", maintain_order=True).sum()
-
-    def add_notes(self, other: "Tally", table: str) -> None:
-        """Take over the notes on a table that was joined to this one."""
-        self.noted += other.noted
-        for kind, counts in other.about.items():
-            self.about[kind].update({(f"{table}.{c}", code): n for (c, code), n in counts.items()})
-
-    def count_batch(self, batch: Batch, columns: Collection[str]) -> pl.DataFrame:
-        """Count what the reader left out or read as missing in these columns. Returns the rows."""
-        self.read += batch.blank_rows + batch.closing_lines
-        self.dropped["blank_row"] += batch.blank_rows
-        self.dropped["closing_line"] += batch.closing_lines
-        self._note("null_text", {(c, ""): n for c, n in batch.null_texts.items() if c in columns})
-        return batch.frame
-
-
-Counted = Sequence[tuple[Entry, Tally]]
+EntryCounts = Sequence[tuple[Entry, "RowCounts"]]
 
 # For each kind, what happened to so many rows, and the remedy. One with no remedy is a note.
 _MESSAGES = {
@@ -149,53 +65,144 @@ _MESSAGES = {
 _REPORTED_AS = {"lost_text": "not_a_number", "infinite": "not_finite"}
 
 
-def refuse_unmatched(config: CollationConfig, entries: Counted) -> None:
+@dataclass
+class RowCounts(Ledger):
+    """The report's counts for one table or batch, with the detail that the notices need."""
+
+    name: str = ""
+    # For each kind of note, the rows by column and code. The code is empty where none is known.
+    notes: dict[str, Counter[tuple[str, str]]] = field(default_factory=lambda: defaultdict(Counter))
+    # Rows by whether their id or key is in the reference.
+    matches: Counter[bool] = field(default_factory=Counter)
+    # Times by column and by form: "date" or "clock", and "zoned" or "local".
+    time_forms: Counter[tuple[str, str]] = field(default_factory=Counter)
+    # Each distinct `text` of the code column, with its `code` and its number of `rows`.
+    spellings: pl.DataFrame | None = field(default=None, compare=False)
+
+    def drop(self, rows: pl.DataFrame, where: pl.Series, reason: str) -> pl.DataFrame:
+        """Remove the rows where the mask is true, and count them under `reason`."""
+        if count := int(where.sum()):
+            self.dropped[reason] += count
+            return rows.filter(~where.fill_null(False))
+        return rows
+
+    def note(self, kind: str, column: str, where: pl.Series) -> None:
+        """Count the rows where the mask is true, which are kept but worth knowing of."""
+        self._note(kind, {(column, ""): int(where.sum())})
+
+    def note_codes(self, kind: str, column: str, codes: pl.Series, where: pl.Series) -> None:
+        if where.any():
+            found = codes.filter(where).alias("code").value_counts().iter_rows()
+            self._note(kind, {(column, code): count for code, count in found})
+
+    def note_na(self, column: str, values: pl.Series) -> None:
+        """Count R's NA in a column where it can mean nothing else."""
+        if values.dtype == pl.String:
+            self.note("na_text", column, values == "NA")
+
+    def note_times(self, column: str, read: ParsedTimes, stored: pl.DataType) -> None:
+        count = read.times.count()
+        self.time_forms[column, "date" if date_zone(read.times, stored) else "clock"] += count
+        self.time_forms[column, "zoned"] += read.zoned
+        self.time_forms[column, "local"] += count - read.zoned
+
+    def time_columns(self, form: str) -> dict[str, int]:
+        return {column: n for (column, own), n in self.time_forms.items() if own == form and n > 0}
+
+    def date_columns(self) -> dict[str, int]:
+        """Give the columns that held nothing but dates, with their numbers of rows."""
+        timed = self.time_columns("clock")
+        return {name: n for name, n in self.time_columns("date").items() if name not in timed}
+
+    def _note(self, kind: str, found: dict[tuple[str, str], int]) -> None:
+        if kind not in _NOT_IN_REPORT:
+            self.noted[kind] += sum(found.values())
+        self.notes[kind] += Counter(found)
+
+    def add(self, other: Ledger) -> None:
+        super().add(other)
+        if not isinstance(other, RowCounts):
+            return
+        for kind, found in other.notes.items():
+            self.notes[kind].update(found)
+        self.matches.update(other.matches)
+        self.time_forms.update(other.time_forms)
+        if self.spellings is None or other.spellings is None:
+            self.spellings = other.spellings if self.spellings is None else self.spellings
+        elif self.spellings["text"].equals(other.spellings["text"]):
+            rows = self.spellings["rows"] + other.spellings["rows"]
+            self.spellings = self.spellings.with_columns(rows)
+        else:
+            both = pl.concat([other.spellings, self.spellings])
+            self.spellings = both.group_by("text", "code", maintain_order=True).sum()
+
+    def add_notes(self, other: "RowCounts", table: str) -> None:
+        """Take over the notes on a table that was joined to this one."""
+        self.noted += other.noted
+        for kind, found in other.notes.items():
+            self.notes[kind].update({(f"{table}.{c}", code): n for (c, code), n in found.items()})
+
+    def count_batch(self, batch: Batch, columns: Collection[str]) -> pl.DataFrame:
+        """Count what the reader left out or read as missing in these columns. Returns the rows."""
+        self.read += batch.blank_rows + batch.closing_lines
+        self.dropped["blank_row"] += batch.blank_rows
+        self.dropped["closing_line"] += batch.closing_lines
+        self._note("null_text", {(c, ""): n for c, n in batch.null_texts.items() if c in columns})
+        return batch.frame
+
+
+def refuse_unmatched(config: CollationConfig, entries: EntryCounts) -> None:
     """Refuse a table in which no row belongs to any subject: its ids cannot be ids."""
     if config.reference.filter_expr:  # a chosen cohort may well have no row in some table
         return
     matches: dict[tuple[str, str], Counter[bool]] = defaultdict(Counter)
-    for entry, tally in entries:
+    for entry, counts in entries:
         column = ", ".join(entry.reference_key) or entry.subject_id_str or config.subject_id
-        matches[entry.table, column].update(tally.matches)
-    for (table, column), counts in matches.items():
-        if counts[False] and not counts[True]:
+        matches[entry.table, column].update(counts.matches)
+    for (table, column), found in matches.items():
+        if found[False] and not found[True]:
             raise TokenloomError(
-                f'The table "{table}", column "{column}": none of {plural(counts[False], "row")} '
+                f'The table "{table}", column "{column}": none of {plural(found[False], "row")} '
                 f'matches a subject of "{config.reference.table}". Check that the header names the '
                 "columns in their true order, and that both tables spell ids alike (7, 007 and "
                 "7.0 differ)."
             )
 
 
-def notices_of(config: CollationConfig, entries: Counted, reference: Tally) -> list[Notice]:
-    tallies = [*(tally for _, tally in entries), reference]
+def collation_notices(
+    config: CollationConfig, entries: EntryCounts, reference: RowCounts
+) -> list[Notice]:
+    """Word the notices that follow from the counts of a whole collation."""
+    all_counts = [*(counts for _, counts in entries), reference]
     return [
-        *_counted(tallies),
+        *_noted_rows(all_counts),
         *_code_spellings(entries),
         *_bare_dates(config, entries, reference),
-        *_mixed_zones(config, tallies),
-        *_lost_rows(tallies),
+        *_mixed_zones(config, all_counts),
+        *_lost_rows(all_counts),
     ]
 
 
 def impossible_times(
-    config: CollationConfig, entries: Counted, events: Counter[str], starts: int
+    config: CollationConfig, entries: EntryCounts, events: Counter[str], starts: int
 ) -> Iterator[Notice]:
     """Warn of these events, counted by code, and of so many subjects' starts."""
 
-    def makes_one(entry: Entry, tally: Tally) -> bool:
-        if tally.spellings is not None:
-            return bool(tally.spellings["code"].is_in(list(events)).any())
+    def makes_such_events(entry: Entry, counts: RowCounts) -> bool:
+        if counts.spellings is not None:
+            return bool(counts.spellings["code"].is_in(list(events)).any())
         whole = entry.literal_code or entry.prefix or ""
         return whole in events or whole.upper() in events
 
     if events:
         columns = [
-            (t.name, entry.time) for entry, t in entries if entry.time and makes_one(entry, t)
+            (counts.name, entry.time)
+            for entry, counts in entries
+            if entry.time and makes_such_events(entry, counts)
         ]
-        yield from time_warnings(events, f"See {_places(columns)}. {DROP_IN_COLLATION}")
+        yield from time_warnings(events, f"See {_listed(columns)}. {DROP_IN_COLLATION}")
     if starts:
-        where = _places([(f'"{config.reference.table}"', config.reference.start_time)])
+        where = _listed([(f'"{config.reference.table}"', config.reference.start_time)])
         message = (
             f"Found {plural(starts, 'subject')} whose start_time is a placeholder, such as "
             f"1900-01-01, or over 120 years before the last event. See {where}. Cuts and splits by "
@@ -204,42 +211,42 @@ def impossible_times(
         yield Notice("impossible_start", starts, message)
 
 
-def _places(columns: Iterable[tuple[str, str]]) -> str:
+def _listed(columns: Iterable[tuple[str, str]]) -> str:
     return first_few([f'column "{column}" of {name}' for name, column in columns])
 
 
-def _counted(tallies: Sequence[Tally]) -> Iterator[Notice]:
+def _noted_rows(all_counts: Sequence[RowCounts]) -> Iterator[Notice]:
     for kind, (what, remedy) in _MESSAGES.items():
         columns: Counter[tuple[str, str]] = Counter()
         codes: Counter[str] = Counter()
-        for tally in tallies:
-            for (column, code), count in (+tally.about[kind]).items():
-                columns[tally.name, column] += count
+        for counts in all_counts:
+            for (column, code), count in (+counts.notes[kind]).items():
+                columns[counts.name, column] += count
                 codes.update({code: count} if code else {})
         if count := columns.total():
-            where = _places(place for place, _ in columns.most_common())
+            where = _listed(column for column, _ in columns.most_common())
             worst = f": {worst_codes(codes)}" if codes else ""
             amount = plural(count, "cell" if kind in ("null_text", "na_text") else "row")
             message = f"{what.format(amount)}. See {where}{worst}. {remedy}"
             yield Notice(_REPORTED_AS.get(kind, kind), count, message.strip(), bool(remedy))
 
 
-def _lost_rows(tallies: Sequence[Tally]) -> Iterator[Notice]:
-    if count := sum(tally.dropped["bad_time"] for tally in tallies):
-        names = first_few([tally.name for tally in tallies if tally.dropped["bad_time"]])
+def _lost_rows(all_counts: Sequence[RowCounts]) -> Iterator[Notice]:
+    if count := sum(counts.dropped["bad_time"] for counts in all_counts):
+        names = first_few([counts.name for counts in all_counts if counts.dropped["bad_time"]])
         message = f"Dropped {plural(count, 'row')} whose time cannot be read: {names}."
         yield Notice("bad_time", count, message, needs_action=False)
     # An empty table, or a filter that finds nothing, is ordinary. Losing all that passed is not.
     expected = {"filtered_out", "blank_row", "closing_line"}
     lost, empty = [], []
-    for tally in tallies:
-        if tally.kept:
+    for counts in all_counts:
+        if counts.kept:
             continue
-        if reasons := [(why, n) for why, n in (+tally.dropped).items() if why not in expected]:
+        if reasons := [(why, n) for why, n in (+counts.dropped).items() if why not in expected]:
             why, count = max(reasons, key=lambda reason: reason[1])
-            lost.append(f"{tally.name} ({count:,} {why.replace('_', ' ')})")
+            lost.append(f"{counts.name} ({count:,} {why.replace('_', ' ')})")
         else:
-            empty.append(tally.name)
+            empty.append(counts.name)
     if lost:
         message = (
             f"Dropped every row of {first_few(lost)}. Check that it names the right columns, or "
@@ -251,17 +258,17 @@ def _lost_rows(tallies: Sequence[Tally]) -> Iterator[Notice]:
         yield Notice("empty_entries", len(empty), message, needs_action=False)
 
 
-def _code_spellings(entries: Counted) -> Iterator[Notice]:
-    """Judge each distinct code, as the tables spell it, against the others."""
+def _code_spellings(entries: EntryCounts) -> Iterator[Notice]:
+    """Warn of codes that were merged by letter case, or that look like floats or R's NA."""
     frames = [
-        tally.spellings.with_columns(
-            name=pl.lit(tally.name),
+        counts.spellings.with_columns(
+            name=pl.lit(counts.name),
             column=pl.lit(entry.code),
             case_chosen=pl.lit("keep_case" in entry.model_fields_set),
             na_is_known=pl.lit("NA" in entry.null_values),
         )
-        for entry, tally in entries
-        if tally.spellings is not None
+        for entry, counts in entries
+        if counts.spellings is not None
     ]
     if not frames:
         return
@@ -270,7 +277,7 @@ def _code_spellings(entries: Counted) -> Iterator[Notice]:
     def notice(kind: str, rows: pl.DataFrame, what: str, remedy: str) -> Iterator[Notice]:
         if count := int(rows["rows"].sum()):
             codes = Counter(dict(rows.group_by("code").agg(pl.col("rows").sum()).iter_rows()))
-            where = _places(rows.select("name", "column").unique(maintain_order=True).iter_rows())
+            where = _listed(rows.select("name", "column").unique(maintain_order=True).iter_rows())
             message = f"{what.format(plural(count, 'row'))}. See {where}: {worst_codes(codes)}."
             yield Notice(kind, count, f"{message} {remedy}".strip(), bool(remedy))
 
@@ -303,49 +310,55 @@ def _code_spellings(entries: Counted) -> Iterator[Notice]:
     yield from notice("na_code", spellings.filter(is_na & among_numbers), *_MESSAGES["na_text"])
 
 
-def _bare_dates(config: CollationConfig, entries: Counted, reference: Tally) -> Iterator[Notice]:
-    if not any(tally.time_columns("clock") for _, tally in entries):
+def _bare_dates(
+    config: CollationConfig, entries: EntryCounts, reference: RowCounts
+) -> Iterator[Notice]:
+    """Warn of dates with no time of day, where other events have one."""
+    if not any(counts.time_columns("clock") for _, counts in entries):
         return
     dated = {
-        (tally.name, column): count
-        for entry, tally in entries
-        for column, count in tally.date_columns().items()
+        (counts.name, column): count
+        for entry, counts in entries
+        for column, count in counts.date_columns().items()
         if not entry.fix_date_to_time
         and (entry.table, entry.time) != (REFERENCE, config.reference.start_time)
     }
     if count := sum(dated.values()):
         message = (
             f"Placed {plural(count, 'row')} with a date alone at the start of the day, before that "
-            f"day's timed events. See {_places(dated)}. Set fix_date_to_time: true in the entry, "
+            f"day's timed events. See {_listed(dated)}. Set fix_date_to_time: true in the entry, "
             "so that they are not known too early."
         )
         yield Notice("date_only", count, message)
     end = config.reference.end_time
     late = ("after_lookahead", "outside_start_and_end")
-    count = sum(tally.dropped[reason] for _, tally in entries for reason in late)
+    count = sum(counts.dropped[reason] for _, counts in entries for reason in late)
     if count and end and end in reference.date_columns():
         message = (
             f"Dropped {plural(count, 'row')} outside their subject's time, which ends as its last "
-            f"day begins, since {_places([(reference.name, end)])} holds dates alone. Move it to "
+            f"day begins, since {_listed([(reference.name, end)])} holds dates alone. Move it to "
             "the end of the day with a with_col_expr that adds INTERVAL '86399 seconds'."
         )
         yield Notice("date_only_end", count, message)
 
 
-def _mixed_zones(config: CollationConfig, tallies: Sequence[Tally]) -> Iterator[Notice]:
+def _mixed_zones(config: CollationConfig, all_counts: Sequence[RowCounts]) -> Iterator[Notice]:
+    """Warn of times that state no zone beside times that do, unless a zone was chosen."""
     if "default_timezone" in config.model_fields_set:
         return
-    zoned = [(tally.name, column) for tally in tallies for column in tally.time_columns("zoned")]
+    zoned = [
+        (counts.name, column) for counts in all_counts for column in counts.time_columns("zoned")
+    ]
     local = {
-        (tally.name, column): count
-        for tally in tallies
-        for column, count in tally.time_columns("local").items()
-        if column not in tally.date_columns()
+        (counts.name, column): count
+        for counts in all_counts
+        for column, count in counts.time_columns("local").items()
+        if column not in counts.date_columns()
     }
     if zoned and (count := sum(local.values())):
         message = (
-            f"Took {plural(count, 'time')} with no zone as UTC, in {_places(local)}, while "
-            f"{_places(zoned[:1])} states its zone. If they are local times, they are shifted "
+            f"Took {plural(count, 'time')} with no zone as UTC, in {_listed(local)}, while "
+            f"{_listed(zoned[:1])} states its zone. If they are local times, they are shifted "
             "against it. Set default_timezone to their zone, or to UTC if that is right."
         )
         yield Notice("mixed_zones", count, message)

@@ -1,7 +1,6 @@
-"""How a table's columns spell their numbers and times, inferred once for all its readers."""
+"""Inferring how a table's columns write their numbers and times, and converting them."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cache
 from typing import Literal
 
 import polars as pl
@@ -20,18 +19,76 @@ from tokenloom.io.tables.times import (
     starts_day,
 )
 from tokenloom.io.tables.values import infer_decimal_mark, read_numbers
-from tokenloom.sources.config import OffsetUnit, TableUse
+from tokenloom.sources.config import OffsetUnit, TableSettings
 from tokenloom.support.arrays import PER_SECOND
 from tokenloom.support.errors import TokenloomError
 
+ValueKind = Literal["number", "time", "text"]
+_SAMPLE_ROWS = 10_000
 
-def column(name: str) -> pl.Expr:
-    """`pl.col`, which would take the names `*` and `^...$` for patterns."""
-    return pl.col(f"^{pl.escape_regex(name)}$" if name[:1] in ("^", "*") else name)
+_SECONDS = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86_400}
+_MOST_TICKS = 9.2e18
+_UNREADABLE = (
+    "this cannot be read as a time. Mend it, set time_format if the column is spelled another way, "
+    "or set on_bad_time: drop to drop and count such rows."
+)
+
+
+class ColumnFormats:
+    """Infers the formats of a table's columns on demand, once for all the entries that read it."""
+
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        self._marks: dict[tuple[str, ...], DecimalMark] = {}
+        self._times: dict[tuple[str, TimeOptions], TimeOptions] = {}
+        self._samples: dict[str, pl.Series | None] = {}
+
+    def decimal_mark(self, columns: Iterable[str]) -> DecimalMark:
+        if (key := tuple(sorted(set(columns)))) not in self._marks:
+            self._marks[key] = infer_decimal_mark(self.table, key)
+        return self._marks[key]
+
+    def time(self, name: str, stated: TimeOptions) -> TimeOptions:
+        """Complete the stated options with the format of the column's times."""
+        if (name, stated) not in self._times:
+            self._times[name, stated] = infer_time_format(self.table, name, stated)
+        return self._times[name, stated]
+
+    def has_zones(self, name: str, time_options: TimeOptions) -> bool:
+        """Whether some of a column's first times state their zone."""
+        sample = self._sample(name)
+        return sample is not None and read_times(sample, time_options).zoned > 0
+
+    def date_zone(self, name: str, time_options: TimeOptions) -> str | None:
+        """Find the zone in which a column's first times are all midnights, if there is one."""
+        if (sample := self._sample(name)) is None:
+            return None
+        return date_zone(read_times(sample, time_options).times, sample.dtype)
+
+    def kind(self, name: str, time_options: TimeOptions) -> ValueKind:
+        """Guess what a text column holds, by what most of its first values are."""
+        if (sample := self._sample(name)) is None:
+            return "number"
+        if 2 * max(read_numbers(sample, mark).count() for mark in (".", ",")) >= len(sample):
+            return "number"
+        # Anything shaped like a date counts, so that inference refuses an ambiguous one.
+        dated = sample.str.contains(r"^\d{1,4}[-/. ]+\w{1,9}[-/. ]+\d{1,4}|^\w{3,9} \d\d?,? \d{4}")
+        readable = read_times(sample, time_options).times.is_not_null()
+        return "time" if 2 * (dated | readable).sum() >= len(sample) else "text"
+
+    def _sample(self, name: str) -> pl.Series | None:
+        if name not in self._samples:
+            batches = self.table.batches([name], _SAMPLE_ROWS)
+            values = (batch.frame[name].drop_nulls() for batch in batches)
+            self._samples[name] = next(filter(len, values), None)
+        return self._samples[name]
 
 
 class DerivedTable(Table):
-    """Its rows keep the numbers that they have in `base`, so an error can name their place."""
+    """A table computed from `base`, by joins or expressions. `frames(n)` gives n rows at a time.
+
+    Rows keep the ROW that they have in `base`, so that an error can name their file and row.
+    """
 
     def __init__(
         self,
@@ -51,57 +108,19 @@ class DerivedTable(Table):
         return first_match(name, self.schema)
 
     def batches(self, columns: Sequence[str], rows: int) -> Iterator[Batch]:
-        return (Batch(frame[[*dict.fromkeys(columns), ROW]], 0) for frame in self._frames(rows))
+        return (Batch(frame[[*dict.fromkeys(columns), ROW]]) for frame in self._frames(rows))
 
     def locate(self, row: int) -> str:
         return self._base.locate(row)
 
 
-Kind = Literal["number", "time", "text"]
-_SAMPLE = 10_000
+def column(name: str) -> pl.Expr:
+    """Select one column by name. `pl.col` would take `*` and `^...$` for patterns."""
+    return pl.col(f"^{pl.escape_regex(name)}$" if name[:1] in ("^", "*") else name)
 
 
-class Spelling:
-    def __init__(self, table: Table) -> None:
-        self.table = table
-        self._mark = cache(lambda columns: infer_decimal_mark(table, columns))
-        self._sample = cache(self._first_values)
-        self.time: Callable[[str, TimeOptions], TimeOptions] = cache(
-            lambda name, reading: infer_time_format(table, name, reading)
-        )
-
-    def decimal_mark(self, columns: Iterable[str]) -> DecimalMark:
-        return self._mark(tuple(sorted(set(columns))))
-
-    def _first_values(self, name: str) -> pl.Series | None:
-        found = (batch.frame[name].drop_nulls() for batch in self.table.batches([name], _SAMPLE))
-        return next(filter(len, found), None)
-
-    def has_zones(self, name: str, reading: TimeOptions) -> bool:
-        """Whether some of a column's first times state their zone."""
-        sample = self._sample(name)
-        return sample is not None and read_times(sample, reading).zoned > 0
-
-    def date_zone(self, name: str, reading: TimeOptions) -> str | None:
-        """The zone in which a column's first times are all bare dates, if there is one."""
-        if (sample := self._sample(name)) is None:
-            return None
-        return date_zone(read_times(sample, reading).times, sample.dtype)
-
-    def kind(self, name: str, reading: TimeOptions) -> Kind:
-        """What most of a text column's first values are."""
-        if (sample := self._sample(name)) is None:
-            return "number"
-        if 2 * max(read_numbers(sample, mark).count() for mark in (".", ",")) >= len(sample):
-            return "number"
-        # Anything shaped like a date goes on to be judged, so an ambiguous one is refused.
-        dated = sample.str.contains(r"^\d{1,4}[-/. ]+\w{1,9}[-/. ]+\d{1,4}|^\w{3,9} \d\d?,? \d{4}")
-        readable = read_times(sample, reading).times.is_not_null()
-        return "time" if 2 * (dated | readable).sum() >= len(sample) else "text"
-
-
-def numbers_in(values: pl.Series, mark: DecimalMark) -> tuple[pl.Series, pl.Series]:
-    """Floats, and where a value is there but is not a number."""
+def to_numbers(values: pl.Series, mark: DecimalMark) -> tuple[pl.Series, pl.Series]:
+    """Convert to floats. Also gives a mask of the values that are there but are not numbers."""
     if values.dtype.is_temporal():
         raise ValueError(f'the column "{values.name}" holds times, where numbers are needed')
     if not isinstance(values.dtype, pl.String | pl.Categorical | pl.Enum):
@@ -110,21 +129,13 @@ def numbers_in(values: pl.Series, mark: DecimalMark) -> tuple[pl.Series, pl.Seri
     return numbers, numbers.is_null() & (values.cast(pl.String) != "").fill_null(False)
 
 
-_SECONDS = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86_400}
-_MOST_TICKS = 9.2e18
-_UNREADABLE = (
-    "this cannot be read as a time. Mend it, set time_format if the column is spelled another way, "
-    "or set on_bad_time: drop to drop and count such rows."
-)
-
-
 def read_offsets(
     offsets: pl.Series, mark: DecimalMark, unit: OffsetUnit, anchors: pl.Series
 ) -> ParsedTimes:
-    """Elapsed time is added, so a change of the clocks in between does not stretch it."""
+    """Add each offset to its anchor as elapsed time, whatever the clocks did in between."""
     assert isinstance(anchors.dtype, pl.Datetime)
     second = PER_SECOND[anchors.dtype.time_unit]
-    numbers, not_numbers = numbers_in(offsets, mark)
+    numbers, not_numbers = to_numbers(offsets, mark)
     ticks = (numbers.fill_nan(None) * float(_SECONDS[unit] * second)).round()
     estimate = ticks + anchors.to_physical().fill_null(0)
     low, high = max(YEAR_1 * second, -_MOST_TICKS), min(YEAR_10000 * second, _MOST_TICKS)
@@ -134,9 +145,10 @@ def read_offsets(
     return ParsedTimes(times.cast(anchors.dtype), not_numbers | too_far, unmoved)
 
 
-def check_readable(
-    unreadable: pl.Series, rows: pl.DataFrame, name: str, table: Table, settings: TableUse
+def check_times(
+    unreadable: pl.Series, rows: pl.DataFrame, name: str, table: Table, settings: TableSettings
 ) -> None:
+    """Refuse the first unreadable time, naming its row, unless `on_bad_time` is drop."""
     if settings.on_bad_time == "drop" or not unreadable.any():
         return
     bad = rows.filter(unreadable)
@@ -151,8 +163,8 @@ def check_readable(
     )
 
 
-def whole_days(times: pl.Series, date_zone: str | None) -> tuple[pl.Series, pl.Series]:
-    """The earliest and the latest time that each value may stand for.
+def day_bounds(times: pl.Series, date_zone: str | None) -> tuple[pl.Series, pl.Series]:
+    """Give the earliest and the latest time that each value may stand for.
 
     A date, which is the first instant of a day in `date_zone` or else in the times' own zone, runs
     from 00:00 to 23:59:59 on the times' own clock. Any other time stands for itself.

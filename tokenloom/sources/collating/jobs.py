@@ -1,54 +1,163 @@
 """Collation's entry points. Each table is streamed once, for all the entries that read it."""
 
 import tempfile
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 
 import polars as pl
 
 from tokenloom.io.collated import EVENTS_FILE, SPLITS_FILE
 from tokenloom.io.jobs import Job
+from tokenloom.io.spill import SpillStore
 from tokenloom.io.tables.finding import find_table
-from tokenloom.io.tables.reading import Batch, Table
+from tokenloom.io.tables.reading import Table
 from tokenloom.sources.accounting import REPORT_FILE, Report
 from tokenloom.sources.budget import batch_rows
-from tokenloom.sources.collating.entries import EntryReader
-from tokenloom.sources.collating.events_output import EntrySink, SubjectSpans, writing_events
+from tokenloom.sources.collating.entries import batch_to_events, plan_entry
+from tokenloom.sources.collating.events_output import EntrySink, SubjectTimeRanges, writing_events
 from tokenloom.sources.collating.findings import (
-    Tally,
+    RowCounts,
+    collation_notices,
     impossible_times,
-    notices_of,
     refuse_unmatched,
 )
-from tokenloom.sources.collating.reference import Subjects, augment, find_subjects, read_whole
+from tokenloom.sources.collating.reference import Subjects, augment, find_subjects, read_in_memory
 from tokenloom.sources.collating.splits import write_splits
-from tokenloom.sources.collating.transforms import Shape, evaluating, whole
-from tokenloom.sources.collating.validation import Opened
+from tokenloom.sources.collating.transforms import TableTransform, evaluating
+from tokenloom.sources.collating.validation import ValidatedConfig
 from tokenloom.sources.config import REFERENCE, CollationConfig
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice
 
+# A batch of raw rows, and the entries that read it. None for the batch ends a table.
 _Task = tuple[Sequence[EntrySink], pl.DataFrame | None]
 
 
 def collate_folder(config: CollationConfig, raw: Path, out: Path, compute: Compute) -> Report:
+    """Collate the tables in `raw`, and publish the events, splits and report in `out`."""
+
     def sources() -> list[Path]:
         return event_files(config, raw) + split_files(config, raw)
 
     job = Job(out, sources)
-    opened = Opened(config, raw, with_entries=True)
+    validated = ValidatedConfig(config, raw, with_entries=True)
     _refuse_overwriting(sources(), out)
     with job.run(compute) as (staging, compute):
         events_path, splits_path = staging.path(EVENTS_FILE), staging.path(SPLITS_FILE)
-        subjects = _load_subjects(config, opened, events_path, compute)
+        subjects = _load_subjects(config, validated, events_path, compute)
         notices = write_splits(config, raw, subjects, splits_path, out / SPLITS_FILE)
-        report = _write_events(config, opened, subjects, events_path, compute)
+        report = _write_events(config, validated, subjects, events_path, compute)
         report.notices.extend(notices)
         report.write(staging.path(REPORT_FILE))
     return report
+
+
+def collate_events(config: CollationConfig, raw: Path, path: Path, compute: Compute) -> Report:
+    """Write the events alone, to `path`."""
+    validated = ValidatedConfig(config, raw, with_entries=True)
+    subjects = _load_subjects(config, validated, path, compute)
+    return _write_events(config, validated, subjects, path, compute)
+
+
+def collate_splits(
+    config: CollationConfig, raw: Path, path: Path, compute: Compute, previous: Path | None = None
+) -> list[Notice]:
+    """Write the splits alone, to `path`, and count the subjects that moved since `previous`."""
+    validated = ValidatedConfig(config, raw, with_entries=False)
+    subjects = _load_subjects(config, validated, path, compute)
+    return write_splits(config, raw, subjects, path, previous)
+
+
+def event_files(config: CollationConfig, raw: Path) -> list[Path]:
+    """List the raw files that the events depend on."""
+    return _files(config, raw, (entry.table for entry in config.entries))
+
+
+def split_files(config: CollationConfig, raw: Path) -> list[Path]:
+    """List the raw files that the splits depend on."""
+    return _files(config, raw, filter(None, [config.subject_splits.table]))
+
+
+def _load_subjects(
+    config: CollationConfig, validated: ValidatedConfig, out: Path, compute: Compute
+) -> Subjects:
+    spec = validated.reference
+    counts = RowCounts(spec.label)
+    with _spill_store(out, compute) as store:
+        reference = TableTransform(spec, validated.formats(spec), compute.memory)
+        rows = read_in_memory(reference, counts, store, compute)
+        for spec in validated.augmentations:
+            transform = TableTransform(spec, validated.formats(spec), compute.memory)
+            own_counts = RowCounts(spec.label)
+            joined = read_in_memory(transform, own_counts, store, compute)
+            rows = augment(rows, transform, joined, counts)
+            counts.add_notes(own_counts, spec.settings.table)
+    with evaluating(reference.spec.label):
+        return find_subjects(config, reference, rows, counts)
+
+
+def _write_events(
+    config: CollationConfig,
+    validated: ValidatedConfig,
+    subjects: Subjects,
+    path: Path,
+    compute: Compute,
+) -> Report:
+    """Stream every table through `batch_to_events` into the events file, and report on it."""
+    ranges = SubjectTimeRanges(subjects)
+    with _spill_store(path, compute) as store, writing_events(path, config, ranges) as out:
+        sinks = []
+        for entry, spec in validated.entries:
+            formats = subjects.formats if entry.table == REFERENCE else validated.formats(spec)
+            transform = TableTransform(spec, formats, compute.memory)
+            plan = plan_entry(config, entry, transform, subjects)
+            sinks.append(EntrySink(plan, out, store, compute))
+        for results in compute.stream(_run_task, _tasks(sinks, compute)):
+            for sink, result in results:
+                if result:
+                    sink.take(*result)
+                else:
+                    sink.finish()
+    counted = [(sink.plan.entry, sink.counts) for sink in sinks]
+    refuse_unmatched(config, counted)
+    notices = validated.notices + collation_notices(config, counted, subjects.counts)
+    events, starts = ranges.impossible_events(path, compute), ranges.impossible_starts()
+    notices += impossible_times(config, counted, events, starts)
+    return Report([sink.counts for sink in sinks], notices, subjects.counts)
+
+
+def _tasks(sinks: Sequence[EntrySink], compute: Compute) -> Iterator[_Task]:
+    """Read all tables as one stream of batches, so that no core waits between two tables."""
+    passes: dict[tuple[Table, bool], list[EntrySink]] = defaultdict(list)
+    for sink in sinks:
+        passes[sink.plan.transform.table, sink.plan.transform.row_wise].append(sink)
+    for done, readers in enumerate(passes.values()):
+        for frame in readers[0].plan.transform.rebatch(_read_table(readers, compute)):
+            yield readers, frame
+            compute.progress("Collating tables", done, len(passes))
+        yield readers, None
+        compute.progress("Collating tables", done + 1, len(passes))
+
+
+def _read_table(sinks: Sequence[EntrySink], compute: Compute) -> Iterator[pl.DataFrame]:
+    """Read the columns that these entries need. At the end, count what the reader left out."""
+    inputs = [sink.plan.transform.inputs.values() for sink in sinks]
+    left_out = [RowCounts() for _ in sinks]
+    for batch in sinks[0].plan.transform.table.batches([*chain(*inputs)], batch_rows(compute)):
+        for columns, counts in zip(inputs, left_out, strict=True):
+            counts.count_batch(batch, columns)
+        yield batch.frame
+    for sink, counts in zip(sinks, left_out, strict=True):
+        sink.counts.add(counts)
+
+
+def _run_task(task: _Task) -> list[tuple[EntrySink, tuple[pl.DataFrame, RowCounts] | None]]:
+    sinks, raw = task
+    return [(sink, None if raw is None else batch_to_events(sink.plan, raw)) for sink in sinks]
 
 
 def _refuse_overwriting(sources: Iterable[Path], out: Path) -> None:
@@ -57,28 +166,6 @@ def _refuse_overwriting(sources: Iterable[Path], out: Path) -> None:
         # Names would not tell where the file system ignores letter case.
         if any(map(path.samefile, outputs)):
             raise TokenloomError(f"{path} is a raw table and an output. Choose another folder.")
-
-
-def collate_events(config: CollationConfig, raw: Path, path: Path, compute: Compute) -> Report:
-    opened = Opened(config, raw, with_entries=True)
-    subjects = _load_subjects(config, opened, path, compute)
-    return _write_events(config, opened, subjects, path, compute)
-
-
-def collate_splits(
-    config: CollationConfig, raw: Path, path: Path, compute: Compute, previous: Path | None = None
-) -> list[Notice]:
-    opened = Opened(config, raw, with_entries=False)
-    subjects = _load_subjects(config, opened, path, compute)
-    return write_splits(config, raw, subjects, path, previous)
-
-
-def event_files(config: CollationConfig, raw: Path) -> list[Path]:
-    return _files(config, raw, (entry.table for entry in config.entries))
-
-
-def split_files(config: CollationConfig, raw: Path) -> list[Path]:
-    return _files(config, raw, filter(None, [config.subject_splits.table]))
 
 
 def _files(config: CollationConfig, raw: Path, tables: Iterable[str]) -> list[Path]:
@@ -93,99 +180,7 @@ def _files(config: CollationConfig, raw: Path, tables: Iterable[str]) -> list[Pa
 
 
 @contextmanager
-def _scratch(beside: Path, compute: Compute) -> Iterator[Path]:
+def _spill_store(beside: Path, compute: Compute) -> Iterator[SpillStore]:
     # Not the system's temporary folder, which may be small and is no place for patients' rows.
     with tempfile.TemporaryDirectory(dir=compute.scratch or beside.parent) as folder:
-        yield Path(folder)
-
-
-def _load_subjects(
-    config: CollationConfig, opened: Opened, out: Path, compute: Compute
-) -> Subjects:
-    tally = Tally(opened.reference.label)
-    with _scratch(out, compute) as scratch:
-        base = Shape(
-            opened.reference,
-            opened.source(opened.reference),
-            judged=True,
-            compute=compute,
-            all_columns=True,
-        )
-        rows = read_whole(base, tally, scratch, compute)
-        for use in opened.augmentations:
-            shape = Shape(
-                use,
-                opened.source(use),
-                judged=True,
-                compute=compute,
-                all_columns=not use.settings.agg_expr,
-            )
-            own = Tally(use.label)
-            rows = augment(rows, shape, read_whole(shape, own, scratch, compute), tally)
-            tally.add_notes(own, use.settings.table)
-    with evaluating(base.use.label):
-        return find_subjects(config, base, rows, tally)
-
-
-def _write_events(
-    config: CollationConfig, opened: Opened, subjects: Subjects, path: Path, compute: Compute
-) -> Report:
-    spans = SubjectSpans(subjects)
-    with _scratch(path, compute) as scratch, writing_events(path, config, spans) as out:
-        sinks = []
-        peers = Counter(entry.table for entry in config.entries)
-        for entry, use in opened.entries:
-            source = subjects.spelling if entry.table == REFERENCE else opened.source(use)
-            shape = Shape(use, source, judged=True, compute=compute, all_columns=False)
-            sinks.append(
-                EntrySink(
-                    EntryReader(config, entry, shape, subjects),
-                    out,
-                    scratch,
-                    compute,
-                    peers[entry.table],
-                )
-            )
-        for results in compute.stream(_read, _batches(sinks, compute)):
-            for sink, result in results:
-                if result:
-                    sink.take(*result)
-                else:
-                    sink.finish()
-    counted = [(sink.reader.entry, sink.tally) for sink in sinks]
-    refuse_unmatched(config, counted)
-    notices = opened.notices + notices_of(config, counted, subjects.tally)
-    events, starts = spans.impossible_events(path, compute), spans.impossible_starts()
-    notices += impossible_times(config, counted, events, starts)
-    return Report([sink.tally for sink in sinks], notices, subjects.tally)
-
-
-def _batches(sinks: Sequence[EntrySink], compute: Compute) -> Iterator[_Task]:
-    """All tables as one stream, so that no core waits between two. None ends a table."""
-    passes: dict[tuple[Table, bool], list[EntrySink]] = defaultdict(list)
-    for sink in sinks:
-        passes[sink.reader.shape.table, sink.reader.shape.row_wise].append(sink)
-    for done, ((table, row_wise), readers) in enumerate(passes.items(), 1):
-        columns = [own for sink in readers for own in sink.reader.shape.inputs.values()]
-        frames = _counted(table.batches(columns, batch_rows(compute)), readers)
-        for frame in frames if row_wise else whole(frames, readers[0].tally.name, compute):
-            yield readers, frame
-            compute.progress("Collating tables", done - 1, len(passes))
-        yield readers, None
-        compute.progress("Collating tables", done, len(passes))
-
-
-def _counted(batches: Iterable[Batch], sinks: Sequence[EntrySink]) -> Iterator[pl.DataFrame]:
-    """Each batch's rows. What the reader left out is added to the tallies at the table's end."""
-    tallies = [Tally("") for _ in sinks]
-    for batch in batches:
-        for sink, tally in zip(sinks, tallies, strict=True):
-            tally.count_batch(batch, sink.reader.shape.inputs.values())
-        yield batch.frame
-    for sink, tally in zip(sinks, tallies, strict=True):
-        sink.tally.add(tally)
-
-
-def _read(task: _Task) -> list[tuple[EntrySink, tuple[pl.DataFrame, Tally] | None]]:
-    sinks, raw = task
-    return [(sink, None if raw is None else sink.reader.read(raw)) for sink in sinks]
+        yield SpillStore(Path(folder))

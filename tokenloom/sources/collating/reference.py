@@ -1,26 +1,26 @@
-"""The reference: one row per subject, with the augmentation tables joined on, held in memory."""
+"""Loading the reference: one row for each subject, with the augmentation tables joined on."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
 import polars as pl
 
 from tokenloom.io.columns import first_match
+from tokenloom.io.spill import SpillStore
 from tokenloom.io.tables.reading import ROW
 from tokenloom.io.tables.times import ParsedTimes, TimeOptions, read_times
-from tokenloom.sources.budget import batch_rows, fitting
-from tokenloom.sources.collating.buckets import Buckets
-from tokenloom.sources.collating.findings import Tally
+from tokenloom.sources.budget import batch_rows, within_budget
+from tokenloom.sources.collating.buckets import KeyBuckets
+from tokenloom.sources.collating.findings import RowCounts
 from tokenloom.sources.collating.formats import (
+    ColumnFormats,
     DerivedTable,
-    Spelling,
-    check_readable,
+    check_times,
     read_offsets,
 )
-from tokenloom.sources.collating.texts import text_of
-from tokenloom.sources.collating.transforms import Shape, evaluating, whole
+from tokenloom.sources.collating.texts import exact_text
+from tokenloom.sources.collating.transforms import TableTransform, evaluating
 from tokenloom.sources.config import Augmentation, CollationConfig
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
@@ -28,157 +28,179 @@ from tokenloom.support.errors import TokenloomError
 SUBJECT, START, END = "__subject__", "__start__", "__end__"
 
 
+class SubjectLookup:
+    """Finds subjects' rows by binary search. A join would hash all subjects for every batch.
+
+    >>> SubjectLookup(pl.Series(["b", "a"])).rows_of(pl.Series(["a", "z", "b"])).to_list()
+    [1, None, 0]
+    """
+
+    def __init__(self, ids: pl.Series) -> None:
+        self._order = ids.arg_sort()
+        self._sorted = ids.gather(self._order)
+
+    def rows_of(self, ids: pl.Series) -> pl.Series:
+        if self._sorted.is_empty():
+            return self._order.clear(len(ids))
+        found = self._sorted.search_sorted(ids).clip(upper_bound=len(self._sorted) - 1)
+        return self._order.gather(found).set(self._sorted.gather(found) != ids, None)
+
+
 @dataclass(frozen=True)
 class Subjects:
-    """`bounds` holds SUBJECT, START and END for each row of `rows`."""
+    """The reference's rows, one for each subject, with the augmentation tables joined on."""
 
     rows: pl.DataFrame
-    bounds: pl.DataFrame
-    spelling: Spelling
-    reading: TimeOptions
-    tally: Tally
-
-    def values(self, name: str) -> pl.Series:
-        return self.rows[first_match(name, self.rows.columns) or name].alias(name)
-
-    def places(self, ids: pl.Series) -> pl.Series:
-        """The row of each id, or null. A join would hash all subjects again for every batch."""
-        order, known = self._in_order
-        if known.is_empty():
-            return order.clear(len(ids))
-        found = known.search_sorted(ids).clip(upper_bound=len(known) - 1)
-        return order.gather(found).set(known.gather(found) != ids, None)
+    bounds: pl.DataFrame  # SUBJECT, START and END for each of `rows`
+    formats: ColumnFormats
+    stated_time_options: TimeOptions
+    counts: RowCounts
 
     @cached_property
-    def _in_order(self) -> tuple[pl.Series, pl.Series]:
-        order = self.bounds[SUBJECT].arg_sort()
-        return order, self.bounds[SUBJECT].gather(order)
+    def lookup(self) -> SubjectLookup:
+        return SubjectLookup(self.bounds[SUBJECT])
+
+    def column_name(self, name: str) -> str:
+        return first_match(name, self.rows.columns) or name
+
+    def values(self, name: str) -> pl.Series:
+        return self.rows[self.column_name(name)].alias(name)
+
+    def time_options(self, name: str) -> TimeOptions:
+        return self.formats.time(self.column_name(name), self.stated_time_options)
 
     def times(self, name: str) -> ParsedTimes:
-        reading = self.spelling.time(first_match(name, self.rows.columns) or name, self.reading)
-        return read_times(self.values(name), reading)
+        return read_times(self.values(name), self.time_options(name))
 
 
-def read_whole(shape: Shape, tally: Tally, scratch: Path, compute: Compute) -> pl.DataFrame:
-    """A table's shaped rows. Only what aggregation leaves of it has to fit in memory."""
-    what = f"{shape.use.label}: the reference's rows, and those joined to them,"
-    with evaluating(shape.use.label):
-        shaped = _shaped(shape, tally, scratch, compute)
-        held = list(fitting(shaped, compute, what, "reduce the table with filter_expr or agg_expr"))
+def read_in_memory(
+    transform: TableTransform, counts: RowCounts, store: SpillStore, compute: Compute
+) -> pl.DataFrame:
+    """Read and transform a whole table. Only what aggregation leaves has to fit in memory."""
+    what = f"{transform.spec.label}: the reference's rows, and those joined to them,"
+    remedy = "reduce the table with filter_expr or agg_expr"
+    with evaluating(transform.spec.label):
+        frames = _transformed(transform, counts, store, compute)
+        held = list(within_budget(frames, compute.memory, what, remedy))
     return pl.concat(held).sort(ROW)
 
 
-def _shaped(shape: Shape, tally: Tally, scratch: Path, compute: Compute) -> Iterator[pl.DataFrame]:
-    columns = list(shape.inputs.values())
-    batches = shape.table.batches(columns, batch_rows(compute))
-    frames: Iterable[pl.DataFrame] = (tally.count_batch(batch, columns) for batch in batches)
-    if not shape.row_wise:
-        frames = whole(frames, shape.use.label, compute)
-    prepared = (shape.prepare(frame, tally) for frame in frames)
-    if not shape.aggregates:
-        yield shape.empty
-        yield from prepared
-        return
-    groups = Buckets(shape.use.label, shape.use.group_key, scratch, compute)
-    for rows in prepared:
-        groups.add(rows)
-    shape.plan_aggregation(shape.empty.schema)
-    yield shape.aggregate(shape.empty, tally)
-    yield from (shape.aggregate(rows, tally) for rows in groups.drain())
-
-
-def augment(rows: pl.DataFrame, shape: Shape, more: pl.DataFrame, tally: Tally) -> pl.DataFrame:
-    settings = shape.use.settings
+def augment(
+    rows: pl.DataFrame, transform: TableTransform, other: pl.DataFrame, counts: RowCounts
+) -> pl.DataFrame:
+    """Left-join an augmentation table's rows onto the reference's, checking its `validation`."""
+    settings = transform.spec.settings
     assert isinstance(settings, Augmentation)
     own_keys = [first_match(name, rows.columns) or name for name in settings.key]
-    left = pl.DataFrame({str(at): text_of(rows[name]) for at, name in enumerate(own_keys)})
-    right = pl.DataFrame({str(at): text_of(more[name]) for at, name in enumerate(settings.key)})
-    for side, keys, frame in ((0, left, rows), (-1, right, more)):
+    left = pl.DataFrame({str(index): exact_text(rows[name]) for index, name in enumerate(own_keys)})
+    right = pl.DataFrame(
+        {str(index): exact_text(other[name]) for index, name in enumerate(settings.key)}
+    )
+    for side, keys, frame in ((0, left, rows), (-1, right, other)):
         repeated = (
             keys.is_duplicated() & keys.select(pl.all_horizontal(pl.all().is_not_null()))[:, 0]
         )
         if settings.validation[side] == "1" and repeated.any():
             first = repeated.arg_true()[0]
-            place = shape.table.locate(frame[ROW][first]) if side else "The reference"
+            where = transform.table.locate(frame[ROW][first]) if side else "The reference"
             raise TokenloomError(
-                f"{place}: the key {', '.join(settings.key)} is repeated, which validation "
-                f'"{settings.validation}" of {shape.use.label} forbids. Remove the repeats, or '
-                "merge them with agg_expr.",
+                f"{where}: the key {', '.join(settings.key)} is repeated, which validation "
+                f'"{settings.validation}" of {transform.spec.label} forbids. Remove the '
+                "repeats, or merge them with agg_expr.",
                 private=f"The key is {', '.join(keys.row(first))}.",
             )
     pairs = left.with_row_index("left").join(
         right.with_row_index("right"), on=left.columns, how="left", maintain_order="left_right"
     )
-    tally.added_by_joins += int((~pairs["left"].is_first_distinct()).sum())
+    counts.added_by_joins += int((~pairs["left"].is_first_distinct()).sum())
     unmatched, key = pairs["right"].is_null(), f"{settings.table}.{', '.join(settings.key)}"
-    tally.note("no_match", key, unmatched)
-    if unmatched.all() and len(more):
-        tally.note("nothing_joined", key, unmatched)
-    keys_as_spelled = {shape.inputs.get(name, name) for name in settings.key}
-    added = [name for name in more.columns if name not in {ROW, *settings.key, *keys_as_spelled}]
+    counts.note("no_match", key, unmatched)
+    if unmatched.all() and len(other):
+        counts.note("nothing_joined", key, unmatched)
+    own_key_names = {transform.inputs.get(name, name) for name in settings.key}
+    added = [name for name in other.columns if name not in {ROW, *settings.key, *own_key_names}]
     # Under its own name too where only the case differs, as cocoa tells "AGE" from "age".
     renamed = {f"{name}_right": name for name in added if first_match(name, rows.columns)}
     renamed |= {name: name for name in added if name not in rows.columns}
-    with evaluating(shape.use.label):
-        gathered = [more[own].gather(pairs["right"]).alias(new) for new, own in renamed.items()]
+    with evaluating(transform.spec.label):
+        gathered = [other[own].gather(pairs["right"]).alias(new) for new, own in renamed.items()]
         return rows[pairs["left"]].hstack(gathered)
 
 
 def find_subjects(
-    config: CollationConfig, shape: Shape, rows: pl.DataFrame, tally: Tally
+    config: CollationConfig, transform: TableTransform, rows: pl.DataFrame, counts: RowCounts
 ) -> Subjects:
-    """The joined rows, checked to be one per subject, with their start and end times."""
+    """Check that the joined rows are one for each subject, and parse their starts and ends."""
     id_column = first_match(config.subject_id, rows.columns) or config.subject_id
-    rows = tally.drop(rows, text_of(rows[id_column]).is_null(), "no_subject")
-    ids = text_of(rows[id_column])
-    _refuse_repeats(ids, rows, shape)
-    spelling = Spelling(DerivedTable.of_frame(shape.table, rows))
-    subjects = Subjects(rows, ids.to_frame(SUBJECT), spelling, shape.use.reading, tally)
+    rows = counts.drop(rows, exact_text(rows[id_column]).is_null(), "no_subject")
+    ids = exact_text(rows[id_column])
+    _refuse_repeats(ids, rows, transform)
+    formats = ColumnFormats(DerivedTable.of_frame(transform.table, rows))
+    subjects = Subjects(rows, ids.to_frame(SUBJECT), formats, transform.spec.time_options, counts)
 
     reference = config.reference
     for name in filter(None, dict.fromkeys([config.subject_id, config.group_id])):
         values = subjects.values(name)
-        text_of(values)  # which refuses rounded ids
-        if shape.may_hold_na:
-            tally.note_na(name, values)
-    start = _bound(subjects, config, reference.start_time, None)
+        exact_text(values)  # which refuses rounded ids
+        if transform.may_hold_na:
+            counts.note_na(name, values)
+    start = _read_bound(subjects, config, reference.start_time, None)
     end = start.clear(len(start))
     if reference.end_time:
-        end = _bound(subjects, config, reference.end_time, start)
-        tally.note("ends_before_start", reference.end_time, end < start)
-    tally.kept += len(rows)
+        end = _read_bound(subjects, config, reference.end_time, start)
+        counts.note("ends_before_start", reference.end_time, end < start)
+    counts.kept += len(rows)
     bounds = pl.DataFrame({SUBJECT: ids, START: start, END: end})
-    return Subjects(rows, bounds, spelling, shape.use.reading, tally)
+    return Subjects(rows, bounds, formats, transform.spec.time_options, counts)
 
 
-def _bound(
+def _transformed(
+    transform: TableTransform, counts: RowCounts, store: SpillStore, compute: Compute
+) -> Iterator[pl.DataFrame]:
+    columns = list(transform.inputs.values())
+    batches = transform.table.batches(columns, batch_rows(compute))
+    frames = transform.rebatch(counts.count_batch(batch, columns) for batch in batches)
+    prepared = (transform.prepare(frame, counts) for frame in frames)
+    if not transform.aggregates:
+        yield transform.empty
+        yield from prepared
+        return
+    groups = KeyBuckets(transform.spec.label, transform.spec.group_key, store, compute)
+    for rows in prepared:
+        groups.add(rows)
+    yield transform.plan_aggregation(transform.empty)
+    yield from (transform.aggregate(rows, counts) for rows in groups.drain())
+
+
+def _read_bound(
     subjects: Subjects, config: CollationConfig, name: str, start: pl.Series | None
 ) -> pl.Series:
-    own = first_match(name, subjects.rows.columns) or name
+    """Parse the start or end column. Given `start`, an end may be an offset from it."""
+    own = subjects.column_name(name)
     if start is not None and config.reference.offset_unit:
-        mark = subjects.spelling.decimal_mark([own])
-        read = read_offsets(subjects.rows[own], mark, config.reference.offset_unit, start)
+        mark = subjects.formats.decimal_mark([own])
+        parsed = read_offsets(subjects.rows[own], mark, config.reference.offset_unit, start)
     else:
-        read = subjects.times(own)
-        subjects.tally.note_times(name, read, subjects.rows[own].dtype)
-    check_readable(read.unreadable, subjects.rows, own, subjects.spelling.table, config.reference)
-    subjects.tally.note("unreadable_bound", name, read.unreadable)
-    subjects.tally.note("moved_out_of_skipped_hour", name, read.moved)
-    return read.times
+        parsed = subjects.times(own)
+        subjects.counts.note_times(name, parsed, subjects.rows[own].dtype)
+    check_times(parsed.unreadable, subjects.rows, own, subjects.formats.table, config.reference)
+    subjects.counts.note("unreadable_bound", name, parsed.unreadable)
+    subjects.counts.note("moved_out_of_skipped_hour", name, parsed.moved)
+    return parsed.times
 
 
-def _refuse_repeats(ids: pl.Series, rows: pl.DataFrame, shape: Shape) -> None:
+def _refuse_repeats(ids: pl.Series, rows: pl.DataFrame, transform: TableTransform) -> None:
     if ids.n_unique() == len(ids):
         return
     second = (~ids.is_first_distinct()).arg_true()[0]
-    places: Sequence[int] = rows[ROW].filter(ids == ids[second]).head(2).to_list()
+    numbers: Sequence[int] = rows[ROW].filter(ids == ids[second]).head(2).to_list()
     cause = (
-        f"repeats the subject of {shape.table.locate(places[0])}"
-        if places[0] != places[1]
+        f"repeats the subject of {transform.table.locate(numbers[0])}"
+        if numbers[0] != numbers[1]
         else "matches several rows of an augmentation table"
     )
     raise TokenloomError(
-        f"{shape.table.locate(places[1])} {cause}. The reference needs one row per subject: "
+        f"{transform.table.locate(numbers[1])} {cause}. The reference needs one row per subject: "
         "remove the repeats, or merge them with agg_expr.",
         private=f'The subject is "{ids[second]}".',
     )

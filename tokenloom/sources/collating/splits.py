@@ -8,29 +8,75 @@ from pathlib import Path
 
 import polars as pl
 
-from tokenloom.io.collated import VERSION_FOOTER, read_splits
+from tokenloom.io.collated import (
+    HELD_OUT,
+    HELD_OUT_SPELLINGS,
+    TRAINING_SPLIT,
+    VERSION_FOOTER,
+    read_splits,
+)
 from tokenloom.io.tables.finding import find_table, table_names
 from tokenloom.io.tables.reading import ReadOptions, open_table
 from tokenloom.sources.collating.reference import END, START, SUBJECT, Subjects
-from tokenloom.sources.collating.texts import text_of
+from tokenloom.sources.collating.texts import exact_text
 from tokenloom.sources.config import CollationConfig, SplitSettings
 from tokenloom.support.errors import TokenloomError, suggest
 from tokenloom.support.notices import Notice, first_few, plural
 
 SPLITS_MOVED = "splits_moved"
 
-_NAMES = ("train", "tuning", "held_out")
+_NAMES = (TRAINING_SPLIT, "tuning", HELD_OUT)
 _HASH_BYTES = 7
 # Subjects with no group are told apart by their own id, in `alone`.
 _GROUP = ("group", "alone")
 
 
+def write_splits(
+    config: CollationConfig, raw: Path, subjects: Subjects, path: Path, previous: Path | None = None
+) -> list[Notice]:
+    """Write each subject's split to `path`.
+
+    `previous` is the splits file that this one will replace. If it exists, the subjects who change
+    their split are counted.
+    """
+    settings, bounds = config.subject_splits, subjects.bounds
+    columns = {
+        "subject_id": bounds[SUBJECT],
+        "group": _group_ids(subjects, config.group_id or config.subject_id),
+        "start_time": bounds[START],
+    }
+    if settings.column:
+        columns["stratum"] = subjects.values(settings.column)
+    supplied = _read_splits_table(config, raw, settings.table, subjects) if settings.table else None
+    splits, notices = assign_splits(pl.DataFrame(columns), settings, supplied)
+    table = pl.DataFrame(
+        {
+            "subject_id": bounds[SUBJECT],
+            "split": splits,
+            "start_time": bounds[START],
+            "end_time": bounds[END],
+            **{name: subjects.values(name) for name in config.pass_through_columns},
+        }
+    )
+    if previous is not None:
+        # A missing or damaged file has nothing to compare, and must not stop its own replacement.
+        with suppress(TokenloomError):
+            notices += moved_subjects(pl.DataFrame(read_splits(previous)), table, settings)
+    with path.open("wb") as file:
+        table.write_parquet(file, metadata=VERSION_FOOTER)
+    return notices
+
+
 def assign_splits(
     subjects: pl.DataFrame, settings: SplitSettings, supplied: pl.DataFrame | None = None
 ) -> tuple[pl.Series, list[Notice]]:
-    """The split of each row of `subjects`: subject_id, group, start_time and perhaps stratum.
+    """Give the split of each row of `subjects`: subject_id, group, start_time and perhaps stratum.
 
     `supplied` holds subject_id and split, for the file method.
+
+    >>> rows = pl.DataFrame({"subject_id": [*"abc"], "group": [*"ppq"], "start_time": [1, 3, 2]})
+    >>> assign_splits(rows, SplitSettings(train_frac=0.5))[0].to_list()
+    ['train', 'train', 'held_out']
     """
     subjects = subjects.with_columns(alone=pl.when(pl.col("group").is_null()).then("subject_id"))
     if settings.method == "file":
@@ -82,42 +128,42 @@ def _split_groups(subjects: pl.DataFrame, settings: SplitSettings) -> pl.DataFra
     if settings.method == "dates":
         start = pl.col("start_time").dt.replace_time_zone(None)
         days = (settings.tuning_from, settings.held_out_from)
-        split = _name(*(_reaches(start, day) for day in days))
+        split = _split_name(*(_reaches(start, day) for day in days))
         return groups.with_columns(split=pl.when(start.is_not_null()).then(split))
     if settings.method == "chronological":
         groups = groups.sort("start_time", *_GROUP)
-        place = pl.int_range(pl.len())
+        rank = pl.int_range(pl.len())
         cuts = [math.floor(cut * len(groups)) for cut in settings.cuts]
     elif settings.method == "hash":
-        place = pl.lit(_draws(groups, settings.seed))
+        rank = pl.lit(_hashes(groups, settings.seed))
         cuts = [math.floor(cut * 256**_HASH_BYTES) for cut in settings.cuts]
     else:
         return _stratified(subjects, settings)
-    return groups.with_columns(split=_name(*(place >= cut for cut in cuts)))
+    return groups.with_columns(split=_split_name(*(rank >= cut for cut in cuts)))
 
 
 def _stratified(subjects: pl.DataFrame, settings: SplitSettings) -> pl.DataFrame:
-    """Deals the groups out, stratum by stratum, so that rounding evens out over small strata."""
+    """Split the groups at even intervals, in order of stratum, so that rounding evens out."""
     earliest_first = subjects.sort("start_time", "subject_id", nulls_last=True)
     groups = earliest_first.group_by(_GROUP).agg(pl.col("stratum").drop_nulls().first())
     groups = groups.with_columns(
-        pl.col("stratum").cast(pl.String), draw=_draws(groups, settings.seed)
+        pl.col("stratum").cast(pl.String), hash=_hashes(groups, settings.seed)
     )
-    train, tuned = settings.cuts
-    place = pl.int_range(pl.len(), dtype=pl.Int64)
-    trains = _is_dealt(place, float(train))
-    tunes = _is_dealt((~trains).cum_sum() - 1.0, float((tuned - train) / ((1 - train) or 1)))
-    split = _name(~trains, ~trains & ~tunes)
-    return groups.sort("stratum", "draw", *_GROUP).with_columns(split=split)
+    train, tuning_end = settings.cuts
+    rank = pl.int_range(pl.len(), dtype=pl.Int64)
+    trains = _is_picked(rank, float(train))
+    tunes = _is_picked((~trains).cum_sum() - 1.0, float((tuning_end - train) / ((1 - train) or 1)))
+    split = _split_name(~trains, ~trains & ~tunes)
+    return groups.sort("stratum", "hash", *_GROUP).with_columns(split=split)
 
 
-def _is_dealt(place: pl.Expr, share: float) -> pl.Expr:
-    """True at evenly spaced places, which are `share` of any run of places to within one."""
-    return ((place + 1) * share + 0.5).floor() > (place * share + 0.5).floor()
+def _is_picked(rank: pl.Expr, share: float) -> pl.Expr:
+    """Mark evenly spaced ranks, so that `share` of any range of ranks is marked, to within one."""
+    return ((rank + 1) * share + 0.5).floor() > (rank * share + 0.5).floor()
 
 
-def _draws(groups: pl.DataFrame, seed: int) -> pl.Series:
-    """A number for each group from its id and the seed alone. Polars' hash varies by version."""
+def _hashes(groups: pl.DataFrame, seed: int) -> pl.Series:
+    """Hash each group's id with the seed, by SHA-256. Polars' own hash varies by version."""
     ids = pl.col("group").cast(pl.String)
     if groups.schema["group"].is_float():
         ids = ids.str.strip_suffix(".0")
@@ -132,7 +178,7 @@ def _reaches(start: pl.Expr, day: date | None) -> pl.Expr:
     return pl.lit(False) if day is None else start >= datetime.combine(day, time())
 
 
-def _name(past_training: pl.Expr, past_tuning: pl.Expr) -> pl.Expr:
+def _split_name(past_training: pl.Expr, past_tuning: pl.Expr) -> pl.Expr:
     train, tuning, held_out = map(pl.lit, _NAMES)
     return pl.when(past_tuning).then(held_out).when(past_training).then(tuning).otherwise(train)
 
@@ -140,7 +186,7 @@ def _name(past_training: pl.Expr, past_tuning: pl.Expr) -> pl.Expr:
 def _from_file(subjects: pl.DataFrame, supplied: pl.DataFrame, origin: str) -> pl.Series:
     names = pl.col("split").cast(pl.String).str.strip_chars().str.to_lowercase()
     listed = (
-        supplied.select("subject_id", names.str.replace(r"^held[ -]?out$", "held_out"))
+        supplied.select("subject_id", names.str.replace(HELD_OUT_SPELLINGS, HELD_OUT))
         .filter(pl.col("split") != "", pl.col("subject_id").is_not_null())
         .unique(maintain_order=True)
     )
@@ -153,11 +199,11 @@ def _from_file(subjects: pl.DataFrame, supplied: pl.DataFrame, origin: str) -> p
     joined = subjects.select("subject_id", *_GROUP).join(
         listed, on="subject_id", how="left", maintain_order="left"
     )
-    if len(torn := joined.filter(pl.col("split").drop_nulls().n_unique().over(_GROUP) > 1)):
+    if len(spread := joined.filter(pl.col("split").drop_nulls().n_unique().over(_GROUP) > 1)):
         raise TokenloomError(
-            f"{origin} spreads {plural(torn['group'].n_unique(), 'group')} over several splits. "
+            f"{origin} spreads {plural(spread['group'].n_unique(), 'group')} over several splits. "
             "Give the subjects of a group one split, or remove group_id.",
-            private=f'The first is "{torn["group"][0]}".',
+            private=f'The first is "{spread["group"][0]}".',
         )
     if len(joined) and joined["split"].is_null().all():
         raise TokenloomError(f"{origin} gives a split to none of the subjects. Check its ids.")
@@ -193,53 +239,19 @@ def _notices(subjects: pl.DataFrame, settings: SplitSettings, splits: pl.Series)
     ]
 
 
-def write_splits(
-    config: CollationConfig, raw: Path, subjects: Subjects, path: Path, previous: Path | None = None
-) -> list[Notice]:
-    """Write each subject's split to `path`.
-
-    `previous` is the splits file that this one will replace. If it exists, the subjects who change
-    their split are counted.
-    """
-    settings, bounds = config.subject_splits, subjects.bounds
-    columns = {
-        "subject_id": bounds[SUBJECT],
-        "group": _groups(subjects, config.group_id or config.subject_id),
-        "start_time": bounds[START],
-    }
-    if settings.column:
-        columns["stratum"] = subjects.values(settings.column)
-    supplied = _supplied(config, raw, settings.table, subjects) if settings.table else None
-    splits, notices = assign_splits(pl.DataFrame(columns), settings, supplied)
-    table = pl.DataFrame(
-        {
-            "subject_id": bounds[SUBJECT],
-            "split": splits,
-            "start_time": bounds[START],
-            "end_time": bounds[END],
-            **{name: subjects.values(name) for name in config.pass_through_columns},
-        }
-    )
-    if previous is not None:
-        # A missing or damaged file has nothing to compare, and must not stop its own replacement.
-        with suppress(TokenloomError):
-            notices += moved_subjects(pl.DataFrame(read_splits(previous)), table, settings)
-    with path.open("wb") as file:
-        table.write_parquet(file, metadata=VERSION_FOOTER)
-    return notices
-
-
-def _groups(subjects: Subjects, name: str) -> pl.Series:
-    """Ties go by id, so a CSV's plain integers must order as they would in Parquet."""
+def _group_ids(subjects: Subjects, name: str) -> pl.Series:
+    """Give the group ids. They break ties, so a CSV's integers must sort as Parquet's do."""
     ids = subjects.values(name)
-    if not (subjects.spelling.table.is_text and ids.dtype == pl.String):
+    if not (subjects.formats.table.is_text and ids.dtype == pl.String):
         return ids
     numbers = ids.cast(pl.Int64, strict=False)
     return numbers if numbers.cast(pl.String).equals(ids) else ids
 
 
-def _supplied(config: CollationConfig, raw: Path, name: str, subjects: Subjects) -> pl.DataFrame:
-    """The split of each subject that a table lists, by its own id or by its group's."""
+def _read_splits_table(
+    config: CollationConfig, raw: Path, name: str, subjects: Subjects
+) -> pl.DataFrame:
+    """Read the split of each subject that a table lists, by its own id or by its group's."""
     files = find_table(raw, name)
     if files is None:
         advice = suggest(name, table_names(raw))
@@ -259,12 +271,18 @@ def _supplied(config: CollationConfig, raw: Path, name: str, subjects: Subjects)
         frame = batch.frame
         parts.append(
             pl.DataFrame(
-                {"subject_id": text_of(frame[id_column]), "split": text_of(frame[split_column])}
+                {
+                    "subject_id": exact_text(frame[id_column]),
+                    "split": exact_text(frame[split_column]),
+                }
             )
         )
     listed = pl.concat(parts)
     if listed_by != config.group_id:
         return listed
-    members = {"subject_id": subjects.bounds[SUBJECT], "group": text_of(subjects.values(listed_by))}
+    members = {
+        "subject_id": subjects.bounds[SUBJECT],
+        "group": exact_text(subjects.values(listed_by)),
+    }
     by_group = listed.rename({"subject_id": "group"})
     return pl.DataFrame(members).join(by_group, on="group", maintain_order="left").drop("group")

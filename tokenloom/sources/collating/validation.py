@@ -11,19 +11,19 @@ import polars as pl
 from tokenloom.io.columns import first_match
 from tokenloom.io.tables.finding import find_table, table_names
 from tokenloom.io.tables.reading import ReadOptions, open_table
-from tokenloom.sources.collating.findings import Tally
-from tokenloom.sources.collating.formats import DerivedTable, Spelling
+from tokenloom.sources.collating.findings import RowCounts
+from tokenloom.sources.collating.formats import ColumnFormats, DerivedTable
 from tokenloom.sources.collating.reference import augment
 from tokenloom.sources.collating.texts import STANDARD_CODES
 from tokenloom.sources.collating.transforms import (
-    Shape,
-    Use,
-    augmentation_uses,
-    entry_uses,
-    evaluating,
-    reference_use,
+    TableSpec,
+    TableTransform,
+    augmentation_specs,
+    entry_specs,
+    reference_spec,
 )
 from tokenloom.sources.config import REFERENCE, CollationConfig, Entry
+from tokenloom.support.compute import default_memory
 from tokenloom.support.errors import TokenloomError, nearest, suggest
 from tokenloom.support.notices import Notice, first_few
 
@@ -32,25 +32,29 @@ class _MissingError(TokenloomError):
     """Tables or columns that the data lacks. An optional part of the config is then skipped."""
 
 
-class Opened:
-    """The parts of a config that can run, each with its table. Raises with all that is missing."""
+class ValidatedConfig:
+    """The specs of a config that can run: `reference`, `augmentations` and `entries`.
+
+    Making one raises a single error that lists every missing table and column. An optional part
+    that lacks one is left out, with a notice.
+    """
 
     def __init__(self, config: CollationConfig, raw: Path, *, with_entries: bool) -> None:
         if not raw.is_dir():
             raise TokenloomError(f"{raw} is not a folder. Give the one that holds the raw tables.")
         self._raw = raw
-        self.reference = reference_use(config)
-        augmentations = augmentation_uses(config)
-        entries = entry_uses(config) if with_entries else []
+        self.reference = reference_spec(config)
+        augmentations = augmentation_specs(config)
+        entries = entry_specs(config) if with_entries else []
         self._wanted: dict[str, set[str]] = defaultdict(set)
-        for use in [self.reference, *augmentations, *(use for _, use in entries)]:
-            self._wanted[use.settings.table.casefold()].update(use.names)
-        self._sources: dict[tuple[Path, ReadOptions], Spelling] = {}
+        for spec in [self.reference, *augmentations, *(spec for _, spec in entries)]:
+            self._wanted[spec.settings.table.casefold()].update(spec.names)
+        self._formats: dict[tuple[Path, ReadOptions], ColumnFormats] = {}
         self._problems: dict[str, list[str]] = defaultdict(list)
         self._private: list[str] = []
         self._skipped: dict[str, list[str]] = defaultdict(list)
 
-        self.augmentations: list[Use] = []
+        self.augmentations: list[TableSpec] = []
         joined = self._check_reference(config, augmentations)
         self.entries = [pair for pair in entries if self._check_entry(*pair, joined)]
         if self._problems:
@@ -67,92 +71,94 @@ class Opened:
             notices.append(Notice("skipped", len(labels), message, needs_action=bool(remedy)))
         return notices
 
-    def source(self, use: Use) -> Spelling:
-        name = use.settings.table
+    def formats(self, spec: TableSpec) -> ColumnFormats:
+        """Open a spec's table. Specs that read it with the same options share the result."""
+        name = spec.settings.table
         files = find_table(self._raw, name)
         if files is None:
-            advice = "" if _is_optional(use) else f" {suggest(name, table_names(self._raw))}"
+            advice = "" if _is_optional(spec) else f" {suggest(name, table_names(self._raw))}"
             raise _MissingError(f'{self._raw} has no table "{name}".{advice}')
-        if (key := (files.path, use.options)) not in self._sources:
-            self._sources[key] = Spelling(
-                open_table(files, use.options, self._wanted[name.casefold()])
+        if (key := (files.path, spec.options)) not in self._formats:
+            self._formats[key] = ColumnFormats(
+                open_table(files, spec.options, self._wanted[name.casefold()])
             )
-        return self._sources[key]
+        return self._formats[key]
 
-    def _record(self, use: Use, error: TokenloomError) -> None:
+    def _record(self, spec: TableSpec, error: TokenloomError) -> None:
+        """Keep an error for the final list, or as the reason to skip an optional part."""
         if isinstance(error, _MissingError):
-            found = self._skipped if _is_optional(use) else self._problems
+            found = self._skipped if _is_optional(spec) else self._problems
             for line in error.shareable.splitlines():
-                found[_without_far_guess(line) if _is_optional(use) else line].append(use.label)
-            if error.private and not _is_optional(use):
+                found[_without_far_guess(line) if _is_optional(spec) else line].append(spec.label)
+            if error.private and not _is_optional(spec):
                 self._private.append(error.private)
         elif error.private:
             raise error
         else:
-            self._problems[error.shareable].append(use.label)
+            self._problems[error.shareable].append(spec.label)
 
     def _check_reference(
-        self, config: CollationConfig, augmentations: Sequence[Use]
+        self, config: CollationConfig, augmentations: Sequence[TableSpec]
     ) -> DerivedTable | None:
-        """The joined reference with no rows, unless a problem hides what its columns would be."""
-        shape = rows = None
+        """Check the reference and its joins. Give the result with no rows, if it can be made."""
+        transform = rows = None
         try:
-            shape, rows = _dry_run(self.reference, self.source(self.reference), all_columns=True)
+            transform, rows = _dry_run(self.reference, self.formats(self.reference))
         except TokenloomError as error:
             self._record(self.reference, error)
-        for use in augmentations:
+        for spec in augmentations:
             try:
-                joining, more = _dry_run(use, self.source(use), not use.settings.agg_expr)
-                _require(joining.table.path, use.settings.key, more.columns, joining.table.schema)
-                if shape is not None and rows is not None:
-                    _require_of_reference(shape.table.path, use.settings.key, rows.columns)
-                    rows = augment(rows, joining, more, Tally(""))
-                self.augmentations.append(use)
+                joining, more = _dry_run(spec, self.formats(spec))
+                _require(joining.table.path, spec.settings.key, more.columns, joining.table.schema)
+                if transform is not None and rows is not None:
+                    _require_of_reference(transform.table.path, spec.settings.key, rows.columns)
+                    rows = augment(rows, joining, more, RowCounts())
+                self.augmentations.append(spec)
             except TokenloomError as error:
-                self._record(use, error)
-                rows = rows if _is_optional(use) else None
-        if shape is None or rows is None:
+                self._record(spec, error)
+                rows = rows if _is_optional(spec) else None
+        if transform is None or rows is None:
             return None
         named = [*self.reference.fields, *config.pass_through_columns, config.subject_splits.column]
-        keys_only = {key for use in augmentations for key in use.settings.key} - {config.group_id}
+        keys_only = {key for spec in augmentations for key in spec.settings.key} - {config.group_id}
         try:
             needed = [n for n in named if n and (n not in keys_only or n == config.subject_id)]
-            _require_of_reference(shape.table.path, needed, rows.columns)
+            _require_of_reference(transform.table.path, needed, rows.columns)
         except TokenloomError as error:
             self._record(self.reference, error)
-        return DerivedTable.of_frame(shape.table, rows)
+        return DerivedTable.of_frame(transform.table, rows)
 
-    def _check_entry(self, entry: Entry, use: Use, joined: DerivedTable | None) -> bool:
+    def _check_entry(self, entry: Entry, spec: TableSpec, joined: DerivedTable | None) -> bool:
         try:
             if entry.table != REFERENCE:
-                source = self.source(use)
+                formats = self.formats(spec)
             elif joined:
-                source = Spelling(joined)
+                formats = ColumnFormats(joined)
             else:
                 return False
-            shape, rows = _dry_run(use, source, all_columns=False)
-            fields = list(use.fields)
+            transform, rows = _dry_run(spec, formats)
+            fields = list(spec.fields)
             if entry.reference_key:
                 borrowable = [name for name in fields if name not in entry.reference_key]
                 fields = [*entry.reference_key]
                 fields += (name for name in borrowable if joined and not joined.resolve(name))
             _require(
-                shape.table.path,
+                transform.table.path,
                 fields,
                 rows.columns,
-                () if shape.aggregates else shape.table.schema,
+                () if transform.aggregates else transform.table.schema,
             )
             if joined:
                 needed = filter(None, [*entry.reference_key, entry.offset_from])
                 _require_of_reference(joined.path, needed, joined.schema)
         except TokenloomError as error:
-            self._record(use, error)
+            self._record(spec, error)
             return False
         return True
 
 
-def _is_optional(use: Use) -> bool:
-    return getattr(use.settings, "optional", False)
+def _is_optional(spec: TableSpec) -> bool:
+    return getattr(spec.settings, "optional", False)
 
 
 def _without_far_guess(line: str) -> str:
@@ -170,29 +176,29 @@ def _describe(problem: str, labels: list[str]) -> str:
     return f"{problem} Needed by {first_few(labels)}."
 
 
-def _dry_run(use: Use, source: Spelling, all_columns: bool) -> tuple[Shape, pl.DataFrame]:
-    """The shape, and the columns that it ends with."""
-    table = source.table
-    if lacking := [name for name in use.row_inputs if not table.resolve(name)]:
+def _dry_run(spec: TableSpec, formats: ColumnFormats) -> tuple[TableTransform, pl.DataFrame]:
+    """Run a spec's expressions on no rows. Give the transform and its empty result."""
+    table = formats.table
+    if lacking := [name for name in spec.row_inputs if not table.resolve(name)]:
         # The expressions cannot be built, but a name that none of them spells is missing too.
-        spelled = " ".join([*use.settings.with_col_expr, *use.settings.agg_expr, use.subject_id])
-        if not getattr(use.settings, "reference_key", ()):
-            lacking += (n for n in use.fields if n not in spelled and not table.resolve(n))
+        mentioned = " ".join(
+            [*spec.settings.with_col_expr, *spec.settings.agg_expr, spec.subject_id]
+        )
+        if not getattr(spec.settings, "reference_key", ()):
+            lacking += (n for n in spec.fields if n not in mentioned and not table.resolve(n))
         _require(table.path, lacking, (), table.schema)
-    shape = Shape(use, source, judged=False, all_columns=all_columns)
-    if not shape.aggregates:
-        return shape, shape.empty
-    _require(table.path, use.aggregation_inputs, shape.empty.columns, table.schema)
-    shape.plan_aggregation(shape.empty.schema)
-    with evaluating(use.label):
-        rows = shape.aggregate(shape.empty, Tally(""))
-    for name in use.fields:
+    transform = TableTransform(spec, formats, default_memory(), dry_run=True)
+    if not transform.aggregates:
+        return transform, transform.empty
+    _require(table.path, spec.aggregation_inputs, transform.empty.columns, table.schema)
+    rows = transform.plan_aggregation(transform.empty)
+    for name in spec.fields:
         if isinstance(rows.schema.get(name), pl.List):
             raise TokenloomError(
-                f'{use.label}: agg_expr leaves several values of "{name}" in each row. '
+                f'{spec.label}: agg_expr leaves several values of "{name}" in each row. '
                 "End its expression with .first(), .max() or the like."
             )
-    return shape, rows
+    return transform, rows
 
 
 def _require(
