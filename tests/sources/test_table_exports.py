@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 import xlsxwriter
 
-from tokenloom.events.code_maps.rules import read_rows
+from tokenloom.events.code_maps.table import read_rows
 from tokenloom.io.tables import csv_files, workbooks
 from tokenloom.io.tables.finding import find_table
 from tokenloom.io.tables.reading import ROW, ReadOptions, open_table

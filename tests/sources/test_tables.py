@@ -7,6 +7,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from tokenloom.io.columns import first_match
+from tokenloom.io.parquet_input import utc_int96_columns
 from tokenloom.io.tables.finding import find_table, table_names
 from tokenloom.io.tables.reading import ROW, ReadOptions, open_table
 from tokenloom.io.tables.values import as_number, as_text, infer_decimal_mark
@@ -219,3 +221,16 @@ def test_a_stated_decimal_mark_settles_it(tmp_path):
 def test_a_table_wider_than_the_limit_is_refused(tmp_path):
     with pytest.raises(TokenloomError, match="20,001 columns"):
         labs(tmp_path, ",".join(map(str, range(20_001))))
+
+
+@pytest.mark.parametrize(("zone", "in_utc"), [("Europe/Berlin", {"time"}), (None, set())])
+def test_int96_times_are_in_utc_unless_arrow_recorded_no_zone(tmp_path, zone, in_utc):
+    table = pa.table({"time": pa.array([0], pa.timestamp("us", zone))})
+    pq.write_table(table, tmp_path / "a.parquet", use_deprecated_int96_timestamps=True)
+    assert utc_int96_columns(pq.read_metadata(tmp_path / "a.parquet")) == in_utc
+
+
+def test_the_exact_column_name_wins_and_then_the_first_of_joined_tables():
+    names = ["AGE", "age", " Gro\u0308sse "]
+    wanted = ["age", "Age", "gr\u00f6sse", "sex"]
+    assert [first_match(name, names) for name in wanted] == ["age", "AGE", names[2], None]

@@ -1,4 +1,4 @@
-"""Reading an expression written for Polars into a tree, through the list of what is allowed."""
+"""Parsing an expression written for Polars into a tree, refusing whatever is not allowed."""
 
 import ast
 from functools import reduce
@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from tokenloom.sources.expressions import tree
-from tokenloom.sources.expressions.tree import Call, Column, call, column, constant, literal
+from tokenloom.sources.expressions.tree import Call, ColumnRef, call, column, constant, literal
 from tokenloom.support.errors import nearest
 
 MAX_COUNT = 1_000  # of characters to pad to, parts to split into, or intervals
@@ -58,7 +58,7 @@ _STABLE = tree.names("list.unique sort_by unique")
 
 
 def read_polars(text: str, **variables: Any) -> Any:
-    """The tree that `text` spells. `variables` are trees that it may refer to by name."""
+    """Parse `text` into a tree. `variables` are trees that it may refer to by name."""
     try:
         # The brackets let an expression run over several lines.
         parsed = ast.parse(f"({text}\n)", mode="eval")
@@ -87,8 +87,8 @@ def _node(source: ast.expr, names: dict[str, Any]) -> Any:
             return call(_OPERATORS[type(op)], _node(left, names), literal(_node(right, names)))
         case ast.Compare(left, [test], [right]) if type(test) in _OPERATORS:
             return call(_OPERATORS[type(test)], _node(left, names), _node(right, names))
-        case ast.Call(ast.Name("float"), [ast.Constant(str() as spelled)], []):
-            return float(spelled)
+        case ast.Call(ast.Name("float"), [ast.Constant(str() as text)], []):
+            return float(text)
         case ast.Call(ast.Attribute(owner, name), args, keywords) if all(k.arg for k in keywords):
             name, receiver = _callee(owner, name)
             inputs = [_node(arg, names) for arg in (*receiver, *args)]
@@ -103,13 +103,13 @@ def _node(source: ast.expr, names: dict[str, Any]) -> Any:
 
 def _plain(source: ast.expr | None, names: dict[str, Any]) -> Any:
     value = source and _node(source, names)
-    if isinstance(value, Call | Column | list | dict):
+    if isinstance(value, Call | ColumnRef | list | dict):
         raise ValueError("a mapping may hold only text, numbers, True, False and None")
     return value
 
 
 def _callee(owner: ast.expr, name: str) -> tuple[str, list[ast.expr]]:
-    """The full name of an allowed call, and the expression that it is called on, if any."""
+    """Give the full name of an allowed call, and the expression that it is called on, if any."""
     receiver = [owner]
     match owner:
         case ast.Name("pl"):
@@ -124,6 +124,7 @@ def _callee(owner: ast.expr, name: str) -> tuple[str, list[ast.expr]]:
 
 
 def _call(name: str, args: list[Any], options: dict[str, Any]) -> Any:
+    """Make a call's node, with its inputs in order and column names turned into columns."""
     if name.removeprefix("pl.") in tree.DTYPES:
         return getattr(pl, name.removeprefix("pl."))(*args, **options)
     for keyword in _KEYWORD_INPUTS.get(name, ()):
@@ -160,16 +161,16 @@ def _check(name: str, args: list[Any]) -> None:
 
 
 def _simplify(name: str, args: list[Any], options: dict[str, Any]) -> Any:
-    """One spelling for each thing, so that later steps know fewer."""
+    """Rewrite calls that mean the same into one form, so that later steps have fewer cases."""
     match name, args:
         case "pl.col", _:
             return column(*_flat(args))
         case "pl.all", []:
-            return Column(pl.all())
+            return ColumnRef(pl.all())
         case "pl.exclude", _:
-            return Column(pl.exclude(*args))
-        case "exclude", [Column(columns), *excluded]:
-            return Column(columns.exclude(*excluded))
+            return ColumnRef(pl.exclude(*args))
+        case "exclude", [ColumnRef(columns), *excluded]:
+            return ColumnRef(columns.exclude(*excluded))
         case "pl.count", []:
             return call("pl.len")
         case _ if name in tree.SHORTHANDS:

@@ -1,4 +1,4 @@
-"""Reading an expression written in SQL into a tree, with DuckDB's parser. No query is run.
+"""Parsing an expression written in SQL into a tree, with DuckDB's parser. No query is run.
 
 Polars' own SQL reader gives no way to read a text column as a number in one place only.
 """
@@ -102,6 +102,7 @@ _PLAIN_SELECT = {"type", "select_list", "from_table", "aggregate_handling", "cte
 
 
 def read_sql(text: str) -> Any:
+    """Parse one SQL expression into a tree."""
     import duckdb  # here, so that a config with no SQL starts faster
 
     with duckdb.connect(config={"enable_external_access": False, "threads": 1}) as parser:
@@ -220,15 +221,16 @@ def _function(item: Json) -> Any:
 
 
 def _time_pattern(pattern: str) -> str:
-    """DuckDB's time format in Polars' spelling. They differ in the fractions of a second."""
+    """Translate DuckDB's time format for Polars. They differ in the fractions of a second."""
     fractions = {"%g": "%3f", "%f": "%6f", "%n": "%9f"}
-    return re.sub("%.", lambda mark: fractions.get(mark[0], mark[0]), pattern)
+    return re.sub("%.", lambda part: fractions.get(part[0], part[0]), pattern)
 
 
 def _apply(name: str, args: list[Any]) -> Any:
+    """Translate a call of a SQL function into a tree."""
     match name, [constant(arg) for arg in args]:
         case "~~" | "~~*" | "!~~" | "!~~*", [_, str() as pattern]:
-            pieces = ({"%": ".*", "_": "."}.get(mark, pl.escape_regex(mark)) for mark in pattern)
+            pieces = ({"%": ".*", "_": "."}.get(part, pl.escape_regex(part)) for part in pattern)
             flags = "(?si)" if name.endswith("*") else "(?s)"
             found = call("str.contains", args[0], f"{flags}^{''.join(pieces)}$")
             return call("not_", found) if name.startswith("!") else found

@@ -14,6 +14,7 @@ def names(text: str, prefix: str = "") -> frozenset[str]:
     return frozenset(prefix + name for name in text.split())
 
 
+# The allowed calls, grouped by what they need of their inputs.
 ON_NUMBERS = names(
     """abs arccos arcsin arctan cbrt ceil clip cos cum_prod cum_sum cut exp fill_nan floor floordiv
     is_close is_finite is_infinite is_nan is_not_nan log log10 log1p mod mul neg pct_change pow
@@ -101,7 +102,7 @@ class TextReaders:
 
 
 @dataclass(frozen=True, eq=False)
-class Column:
+class ColumnRef:
     """One column, or several by name or pattern."""
 
     expr: pl.Expr
@@ -110,9 +111,9 @@ class Column:
 
 @dataclass(frozen=True, eq=False)
 class Call:
-    """`pl.name(*args)`, or a method of the first argument. Other arguments may be plain values.
+    """A call of `pl.name(*args)`, or of a method of the first argument.
 
-    "case" is a condition, a value and the value otherwise.
+    Other arguments may be plain values. "case" takes a condition, a value and the value otherwise.
     """
 
     name: str
@@ -146,12 +147,12 @@ def _calls(values: list[Any]) -> Iterator[Call]:
             yield from _calls(value)
 
 
-def column(*names: Any) -> Column:
+def column(*names: Any) -> ColumnRef:
     exact = all(
         isinstance(name, str) and name != "*" and not (name.startswith("^") and name.endswith("$"))
         for name in names
     )
-    return Column(pl.col(*names), names if exact else ())
+    return ColumnRef(pl.col(*names), names if exact else ())
 
 
 def call(name: str, *args: Any, **options: Any) -> Call:
@@ -159,18 +160,23 @@ def call(name: str, *args: Any, **options: Any) -> Call:
 
 
 def literal(value: Any) -> Any:
-    """`value` as an expression, so that text is not taken for the name of a column."""
-    return value if isinstance(value, Column | Call) else call("pl.lit", value)
+    """Wrap a plain value as an expression, so that text is not taken for a column's name."""
+    return value if isinstance(value, ColumnRef | Call) else call("pl.lit", value)
 
 
 def constant(node: Any) -> Any:
-    """The plain value of a literal. Any other node is returned as it is."""
+    """Unwrap a literal's plain value. Any other node is returned as it is."""
     is_literal = isinstance(node, Call) and node.name == "pl.lit" and len(node.args) == 1
     return node.args[0] if is_literal else node
 
 
-def evaluate(node: Any, select: Callable[[Column], pl.Expr] = attrgetter("expr")) -> Any:
-    if isinstance(node, Column):
+def evaluate(node: Any, select: Callable[[ColumnRef], pl.Expr] = attrgetter("expr")) -> Any:
+    """Build the Polars expression that a tree stands for. `select` builds its columns.
+
+    >>> pl.DataFrame({"a": [1]}).select(evaluate(call("add", column("a"), 2))).item()
+    3
+    """
+    if isinstance(node, ColumnRef):
         return select(node)
     if isinstance(node, list):
         return [evaluate(item, select) for item in node]
