@@ -57,7 +57,22 @@ def collate_folder(config: CollationConfig, raw: Path, out: Path, compute: Compu
 
 
 def collate_events(config: CollationConfig, raw: Path, path: Path, compute: Compute) -> Report:
-    """Write the events alone, to `path`."""
+    """Write the events alone, to `path`.
+
+    >>> from tokenloom.sources.config import load_collation
+    >>> lab = {"table": "labs", "prefix": "LAB", "code": "test", "time": "at", "numeric_value": "n"}
+    >>> stays = {"table": "stays", "start_time": "admitted"}
+    >>> config = load_collation({"subject_id": "id", "reference": stays, "entries": [lab]})
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     raw = Path(folder)
+    ...     _ = (raw / "stays.csv").write_text("id,admitted\\n7,2020-01-01")
+    ...     _ = (raw / "labs.csv").write_text("ID,test,at,n\\n7,Urea,2020-01-02 08:00,5\\n7,K,,4")
+    ...     report = collate_events(config, raw, raw / "meds.parquet", Compute())
+    ...     print(*pl.read_parquet(raw / "meds.parquet").row(0))
+    7 2020-01-02 08:00:00+00:00 LAB//urea 5.0 None
+    >>> report.totals.dropped
+    Counter({'no_time': 1})
+    """
     validated = ValidatedConfig(config, raw, with_entries=True)
     subjects = _load_subjects(config, validated, path, compute)
     return _write_events(config, validated, subjects, path, compute)

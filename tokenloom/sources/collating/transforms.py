@@ -246,13 +246,10 @@ class TableTransform:
         built = [expression.build(schema, readers, condition) for expression in expressions]
         # Text that states its zone is an instant, which the wall clock cannot hold in the hour that
         # repeats. An expression that mixes it with times of no zone stays on the wall clock.
-        zoned = {
-            name for name, time_options in times.items() if self._has_zones(name, time_options)
-        }
+        zoned = {name for name in times if self._has_zones(name, times[name])}
         for index, text in enumerate(getattr(self.spec.settings, key)):
-            if zoned.intersection(built[index].meta.root_names()) and not _HANDLES_ZONES.search(
-                text
-            ):
+            reads_zoned = zoned.intersection(built[index].meta.root_names())
+            if reads_zoned and not _HANDLES_ZONES.search(text):
                 with suppress(ValueError, pl.exceptions.PolarsError):
                     exact = expressions[index].build(schema, readers_with(as_instants), condition)
                     pl.DataFrame(schema=dict(schema)).select(exact)
