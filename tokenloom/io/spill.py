@@ -14,7 +14,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Lock
-from typing import IO, Any, Literal
+from typing import IO, Any, Literal, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -74,7 +74,7 @@ class OnDisk:
 Column = NDArray[Any] | OnDisk
 """A kept array. In memory or on disk, `column[:]` is all of it."""
 
-KeptTable = pa.Table | OnDisk
+KeptTable: TypeAlias = pa.Table | OnDisk
 """A kept table. In memory or on disk, `read_table(table)` is all of it."""
 
 

@@ -22,13 +22,13 @@ from tokenloom.text.bundles.bundle import (
 )
 from tokenloom.text.bundles.corpus import (
     LEVEL_TO_OFFSETS_FIELD,
-    LEVELS,
     Units,
     character_of_bytes,
     stored_units,
     validate_offsets,
     word_offsets,
 )
+from tokenloom.text.subword_options import LEVELS
 
 
 def build_alignments(

@@ -18,6 +18,7 @@ from tokenloom.support.errors import TokenloomError
 from tokenloom.text.cleaned import Cleaned
 from tokenloom.text.config import PreprocessConfiguration
 from tokenloom.text.encoded import DOCUMENTS_SCHEMA, SCHEMAS, Encoded
+from tokenloom.text.passes.encoders import SubwordEncoder, WordEncoder
 from tokenloom.text.passes.first_pass import InputBatch, first_pass, new_encoder
 from tokenloom.text.passes.learning import (
     choose_vocabulary,
@@ -26,8 +27,6 @@ from tokenloom.text.passes.learning import (
     training_mask,
     with_breaks,
 )
-from tokenloom.text.passes.subword_encoder import SubwordEncoder
-from tokenloom.text.passes.word_encoder import WordEncoder
 from tokenloom.text.vocabulary import Vocabulary
 
 

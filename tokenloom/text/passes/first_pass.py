@@ -19,9 +19,8 @@ from tokenloom.text.cleaned import Cleaned
 from tokenloom.text.config import PreprocessConfiguration, config_as_json, with_tokenizer_paths
 from tokenloom.text.documents import Documents
 from tokenloom.text.encoded import DOCUMENTS_SCHEMA
+from tokenloom.text.passes.encoders import SubwordEncoder, WordEncoder
 from tokenloom.text.passes.learning import clean_batch, count_training, training_mask
-from tokenloom.text.passes.subword_encoder import SubwordEncoder
-from tokenloom.text.passes.word_encoder import WordEncoder
 from tokenloom.text.stored import RowGroup
 from tokenloom.text.subword_options import FilesSpec
 from tokenloom.text.vocabulary import Vocabulary
