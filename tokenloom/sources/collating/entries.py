@@ -102,8 +102,8 @@ def _to_events(plan: EntryPlan, rows: pl.DataFrame, counts: RowCounts) -> pl.Dat
         texts = plan.texts.normalize(rows[entry.text_value])
         if plan.transform.may_hold_na and entry.text_value != entry.numeric_value:
             counts.note_na(entry.text_value, rows[entry.text_value])
-    events = rows.select(subject_id=SUBJECT, time=_TIME, code=_CODE)
-    return events.hstack([numbers.alias("numeric_value"), texts.alias("text_value")])
+    columns = {"subject_id": rows[SUBJECT], "time": rows[_TIME], "code": rows[_CODE]}
+    return pl.DataFrame({**columns, "numeric_value": numbers, "text_value": texts})
 
 
 def _join_by_id(plan: EntryPlan, rows: pl.DataFrame, counts: RowCounts) -> pl.DataFrame:
