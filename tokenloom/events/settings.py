@@ -1,12 +1,10 @@
 """The event tokenizer's settings, and how a file, keywords and overrides combine into them."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from fnmatch import translate
 from itertools import islice, pairwise
 from pathlib import Path
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Self
 
 from pydantic import (
     AfterValidator,
@@ -18,10 +16,9 @@ from pydantic import (
 )
 
 from tokenloom.config.overrides import apply_overrides, merge, override_keys
-from tokenloom.config.settings import Integer, Number, Settings, parse_settings
-from tokenloom.config.yaml_files import read_yaml
+from tokenloom.config.settings import Integer, Number, Settings, parse_settings, read_config
+from tokenloom.events.patterns import has_wildcard, rules_for
 from tokenloom.events.words import BEGIN, CLOCK_PREFIX, END, PREFIX_END, SPACER_PREFIX, UNKNOWN
-from tokenloom.support.errors import TokenloomError
 
 MAX_BINS = 1000
 MAX_PARTS = 8
@@ -29,8 +26,6 @@ MAX_WILDCARDS = 1000
 _FLOAT32 = Annotated[Number, Field(ge=-3.4e38, le=3.4e38)]
 _OWN_WORDS = (BEGIN, END, UNKNOWN)
 _OWN_PREFIXES = (CLOCK_PREFIX + PREFIX_END, SPACER_PREFIX + PREFIX_END)
-
-Rule = TypeVar("Rule")
 
 
 def _rising(values: tuple[float, ...]) -> tuple[float, ...]:
@@ -74,29 +69,6 @@ ValueRange = Annotated[
 ]
 _Lengths = Annotated[tuple[Annotated[Integer, Field(ge=1)], ...], AfterValidator(_rising)]
 Cuts = Annotated[_Lengths | str, BeforeValidator(_some_cuts)]
-
-
-def has_wildcard(pattern: str) -> bool:
-    return "*" in pattern or "?" in pattern
-
-
-def rules_for(codes: Iterable[str], rules: Mapping[str, Rule]) -> list[Rule | None]:
-    """Each code's rule: that of the first pattern that matches it.
-
-    Only `*` and `?` are special. Brackets are text, as in the unit `mm[Hg]`.
-    """
-    choices, none = [*rules.values(), None], len(rules)
-    places = {pattern: place for place, pattern in enumerate(rules)}
-    wild = list(filter(has_wildcard, rules))
-    # One expression tries them all. The empty group after each tells which one matched.
-    forms = (translate(pattern.replace("[", "[[]")) + "()" for pattern in wild)
-    match = re.compile("|".join(forms)).match
-
-    def first(code: str) -> int:
-        group = (found := match(code)) and found.lastindex
-        return min(places.get(code, none), places[wild[group - 1]] if group else none)
-
-    return [choices[first(code)] for code in codes]
 
 
 def parts_of(codes: Sequence[str], rules: Mapping[str, tuple[int, ...] | str]) -> list[list[str]]:
@@ -300,13 +272,9 @@ def _combine(
     base: TokenizerSettings, config: Config, overrides: Sequence[str], keywords: Mapping[str, Any]
 ) -> tuple[TokenizerSettings, set[str]]:
     """The resulting settings, and the keys that the user gave."""
-    source = Path(config).expanduser() if isinstance(config, str | Path) else None
-    configured = read_yaml(source) if source else {} if config is None else config
-    origin = str(source) if source else "tokenizer settings"
-    if not isinstance(configured, Mapping):
-        raise TokenloomError(f'{origin}: expected lines of key: value, such as "n_bins: 10".')
-    if source and (overrides or keywords):
-        origin += " with overrides"
+    configured, origin, source = read_config(
+        config, "tokenizer settings", "n_bins: 10", bool(overrides or keywords)
+    )
     data = apply_overrides(merge({**base.model_dump(), **configured}, keywords), overrides)
     given = {*configured, *keywords, *(override_keys(override)[0] for override in overrides)}
     return parse_settings(TokenizerSettings, data, origin, source), given
