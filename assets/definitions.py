@@ -4,59 +4,80 @@ import os
 from pathlib import Path
 
 import dagster as dg
-from tokenloom.assets.graph import step_definitions
-from tokenloom.assets.mistake import show_mistake
-from tokenloom.assets.schedules import refresh_definitions
-from tokenloom.assets.warehouse import warehouse_definitions
-from tokenloom.resources.compute import ComputeResource
-from tokenloom.resources.project import ProjectResource
+from tokenloom.assets.automation import refresh_job, refresh_schedules, status_sensor
+from tokenloom.assets.datasets import dataset_assets
+from tokenloom.assets.graph import IO_MANAGER_KEY, ProjectGraph
+from tokenloom.assets.partitions import project_partitions
+from tokenloom.assets.text import text_assets
+from tokenloom.assets.timelines import timeline_assets
+from tokenloom.assets.tokenizers import tokenizer_assets
+from tokenloom.assets.training import training_assets
+from tokenloom.assets.warehouse import warehouse_asset
+from tokenloom.resources.compute import COMPUTE_KEY, ComputeResource
+from tokenloom.resources.io_manager import ProjectIOManager
+from tokenloom.resources.project import PROJECT_KEY
 
 from tokenloom.project.location import PROJECT_FILE, PROJECT_VARIABLE, find_project
 from tokenloom.project.pipeline import Pipeline
 from tokenloom.project.web_server import UI_VARIABLE
 from tokenloom.support.errors import TokenloomError
 
-__all__ = ["defs", "project_definitions"]
+__all__ = ["defs", "project_definitions", "project_partitions"]
+
+_DOMAINS = (dataset_assets, text_assets, tokenizer_assets, timeline_assets, training_assets)
 
 
 @dg.definitions
 def defs() -> dg.Definitions:
+    """The definitions that `tokenloom ui` and `workspace.yaml` load."""
     try:
-        pipeline = Pipeline(_project_or_demo())
+        project = project_definitions(_project_or_demo())
     except TokenloomError as error:
         # Any other deployment must fail to load, so that its own validation sees the mistake.
         if UI_VARIABLE not in os.environ:
             raise
-        return show_mistake(error)
-    return _definitions(pipeline)
+        return _show_mistake(error)
+    # A step uses every core itself, and a process for each would add seconds.
+    return dg.Definitions.merge(project, dg.Definitions(executor=dg.in_process_executor))
 
 
 def project_definitions(
-    folder: Path | str, compute: ComputeResource | None = None
+    folder: Path | str, compute: ComputeResource | None = None, *, key_prefix: str | None = None
 ) -> dg.Definitions:
-    """A project's assets, jobs and schedule, to merge with a deployment's own definitions."""
-    ours = _definitions(Pipeline(folder), compute)
-    # All but the executor, which would apply to the deployment's own jobs too.
-    return dg.Definitions(
-        assets=ours.assets,
-        asset_checks=ours.asset_checks,
-        jobs=ours.jobs,
-        schedules=ours.schedules,
-        sensors=ours.sensors,
-        resources=ours.resources,
-    )
+    """A project's assets, jobs, schedule and sensor, to merge with a deployment's own definitions.
 
-
-def _definitions(pipeline: Pipeline, compute: ComputeResource | None = None) -> dg.Definitions:
+    Args:
+        folder: The folder that holds `tokenloom.yaml`.
+        compute: The threads, memory and cluster to use, in place of the project file's.
+        key_prefix: A name that sets this project apart from others in the deployment. With
+            `study`, the asset `meds` is `study/meds`, and the names of jobs, groups, resources,
+            the schedule and the sensor start with `study_`.
+    """
+    project = ProjectGraph(Pipeline(folder), key_prefix)
+    assets = stage_assets(project)
     if compute is None:
-        entry = pipeline.plan.compute
+        entry = project.pipeline.plan.compute
         memory = None if entry.memory is None else f"{entry.memory}B"
         compute = ComputeResource(threads=entry.threads, memory=memory, cluster=entry.cluster)
-    return dg.Definitions.merge(
-        step_definitions(ProjectResource(pipeline), compute),
-        refresh_definitions(pipeline),
-        warehouse_definitions(pipeline),
+    resources = {
+        PROJECT_KEY: project.project_resource(),
+        COMPUTE_KEY: compute,
+        IO_MANAGER_KEY: ProjectIOManager(folder=str(project.pipeline.folder)),
+    }
+    refresh = refresh_job(project)
+    return dg.Definitions(
+        assets=[*project.observed_assets(), *assets, warehouse_asset(project)],
+        jobs=[*project.jobs(), refresh],
+        schedules=refresh_schedules(project, refresh),
+        sensors=[status_sensor(project)],
+        resources={project.names.prefixed(key): value for key, value in resources.items()},
     )
+
+
+def stage_assets(project: ProjectGraph) -> list[dg.AssetsDefinition]:
+    """Define every domain's assets, and return those that have a partition in this project."""
+    used = {project.names.key(step.name) for step in project.pipeline.steps}
+    return [asset for domain in _DOMAINS for asset in domain(project) if asset.key in used]
 
 
 def _project_or_demo() -> Path:
@@ -69,3 +90,14 @@ def _project_or_demo() -> Path:
 
         write_demo(demo)
     return demo
+
+
+def _show_mistake(error: TokenloomError) -> dg.Definitions:
+    """One asset that carries the message, which Dagster would bury in a traceback if raised."""
+    # Indented, so that Markdown leaves the user's text as it is.
+    message = "".join(f"    {line}\n" for line in error.shareable.splitlines())
+    description = (
+        "Mend tokenloom.yaml, then reload the definitions. Nothing runs until then.\n\n" + message
+    )
+    spec = dg.AssetSpec("project_file_has_a_mistake", description=description, group_name="project")
+    return dg.Definitions(assets=[spec])

@@ -1,145 +1,142 @@
-"""A project's steps as Dagster assets and jobs."""
+"""What the asset functions share: their names, partitions, dependencies and way of building."""
 
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import dagster as dg
-from tokenloom.assets.checks import CHECKS
-from tokenloom.assets.metadata import describe
-from tokenloom.assets.sources import source_assets, source_dependencies
-from tokenloom.assets.stages import GROUPS, KINDS, STAGES, Stage
-from tokenloom.assets.warehouse import update_warehouse
-from tokenloom.resources.compute import COMPUTE_KEY, ComputeResource
-from tokenloom.resources.project import ProjectResource
+from tokenloom.assets.history import History, Names, ObservedInputs, base_steps, graph_parents
+from tokenloom.assets.metadata import check_specs
+from tokenloom.assets.partitions import partitions_of
+from tokenloom.resources.compute import COMPUTE_KEY
+from tokenloom.resources.project import PROJECT_KEY, ProjectResource
 
-from tokenloom.project.outputs.fingerprints import fingerprint
-from tokenloom.project.outputs.manifest import read_manifest
 from tokenloom.project.pipeline import Pipeline
-from tokenloom.project.repeats import share_datasets, untold
-from tokenloom.project.stages.freshness import why_stale
-from tokenloom.project.stages.step import Step
-from tokenloom.project.summary import standing_notices
-from tokenloom.support.compute import Compute
-from tokenloom.support.notices import Notice
+from tokenloom.project.stages import STAGES
+from tokenloom.project.status import Freshness
+
+IO_MANAGER_KEY = "tokenloom_io_manager"
+
+# Dagster refuses `MaterializeResult[None]` as the annotation of an asset that has checks.
+Result = dg.MaterializeResult
 
 
-def step_definitions(
-    resource: ProjectResource, compute: ComputeResource | Compute
-) -> dg.Definitions:
-    """A `Compute` is already open, so that several runs can share its cluster."""
-    steps: dict[str, list[Step]] = defaultdict(list)
-    for step in resource.pipeline.steps:
-        steps[step.name].append(step)
-    stages = [stage for stage in STAGES if steps.keys() & stage.assets.keys()]
-    return dg.Definitions(
-        assets=source_assets(resource.pipeline)
-        + [
-            _asset(steps[name], stage, description)
-            for stage in stages
-            for name, description in stage.assets.items()
-        ],
-        jobs=[
-            dg.define_asset_job(stage.job, list(stage.assets), description=stage.purpose)
-            for stage in stages
-        ],
-        resources={"tokenloom": resource, COMPUTE_KEY: compute},
-        # A step uses every core itself, and a process for each would add seconds.
-        executor=dg.in_process_executor,
-    )
+@dataclass(frozen=True)
+class Job:
+    """A job that materialises one partition of the assets that name it."""
+
+    name: str
+    description: str
 
 
-def _asset(steps: Sequence[Step], stage: Stage, description: str) -> dg.AssetsDefinition:
-    """The asset whose partitions are these steps of one name."""
-    name = steps[0].name
-    recipes = {
-        step.partition: [[part.version, part.settings] for part in (*_bases(step, stage), step)]
-        for step in steps
-    }
-    partitions = dg.StaticPartitionsDefinition(list(recipes))
+class ProjectGraph:
+    """One project's assets. Each asset function takes its options from here, and calls back."""
 
-    @dg.asset(
-        name=name,
-        group_name=GROUPS.get(name, stage.group),
-        description=description,
-        partitions_def=partitions,
-        check_specs=_check_specs(steps[0], partitions),
-        deps=[*source_dependencies(name), *_dependencies(steps, stage)],
-        code_version=fingerprint(recipes)[:16],
-        kinds={KINDS.get(name, "parquet")},
-    )
-    def build(
-        context: dg.AssetExecutionContext,
-        tokenloom: dg.ResourceParam[ProjectResource],
-        tokenloom_compute: dg.ResourceParam[Compute],
-    ) -> Iterator[dg.MaterializeResult[None]]:
-        step = tokenloom.pipeline.step(name, context.partition_key)
-        outcome = tokenloom.build(step, tokenloom_compute, first=_bases(step, stage))
-        notices = _new_notices(step, outcome.manifest.notices, tokenloom.pipeline)
-        for notice in notices:
-            (context.log.warning if notice.needs_action else context.log.info)(notice.message)
-        yield describe(step, outcome, notices)
-        update_warehouse(context, tokenloom.pipeline)
+    def __init__(self, pipeline: Pipeline, key_prefix: str | None = None) -> None:
+        self.pipeline = pipeline
+        self.names = Names(key_prefix)
+        self._jobs: dict[Job, list[str]] = defaultdict(list)
+        self._observed: dict[ObservedInputs, list[str]] = defaultdict(list)
 
-    return build
+    def options(self, name: str, job: Job, inputs: ObservedInputs) -> dict[str, Any]:
+        """Add a stage to the graph, and return the arguments of its `@dg.asset`."""
+        self.names.observed[name] = inputs
+        steps = [step for step in self.pipeline.steps if step.name == name]
+        if steps:
+            self._jobs[job].append(name)
+            self._observed[inputs].append(name)
+        mappings: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+        for step in steps:
+            mappings[inputs.name][inputs.partition(step)].append(step.partition)
+            for above in graph_parents(step):
+                mappings[above.name][above.partition].append(step.partition)
+        key, partitions = self.names.key(name), partitions_of(self.pipeline, name)
+        # No `code_version`: it would mark pinned partitions too. Fingerprints cover the code.
+        return {
+            "key": key,
+            "group_name": self.names.prefixed(inputs.group),
+            "partitions_def": partitions,
+            "deps": [
+                dg.AssetDep(self.names.key(up), partition_mapping=dg.StaticPartitionMapping(keys))
+                for up, keys in mappings.items()
+            ],
+            "check_specs": check_specs(key, STAGES[name], steps, partitions),
+            "required_resource_keys": self.resource_keys,
+            "io_manager_key": self.names.prefixed(IO_MANAGER_KEY),
+        }
 
+    @property
+    def resource_keys(self) -> set[str]:
+        return {self.names.prefixed(PROJECT_KEY), self.names.prefixed(COMPUTE_KEY)}
 
-def _new_notices(step: Step, own: Sequence[Notice], pipeline: Pipeline) -> list[Notice]:
-    """Less the warnings that an earlier step gave, if that step is still up to date."""
-    earlier = pipeline.steps[: pipeline.steps.index(step)] if own else []
-    told = {
-        other: standing_notices(manifest)
-        for other in earlier
-        if share_datasets(step, other)
-        and (manifest := read_manifest(other.manifest_path))
-        and manifest.notices
-        and not why_stale(other, pipeline.hashes)
-    }
-    return untold(step, own, told)
+    def resource(self, context: dg.AssetExecutionContext | dg.OpExecutionContext, key: str) -> Any:
+        """The deployment's resource of that name, under this project's prefix."""
+        return getattr(context.resources, self.names.prefixed(key))
 
+    def materialize(self, context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
+        """Build the running asset's partition, unless it is up to date."""
+        project: ProjectResource = self.resource(context, PROJECT_KEY)
+        step = project.pipeline.step(context.asset_key.path[-1], context.partition_key)
+        history = History(self.names, project.pipeline, context.instance, context.log)
+        bases = base_steps(step)
+        outcome = project.build(step, self.resource(context, COMPUTE_KEY), first=bases)
+        history.catch_up(bases)
+        return history.result(step, outcome)
 
-def _bases(step: Step, stage: Stage) -> list[Step]:
-    """The steps of other partitions in its own stage that it needs, in the order to build them.
-
-    An extended tokenizer's `bins` needs its base's `lookup`. Between assets that edge would close
-    a cycle, so Dagster sees the base's datasets in its place, and the asset builds a stale base.
-    """
-    found: dict[Step, None] = {}
-
-    def visit(below: Step) -> None:
-        for above in below.upstream:
-            if above.name in stage.assets and above not in found:
-                visit(above)
-                found[above] = None
-
-    visit(step)
-    return [above for above in found if above.partition != step.partition]
-
-
-def _dependencies(steps: Sequence[Step], stage: Stage) -> list[dg.AssetDep]:
-    feeds: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for step in steps:
-        bases = _bases(step, stage)
-        for above in dict.fromkeys(above for part in (step, *bases) for above in part.upstream):
-            if above not in bases:
-                feeds[above.name][above.partition].append(step.partition)
-    return [
-        dg.AssetDep(name, partition_mapping=dg.StaticPartitionMapping(dict(partitions)))
-        for name, partitions in feeds.items()
-    ]
-
-
-def _check_specs(step: Step, partitions: dg.StaticPartitionsDefinition) -> list[dg.AssetCheckSpec]:
-    """A blocking check fails its run only if it is reported as an error."""
-    asked = {**step.checks, **{check.name: check.asks for check in CHECKS.get(step.name, [])}}
-    with warnings.catch_warnings(action="ignore", category=dg.PreviewWarning):
+    def jobs(self) -> list[Any]:
+        """The jobs that have an asset in this project."""
         return [
-            dg.AssetCheckSpec(
-                name,
-                asset=step.name,
-                description=description,
-                blocking=name in step.checks,
-                partitions_def=partitions,
+            dg.define_asset_job(
+                self.names.prefixed(job.name),
+                [self.names.key(asset) for asset in assets],
+                description=job.description,
             )
-            for name, description in asked.items()
+            for job, assets in self._jobs.items()
         ]
+
+    def observed_assets(self) -> list[dg.AssetsDefinition]:
+        """The observed inputs that have an asset below them in this project."""
+        return [self._observed_asset(inputs, assets) for inputs, assets in self._observed.items()]
+
+    def _observed_asset(self, inputs: ObservedInputs, assets: Sequence[str]) -> dg.AssetsDefinition:
+        steps = [step for step in self.pipeline.steps if step.name in assets]
+        partitions = [inputs.partition(step) for step in steps]
+
+        def observe(context: dg.AssetExecutionContext) -> Iterator[dg.AssetObservation]:
+            history = History(self.names, self.pipeline, context.instance, context.log)
+            look = Freshness(self.pipeline.hashes)
+            yield from (history.observation(step, look) for step in steps)
+
+        spec = dg.AssetSpec(
+            self.names.key(inputs.name),
+            group_name=self.names.prefixed(inputs.group),
+            description=inputs.description,
+        )
+        with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
+            # `can_subset` spares it a result of its own, which could cover only one partition.
+            observed: dg.AssetsDefinition = dg.multi_observable_source_asset(
+                name=self.names.prefixed(inputs.name),
+                specs=[spec],
+                partitions_def=dg.StaticPartitionsDefinition(partitions),
+                can_subset=True,
+            )(observe)
+        return observed
+
+    def project_resource(self) -> dg.ResourceDefinition:
+        """The project as a resource that updates the warehouse once, when its run ends."""
+
+        @dg.resource(description=f"The Tokenloom project in {self.pipeline.folder}.")
+        def project(context: dg.InitResourceContext) -> Iterator[ProjectResource]:
+            resource = ProjectResource(self.pipeline)
+            try:
+                yield resource
+            finally:
+                # A run of one partition cannot include the warehouse, which has none.
+                if resource.built and context.instance and context.log:
+                    History(
+                        self.names, self.pipeline, context.instance, context.log
+                    ).update_warehouse()
+
+        return project

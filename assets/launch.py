@@ -1,12 +1,48 @@
-"""A run as `tokenloom run` and `Project.run` start it."""
+"""A run as `tokenloom run` and `Project.run` start it: the refresh job, in this process.
 
-from collections.abc import Mapping, Sequence
+Dagster is imported inside functions, so that neither a reader nor an idle run waits for it.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from filelock import FileLock
 
 from tokenloom.project.pipeline import Pipeline
-from tokenloom.project.runs import Built, run_pipeline
-from tokenloom.project.stages.step import Step
+from tokenloom.project.runner import RunObserver, run_pipeline
+from tokenloom.project.state import prepare_instance
+from tokenloom.project.status import Freshness
 from tokenloom.project.summary import RunSummary
-from tokenloom.support.compute import Compute, Progress
+from tokenloom.support.compute import Progress
+
+if TYPE_CHECKING:
+    import dagster as dg
+
+# The instance still records every event.
+_QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+
+
+@dataclass
+class RunCommand:
+    """What the caller asked for, and what came of it.
+
+    The error comes back here whole, since Dagster's record of it must not hold patients' data.
+    """
+
+    dataset: str | None
+    force: bool
+    compute: Mapping[str, object]
+    progress: Progress | None
+    summary: RunSummary | None = None
+    error: BaseException | None = None
+
+    def run(self, pipeline: Pipeline, observer: RunObserver | None = None) -> RunSummary:
+        self.summary = run_pipeline(
+            pipeline, observer, self.dataset, self.force, self.compute, self.progress
+        )
+        return self.summary
 
 
 def launch(
@@ -16,12 +52,56 @@ def launch(
     compute: Mapping[str, object],
     progress: Progress | None = None,
 ) -> RunSummary:
-    return run_pipeline(pipeline, _materialise, dataset, force, compute, progress)
+    """Build what is due, as a run of the instance that `tokenloom ui` shows."""
+    command, look = RunCommand(dataset, force, compute, progress), Freshness(pipeline.hashes)
+    try:
+        if any(force or look.why_stale(step) for step in pipeline.steps_for(dataset)):
+            return _execute_refresh(pipeline, command)
+        return command.run(pipeline)
+    except BaseException as error:
+        if _interruption(error):
+            raise KeyboardInterrupt from None
+        raise
 
 
-def _materialise(pipeline: Pipeline, due: Sequence[Step], compute: Compute, force: bool) -> Built:
-    # Here only, so that neither a reader nor a run with nothing to build waits for Dagster.
-    from tokenloom.assets.running import materialise_at_home
+def open_instance(project: Path) -> "dg.DagsterInstance":
+    """Open the Dagster instance in the project's `.tokenloom/`."""
+    import dagster as dg
 
-    built: Built = materialise_at_home(pipeline, due, compute, force)
-    return built
+    home = prepare_instance(project)
+    # The first opening creates the tables, which two processes cannot do at once.
+    with FileLock(home / ".lock"):
+        return dg.DagsterInstance.from_config(str(home))
+
+
+def raise_if_interrupted(error: BaseException) -> None:
+    """Raise the Ctrl-C or termination behind an error. DuckDB turns one into an error of its own."""
+    if interruption := _interruption(error):
+        raise interruption from None
+
+
+def _execute_refresh(pipeline: Pipeline, command: RunCommand) -> RunSummary:
+    from tokenloom.assets.automation import refresh_job
+    from tokenloom.assets.definitions import stage_assets
+    from tokenloom.assets.graph import ProjectGraph
+
+    project = ProjectGraph(pipeline)
+    stage_assets(project)
+    with open_instance(pipeline.folder) as instance:
+        try:
+            refresh_job(project, command).execute_in_process(_QUIET, instance)
+        except Exception:
+            if command.error is None:
+                raise
+    if command.error:
+        raise command.error
+    assert command.summary
+    return command.summary
+
+
+def _interruption(error: BaseException | None) -> BaseException | None:
+    # Dagster's class for this is not public.
+    names = ("KeyboardInterrupt", "DagsterExecutionInterruptedError")
+    while error and type(error).__name__ not in names:
+        error = error.__cause__ or error.__context__
+    return error

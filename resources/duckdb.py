@@ -10,7 +10,7 @@ import polars as pl
 
 from tokenloom.project.file.outline import read_outline
 from tokenloom.project.location import find_project
-from tokenloom.project.outputs.viewable import viewed
+from tokenloom.project.outputs import viewed
 from tokenloom.views.query import connect
 
 __all__ = ["DuckDBResource"]

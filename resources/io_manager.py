@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from tokenloom.events.stored import TOKENIZER_FILE
 from tokenloom.events.tokenizer import Tokenizer
 from tokenloom.io.versions import refuse_newer
-from tokenloom.project.outputs.readable import readable_folder
+from tokenloom.project.outputs import readable_folder
 from tokenloom.project.pipeline import Pipeline
 from tokenloom.support.errors import TokenloomError
 from tokenloom.text import PreprocessBundle, load_bundle

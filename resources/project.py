@@ -7,34 +7,36 @@ from dataclasses import dataclass, field
 import dagster as dg
 
 from tokenloom.project.pipeline import Pipeline
-from tokenloom.project.stages.building import Outcome, build_step
-from tokenloom.project.stages.step import Step
+from tokenloom.project.runner import Outcome, build_step
+from tokenloom.project.stage import Step
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
+
+PROJECT_KEY = "tokenloom"
 
 
 @dataclass(frozen=True)
 class ProjectResource:
+    """A project for the length of one run."""
+
     pipeline: Pipeline
-    force: bool = False
-    # The whole errors by step, for a caller in this process to show on the user's own terminal.
-    errors: dict[str, Exception] = field(default_factory=dict)
+    built: list[Step] = field(default_factory=list)  # or found up to date, in this run
 
     def build(self, step: Step, compute: Compute, first: Sequence[Step] = ()) -> Outcome:
-        """The steps in `first` are brought up to date before it, and never forced."""
+        """Bring a step up to date, after the steps in `first`."""
         try:
-            for needed in first:
-                build_step(needed, self.pipeline.hashes, compute)
-            return build_step(step, self.pipeline.hashes, compute, self.force)
+            for needed in (*first, step):
+                outcome = build_step(needed, self.pipeline.hashes, compute)
+                self.built.append(needed)
+            return outcome
         except Exception as error:
-            self.errors[step.label] = error
             description = shareable(error)
         # Raised outside the handler, because Dagster records an exception's whole chain.
         raise dg.Failure(description, allow_retries=False)
 
 
 def shareable(error: Exception) -> str:
-    """The error as Dagster may record it."""
+    """Describe an error without the id or value behind it, for Dagster to record."""
     if isinstance(error, TokenloomError):
         more = " `tokenloom run` shows the id or value." if error.private else ""
         return error.shareable + more

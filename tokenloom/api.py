@@ -14,10 +14,9 @@ from tokenloom.io.collated import EVENTS_FILE, SPLITS_FILE
 from tokenloom.io.versions import refuse_newer
 from tokenloom.project.file.outline import labels_name, pair_name
 from tokenloom.project.location import PROJECT_FILE
-from tokenloom.project.outputs.layout import LEVEL_STEPS
-from tokenloom.project.outputs.readable import readable_folder
-from tokenloom.project.outputs.viewable import viewed
+from tokenloom.project.outputs import readable_folder, viewed
 from tokenloom.project.pipeline import Pipeline
+from tokenloom.project.stages import STAGES
 from tokenloom.project.summary import RunSummary
 from tokenloom.sources.accounting import REPORT_FILE, read_report
 from tokenloom.support.errors import TokenloomError, suggest
@@ -29,6 +28,8 @@ from tokenloom.training.notes.tracing import Trace, trace
 from tokenloom.views.query import run_query
 
 __all__ = ["Project"]
+
+_LEVEL_STEPS = {stage.level: name for name, stage in STAGES.items() if stage.level}
 
 
 class Project:
@@ -138,16 +139,16 @@ class Project:
     def bundle(self, corpus: str, level: str = "word") -> PreprocessBundle:
         """The corpus's whole bundle of words or of subwords, in memory."""
         self._outline.require("corpus", corpus, self._outline.corpora)
-        if level not in LEVEL_STEPS:
+        if level not in _LEVEL_STEPS:
             raise TokenloomError(
-                f'No bundle has the level "{level}". {suggest(level, LEVEL_STEPS)}'
+                f'No bundle has the level "{level}". {suggest(level, _LEVEL_STEPS)}'
             )
         if level == "subword" and corpus not in self._outline.with_subwords:
             raise TokenloomError(
                 f'{self.folder / PROJECT_FILE}: the corpus "{corpus}" has no subwords. '
                 "Add subword to its config, or give it a train_tokenizer."
             )
-        return load_bundle(self._stored(LEVEL_STEPS[level], corpus))
+        return load_bundle(self._stored(_LEVEL_STEPS[level], corpus))
 
     def _stored(self, name: str, partition: str) -> Path:
         return readable_folder(self._pipeline.step(name, partition), self._pipeline.hashes)

@@ -6,5 +6,5 @@ import pytest
 def history_in_memory(monkeypatch):
     """For tests that never read the run history. Storing it is most of a tiny run's time."""
     monkeypatch.setattr(
-        "tokenloom.assets.running.open_instance", lambda _: dg.DagsterInstance.ephemeral()
+        "tokenloom.assets.launch.open_instance", lambda _: dg.DagsterInstance.ephemeral()
     )

@@ -5,8 +5,6 @@ from xml.etree import ElementTree
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from tokenloom.assets import sampling
-from tokenloom.assets.checks import CHECKS
 from tokenloom.assets.metadata import describe
 
 from tests.project.hospitals import build, write_dataset, write_project
@@ -14,8 +12,10 @@ from tests.project.notes import write_corpus_project, write_notes, write_wordpie
 from tokenloom import Project
 from tokenloom.demo.project import write_demo
 from tokenloom.io.parquet_joining import encode_part
-from tokenloom.project.outputs.manifest import read_manifest
-from tokenloom.project.stages.building import Outcome
+from tokenloom.project import inspection
+from tokenloom.project.manifest import read_manifest
+from tokenloom.project.runner import Outcome
+from tokenloom.project.stages import STAGES
 from tokenloom.text.stored import BundleFileWriter
 
 
@@ -152,7 +152,7 @@ def test_every_check_has_a_fault_to_find(tmp_path):
     write_demo(tmp_path)  # it has every asset that has a check of its own
     steps = Project.load(tmp_path)._pipeline.steps
     checks = {(step.name, name) for step in steps for name in step.checks}
-    checks |= {(asset, check.name) for asset, own in CHECKS.items() for check in own}
+    checks |= {(asset, check.name) for asset, stage in STAGES.items() for check in stage.checks}
     assert checks == {key for key, faults in FAULTS.items() if faults}
 
 
@@ -192,9 +192,9 @@ def test_the_table_s_rows_and_columns_come_from_the_stored_file(tmp_path):
 
 
 def test_a_large_file_is_sampled_from_end_to_end(tmp_path, monkeypatch):
-    monkeypatch.setattr(sampling, "MOST_VALUES", 160)
+    monkeypatch.setattr(inspection, "MOST_VALUES", 160)
     path = tmp_path / "lists.parquet"
     pq.write_table(pa.table({"x": [[row] * 2 for row in range(1600)]}), path, row_group_size=100)
-    batches = sampling.spread_rows(path, ["x"])
+    batches = inspection.spread_rows(path, ["x"])
     found = [(first, rows["x"][0][0].as_py(), len(rows)) for first, rows in batches]
     assert found == [(first, first, 10) for first in range(0, 1600, 200)]

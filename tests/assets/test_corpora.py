@@ -1,7 +1,7 @@
 import dagster as dg
 import pytest
 from tokenloom.assets.definitions import project_definitions
-from tokenloom.assets.running import open_instance
+from tokenloom.assets.launch import open_instance
 
 from tests.assets.test_runs import recorded
 from tests.project.hospitals import stale, write_project

@@ -10,7 +10,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 
 import dagster as dg
 import pytest
-from tokenloom.assets.running import open_instance
+from tokenloom.assets.launch import open_instance
 
 from tests.project.hospitals import snapshot, stale, write_dataset, write_project
 

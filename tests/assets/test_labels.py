@@ -8,13 +8,13 @@ import duckdb
 import polars as pl
 import pytest
 import yaml
-from tokenloom.assets.running import open_instance
+from tokenloom.assets.launch import open_instance
 
 from tests.project.hospitals import build, stale, write_project
 from tokenloom import TokenloomError
 from tokenloom.cli.project import run_project
-from tokenloom.project.outputs.warehouse import write_warehouse
-from tokenloom.project.status import status_of
+from tokenloom.project.outputs import write_warehouse
+from tokenloom.project.status import Freshness
 from tokenloom.support.errors import TokenloomWarning
 
 START = datetime(2020, 1, 1, tzinfo=ZoneInfo("America/Chicago"))
@@ -69,7 +69,7 @@ def test_a_run_of_one_dataset_labels_that_one_only(ran):
     assert [label for label in summary.built if "labels" in label] == ["labels[day/a@a]"]
     assert (project.output / "labels/day/a@a/held_out_for_inference.parquet").is_file()
     states = [
-        status_of(s, project._pipeline.hashes).state
+        Freshness(project._pipeline.hashes).status(s).state
         for s in project._pipeline.steps
         if s.name == "labels"
     ]
@@ -133,7 +133,7 @@ def test_a_changed_config_file_makes_only_the_labels_stale_and_they_stay_readabl
     config.write_text(yaml.safe_dump(CONFIG | {"horizon_after_threshold_s": 100 * 3600}))
     project = study(tmp_path, tasks=tasks)
     assert list(stale(project)) == ["labels[day/a@a]"]
-    status = status_of(project._pipeline.step("labels", "day/a@a"), project._pipeline.hashes)
+    status = Freshness(project._pipeline.hashes).status(project._pipeline.step("labels", "day/a@a"))
     assert status.reasons == ["settings changed (horizon_after_threshold_s)"]
     assert project.sql(f"{COUNT} WHERE value").item() == 1
     assert build(project) == ["labels[day/a@a]"]

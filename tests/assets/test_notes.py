@@ -4,7 +4,7 @@ import shutil
 
 import dagster as dg
 import pytest
-from tokenloom.assets.running import open_instance
+from tokenloom.assets.launch import open_instance
 
 from tests.assets.test_runs import recorded
 from tests.project.hospitals import build, stale, write_project

@@ -4,7 +4,7 @@ import dagster as dg
 import polars as pl
 import pytest
 import yaml
-from tokenloom.assets.running import open_instance
+from tokenloom.assets.launch import open_instance
 
 from tokenloom import Project
 from tokenloom.cli.project import run_project

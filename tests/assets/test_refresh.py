@@ -6,7 +6,7 @@ import dagster as dg
 import pytest
 from filelock import FileLock
 from tokenloom.assets.definitions import project_definitions
-from tokenloom.assets.running import open_instance
+from tokenloom.assets.launch import open_instance
 
 from tests.docs.pages import blocks
 from tests.project.hospitals import build, snapshot, stale, write_dataset, write_project

@@ -8,7 +8,7 @@ import dagster as dg
 import polars as pl
 import pytest
 from tokenloom.assets.definitions import defs
-from tokenloom.assets.running import open_instance
+from tokenloom.assets.launch import open_instance
 
 from tests.project.hospitals import build, write_dataset, write_project
 from tokenloom import Project, TokenloomError

@@ -5,7 +5,7 @@ import dagster as dg
 import pytest
 import yaml
 from cocoa.tokenizer import Tokenizer as Cocoa
-from tokenloom.assets.running import open_instance
+from tokenloom.assets.launch import open_instance
 
 from tests.assets.test_runs import recorded
 from tests.project.hospitals import stale, write_project

@@ -10,7 +10,7 @@ from tokenloom.assets.definitions import project_definitions
 
 from tests.project.hospitals import build, snapshot, write_dataset, write_project
 from tokenloom import Project, TokenloomError
-from tokenloom.project.outputs.warehouse import write_warehouse
+from tokenloom.project.outputs import write_warehouse
 from tokenloom.support.errors import TokenloomWarning
 from tokenloom.views.query import VIEWS
 

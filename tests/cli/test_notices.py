@@ -6,15 +6,15 @@ from dataclasses import replace
 
 import dagster as dg
 import pytest
-from tokenloom.assets.running import open_instance
+from tokenloom.assets.launch import open_instance
 
 from tests.project.hospitals import build, write_project
 from tokenloom import Project
 from tokenloom.cli.console import report, warning_once
 from tokenloom.cli.pipeline import pipeline
 from tokenloom.cli.project import run_project, status
-from tokenloom.project.repeats import without_repeats
-from tokenloom.project.stages import building
+from tokenloom.project import runner
+from tokenloom.project.summary import without_repeats
 from tokenloom.support.notices import Notice
 
 NOTE = Notice("tied", 1, "Tied.", needs_action=False)
@@ -115,7 +115,7 @@ def test_a_project_warns_once_of_faults_that_several_steps_meet(tmp_path):
 @pytest.mark.slow
 def test_a_project_gives_a_warning_once_wherever_it_shows_it(tmp_path, monkeypatch, capsys):
     planted = {"meds": [EARLY], "bins": [NOTE], "tokens_times": [EARLY_REWORDED]}
-    manifest = building.Manifest
+    manifest = runner.Manifest
     monkeypatch.setattr(
         building,
         "Manifest",

@@ -12,7 +12,7 @@ from tests.docs import pages
 from tests.project.hospitals import build
 from tokenloom import Project
 from tokenloom.demo.project import write_demo
-from tokenloom.project.outputs.warehouse import write_warehouse
+from tokenloom.project.outputs import write_warehouse
 
 QUERIES = [block.text for block in pages.blocks("sql.md") if block.language == "sql"]
 PAIRS = [

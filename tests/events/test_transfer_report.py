@@ -9,6 +9,7 @@ import pytest
 from tests.events.tiny import after, event, write
 from tokenloom import Tokenizer
 from tokenloom.events.code_maps.rules import read_code_map
+from tokenloom.events.engine.jobs import read_binned
 from tokenloom.events.folder import tokenize_folder
 from tokenloom.events.settings import load_settings
 from tokenloom.events.transfer.jobs import write_report
@@ -43,9 +44,9 @@ class Transfer:
         self.kinds = {code: flag["kind"] for code, flag in self.flags.items()}
 
     def alone(self):
-        dataset = Collated.in_folder(self.folder)
+        binned = read_binned(Collated.in_folder(self.folder), self.learned, Compute())
         with publish(self.folder.with_name("alone")) as staging:
-            return write_report(dataset, self.learned, staging, Compute(), Thresholds(), title="t")
+            return write_report(binned, self.learned, staging, Compute(), Thresholds(), title="t")
 
 
 def tokenize(*arguments):

@@ -7,8 +7,8 @@ import pyarrow.parquet as pq
 import yaml
 
 from tokenloom import Project
-from tokenloom.project.stages.building import build_step
-from tokenloom.project.stages.freshness import why_stale
+from tokenloom.project.runner import build_step
+from tokenloom.project.status import Freshness
 from tokenloom.support.compute import Compute
 
 
@@ -49,7 +49,7 @@ def stale(project):
     return {
         s.label: why
         for s in project._pipeline.steps
-        if (why := why_stale(s, project._pipeline.hashes))
+        if (why := Freshness(project._pipeline.hashes).why_stale(s))
     }
 
 

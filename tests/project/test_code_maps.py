@@ -6,7 +6,7 @@ from polars.testing import assert_frame_equal
 from tests.project.hospitals import build, snapshot, stale, write_dataset
 from tokenloom import Project, TokenloomError
 from tokenloom.demo.project import write_demo
-from tokenloom.project.outputs.manifest import read_manifest
+from tokenloom.project.manifest import read_manifest
 
 HEADER = "code,new_code,scale,offset\n"
 

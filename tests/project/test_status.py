@@ -8,11 +8,11 @@ import pytest
 from tests.project.hospitals import build, write_dataset, write_project
 from tokenloom import TokenloomError
 from tokenloom.cli.project import status
-from tokenloom.project.status import status_of
+from tokenloom.project.status import Freshness
 
 
 def states(project):
-    found = (status_of(step, project._pipeline.hashes) for step in project._pipeline.steps)
+    found = (Freshness(project._pipeline.hashes).status(step) for step in project._pipeline.steps)
     return {s.label: (s.state, *s.reasons) for s in found if s.state != "fresh"}
 
 

@@ -11,8 +11,7 @@ import pytest
 
 from tests.project.hospitals import build, snapshot, stale, write_dataset, write_project
 from tokenloom import Project, TokenloomError
-from tokenloom.project.outputs import fingerprints
-from tokenloom.project.stages.building import build_step
+from tokenloom.project.runner import build_step
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomWarning
 
@@ -28,7 +27,9 @@ def project(tmp_path):
 
 def test_an_unchanged_project_reads_and_writes_no_data(project, monkeypatch):
     before = snapshot(project.output)
-    monkeypatch.setattr(fingerprints, "hash_file", lambda path: pytest.fail(f"read {path}"))
+    monkeypatch.setattr(
+        "tokenloom.project.manifest.hash_file", lambda path: pytest.fail(f"read {path}")
+    )
     assert build(project) == []
     assert snapshot(project.output) == before
 

@@ -17,7 +17,7 @@ from tests.scale.clusters import loopback
 from tokenloom.events.folder import tokenize_folder
 from tokenloom.events.settings import load_settings
 from tokenloom.io.spill import SpillStore
-from tokenloom.project.stages.building import build_step
+from tokenloom.project.runner import build_step
 from tokenloom.support.cluster import open_cluster
 from tokenloom.support.compute import Compute
 

@@ -12,8 +12,8 @@ from tests.events.tiny import contents
 from tests.project import hospitals
 from tokenloom import Project
 from tokenloom.io.publishing import RECORD_FILE, finish_commit, publish
-from tokenloom.project.stages.building import build_step
-from tokenloom.project.stages.tokenizer_store import TokenizerStore
+from tokenloom.project.pinning import TokenizerStore
+from tokenloom.project.runner import build_step
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import ClusterError, TokenloomError
 from tokenloom.support.scratch import scratch_folder

@@ -13,7 +13,7 @@ from tests.project.test_sources import COLLATION, LABS, load
 from tests.sources.test_meds_import import NOON, ONE, write_meds
 from tokenloom import TokenloomError
 from tokenloom.io.free_text import TextUse
-from tokenloom.project.outputs.manifest import read_manifest
+from tokenloom.project.manifest import read_manifest
 from tokenloom.project.stages import datasets
 from tokenloom.sources.meds.exporting import export_folder
 from tokenloom.sources.meds.importing import import_folder

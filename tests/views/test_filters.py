@@ -8,7 +8,7 @@ import pytest
 from tests.project.hospitals import build
 from tests.project.notes import write_corpus_project, write_notes
 from tests.views.test_views import NOON, store, store_lookup
-from tokenloom.project.outputs.viewable import viewed
+from tokenloom.project.outputs import viewed
 from tokenloom.views.query import connect
 
 FILTERS = [("= '7'", 1), ("IN ('7', '150')", 2), (f"IN {tuple(map(str, range(3, 200, 10)))}", 20)]

@@ -9,7 +9,7 @@ import pytest
 from tests.project.hospitals import build
 from tests.project.notes import NOTES, write_corpus_project, write_notes
 from tokenloom.cli.queries import Format, sql
-from tokenloom.project.outputs.viewable import viewed
+from tokenloom.project.outputs import viewed
 from tokenloom.views.query import connect
 
 RAW_WORDS = """

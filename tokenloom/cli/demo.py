@@ -25,7 +25,7 @@ def demo(
 ) -> None:
     """Tokenize the events and notes of two generated hospitals."""
     from tokenloom.demo.project import write_demo
-    from tokenloom.project.outputs.viewable import viewed
+    from tokenloom.project.outputs import viewed
     from tokenloom.project.pipeline import Pipeline
 
     folder = folder.expanduser()

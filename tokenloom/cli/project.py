@@ -135,17 +135,19 @@ def _report(pipeline: "Pipeline", summary: "RunSummary") -> None:
 def status(project: ProjectOption = None) -> None:
     """Show which outputs are fresh, stale or missing, and why."""
     from tokenloom.project.pipeline import Pipeline
-    from tokenloom.project.status import standing_warnings, status_of
+    from tokenloom.project.status import Freshness
+    from tokenloom.project.summary import standing_warnings
 
     loaded = Pipeline(project)
-    found = [status_of(step, loaded.hashes) for step in loaded.steps]
+    look = Freshness(loaded.hashes)
+    found = [look.status(step) for step in loaded.steps]
     width = max(len(step.label) for step in found)
     for step in found:
         say(f"{step.state:7}  {step.label:{width}}  {'; '.join(step.reasons)}".rstrip())
         if step.trouble:
             say(indent(step.trouble, " " * 9))
     fresh = [step for step, its in zip(loaded.steps, found, strict=True) if its.state == "fresh"]
-    report_steps(standing_warnings(fresh))
+    report_steps(standing_warnings(fresh, look))
     states = Counter(step.state for step in found)
     tally = ", ".join(f"{count} {state}" for state, count in sorted(states.items()))
     advice = "" if states["fresh"] == len(found) else " `tokenloom run` brings them up to date."

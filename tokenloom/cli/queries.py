@@ -42,7 +42,7 @@ def sql(
     """Query the events, timelines, vocabularies and documents of a project."""
     from tokenloom.project.file.outline import read_outline
     from tokenloom.project.location import find_project
-    from tokenloom.project.outputs.viewable import viewed
+    from tokenloom.project.outputs import viewed
 
     outputs = viewed(read_outline(find_project(project)))
     if query and query.strip():

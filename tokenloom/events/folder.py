@@ -63,11 +63,11 @@ def tokenize_folder(
     ):
         path = staging.path(TIMELINES_FILE)
         if isinstance(tokenizer, Learned):
-            from tokenloom.events.transfer.jobs import report_on  # slow to import
+            from tokenloom.events.transfer.jobs import write_report  # slow to import
 
             learned, binned = tokenizer, read_binned(dataset, tokenizer, compute)
             summary = write_binned(binned, learned, path, compute, provenance)
-            report = report_on(
+            report = write_report(
                 binned,
                 learned,
                 staging,

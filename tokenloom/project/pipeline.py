@@ -1,39 +1,101 @@
-"""A project's plan and its steps, as the assets and the commands use them."""
+"""The steps of a project: every stage, for every partition that the project file declares."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
+from tokenloom.events.learned import Learned
+from tokenloom.events.stored import TOKENIZER_FILE
+from tokenloom.events.tokenizer_file import read_tokenizer
+from tokenloom.io.collated import Collated
 from tokenloom.project.file.config import load_project_config
-from tokenloom.project.file.outline import labels_name, pair_name
 from tokenloom.project.location import find_project
-from tokenloom.project.outputs.fingerprints import FileHashes
-from tokenloom.project.stages.graph import plan_steps
-from tokenloom.project.stages.step import Step, with_upstream
+from tokenloom.project.manifest import FileHashes
+from tokenloom.project.stage import PARTITION_KINDS, Output, PartitionKey, Step, with_upstream
+from tokenloom.project.stages import STAGES
+from tokenloom.support.errors import TokenloomError
 
 
 class Pipeline:
-    """As the project file stood when it was read."""
+    """A project's steps, as its file stood when it was read.
+
+    `steps` lists each step after those that it depends on.
+    """
 
     def __init__(self, folder: Path | str | None = None) -> None:
         self.folder = find_project(folder)
         self.plan = load_project_config(self.folder)
-        self.outline = self.plan.outline
+        self.outline = self.plan
+        self.output = self.outline.output
         self.hashes = FileHashes(self.folder)
-        self.steps = plan_steps(self.plan)
+        self.steps: list[Step] = []
+        self._keys = {
+            name: {key.name: key for key in stage.keys(self.outline)}
+            for name, stage in STAGES.items()
+        }
+        self._made: dict[tuple[str, str], Step | None] = {}
+        for kind in PARTITION_KINDS:
+            names = [name for name, stage in STAGES.items() if stage.partitions == kind]
+            for partition in dict.fromkeys(key for name in names for key in self._keys[name]):
+                for name in names:
+                    self.find(name, partition)
+
+    def find(self, name: str, partition: str) -> Step | None:
+        """The stage's step for the partition, if it has one.
+
+        A stage calls this, or `step`, for its upstream steps, which are thus listed before it.
+        """
+        if (name, partition) not in self._made:
+            key = self._keys[name].get(partition)
+            step = self._made[name, partition] = key and STAGES[name].make_step(self, key)
+            if step:
+                self.steps.append(step)
+        return self._made[name, partition]
 
     def step(self, name: str, partition: str) -> Step:
-        partitions = {step.partition: step for step in self.steps if step.name == name}
-        self.outline.require(f"{name} for", partition, partitions)
-        return partitions[partition]
+        """As `find`, but an error names the partitions that the stage does have."""
+        if (step := self.find(name, partition)) is None:
+            self.outline.require(f"{name} for", partition, self.partitions(name))
+        assert step
+        return step
+
+    def partitions(self, name: str) -> list[str]:
+        """The partitions for which the stage has a step."""
+        return [partition for partition in self._keys[name] if self.find(name, partition)]
+
+    def key(self, step: Step) -> PartitionKey:
+        return self._keys[step.name][step.partition]
 
     def steps_for(self, dataset: str | None) -> Sequence[Step]:
-        """The dataset's outputs and what they need, in order."""
+        """The dataset's steps and those that they need, in order. All steps for None."""
         if dataset is None:
             return self.steps
         self.outline.require("dataset", dataset, self.outline.datasets)
-        pairs = [pair_name(*pair) for pair in self.outline.pairs if pair[0] == dataset]
-        labelled = [labels_name(*of) for of in self.outline.labelled if of[1] == dataset]
-        own = [self.step("meds", dataset), self.step("subject_splits", dataset)]
-        own += [step for step in self.steps if step.partition in (*pairs, *labelled)]
-        needed = with_upstream(own)
+        needed = with_upstream(step for step in self.steps if self.key(step).dataset == dataset)
         return [step for step in self.steps if step in needed]
+
+    def dataset_steps(self, dataset: str) -> list[Step]:
+        """The steps that store a dataset's events and its splits."""
+        return [self.step("meds", dataset), self.step("subject_splits", dataset)]
+
+    def stored(self, name: str, partition: str) -> Output:
+        """Where a stage stores a partition. Unlike `step`, a stage may ask this of itself."""
+        return Output(STAGES[name], partition, self.output)
+
+    def stored_tokenizer(self, name: str) -> Learned:
+        return read_tokenizer(self.stored("lookup", name).folder / TOKENIZER_FILE)
+
+    @contextmanager
+    def stored_datasets(self, names: Sequence[str]) -> Iterator[list[Collated]]:
+        """The stored events and splits. An error about them names the source, which is to mend."""
+        stored = [Collated.in_folder(self.stored("meds", name).folder) for name in names]
+        try:
+            yield stored
+        except TokenloomError as error:
+            message = error.shareable
+            for name, copy in zip(names, stored, strict=True):
+                if self.plan.datasets[name].source.key == "collated":
+                    source = Collated.in_folder(self.plan.datasets[name].source.folder)
+                    message = message.replace(str(copy.events), str(source.events))
+                    message = message.replace(str(copy.splits), str(source.splits))
+            raise TokenloomError(message, error.private) from error

@@ -3,10 +3,10 @@
 from tokenloom.events.stored import TOKENIZER_FILE
 from tokenloom.events.tokenizer_file import read_tokenizer
 from tokenloom.project.file.outline import Outline
-from tokenloom.project.outputs.fingerprints import FileHashes
-from tokenloom.project.outputs.layout import Output
-from tokenloom.project.outputs.readable import readable_folder
-from tokenloom.project.outputs.viewable import viewed
+from tokenloom.project.manifest import FileHashes
+from tokenloom.project.outputs import readable_folder, viewed
+from tokenloom.project.stage import Output
+from tokenloom.project.stages.tokenizers import LOOKUP
 from tokenloom.support.errors import TokenloomError
 from tokenloom.views.query import connect
 from tokenloom.views.show.document import Document, read_document
@@ -40,9 +40,7 @@ def find_timeline(
                 f"Choose one of the subject's tokenizers with --tokenizer: {names}."
             )
         for name, by in own:
-            folder = readable_folder(
-                Output("lookup", by, outline.output), FileHashes(outline.folder)
-            )
+            folder = readable_folder(Output(LOOKUP, by, outline.output), FileHashes(outline.folder))
             fused = read_tokenizer(folder / TOKENIZER_FILE).settings.fused
             if timeline := read_timeline(views, subject, name, by, fused):
                 return timeline

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tokenloom.io.publishing import publish
 from tokenloom.project.location import state_folder
-from tokenloom.project.outputs.fingerprints import fingerprint
+from tokenloom.project.manifest import fingerprint
 
 SCHEMA = Path(__file__).with_name("schema.json")
 

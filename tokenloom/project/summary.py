@@ -1,24 +1,27 @@
-"""What a run did, and the error that carries it when part of the run failed."""
+"""What is reported of a run, and of each step: counts, checks, pictures and notices.
 
-from collections.abc import Mapping, Sequence
+All of it may reach Dagster, so it holds aggregates only. None of it depends on Dagster.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
-from tokenloom.events.code_maps.drafts import DRAFT_KEPT
-from tokenloom.events.transfer.report import HTML_FILE
-from tokenloom.project.outputs.manifest import Manifest, read_manifest
-from tokenloom.project.repeats import without_repeats
-from tokenloom.project.stages.pinning import NEWS
-from tokenloom.project.stages.step import Step
-from tokenloom.sources.collating.splits import SPLITS_MOVED
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tokenloom.project.manifest import Manifest
+from tokenloom.project.pipeline import Pipeline
+from tokenloom.project.stage import Step, with_upstream
+from tokenloom.project.status import Freshness, failed_checks
 from tokenloom.support.errors import TokenloomError
-from tokenloom.support.notices import Notice
-
-_TOLD_ONCE = (*NEWS, DRAFT_KEPT, SPLITS_MOVED)
+from tokenloom.support.notices import Notice, is_repeat
 
 
 @dataclass(frozen=True)
 class RunSummary:
-    """Steps go by their labels, such as `tokens_times[mimic@mimic]`."""
+    """What a run did. Steps go by their labels, such as `tokens_times[mimic@mimic]`."""
 
     built: Sequence[str]
     fresh: Sequence[str]
@@ -47,18 +50,47 @@ class RunFailedError(TokenloomError):
         return type(self), (self.summary, self._errors)
 
 
-def conclude(
-    built: Sequence[Step],
-    fresh: Sequence[Step],
+@dataclass(frozen=True)
+class CheckResult:
+    name: str
+    passed: bool
+    description: str  # what was found
+    blocking: bool  # whether its failure fails the run
+
+
+@dataclass(frozen=True)
+class StepReport:
+    """A built step, as Dagster's metadata shows it."""
+
+    counts: Mapping[str, float]
+    size: int  # of all its files, in bytes
+    pages: Mapping[str, str]  # Markdown, by name
+    page: Path | None  # an HTML file
+    rows: int | None  # of the main file, if that is a table
+    columns: Sequence[tuple[str, str, str | None]]  # each one's name, type and description
+    checks: Sequence[CheckResult]
+
+
+def summarise(
+    built: Mapping[Step, Manifest],
+    fresh: Mapping[Step, Manifest],
     unbuilt: Sequence[Step],
-    errors: Mapping[str, TokenloomError],
+    failures: Mapping[Step, Exception],
 ) -> RunSummary:
-    """Raises if a step failed, or if a check that must pass does not, now or when last built."""
-    stored = {step: m for step in (*built, *fresh) if (m := read_manifest(step.manifest_path))}
-    errors = {**errors, **{s.label: e for s, m in stored.items() if (e := failed_checks(s, m))}}
+    """The summary of a run.
+
+    It raises if a step failed, or if a check that must pass does not, now or when last built.
+    """
+    errors: dict[str, TokenloomError] = {}
+    for step, error in failures.items():
+        if not isinstance(error, TokenloomError):
+            raise error
+        errors[step.label] = error
+    stored = {**built, **fresh}
+    errors |= {step.label: e for step, m in stored.items() if (e := failed_checks(step, m))}
     manifests = {step.label: manifest for step, manifest in stored.items()}
     notices = without_repeats(
-        {step: m.notices if step in built else standing_notices(m) for step, m in stored.items()}
+        {s: m.notices if s in built else _standing_notices(s, m) for s, m in stored.items()}
     )
     findings = {label: m.findings for label, m in manifests.items() if m.findings}
     summary = RunSummary(
@@ -77,17 +109,102 @@ def conclude(
     return summary
 
 
-def standing_notices(manifest: Manifest) -> list[Notice]:
-    """Those that still describe the output. Ids that moved once must not seem to move again."""
-    return [notice for notice in manifest.notices if notice.kind not in _TOLD_ONCE]
-
-
-def failed_checks(step: Step, manifest: Manifest) -> TokenloomError | None:
-    checks = manifest.findings.checks if step.must_pass and manifest.findings else []
-    failed = [check.description for check in checks if not check.passed]
-    if not failed:
-        return None
-    return TokenloomError(
-        f"{' '.join(failed)} Read {step.folder / HTML_FILE}, then give the dataset a code_map, "
-        "or change the tokenizer's transfer thresholds, which have fail: true."
+def report_step(step: Step, manifest: Manifest) -> StepReport:
+    """Run a built step's checks, draw its pictures, and describe its main file."""
+    stage = step.stage
+    pages = {name: draw(step) for name, draw in stage.pictures.items()}
+    pages["row_accounting"] = manifest.accounting.entries if manifest.accounting else None
+    pages["summary"] = manifest.findings.summary if manifest.findings else None
+    is_table = stage.main_file in manifest.files and step.file.suffix == ".parquet"
+    footer = pq.read_metadata(step.file) if is_table else None
+    return StepReport(
+        counts=manifest.counts,
+        size=sum(record.size for record in manifest.files.values()),
+        pages={name: page for name, page in pages.items() if page},
+        page=step.folder / stage.page if stage.page else None,
+        rows=footer.num_rows if footer else None,
+        columns=[
+            (field.name, _type_name(field.type), stage.columns.get(field.name))
+            for field in (footer.schema.to_arrow_schema() if footer else ())
+        ],
+        checks=[
+            CheckResult(check.name, *check.judge(step, manifest), step.must_pass)
+            for check in stage.checks
+        ],
     )
+
+
+def new_notices(step: Step, manifest: Manifest, pipeline: Pipeline) -> list[Notice]:
+    """One step's notices, less the warnings that an earlier, up-to-date step gave."""
+    if not manifest.notices:
+        return []
+    look, datasets = Freshness(pipeline.hashes), _datasets_of(step)
+    earlier = {
+        other: _standing_notices(other, theirs)
+        for other in pipeline.steps[: pipeline.steps.index(step)]
+        if datasets
+        and _datasets_of(other) == datasets
+        and (theirs := look.manifest(other))
+        and theirs.notices
+        and not look.why_stale(other)
+    }
+    return _not_given_by(earlier, step, manifest.notices)
+
+
+def standing_warnings(fresh: Iterable[Step], look: Freshness) -> dict[str, list[Notice]]:
+    """The warnings that a run would give for these up-to-date steps, by label."""
+    kept = without_repeats({s: _standing_notices(s, m) for s in fresh if (m := look.manifest(s))})
+    return {step.label: [n for n in own if n.needs_action] for step, own in kept.items()}
+
+
+def without_repeats(notices: Mapping[Step, Sequence[Notice]]) -> dict[Step, list[Notice]]:
+    """Each step's notices, less the warnings that a step before it gives of the same datasets."""
+    kept: dict[Step, list[Notice]] = {step: [] for step in notices}
+    given: dict[frozenset[str], dict[Step, Sequence[Notice]]] = defaultdict(dict)
+    # This puts a step after those that it reads, whichever of them a run had to build.
+    for step in sorted(filter(notices.get, notices), key=lambda s: (_ancestry(s), s.label)):
+        datasets = _datasets_of(step)
+        kept[step] = _not_given_by(given[datasets], step, notices[step])
+        if datasets:
+            given[datasets][step] = notices[step]
+    return kept
+
+
+def _not_given_by(
+    others: Mapping[Step, Sequence[Notice]], step: Step, own: Sequence[Notice]
+) -> list[Notice]:
+    """The step's notes, and those of its warnings that the other steps do not give.
+
+    A warning is a repeat if it has the same words. So is one of a kind that was given for the
+    events, documents or timelines that the step reads, since each reader words a fault its own way.
+    """
+    messages, kinds = set[str](), set[str]()
+    for other, theirs in others.items():
+        warnings = [notice for notice in theirs if notice.needs_action]
+        messages.update(notice.message for notice in warnings)
+        if other.stage.warns_for_readers and other in step.upstream:
+            kinds.update(notice.kind for notice in warnings)
+    return [
+        notice
+        for notice in dict.fromkeys(own)
+        if not (notice.needs_action and (notice.message in messages or is_repeat(notice, kinds)))
+    ]
+
+
+def _standing_notices(step: Step, manifest: Manifest) -> list[Notice]:
+    """Those that still describe the output. Ids that moved once must not seem to move again."""
+    return [notice for notice in manifest.notices if notice.kind not in step.one_off_notices]
+
+
+def _datasets_of(step: Step) -> frozenset[str]:
+    """The datasets that the step makes or reads. One seen only through a tokenizer is not."""
+    near = (step, *step.upstream)
+    return frozenset(each.partition for each in near if each.stage.partitions == "datasets")
+
+
+def _ancestry(step: Step) -> int:
+    return len(with_upstream([step]))
+
+
+def _type_name(kind: pa.DataType) -> str:
+    return str(kind).replace("element: ", "").replace("large_", "")

@@ -29,7 +29,7 @@ _Part = tuple[int, str, Ints]  # a split's index, a tensor's name, and more of i
 
 
 @dataclass(frozen=True)
-class Exported:
+class ExportSummary:
     """What an export wrote, for summaries and warnings."""
 
     index: ExportIndex
@@ -63,7 +63,7 @@ class Exported:
 
 def write_export(
     timelines: Path, splits: Path, learned: Learned, staging: Staging, compute: Compute
-) -> Exported:
+) -> ExportSummary:
     """Export stored timelines into `staging`: tensors, the subject list, vocabulary and index.
 
     It reads them twice, since a file's header gives its sizes: once to measure, and once to copy.
@@ -124,7 +124,7 @@ def write_export(
     pq.write_table(subjects, staging.path(files.SUBJECTS_FILE), compression="zstd")
     staging.path(files.VOCABULARY_FILE).write_text(_tokenizer_json(learned.lookup), "utf-8")
     staging.path(files.INDEX_FILE).write_text(index.model_dump_json(indent=2) + "\n", "utf-8")
-    return Exported(index)
+    return ExportSummary(index)
 
 
 def _assign_splits(ids: pa.ChunkedArray, path: Path) -> tuple[list[str | None], Ints]:

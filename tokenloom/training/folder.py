@@ -15,10 +15,10 @@ from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice
 from tokenloom.training import export_format as files
-from tokenloom.training.export import Exported, write_export
+from tokenloom.training.export import ExportSummary, write_export
 from tokenloom.training.labels.files import label_files
 from tokenloom.training.labels.jobs import write_labels
-from tokenloom.training.labels.report import Labelled
+from tokenloom.training.labels.report import LabelSummary
 from tokenloom.training.labels.settings import Winnowing
 
 _TOKENIZED_FILES = (EVENTS_FILE, SPLITS_FILE, TIMELINES_FILE, TOKENIZER_FILE)
@@ -38,7 +38,7 @@ def winnow_folder(
     compute: Compute,
     output: Path | None = None,
     code_map: CodeMap | None = None,
-) -> Labelled:
+) -> LabelSummary:
     """Cut and label the timelines. Another `output` gets copies of the inputs, to stand alone."""
     learned, footer = read_folder_tokenizer(folder, _WINNOW_IN_A_PROJECT)
     source, timelines = Collated.in_folder(folder), folder / TIMELINES_FILE
@@ -61,7 +61,9 @@ def winnow_folder(
     return labelled
 
 
-def export_folder(folder: Path, target: Path, compute: Compute) -> tuple[Exported, list[Notice]]:
+def export_folder(
+    folder: Path, target: Path, compute: Compute
+) -> tuple[ExportSummary, list[Notice]]:
     """Write the timelines as tensors, and warn if the dataset changed since it was tokenized."""
     learned, footer = read_folder_tokenizer(folder, _EXPORT_IN_A_PROJECT)
     dataset = Collated.in_folder(folder)

@@ -66,7 +66,7 @@ def keep_edited_draft(
 
 
 def keep_folder_draft(folder: Path, staging: Staging) -> list[Notice]:
-    """A folder has no manifest, so a file beside the draft records it as it was written."""
+    """Keep a folder's edited draft. With no manifest, a hidden file holds the draft's hash."""
     written = None
     with suppress(OSError, ValueError):
         written = (folder / _DIGEST_FILE).read_text("ascii")

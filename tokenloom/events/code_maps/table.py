@@ -19,7 +19,7 @@ _UNCHANGED = {"scale": 1.0, "offset": 0.0}
 def read_rows(
     path: Path, columns: Sequence[str]
 ) -> Iterator[tuple[int, str, str, float, float, str]]:
-    """Each row's line, code, new code, scale, offset and reason. The last column is optional."""
+    """Read each row's line, code, new code, scale, offset and reason, which is optional."""
     if not path.is_file():
         problem = "is a folder" if path.is_dir() else "does not exist"
         raise TokenloomError(f"The code map {path} {problem}. Give the path of a CSV file.")

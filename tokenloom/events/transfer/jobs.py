@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from tokenloom.events import stored
 from tokenloom.events.code_maps.drafts import write_draft
 from tokenloom.events.code_maps.rules import CodeMap, Rule
-from tokenloom.events.engine.jobs import BinnedDataset, read_binned
+from tokenloom.events.engine.jobs import BinnedDataset
 from tokenloom.events.learned import WITHHELD, Learned
 from tokenloom.events.stored import SplitSummary
 from tokenloom.events.transfer.counts import count_codes, count_tokens
@@ -32,7 +32,6 @@ from tokenloom.events.transfer.report import (
     TransferReport,
 )
 from tokenloom.events.transfer.values import Shares, compare_shares, draw_sample
-from tokenloom.io.collated import Collated
 from tokenloom.io.publishing import Staging
 from tokenloom.support.arrays import lists
 from tokenloom.support.compute import Compute
@@ -41,21 +40,6 @@ _MOST_LISTED = 1000
 
 
 def write_report(
-    dataset: Collated,
-    learned: Learned,
-    staging: Staging,
-    compute: Compute,
-    thresholds: Thresholds,
-    *,
-    title: str,
-    applied: CodeMap | None = None,
-) -> TransferReport:
-    """Read a dataset, and write its report's files and its draft code map into `staging`."""
-    binned = read_binned(dataset, learned, compute)
-    return report_on(binned, learned, staging, compute, thresholds, title=title, applied=applied)
-
-
-def report_on(
     binned: BinnedDataset,
     learned: Learned,
     staging: Staging,
@@ -66,7 +50,10 @@ def report_on(
     applied: CodeMap | None = None,
     written: dict[str, SplitSummary] | None = None,
 ) -> TransferReport:
-    """Like `write_report`, for data already read. `written` describes its timelines, if any."""
+    """Write a dataset's report and its draft code map into `staging`.
+
+    `applied` is the code map that the dataset went through, and `written` describes its timelines.
+    """
     report = build_report(binned, learned, compute, thresholds, written)
     described = json.dumps(_as_json(report, thresholds, title), indent=1, allow_nan=False)
     staging.path(JSON_FILE).write_text(described + "\n", "utf-8")

@@ -179,7 +179,7 @@ def _section(heading: str, body: str, size: int, most: int, file: str) -> str:
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]], first_number: int) -> str:
-    """The cells of `rows` are HTML already."""
+    """Make an HTML table, from cells that are HTML already."""
 
     def line(tag: str, cells: Iterable[str]) -> str:
         opened = (f"<{tag}>", f'<{tag} class="n">')

@@ -1,31 +1,51 @@
-"""The step from a dataset's events, and any notes, to its timelines."""
+"""`tokens_times`: a dataset's events, and any notes, as one timeline for each subject."""
 
-from collections.abc import Sequence
+from collections import Counter
+from typing import TYPE_CHECKING
 
-from tokenloom.events.engine.jobs import write_timelines
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
 from tokenloom.events.stored import TIMELINES_FILE
 from tokenloom.io.publishing import Staging
-from tokenloom.project.file.config import ProjectConfig
-from tokenloom.project.file.outline import pair_name
-from tokenloom.project.stages.notes import NoteCorpus, weave_notes
-from tokenloom.project.stages.step import Step, StepResult
-from tokenloom.project.stages.stored_datasets import stored_datasets
-from tokenloom.project.stages.tokenizers import stored_tokenizer
+from tokenloom.project.inspection import (
+    bar_chart,
+    count_values,
+    of_all,
+    owners,
+    same_lengths,
+    spread_rows,
+)
+from tokenloom.project.manifest import Manifest
+from tokenloom.project.stage import (
+    PartitionKey,
+    Stage,
+    StageCheck,
+    Step,
+    StepResult,
+    Verdict,
+    with_upstream,
+)
 from tokenloom.support.compute import Compute
 
+if TYPE_CHECKING:
+    from tokenloom.project.pipeline import Pipeline
 
-def timelines_step(
-    plan: ProjectConfig,
-    dataset: str,
-    data: Sequence[Step],
-    lookup: Step,
-    notes: Sequence[NoteCorpus],
-) -> Step:
+
+def _timelines_step(pipeline: "Pipeline", key: PartitionKey) -> Step:
+    from tokenloom.events.engine.jobs import write_timelines
+    from tokenloom.project.notes import note_corpora, weave_notes
+
+    lookup = pipeline.step("lookup", key.tokenizer)
+    notes = [c for c in note_corpora(pipeline, key.tokenizer) if c.dataset == key.dataset]
+
     def build(staging: Staging, compute: Compute) -> StepResult:
-        learned = stored_tokenizer(plan, lookup.partition)
+        learned = pipeline.stored_tokenizer(key.tokenizer)
         assert compute.scratch
         plain = compute.scratch / TIMELINES_FILE if notes else staging.path(TIMELINES_FILE)
-        with stored_datasets(plan, [dataset]) as (collated,):
+        with pipeline.stored_datasets([key.dataset]) as (collated,):
             summary = write_timelines(collated, learned, plain, compute)
         counts = {
             "timelines": summary.timelines,
@@ -36,21 +56,107 @@ def timelines_step(
         }
         if not notes:
             return StepResult(counts, summary.notices)
-        woven = weave_notes(lookup.partition, plain, notes, learned, staging, compute)
+        woven = weave_notes(key.tokenizer, plain, notes, learned, staging, compute)
         return StepResult({**counts, **woven.counts}, [*summary.notices, *woven.notices])
 
-    pair = pair_name(dataset, lookup.partition)
     # Spans mean something only in the documents that they were taken from.
     read_with = [lookup, *(corpus.documents for corpus in notes)]
-    upstream = [*data, *read_with, *(corpus.subwords for corpus in notes)]
-    settings = {"notes": [corpus.source.corpus for corpus in notes]} if notes else {}
+    subwords = [corpus.subwords for corpus in notes]
     return Step(
-        "tokens_times",
-        pair,
-        plan.output,
+        TOKENS_TIMES,
+        key.name,
+        pipeline.output,
         build,
-        version=2,
-        settings=settings,
-        upstream=upstream,
+        settings={"notes": [step.partition for step in subwords]} if notes else {},
+        upstream=[*pipeline.dataset_steps(key.dataset), *read_with, *subwords],
         read_with=read_with,
     )
+
+
+def _split_overlap(step: Step, _: Manifest) -> Verdict:
+    def subjects(splits: Step, which: pc.Expression) -> pa.Array:
+        table = pq.read_table(splits.file, columns=["subject_id", "split"])
+        return table.filter(which)["subject_id"].cast(pa.large_string()).combine_chunks()
+
+    trains = pc.field("split") == "train"
+    held = subjects(step.input("subject_splits"), ~trains)
+    shared = {
+        above.partition: pc.is_in(held, subjects(above, trains)).true_count
+        for above in with_upstream(step.read_with)
+        if above.name == "subject_splits"
+    }
+    if not shared:
+        return True, "Nothing to compare: the tokenizer is pinned, or comes from elsewhere."
+    if found := [f"{count:,} in {name}" for name, count in sorted(shared.items()) if count]:
+        return False, (
+            f"Of {len(held):,} subjects outside train, some have the id of a training subject: "
+            f"{', '.join(found)}. If they are the same people, give each one split everywhere."
+        )
+    return True, f"None of {len(held):,} subjects outside train has a training subject's id."
+
+
+def _timeline_shape(step: Step, manifest: Manifest) -> Verdict:
+    path, counts = step.file, manifest.counts
+    rows = pq.read_metadata(path).num_rows
+    stored = (rows, count_values(path, "tokens"), count_values(path, "times"))
+    if stored != (counts["timelines"], counts["tokens"], counts["tokens"]):
+        return False, "The file has other numbers of timelines, tokens or times than were written."
+    words, seen = pq.read_metadata(step.input("lookup").file).num_rows, 0
+    for _, batch in spread_rows(path, ["tokens", "times"]):
+        seen += len(batch)
+        if not same_lengths(batch):
+            return False, "A timeline has other numbers of tokens and of times."
+        tokens = batch["tokens"].flatten()
+        if pc.less(tokens, words).true_count < len(tokens):
+            return False, "A token is outside the tokenizer's words."
+        times, row = batch["times"].flatten(), owners(batch["times"])
+        earlier = pc.less(times[1:], times[:-1]).fill_null(False).to_numpy(zero_copy_only=False)
+        if (earlier & (row[1:] == row[:-1])).any():
+            return False, "A timeline goes back in time."
+    checked = of_all(seen, rows, "timelines")
+    return True, f"The totals agree. Tokens are in the lookup and times in order in {checked}."
+
+
+def _timeline_lengths(step: Step) -> str:
+    path = step.file
+    doublings: Counter[int] = Counter()
+    for _, batch in spread_rows(path, ["tokens"]):
+        lengths = pc.list_value_length(batch["tokens"]).to_numpy()
+        doublings.update(np.log2(np.maximum(lengths, 1)).astype(int).tolist())
+    spanned = range(min(doublings, default=0), max(doublings, default=-1) + 1)
+    seen = of_all(doublings.total(), pq.read_metadata(path).num_rows, "timelines")
+    rows = [(f"{2**n:,} to {2 ** (n + 1) - 1:,} tokens", doublings[n]) for n in spanned]
+    return bar_chart(f"Lengths of {seen}", rows)
+
+
+TOKENS_TIMES = Stage(
+    name="tokens_times",
+    version=2,
+    description="One timeline of tokens and their times for each subject.",
+    partitions="pairs",
+    folder="timelines/{}",
+    main_file=TIMELINES_FILE,
+    make_step=_timelines_step,
+    columns={
+        "subject_id": "Whose timeline this belongs to.",
+        "tokens": "The tokens in order.",
+        "times": "The time of each token.",
+        "numeric_values": "The number behind each token, if it has one.",
+        "hours_to_end_time": "Hours from each token to the subject's `end_time`.",
+    },
+    checks=[
+        StageCheck(
+            "split_overlap",
+            "No subject outside `train` has the id of one that the tokenizer learned from.",
+            _split_overlap,
+        ),
+        StageCheck(
+            "timeline_shape",
+            "Each token is in the lookup and has a time, and times never go back.",
+            _timeline_shape,
+        ),
+    ],
+    pictures={"timeline_lengths": _timeline_lengths},
+    views="pairs",
+    warns_for_readers=True,
+)

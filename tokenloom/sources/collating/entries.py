@@ -66,8 +66,9 @@ def batch_to_events(plan: EntryPlan, raw: pl.DataFrame) -> tuple[pl.DataFrame, R
     counts = RowCounts()
     with evaluating(plan.transform.spec.label):
         rows = plan.transform.prepare(raw, counts)
-        finish = _add_sort_key if plan.transform.aggregates else _to_events
-        return finish(plan, rows, counts), counts
+        if plan.transform.aggregates:
+            return _add_sort_key(plan, rows, counts), counts
+        return _to_events(plan, rows, counts), counts
 
 
 def groups_to_events(plan: EntryPlan, rows: pl.DataFrame) -> tuple[pl.DataFrame, RowCounts]:
@@ -83,7 +84,8 @@ def _to_events(plan: EntryPlan, rows: pl.DataFrame, counts: RowCounts) -> pl.Dat
     """Give each row its subject, code, time and values, in that order."""
     config, entry = plan.config, plan.entry
     rows = rows[[name for name in (*plan.transform.spec.fields, ROW) if name in rows.columns]]
-    rows = (_join_by_key if entry.reference_key else _join_by_id)(plan, rows, counts)
+    add_subjects = _join_by_key if entry.reference_key else _join_by_id
+    rows = add_subjects(plan, rows, counts)
     rows = rows.hstack([_codes(plan, rows, counts).alias(_CODE)])
     rows = counts.drop(rows, rows[_CODE].is_null(), "no_code")
     if entry.time is None:
@@ -135,13 +137,14 @@ def _join_by_key(plan: EntryPlan, rows: pl.DataFrame, counts: RowCounts) -> pl.D
 
 
 def _codes(plan: EntryPlan, rows: pl.DataFrame, counts: RowCounts) -> pl.Series:
+    """Make each row's code: `prefix//value` from the code column, or one fixed code for all."""
     entry, name = plan.entry, plan.entry.code
-    whole = entry.literal_code or entry.prefix or ""
-    code = STANDARD_CODES.get(whole.lower(), entry.literal_code)
-    if name and not code:
+    stated = entry.literal_code or entry.prefix or ""
+    fixed = STANDARD_CODES.get(stated.lower(), entry.literal_code)
+    if name and not fixed:
         codes, counts.spellings = plan.codes.normalize_and_count(rows[name])
         return codes
-    codes = pl.repeat(code, len(rows), dtype=pl.Enum([code or ""]), eager=True)
+    codes = pl.repeat(fixed, len(rows), dtype=pl.Enum([fixed or ""]), eager=True)
     if name:  # under a prefix that is a standard code, the column only says which rows count
         counts.note("code_not_used", name, rows[name].is_not_null())
         return codes.set(rows[name].is_null(), None)
@@ -242,14 +245,14 @@ def plan_entry(
     if transform.aggregates:
         no_rows = transform.plan_aggregation(no_rows)
     # An entry with a reference_key may name columns that only the reference has.
-    borrowed = [name for name in spec.fields if name not in no_rows.columns]
+    from_reference = [name for name in spec.fields if name not in no_rows.columns]
 
     def own_column(field: str | None) -> str | None:
-        name = field and field not in borrowed and transform.before_aggregation(field)
+        name = field and field not in from_reference and transform.before_aggregation(field)
         return name if name and name in transform.empty.columns else None
 
     def source(field: str | None) -> tuple[ColumnFormats, str] | None:
-        if field in borrowed:
+        if field in from_reference:
             return subjects.formats, subjects.column_name(field)
         return transform.source_of(name) if (name := own_column(field)) else None
 
@@ -271,7 +274,7 @@ def plan_entry(
         entry=entry,
         transform=transform,
         subject_lookup=subjects.lookup,
-        subject_columns=_subject_columns(config, entry, subjects, borrowed),
+        subject_columns=_subject_columns(config, entry, subjects, from_reference),
         time_options=time_options,
         date_zone=date_zone,
         number_mark=number_mark,
@@ -286,8 +289,9 @@ def plan_entry(
 
 
 def _subject_columns(
-    config: CollationConfig, entry: Entry, subjects: Subjects, borrowed: list[str]
+    config: CollationConfig, entry: Entry, subjects: Subjects, from_reference: list[str]
 ) -> pl.DataFrame:
+    """Select what this entry's rows need from the reference, to be joined on by id or key."""
     anchors = subjects.bounds[START]
     if entry.offset_from and entry.offset_from == config.reference.end_time:
         anchors = subjects.bounds[END]
@@ -300,7 +304,7 @@ def _subject_columns(
         *([START, END] if is_limited else []),
         *([anchors.alias(_ANCHOR)] if entry.offset_unit else []),
         pl.lit(True).alias(_KNOWN),
-        *(subjects.values(name) for name in borrowed),
+        *(subjects.values(name) for name in from_reference),
         *(exact_text(subjects.values(key)).alias(_key(key)) for key in entry.reference_key),
     )
 

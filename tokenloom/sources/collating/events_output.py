@@ -25,8 +25,7 @@ from tokenloom.support.arrays import PER_SECOND
 from tokenloom.support.compute import Compute
 
 _BYTES_PER_EVENT = 400  # while its time is checked
-_LONGEST_STAY = 10 * 365 * 86_400
-
+_LONGEST_STAY_S = 10 * 365 * 86_400
 _EVENT_KEY = ("subject_id", "time", "code")  # brings duplicates together
 _ROWS_PER_GROUP = 1 << 18
 _TEXT = pa.dictionary(pa.int32(), pa.string())
@@ -46,27 +45,27 @@ class EntrySink:
         # The entries that read one table fill their buckets at once, and so share the memory.
         holders = sum(entry.table == plan.entry.table for entry in plan.config.entries)
         self._groups = KeyBuckets(spec.label, spec.group_key, store, compute, holders)
-        self._repeats = KeyBuckets(spec.label, _EVENT_KEY, store, compute, holders)
+        self._duplicates = KeyBuckets(spec.label, _EVENT_KEY, store, compute, holders)
 
-    def take(self, rows: pl.DataFrame, counts: RowCounts) -> None:
+    def add(self, rows: pl.DataFrame, counts: RowCounts) -> None:
         self.counts.add(counts)
         if self.plan.transform.aggregates:
             self._groups.add(rows)
         else:
-            self._take_events(rows)
+            self._add_events(rows)
 
     def finish(self) -> None:
         for rows in self._groups.drain():
             events, counts = groups_to_events(self.plan, rows)
             self.counts.add(counts)
-            self._take_events(events)
-        for events in self._repeats.drain():
+            self._add_events(events)
+        for events in self._duplicates.drain():
             repeated = events.select(~pl.struct(pl.all()).is_first_distinct()).to_series()
             self._write(self.counts.drop(events, repeated, "duplicate"))
 
-    def _take_events(self, events: pl.DataFrame) -> None:
+    def _add_events(self, events: pl.DataFrame) -> None:
         if self.plan.config.drop_duplicate_events:
-            self._repeats.add(events.cast({"code": pl.String, "text_value": pl.String}))
+            self._duplicates.add(events.cast({"code": pl.String, "text_value": pl.String}))
         else:
             self._write(events)
 
@@ -98,7 +97,7 @@ class EventsWriter:
     def _flush(self) -> None:
         held, self._held = self._held, []
         if held:
-            group = pa.concat_tables(map(self._encoded, held)).combine_chunks()
+            group = pa.concat_tables(map(self._dictionary_encoded, held)).combine_chunks()
             for batch in group.to_batches():
                 self._ranges.add(batch)
             self._wait()
@@ -108,7 +107,7 @@ class EventsWriter:
         if self._writing:
             self._writing.result()
 
-    def _encoded(self, events: pl.DataFrame) -> pa.Table:
+    def _dictionary_encoded(self, events: pl.DataFrame) -> pa.Table:
         ids, run_of_row = run_length_encode(events["subject_id"])
         subjects = ids.to_arrow().dictionary_encode().take(run_of_row.to_arrow())
         table = pa.table(
@@ -187,7 +186,7 @@ class SubjectTimeRanges:
         known = ~np.isnan(later - start)
         start, later = start[known], later[known]
         # Where most records are this long they start at birth, and 1970-01-01 may be true.
-        code = BIRTH if 2 * (later - start > _LONGEST_STAY).sum() > len(start) else START
+        code = BIRTH if 2 * (later - start > _LONGEST_STAY_S).sum() > len(start) else START
         chosen = np.flatnonzero(suspects(start, later) & (later > start))
         times = np.append(start[chosen], later[chosen])
         codes = np.repeat([code, END], len(chosen))

@@ -33,7 +33,7 @@ from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice
 
-# A batch of raw rows, and the entries that read it. None for the batch ends a table.
+# The entries that read a table, and a batch of its rows, or None once it has no more.
 _Task = tuple[Sequence[EntrySink], pl.DataFrame | None]
 
 
@@ -100,13 +100,14 @@ def split_files(config: CollationConfig, raw: Path) -> list[Path]:
 def _load_subjects(
     config: CollationConfig, validated: ValidatedConfig, out: Path, compute: Compute
 ) -> Subjects:
-    spec = validated.reference
-    counts = RowCounts(spec.label)
+    """Read the reference into memory, and join on the augmentation tables."""
+    counts = RowCounts(validated.reference.label)
     with _spill_store(out, compute) as store:
-        reference = TableTransform(spec, validated.formats(spec), compute.memory)
+        formats = validated.open(validated.reference)
+        reference = TableTransform(validated.reference, formats, compute.memory)
         rows = read_in_memory(reference, counts, store, compute)
         for spec in validated.augmentations:
-            transform = TableTransform(spec, validated.formats(spec), compute.memory)
+            transform = TableTransform(spec, validated.open(spec), compute.memory)
             own_counts = RowCounts(spec.label)
             joined = read_in_memory(transform, own_counts, store, compute)
             rows = augment(rows, transform, joined, counts)
@@ -127,16 +128,16 @@ def _write_events(
     with _spill_store(path, compute) as store, writing_events(path, config, ranges) as out:
         sinks = []
         for entry, spec in validated.entries:
-            formats = subjects.formats if entry.table == REFERENCE else validated.formats(spec)
+            formats = subjects.formats if entry.table == REFERENCE else validated.open(spec)
             transform = TableTransform(spec, formats, compute.memory)
             plan = plan_entry(config, entry, transform, subjects)
             sinks.append(EntrySink(plan, out, store, compute))
-        for results in compute.stream(_run_task, _tasks(sinks, compute)):
+        for results in compute.stream(_convert_batch, _tasks(sinks, compute)):
             for sink, result in results:
-                if result:
-                    sink.take(*result)
-                else:
+                if result is None:  # its table has ended
                     sink.finish()
+                else:
+                    sink.add(*result)
     counted = [(sink.plan.entry, sink.counts) for sink in sinks]
     refuse_unmatched(config, counted)
     notices = validated.notices + collation_notices(config, counted, subjects.counts)
@@ -147,6 +148,7 @@ def _write_events(
 
 def _tasks(sinks: Sequence[EntrySink], compute: Compute) -> Iterator[_Task]:
     """Read all tables as one stream of batches, so that no core waits between two tables."""
+    # Entries whose expressions compare rows need their table whole, so they get a pass apart.
     passes: dict[tuple[Table, bool], list[EntrySink]] = defaultdict(list)
     for sink in sinks:
         passes[sink.plan.transform.table, sink.plan.transform.row_wise].append(sink)
@@ -170,7 +172,7 @@ def _read_table(sinks: Sequence[EntrySink], compute: Compute) -> Iterator[pl.Dat
         sink.counts.add(counts)
 
 
-def _run_task(task: _Task) -> list[tuple[EntrySink, tuple[pl.DataFrame, RowCounts] | None]]:
+def _convert_batch(task: _Task) -> list[tuple[EntrySink, tuple[pl.DataFrame, RowCounts] | None]]:
     sinks, raw = task
     return [(sink, None if raw is None else batch_to_events(sink.plan, raw)) for sink in sinks]
 

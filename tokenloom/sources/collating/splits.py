@@ -61,7 +61,7 @@ def write_splits(
     if previous is not None:
         # A missing or damaged file has nothing to compare, and must not stop its own replacement.
         with suppress(TokenloomError):
-            notices += moved_subjects(pl.DataFrame(read_splits(previous)), table, settings)
+            notices += _moved_subjects(pl.DataFrame(read_splits(previous)), table, settings)
     with path.open("wb") as file:
         table.write_parquet(file, metadata=VERSION_FOOTER)
     return notices
@@ -91,7 +91,7 @@ def assign_splits(
     return splits, _notices(subjects, settings, splits)
 
 
-def moved_subjects(
+def _moved_subjects(
     before: pl.DataFrame, after: pl.DataFrame, settings: SplitSettings
 ) -> list[Notice]:
     """Count the subjects whose split differs between two tables of subject_id and split.
@@ -268,15 +268,8 @@ def _read_splits_table(
         )
     parts = [pl.DataFrame(schema={"subject_id": pl.String, "split": pl.String})]
     for batch in table.batches([id_column, split_column], 1 << 20):
-        frame = batch.frame
-        parts.append(
-            pl.DataFrame(
-                {
-                    "subject_id": exact_text(frame[id_column]),
-                    "split": exact_text(frame[split_column]),
-                }
-            )
-        )
+        listed_ids, splits = (exact_text(batch.frame[own]) for own in (id_column, split_column))
+        parts.append(pl.DataFrame({"subject_id": listed_ids, "split": splits}))
     listed = pl.concat(parts)
     if listed_by != config.group_id:
         return listed

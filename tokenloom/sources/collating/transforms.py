@@ -58,7 +58,7 @@ class TableSpec:
 
     @property
     def row_inputs(self) -> list[str]:
-        """The columns that only the table can supply."""
+        """List the columns that must be in the table: those of filters and new columns."""
         named = sorted({name for each in self.row_expressions for name in each.columns})
         alias = self.settings.subject_id_str
         return [alias, *(name for name in named if name != self.subject_id)] if alias else named

@@ -71,8 +71,8 @@ class ValidatedConfig:
             notices.append(Notice("skipped", len(labels), message, needs_action=bool(remedy)))
         return notices
 
-    def formats(self, spec: TableSpec) -> ColumnFormats:
-        """Open a spec's table. Specs that read it with the same options share the result."""
+    def open(self, spec: TableSpec) -> ColumnFormats:
+        """Open a spec's table, with its formats. Specs with the same options share both."""
         name = spec.settings.table
         files = find_table(self._raw, name)
         if files is None:
@@ -103,12 +103,12 @@ class ValidatedConfig:
         """Check the reference and its joins. Give the result with no rows, if it can be made."""
         transform = rows = None
         try:
-            transform, rows = _dry_run(self.reference, self.formats(self.reference))
+            transform, rows = _dry_run(self.reference, self.open(self.reference))
         except TokenloomError as error:
             self._record(self.reference, error)
         for spec in augmentations:
             try:
-                joining, more = _dry_run(spec, self.formats(spec))
+                joining, more = _dry_run(spec, self.open(spec))
                 _require(joining.table.path, spec.settings.key, more.columns, joining.table.schema)
                 if transform is not None and rows is not None:
                     _require_of_reference(transform.table.path, spec.settings.key, rows.columns)
@@ -131,7 +131,7 @@ class ValidatedConfig:
     def _check_entry(self, entry: Entry, spec: TableSpec, joined: DerivedTable | None) -> bool:
         try:
             if entry.table != REFERENCE:
-                formats = self.formats(spec)
+                formats = self.open(spec)
             elif joined:
                 formats = ColumnFormats(joined)
             else:

@@ -113,7 +113,7 @@ def _import_events(
     staging: Staging,
     text_use: TextUse | None,
     compute: Compute,
-    code_modifiers: Sequence[str] = (),
+    code_modifiers: Sequence[str],
 ) -> Report:
     """Stage the events, the descriptions of their codes, and the report."""
     shards = [open_shard(path) for path in layout.require_shards(folder)]

@@ -110,11 +110,6 @@ def _standard_names(names: Sequence[str]) -> list[str]:
     return ["subject_id" if f == "patient_id" else n for f, n in zip(lowered, names, strict=True)]
 
 
-def _read_ids(shard: Shard, rows: int) -> Iterator[pa.Array]:
-    for batch in _batches(shard, ["subject_id"], rows):
-        yield parquet.as_ids(shard.path, "subject_id", batch["subject_id"])
-
-
 def _batches(shard: Shard, names: Sequence[str], rows: int) -> Iterator[dict[str, pa.Array]]:
     columns = shard.others | shard.columns
     with parquet.opened(shard.path) as file:
@@ -180,8 +175,8 @@ def _splits_from_folders(folder: Path, compute: Compute) -> pa.Table:
                 "data/tuning or data/held_out, so its subjects' splits are unknown. "
                 "Add that file, with the columns subject_id and split."
             )
-        for ids in _read_ids(shard, batch_rows(compute)):
-            ids = ids.unique()
+        for batch in _batches(shard, ["subject_id"], batch_rows(compute)):
+            ids = parquet.as_ids(shard.path, "subject_id", batch["subject_id"]).unique()
             ids = ids.filter(~is_blank(ids).to_numpy(zero_copy_only=False)).cast(id_type)
             found.append(pa.table({"subject_id": ids, "split": pa.repeat(split, len(ids))}))
             # In shuffled shards every batch names most subjects again.

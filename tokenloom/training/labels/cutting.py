@@ -10,11 +10,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokenloom.io.parquet_input import one_chunk
-from tokenloom.support.arrays import Mask, lists, offsets_of, ranges
+from tokenloom.support.arrays import Ints, Mask, lists, offsets_of, ranges
 from tokenloom.training.labels.plan import DAY_S, NEVER, LabelPlan, is_midnight
 
-Ints = NDArray[np.int64]
-_HOURS = "hours_to_end_time"
+_HOURS_TO_END = "hours_to_end_time"
 
 
 @dataclass(frozen=True)
@@ -42,23 +41,23 @@ class TimelineBatch:
 class Cut:
     """Where each timeline is cut, and its outcomes on each side.
 
-    Each array has a row per timeline, meaningful where `reached`. Matrices have a column per
+    Each array has a row per timeline, meaningful where `labelled`. Matrices have a column per
     outcome.
     """
 
-    reached: Mask
+    labelled: Mask  # false if the timeline or the subject's record ends before the cut
     time: Ints
     past_end: Ints  # positions in the batch's `tokens`
     future_end: Ints
     in_past: Mask
-    wait: Ints  # from the cut to the first outcome within the horizon, or NEVER
-    censored: Mask
+    wait: Ints  # from the cut to the first outcome within the horizon, or NEVER: a false label
+    censored: Mask  # the label is false, but follow-up ends before the horizon does
 
     def select(self, kept: Ints, moved: Ints) -> "Cut":
         """Keep some of the timelines, whose tokens have each moved by `moved` positions."""
         past_end, future_end = self.past_end[kept] + moved, self.future_end[kept] + moved
         outcomes = self.in_past[kept], self.wait[kept], self.censored[kept]
-        return Cut(self.reached[kept], self.time[kept], past_end, future_end, *outcomes)
+        return Cut(self.labelled[kept], self.time[kept], past_end, future_end, *outcomes)
 
 
 @dataclass(frozen=True)
@@ -86,6 +85,7 @@ class CutStatistics:
 
 def cut_batch(batch: TimelineBatch, plan: LabelPlan) -> tuple[Cut, CutStatistics]:
     """Cut each timeline, and find each outcome before and after the cut."""
+    # These four have an item per occurrence of an outcome or trigger.
     timeline, times, words, is_eos = _occurrences(batch, plan)
     trigger = plan.settings.threshold.first_occurrence
     if trigger is None:
@@ -95,7 +95,7 @@ def cut_batch(batch: TimelineBatch, plan: LabelPlan) -> tuple[Cut, CutStatistics
         np.minimum.at(cut, timeline[fired], times[fired])
         reached = cut != NEVER
     cut = np.where(reached, cut, batch.last)
-    # The trigger's instant is past. The instant of a cut by time is future.
+    # The future starts this many ticks after the cut: a trigger is itself past.
     future_from = int(trigger is not None)
     # Results come back after a death or discharge, so the last event is not proof of follow-up.
     death, end = plan.bounds.death[batch.rows], plan.bounds.end[batch.rows]
@@ -111,7 +111,8 @@ def cut_batch(batch: TimelineBatch, plan: LabelPlan) -> tuple[Cut, CutStatistics
 
     delay = times - cut[timeline]
     past = (delay < future_from) & ~is_eos
-    in_past, wait = _tabulate((len(cut), len(plan.words)), timeline, words, delay, past, horizon)
+    shape = len(cut), len(plan.words)
+    in_past, wait = _past_and_wait(shape, timeline, words, delay, past, horizon)
     in_past, wait = in_past[:, : len(plan.outcomes)], wait[:, : len(plan.outcomes)]
     ends_early = followed_until - cut < (0 if seconds is None else horizon)
     censored = ends_early[:, None] & (wait == NEVER)
@@ -141,7 +142,7 @@ def cut_batch(batch: TimelineBatch, plan: LabelPlan) -> tuple[Cut, CutStatistics
     return Cut(labelled, cut, past_end, future_end, in_past, wait, censored), statistics
 
 
-def _tabulate(
+def _past_and_wait(
     shape: tuple[int, int], timeline: Ints, word: Ints, delay: Ints, past: Mask, horizon: int
 ) -> tuple[Mask, Ints]:
     """For each timeline and word, find whether it is in the past, and the wait for its next use.
@@ -150,7 +151,7 @@ def _tabulate(
     cut and 5 after it, and the second has it only beyond the horizon:
 
     >>> timeline, word, delay = np.array([[0, 0, 1], [0, 0, 0], [-2, 5, 30]])
-    >>> in_past, wait = _tabulate((2, 1), timeline, word, delay, delay < 0, horizon=24)
+    >>> in_past, wait = _past_and_wait((2, 1), timeline, word, delay, delay < 0, horizon=24)
     >>> in_past.tolist(), wait.tolist() == [[5], [NEVER]]
     ([[True], [False]], True)
     """
@@ -171,7 +172,7 @@ def _cut_by_time(batch: TimelineBatch, plan: LabelPlan) -> tuple[Ints, Mask]:
 
 
 def _first_after_birth(batch: TimelineBatch, plan: LabelPlan) -> Ints:
-    """Each timeline's first time other than that of birth, which static events share."""
+    """Find each timeline's first time other than that of birth, which static events share."""
     birth = plan.bounds.birth[batch.rows]
     if (birth == NEVER).all():
         return batch.first
@@ -187,16 +188,17 @@ def _occurrences(batch: TimelineBatch, plan: LabelPlan) -> tuple[Ints, Ints, NDA
     tokens = batch.tokens[positions]
     timeline = np.searchsorted(batch.offsets, positions, "right") - 1
 
+    # Add the words that no token shows. One with no time counts at its timeline's start.
     rows = plan.from_events["row"].to_numpy()
     starts, ends = np.searchsorted(rows, batch.rows), np.searchsorted(rows, batch.rows, "right")
     from_events = plan.from_events[ranges(starts, ends - starts)]
-    theirs = np.repeat(np.arange(len(starts)), ends - starts)
-    their_times = from_events["time"].fill_null(pl.Series(batch.first[theirs])).to_numpy()
+    their_timelines = np.repeat(np.arange(len(starts)), ends - starts)
+    their_times = from_events["time"].fill_null(pl.Series(batch.first[their_timelines])).to_numpy()
     return (
-        np.concatenate([timeline, theirs]),
+        np.concatenate([timeline, their_timelines]),
         np.concatenate([batch.times[positions], their_times]),
         np.concatenate([plan.word_of_token[tokens], from_events["word"].to_numpy()]),
-        np.concatenate([tokens == plan.end_token, np.zeros(len(theirs), bool)]),
+        np.concatenate([tokens == plan.end_token, np.zeros(len(their_timelines), bool)]),
     )
 
 
@@ -220,7 +222,7 @@ def inference_table(
     elapsed = (batch.times - np.repeat(batch.first, ends - starts)) // second
     past_lengths, future_lengths = cut.past_end - starts, cut.future_end - cut.past_end
     past, future = ranges(starts, past_lengths), ranges(cut.past_end, future_lengths)
-    ours = {
+    added = {
         "s_elapsed": _lists(elapsed, ends - starts),
         "s_total_duration": elapsed[ends - 1],
         "last_valid": past_lengths.astype(np.uint32),
@@ -228,30 +230,30 @@ def inference_table(
         "s_elapsed_past": _lists(elapsed[past], past_lengths),
         "tokens_future": _lists(batch.tokens[future], future_lengths),
     }
-    if _HOURS in timelines.column_names:
-        hours = one_chunk(timelines[_HOURS]).flatten()
-        ours[f"{_HOURS}_past"] = _lists(hours.take(past), past_lengths)
-        ours[f"{_HOURS}_future"] = _lists(hours.take(future), future_lengths)
+    if _HOURS_TO_END in timelines.column_names:
+        hours = one_chunk(timelines[_HOURS_TO_END]).flatten()
+        added[f"{_HOURS_TO_END}_past"] = _lists(hours.take(past), past_lengths)
+        added[f"{_HOURS_TO_END}_future"] = _lists(hours.take(future), future_lengths)
     if plan.settings.horizon_after_threshold_s is not None:
         last_past = np.maximum(cut.past_end - 1, starts)
         lengths = ends - last_past
         since = batch.times[ranges(last_past, lengths)] - np.repeat(cut.time, lengths)
-        ours["s_elapsed_thresh"] = _lists(since // second, lengths)
-        ours["valid_future_count"] = future_lengths.astype(np.uint32)
+        added["s_elapsed_thresh"] = _lists(since // second, lengths)
+        added["valid_future_count"] = future_lengths.astype(np.uint32)
     for index, word in enumerate(plan.outcomes):
-        ours[f"{word}_past"] = cut.in_past[:, index]
-        ours[f"{word}_future"] = cut.wait[:, index] != NEVER
-    ours["prediction_time"] = pa.array(cut.time, plan.time_type)
-    ours["censored"] = cut.censored.any(axis=1)
+        added[f"{word}_past"] = cut.in_past[:, index]
+        added[f"{word}_future"] = cut.wait[:, index] != NEVER
+    added["prediction_time"] = pa.array(cut.time, plan.time_type)
+    added["censored"] = cut.censored.any(axis=1)
     for index, word in enumerate(plan.outcomes):
-        ours[f"{word}_seconds_to_outcome"] = _seconds(cut.wait[:, index], plan)
+        added[f"{word}_seconds_to_outcome"] = _seconds(cut.wait[:, index], plan)
 
-    own = dict(zip(timelines.column_names, timelines.columns, strict=True))
+    stored = dict(zip(timelines.column_names, timelines.columns, strict=True))
     details = plan.subjects.take(batch.rows)
     for name in details.column_names:
         if name not in ("subject_id", "split"):
-            own[f"{name}_subject" if name in own or name in ours else name] = details[name]
-    return pa.table(own | ours)
+            stored[f"{name}_subject" if name in stored or name in added else name] = details[name]
+    return pa.table(stored | added)
 
 
 def labels_table(ids: pa.ChunkedArray, split: str, cut: Cut, plan: LabelPlan) -> pa.Table:

@@ -21,20 +21,19 @@ from tokenloom.io.collated import Collated, EventsFile
 from tokenloom.io.parquet_input import as_ids, one_chunk, opened
 from tokenloom.io.parquet_joining import encode_part, join_parts
 from tokenloom.io.publishing import Staging
-from tokenloom.support.arrays import list_offsets
+from tokenloom.support.arrays import Ints, list_offsets
 from tokenloom.support.compute import Compute
 from tokenloom.support.notices import Notice
 from tokenloom.training.labels import files
 from tokenloom.training.labels.cutting import (
     CutStatistics,
-    Ints,
     TimelineBatch,
     cut_batch,
     inference_table,
     labels_table,
 )
 from tokenloom.training.labels.plan import NEVER, LabelPlan, make_plan, text_ids
-from tokenloom.training.labels.report import Labelled, SplitCounts, absent_outcomes, check_cuts
+from tokenloom.training.labels.report import LabelSummary, SplitCounts, absent_outcomes, cut_notices
 from tokenloom.training.labels.settings import Winnowing
 
 OUTCOME_KEY = "tokenloom.outcome"
@@ -71,7 +70,7 @@ def write_labels(
     settings: Winnowing,
     staging: Staging,
     compute: Compute,
-) -> Labelled:
+) -> LabelSummary:
     """Label stored timelines, and write the inference, label and MEDS files into `staging`.
 
     `dataset` holds the events that `timelines` were made from, after any code map.
@@ -81,11 +80,7 @@ def write_labels(
         metadata, schema = file.metadata, file.schema_arrow
         ids = file.read(["subject_id"])["subject_id"].combine_chunks()
     plan = make_plan(dataset, schema.field("times").type.value_type, learned, settings, compute)
-    listed = plan.subjects["subject_id"].cast(pa.string()).combine_chunks()
-    found = pc.index_in(ids.cast(pa.string()), listed)
-    wanted = pa.array(settings.splits)
-    splits = pc.index_in(plan.subjects["split"].take(found), wanted).fill_null(-1).to_numpy()
-    rows = found.fill_null(-1).to_numpy().astype(np.int64)
+    rows, splits = _find_subjects(ids, plan)
     sizes = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
     first_rows = np.cumsum([0, *sizes])
 
@@ -95,6 +90,7 @@ def write_labels(
             table = file.read_row_group(group, use_threads=False)
         return _label_splits(table, rows[span], splits[span], plan)
 
+    # Labelling no timelines gives the files' schemas, even if no subject reaches the cut.
     empty = _label_batch(schema.empty_table(), np.zeros(0, np.int64), "", plan)
     by_split = {
         split: SplitCounts.empty(len(plan.outcomes), int((splits == index).sum()))
@@ -103,14 +99,15 @@ def write_labels(
     flags = {split: [empty.flags] for split in settings.splits}
     all_statistics = [empty.statistics]
     with ExitStack() as stack:
-        wide_schema = empty.schema.with_metadata(footer)
+        inference_schema = empty.schema.with_metadata(footer)
         paths = {split: staging.path(split + files.INFERENCE_SUFFIX) for split in settings.splits}
         inference = {
-            split: stack.enter_context(_joining(path, wide_schema)) for split, path in paths.items()
+            split: stack.enter_context(_parts_writer(path, inference_schema))
+            for split, path in paths.items()
         }
-        long_schema = empty.labels.schema.with_metadata(footer)
+        labels_schema = empty.labels.schema.with_metadata(footer)
         labels = stack.enter_context(
-            pq.ParquetWriter(staging.path(files.LABELS_FILE), long_schema, compression="zstd")
+            pq.ParquetWriter(staging.path(files.LABELS_FILE), labels_schema, compression="zstd")
         )
         for batches in compute.map("Labelling", label, range(len(sizes))):
             for batch in batches:
@@ -120,9 +117,10 @@ def write_labels(
             for batch in kept:
                 inference[batch.split](batch.inference)
                 flags[batch.split].append(batch.flags)
-                by_split[batch.split].censored += batch.censored
-                by_split[batch.split].in_past += batch.in_past
-                by_split[batch.split].empty_pasts += batch.empty_pasts
+                counts = by_split[batch.split]
+                counts.censored += batch.censored
+                counts.in_past += batch.in_past
+                counts.empty_pasts += batch.empty_pasts
             if kept and plan.outcomes:
                 labels.write_table(pa.concat_tables(batch.labels for batch in kept))
 
@@ -131,13 +129,21 @@ def write_labels(
         by_split[split].labelled = len(table)
         by_split[split].positive[:] = [pc.sum(each).as_py() or 0 for each in table.columns[2:]]
     statistics = CutStatistics.joined(all_statistics)
-    notices = [*plan.notices, *check_cuts(statistics, by_split, plan, compute)]
+    notices = [*plan.notices, *cut_notices(statistics, by_split, plan, compute)]
     if (splits >= 0).all():  # Otherwise a rare outcome may be in the splits that were left out.
         notices += absent_outcomes(statistics, plan)
     notices += _write_meds(
         staging.path(files.MEDS_FOLDER), whole, dataset.events, ids, plan, footer
     )
-    return Labelled(plan.outcomes, by_split, int((splits < 0).sum()), notices)
+    return LabelSummary(plan.outcomes, by_split, int((splits < 0).sum()), notices)
+
+
+def _find_subjects(ids: pa.Array, plan: LabelPlan) -> tuple[Ints, Ints]:
+    """Find each id's row in the splits file, and its index among the task's splits, or -1."""
+    listed = plan.subjects["subject_id"].cast(pa.string()).combine_chunks()
+    rows = pc.index_in(ids.cast(pa.string()), listed)
+    splits = pc.index_in(plan.subjects["split"].take(rows), pa.array(plan.settings.splits))
+    return rows.fill_null(-1).to_numpy().astype(np.int64), splits.fill_null(-1).to_numpy()
 
 
 def _label_splits(
@@ -154,10 +160,11 @@ def _label_splits(
 
 
 def _label_batch(table: pa.Table, rows: Ints, split: str, plan: LabelPlan) -> _LabelledBatch:
+    """Cut the timelines of one split, and make the files' rows for those that get labels."""
     batch = _as_batch(table, rows)
     cut, statistics = cut_batch(batch, plan)
-    if not cut.reached.all():
-        kept = np.flatnonzero(cut.reached)
+    if not cut.labelled.all():
+        kept = np.flatnonzero(cut.labelled)
         table, old_starts = _take(table, kept), batch.offsets[kept]
         batch = _as_batch(table, rows[kept])
         cut = cut.select(kept, batch.offsets[:-1] - old_starts)
@@ -193,7 +200,7 @@ def _as_batch(table: pa.Table, rows: Ints) -> TimelineBatch:
 
 
 @contextmanager
-def _joining(path: Path, schema: pa.Schema) -> Iterator[Callable[[pa.Buffer], None]]:
+def _parts_writer(path: Path, schema: pa.Schema) -> Iterator[Callable[[pa.Buffer], None]]:
     """Yield a function that takes encoded parts, and join them into one file at the end.
 
     The parts wait on disk, since all the splits' files grow at once.

@@ -139,7 +139,7 @@ def _is_inserted(word: str) -> bool:
 
 
 def _event_words(learned: Learned) -> dict[str, int]:
-    """The token of each word that an event can have: not UNK, nor a note's, nor a withheld one."""
+    """Map the words that events can have to tokens: not UNK, a note's or a withheld word."""
     notes = range(learned.notes.first, learned.notes.end) if learned.notes else range(0)
     return {
         word: token

@@ -18,7 +18,7 @@ from tokenloom.training.labels.scan import events_of
 from tokenloom.training.labels.settings import Winnowing
 
 _EARLY_S = 3600  # Triage and registration come this long before admission, and move a cut little.
-_MANY = 0.1  # of the labelled subjects
+_MANY_EARLY = 0.1  # of the labelled subjects
 _TOKENS_PER_PASS = 4_000_000  # bounds the memory for the events of subjects with suspect times
 
 
@@ -41,7 +41,7 @@ class SplitCounts:
 
 
 @dataclass(frozen=True)
-class Labelled:
+class LabelSummary:
     """What labelling wrote, for summaries and warnings."""
 
     outcomes: list[str]
@@ -104,7 +104,7 @@ def _escape_markdown(cell: str) -> str:
     return "".join(f"\\{c}" if c in "\\`*[]<>|&!~$" else c for c in " ".join(cell.split()))
 
 
-def check_cuts(
+def cut_notices(
     stats: CutStatistics, by_split: dict[str, SplitCounts], plan: LabelPlan, compute: Compute
 ) -> list[Notice]:
     """Gather the warnings and notes about the cuts of one run."""
@@ -185,7 +185,7 @@ def _early_starts(stats: CutStatistics, plan: LabelPlan) -> list[Notice]:
     cut, start = stats.cut[known], start[known]
     early = cut - plan.ticks(duration) + plan.ticks(_EARLY_S) < start
     count, too_soon = int(early.sum()), int((early & (cut <= start)).sum())
-    if not count or (count < _MANY * len(cut) and not too_soon):
+    if not count or (count < _MANY_EARLY * len(cut) and not too_soon):
         return []
     message = (
         f"threshold.duration_s counts from the first event, which for {count:,} of "

@@ -1,0 +1,28 @@
+"""The assets that a model trains on: tensors and labels."""
+
+import dagster as dg
+from tokenloom.assets.graph import Job, ProjectGraph, Result
+from tokenloom.assets.history import ObservedInputs
+from tokenloom.assets.timelines import TOKENIZE
+
+_LABEL = Job(
+    "label_timelines",
+    "Cut one pair's timelines at a task's prediction time, and label what follows.",
+)
+_INPUTS = ObservedInputs(
+    "training_inputs", "training", "The settings and data behind an export or a task's labels."
+)
+
+
+def training_assets(project: ProjectGraph) -> list[dg.AssetsDefinition]:
+    @dg.asset(**project.options("training_export", TOKENIZE, _INPUTS), kinds={"safetensors"})
+    def training_export(context: dg.AssetExecutionContext) -> Result:
+        """Each split's timelines as tensors, with a `tokenizer.json`."""
+        return project.materialize(context)
+
+    @dg.asset(**project.options("labels", _LABEL, _INPUTS), kinds={"parquet"})
+    def labels(context: dg.AssetExecutionContext) -> Result:
+        """Each subject's past tokens at the cut, and the outcomes after it."""
+        return project.materialize(context)
+
+    return [training_export, labels]

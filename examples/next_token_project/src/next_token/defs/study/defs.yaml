@@ -1,0 +1,3 @@
+type: tokenloom.assets.component.TokenloomComponent
+attributes:
+  folder: "{{ context.project_root }}/study"

@@ -1,0 +1,191 @@
+"""What users build on a project: assets that take ours as arguments, SQL, and the Component."""
+
+import shutil
+import sys
+from pathlib import Path
+
+import dagster as dg
+import polars as pl
+import pyarrow as pa
+import pytest
+import yaml
+from tokenloom.assets.definitions import project_definitions, project_partitions
+from tokenloom.resources.duckdb import DuckDBResource
+
+from tests.docs.pages import DOCS, blocks
+from tests.project.hospitals import build, write_dataset, write_project
+from tokenloom import Project, TimelineDataset, Tokenizer
+from tokenloom.demo.project import write_demo
+from tokenloom.text import PreprocessBundle
+
+EXAMPLE = DOCS.parent / "examples" / "next_token_project"
+
+
+def built(folder):
+    folder.mkdir(exist_ok=True)
+    (folder / "note.txt").write_text("She went home.")
+    project = write_project(folder, ["a", "b"], corpora={"notes": {"source": "note.txt"}})
+    build(project)
+    return project
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    return built(tmp_path_factory.mktemp("project"))
+
+
+def materialise(defs, names, partition=None):
+    keys = [dg.AssetKey(name) for name in names]
+    job = defs.resolve_implicit_job_def_def_for_assets(keys)
+    return job.execute_in_process(
+        asset_selection=keys,
+        partition_key=partition,
+        resources={"io_manager": dg.InMemoryIOManager()},
+    )
+
+
+def loaded(project, asset, annotation, kind=None, partition=None, prefix=None, **metadata):
+    """What a user's asset receives. It has the partitions of `kind`, or none."""
+    received = []
+
+    @dg.asset(
+        partitions_def=kind and getattr(project_partitions(project.folder), kind),
+        ins={"value": dg.AssetIn([prefix, asset] if prefix else asset, metadata=metadata)},
+    )
+    def mine(value: annotation) -> None:
+        received.append(value)
+
+    ours = project_definitions(project.folder, key_prefix=prefix)
+    materialise(dg.Definitions.merge(ours, dg.Definitions([mine])), ["mine"], partition)
+    return received[0]
+
+
+@pytest.mark.parametrize("annotation", [pl.LazyFrame, pl.DataFrame, pa.Table])
+def test_an_argument_is_its_own_partition_in_the_annotated_type(project, annotation):
+    events = loaded(project, "meds", annotation, "datasets", "b")
+    assert isinstance(events, annotation)
+    frame = events.collect() if annotation is pl.LazyFrame else pl.DataFrame(events)
+    assert frame["code"].to_list() == ["LAB//b"] * 3
+
+
+def test_a_path_is_the_partition_s_folder(project):
+    folder = loaded(project, "tokens_times", Path, "pairs", "b@b", prefix="north")
+    assert folder == project.output / "timelines" / "b@b"
+
+
+def test_a_lookup_loads_as_its_tokenizer(project):
+    tokenizer = loaded(project, "lookup", Tokenizer, "tokenizers", "b")
+    assert tokenizer.lookup == project.tokenizer("b").lookup != project.tokenizer("a").lookup
+
+
+def test_a_bundle_loads_as_the_project_gives_it(project):
+    bundle = loaded(project, "word_bundle", PreprocessBundle, "corpora", "notes")
+    assert bundle == project.bundle("notes")
+
+
+def test_an_export_is_the_training_split_unless_the_metadata_says_otherwise(project):
+    export = (project, "training_export", TimelineDataset, "pairs", "a@a")
+    assert loaded(*export).subject_ids == ["p1"]
+    held_out = loaded(*export, split="held_out", window=9)
+    assert (held_out.subject_ids, len(held_out[0]["tokens"])) == (["p2"], 9)
+
+
+def test_several_partitions_come_as_a_dict(project):
+    events = loaded(project, "meds", dict[str, pl.DataFrame])
+    assert {name: own["code"][0] for name, own in events.items()} == {"a": "LAB//a", "b": "LAB//b"}
+
+
+@pytest.mark.parametrize(
+    ("asset", "annotation", "advice"),
+    [
+        ("meds", pl.LazyFrame, r"2 partitions of meds.*dict\[str, LazyFrame\]"),
+        ("meds", Tokenizer, "one of: LazyFrame, DataFrame, Table, Path"),
+        ("meds", dict, "one of: LazyFrame, DataFrame, Table, Path"),
+        ("training_export", pl.DataFrame, "one of: TimelineDataset, Path"),
+    ],
+)
+def test_an_annotation_that_cannot_be_met_is_explained(project, asset, annotation, advice):
+    with pytest.raises(dg.Failure, match=advice):
+        loaded(project, asset, annotation)
+
+
+def test_timelines_of_a_replaced_tokenizer_are_refused(tmp_path):
+    project = built(tmp_path)
+    write_dataset(tmp_path / "data/a", code="LAB//other")
+    build(project, "meds", "subject_splits", "bins", "lookup")
+    with pytest.raises(dg.Failure, match=r"made with another lookup\[a\]"):
+        loaded(project, "tokens_times", pl.LazyFrame, "pairs", "a@a")
+
+
+def test_an_asset_reads_what_the_same_run_built(tmp_path):
+    write_project(tmp_path)
+
+    @dg.asset(partitions_def=project_partitions(tmp_path).datasets)
+    def rows(meds: pl.DataFrame) -> int:
+        return len(meds)
+
+    defs = dg.Definitions.merge(project_definitions(tmp_path), dg.Definitions([rows]))
+    assert materialise(defs, ["meds", "rows"], "a").output_for_node("rows") == 3
+
+
+def test_a_query_takes_parameters(project):
+    query = "SELECT DISTINCT code FROM events WHERE dataset = ?"
+    assert DuckDBResource(folder=str(project.folder)).sql(query, ["b"]).rows() == [("LAB//b",)]
+
+
+def test_a_failed_query_names_its_own_mistakes_but_no_value(project):
+    views = DuckDBResource(folder=str(project.folder))
+    with pytest.raises(dg.Failure, match="nonsense"):
+        views.sql("SELECT nonsense FROM events")
+    with pytest.raises(dg.Failure, match="ConversionException") as raised:
+        views.sql("SELECT subject_id::INTEGER FROM events")
+    assert "p1" not in str(raised.value)
+    assert raised.value.__context__ is None
+
+
+def test_the_manual_s_assets_run(project):
+    (example,) = (block.text for block in blocks("operations.md") if block.language == "python")
+    names = {}
+    exec(example.replace('"/srv/study"', repr(str(project.folder))), names)
+    assert materialise(names["defs"], ["model"], "a@a").output_for_node("model") == 4
+    assert materialise(names["defs"], ["event_count"]).output_for_node("event_count") == 6
+
+
+@pytest.fixture
+def example(tmp_path, monkeypatch):
+    """A copy of the example project, importable until the test ends."""
+    root = shutil.copytree(
+        EXAMPLE, tmp_path / "example", ignore=shutil.ignore_patterns(".*", "__pycache__")
+    )
+    shutil.rmtree(root / "study", ignore_errors=True)
+    monkeypatch.syspath_prepend(root / "src")
+    yield root
+    for name in [name for name in sys.modules if name.partition(".")[0] == "next_token"]:
+        del sys.modules[name]
+
+
+def test_components_with_prefixes_share_a_deployment(example):
+    write_project(example / "study")
+    (second := example / "src/next_token/defs/north").mkdir()
+    write_project(example / "other", ["b"])
+    attributes = {"folder": "../../../../other", "key_prefix": "north", "compute": {"threads": 1}}
+    component = {"type": "tokenloom.assets.component.TokenloomComponent", "attributes": attributes}
+    (second / "defs.yaml").write_text(yaml.safe_dump(component))
+    defs = dg.load_from_defs_folder(path_within_project=example / "src")
+    dg.Definitions.validate_loadable(defs)
+    graph = defs.resolve_asset_graph()
+    keys = [dg.AssetKey("meds"), dg.AssetKey(["north", "meds"])]
+    assert [graph.get(key).partitions_def.get_partition_keys() for key in keys] == [["a"], ["b"]]
+    assert defs.resources["north_tokenloom_compute"].threads == 1
+
+
+@pytest.mark.slow
+def test_the_example_s_model_beats_its_baseline(example):
+    write_demo(example / "study")
+    build(Project.load(example / "study"))
+    defs = dg.load_from_defs_folder(path_within_project=example / "src")
+    result = materialise(defs, ["model", "evaluation"], "lakeside@lakeside")
+    losses = result.asset_materializations_for_node("evaluation")[0].metadata
+    assert losses["held_out_loss"].value < 0.7 * losses["unigram_loss"].value
+    counts = materialise(defs, ["token_counts"]).asset_materializations_for_node("token_counts")
+    assert counts[0].metadata["lakeside@lakeside"].value > 60_000

@@ -1,1 +1,0 @@
-"""Stored outputs: where they are, and whether they can be read. It needs no step or config."""

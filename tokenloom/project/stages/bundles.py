@@ -1,0 +1,244 @@
+"""A corpus's words and subwords: its two bundles, its own tokenizer, and their alignments."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from tokenloom.io.publishing import Staging
+from tokenloom.project.inspection import (
+    of_all,
+    owners,
+    same_lengths,
+    spread_rows,
+)
+from tokenloom.project.manifest import Manifest
+from tokenloom.project.stage import (
+    PartitionKey,
+    Stage,
+    StageCheck,
+    Step,
+    StepResult,
+    Verdict,
+)
+from tokenloom.support.compute import Compute
+
+if TYPE_CHECKING:
+    from tokenloom.project.pipeline import Pipeline
+    from tokenloom.text.subword_options import SubwordOptions
+
+_MOST_UNKNOWN = 0.01
+_TOKEN_COLUMNS = {
+    "document_id": "The document's id.",
+    "split": "Only `train` is learned from.",
+    "tokens": "The tokens in order.",
+    "starts": "Where each token starts in the cleaned text.",
+    "ends": "Where each token ends in the cleaned text.",
+    "raw_starts": "Where each token starts in the raw text.",
+    "raw_ends": "Where each token ends in the raw text.",
+    "is_added": "1 for a token that stands for no text, such as `[CLS]`.",
+}
+
+
+def _word_bundle_step(pipeline: "Pipeline", key: PartitionKey) -> Step:
+    from tokenloom.text import jobs
+    from tokenloom.text.config import config_as_json
+
+    config, documents = pipeline.plan.corpora[key.name].config, pipeline.step("documents", key.name)
+
+    def build(staging: Staging, compute: Compute) -> StepResult:
+        result = jobs.write_word_bundle(documents.file, config, staging, compute)
+        return StepResult(result.counts, result.notices)
+
+    return Step(
+        WORD_BUNDLE,
+        key.name,
+        pipeline.output,
+        build,
+        settings={name: v for name, v in config_as_json(config).items() if name != "subword"},
+        upstream=[documents],
+        read_with=[documents],
+    )
+
+
+def _subword_tokenizer_step(pipeline: "Pipeline", key: PartitionKey) -> Step | None:
+    from tokenloom.text import jobs
+
+    corpus, documents = pipeline.plan.corpora[key.name], pipeline.step("documents", key.name)
+    if (training := corpus.training) is None:
+        return None
+
+    def build(staging: Staging, compute: Compute) -> StepResult:
+        path = staging.path(SUBWORD_TOKENIZER.main_file)
+        result = jobs.write_trained_tokenizer(
+            documents.file, corpus.config, training, path, compute
+        )
+        return StepResult(result.counts, result.notices)
+
+    settings = training.model_dump(mode="json")
+    return Step(
+        SUBWORD_TOKENIZER, key.name, pipeline.output, build, settings=settings, upstream=[documents]
+    )
+
+
+def _subword_bundle_step(pipeline: "Pipeline", key: PartitionKey) -> Step | None:
+    from tokenloom.text import jobs
+    from tokenloom.text.config import config_as_json
+    from tokenloom.text.subwords.files import local_files
+
+    corpus, documents = pipeline.plan.corpora[key.name], pipeline.step("documents", key.name)
+    if (options := corpus.config.subword) is None:
+        return None
+    if trained := pipeline.find("subword_tokenizer", key.name):
+        options = options.model_copy(update={"source": trained.file})
+    config = corpus.config.model_copy(update={"subword": options})
+
+    def build(staging: Staging, compute: Compute) -> StepResult:
+        result = jobs.write_subword_bundle(documents.file, config, staging, compute)
+        return StepResult({**result.counts, **subword_rates(result.counts)}, result.notices)
+
+    def sources() -> dict[str, Path]:
+        # Training Unigram again gives another file, so what was trained counts, not only how.
+        files = [*local_files(options.source), *([trained.manifest_path] if trained else [])]
+        return {f"tokenizer file {n} ({path.name})": path for n, path in enumerate(files, 1)}
+
+    settings = config_as_json(config) | {"subword": _without_paths(options)}
+    if jobs.loses_punctuation_unasked(config):
+        # The warning is stored with the output, so choosing the default must count as a change.
+        settings["cleaning_profile"] = None
+    upstream = [documents, trained] if trained else [documents]
+    return Step(
+        SUBWORD_BUNDLE, key.name, pipeline.output, build, sources, settings, upstream, upstream
+    )
+
+
+def _alignments_step(pipeline: "Pipeline", key: PartitionKey) -> Step:
+    from tokenloom.text import jobs
+
+    words = pipeline.step("word_bundle", key.name)
+    subwords = pipeline.find("subword_bundle", key.name)
+
+    def build(staging: Staging, compute: Compute) -> StepResult:
+        path, pieces = staging.path(ALIGNMENTS.main_file), subwords.folder if subwords else None
+        result = jobs.write_alignments(words.folder, path, compute, pieces)
+        return StepResult(result.counts, result.notices)
+
+    bundles = [words, subwords] if subwords else [words]
+    return Step(ALIGNMENTS, key.name, pipeline.output, build, upstream=bundles, read_with=bundles)
+
+
+def subword_rates(counts: Mapping[str, float]) -> dict[str, float]:
+    """How well a tokenizer fits a corpus. Added tokens, such as [CLS], are left out."""
+    pieces = counts["subwords"] - counts["added_tokens"]
+    return {
+        "unknown_rate": counts["unknown_subwords"] / max(pieces, 1),
+        "pieces_per_word": pieces / max(counts["whitespace_words"], 1),
+    }
+
+
+def _without_paths(options: "SubwordOptions") -> dict[str, Any]:
+    """The options as settings. Files count by their contents, so that a project can move."""
+    from tokenloom.text.subword_options import FilesSpec, options_as_json, paths_of
+
+    settings = options_as_json(options)
+    if isinstance(options.source, FilesSpec):
+        settings["source"] |= dict.fromkeys(paths_of(options.source))
+    elif isinstance(options.source, Path):
+        settings["source"] = None
+    return settings
+
+
+def _bundle_offsets(step: Step, _: Manifest) -> Verdict:
+    path, seen = step.file, 0
+    for first, batch in spread_rows(path, ["tokens", "raw_starts", "raw_ends"]):
+        seen += len(batch)
+        if not same_lengths(batch):
+            return False, "A document has other numbers of tokens and of spans."
+        lengths = _raw_lengths(step.input("documents").file, first, len(batch))
+        starts, ends = (batch[name].flatten().to_numpy() for name in ("raw_starts", "raw_ends"))
+        if ((starts < 0) | (starts > ends) | (ends > lengths[owners(batch["tokens"])])).any():
+            return False, "A span is reversed, or lies outside its document's raw text."
+    checked = of_all(seen, pq.read_metadata(path).num_rows, "documents")
+    return True, f"Every span lies within the raw text in {checked}."
+
+
+def _unknown_subwords(_: Step, manifest: Manifest) -> Verdict:
+    rate = manifest.counts["unknown_rate"]
+    return rate <= _MOST_UNKNOWN, f"{rate:.2%} of the subwords are unknown."
+
+
+def _raw_lengths(documents: Path, first: int, count: int) -> np.ndarray:
+    """The lengths of `count` raw texts. A bundle has its documents' rows, in their order."""
+    lengths = pq.read_table(documents, columns=["raw_length"])["raw_length"]
+    return np.asarray(lengths.slice(first, count))
+
+
+_OFFSETS = StageCheck(
+    "bundle_offsets",
+    "Each token has a span that lies within its document's raw text.",
+    _bundle_offsets,
+)
+
+WORD_BUNDLE = Stage(
+    name="word_bundle",
+    version=1,
+    description="Each document's words with their raw spans, and the vocabulary.",
+    partitions="corpora",
+    folder="corpora/{}",
+    main_file="word.parquet",
+    make_step=_word_bundle_step,
+    columns=_TOKEN_COLUMNS,
+    checks=[_OFFSETS],
+    views="levels",
+    level="word",
+)
+
+SUBWORD_TOKENIZER = Stage(
+    name="subword_tokenizer",
+    version=1,
+    description="A `tokenizer.json`, learned from training documents only.",
+    partitions="corpora",
+    folder="corpora/{}/tokenizer",
+    main_file="tokenizer.json",
+    make_step=_subword_tokenizer_step,
+)
+
+SUBWORD_BUNDLE = Stage(
+    name="subword_bundle",
+    version=1,
+    description="Each document's subwords with their raw spans and masks.",
+    partitions="corpora",
+    folder="corpora/{}/subwords",
+    main_file="subword.parquet",
+    make_step=_subword_bundle_step,
+    columns=_TOKEN_COLUMNS,
+    checks=[
+        _OFFSETS,
+        StageCheck(
+            "unknown_rate",
+            f"At most {_MOST_UNKNOWN:.0%} of the subwords are unknown.",
+            _unknown_subwords,
+        ),
+    ],
+    views="levels",
+    level="subword",
+)
+
+ALIGNMENTS = Stage(
+    name="alignments",
+    version=1,
+    description="For each subword, word and sentence, the unit that holds it.",
+    partitions="corpora",
+    folder="corpora/{}",
+    main_file="alignments.parquet",
+    make_step=_alignments_step,
+    columns={
+        "document_id": "The document's id.",
+        "source_level": "The level whose units are aligned.",
+        "target_level": "The level that they are aligned to.",
+        "targets": "For each source unit, the target unit that holds it.",
+    },
+    views="aligned",
+)
