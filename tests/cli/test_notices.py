@@ -117,7 +117,7 @@ def test_a_project_gives_a_warning_once_wherever_it_shows_it(tmp_path, monkeypat
     planted = {"meds": [EARLY], "bins": [NOTE], "tokens_times": [EARLY_REWORDED]}
     manifest = runner.Manifest
     monkeypatch.setattr(
-        building,
+        runner,
         "Manifest",
         lambda **fields: manifest(**fields | {"notices": planted.get(fields["step"], [])}),
     )

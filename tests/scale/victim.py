@@ -24,7 +24,8 @@ PRELOADED = [
     "sources.meds.exporting",
     "sources.meds.importing",
     "text.jobs",
-    "assets.running",
+    "assets.definitions",
+    "assets.launch",
 ]
 # Dagster imports these only once a run starts.
 LIBRARIES = ["alembic.command", "antlr4", "sqlalchemy.dialects.sqlite", "structlog", "upath"]

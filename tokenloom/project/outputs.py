@@ -94,7 +94,7 @@ def _refusal(output: Output, reasons: list[str]) -> str:
 
 
 def _viewable(outline: Outline) -> Outputs:
-    """List each partition under its stage's `views`, unless an output listed there would mislead."""
+    """List each partition under its stage's `views`, unless one of its outputs would mislead."""
     hashes = FileHashes(outline.folder)
     fit: dict[str, dict[Any, bool]] = defaultdict(dict)
     superseded, left_out = [], []

@@ -71,13 +71,14 @@ class TokenizerStore:
         return next((path for path in self.files() if hash_file(path) == digest), None)
 
     def copy_to_spare(self) -> None:
-        """Keep a second copy of the present tokenizer, unless there is one."""
-        copied = read_manifest(self.spare / _MANIFEST_FILE)
-        if copied == self.record() and (self.spare / TOKENIZER_FILE).is_file():
-            return
+        """Keep a second copy of the present tokenizer, unless there is a whole one."""
+        files = {n: (self.folder / n).read_bytes() for n in (TOKENIZER_FILE, _MANIFEST_FILE)}
+        with suppress(OSError):
+            if all((self.spare / name).read_bytes() == files[name] for name in files):
+                return
         with publish(self.spare) as staging:
-            for name in (TOKENIZER_FILE, _MANIFEST_FILE):
-                shutil.copyfile(self.folder / name, staging.path(name))
+            for name, content in files.items():
+                staging.path(name).write_bytes(content)
 
     def keep(self, path: Path, learned: Learned) -> Path:
         """Copy a tokenizer into `kept`. A whole copy stays, since `frozen` may name it."""
@@ -115,7 +116,7 @@ def pin(step: Step, store: TokenizerStore) -> Step:
 
 
 def keep_and_compare(plan: ProjectConfig, name: str, new: Learned) -> StepResult:
-    """Keep the stored tokenizer, if any, and report how `new` differs. Call it before publishing."""
+    """Keep any stored tokenizer, and report how `new` differs. Call it before publishing `new`."""
     store = TokenizerStore(plan.output, name)
     record = store.record()
     if record is None and not store.file.exists():

@@ -24,8 +24,7 @@ class Pipeline:
 
     def __init__(self, folder: Path | str | None = None) -> None:
         self.folder = find_project(folder)
-        self.plan = load_project_config(self.folder)
-        self.outline = self.plan
+        self.config = self.plan = self.outline = load_project_config(self.folder)
         self.output = self.outline.output
         self.hashes = FileHashes(self.folder)
         self.steps: list[Step] = []

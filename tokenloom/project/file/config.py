@@ -216,10 +216,6 @@ class ProjectConfig(Outline):
     def compute(self) -> ComputeEntry:
         return self.declared_compute or ComputeEntry()
 
-    @property
-    def outline(self) -> Outline:
-        return self
-
     def input_paths(self) -> dict[str, Path | None]:
         paths: dict[str, Path | None] = {}
         for name, dataset in self.datasets.items():

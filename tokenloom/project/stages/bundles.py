@@ -8,21 +8,9 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from tokenloom.io.publishing import Staging
-from tokenloom.project.inspection import (
-    of_all,
-    owners,
-    same_lengths,
-    spread_rows,
-)
+from tokenloom.project.inspection import of_all, owners, same_lengths, spread_rows
 from tokenloom.project.manifest import Manifest
-from tokenloom.project.stage import (
-    PartitionKey,
-    Stage,
-    StageCheck,
-    Step,
-    StepResult,
-    Verdict,
-)
+from tokenloom.project.stage import PartitionKey, Stage, StageCheck, Step, StepResult, Verdict
 from tokenloom.support.compute import Compute
 
 if TYPE_CHECKING:
@@ -67,7 +55,7 @@ def _subword_tokenizer_step(pipeline: "Pipeline", key: PartitionKey) -> Step | N
     from tokenloom.text import jobs
 
     corpus, documents = pipeline.plan.corpora[key.name], pipeline.step("documents", key.name)
-    if (training := corpus.training) is None:
+    if (training := corpus.train_tokenizer) is None:
         return None
 
     def build(staging: Staging, compute: Compute) -> StepResult:

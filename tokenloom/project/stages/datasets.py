@@ -6,14 +6,7 @@ from typing import TYPE_CHECKING
 from tokenloom.io.collated import EVENTS_FILE, SPLITS_FILE, read_splits
 from tokenloom.io.publishing import Staging
 from tokenloom.project.manifest import Accounting, Manifest
-from tokenloom.project.stage import (
-    PartitionKey,
-    Stage,
-    StageCheck,
-    Step,
-    StepResult,
-    Verdict,
-)
+from tokenloom.project.stage import PartitionKey, Stage, StageCheck, Step, StepResult, Verdict
 from tokenloom.support.compute import Compute
 
 if TYPE_CHECKING:

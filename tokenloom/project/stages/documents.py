@@ -7,12 +7,7 @@ from typing import TYPE_CHECKING
 
 from tokenloom.io.publishing import Staging
 from tokenloom.project.manifest import fingerprint
-from tokenloom.project.stage import (
-    PartitionKey,
-    Stage,
-    Step,
-    StepResult,
-)
+from tokenloom.project.stage import PartitionKey, Stage, Step, StepResult
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 

@@ -10,21 +10,9 @@ import pyarrow.parquet as pq
 
 from tokenloom.events.stored import TOKENIZER_FILE
 from tokenloom.io.publishing import Staging
-from tokenloom.project.inspection import (
-    MOST_BARS,
-    ChartRow,
-    prefix_chart,
-    stacked_chart,
-)
+from tokenloom.project.inspection import MOST_BARS, ChartRow, prefix_chart, stacked_chart
 from tokenloom.project.manifest import Manifest
-from tokenloom.project.stage import (
-    PartitionKey,
-    Stage,
-    StageCheck,
-    Step,
-    StepResult,
-    Verdict,
-)
+from tokenloom.project.stage import PartitionKey, Stage, StageCheck, Step, StepResult, Verdict
 from tokenloom.support.compute import Compute
 from tokenloom.support.notices import Notice, first_few
 
@@ -155,7 +143,7 @@ def _collapsed_bins(step: Step, _: Manifest) -> Verdict:
 
 
 def _values_by_bin(step: Step) -> str | None:
-    """Draw how values spread over the bins. Cut points are left out: one may be a subject's value."""
+    """Draw how values spread over the bins, with no cut points: one may be a subject's value."""
     bins = _read_bins(step.file)
     if not bins.counts:
         return None
@@ -194,7 +182,8 @@ BINS = Stage(
     checks=[
         StageCheck(
             "collapsed_bins",
-            f"Codes that use at most half of their bins hold at most {_MOST_COLLAPSED:.0%} of values.",
+            f"Codes that use at most half of their bins "
+            f"hold at most {_MOST_COLLAPSED:.0%} of values.",
             _collapsed_bins,
         )
     ],

@@ -5,12 +5,7 @@ from typing import TYPE_CHECKING
 from tokenloom.io.publishing import Staging
 from tokenloom.project.file.outline import pair_name
 from tokenloom.project.manifest import Findings
-from tokenloom.project.stage import (
-    PartitionKey,
-    Stage,
-    Step,
-    StepResult,
-)
+from tokenloom.project.stage import PartitionKey, Stage, Step, StepResult
 from tokenloom.support.compute import Compute
 
 if TYPE_CHECKING:

@@ -6,18 +6,9 @@ from typing import TYPE_CHECKING
 import pyarrow.parquet as pq
 
 from tokenloom.io.publishing import Staging
-from tokenloom.project.inspection import (
-    prefix_chart,
-)
+from tokenloom.project.inspection import prefix_chart
 from tokenloom.project.manifest import CheckRecord, Findings, Manifest, read_manifest
-from tokenloom.project.stage import (
-    PartitionKey,
-    Stage,
-    StageCheck,
-    Step,
-    StepResult,
-    Verdict,
-)
+from tokenloom.project.stage import PartitionKey, Stage, StageCheck, Step, StepResult, Verdict
 from tokenloom.support.compute import Compute
 from tokenloom.support.notices import Notice
 
