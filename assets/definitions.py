@@ -14,6 +14,7 @@ from tokenloom.assets.tokenizers import tokenizer_assets
 from tokenloom.assets.training import training_assets
 from tokenloom.assets.warehouse import warehouse_asset
 from tokenloom.resources.compute import COMPUTE_KEY, ComputeResource
+from tokenloom.resources.duckdb import DUCKDB_KEY, DuckDBResource
 from tokenloom.resources.io_manager import ProjectIOManager
 from tokenloom.resources.project import PROJECT_KEY
 
@@ -63,6 +64,7 @@ def project_definitions(
         PROJECT_KEY: project.project_resource(),
         COMPUTE_KEY: compute,
         IO_MANAGER_KEY: ProjectIOManager(folder=str(project.pipeline.folder)),
+        DUCKDB_KEY: DuckDBResource(folder=str(project.pipeline.folder)),
     }
     refresh = refresh_job(project)
     return dg.Definitions(

@@ -15,6 +15,8 @@ from tokenloom.views.query import connect
 
 __all__ = ["DuckDBResource"]
 
+DUCKDB_KEY = "tokenloom_duckdb"
+
 # These come before any row is read, so they can quote only the query.
 _MISTAKES_IN_THE_QUERY = (duckdb.ParserException, duckdb.CatalogException, duckdb.BinderException)
 

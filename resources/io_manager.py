@@ -14,18 +14,13 @@ from tokenloom.events.tokenizer import Tokenizer
 from tokenloom.io.versions import refuse_newer
 from tokenloom.project.outputs import readable_folder
 from tokenloom.project.pipeline import Pipeline
+from tokenloom.project.stage import Stage
+from tokenloom.project.stages import STAGES
 from tokenloom.support.errors import TokenloomError
 from tokenloom.text import PreprocessBundle, load_bundle
 from tokenloom.training.dataset import TimelineDataset
 
 _DATASET_OPTIONS = ("split", "window", "stride", "pad_token")
-_TABLES = {
-    "transfer_report": "transfer_codes.parquet",
-    "word_bundle": "word.parquet",
-    "subword_bundle": "subword.parquet",
-    "training_export": None,
-    "subword_tokenizer": None,
-}
 
 
 class ProjectIOManager(dg.ConfigurableIOManager):
@@ -51,7 +46,7 @@ class ProjectIOManager(dg.ConfigurableIOManager):
     def _load(self, context: dg.InputContext) -> Any:
         name, wanted = context.asset_key.path[-1], context.dagster_type.typing_type
         is_dict = get_origin(wanted) is dict
-        loaders = _loaders(name, context.definition_metadata)
+        loaders = _loaders(STAGES[name], context.definition_metadata)
         load = loaders.get(get_args(wanted)[1] if is_dict else wanted)
         if load is None:
             raise TokenloomError(
@@ -73,19 +68,19 @@ class ProjectIOManager(dg.ConfigurableIOManager):
         return loaded if is_dict else loaded[partitions[0]]
 
 
-def _loaders(name: str, metadata: Mapping[str, Any]) -> dict[type, Callable[[Path], object]]:
+def _loaders(stage: Stage, metadata: Mapping[str, Any]) -> dict[type, Callable[[Path], object]]:
     """The types that an asset can be loaded as, each with the call that reads its folder."""
     loaders: dict[type, Callable[[Path], object]] = {}
-    if table := _TABLES.get(name, f"{name}.parquet"):
+    if (table := stage.main_file).endswith(".parquet"):
         loaders[pl.LazyFrame] = lambda folder: _scan(folder / table)
         loaders[pl.DataFrame] = lambda folder: _scan(folder / table).collect()
         loaders[pa.Table] = lambda folder: _read_arrow(folder / table)
-    if name == "lookup":
+    if stage.name == "lookup":
         loaders[Tokenizer] = lambda folder: Tokenizer().load(folder / TOKENIZER_FILE)
-    if name == "training_export":
+    if stage.name == "training_export":
         options = {key: metadata[key] for key in _DATASET_OPTIONS if key in metadata}
         loaders[TimelineDataset] = lambda folder: TimelineDataset(folder, **options)
-    if name in ("word_bundle", "subword_bundle"):
+    if stage.name in ("word_bundle", "subword_bundle"):
         loaders[PreprocessBundle] = load_bundle
     return loaders | {Path: lambda folder: folder}
 
