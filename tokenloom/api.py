@@ -40,7 +40,7 @@ class Project:
 
     def __init__(self, folder: Path | str | None = None) -> None:
         self._pipeline = Pipeline(folder)
-        self._outline = self._pipeline.outline
+        self._config = self._pipeline.config
 
     @classmethod
     def load(cls, folder: Path | str | None = None) -> Self:
@@ -49,11 +49,11 @@ class Project:
 
     @property
     def folder(self) -> Path:
-        return self._outline.folder
+        return self._config.folder
 
     @property
     def output(self) -> Path:
-        return self._outline.output
+        return self._config.output
 
     def run(
         self,
@@ -70,7 +70,7 @@ class Project:
 
     def sql(self, query: str) -> pl.DataFrame:
         """The result of a DuckDB query on the project's views."""
-        return pl.DataFrame(run_query(viewed(self._outline), query))
+        return pl.DataFrame(run_query(viewed(self._config), query))
 
     def events(self, dataset: str) -> pl.LazyFrame:
         return _scan(self._stored("meds", dataset) / EVENTS_FILE)
@@ -124,7 +124,7 @@ class Project:
         folder = self._of_task(task, dataset, tokenizer)
         path = folder / f"{split}{INFERENCE_SUFFIX}"
         if not path.is_file():
-            splits = self._pipeline.plan.tasks[task].splits
+            splits = self._config.tasks[task].splits
             stored = [s for s in splits if (folder / f"{s}{INFERENCE_SUFFIX}").is_file()]
             raise TokenloomError(f'{folder} has no split "{split}". {suggest(split, stored)}')
         return _scan(path)
@@ -138,12 +138,12 @@ class Project:
 
     def bundle(self, corpus: str, level: str = "word") -> PreprocessBundle:
         """The corpus's whole bundle of words or of subwords, in memory."""
-        self._outline.require("corpus", corpus, self._outline.corpora)
+        self._config.require("corpus", corpus, self._config.corpora)
         if level not in _LEVEL_STEPS:
             raise TokenloomError(
                 f'No bundle has the level "{level}". {suggest(level, _LEVEL_STEPS)}'
             )
-        if level == "subword" and corpus not in self._outline.with_subwords:
+        if level == "subword" and corpus not in self._config.with_subwords:
             raise TokenloomError(
                 f'{self.folder / PROJECT_FILE}: the corpus "{corpus}" has no subwords. '
                 "Add subword to its config, or give it a train_tokenizer."
@@ -154,14 +154,14 @@ class Project:
         return readable_folder(self._pipeline.step(name, partition), self._pipeline.hashes)
 
     def _of_pair(self, name: str, dataset: str, tokenizer: str | None) -> Path:
-        self._outline.require("dataset", dataset, self._outline.datasets)
-        applied = [t for d, t in self._outline.pairs if d == dataset]
+        self._config.require("dataset", dataset, self._config.datasets)
+        applied = [t for d, t in self._config.pairs if d == dataset]
         return self._stored(name, pair_name(dataset, tokenizer or _only(applied, dataset)))
 
     def _of_task(self, task: str, dataset: str, tokenizer: str | None) -> Path:
-        self._outline.require("task", task, self._pipeline.plan.tasks)
-        pairs = [(d, t) for name, d, t in self._outline.labelled if name == task]
-        self._outline.require(f"labels of {task} for", dataset, dict(pairs))
+        self._config.require("task", task, self._config.tasks)
+        pairs = [(d, t) for name, d, t in self._config.labelled if name == task]
+        self._config.require(f"labels of {task} for", dataset, dict(pairs))
         chosen = tokenizer or _only([t for d, t in pairs if d == dataset], dataset)
         return self._stored("labels", labels_name(task, dataset, chosen))
 

@@ -71,7 +71,7 @@ def test_each_dataset_gets_its_own_tokenizer_by_default(tmp_path):
 
 def test_a_tokenizer_is_applied_once_to_what_it_learned_from(tmp_path):
     tokenizers = {"t": {"train_on": ["a", "a"], "apply_to": ["b", "a"]}}
-    plan = write_project(tmp_path, ["a", "b"], tokenizers=tokenizers)._pipeline.plan
+    plan = write_project(tmp_path, ["a", "b"], tokenizers=tokenizers)._pipeline.config
     assert plan.pairs == [("a", "t"), ("b", "t")]
     assert plan.tokenizers["t"].train_on == ("a",)
 
@@ -82,13 +82,13 @@ def test_paths_are_relative_to_the_project_that_the_environment_names(tmp_path, 
     monkeypatch.setenv("TOKENLOOM_PROJECT", str(tmp_path))
     project = Project.load()
     assert project.output == tmp_path / "o"
-    assert project._pipeline.plan.tokenizers["t"].origin.n_bins == 3
+    assert project._pipeline.config.tokenizers["t"].origin.n_bins == 3
 
 
 def test_a_file_typed_loosely_on_windows_gives_the_same_plan(tmp_path):
     def plan(text):
         (tmp_path / "tokenloom.yaml").write_bytes(text)
-        return Project.load(tmp_path)._pipeline.plan
+        return Project.load(tmp_path)._pipeline.config
 
     clean = (
         "datasets:\n  a: {meds: data/a, text_value: never}\n  b: {collated: data/b}\n"
@@ -116,19 +116,19 @@ def test_the_template_is_valid_with_its_examples_switched_on(tmp_path):
     assert Project.load(path.parent)._outline.pairs == [("my_hospital", "my_hospital")]
     path.write_text(switched_on(path.read_text()))
     project = Project.load(path.parent)
-    assert [name for _, name in project._pipeline.outline.pairs] == [
+    assert [name for _, name in project._pipeline.config.pairs] == [
         "my_tokenizer",
         "borrowed",
         "with_notes",
         "wider",
     ]
-    assert project._pipeline.plan.datasets["my_hospital"].code_map.name == "my_codes.csv"
-    assert list(project._pipeline.plan.datasets) == ["my_hospital", "standard", "ready"]
-    assert project._pipeline.plan.corpora["my_notes"].config.split_column == "split"
+    assert project._pipeline.config.datasets["my_hospital"].code_map.name == "my_codes.csv"
+    assert list(project._pipeline.config.datasets) == ["my_hospital", "standard", "ready"]
+    assert project._pipeline.config.corpora["my_notes"].config.split_column == "split"
     assert {"subword_bundle[my_notes]", "subword_tokenizer[my_letters]"} <= {
         step.label for step in project._pipeline.steps
     }
-    assert project._pipeline.plan.compute.threads == 4
+    assert project._pipeline.config.compute.threads == 4
 
 
 def test_init_never_overwrites(tmp_path):

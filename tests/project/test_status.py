@@ -89,7 +89,7 @@ def test_a_query_imports_nothing_that_builds(tmp_path):
 )
 def test_dagster_takes_the_schedules_that_we_take(tmp_path, cron):
     project = write_project(tmp_path, schedule={"cron": cron, "timezone": "america/chicago"})
-    ours = project._pipeline.plan.schedule
+    ours = project._pipeline.config.schedule
     theirs = dg.ScheduleDefinition(
         job_name="j", cron_schedule=ours.cron, execution_timezone=ours.timezone
     )

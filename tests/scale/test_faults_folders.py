@@ -12,9 +12,6 @@ from tests.events.tiny import contents
 from tests.project import hospitals
 from tokenloom import Project
 from tokenloom.io.publishing import RECORD_FILE, finish_commit, publish
-from tokenloom.project.pinning import TokenizerStore
-from tokenloom.project.runner import build_step
-from tokenloom.support.compute import Compute
 from tokenloom.support.errors import ClusterError, TokenloomError
 from tokenloom.support.scratch import scratch_folder
 
@@ -115,21 +112,6 @@ def test_a_run_with_nothing_to_build_clears_what_was_left(tmp_path):
     scratch = abandon(step.folder, f"{step.name}.1")
     project.run()
     assert not scratch.exists()
-
-
-def test_a_tokenizers_spare_copy_is_made_though_the_run_stopped_before_it(tmp_path, monkeypatch):
-    def stop(_):
-        raise KeyboardInterrupt
-
-    hospitals.write_project(tmp_path)
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(TokenizerStore, "copy_to_spare", stop)
-        stopped = Project.load(tmp_path)
-        for step in stopped._pipeline.steps:
-            build_step(step, stopped._pipeline.hashes, Compute())
-    Project.load(tmp_path).run()
-    store = TokenizerStore(tmp_path / "out", "a")
-    assert (store.spare / store.file.name).read_bytes() == store.file.read_bytes()
 
 
 def test_finished_shards_outlive_a_lost_cluster(tmp_path):

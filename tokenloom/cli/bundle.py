@@ -67,7 +67,7 @@ def _is_override(argument: str) -> bool:
 
 
 def describe_bundle(counts: Mapping[str, float]) -> str:
-    from tokenloom.project.stages.bundles import subword_rates
+    from tokenloom.project.stages.text import subword_rates
 
     if "subwords" not in counts:
         return (

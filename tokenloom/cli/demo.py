@@ -33,8 +33,8 @@ def demo(
     say(f"The demo is in {folder}. Its two hospitals are generated: no patient is real.")
     pipeline = Pipeline(folder)
     run_project(pipeline)
-    _show_accounting(pipeline.plan.output)
-    _show_results(viewed(pipeline.outline))
+    _show_accounting(pipeline.config.output)
+    _show_results(viewed(pipeline.config))
     _suggest_commands(folder)
 
 

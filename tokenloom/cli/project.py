@@ -129,7 +129,7 @@ def _report(pipeline: "Pipeline", summary: "RunSummary") -> None:
         "not run": summary.skipped,
     }
     tally = ", ".join(f"{len(steps)} {state}" for state, steps in tallies.items() if steps)
-    say(f"Steps: {tally}. Outputs are in {pipeline.plan.output}")
+    say(f"Steps: {tally}. Outputs are in {pipeline.config.output}")
 
 
 def status(project: ProjectOption = None) -> None:
@@ -154,7 +154,7 @@ def status(project: ProjectOption = None) -> None:
     if troubled := [step.label for step in found if step.trouble]:
         advice = f" Mend {first_few(troubled)}, then use `tokenloom run`."
     say(f"Steps: {tally}.{advice}")
-    if schedule := loaded.plan.schedule:
+    if schedule := loaded.config.schedule:
         say(f'Schedule: "{schedule.cron}" in {schedule.timezone}, while `tokenloom ui` is running.')
 
 

@@ -28,19 +28,15 @@ class NoteCorpus:
 
     @property
     def source(self) -> NoteSource:
-        return NoteSource(
-            self.documents.partition,
-            self.documents.file,
-            self.subwords.file,
-        )
+        return NoteSource(self.documents.partition, self.documents.file, self.subwords.file)
 
 
 def note_corpora(pipeline: Pipeline, tokenizer: str) -> list[NoteCorpus]:
     """The corpora that the tokenizer weaves in, as it lists them."""
-    notes = pipeline.plan.tokenizers[tokenizer].notes
+    notes = pipeline.config.tokenizers[tokenizer].notes
     return [
         NoteCorpus(
-            pipeline.plan.corpora[name].dataset,
+            pipeline.config.corpora[name].dataset,
             pipeline.step("documents", name),
             pipeline.step("subword_bundle", name),
         )
@@ -50,7 +46,7 @@ def note_corpora(pipeline: Pipeline, tokenizer: str) -> list[NoteCorpus]:
 
 def with_note_tokens(pipeline: Pipeline, name: str, learned: Learned) -> Learned:
     """The tokenizer with tokens for its first corpus's subwords. Refused if it has others."""
-    notes, corpora = pipeline.plan.tokenizers[name].notes, note_corpora(pipeline, name)[:1]
+    notes, corpora = pipeline.config.tokenizers[name].notes, note_corpora(pipeline, name)[:1]
     if notes is None:
         return learned
     kept = learned.notes.max_tokens if learned.notes else DEFAULT_MAX_TOKENS

@@ -115,9 +115,9 @@ def pin(step: Step, store: TokenizerStore) -> Step:
     return replace(step, build=build, pinned_inputs=pinned_inputs, refusal=refusal)
 
 
-def keep_and_compare(plan: ProjectConfig, name: str, new: Learned) -> StepResult:
+def keep_and_compare(project: ProjectConfig, name: str, new: Learned) -> StepResult:
     """Keep any stored tokenizer, and report how `new` differs. Call it before publishing `new`."""
-    store = TokenizerStore(plan.output, name)
+    store = TokenizerStore(project.output, name)
     record = store.record()
     if record is None and not store.file.exists():
         return StepResult({})
@@ -133,14 +133,14 @@ def keep_and_compare(plan: ProjectConfig, name: str, new: Learned) -> StepResult
     counts = _differences(old, new)
     if old.fingerprint == new.fingerprint:
         return StepResult(counts)
-    kept = store.keep(path, old).relative_to(plan.output).as_posix()
+    kept = store.keep(path, old).relative_to(project.output).as_posix()
     message = (
         f"Replaced the tokenizer: {plural(counts['ids_moved'], 'id')} moved, "
         f"{plural(counts['words_added'], 'word')} added, {counts['words_removed']:,} removed, "
         f"and the breaks of {plural(counts['codes_with_changed_breaks'], 'code')} changed. "
         f"The old one is kept in the output folder as {kept}."
     )
-    if behind := _pinned_extensions(plan, name):
+    if behind := _pinned_extensions(project, name):
         message += f" Pinned, and so still extending an old one: {first_few(behind)}."
     # Added words alone leave every earlier token its meaning.
     misleads = any(count for key, count in counts.items() if key != "words_added")
@@ -260,13 +260,13 @@ def _differences(old: Learned, new: Learned) -> dict[str, int]:
     }
 
 
-def _pinned_extensions(plan: ProjectConfig, base: str) -> list[str]:
+def _pinned_extensions(project: ProjectConfig, base: str) -> list[str]:
     return [
         name
-        for name, other in plan.tokenizers.items()
+        for name, other in project.tokenizers.items()
         if other.pinned
         and other.origin == Extends(base)
-        and TokenizerStore(plan.output, name).record()
+        and TokenizerStore(project.output, name).record()
     ]
 
 

@@ -19,17 +19,19 @@ from tokenloom.support.errors import TokenloomError
 class Pipeline:
     """A project's steps, as its file stood when it was read.
 
-    `steps` lists each step after those that it depends on.
+    Attributes:
+        config: The project file, with every config in it loaded.
+        steps: Each step, after those that it depends on.
     """
 
     def __init__(self, folder: Path | str | None = None) -> None:
         self.folder = find_project(folder)
         self.config = self.plan = self.outline = load_project_config(self.folder)
-        self.output = self.outline.output
+        self.output = self.config.output
         self.hashes = FileHashes(self.folder)
         self.steps: list[Step] = []
         self._keys = {
-            name: {key.name: key for key in stage.keys(self.outline)}
+            name: {key.name: key for key in stage.keys(self.config)}
             for name, stage in STAGES.items()
         }
         self._made: dict[tuple[str, str], Step | None] = {}
@@ -54,7 +56,7 @@ class Pipeline:
     def step(self, name: str, partition: str) -> Step:
         """As `find`, but an error names the partitions that the stage does have."""
         if (step := self.find(name, partition)) is None:
-            self.outline.require(f"{name} for", partition, self.partitions(name))
+            self.config.require(f"{name} for", partition, self.partitions(name))
         assert step
         return step
 
@@ -69,7 +71,7 @@ class Pipeline:
         """The dataset's steps and those that they need, in order. All steps for None."""
         if dataset is None:
             return self.steps
-        self.outline.require("dataset", dataset, self.outline.datasets)
+        self.config.require("dataset", dataset, self.config.datasets)
         needed = with_upstream(step for step in self.steps if self.key(step).dataset == dataset)
         return [step for step in self.steps if step in needed]
 
@@ -93,8 +95,8 @@ class Pipeline:
         except TokenloomError as error:
             message = error.shareable
             for name, copy in zip(names, stored, strict=True):
-                if self.plan.datasets[name].source.key == "collated":
-                    source = Collated.in_folder(self.plan.datasets[name].source.folder)
+                if self.config.datasets[name].source.key == "collated":
+                    source = Collated.in_folder(self.config.datasets[name].source.folder)
                     message = message.replace(str(copy.events), str(source.events))
                     message = message.replace(str(copy.splits), str(source.splits))
             raise TokenloomError(message, error.private) from error

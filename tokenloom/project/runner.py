@@ -131,7 +131,7 @@ def run_pipeline(
             if asked and due and not errors and (message := idle_warning(opened)):
                 warnings.warn(message, TokenloomWarning, stacklevel=4)
         try:
-            warehouse = write_warehouse(pipeline.outline)
+            warehouse = write_warehouse(pipeline.config)
         except TokenloomError:
             if not errors:  # otherwise the steps' own errors say more
                 raise
@@ -250,7 +250,7 @@ def _open_compute(
         yield compute
         return
     given = {key: value for key, value in (compute or {}).items() if value is not None}
-    entry = parse_settings(ComputeEntry, dict(pipeline.plan.compute) | given, "run")
+    entry = parse_settings(ComputeEntry, dict(pipeline.config.compute) | given, "run")
     alone = Compute.within(entry.threads, entry.memory, progress=progress)
     with using_cluster(alone, entry.cluster if needed else None) as joined:
         yield joined

@@ -42,11 +42,10 @@ class StageCheck:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Stage:
-    """Everything that Tokenloom knows about one asset. Each is declared in `stages/`."""
+    """How one asset is built, stored and checked. Each is declared in `stages/`."""
 
     name: str
     version: int  # raise it when the same inputs would give other files
-    description: str
     partitions: PartitionKind
     folder: str  # within the project's output folder, with {} for the partition's name
     main_file: str

@@ -117,10 +117,6 @@ class CorpusConfig(CorpusEntry):
         return apply_profile(self._loaded_config.model_copy(update=changes))
 
     @property
-    def training(self) -> TrainingSettings | None:
-        return self.train_tokenizer
-
-    @property
     def has_subwords(self) -> bool:
         return self.config.subword is not None
 

@@ -1,5 +1,7 @@
 """The stages of a project. A `Stage` in any module of this package is found by itself.
 
+Each module has a namesake in `assets/`, with one asset function for each of its stages.
+
 `tokenloom sql` and `show` load these modules to find the outputs. To keep their start quick, a
 module imports the code that builds its stage inside the function that calls it.
 """

@@ -26,9 +26,10 @@ _ASKED_FOR = {
 
 
 def _meds_step(pipeline: "Pipeline", key: PartitionKey) -> Step:
+    """A dataset's events, from raw tables, a MEDS folder or collated files."""
     from tokenloom.project.code_maps import with_code_map
 
-    dataset = pipeline.plan.datasets[key.name]
+    dataset = pipeline.config.datasets[key.name]
     source = with_code_map(dataset.source, dataset.code_map)
 
     def build(staging: Staging, compute: Compute) -> StepResult:
@@ -42,10 +43,11 @@ def _meds_step(pipeline: "Pipeline", key: PartitionKey) -> Step:
 
 
 def _splits_step(pipeline: "Pipeline", key: PartitionKey) -> Step:
+    """Each subject's split. Only `train` subjects are learned from."""
     from tokenloom.sources.collating.splits import SPLITS_MOVED
     from tokenloom.sources.meds.layout import STANDARD_SPLITS
 
-    source = pipeline.plan.datasets[key.name].source
+    source = pipeline.config.datasets[key.name].source
 
     def build(staging: Staging, compute: Compute) -> StepResult:
         notices = source.write_splits(staging.path(SPLITS_FILE), step.file, compute)
@@ -83,7 +85,6 @@ def _dropped_rows(step: Step, manifest: Manifest) -> Verdict:
 MEDS = Stage(
     name="meds",
     version=2,
-    description="A dataset's events, from raw tables, a MEDS folder or collated files.",
     partitions="datasets",
     folder="datasets/{}",
     main_file=EVENTS_FILE,
@@ -109,7 +110,6 @@ MEDS = Stage(
 SUBJECT_SPLITS = Stage(
     name="subject_splits",
     version=2,
-    description="Each subject's split. Only `train` subjects are learned from.",
     partitions="datasets",
     folder="datasets/{}",
     main_file=SPLITS_FILE,

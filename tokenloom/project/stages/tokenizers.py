@@ -24,6 +24,7 @@ _MOST_COLLAPSED = 0.2
 
 
 def _bins_step(pipeline: "Pipeline", key: PartitionKey) -> Step:
+    """Quantile cut points for each numeric code, from training subjects only."""
     from tokenloom.events.settings import TokenizerSettings, identity
     from tokenloom.project.file.config import Extends
     from tokenloom.project.notes import note_corpora
@@ -34,7 +35,7 @@ def _bins_step(pipeline: "Pipeline", key: PartitionKey) -> Step:
         bins.write_parquet(staging.path(BINS.main_file))
         return StepResult(bins_counts(bins), notices)
 
-    config = pipeline.plan.tokenizers[key.name]
+    config = pipeline.config.tokenizers[key.name]
     origin, notes = config.origin, config.notes
     settings = identity(origin) if isinstance(origin, TokenizerSettings) else {}
     training = [step for dataset in config.train_on for step in pipeline.dataset_steps(dataset)]
@@ -56,12 +57,13 @@ def _bins_step(pipeline: "Pipeline", key: PartitionKey) -> Step:
 
 
 def _lookup_step(pipeline: "Pipeline", key: PartitionKey) -> Step:
+    """The training subjects' words with their tokens, and `tokenizer.yaml`."""
     from tokenloom.events.tokenizer_file import write_tokenizer
     from tokenloom.project.file.config import Extends
     from tokenloom.project.notes import with_note_tokens
     from tokenloom.project.pinning import TokenizerStore, keep_and_compare, pin
 
-    config, store = pipeline.plan.tokenizers[key.name], TokenizerStore(pipeline.output, key.name)
+    config, store = pipeline.config.tokenizers[key.name], TokenizerStore(pipeline.output, key.name)
     bins, origin = pipeline.step("bins", key.name), config.origin
 
     def build(staging: Staging, compute: Compute) -> StepResult:
@@ -73,7 +75,7 @@ def _lookup_step(pipeline: "Pipeline", key: PartitionKey) -> Step:
         if isinstance(origin, Extends):
             base = pipeline.stored_tokenizer(origin.base)
             counts["added_words"] = len(learned.lookup) - len(base.lookup)
-        changes = keep_and_compare(pipeline.plan, key.name, learned)
+        changes = keep_and_compare(pipeline.config, key.name, learned)
         return StepResult({**counts, **changes.counts}, [*notices, *changes.notices])
 
     step = replace(
@@ -92,10 +94,10 @@ def _make_bins(pipeline: "Pipeline", name: str, compute: Compute) -> tuple["Bins
     from tokenloom.events.tokenizer_file import read_tokenizer
     from tokenloom.project.file.config import Extends
 
-    origin = pipeline.plan.tokenizers[name].origin
+    origin = pipeline.config.tokenizers[name].origin
     if isinstance(origin, Path):
         return read_tokenizer(origin).bins, []
-    with pipeline.stored_datasets(pipeline.plan.tokenizers[name].train_on) as datasets:
+    with pipeline.stored_datasets(pipeline.config.tokenizers[name].train_on) as datasets:
         if isinstance(origin, Extends):
             return jobs.extend_bins(pipeline.stored_tokenizer(origin.base), datasets, compute)
         return jobs.learn_bins(datasets, origin, compute)
@@ -108,11 +110,11 @@ def _make_lookup(
     from tokenloom.events.tokenizer_file import read_tokenizer
     from tokenloom.project.file.config import Extends
 
-    origin = pipeline.plan.tokenizers[name].origin
+    origin = pipeline.config.tokenizers[name].origin
     if isinstance(origin, Path):
         return read_tokenizer(origin), []
     bins = _read_bins(bins_file)
-    with pipeline.stored_datasets(pipeline.plan.tokenizers[name].train_on) as datasets:
+    with pipeline.stored_datasets(pipeline.config.tokenizers[name].train_on) as datasets:
         if isinstance(origin, Extends):
             return jobs.extend_lookup(
                 pipeline.stored_tokenizer(origin.base), datasets, bins, compute
@@ -169,7 +171,6 @@ def _words_by_prefix(step: Step) -> str:
 BINS = Stage(
     name="bins",
     version=2,
-    description="Quantile cut points for each numeric code, from training subjects only.",
     partitions="tokenizers",
     folder="tokenizers/{}",
     main_file="bins.parquet",
@@ -194,7 +195,6 @@ BINS = Stage(
 LOOKUP = Stage(
     name="lookup",
     version=BINS.version,  # a pin reads the version of both from one manifest
-    description="The training subjects' words with their tokens, and `tokenizer.yaml`.",
     partitions="tokenizers",
     folder="tokenizers/{}",
     main_file="lookup.parquet",

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 
 def _export_step(pipeline: "Pipeline", key: PartitionKey) -> Step:
+    """Each split's timelines as tensors, with a `tokenizer.json`."""
     from tokenloom.training.export import write_export
 
     timelines = pipeline.step("tokens_times", key.name)
@@ -28,9 +29,10 @@ def _export_step(pipeline: "Pipeline", key: PartitionKey) -> Step:
 
 
 def _labels_step(pipeline: "Pipeline", key: PartitionKey) -> Step:
+    """Each subject's past tokens at the cut, and the outcomes after it."""
     from tokenloom.training.labels.jobs import write_labels
 
-    settings = pipeline.plan.tasks[key.task]
+    settings = pipeline.config.tasks[key.task]
     timelines = pipeline.step("tokens_times", pair_name(key.dataset, key.tokenizer))
 
     def build(staging: Staging, compute: Compute) -> StepResult:
@@ -56,7 +58,6 @@ def _labels_step(pipeline: "Pipeline", key: PartitionKey) -> Step:
 TRAINING_EXPORT = Stage(
     name="training_export",
     version=1,
-    description="Each split's timelines as tensors, with a `tokenizer.json`.",
     partitions="pairs",
     folder="exports/{}",
     main_file="subjects.parquet",
@@ -72,7 +73,6 @@ TRAINING_EXPORT = Stage(
 LABELS = Stage(
     name="labels",
     version=2,
-    description="Each subject's past tokens at the cut, and the outcomes after it.",
     partitions="tasks",
     folder="labels/{}",
     main_file="labels.parquet",

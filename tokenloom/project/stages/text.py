@@ -1,6 +1,8 @@
-"""A corpus's words and subwords: its two bundles, its own tokenizer, and their alignments."""
+"""A corpus: its documents, its bundles of words and subwords, its tokenizer and alignments."""
 
 from collections.abc import Mapping
+from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,14 +11,18 @@ import pyarrow.parquet as pq
 
 from tokenloom.io.publishing import Staging
 from tokenloom.project.inspection import of_all, owners, same_lengths, spread_rows
-from tokenloom.project.manifest import Manifest
+from tokenloom.project.manifest import Manifest, fingerprint
 from tokenloom.project.stage import PartitionKey, Stage, StageCheck, Step, StepResult, Verdict
 from tokenloom.support.compute import Compute
+from tokenloom.support.errors import TokenloomError
 
 if TYPE_CHECKING:
+    from tokenloom.project.file.config import CorpusConfig
     from tokenloom.project.pipeline import Pipeline
+    from tokenloom.text.documents.subjects import SubjectReader
     from tokenloom.text.subword_options import SubwordOptions
 
+_READING_KEYS = ("text_column", "id_column", "split_column", "encoding")
 _MOST_UNKNOWN = 0.01
 _TOKEN_COLUMNS = {
     "document_id": "The document's id.",
@@ -30,11 +36,96 @@ _TOKEN_COLUMNS = {
 }
 
 
+def _documents_step(pipeline: "Pipeline", key: PartitionKey) -> Step:
+    """A corpus's raw and cleaned texts, and the map between them."""
+    from tokenloom.text import jobs
+    from tokenloom.text.config import CLEANING_KEYS, config_as_json
+    from tokenloom.text.documents import source_files
+
+    corpus, folder = (
+        pipeline.config.corpora[key.name],
+        pipeline.stored("documents", key.name).folder,
+    )
+
+    def build(staging: Staging, compute: Compute) -> StepResult:
+        if any(path.resolve().is_relative_to(folder) for path in source_files(corpus.source)):
+            raise TokenloomError(
+                f"The source {corpus.source} takes in the outputs in {folder}. "
+                "Narrow it, or choose another output."
+            )
+        path, config = staging.path(DOCUMENTS.main_file), corpus.config
+        if corpus.dataset:  # the splits are then not in the source
+            config = config.model_copy(update={"split_column": None})
+        subjects = _subject_reader(pipeline, corpus)
+        result = jobs.write_documents(corpus.source, config, path, compute, subjects)
+        return StepResult(result.counts, result.notices)
+
+    every = config_as_json(corpus.config)
+    settings = {name: every[name] for name in (*_READING_KEYS, *CLEANING_KEYS)}
+    return Step(
+        DOCUMENTS,
+        key.name,
+        pipeline.output,
+        build,
+        sources=partial(_named_files, corpus.source),
+        settings=settings | (asdict(corpus.subjects) if corpus.subjects else {}),
+        upstream=pipeline.dataset_steps(corpus.dataset) if corpus.dataset else (),
+    )
+
+
+def _named_files(source: Path) -> dict[str, Path]:
+    """The source's files, under names that hold when the project moves."""
+    from tokenloom.text.documents.finding import find_files
+
+    try:
+        files = find_files([source])
+    except (TokenloomError, OSError):
+        return {}  # what is wrong with the source is for the run to say
+    # These names reach Dagster, and the name of a text file is its document's id.
+    return {
+        f"source {fingerprint(f.name)[:16] if f.kind == 'text' else f.name}": f.path for f in files
+    }
+
+
+def _subject_reader(pipeline: "Pipeline", corpus: "CorpusConfig") -> "SubjectReader | None":
+    from tokenloom.text.documents.subjects import SubjectReader
+
+    if corpus.subjects is None:
+        return None
+    with pipeline.stored_datasets([corpus.dataset] if corpus.dataset else []) as datasets:
+        return SubjectReader(corpus.source, corpus.subjects, next(iter(datasets), None))
+
+
+DOCUMENTS = Stage(
+    name="documents",
+    version=2,
+    partitions="corpora",
+    folder="corpora/{}",
+    main_file="documents.parquet",
+    make_step=_documents_step,
+    columns={
+        "document_id": "The document's id.",
+        "text": "The raw text.",
+        "split": "Only `train` is learned from.",
+        "cleaned": "The text after cleaning.",
+        "raw_length": "The raw text's length in characters.",
+        "subject_id": "Whom the document is about.",
+        "time": "When the document was written, if it has a time.",
+    },
+    views="corpora",
+    warns_for_readers=True,
+)
+
+
 def _word_bundle_step(pipeline: "Pipeline", key: PartitionKey) -> Step:
+    """Each document's words with their raw spans, and the vocabulary."""
     from tokenloom.text import jobs
     from tokenloom.text.config import config_as_json
 
-    config, documents = pipeline.plan.corpora[key.name].config, pipeline.step("documents", key.name)
+    config, documents = (
+        pipeline.config.corpora[key.name].config,
+        pipeline.step("documents", key.name),
+    )
 
     def build(staging: Staging, compute: Compute) -> StepResult:
         result = jobs.write_word_bundle(documents.file, config, staging, compute)
@@ -52,9 +143,10 @@ def _word_bundle_step(pipeline: "Pipeline", key: PartitionKey) -> Step:
 
 
 def _subword_tokenizer_step(pipeline: "Pipeline", key: PartitionKey) -> Step | None:
+    """A `tokenizer.json`, learned from training documents only."""
     from tokenloom.text import jobs
 
-    corpus, documents = pipeline.plan.corpora[key.name], pipeline.step("documents", key.name)
+    corpus, documents = pipeline.config.corpora[key.name], pipeline.step("documents", key.name)
     if (training := corpus.train_tokenizer) is None:
         return None
 
@@ -72,11 +164,12 @@ def _subword_tokenizer_step(pipeline: "Pipeline", key: PartitionKey) -> Step | N
 
 
 def _subword_bundle_step(pipeline: "Pipeline", key: PartitionKey) -> Step | None:
+    """Each document's subwords with their raw spans and masks."""
     from tokenloom.text import jobs
     from tokenloom.text.config import config_as_json
     from tokenloom.text.subwords.files import local_files
 
-    corpus, documents = pipeline.plan.corpora[key.name], pipeline.step("documents", key.name)
+    corpus, documents = pipeline.config.corpora[key.name], pipeline.step("documents", key.name)
     if (options := corpus.config.subword) is None:
         return None
     if trained := pipeline.find("subword_tokenizer", key.name):
@@ -103,6 +196,7 @@ def _subword_bundle_step(pipeline: "Pipeline", key: PartitionKey) -> Step | None
 
 
 def _alignments_step(pipeline: "Pipeline", key: PartitionKey) -> Step:
+    """For each subword, word and sentence, the unit that holds it."""
     from tokenloom.text import jobs
 
     words = pipeline.step("word_bundle", key.name)
@@ -172,7 +266,6 @@ _OFFSETS = StageCheck(
 WORD_BUNDLE = Stage(
     name="word_bundle",
     version=1,
-    description="Each document's words with their raw spans, and the vocabulary.",
     partitions="corpora",
     folder="corpora/{}",
     main_file="word.parquet",
@@ -186,7 +279,6 @@ WORD_BUNDLE = Stage(
 SUBWORD_TOKENIZER = Stage(
     name="subword_tokenizer",
     version=1,
-    description="A `tokenizer.json`, learned from training documents only.",
     partitions="corpora",
     folder="corpora/{}/tokenizer",
     main_file="tokenizer.json",
@@ -196,7 +288,6 @@ SUBWORD_TOKENIZER = Stage(
 SUBWORD_BUNDLE = Stage(
     name="subword_bundle",
     version=1,
-    description="Each document's subwords with their raw spans and masks.",
     partitions="corpora",
     folder="corpora/{}/subwords",
     main_file="subword.parquet",
@@ -217,7 +308,6 @@ SUBWORD_BUNDLE = Stage(
 ALIGNMENTS = Stage(
     name="alignments",
     version=1,
-    description="For each subword, word and sentence, the unit that holds it.",
     partitions="corpora",
     folder="corpora/{}",
     main_file="alignments.parquet",
