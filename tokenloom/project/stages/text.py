@@ -42,10 +42,8 @@ def _documents_step(pipeline: "Pipeline", key: PartitionKey) -> Step:
     from tokenloom.text.config import CLEANING_KEYS, config_as_json
     from tokenloom.text.documents import source_files
 
-    corpus, folder = (
-        pipeline.config.corpora[key.name],
-        pipeline.stored("documents", key.name).folder,
-    )
+    corpus = pipeline.config.corpora[key.name]
+    folder = pipeline.stored("documents", key.name).folder
 
     def build(staging: Staging, compute: Compute) -> StepResult:
         if any(path.resolve().is_relative_to(folder) for path in source_files(corpus.source)):
@@ -122,10 +120,8 @@ def _word_bundle_step(pipeline: "Pipeline", key: PartitionKey) -> Step:
     from tokenloom.text import jobs
     from tokenloom.text.config import config_as_json
 
-    config, documents = (
-        pipeline.config.corpora[key.name].config,
-        pipeline.step("documents", key.name),
-    )
+    config = pipeline.config.corpora[key.name].config
+    documents = pipeline.step("documents", key.name)
 
     def build(staging: Staging, compute: Compute) -> StepResult:
         result = jobs.write_word_bundle(documents.file, config, staging, compute)
