@@ -1,6 +1,7 @@
 """Store one of every output, from the invented inputs: python -m tests.formats.write NEW_FOLDER
 
-Do this once for each release that changes a format, and never over an earlier folder.
+Do this once for each release that changes a format, even by an optional key, and never over an
+earlier folder. Folders are numbered in order, whatever the versions of the formats in them.
 """
 
 import shutil

@@ -1,0 +1,171 @@
+format_version: 1
+created_dttm: '2026-12-26T20:03:56+00:00'
+is_training: true
+cfg:
+  n_bins: 2
+  fused: true
+  ordering:
+  - BOS
+  - TIME
+  - CLCK
+  - AGE
+  - SEX
+  - RACE
+  - ETHN
+  - ADMN
+  - XFR-OUT
+  - XFR-IN
+  - MED-CTS
+  - MED-INT
+  - LAB-ORD
+  - LAB-RES
+  - CODE
+  - VTL
+  - ASMT
+  - RESP
+  - POSN
+  - CRRT
+  - SOFA
+  - DSCG
+  - LABEL
+  - EOS
+  insert_clocks: false
+  clocks:
+  - '00'
+  - '04'
+  - 08
+  - '12'
+  - '16'
+  - '20'
+  insert_spacers: false
+  spacers:
+    5m-15m: 5
+    15m-1h: 15
+    1h-2h: 60
+    2h-6h: 120
+    6h-12h: 360
+    12h-1d: 720
+    1d-3d: 1440
+    3d-1w: 4320
+    1w-2w: 10080
+    2w-1mt: 20160
+    1mt-3mt: 43200
+    3mt-6mt: 131490
+    6mt+: 262980
+  min_training_ct: 0
+  include_numeric_values: false
+  include_hours_to_end_time: false
+  shuffle_rows: false
+notes:
+  first: 7
+  size: 40
+  fingerprint: 97a9022c28b765afe7a4afbff7d6968e
+  max_tokens: 4
+bins:
+  "LAB-RES//creatinine": [1.399999976158142]
+bin_counts:
+  "LAB-RES//creatinine": [1, 2]
+subjects:
+  words: "- 2 1 1 2 1 2 - - - - - - - - - - - - - - - - - - - - - - - - - - - - - - - - - - - - - - - - - -"
+  codes: "2"
+  bins: "1 2"
+counts:
+  "UNK": null
+  "BOS": 2
+  "DSCG//expired": 1
+  "DSCG//home": 1
+  "EOS": 2
+  "LAB-RES//creatinine_Q0": 1
+  "LAB-RES//creatinine_Q1": 2
+  "NOTE//START": null
+  "NOTE//END": null
+  "NOTE//:[PAD]": null
+  "NOTE//:[UNK]": null
+  "NOTE//:[CLS]": null
+  "NOTE//:[SEP]": null
+  "NOTE//:[MASK]": null
+  "NOTE//:.": null
+  "NOTE//:K": null
+  "NOTE//:N": null
+  "NOTE//:d": null
+  "NOTE//:e": null
+  "NOTE//:f": null
+  "NOTE//:i": null
+  "NOTE//:n": null
+  "NOTE//:o": null
+  "NOTE//:r": null
+  "NOTE//:v": null
+  "NOTE//:y": null
+  "NOTE//:##K": null
+  "NOTE//:##N": null
+  "NOTE//:##d": null
+  "NOTE//:##e": null
+  "NOTE//:##f": null
+  "NOTE//:##i": null
+  "NOTE//:##n": null
+  "NOTE//:##o": null
+  "NOTE//:##r": null
+  "NOTE//:##v": null
+  "NOTE//:##y": null
+  "NOTE//:##ne": null
+  "NOTE//:Ki": null
+  "NOTE//:No": null
+  "NOTE//:fe": null
+  "NOTE//:fi": null
+  "NOTE//:##dne": null
+  "NOTE//:##er": null
+  "NOTE//:##ver": null
+  "NOTE//:Kidne": null
+  "NOTE//:fever": null
+  "NOTE//:fine": null
+  "NOTE//:Kidney": null
+lookup:
+  "UNK": 0
+  "BOS": 1
+  "DSCG//expired": 2
+  "DSCG//home": 3
+  "EOS": 4
+  "LAB-RES//creatinine_Q0": 5
+  "LAB-RES//creatinine_Q1": 6
+  "NOTE//START": 7
+  "NOTE//END": 8
+  "NOTE//:[PAD]": 9
+  "NOTE//:[UNK]": 10
+  "NOTE//:[CLS]": 11
+  "NOTE//:[SEP]": 12
+  "NOTE//:[MASK]": 13
+  "NOTE//:.": 14
+  "NOTE//:K": 15
+  "NOTE//:N": 16
+  "NOTE//:d": 17
+  "NOTE//:e": 18
+  "NOTE//:f": 19
+  "NOTE//:i": 20
+  "NOTE//:n": 21
+  "NOTE//:o": 22
+  "NOTE//:r": 23
+  "NOTE//:v": 24
+  "NOTE//:y": 25
+  "NOTE//:##K": 26
+  "NOTE//:##N": 27
+  "NOTE//:##d": 28
+  "NOTE//:##e": 29
+  "NOTE//:##f": 30
+  "NOTE//:##i": 31
+  "NOTE//:##n": 32
+  "NOTE//:##o": 33
+  "NOTE//:##r": 34
+  "NOTE//:##v": 35
+  "NOTE//:##y": 36
+  "NOTE//:##ne": 37
+  "NOTE//:Ki": 38
+  "NOTE//:No": 39
+  "NOTE//:fe": 40
+  "NOTE//:fi": 41
+  "NOTE//:##dne": 42
+  "NOTE//:##er": 43
+  "NOTE//:##ver": 44
+  "NOTE//:Kidne": 45
+  "NOTE//:fever": 46
+  "NOTE//:fine": 47
+  "NOTE//:Kidney": 48

@@ -1,0 +1,2 @@
+cleaning_profile: subword_cooperative
+subword: {source: vocab.txt}
