@@ -10,6 +10,7 @@ import typer
 
 from tokenloom.cli.console import report, say
 from tokenloom.cli.options import ClusterOption, MemoryOption, ThreadsOption, computing
+from tokenloom.support.notices import plural
 
 
 def bundle(
@@ -91,6 +92,4 @@ def describe_vocabulary(counts: Mapping[str, float]) -> str:
 
 
 def _count(number: float, noun: str) -> str:
-    from tokenloom.support.notices import plural
-
     return plural(int(number), noun)

@@ -17,6 +17,7 @@ from tokenloom.cli.options import (
     verbose_option,
 )
 from tokenloom.support.errors import TokenloomError
+from tokenloom.support.notices import plural
 
 if TYPE_CHECKING:
     from tokenloom.events.learned import Learned
@@ -68,7 +69,6 @@ def tokenize(
     from tokenloom.events.code_maps.rules import read_code_map
     from tokenloom.events.folder import tokenize_folder
     from tokenloom.events.transfer.report import HTML_FILE
-    from tokenloom.support.notices import plural
     from tokenloom.training.labels.files import stale_labels
 
     rules = read_code_map(code_map) if code_map else None
@@ -115,7 +115,6 @@ def share(
     from tokenloom.events import sharing
     from tokenloom.events.tokenizer_file import read_tokenizer, write_tokenizer
     from tokenloom.io.publishing import publish
-    from tokenloom.support.notices import plural
 
     saved = saved.expanduser()
     learned = read_tokenizer(saved)

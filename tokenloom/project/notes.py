@@ -13,7 +13,8 @@ from tokenloom.project.pipeline import Pipeline
 from tokenloom.project.stage import Step
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
-from tokenloom.training.notes.weaving import NoteSource, Woven, note_pieces, weave
+from tokenloom.training.notes.index import NoteSource, note_pieces
+from tokenloom.training.notes.weaving import Woven, weave
 
 DEFAULT_MAX_TOKENS = 256
 

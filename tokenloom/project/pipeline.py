@@ -48,7 +48,7 @@ class Pipeline:
         """
         if (name, partition) not in self._made:
             key = self._keys[name].get(partition)
-            step = self._made[name, partition] = key and STAGES[name].make_step(self, key)
+            step = self._made[name, partition] = STAGES[name].make_step(self, key) if key else None
             if step:
                 self.steps.append(step)
         return self._made[name, partition]
