@@ -54,10 +54,16 @@ def project_definitions(
             `study`, the asset `meds` is `study/meds`, and the names of jobs, groups, resources,
             the schedule and the sensor start with `study_`.
     """
+    # It starts the names of resources, which assets take as arguments.
+    if key_prefix is not None and not (key_prefix.isascii() and key_prefix.isidentifier()):
+        raise TokenloomError(
+            f"key_prefix is {key_prefix!r}. Use only letters, digits and underscores, "
+            "and start with a letter."
+        )
     project = ProjectGraph(Pipeline(folder), key_prefix)
     assets = stage_assets(project)
     if compute is None:
-        entry = project.pipeline.plan.compute
+        entry = project.pipeline.config.compute
         memory = None if entry.memory is None else f"{entry.memory}B"
         compute = ComputeResource(threads=entry.threads, memory=memory, cluster=entry.cluster)
     resources = {
@@ -79,7 +85,11 @@ def project_definitions(
 def stage_assets(project: ProjectGraph) -> list[dg.AssetsDefinition]:
     """Define every domain's assets, and return those that have a partition in this project."""
     used = {project.names.key(step.name) for step in project.pipeline.steps}
-    return [asset for domain in _DOMAINS for asset in domain(project) if asset.key in used]
+    assets = [asset for domain in _DOMAINS for asset in domain(project) if asset.key in used]
+    if missing := used - {asset.key for asset in assets}:
+        stages = ", ".join(sorted(key.path[-1] for key in missing))
+        raise NotImplementedError(f"These stages have no asset function in assets/: {stages}.")
+    return assets
 
 
 def _project_or_demo() -> Path:

@@ -33,7 +33,7 @@ class DuckDBResource(dg.ConfigurableResource["DuckDBResource"]):
     folder: str
 
     def sql(self, query: str, parameters: object = None) -> pl.DataFrame:
-        """Run a query. If it fails, no value from the data reaches Dagster's log.
+        """Run a query and return its rows. If it fails, no value reaches Dagster's log.
 
         Args:
             query: DuckDB SQL.
@@ -41,7 +41,8 @@ class DuckDBResource(dg.ConfigurableResource["DuckDBResource"]):
         """
         try:
             with self.get_connection() as connection:
-                return pl.DataFrame(connection.execute(query, parameters).to_arrow_table())
+                rows = connection.sql(query, params=parameters)
+                return pl.DataFrame(None if rows is None else rows.to_arrow_table())
         except _MISTAKES_IN_THE_QUERY as error:
             cause = str(error)
         except duckdb.Error as error:

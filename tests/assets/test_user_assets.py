@@ -1,6 +1,8 @@
 """What users build on a project: assets that take ours as arguments, SQL, and the Component."""
 
+import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -9,13 +11,15 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import yaml
+from tokenloom.assets.datasets import dataset_assets
 from tokenloom.assets.definitions import project_definitions, project_partitions
 from tokenloom.resources.duckdb import DuckDBResource
 
 from tests.docs.pages import DOCS, blocks
 from tests.project.hospitals import build, write_dataset, write_project
-from tokenloom import Project, TimelineDataset, Tokenizer
+from tokenloom import Project, TimelineDataset, Tokenizer, TokenloomError
 from tokenloom.demo.project import write_demo
+from tokenloom.project.stages import STAGES
 from tokenloom.text import PreprocessBundle
 
 EXAMPLE = DOCS.parent / "examples" / "next_token_project"
@@ -75,7 +79,8 @@ def test_a_path_is_the_partition_s_folder(project):
 
 def test_a_lookup_loads_as_its_tokenizer(project):
     tokenizer = loaded(project, "lookup", Tokenizer, "tokenizers", "b")
-    assert tokenizer.lookup == project.tokenizer("b").lookup != project.tokenizer("a").lookup
+    assert tokenizer.lookup.equals(project.tokenizer("b").lookup)
+    assert not tokenizer.lookup.equals(project.tokenizer("a").lookup)
 
 
 def test_a_bundle_loads_as_the_project_gives_it(project):
@@ -101,7 +106,7 @@ def test_several_partitions_come_as_a_dict(project):
         ("meds", pl.LazyFrame, r"2 partitions of meds.*dict\[str, LazyFrame\]"),
         ("meds", Tokenizer, "one of: LazyFrame, DataFrame, Table, Path"),
         ("meds", dict, "one of: LazyFrame, DataFrame, Table, Path"),
-        ("training_export", pl.DataFrame, "one of: TimelineDataset, Path"),
+        ("training_export", Tokenizer, "one of: LazyFrame, .*, TimelineDataset, Path"),
     ],
 )
 def test_an_annotation_that_cannot_be_met_is_explained(project, asset, annotation, advice):
@@ -128,6 +133,123 @@ def test_an_asset_reads_what_the_same_run_built(tmp_path):
     assert materialise(defs, ["meds", "rows"], "a").output_for_node("rows") == 3
 
 
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory):
+    """A project with a partition of every asset."""
+    folder = tmp_path_factory.mktemp("whole")
+    (folder / "note.txt").write_text("She went home.")
+    corpus = {"source": "note.txt", "train_tokenizer": {}}
+    task = {"config": {"outcome_tokens": ["LAB//*"], "threshold": {"duration_s": 60}}}
+    project = write_project(folder, corpora={"notes": corpus}, tasks={"first": task})
+    build(project)
+    return project
+
+
+def test_the_exported_partitions_are_those_of_the_project_file(whole):
+    partitions = vars(project_partitions(whole.folder))
+    assert {kind: own.get_partition_keys() for kind, own in partitions.items()} == {
+        "datasets": ["a"],
+        "tokenizers": ["a"],
+        "pairs": ["a@a"],
+        "corpora": ["notes"],
+        "tasks": ["first/a@a"],
+    }
+
+
+def test_a_kind_that_the_project_lacks_has_no_partitions(project):
+    assert project_partitions(project.folder).tasks.get_partition_keys() == []
+
+
+@pytest.mark.parametrize("name", STAGES)
+def test_every_asset_can_be_an_argument(whole, name):
+    (step,) = (step for step in whole._pipeline.steps if step.name == name)
+    own = (step.stage.partitions, step.partition)
+    if step.file.suffix == ".parquet":
+        assert loaded(whole, name, pl.LazyFrame, *own).collect().equals(pl.read_parquet(step.file))
+    else:
+        assert loaded(whole, name, Path, *own) == step.folder
+
+
+def test_projects_with_prefixes_keep_their_outputs_apart(project, tmp_path):
+    write_dataset(tmp_path / "data/a", code="LAB//south")
+    write_project(tmp_path)
+    ins = {name: dg.AssetIn([name, "meds"]) for name in ("north", "south")}
+
+    @dg.asset(ins=ins, partitions_def=project_partitions(tmp_path).datasets)
+    def codes(north: pl.DataFrame, south: pl.DataFrame, south_tokenloom_duckdb: DuckDBResource):
+        queried = south_tokenloom_duckdb.sql("SELECT DISTINCT code FROM events").item()
+        return north["code"][0], south["code"][0], queried
+
+    defs = dg.Definitions.merge(
+        project_definitions(project.folder, key_prefix="north"),
+        project_definitions(tmp_path, key_prefix="south"),
+        dg.Definitions([codes]),
+    )
+    dg.Definitions.validate_loadable(defs)
+    refresh = defs.resolve_job_def("south_refresh_project").execute_in_process()
+    assert {e.asset_key.path[0] for e in refresh.get_asset_materialization_events()} == {"south"}
+    received = materialise(defs, ["codes"], "a").output_for_node("codes")
+    assert received == ("LAB//a", "LAB//south", "LAB//south")
+
+
+@pytest.mark.parametrize("prefix", ["north-site", "north/site", "2024", "Nørd", ""])
+def test_a_prefix_that_cannot_start_a_name_is_refused(project, prefix):
+    with pytest.raises(TokenloomError, match=r"key_prefix.*letters, digits and underscores"):
+        project_definitions(project.folder, key_prefix=prefix)
+
+
+def test_a_stage_without_an_asset_function_is_named(project, monkeypatch):
+    monkeypatch.setattr("tokenloom.assets.definitions._DOMAINS", [dataset_assets])
+    with pytest.raises(NotImplementedError, match=r"bins.*tokens_times"):
+        project_definitions(project.folder)
+
+
+DEPLOYMENT = """
+import os
+from pathlib import Path
+
+import dagster as dg
+import polars as pl
+from tokenloom.assets.definitions import project_definitions, project_partitions
+
+HERE = Path(__file__).parent
+
+
+@dg.asset(
+    partitions_def=project_partitions(HERE).pairs,
+    ins={"tokens_times": dg.AssetIn(key_prefix="north")},
+)
+def model(tokens_times: pl.LazyFrame) -> None:
+    tokens_times.sink_parquet(HERE / "received.parquet")
+    (HERE / "pid").write_text(str(os.getpid()))
+
+
+defs = dg.Definitions.merge(
+    dg.Definitions([model], executor=dg.multiprocess_executor),
+    project_definitions(HERE, key_prefix="north"),
+)
+"""
+
+
+@pytest.mark.slow
+def test_an_argument_comes_from_a_step_in_another_process(tmp_path):
+    project = write_project(tmp_path, ["a", "b"])
+    build(project, "meds", "subject_splits", "bins", "lookup")
+    (tmp_path / "deployment.py").write_text(DEPLOYMENT)
+    (tmp_path / "dagster.yaml").write_text("telemetry: {enabled: false}")
+    command = [sys.executable, "-m", "dagster", "asset", "materialize", "-f", "deployment.py"]
+    command += ["--select", "north/tokens_times,model", "--partition", "b@b"]
+    home = os.environ | {"DAGSTER_HOME": str(tmp_path)}
+    with subprocess.Popen(command, cwd=tmp_path, env=home) as run:
+        assert run.wait() == 0
+    assert int((tmp_path / "pid").read_text()) != run.pid
+    assert pl.read_parquet(tmp_path / "received.parquet").equals(project.timelines("b").collect())
+
+
+def test_an_empty_query_gives_an_empty_frame(project):
+    assert DuckDBResource(folder=str(project.folder)).sql("-- to do").is_empty()
+
+
 def test_a_query_takes_parameters(project):
     query = "SELECT DISTINCT code FROM events WHERE dataset = ?"
     assert DuckDBResource(folder=str(project.folder)).sql(query, ["b"]).rows() == [("LAB//b",)]
@@ -147,7 +269,8 @@ def test_the_manual_s_assets_run(project):
     (example,) = (block.text for block in blocks("operations.md") if block.language == "python")
     names = {}
     exec(example.replace('"/srv/study"', repr(str(project.folder))), names)
-    assert materialise(names["defs"], ["model"], "a@a").output_for_node("model") == 4
+    # BOS and EOS around two events, and around one.
+    assert materialise(names["defs"], ["model"], "a@a").output_for_node("model") == (4 + 3) / 2
     assert materialise(names["defs"], ["event_count"]).output_for_node("event_count") == 6
 
 
