@@ -19,6 +19,7 @@ from tests.docs.pages import DOCS, blocks
 from tests.project.hospitals import build, write_dataset, write_project
 from tokenloom import Project, TimelineDataset, Tokenizer, TokenloomError
 from tokenloom.demo.project import write_demo
+from tokenloom.project.stage import PARTITION_KINDS
 from tokenloom.project.stages import STAGES
 from tokenloom.text import PreprocessBundle
 
@@ -146,14 +147,47 @@ def whole(tmp_path_factory):
 
 
 def test_the_exported_partitions_are_those_of_the_project_file(whole):
-    partitions = vars(project_partitions(whole.folder))
-    assert {kind: own.get_partition_keys() for kind, own in partitions.items()} == {
+    partitions = project_partitions(whole.folder)
+    assert {kind: getattr(partitions, kind).get_partition_keys() for kind in PARTITION_KINDS} == {
         "datasets": ["a"],
         "tokenizers": ["a"],
         "pairs": ["a@a"],
         "corpora": ["notes"],
         "tasks": ["first/a@a"],
     }
+
+
+def test_a_mapping_gives_a_pair_its_own_dataset_and_tokenizer(tmp_path):
+    tokenizers = {"x": {"train_on": ["a"], "apply_to": ["b"]}, "y": {"train_on": ["b"]}}
+    build(project := write_project(tmp_path, ["a", "b"], tokenizers=tokenizers))
+    partitions = project_partitions(tmp_path)
+    ins = {
+        "lookup": dg.AssetIn(partition_mapping=partitions.mapping("tokenizers", "pairs")),
+        "meds": dg.AssetIn(partition_mapping=partitions.mapping("datasets", "pairs")),
+    }
+
+    @dg.asset(partitions_def=partitions.pairs, ins=ins)
+    def mine(lookup: Tokenizer, meds: pl.DataFrame):
+        return lookup, meds
+
+    defs = dg.Definitions.merge(project_definitions(tmp_path), dg.Definitions([mine]))
+    tokenizer, events = materialise(defs, ["mine"], "b@x").output_for_node("mine")
+    assert tokenizer.lookup.equals(project.tokenizer("x").lookup)
+    assert events["code"][0] == "LAB//b"
+    assert partitions.mapping("pairs", "tokenizers") == dg.StaticPartitionMapping(
+        {"a@x": ["x"], "b@x": ["x"], "b@y": ["y"]}
+    )
+
+
+def test_a_mapping_gives_a_task_its_pair(whole):
+    mapping = project_partitions(whole.folder).mapping("pairs", "tasks")
+    assert mapping == dg.StaticPartitionMapping({"a@a": ["first/a@a"]})
+
+
+@pytest.mark.parametrize("upstream", ["corpora", "lookup"])
+def test_a_mapping_of_unrelated_sets_is_refused(project, upstream):
+    with pytest.raises(TokenloomError, match="The sets are: datasets, tokenizers"):
+        project_partitions(project.folder).mapping(upstream, "pairs")
 
 
 def test_a_kind_that_the_project_lacks_has_no_partitions(project):
