@@ -5,9 +5,9 @@ paragraphs and documents. One document goes through these modules, in this order
 
 1. `preprocessing` (from Python) or `jobs` (from the command or a project) starts the work.
 2. `documents` finds its file, and reads it into a batch.
-3. `cleaning` cleans it, and records the edits that lead back to the raw text (`cleaned`).
-4. `passes.first_pass` cuts it into words (`segmenting`) or `subwords`, and counts them.
-5. `passes.both_passes` learns the vocabulary from the whole corpus, and gives the final ids.
+3. `cleaning.steps` cleans it, and records the edits that lead back to the raw text (`cleaned`).
+4. `passes.encoders` cuts it into words (`segmenting`) or `subwords`, and counts them.
+5. `passes.both_passes` drives 3 and 4, then learns the `vocabulary` and gives the final ids.
 6. `bundles` presents the resulting tables (`encoded`) as a `PreprocessBundle`, or saves them.
 """
 
@@ -22,10 +22,9 @@ from tokenloom.text.bundles.access import (
     get_subword_token_type_ids,
     get_token_ids,
 )
-from tokenloom.text.bundles.alignments import build_alignments
 from tokenloom.text.bundles.bundle import CrossMap, LevelBundle, PipelineMetadata, PreprocessBundle
 from tokenloom.text.bundles.corpus import LEVEL_TO_OFFSETS_FIELD, Corpus, validate_offsets
-from tokenloom.text.bundles.levels import ensure_lower_levels
+from tokenloom.text.bundles.levels import build_alignments, ensure_lower_levels
 from tokenloom.text.bundles.storage import load_bundle, save_bundle
 from tokenloom.text.config import PreprocessConfiguration
 from tokenloom.text.preprocessing import (

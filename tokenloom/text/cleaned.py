@@ -106,10 +106,8 @@ class Cleaned:
 
         edit_starts = with_first_edit("edit_starts", origins[:-1] - 1, origins)
         edit_ends = with_first_edit("edit_ends", origins[:-1], origins)
-        raw_starts, raw_ends = (
-            with_first_edit("edit_raw_starts", 0),
-            with_first_edit("edit_raw_ends", 0),
-        )
+        raw_starts = with_first_edit("edit_raw_starts", 0)
+        raw_ends = with_first_edit("edit_raw_ends", 0)
 
         first, last = (Ragged(each, offsets).shifted(origins) for each in (starts, ends))
         first_edit: Ints

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import AfterValidator, Field, field_validator
 
@@ -49,6 +49,10 @@ def _check_language(language: str) -> str:
     return language.lower()
 
 
+Profile = Literal["classic", "subword_cooperative"]
+_PROFILE_ALIASES = {"subword_safe": "subword_cooperative", "cooperative": "subword_cooperative"}
+NormalForm = Literal["none", "NFC", "NFD", "NFKC", "NFKD"]
+EmojiHandling = Literal["keep", "remove", "sentinel"]
 Sentinel = Annotated[str, AfterValidator(_check_sentinel)]
 Name = Annotated[str, Field(min_length=1)]
 Count = Annotated[Integer, Field(ge=1, lt=2**31)]
@@ -57,18 +61,8 @@ Count = Annotated[Integer, Field(ge=1, lt=2**31)]
 class _CleaningSettings(Settings):
     """The settings of cleaning, in the order of its steps."""
 
-    cleaning_profile: Annotated[
-        Literal["classic", "subword_cooperative"],
-        one_of(
-            "classic",
-            "subword_cooperative",
-            subword_safe="subword_cooperative",
-            cooperative="subword_cooperative",
-        ),
-    ] = "classic"
-    unicode_normalisation_form: Annotated[
-        Literal["none", "NFC", "NFD", "NFKC", "NFKD"], one_of("none", "NFC", "NFD", "NFKC", "NFKD")
-    ] = "none"
+    cleaning_profile: Annotated[Profile, one_of(*get_args(Profile), **_PROFILE_ALIASES)] = "classic"
+    unicode_normalisation_form: Annotated[NormalForm, one_of(*get_args(NormalForm))] = "none"
     strip_html_tags: bool = False
     html_entity_decode: bool = True
     strip_markdown: bool = False
@@ -76,9 +70,7 @@ class _CleaningSettings(Settings):
     squeeze_repeat_chars: bool = False
     max_char_run: Count = 3
     map_confusables: bool = False
-    emoji_handling: Annotated[
-        Literal["keep", "remove", "sentinel"], one_of("keep", "remove", "sentinel")
-    ] = "keep"
+    emoji_handling: Annotated[EmojiHandling, one_of(*get_args(EmojiHandling))] = "keep"
     emoji_sentinel: Sentinel = "<EMOJI>"
     replace_numbers: bool = False
     number_sentinel: Sentinel = "<NUM>"
@@ -180,6 +172,15 @@ def main_level(config: PreprocessConfiguration) -> str:
         return "subword"
     name = config.tokenizer_name
     return "byte" if name == "byte" else "character" if name == "char" else "word"
+
+
+def records(config: PreprocessConfiguration, level: str) -> bool:
+    """Tell whether the offsets of a level, such as "sentence", are recorded."""
+    return bool(getattr(config, f"record_{level}_offsets"))
+
+
+def sentinels_of(config: PreprocessConfiguration) -> list[str]:
+    return [getattr(config, f"{kind}_sentinel") for kind in ("url", "mail", "number", "emoji")]
 
 
 def apply_profile(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.support.arrays import POSITIONS, Ints, Ragged, list_offsets, offsets_of
+from tokenloom.support.arrays import POSITIONS, Ragged, offsets_of
 from tokenloom.text.cleaned import CLEANING_SCHEMA, Cleaned
 from tokenloom.text.config import PreprocessConfiguration
 from tokenloom.text.vocabulary import Vocabulary
@@ -18,6 +18,7 @@ DOCUMENTS_SCHEMA = pa.schema(
     [("document_id", pa.string()), ("split", pa.string()), *CLEANING_SCHEMA]
 )
 FLAGS = pa.list_(pa.int8())
+# Each column has a list per document: the tokens' ids, and their spans in the cleaned and raw text.
 _TOKENS = dict.fromkeys(("tokens", "starts", "ends", "raw_starts", "raw_ends"), POSITIONS)
 SCHEMAS = {
     # A sentence or paragraph is given by the position of its first word; null if not recorded.
@@ -50,10 +51,6 @@ class Encoded:
 
     def lists(self, level: str, column: str) -> Ragged:
         return Ragged.from_arrow(self.tokens[level][column])
-
-    def offsets(self, level: str) -> Ints:
-        """Return the index of each document's first token, and then the number of tokens."""
-        return list_offsets(self.tokens[level]["tokens"])
 
     def slice(self, start: int, end: int) -> "Encoded":
         documents = Cleaned(self.documents.table[start:end])

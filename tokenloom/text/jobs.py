@@ -1,7 +1,7 @@
 """Text jobs from files to files: the `bundle` command, and each step of a project's corpus.
 
-The command does everything at once. A project cleans once (`write_documents`), and its other steps
-start from that file.
+The command does everything at once (`bundle_to_folder`). A project reads and cleans once
+(`write_documents`), and its other steps start from that file. `__init__.py` lists the whole path.
 """
 
 from collections import Counter, deque
@@ -9,11 +9,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import repeat
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from tokenloom.io.jobs import Job
 from tokenloom.io.publishing import Staging
@@ -23,7 +21,7 @@ from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice
 from tokenloom.text import stored
-from tokenloom.text.bundles.alignments import links_within_documents
+from tokenloom.text.bundles.levels import links_within_documents
 from tokenloom.text.bundles.storage import (
     check_replaceable,
     configuration_of,
@@ -31,17 +29,14 @@ from tokenloom.text.bundles.storage import (
     write_parts,
 )
 from tokenloom.text.cleaned import Cleaned
-from tokenloom.text.config import PreprocessConfiguration, apply_profile, config_as_json
+from tokenloom.text.config import PreprocessConfiguration, apply_profile, config_as_json, records
 from tokenloom.text.documents.finding import SourceFile, find_files
 from tokenloom.text.documents.reading import Documents, notices_of, read_files
 from tokenloom.text.documents.subjects import SubjectReader
 from tokenloom.text.encoded import CHARACTERS_PER_BATCH, DOCUMENTS_SCHEMA, SCHEMAS
-from tokenloom.text.passes.both_passes import encode
-from tokenloom.text.passes.first_pass import cleaned_with_raw_text
-from tokenloom.text.passes.learning import no_training_documents, training_mask
-from tokenloom.text.training import TrainingSettings, train_on_cleaned
-
-T = TypeVar("T")
+from tokenloom.text.passes.both_passes import cleaned_with_raw_text, encode
+from tokenloom.text.training import TrainingSettings, train_on_cleaned, training_texts
+from tokenloom.text.vocabulary import no_training_documents, training_mask
 
 _WITH_RAW_TEXT = DOCUMENTS_SCHEMA.insert(2, pa.field("text", pa.large_string()))
 _ALIGNMENTS_SCHEMA = pa.schema(
@@ -73,8 +68,8 @@ def bundle_to_folder(
     batches = _read_with_progress(found, config, noticed, compute)
     job = Job(out, lambda: files, resume_key=[list(map(str, files)), config_as_json(config)])
     with job.run(compute) as (staging, working), temporary_store(out) as store:
-        parts = encode(batches, config, None, working, store)
-        counts = write_parts(parts, staging, None, threads=compute.threads)
+        parts = encode(batches, config, working, store)
+        counts = write_parts(parts, staging, threads=compute.threads)
     return Result(dict(counts), notices_of(noticed) + _cleaning_notices(config))
 
 
@@ -94,10 +89,8 @@ def write_documents(
         subjects.detect_time_format(config)
 
     def batches() -> Iterator[Documents]:
-        extra_columns = subjects.names if subjects else ()
-        for batch in _read_with_progress(
-            find_files([source]), config, noticed, compute, extra_columns
-        ):
+        files, extra_columns = find_files([source]), subjects.names if subjects else ()
+        for batch in _read_with_progress(files, config, noticed, compute, extra_columns):
             documents, about = subjects.read(batch) if subjects else (batch, pa.table({}))
             waiting.append(about.columns)
             yield documents
@@ -136,17 +129,11 @@ def write_trained_tokenizer(
     compute: Compute,
 ) -> Result:
     """Train a subword tokenizer on the training documents, and save it at `path`."""
-
-    def training_texts(documents: Cleaned) -> pa.Array:
-        return documents.texts.filter(training_mask(config, documents))
-
-    splits = Cleaned(
-        stored.read_table(documents_path, pa.schema([DOCUMENTS_SCHEMA.field("split")]))
-    )
-    if not (trained_on := int(training_mask(config, splits).sum())):
+    splits = stored.read_table(documents_path, pa.schema([DOCUMENTS_SCHEMA.field("split")]))
+    if not (trained_on := int(training_mask(config, Cleaned(splits)).sum())):
         raise no_training_documents(config)
-    batches = map(Cleaned, _row_groups(documents_path, DOCUMENTS_SCHEMA, "Training", compute))
-    texts = (training_texts(each).to_pylist() for each in batches)
+    groups = _row_groups(documents_path, "Training", compute)
+    texts = (training_texts(config, Cleaned(group.read(DOCUMENTS_SCHEMA))) for group in groups)
     tokenizer = train_on_cleaned(texts, settings, scratch=documents_path.parent)
     tokenizer.save(path)
     return Result({"training_documents": trained_on, "vocabulary_size": len(tokenizer)}, [])
@@ -158,20 +145,20 @@ def write_alignments(
     """Write which word, sentence and paragraph holds each finer unit of a project's bundles."""
     manifest = read_manifest(folder)
     config = configuration_of(folder, manifest)
-    recorded = [
-        name for name in ("sentence", "paragraph") if getattr(config, f"record_{name}_offsets")
-    ]
+    recorded = [level for level in ("sentence", "paragraph") if records(config, level)]
     words = SCHEMAS["word"].insert(0, DOCUMENTS_SCHEMA.field("document_id"))
     pieces: Iterable[pa.Table | None] = repeat(None)
     if subwords:
         read_manifest(subwords)
         spans = pa.schema({"starts": POSITIONS, "ends": POSITIONS})
-        pieces = stored.read_row_groups(subwords / stored.level_file("subword"), spans)
+        handles = stored.row_group_handles(subwords / stored.level_file("subword"))
+        pieces = (handle.read(spans) for handle in handles)
     counts = Counter(links=0)
     with stored.BundleFileWriter(path, _ALIGNMENTS_SCHEMA) as file:
         file.fingerprint = manifest["bundle"]
-        groups = _row_groups(folder / stored.level_file("word"), words, "Aligning", compute)
-        for group, own_subwords in zip(groups, pieces, strict=False):
+        groups = _row_groups(folder / stored.level_file("word"), "Aligning", compute)
+        for handle, own_subwords in zip(groups, pieces, strict=False):
+            group = handle.read(words)
             for fine, coarse, targets in links_within_documents(group, recorded, own_subwords):
                 levels = [pa.repeat(level, len(group)) for level in (fine, coarse)]
                 rows = [group["document_id"], *levels, targets.to_arrow()]
@@ -194,10 +181,9 @@ def _write_bundle(
     compute: Compute,
 ) -> Result:
     fingerprint = stored.read_fingerprint(documents_path)
-    groups = stored.row_group_handles(documents_path)
-    batches = _with_progress(groups, len(groups), stage, compute)
+    batches = _row_groups(documents_path, stage, compute)
     with temporary_store(documents_path.parent) as store:
-        parts = encode(batches, config, None, compute, store)
+        parts = encode(batches, config, compute, store)
         counts = write_parts(parts, staging, fingerprint, threads=compute.threads)
     return Result(dict(counts), _cleaning_notices(config))
 
@@ -228,12 +214,9 @@ def _read_with_progress(
         yield batch
 
 
-def _row_groups(path: Path, schema: pa.Schema, stage: str, compute: Compute) -> Iterable[pa.Table]:
-    total = pq.read_metadata(path).num_row_groups
-    return _with_progress(stored.read_row_groups(path, schema), total, stage, compute)
-
-
-def _with_progress(items: Iterable[T], total: int, stage: str, compute: Compute) -> Iterator[T]:
-    for done, item in enumerate(items, 1):
-        yield item
-        compute.progress(stage, done, total)
+def _row_groups(path: Path, stage: str, compute: Compute) -> Iterator[stored.RowGroup]:
+    """Yield a handle to each row group of a bundle's file, and report the progress."""
+    groups = stored.row_group_handles(path)
+    for done, group in enumerate(groups, 1):
+        yield group
+        compute.progress(stage, done, len(groups))

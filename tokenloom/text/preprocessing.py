@@ -7,12 +7,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from tokenloom.io.spill import SpillStore, temporary_store
-from tokenloom.support.arrays import Ints, offsets_of
+from tokenloom.support.arrays import Ints, list_offsets, offsets_of
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError, TokenloomWarning
 from tokenloom.text.bundles.bundle import PreprocessBundle
 from tokenloom.text.bundles.levels import assemble
 from tokenloom.text.cleaning import clean
+from tokenloom.text.cleaning.steps import without_breaks
 from tokenloom.text.config import (
     Config,
     PreprocessConfiguration,
@@ -23,7 +24,6 @@ from tokenloom.text.config import (
 from tokenloom.text.documents import Documents, Source, notices_of, read_documents
 from tokenloom.text.encoded import CHARACTERS_PER_BATCH, Encoded, join
 from tokenloom.text.passes.both_passes import encode
-from tokenloom.text.passes.learning import without_breaks
 from tokenloom.text.vocabulary import Vocabulary
 
 CHUNK_TOKENS = 500_000
@@ -107,7 +107,7 @@ def _encode(
     documents: Source, config: PreprocessConfiguration, vocab: Vocabulary | None, store: SpillStore
 ) -> Iterator[Encoded]:
     batches = read_batches(documents, config)
-    return encode(batches, config, vocab, Compute(), store, defer_breaks=bool(config.subword))
+    return encode(batches, config, Compute(), store, vocab, defer_breaks=bool(config.subword))
 
 
 def read_batches(documents: Source, config: PreprocessConfiguration) -> Iterator[Documents]:
@@ -150,7 +150,7 @@ def _token_counts(part: Encoded) -> Ints:
     """Count each document's tokens at the main level."""
     level = main_level(part.config)
     if level in part.tokens:
-        return np.diff(part.offsets(level))
+        return np.diff(list_offsets(part.tokens[level]["tokens"]))
     return np.diff(part.documents.byte_offsets) if level == "byte" else part.documents.lengths
 
 

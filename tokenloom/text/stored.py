@@ -1,11 +1,10 @@
-"""The Parquet files of a saved bundle.
+"""Writing and reading one Parquet file of a saved bundle. `bundles.storage` handles the folder.
 
 Each has a fingerprint in its footer, which `bundle.json` repeats, so that files from different runs
 are never read together.
 """
 
 import hashlib
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -22,7 +21,6 @@ MANIFEST_FILE = "bundle.json"
 DOCUMENTS_FILE = "documents.parquet"
 VOCABULARY_FILE = "vocabulary.parquet"
 EXTRAS_FILE = "extras.parquet"
-ALIGNMENTS_FILE = "alignments.parquet"
 
 # Those that saving a bundle may write, besides its manifest.
 PARQUET_FILES = (DOCUMENTS_FILE, VOCABULARY_FILE, EXTRAS_FILE, "word.parquet", "subword.parquet")
@@ -88,12 +86,6 @@ def check_version(path: Path, version: object) -> None:
     versions.check_version(path, version, versions.PARQUET_VERSION, "make the bundle again")
 
 
-def read_row_groups(path: Path, schema: pa.Schema) -> Iterator[pa.Table]:
-    with reading(path), pq.ParquetFile(path, pre_buffer=False) as file:
-        for group in range(file.num_row_groups):
-            yield pa.table(file.read_row_group(group, schema.names).columns, schema=schema)
-
-
 @dataclass(frozen=True)
 class RowGroup:
     """A handle to one row group of a bundle's file, which any thread or worker can read."""
@@ -104,15 +96,11 @@ class RowGroup:
 
     def read(self, schema: pa.Schema) -> pa.Table:
         with reading(self.path):
-            footer = _footer(self.path, self.fingerprint, _stamp(self.path))
+            status = self.path.stat()
+            footer = _footer(self.path, self.fingerprint, (status.st_size, status.st_mtime_ns))
             with pq.ParquetFile(self.path, metadata=footer, pre_buffer=False) as file:
                 group = file.read_row_group(self.number, schema.names, use_threads=False)
         return pa.table(group.columns, schema=schema)
-
-
-def _stamp(path: Path) -> tuple[int, int]:
-    status = path.stat()
-    return status.st_size, status.st_mtime_ns
 
 
 @lru_cache(maxsize=2)
@@ -125,7 +113,11 @@ def _footer(path: Path, fingerprint: str, stamp: tuple[int, int]) -> pq.FileMeta
 
 
 def read_table(path: Path, schema: pa.Schema) -> pa.Table:
-    return pa.concat_tables([schema.empty_table(), *read_row_groups(path, schema)])
+    """Read the columns of `schema`, with a chunk for each row group."""
+    with reading(path), pq.ParquetFile(path, pre_buffer=False) as file:
+        groups = (file.read_row_group(n, schema.names) for n in range(file.num_row_groups))
+        tables = [pa.table(group.columns, schema=schema) for group in groups]
+    return pa.concat_tables([schema.empty_table(), *tables])
 
 
 def row_group_handles(path: Path) -> list[RowGroup]:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 
@@ -38,6 +38,9 @@ def _check_level_name(name: str) -> str:
 
 
 Format = Annotated[str, BeforeValidator(format_named)]
+Mode = Literal["tokenizer_native", "bundle_reindexed"]
+_MODE_ALIASES = dict.fromkeys(("native", "tokenizer"), "tokenizer_native")
+_MODE_ALIASES |= dict.fromkeys(("corpus", "bundle"), "bundle_reindexed")
 
 
 class _FilesFields(Settings):
@@ -73,17 +76,7 @@ class FilesSpec(_FilesFields):
 class _SubwordFields(Settings):
     source: Any = None
     format: Format | None = None
-    mode: Annotated[
-        Literal["tokenizer_native", "bundle_reindexed"],
-        one_of(
-            "tokenizer_native",
-            "bundle_reindexed",
-            native="tokenizer_native",
-            tokenizer="tokenizer_native",
-            corpus="bundle_reindexed",
-            bundle="bundle_reindexed",
-        ),
-    ] = "tokenizer_native"
+    mode: Annotated[Mode, one_of(*get_args(Mode), **_MODE_ALIASES)] = "tokenizer_native"
     level_name: Annotated[str, Field(min_length=1), AfterValidator(_check_level_name)] = "subword"
     add_special_tokens: bool = True
     split_special_tokens: bool = False

@@ -1,21 +1,26 @@
-"""Training a subword tokenizer on the training documents of a corpus."""
+"""Training a subword tokenizer on the training documents of a corpus.
+
+`tokenizers` is imported inside functions, so that `import tokenloom.text` does not load it.
+"""
 
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 import polars as pl
 import pyarrow as pa
 from pydantic import Field
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 from tokenloom.config.settings import Integer, Settings, one_of, parse_settings
 from tokenloom.io.spill import KeptTable, read_table, temporary_store
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
+from tokenloom.text.cleaned import Cleaned
+from tokenloom.text.cleaning.steps import clean_batch, without_breaks
 from tokenloom.text.config import (
     Config,
     Count,
@@ -24,14 +29,12 @@ from tokenloom.text.config import (
     load_text_config,
 )
 from tokenloom.text.documents import Documents, Source
-from tokenloom.text.passes.learning import (
-    clean_batch,
-    no_training_documents,
-    training_mask,
-    without_breaks,
-)
 from tokenloom.text.preprocessing import read_batches
 from tokenloom.text.subwords.tokenizer import SubwordTokenizer
+from tokenloom.text.vocabulary import no_training_documents, training_mask
+
+if TYPE_CHECKING:
+    from tokenizers import Tokenizer
 
 # Training takes quadratic time in the length of a word, so longer ones are cut to this for it.
 MAX_WORD_CHARACTERS = 100
@@ -42,13 +45,11 @@ _BERT_SPECIAL = {"pad": "[PAD]", "unk": "[UNK]", "cls": "[CLS]", "sep": "[SEP]",
 MAX_VOCAB_SIZE = 1_000_000
 VOCAB_SIZE = 8_000
 MIN_FREQUENCY = 2
+Model = Literal["bpe", "byte_bpe", "wordpiece", "unigram"]
 
 
 class TrainingSettings(Settings):
-    model: Annotated[
-        Literal["bpe", "byte_bpe", "wordpiece", "unigram"],
-        one_of("bpe", "byte_bpe", "wordpiece", "unigram"),
-    ] = "bpe"
+    model: Annotated[Model, one_of(*get_args(Model))] = "bpe"
     vocab_size: Annotated[Integer, Field(ge=1, le=MAX_VOCAB_SIZE)] = VOCAB_SIZE
     min_frequency: Count = MIN_FREQUENCY
 
@@ -72,14 +73,16 @@ def train_tokenizer(
     given = {"model": model, "vocab_size": vocab_size, "min_frequency": min_frequency}
     settings = parse_settings(TrainingSettings, given, "train_tokenizer")
     cleaning = apply_profile(load_text_config(config), with_subwords=True)
-    return train_on_cleaned(_training_texts(documents, cleaning), settings)
+    return train_on_cleaned(_read_texts(documents, cleaning), settings)
 
 
-def _training_texts(documents: Source, config: PreprocessConfiguration) -> Iterator[list[str]]:
+def training_texts(config: PreprocessConfiguration, documents: Cleaned) -> list[str]:
+    return list(documents.texts.filter(training_mask(config, documents)).to_pylist())
+
+
+def _read_texts(documents: Source, config: PreprocessConfiguration) -> Iterator[list[str]]:
     def of_training(batch: Documents) -> list[str]:
-        cleaned = clean_batch(without_breaks(config), batch)
-        texts: list[str] = cleaned.texts.filter(training_mask(config, cleaned)).to_pylist()
-        return texts
+        return training_texts(config, clean_batch(without_breaks(config), batch))
 
     count = 0
     for texts in Compute().stream(of_training, read_batches(documents, config)):
@@ -124,11 +127,22 @@ class _KeptTexts:
         return (read_table(table)["text"].to_pylist() for table in self.tables)
 
 
-def train(texts: Iterable[list[str]], model: str, vocab_size: int, min_frequency: int) -> Tokenizer:
+def train(
+    texts: Iterable[list[str]], model: str, vocab_size: int, min_frequency: int
+) -> "Tokenizer":
     """Run the library's trainer. `texts` is read more than once, so it cannot be an iterator."""
-    special = list(special_tokens_of(model).values())
-    splitter, decoder = _splitter_and_decoder(model)
-    alphabet = _alphabet(texts, model, splitter)
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+
+    splitter: pre_tokenizers.PreTokenizer
+    decoder: decoders.Decoder
+    if model == "byte_bpe":
+        splitter, decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    elif model == "wordpiece":
+        splitter, decoder = pre_tokenizers.BertPreTokenizer(), decoders.WordPiece()
+    else:
+        steps = [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace(WORD_START)]
+        splitter, decoder = pre_tokenizers.Sequence(steps), decoders.Metaspace(WORD_START)
+    special, alphabet = list(special_tokens_of(model).values()), _alphabet(texts, model, splitter)
     if vocab_size < (least := len(special) + len(alphabet)):
         raise TokenloomError(
             f"vocab_size is {vocab_size:,}, but the special tokens and the alphabet alone take "
@@ -153,11 +167,13 @@ def train(texts: Iterable[list[str]], model: str, vocab_size: int, min_frequency
         )
     cutter = pre_tokenizers.FixedLength(MAX_WORD_CHARACTERS)
     learner.pre_tokenizer = pre_tokenizers.Sequence([splitter, cutter])
-    learner.train_from_iterator(_each(texts), trainer)
+    # One by one, because the library reads 256 items ahead, however large they are.
+    learner.train_from_iterator(chain.from_iterable(texts), trainer)
 
     learned = learner.model
     if model == "unigram":
-        learned = _without_rare_pieces(learner, texts, min_frequency)
+        pieces = _without_rare_pieces(learner, texts, min_frequency)
+        learned = models.Unigram(pieces, unk_id=list(_SPECIAL).index("unk"))
     tokenizer = Tokenizer(learned)
     tokenizer.pre_tokenizer, tokenizer.decoder = splitter, decoder
     tokenizer.add_special_tokens(special)
@@ -175,27 +191,10 @@ def special_tokens_of(model: str) -> dict[str, str]:
     return _BERT_SPECIAL if model == "wordpiece" else _SPECIAL
 
 
-def _each(texts: Iterable[list[str]]) -> Iterator[str]:
-    # One by one, because the library reads 256 items ahead, however large they are.
-    for batch in texts:
-        yield from batch
-
-
-def _splitter_and_decoder(model: str) -> tuple[pre_tokenizers.PreTokenizer, decoders.Decoder]:
-    if model == "byte_bpe":
-        return pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
-    if model == "wordpiece":
-        return pre_tokenizers.BertPreTokenizer(), decoders.WordPiece()
-    steps = [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace(WORD_START)]
-    return pre_tokenizers.Sequence(steps), decoders.Metaspace(WORD_START)
-
-
-def _alphabet(
-    texts: Iterable[list[str]], model: str, splitter: pre_tokenizers.PreTokenizer
-) -> list[str]:
+def _alphabet(texts: Iterable[list[str]], model: str, splitter: Any) -> list[str]:
     """List the pieces of one character, which are kept however rare they are."""
     if model == "byte_bpe":
-        return sorted(pre_tokenizers.ByteLevel.alphabet())
+        return sorted(splitter.alphabet())
     seen = set[str]()
     for batch in texts:
         seen.update(*batch)
@@ -208,8 +207,8 @@ def _alphabet(
 
 
 def _without_rare_pieces(
-    learner: Tokenizer, texts: Iterable[list[str]], min_frequency: int
-) -> models.Model:
+    learner: "Tokenizer", texts: Iterable[list[str]], min_frequency: int
+) -> list[tuple[str, float]]:
     """Apply `min_frequency` to a Unigram model, whose trainer has no such setting."""
     vocabulary = json.loads(learner.to_str())["model"]["vocab"]
     special, learned = vocabulary[: len(_SPECIAL)], dict(vocabulary[len(_SPECIAL) :])
@@ -221,10 +220,8 @@ def _without_rare_pieces(
         counts.update(_occurrences(list(rare), batch))
         rare = {piece for piece in rare if counts[piece] < min_frequency}
     # In the order of their strings, because scores vary a little from run to run.
-    kept = [
-        (piece, learned[piece]) for piece in sorted(learned.keys() - rare - {*_SPECIAL.values()})
-    ]
-    return models.Unigram([*map(tuple, special), *kept], unk_id=list(_SPECIAL).index("unk"))
+    kept = sorted(learned.keys() - rare - {*_SPECIAL.values()})
+    return [*map(tuple, special), *((piece, learned[piece]) for piece in kept)]
 
 
 def _occurrences(pieces: list[str], texts: list[str]) -> dict[str, int]:

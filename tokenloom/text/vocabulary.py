@@ -1,6 +1,7 @@
-"""Token strings and their ids, and learning them from counts."""
+"""Token strings and their ids, and learning them from the counts of the training documents."""
 
 import itertools
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,8 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import ArrayLike, NDArray
 
-from tokenloom.support.arrays import Ints
-from tokenloom.support.errors import TokenloomError
+from tokenloom.io.collated import TRAINING_SPLIT
+from tokenloom.support.arrays import Ints, Mask, Ragged
+from tokenloom.support.errors import TokenloomError, TokenloomWarning
+from tokenloom.text.cleaned import Cleaned
+from tokenloom.text.config import PreprocessConfiguration, main_level
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -63,6 +67,57 @@ class Vocabulary:
 
     def __repr__(self) -> str:
         return f"Vocabulary({len(self):,} tokens)"
+
+
+def training_mask(config: PreprocessConfiguration, documents: Cleaned) -> Mask:
+    """Flag the training documents. Without a split column, that is all of them."""
+    if config.split_column is None:
+        return np.ones(len(documents), np.bool_)
+    is_training = pc.equal(documents.table["split"], TRAINING_SPLIT).fill_null(False)
+    return np.asarray(is_training.to_numpy(), np.bool_)
+
+
+def no_training_documents(config: PreprocessConfiguration) -> TokenloomError:
+    return TokenloomError(
+        f'No document has "{TRAINING_SPLIT}" in the column "{config.split_column}", so no '
+        "vocabulary can be learned. Mark the training documents, or remove split_column."
+    )
+
+
+def count_training(numbers: Ragged, is_training: Mask, size: int = 0) -> Ints:
+    """Count how often each number occurs in the training documents.
+
+    >>> count_training(Ragged(np.array([0, 2, 2, 1]), np.array([0, 3, 4])), np.array([True, False]))
+    array([1, 0, 2])
+    """
+    values = numbers.values
+    if not is_training.all():
+        values = values[np.repeat(is_training, np.diff(numbers.offsets))]
+    return np.bincount(values, minlength=size)
+
+
+def choose_vocabulary(
+    config: PreprocessConfiguration,
+    level: str,
+    strings: pa.Array,
+    counts: Ints,
+    supplied: Vocabulary | None,
+) -> tuple[Vocabulary, Ints]:
+    """Learn the level's vocabulary, or take the supplied one. Also give each string's id in it."""
+    if level != main_level(config):
+        return learn_vocabulary(strings, counts, config.special_tokens)
+    if supplied is None:
+        least = config.minimum_token_frequency
+        return learn_vocabulary(strings, counts, config.special_tokens, least)
+    ids = ids_of(strings.to_pylist(), supplied)
+    unknown = counts[ids == supplied.special_tokens.get("unk", -1)].sum()
+    if 2 * unknown > counts.sum():
+        message = (
+            f"The supplied vocabulary lacks {unknown / counts.sum():.0%} of the tokens. "
+            f"Check that it is for the {level} level, and for these cleaning settings."
+        )
+        warnings.warn(message, TokenloomWarning, stacklevel=2)
+    return supplied, ids
 
 
 def learn_vocabulary(

@@ -61,7 +61,8 @@ class View:
     columns: Sequence[ViewColumn]  # the partition's keys included
     partitions: Callable[[Outputs], Iterator[Partition]]
     file: str  # may name a key of the partition, in braces
-    select: Callable[["ParquetFile", Partition], str]  # a query with the other columns, in any type
+    # A query with the other columns, in any type. By default, the file's rows as they are stored.
+    select: Callable[["ParquetFile", Partition], str] = lambda file, _: f"FROM {file.rows}"
 
     @property
     def names(self) -> list[str]:
@@ -74,7 +75,8 @@ class View:
             for partition in self.partitions(outputs)
             if self._path(partition).is_file()
         ]
-        body = "\nUNION ALL\n".join(parts) or self._no_rows()
+        no_rows = f"SELECT {self._typed(dict.fromkeys(self.names, 'NULL'))} WHERE false"
+        body = "\nUNION ALL\n".join(parts) or no_rows
         return [
             f"CREATE VIEW {identifier(self.name)} AS\n{body}",
             f"COMMENT ON VIEW {identifier(self.name)} IS {literal(self.comment)}",
@@ -94,9 +96,6 @@ class View:
         values = {name: identifier(name) for name in self.names} | keys
         query = self.select(ParquetFile.open(self._path(partition)), partition)
         return f"SELECT {self._typed(values)} FROM ({query})"
-
-    def _no_rows(self) -> str:
-        return f"SELECT {self._typed(dict.fromkeys(self.names, 'NULL'))} WHERE false"
 
     def _typed(self, values: Mapping[str, str]) -> str:
         return ", ".join(

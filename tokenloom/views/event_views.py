@@ -105,10 +105,6 @@ def _events(file: ParquetFile, _: Partition) -> str:
         FROM {file.rows}"""
 
 
-def _as_stored(file: ParquetFile, _: Partition) -> str:
-    return f"FROM {file.rows}"
-
-
 def _bins(file: ParquetFile, _: Partition) -> str:
     return f"""
         SELECT code, bin,
@@ -201,7 +197,6 @@ EVENT_VIEWS = (
         ),
         partitions=_datasets,
         file=SPLITS_FILE,
-        select=_as_stored,
     ),
     View(
         name="codes",
@@ -214,7 +209,6 @@ EVENT_VIEWS = (
         ),
         partitions=_datasets,
         file="code_descriptions.parquet",
-        select=_as_stored,
     ),
     View(
         name="bins",
@@ -246,7 +240,6 @@ EVENT_VIEWS = (
         ),
         partitions=_tokenizers,
         file="lookup.parquet",
-        select=_as_stored,
     ),
     View(
         name="tokens_times",
@@ -300,7 +293,6 @@ EVENT_VIEWS = (
         ),
         partitions=lambda outputs: _pairs(outputs, outputs.reports),
         file=CODES_FILE,
-        select=_as_stored,
     ),
 )
 

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from tokenloom.support.arrays import Ints, list_offsets
 from tokenloom.support.errors import TokenloomError
-from tokenloom.text.bundles.alignments import build_alignments
 from tokenloom.text.bundles.bundle import (
     PreprocessBundle,
     encoded_of,
@@ -18,7 +17,7 @@ from tokenloom.text.bundles.bundle import (
     subword_name,
 )
 from tokenloom.text.bundles.corpus import side_by_side
-from tokenloom.text.bundles.levels import add_word_levels, ensure_lower_levels
+from tokenloom.text.bundles.levels import add_word_levels, build_alignments, ensure_lower_levels
 from tokenloom.text.encoded import Encoded
 from tokenloom.text.passes.both_passes import with_words
 from tokenloom.text.subword_options import SubwordOptions

@@ -1,10 +1,11 @@
 """The classes of a text bundle: the bundle, its levels, and the maps between them."""
 
-from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from collections import UserDict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,47 +34,33 @@ _ALIGNMENT_ADVICE = (
 )
 
 
-class LazyMapping(MutableMapping[Key, Value]):
+class LazyMapping(UserDict[Key, Value]):
     """A mapping whose values may be computed at first use. `advice` explains a missing key.
 
-    The byte and character levels, and their maps, take many times the text's own memory.
+    The byte and character levels, and their maps, take many times the text's own memory. Until a
+    value is needed, `data` holds the `partial` that computes it.
     """
 
-    def __init__(self, items: Mapping[Key, Value], advice: str) -> None:
+    data: dict[Key, Any]
+
+    def __init__(self, items: Mapping[Key, Value], advice: str = "") -> None:
+        self.data = dict(items.data if isinstance(items, LazyMapping) else items)
         self._advice = advice
-        self._makers: dict[Key, Callable[[], Value] | None] = dict.fromkeys(items)
-        self._loaded: dict[Key, Value] = {}
-        if isinstance(items, LazyMapping):
-            self._makers |= items._makers
-            items = items._loaded
-        self._loaded |= items
 
     def __getitem__(self, key: Key) -> Value:
-        if key not in self._loaded:
-            make = self._makers.get(key)
-            if make is None:
-                raise KeyError(f"{key!r} is not among {list(self)}. {self._advice.format(key)}")
-            self._loaded[key] = make()
-        return self._loaded[key]
-
-    def __setitem__(self, key: Key, value: Value) -> None:
-        self._makers[key], self._loaded[key] = None, value
-
-    def __delitem__(self, key: Key) -> None:
-        del self._makers[key]
-        self._loaded.pop(key, None)
-
-    def __contains__(self, key: object) -> bool:
-        return key in self._makers
-
-    def __iter__(self) -> Iterator[Key]:
-        return iter(self._makers)
-
-    def __len__(self) -> int:
-        return len(self._makers)
+        if key not in self.data:
+            raise KeyError(f"{key!r} is not among {list(self)}. {self._advice.format(key)}")
+        if isinstance(make := self.data[key], partial):
+            self.data[key] = make()
+        return cast(Value, self.data[key])
 
     def __repr__(self) -> str:
         return "{" + ", ".join(f"{key!r}: ..." for key in self) + "}"
+
+    @property
+    def loaded(self) -> dict[Key, Value]:
+        """The items whose values exist already."""
+        return {key: value for key, value in self.data.items() if not isinstance(value, partial)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,9 +146,7 @@ class PreprocessBundle:
         extras: Any = None,
     ) -> None:
         self.levels = LazyMapping(levels, _LEVEL_ADVICE)
-        sources = [
-            each._origin.source for each in loaded_items(self.levels).values() if each._origin
-        ]
+        sources = [each._origin.source for each in self.levels.loaded.values() if each._origin]
         if not all(each.documents.same_as(sources[0].documents) for each in sources):
             raise TokenloomError("The levels of a bundle must come from the same documents.")
         self.metadata = metadata or PipelineMetadata(sources[0].config if sources else _DEFAULTS)
@@ -185,16 +170,6 @@ class PreprocessBundle:
 
     def __repr__(self) -> str:
         return f"PreprocessBundle(levels={list(self.levels)}, alignments={list(self.alignments)})"
-
-
-def add_lazily(mapping: LazyMapping[Key, Value], key: Key, make: Callable[[], Value]) -> None:
-    """Add the key, unless it is there. `make` computes its value at first use."""
-    mapping._makers.setdefault(key, make)
-
-
-def loaded_items(mapping: LazyMapping[Key, Value]) -> Mapping[Key, Value]:
-    """Return the items whose values exist already."""
-    return mapping._loaded
 
 
 def _equal_extras(one: Any, other: Any) -> bool:
@@ -222,7 +197,7 @@ def level_of(bundle: PreprocessBundle, name: str) -> LevelBundle:
 
 def subword_name(bundle: PreprocessBundle) -> str | None:
     """Return the name of the bundle's subword level, if it has one."""
-    levels = loaded_items(bundle.levels).items()
+    levels = bundle.levels.loaded.items()
     return next(
         (name for name, each in levels if each._origin and each._origin.level == "subword"), None
     )
@@ -239,7 +214,7 @@ def origin_of(level: LevelBundle) -> Origin:
 
 def encoded_of(bundle: PreprocessBundle) -> Encoded:
     """Return the tables behind a bundle. Its levels share documents, so the fullest one's do."""
-    levels = loaded_items(bundle.levels).values() or bundle.levels.values()
+    levels = bundle.levels.loaded.values() or bundle.levels.values()
     if not levels:
         raise TokenloomError("The bundle has no levels.")
     return max((origin_of(level).source for level in levels), key=lambda each: len(each.tokens))

@@ -7,7 +7,7 @@ import math
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from os.path import normpath
@@ -22,18 +22,19 @@ from tokenloom.io.publishing import Staging, finish_commit, publish
 from tokenloom.io.versions import PARQUET_VERSION
 from tokenloom.support.errors import TokenloomError
 from tokenloom.text import stored
-from tokenloom.text.bundles.bundle import (
-    PreprocessBundle,
-    encoded_of,
-    loaded_items,
-)
+from tokenloom.text.bundles.bundle import PreprocessBundle, encoded_of
 from tokenloom.text.bundles.levels import assemble, rebuild
 from tokenloom.text.cleaned import Cleaned
-from tokenloom.text.config import PreprocessConfiguration, config_as_json, with_tokenizer_paths
+from tokenloom.text.cleaning.steps import with_breaks
+from tokenloom.text.config import (
+    PreprocessConfiguration,
+    config_as_json,
+    records,
+    with_tokenizer_paths,
+)
 from tokenloom.text.encoded import DOCUMENTS_SCHEMA, SCHEMAS, Encoded
-from tokenloom.text.passes.learning import training_mask, with_breaks
 from tokenloom.text.segmenting.utf8 import find_wide, is_ascii, space_mask
-from tokenloom.text.vocabulary import Vocabulary
+from tokenloom.text.vocabulary import Vocabulary, training_mask
 
 VOCABULARY_SCHEMA = pa.schema(
     {"level": pa.string(), "token": pa.int32(), "piece": pa.large_string(), "count": pa.int64()}
@@ -50,7 +51,7 @@ def save_bundle(bundle: PreprocessBundle, path: Path | str) -> None:
     _require_derivable(bundle, source)
     check_replaceable(folder)
     with publish(folder) as staging:
-        write_parts(source.in_batches(), staging, None, bundle)
+        write_parts(source.in_batches(), staging, whole=bundle)
 
 
 def check_replaceable(folder: Path) -> None:
@@ -72,7 +73,7 @@ def check_replaceable(folder: Path) -> None:
 def write_parts(
     parts: Iterable[Encoded],
     staging: Staging,
-    documents_fingerprint: str | None,
+    documents_fingerprint: str | None = None,
     whole: PreprocessBundle | None = None,
     threads: int = 1,
 ) -> Counter[str]:
@@ -97,23 +98,20 @@ def write_parts(
         )
         levels: dict[str, stored.BundleFileWriter] = {}
         with ThreadPoolExecutor(threads) as pool:
-            writing: list[Future[None]] = []
+            writing: Iterable[None] = ()
             for part in parts:
                 counts.update(_count_part(part))
                 tables = {}
                 if documents:
                     tables[documents] = with_breaks(part.documents, part.config).table
-                ids = part.documents.table["document_id"]
-                for level, table in part.tokens.items():
+                for level, tokens in part.tokens.items():
+                    table = tokens.add_column(0, _ID, part.documents.table["document_id"])
                     if level not in levels:
-                        levels[level] = opened(
-                            stored.level_file(level), table.schema.insert(0, _ID)
-                        )
-                    tables[levels[level]] = table.add_column(0, _ID, ids)
-                # Each part is made ready while the one before it is written.
-                _wait_for(writing)
-                writing = [pool.submit(file.write, table) for file, table in tables.items()]
-            _wait_for(writing)
+                        levels[level] = opened(stored.level_file(level), table.schema)
+                    tables[levels[level]] = table
+                list(writing)  # waits: each part is made ready while the one before it is written
+                writing = pool.map(stored.BundleFileWriter.write, tables, tables.values())
+            list(writing)
         vocabulary = opened(stored.VOCABULARY_FILE, VOCABULARY_SCHEMA)
         vocabulary.write(_vocabulary_table(part.vocabularies))
         written = [*levels.values(), vocabulary]
@@ -162,7 +160,8 @@ def load_bundle(path: Path | str) -> PreprocessBundle:
     if manifest["extra_arrays"]:
         arrays = stored.read_table(folder / stored.EXTRAS_FILE, EXTRAS_SCHEMA)["array"].to_pylist()
     with _reporting_damage(folder / stored.MANIFEST_FILE):
-        config, vocabularies = configuration_of(folder, manifest), _vocabularies(folder, manifest)
+        config = configuration_of(folder, manifest)
+        vocabularies = read_vocabularies(folder, manifest)
         source = Encoded(config, documents, tokens, vocabularies, manifest["tokenizer"])
         bundle = rebuild(source, manifest["levels"], map(tuple, manifest["alignments"]))
         bundle.extras = _unpack_extras(manifest["extras"], arrays)
@@ -217,7 +216,7 @@ def _count_part(part: Encoded) -> dict[str, int]:
             int(np.count_nonzero(tokens == unknown)) for unknown in _unknown_ids(part, level)
         )
     for level in ("sentence", "paragraph"):
-        if "word" in part.tokens and getattr(part.config, f"record_{level}_offsets"):
+        if "word" in part.tokens and records(part.config, level):
             counts[f"{level}s"] = len(part.lists("word", f"{level}_starts").values)
     if "subword" in part.tokens:
         counts["added_tokens"] = int(np.count_nonzero(part.lists("subword", "is_added").values))
@@ -256,19 +255,14 @@ def _relative_to(folder: Path, file: Path) -> Path:
     return Path(os.path.relpath(file, folder) if is_near else file.name)
 
 
-def _wait_for(writing: Iterable[Future[None]]) -> None:
-    for each in writing:
-        each.result()
-
-
 def _require_derivable(bundle: PreprocessBundle, source: Encoded) -> None:
     """Refuse a bundle that was changed by hand: only the tables are saved, so that is lost."""
     derived = rebuild(source, bundle.levels, bundle.alignments)
     changed: list[object] = [
-        n for n, own in loaded_items(bundle.levels).items() if derived.levels.get(n) != own
+        n for n, own in bundle.levels.loaded.items() if derived.levels.get(n) != own
     ]
     changed += [
-        p for p, own in loaded_items(bundle.alignments).items() if derived.alignments.get(p) != own
+        p for p, own in bundle.alignments.loaded.items() if derived.alignments.get(p) != own
     ]
     if bundle.metadata != derived.metadata:
         changed.append("metadata")
@@ -280,18 +274,11 @@ def _require_derivable(bundle: PreprocessBundle, source: Encoded) -> None:
 
 
 def _vocabulary_table(vocabularies: Mapping[str, Vocabulary]) -> pa.Table:
-    tables = [
-        pa.table(
-            [
-                pa.repeat(level, len(v)),
-                np.arange(len(v)),
-                v.id_to_token_strings,
-                v.token_frequencies,
-            ],
-            schema=VOCABULARY_SCHEMA,
-        )
-        for level, v in vocabularies.items()
-    ]
+    tables = []
+    for level, own in vocabularies.items():
+        levels, ids = pa.repeat(level, len(own)), np.arange(len(own))
+        columns = [levels, ids, own.id_to_token_strings, own.token_frequencies]
+        tables.append(pa.table(columns, schema=VOCABULARY_SCHEMA))
     return pa.concat_tables(tables)
 
 
@@ -322,7 +309,7 @@ def _documents_path(folder: Path, manifest: dict[str, Any]) -> Path:
     return home / stored.DOCUMENTS_FILE
 
 
-def _vocabularies(folder: Path, manifest: dict[str, Any]) -> dict[str, Vocabulary]:
+def read_vocabularies(folder: Path, manifest: dict[str, Any]) -> dict[str, Vocabulary]:
     table = stored.read_table(folder / stored.VOCABULARY_FILE, VOCABULARY_SCHEMA)
     vocabularies = {}
     for level, specials in manifest["special_tokens"].items():

@@ -61,7 +61,7 @@ def clean_characters(draft: Draft, config: PreprocessConfiguration) -> Draft:
         if config.lowercase:
             draft = _lower_sigmas(draft)
         if config.strip_accents:
-            draft = _absorb_accents(draft)
+            draft = draft.absorbed(look_up(draft.masked(), _is_accent, bool))
     if config.normalise_whitespace or not config.preserve_newlines:
         draft = _join_crlf(draft)
     return draft.translated(
@@ -119,10 +119,6 @@ def _lower_sigmas(draft: Draft) -> Draft:
     # The dotted I is the one character that lower-casing makes longer.
     lowered = (text.replace("\u0130", "I").lower() for text in draft.split(draft.points))
     return replace(draft, points=np.where(sigmas, to_points("".join(lowered)), draft.points))
-
-
-def _absorb_accents(draft: Draft) -> Draft:
-    return draft.absorbed(look_up(draft.masked(), _is_accent, bool))
 
 
 @lru_cache(1 << 15)

@@ -13,7 +13,7 @@ import regex
 
 from tokenloom.support.arrays import Mask
 from tokenloom.text.cleaning.draft import Change, Draft
-from tokenloom.text.config import PreprocessConfiguration
+from tokenloom.text.config import PreprocessConfiguration, sentinels_of
 
 # HTML and Markdown parsers do not say where in the source each character was, and they read
 # `<b and c>` as a tag. Each pattern here gives up wherever it could start again, so it is linear.
@@ -167,12 +167,7 @@ def strip_markdown(draft: Draft, preserve_code: bool) -> Draft:
 
 def protect_sentinels(draft: Draft, config: PreprocessConfiguration) -> Draft:
     """Protect the sentinels that the text already spells."""
-    sentinels = {
-        config.emoji_sentinel,
-        config.number_sentinel,
-        config.mail_sentinel,
-        config.url_sentinel,
-    }
+    sentinels = sentinels_of(config)
     longest_first = sorted(sentinels, key=len, reverse=True)
     pattern = regex.compile("|".join(map(regex.escape, longest_first)))
     found = draft.covered(

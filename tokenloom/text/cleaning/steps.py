@@ -1,4 +1,4 @@
-"""The cleaning steps, in their order."""
+"""Cleaning a batch of documents: the steps, in their order."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -8,13 +8,47 @@ import pyarrow as pa
 
 from tokenloom.support.arrays import Ints, offsets_of
 from tokenloom.support.errors import TokenloomError
-from tokenloom.text.cleaned import CLEANING_SCHEMA
+from tokenloom.text.cleaned import CLEANING_SCHEMA, Cleaned
 from tokenloom.text.cleaning import characters, markup
 from tokenloom.text.cleaning.draft import Draft, as_rows, lengths_of
 from tokenloom.text.config import PreprocessConfiguration
+from tokenloom.text.documents import Documents
+from tokenloom.text.encoded import DOCUMENTS_SCHEMA
 from tokenloom.text.segmenting import find_breaks
 
 _CHARACTERS_PER_DRAFT = 1 << 18
+_RAW = "raw"
+_NO_BREAKS = {"record_sentence_offsets": False, "record_paragraph_offsets": False}
+
+
+def clean_batch(
+    config: PreprocessConfiguration, batch: Documents, defer_breaks: bool = False
+) -> Cleaned:
+    """Clean a batch of raw documents.
+
+    Finding sentence and paragraph breaks takes a quarter of the time of a subword bundle, which may
+    never need them. With `defer_breaks`, the raw text is kept for `with_breaks` to search later.
+    """
+    splits = batch.splits or [None] * len(batch.ids)
+    columns = [pa.array(batch.ids, pa.string()), pa.array(splits, pa.string())]
+    cleaned = clean(batch.texts, without_breaks(config) if defer_breaks else config)
+    table = pa.table([*columns, *cleaned.columns], schema=DOCUMENTS_SCHEMA)
+    if defer_breaks:
+        table = table.append_column(_RAW, pa.array(batch.texts, pa.large_string()))
+    return Cleaned(table)
+
+
+def without_breaks(config: PreprocessConfiguration) -> PreprocessConfiguration:
+    return config.model_copy(update=_NO_BREAKS)
+
+
+def with_breaks(documents: Cleaned, config: PreprocessConfiguration) -> Cleaned:
+    """Find the breaks that `clean_batch` deferred, if it did."""
+    table = documents.table
+    if _RAW not in table.column_names:
+        return documents
+    ids, splits, texts = (table[name].to_pylist() for name in ("document_id", "split", _RAW))
+    return clean_batch(config, Documents(ids, texts, splits))
 
 
 def clean(texts: Sequence[str], config: PreprocessConfiguration) -> pa.Table:

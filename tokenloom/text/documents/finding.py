@@ -134,11 +134,9 @@ def _walk(path: Path, above: tuple[Path, ...]) -> Iterator[Path]:
 
 def _no_match(source: Path | str) -> TokenloomError:
     written = str(source)
-    remedy = (
-        "Check the path."
-        if isinstance(source, Path)
-        else ("Check the path. In Python, a lone string is a path: pass one document as [text].")
-    )
+    remedy = "Check the path."
+    if not isinstance(source, Path):
+        remedy += " In Python, a lone string is a path: pass one document as [text]."
     looks_like_path = isinstance(source, Path) or re.fullmatch(r"[-\w./\\*?~:=\[\]]+", written)
     if len(written) <= _LONGEST_SHOWN and looks_like_path:
         return TokenloomError(f'No file, folder or glob matches "{written}". {remedy}')

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from tokenloom.io.collated import TRAINING_SPLIT
+from tokenloom.support.arrays import Ints
 from tokenloom.support.errors import TokenloomError, nearest
 from tokenloom.support.notices import Notice, plural
 from tokenloom.text.config import PreprocessConfiguration
@@ -83,9 +83,7 @@ def read_documents(
         sources = [source] if isinstance(source, str) else _paths(chain(head, items))
         yield from read_files(find_files(sources), config, characters_per_batch, extra_columns)
         return
-    columns = DocumentColumns(
-        config.text_column, config.id_column, config.split_column, (*extra_columns,)
-    )
+    columns = DocumentColumns.of(config, extra_columns)
     _refuse_columns("A list of strings", columns)
     yield from _batches(_listed_rows(chain(head, items)), columns, characters_per_batch, Counter())
 
@@ -97,9 +95,7 @@ def read_files(
     extra_columns: Sequence[str] = (),
 ) -> Iterator[Documents]:
     """Like `read_documents`, for files that are listed already. A repeated id is refused."""
-    columns = DocumentColumns(
-        config.text_column, config.id_column, config.split_column, (*extra_columns,)
-    )
+    columns = DocumentColumns.of(config, extra_columns)
     notices = Counter[str]()
     if plain := next((file for file in files if file.kind == "text"), None):
         _refuse_columns(f"{plain.path} is a text file, which", columns)
@@ -133,13 +129,8 @@ def _items(source: object) -> Iterator[object]:
         return iter([source])
     # A data frame or a mapping would give its column names as documents.
     is_table = isinstance(source, Mapping) or hasattr(source, "columns")
-    is_unordered = isinstance(source, set | frozenset)
-    if (
-        is_table
-        or is_unordered
-        or isinstance(source, bytes | bytearray)
-        or not isinstance(source, Iterable)
-    ):
+    is_unsuitable = isinstance(source, set | frozenset | bytes | bytearray)  # no order, or no text
+    if is_table or is_unsuitable or not isinstance(source, Iterable):
         raise TokenloomError(
             f"Documents cannot be read from {type(source).__name__}. Pass a list of strings, "
             "such as a table's text column, or a path."
@@ -230,9 +221,7 @@ class _SeenIds:
 
     def __init__(self, read_again: Callable[[], Iterable[DocumentRow]]) -> None:
         self._read_again = read_again
-        self._hashes: list[
-            NDArray[np.int64]
-        ] = []  # each sorted, and over twice as long as the next
+        self._hashes: list[Ints] = []  # each sorted, and over twice as long as the next
 
     def add(self, ids: Sequence[str]) -> None:
         new = np.sort(np.fromiter(map(hash, ids), np.int64, len(ids)))

@@ -22,11 +22,11 @@ from tokenloom.io.tables.lines import LineLimit, checked_lines, open_text, wrong
 from tokenloom.io.tables.parquet_files import ParquetPart
 from tokenloom.io.tables.parts import ROW, ReadOptions
 from tokenloom.support.errors import TokenloomError, nearest
+from tokenloom.text.config import PreprocessConfiguration
 from tokenloom.text.documents.finding import SourceFile
 
 MAX_DOCUMENT_CHARACTERS = 20_000_000
 _EXACT_FLOATS = 2**53
-
 _LONGEST_HEADER = 1000
 
 _LONGEST_LINE = 125_000_000  # the longest document with every character as \uXXXX, and other keys
@@ -48,6 +48,10 @@ class DocumentColumns:
     id: str | None  # None means "id", if there is such a column
     split: str | None
     extra: tuple[str, ...]
+
+    @classmethod
+    def of(cls, config: PreprocessConfiguration, extra: Sequence[str]) -> "DocumentColumns":
+        return cls(config.text_column, config.id_column, config.split_column, tuple(extra))
 
     @property
     def optional(self) -> tuple[str, ...]:
@@ -123,51 +127,44 @@ def _text_row(
     return DocumentRow(location, file.name, as_document(location, text))
 
 
-@dataclass(frozen=True)
-class _JsonKeys:
-    """The keys under which one line has the columns."""
-
-    text: str
-    id: str | None
-    optional: dict[str, str]
-
-
 def _json_rows(file: SourceFile, columns: DocumentColumns, encoding: str) -> Iterator[DocumentRow]:
     names: tuple[str, ...] | None = None
-    unseen = dict.fromkeys(columns.optional)  # a line may leave these out, but not every line
+    unseen = list(columns.optional)  # a line may leave these out, but not every line
     first, first_has_id = None, False
     position = 0
     with open_text(file.path, encoding) as stream:
-        for number, line in enumerate(
-            checked_lines(stream, file.path, encoding, _JSON_LINE_LIMIT), 1
-        ):
+        lines = checked_lines(stream, file.path, encoding, _JSON_LINE_LIMIT)
+        for number, line in enumerate(lines, 1):
             if not line or line.isspace():
                 continue
             location = Location(file, number)
             record = _parse_json(location, line)
-            if tuple(record) != names:
+            if tuple(record) != names:  # most lines have the keys of the line before
                 names = tuple(record)
-                keys = _find_keys(location, names, columns)
-                unseen = {name: None for name in unseen if name not in keys.optional}
+                text_key = names[_need_column(location, names, columns.text)]
+                id_at = _find_id_column(location, names, columns)
+                found = {name: Header(location, names).position(name) for name in columns.optional}
+                keys = {name: names[at] for name, at in found.items() if at is not None}
+                unseen = [name for name in unseen if name not in keys]
                 if first is None:
-                    first, first_has_id = location, keys.id is not None
-                elif first_has_id != (keys.id is not None):
+                    first, first_has_id = location, id_at is not None
+                elif first_has_id != (id_at is not None):
                     raise _no_id(location if first_has_id else first)
             position += 1
-            text = as_document(location, record[keys.text])
-            if keys.id is None:
-                name = _default_id(file, position)
+            text = as_document(location, record[text_key])
+            if id_at is None:
+                name = f"{file.name}:{position}"
             else:
-                name = _as_id(location, record[keys.id])
-            if not keys.optional and not columns.extra:
+                name = _as_id(location, record[names[id_at]])
+            if not keys and not columns.extra:
                 yield DocumentRow(location, name, text)
                 continue
-            values = {column: record[key] for column, key in keys.optional.items()}
+            values = {column: record[key] for column, key in keys.items()}
             split = _as_split(location, values.get(columns.split)) if columns.split else None
             extra = [_as_text(location, values.get(column)) for column in columns.extra]
             yield DocumentRow(location, name, text, split, extra)
     if names is not None and unseen:
-        raise _no_column(file.path, names, next(iter(unseen)))
+        raise _no_column(file.path, names, unseen[0])
 
 
 def _parse_json(location: Location, line: str) -> dict[str, object]:
@@ -189,14 +186,6 @@ def _parse_json(location: Location, line: str) -> dict[str, object]:
             f'{location} is not a JSON object. Put one document on each line, as {{"text": "..."}}.'
         )
     return record
-
-
-def _find_keys(location: Location, names: tuple[str, ...], columns: DocumentColumns) -> _JsonKeys:
-    text = _need_column(location, names, columns.text)
-    id_at = _find_id_column(location, names, columns)
-    found = {column: Header(location, names).position(column) for column in columns.optional}
-    optional = {column: names[at] for column, at in found.items() if at is not None}
-    return _JsonKeys(names[text], None if id_at is None else names[id_at], optional)
 
 
 def _as_text(location: Location, value: object) -> str | None:
@@ -241,7 +230,7 @@ def _table_rows(
             location = Location(file, number)
             yield DocumentRow(
                 location,
-                _as_id(location, ids[index]) if ids else _default_id(file, position),
+                _as_id(location, ids[index]) if ids else f"{file.name}:{position}",
                 as_document(location, texts[index]),
                 _as_split(location, splits[index]) if splits else None,
                 [values[index] for values in extra],
@@ -320,10 +309,6 @@ def _no_column(where: object, names: Sequence[str], name: str) -> TokenloomError
         "split_column name the columns, as do a corpus's subject_column and time_column.",
         private=f"It has: {', '.join(own[:40] for own in names[:30]) or 'none'}.",
     )
-
-
-def _default_id(file: SourceFile, position: int) -> str:
-    return f"{file.name}:{position}"
 
 
 def as_document(location: Location, value: object) -> str:

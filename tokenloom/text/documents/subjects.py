@@ -54,7 +54,8 @@ class SubjectReader:
 
     def __init__(self, source: Path, columns: SubjectColumns, dataset: Collated | None) -> None:
         self._source, self._columns = source, columns
-        self._splits = _sorted_splits(dataset) if dataset else None
+        splits = read_splits(dataset.splits).select(["subject_id", "split"]) if dataset else None
+        self._splits = None if splits is None else pl.DataFrame(splits).sort("subject_id")
         clock = _time_type_of(dataset) if dataset else pa.timestamp("us")
         self._reading = TimeOptions(
             clock.tz or "UTC", "ns" if clock.unit == "ns" else "us", columns.time_format
@@ -193,11 +194,6 @@ def _batches(times: Iterator[tuple[int, object]]) -> Iterator[pl.DataFrame]:
     while batch := list(islice(times, size)):
         yield pl.DataFrame(batch, {ROW: pl.Int64, "text": pl.String}, orient="row")
         size = INFERENCE_ROWS
-
-
-def _sorted_splits(dataset: Collated) -> pl.DataFrame:
-    splits = read_splits(dataset.splits).select(["subject_id", "split"])
-    return pl.DataFrame(splits).sort("subject_id")
 
 
 def _time_type_of(dataset: Collated) -> pa.TimestampType:

@@ -11,7 +11,7 @@ from unicode_segmentation_rs import split_word_bounds
 
 from tokenloom.support.arrays import Ints, offsets_of
 from tokenloom.text.cleaned import Cleaned
-from tokenloom.text.config import PreprocessConfiguration
+from tokenloom.text.config import PreprocessConfiguration, sentinels_of
 from tokenloom.text.segmenting.custom_tokenizer import Tokenizer, tokens_with_spans
 from tokenloom.text.segmenting.utf8 import (
     in_code_points,
@@ -101,8 +101,7 @@ def _by_unicode_rules(cleaned: Cleaned, config: PreprocessConfiguration) -> Word
 
 def _sentinel_pattern(config: PreprocessConfiguration) -> re.Pattern[str]:
     """Match the sentinels that Unicode's rules would cut up. A plain word, as NUM, is safe."""
-    named = config.url_sentinel, config.mail_sentinel, config.number_sentinel, config.emoji_sentinel
-    cut_up = [name for name in named if len(split_word_bounds(name)) > 1]
+    cut_up = [name for name in sentinels_of(config) if len(split_word_bounds(name)) > 1]
     longest_first = sorted(cut_up, key=len, reverse=True)
     return re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain, pairwise
 from operator import attrgetter
@@ -19,7 +19,7 @@ from tokenloom.support.arrays import Ints, offsets_of
 from tokenloom.support.errors import TokenloomError
 from tokenloom.text.cleaned import Cleaned
 from tokenloom.text.segmenting.utf8 import strings_between
-from tokenloom.text.subwords.tokenizer import NormalisedView
+from tokenloom.text.subwords.tokenizer import NormalisedView, PieceSpans
 
 CUT_CHARACTERS = " \t\n\r"
 _MOST_ADDED_TOKENS = 2_000  # one pattern searches every batch for them
@@ -31,30 +31,6 @@ _LOCAL_NORMALIZERS = {
 _SPLITTERS_AT_SPACE = {"BertPreTokenizer", "Whitespace", "WhitespaceSplit"}
 
 _PLAIN_ASCII = "\t\n" + "".join(map(chr, range(0x20, 0x7F)))
-
-
-@dataclass(frozen=True, eq=False)
-class PieceSpans:
-    """Like `Pieces`, before any special token is added."""
-
-    offsets: Ints
-    ids: Ints
-    starts: Ints
-    ends: Ints
-    view: NormalisedView | None = None
-
-    def spread(self, offsets: Ints, own: NDArray[np.bool_]) -> "PieceSpans":
-        """Make room for added tokens: insert zeros wherever `own` is false."""
-
-        def spread(values: Ints) -> Ints:
-            wider = np.zeros(len(own), np.int32)
-            wider[own] = values
-            return wider
-
-        view = self.view and NormalisedView(
-            self.view.texts, spread(self.view.starts), spread(self.view.ends)
-        )
-        return PieceSpans(offsets, spread(self.ids), spread(self.starts), spread(self.ends), view)
 
 
 class BatchEncoder:
@@ -69,11 +45,8 @@ class BatchEncoder:
             for token, added in tokenizer.get_added_tokens_decoder().items()
             if not added.normalized and not (added.special and tokenizer.encode_special_tokens)
         }
-        self._shifts = bool(self._normalizer) and self._library_shifts()
-
-    @property
-    def normalises(self) -> bool:
-        return self._normalizer is not None
+        self.normalises = self._normalizer is not None
+        self._shifts = self.normalises and self._library_shifts()
 
     def encode(self, texts: pa.LargeStringArray, with_view: bool) -> PieceSpans:
         spans = self.spans(texts.to_pylist())
@@ -157,9 +130,8 @@ class BatchEncoder:
         literals = np.flatnonzero(np.isin(spans.ids, list(self._literals)))
         is_complex[spans.offsets.searchsorted(literals, "right") - 1] = True
         documents = as_documents(texts)
-        return strings_between(
-            self._ascii_table[documents.utf8], documents.byte_offsets
-        ), is_complex
+        views = strings_between(self._ascii_table[documents.utf8], documents.byte_offsets)
+        return views, is_complex
 
     def _normalised(self, text: str) -> str:
         return self._normalizer.normalize_str(text) if self._normalizer and text else text

@@ -20,11 +20,10 @@ from tokenloom.text.segmenting.utf8 import in_code_points, space_mask, strings_b
 from tokenloom.text.subwords.batches import (
     CUT_CHARACTERS,
     BatchEncoder,
-    PieceSpans,
     as_documents,
     cuts_at_punctuation,
 )
-from tokenloom.text.subwords.tokenizer import NormalisedView
+from tokenloom.text.subwords.tokenizer import NormalisedView, PieceSpans
 
 # Past either limit the words are forgotten, which keeps them under about _MAX_BYTES.
 MAX_WORDS = 750_000
@@ -36,10 +35,8 @@ _WORDS_PER_TEXT = 64
 
 class CachedWordEncoder:
     def __init__(self, whole_texts: BatchEncoder) -> None:
-        self._whole_texts, self._at_punctuation = (
-            whole_texts,
-            cuts_at_punctuation(whole_texts.tokenizer),
-        )
+        self._whole_texts = whole_texts
+        self._at_punctuation = cuts_at_punctuation(whole_texts.tokenizer)
         added = whole_texts.tokenizer.get_added_tokens_decoder().values()
         self._added = "|".join(re.escape(token.content) for token in added)
         self._caches = {with_view: _WordCache(with_view) for with_view in (False, True)}

@@ -10,15 +10,8 @@ from huggingface_hub import constants, errors
 from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
 from tokenloom.support.errors import TokenloomError
-from tokenloom.text.subword_options import (
-    BUILT_IN,
-)
-from tokenloom.text.subwords.files import (
-    SETTINGS_FILES,
-    layouts,
-    looked_for,
-    require_small,
-)
+from tokenloom.text.subword_options import BUILT_IN
+from tokenloom.text.subwords.files import SETTINGS_FILES, layouts, looked_for, require_small
 
 TIMEOUT_SECONDS = 5
 _DOWNLOADING = Lock()

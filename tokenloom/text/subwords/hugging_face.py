@@ -6,15 +6,13 @@ from collections.abc import Mapping
 from functools import cached_property
 from threading import Lock
 
-import numpy as np
 import pyarrow as pa
 from tokenizers import Tokenizer, models
 
-from tokenloom.support.arrays import offsets_of
 from tokenloom.support.errors import TokenloomError
-from tokenloom.text.subwords.batches import BatchEncoder, PieceSpans, copy_of, cuts_between_words
+from tokenloom.text.subwords.batches import BatchEncoder, copy_of, cuts_between_words
 from tokenloom.text.subwords.distinct_words import CachedWordEncoder
-from tokenloom.text.subwords.tokenizer import Pieces, SubwordTokenizer
+from tokenloom.text.subwords.tokenizer import PieceSpans, SubwordTokenizer, Template
 
 _USUAL_SPELLINGS = {
     "unk": ("[UNK]", "<unk>"),
@@ -65,20 +63,22 @@ class HuggingFaceTokenizer(SubwordTokenizer):
     def _as_json(self) -> str:
         return str(self._tokenizer.to_str())
 
-    def _encode(
-        self,
-        texts: pa.LargeStringArray,
-        *,
-        add_special_tokens: bool = True,
-        split_special_tokens: bool = False,
-        with_view: bool = False,
-        spare_memory: int | None = None,
-    ) -> Pieces:
-        encoder = self._encoder(split_special_tokens)
+    def _cut(
+        self, texts: pa.Array, split_special: bool, with_view: bool, spare_memory: int | None
+    ) -> PieceSpans:
+        encoder = self._encoder(split_special)
         if isinstance(encoder, CachedWordEncoder) and spare_memory is not None:
             encoder.forget_beyond(spare_memory)
-        spans = encoder.encode(texts, with_view)
-        return self._with_added_tokens(spans, add_special_tokens)
+        return encoder.encode(texts, with_view)
+
+    def _template(self, add_special_tokens: bool) -> Template:
+        """Find the tokens around each text. They never vary, so one probe finds them."""
+        probe = Tokenizer(models.WordLevel({"a": 0}, "a"))
+        probe.post_processor = self._tokenizer.post_processor
+        found = probe.encode("a", add_special_tokens=add_special_tokens)
+        if found.special_tokens_mask.count(0) != 1:
+            raise TokenloomError(f"{self.source}: its template must hold the text exactly once.")
+        return Template(found.ids, found.type_ids, found.special_tokens_mask.index(0))
 
     def _encoder(self, split_special_tokens: bool) -> BatchEncoder | CachedWordEncoder:
         with self._lock:
@@ -106,27 +106,3 @@ class HuggingFaceTokenizer(SubwordTokenizer):
         if isinstance(model, models.Unigram):
             unknown = json.loads(model.__getstate__())["unk_id"]
         return roles if unknown is None else roles | {"unk": unknown}
-
-    def _with_added_tokens(self, spans: PieceSpans, add_special_tokens: bool) -> Pieces:
-        """Put the special tokens around each text. They never vary, so one probe finds them."""
-        probe = Tokenizer(models.WordLevel({"a": 0}, "a"))
-        probe.post_processor = self._tokenizer.post_processor
-        frame = probe.encode("a", add_special_tokens=add_special_tokens)
-        if frame.special_tokens_mask.count(0) != 1:
-            raise TokenloomError(f"{self.source}: its template must hold the text exactly once.")
-        index, texts = frame.special_tokens_mask.index(0), len(spans.offsets) - 1
-        offsets = spans.offsets + offsets_of(np.full(texts, len(frame) - 1))
-        around = np.hstack(
-            [
-                offsets[:-1, None] + np.arange(index),
-                offsets[1:, None] + np.arange(index + 1 - len(frame), 0),
-            ]
-        )
-        is_added = np.zeros(offsets[-1], np.int8)
-        is_added[around] = 1
-        type_ids = np.full(offsets[-1], frame.type_ids[index], np.int8)
-        type_ids[around] = np.delete(frame.type_ids, index)
-        if len(frame) > 1:
-            spans = spans.spread(offsets, is_added == 0)
-            spans.ids[around] = np.delete(frame.ids, index)
-        return Pieces(offsets, spans.ids, spans.starts, spans.ends, type_ids, is_added, spans.view)

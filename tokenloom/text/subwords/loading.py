@@ -1,10 +1,13 @@
-"""Loading a subword tokenizer from any kind of source. Files are only ever read as data."""
+"""Loading a subword tokenizer from any kind of source. Files are only ever read as data.
+
+Each library is imported where it is needed: they are slow to load, and two are optional.
+"""
 
 import warnings
 from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tokenloom.config.settings import parse_settings
 from tokenloom.support.errors import TokenloomError, TokenloomWarning, install_command, nearest
@@ -16,16 +19,8 @@ from tokenloom.text.subword_options import (
     format_named,
     is_local,
 )
-from tokenloom.text.subwords.files import (
-    MAX_ID,
-    format_of,
-    main_file_in,
-)
-from tokenloom.text.subwords.hub import main_file_of
+from tokenloom.text.subwords.files import format_of, main_file_in
 from tokenloom.text.subwords.tokenizer import SubwordTokenizer
-
-if TYPE_CHECKING:
-    from tokenizers import Tokenizer
 
 _SETTINGS_OF = {
     "merges": ("bpe_gpt2",),
@@ -67,6 +62,8 @@ def _from_name(name: str, format: str | None) -> SubwordTokenizer:
         return _read(Path(__file__).parent / "builtin" / f"{name}.json", FilesSpec(), None, name)
     if "/" not in name and (key := nearest(name, BUILT_IN)):
         raise TokenloomError(f'There is no built-in tokenizer "{name}". Did you mean "{key}"?')
+
+    from tokenloom.text.subwords.hub import main_file_of
 
     return _read(main_file_of(name, format), FilesSpec(), format, name, of_model=True)
 
@@ -117,26 +114,9 @@ def _read(
         return read_sentencepiece(path, source)
 
     from tokenloom.text.subwords.hugging_face import HuggingFaceTokenizer
+    from tokenloom.text.subwords.vocabulary_files import read_hugging_face
 
-    return HuggingFaceTokenizer(_read_hugging_face(path, spec, format), source, format)
-
-
-def _read_hugging_face(path: Path, spec: FilesSpec, format: str) -> "Tokenizer":
-    from tokenizers import AddedToken
-
-    from tokenloom.text.subwords import vocabulary_files
-
-    if format == "wordpiece":
-        tokenizer = vocabulary_files.from_wordpiece(path, spec.lowercase)
-    elif format == "bpe_gpt2":
-        tokenizer = vocabulary_files.from_gpt2(path, spec.merges and expanded(spec.merges))
-    else:
-        tokenizer = vocabulary_files.from_tokenizer_json(path)
-    if not 0 <= max(tokenizer.get_vocab().values(), default=-1) <= MAX_ID:
-        raise TokenloomError(f"{path} has no pieces, or ids above {MAX_ID:,}. Check the file.")
-    special = [(n, AddedToken(token, special=True)) for token, n in spec.special_tokens.items()]
-    vocabulary_files.add_tokens(tokenizer, special, f"{path}, special_tokens")
-    return tokenizer
+    return HuggingFaceTokenizer(read_hugging_face(path, spec, format), source, format)
 
 
 def _from_object(source: Any) -> SubwordTokenizer:

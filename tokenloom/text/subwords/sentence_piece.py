@@ -16,8 +16,9 @@ from tokenloom.support.errors import TokenloomError
 from tokenloom.text.subwords.files import read_as, read_bytes
 from tokenloom.text.subwords.tokenizer import (
     NormalisedView,
-    Pieces,
+    PieceSpans,
     SubwordTokenizer,
+    Template,
     pieces_cover,
     spans_of,
 )
@@ -57,15 +58,9 @@ class SentencePieceTokenizer(SubwordTokenizer):
     def fingerprint(self) -> str:
         return self._digest
 
-    def _encode(
-        self,
-        texts: pa.LargeStringArray,
-        *,
-        add_special_tokens: bool = True,
-        split_special_tokens: bool = False,
-        with_view: bool = False,
-        spare_memory: int | None = None,
-    ) -> Pieces:
+    def _cut(
+        self, texts: pa.Array, split_special: bool, with_view: bool, spare_memory: int | None
+    ) -> PieceSpans:
         """Cut each text into pieces. A control token in the text is always ordinary text."""
         strings = texts.to_pylist()
         ids, offsets = _ragged(self._processor.encode(strings, return_type="numpy"))
@@ -79,17 +74,14 @@ class SentencePieceTokenizer(SubwordTokenizer):
             )
         in_view = spans_of(view, sizes, offsets)
         origins = [each for _, each in normalised]
-        columns = [ids, *_spans_in_texts(origins, *in_view, offsets), *in_view]
+        starts, ends = _spans_in_texts(origins, *in_view, offsets)
+        shown = NormalisedView(view, *in_view) if with_view else None
+        return PieceSpans(offsets, ids, starts, ends, shown)
 
+    def _template(self, add_special_tokens: bool) -> Template:
         before, after = (self._before, self._after) if add_special_tokens else ([], [])
-        added = np.tile(np.array(before + after, np.int32), len(texts))
-        indices = np.stack([offsets[:-1], offsets[1:]], 1)[:, [0] * len(before) + [1] * len(after)]
-        is_added = np.insert(np.zeros(len(ids), np.int8), indices.ravel(), 1)
-        ids = np.insert(ids, indices.ravel(), added)
-        starts, ends, *in_view_too = (np.insert(each, indices.ravel(), 0) for each in columns[1:])
-        offsets = offsets + np.arange(len(offsets)) * len(before + after)
-        shown = NormalisedView(view, *in_view_too) if with_view else None
-        return Pieces(offsets, ids, starts, ends, np.zeros_like(is_added), is_added, shown)
+        ids = [*before, 0, *after]
+        return Template(ids, [0] * len(ids), len(before))
 
     @cached_property
     def _piece_sizes(self) -> Ints:

@@ -14,7 +14,7 @@ from tiktoken import Encoding
 from tokenloom.support.arrays import Ints, offsets_of
 from tokenloom.support.errors import TokenloomError, suggest
 from tokenloom.text.subwords.files import MAX_ID, read_as, read_lines
-from tokenloom.text.subwords.tokenizer import Pieces, SubwordTokenizer, pieces_cover, spans_of
+from tokenloom.text.subwords.tokenizer import PieceSpans, SubwordTokenizer, pieces_cover, spans_of
 
 _ROLES = {
     "bos": ("<|startoftext|>", "<|begin_of_text|>"),
@@ -162,17 +162,11 @@ class TiktokenTokenizer(SubwordTokenizer):
         parts = (self._encoding._pat_str, sorted(self._special.items()), self.pieces)
         return hashlib.sha256(ascii(parts).encode()).hexdigest()
 
-    def _encode(
-        self,
-        texts: pa.LargeStringArray,
-        *,
-        add_special_tokens: bool = True,
-        split_special_tokens: bool = False,
-        with_view: bool = False,
-        spare_memory: int | None = None,
-    ) -> Pieces:
+    def _cut(
+        self, texts: pa.Array, split_special: bool, with_view: bool, spare_memory: int | None
+    ) -> PieceSpans:
         """Cut each text into pieces. tiktoken adds no token, and does not normalise."""
-        allowed = set() if split_special_tokens else self._encoding.special_tokens_set
+        allowed = set() if split_special else self._encoding.special_tokens_set
         try:
             found = [
                 self._encoding.encode_to_numpy(text, allowed_special=allowed, disallowed_special=())
@@ -194,8 +188,7 @@ class TiktokenTokenizer(SubwordTokenizer):
                 f"The pattern of {self.source} skips part of the text, which would be lost. Give "
                 "the pattern that the tokenizer was trained with."
             )
-        zeros = np.zeros(len(ids), np.int8)
-        return Pieces(offsets, ids, *spans_of(texts, sizes, offsets), zeros, zeros, None)
+        return PieceSpans(offsets, ids, *spans_of(texts, sizes, offsets))
 
     @cached_property
     def _sizes(self) -> Ints:

@@ -1,8 +1,10 @@
 """A loaded subword tokenizer, whichever library is behind it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -26,20 +28,33 @@ class NormalisedView:
 
 
 @dataclass(frozen=True, eq=False)
-class Pieces:
+class PieceSpans:
     """The subwords of a batch of texts. Text t has the pieces `offsets[t]:offsets[t + 1]`.
 
-    Spans count code points within the text that was given. `is_added` is 1 for a special token
-    that the tokenizer put in, whose span is (0, 0), and 0 for one that the text spells out.
+    Spans count code points within the text that was given.
     """
 
     offsets: Ints
     ids: Ints
     starts: Ints
     ends: Ints
+    view: NormalisedView | None = None  # None unless asked for, or if it would equal the texts
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Pieces(PieceSpans):
+    """The same, with the special tokens that the tokenizer adds. Their span is (0, 0)."""
+
     type_ids: Ints
-    is_added: Ints
-    view: NormalisedView | None  # None unless asked for, and also if it would equal the texts
+    is_added: Ints  # 0 for a special token that the text spells out
+
+
+class Template(NamedTuple):
+    """The ids around each text, such as [CLS] text [SEP]. The text stands in at `text_at`."""
+
+    ids: Sequence[int] = (0,)
+    type_ids: Sequence[int] = (0,)
+    text_at: int = 0
 
 
 class SubwordTokenizer(ABC):
@@ -75,7 +90,6 @@ class SubwordTokenizer(ABC):
             "tokenizer.json. Keep the file that it came from."
         )
 
-    @abstractmethod
     def _encode(
         self,
         texts: pa.LargeStringArray,
@@ -86,12 +100,48 @@ class SubwordTokenizer(ABC):
         spare_memory: int | None = None,
     ) -> Pieces:
         """Cut each text into pieces. `spare_memory` bounds the bytes cached between calls."""
+        spans = self._cut(texts, split_special_tokens, with_view, spare_memory)
+        return _with_added_tokens(spans, self._template(add_special_tokens))
+
+    @abstractmethod
+    def _cut(
+        self, texts: pa.Array, split_special: bool, with_view: bool, spare_memory: int | None
+    ) -> PieceSpans:
+        """Have the library cut each text into pieces, without adding any token."""
+
+    def _template(self, add_special_tokens: bool) -> Template:
+        return Template()
 
     def __len__(self) -> int:
         return len(self.pieces)
 
     def __repr__(self) -> str:
         return f"SubwordTokenizer({self.source!r}, {self.format}, {len(self):,} pieces)"
+
+
+def _with_added_tokens(spans: PieceSpans, template: Template) -> Pieces:
+    """Put the template's tokens around the pieces of each text."""
+    at, added = template.text_at, len(template.ids) - 1
+    offsets = spans.offsets + added * np.arange(len(spans.offsets))
+    before, after = np.arange(at), np.arange(at - added, 0)
+    around = np.hstack([offsets[:-1, None] + before, offsets[1:, None] + after])
+    is_added = np.zeros(offsets[-1], np.int8)
+    is_added[around] = 1
+    type_ids = np.full(offsets[-1], template.type_ids[at], np.int8)
+    type_ids[around] = np.delete(template.type_ids, at)
+    ids, starts, ends, view = spans.ids, spans.starts, spans.ends, spans.view
+    if added:
+        own = is_added == 0
+
+        def spread(values: Ints) -> Ints:
+            wider = np.zeros(len(own), np.int32)
+            wider[own] = values
+            return wider
+
+        ids, starts, ends = map(spread, (ids, starts, ends))
+        ids[around] = np.delete(template.ids, at)
+        view = view and NormalisedView(view.texts, spread(view.starts), spread(view.ends))
+    return Pieces(offsets, ids, starts, ends, view, type_ids=type_ids, is_added=is_added)
 
 
 def spans_of(texts: pa.Array, sizes: Ints, offsets: Ints) -> tuple[Ints, Ints]:

@@ -9,7 +9,8 @@ from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pro
 from tokenizers.pre_tokenizers import BertPreTokenizer, ByteLevel
 
 from tokenloom.support.errors import TokenloomError, TokenloomWarning
-from tokenloom.text.subwords.files import read_as, read_json, read_lines, read_text
+from tokenloom.text.subword_options import FilesSpec, expanded
+from tokenloom.text.subwords.files import MAX_ID, read_as, read_json, read_lines, read_text
 
 _BERT_TOKENS = {"unk": "[UNK]", "pad": "[PAD]", "cls": "[CLS]", "sep": "[SEP]", "mask": "[MASK]"}
 _ROBERTA_TOKENS = ("<s>", "<pad>", "</s>", "<unk>")
@@ -21,7 +22,22 @@ _SAME_RULES = {
 _FLAGS = ("lstrip", "rstrip", "single_word", "normalized", "special")
 
 
-def from_tokenizer_json(path: Path) -> Tokenizer:
+def read_hugging_face(path: Path, spec: FilesSpec, format: str) -> Tokenizer:
+    """Read a tokenizer's main file in the given format, and add the special tokens of `spec`."""
+    if format == "wordpiece":
+        tokenizer = _from_wordpiece(path, spec.lowercase)
+    elif format == "bpe_gpt2":
+        tokenizer = _from_gpt2(path, spec.merges and expanded(spec.merges))
+    else:
+        tokenizer = _from_tokenizer_json(path)
+    if not 0 <= max(tokenizer.get_vocab().values(), default=-1) <= MAX_ID:
+        raise TokenloomError(f"{path} has no pieces, or ids above {MAX_ID:,}. Check the file.")
+    special = [(n, AddedToken(token, special=True)) for token, n in spec.special_tokens.items()]
+    add_tokens(tokenizer, special, f"{path}, special_tokens")
+    return tokenizer
+
+
+def _from_tokenizer_json(path: Path) -> Tokenizer:
     if (version := read_json(path).get("version", "1.0")) != "1.0":
         raise TokenloomError(
             f"{path} was saved by tokenizers 1.0 or later (file version {version}), which "
@@ -32,7 +48,7 @@ def from_tokenizer_json(path: Path) -> Tokenizer:
         return Tokenizer.from_str(read_text(path))
 
 
-def from_wordpiece(path: Path, lowercase: bool | None) -> Tokenizer:
+def _from_wordpiece(path: Path, lowercase: bool | None) -> Tokenizer:
     settings = _settings_beside(path, "wordpiece")
     ids = {piece: number for number, piece in enumerate(read_lines(path))}
     named = _BERT_TOKENS | _special_tokens(settings)
@@ -59,7 +75,7 @@ def from_wordpiece(path: Path, lowercase: bool | None) -> Tokenizer:
     return _with_added_tokens(tokenizer, path, settings)
 
 
-def from_gpt2(path: Path, merges: Path | None) -> Tokenizer:
+def _from_gpt2(path: Path, merges: Path | None) -> Tokenizer:
     settings, ids = _settings_beside(path, "bpe_gpt2"), read_json(path)
     if not ids.keys() >= set(ByteLevel.alphabet()) or "a</w>" in ids:
         raise TokenloomError(

@@ -21,7 +21,7 @@ from tokenloom.support.arrays import LATEST_TIME, Ints, filled, offsets_of, rang
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.text import stored
-from tokenloom.text.bundles.storage import VOCABULARY_SCHEMA, read_manifest
+from tokenloom.text.bundles.storage import read_manifest, read_vocabularies
 from tokenloom.text.encoded import SCHEMAS
 
 _COLUMNS = ["document_id", "subject_id", "time"]
@@ -57,12 +57,12 @@ def note_pieces(sources: Sequence[NoteSource]) -> list[str]:
 
 def _pieces(source: NoteSource) -> list[str]:
     folder = source.subwords.parent
-    if read_manifest(folder)["documents"] != stored.read_fingerprint(source.documents):
+    manifest = read_manifest(folder)
+    if manifest["documents"] != stored.read_fingerprint(source.documents):
         raise TokenloomError(
             f"{source.subwords} was not made from {source.documents}. Build the bundle again."
         )
-    table = stored.read_table(folder / stored.VOCABULARY_FILE, VOCABULARY_SCHEMA)
-    return list(table["piece"].filter(pc.equal(table["level"], "subword")).to_pylist())
+    return read_vocabularies(folder, manifest)["subword"].id_to_token_strings
 
 
 @dataclass(frozen=True)
@@ -162,7 +162,14 @@ def index_notes(
 
 
 def _located(source: NoteSource, subjects: pa.Array, time_type: pa.DataType) -> pa.Table:
-    headers = _read_headers(source)
+    """Give each document's id, the row of its subject's timeline or -1, and its time."""
+    with opened(source.documents) as file:
+        if not set(_COLUMNS) <= set(file.schema_arrow.names):
+            raise TokenloomError(
+                f'The documents of the corpus "{source.corpus}" have no subjects and times. '
+                "Give it a subject_column and a time_column."
+            )
+        headers = file.read(_COLUMNS)
     times = _in_zone(source.corpus, headers["time"].combine_chunks(), time_type.tz)
     ticks, early_by = _rounded_up(times, time_type)
     rows = pc.index_in(headers["subject_id"].cast(pa.string()), subjects.cast(pa.string()))
@@ -175,17 +182,6 @@ def _located(source: NoteSource, subjects: pa.Array, time_type: pa.DataType) -> 
             "early_by": early_by,
         }
     )
-
-
-def _read_headers(source: NoteSource) -> pa.Table:
-    """Read each document's id, subject and time."""
-    with opened(source.documents) as file:
-        if not set(_COLUMNS) <= set(file.schema_arrow.names):
-            raise TokenloomError(
-                f'The documents of the corpus "{source.corpus}" have no subjects and times. '
-                "Give it a subject_column and a time_column."
-            )
-        return file.read(_COLUMNS)
 
 
 def _in_zone(corpus: str, times: pa.Array, zone: str | None) -> pa.Array:

@@ -94,13 +94,6 @@ class _Insertions:
     positions: Ints
 
 
-@dataclass(frozen=True)
-class _Spliced:
-    timelines: pa.Table
-    traces: pa.Table
-    counts: Counter[str]
-
-
 def weave(
     timelines: Path,
     sources: Sequence[NoteSource],
@@ -183,14 +176,17 @@ def _weave_chunk(
     plain = group.slice(chunk.skip, chunk.rows)
     if note_range.holds(pc.list_flatten(plain["tokens"]).to_numpy()).any():
         raise TokenloomError(f"{path} holds notes already. Give the timelines without them.")
-    spliced = _splice(plain, chunk.first_row, index, spilled, note_range)
-    return encode_part(spliced.timelines, **PARQUET_OPTIONS), spliced.traces, spliced.counts
+    woven, traces, counts = _splice(plain, chunk.first_row, index, spilled, note_range)
+    return encode_part(woven, **PARQUET_OPTIONS), traces, counts
 
 
 def _splice(
     plain: pa.Table, first_row: int, index: NoteIndex, spilled: NoteSubwords, note_range: NoteRange
-) -> _Spliced:
-    """Insert the notes into `plain`, which holds the timelines from `first_row` of their file."""
+) -> tuple[pa.Table, pa.Table, Counter[str]]:
+    """Insert the notes into `plain`, which holds the timelines from `first_row` of their file.
+
+    Return the new timelines, their rows of note_tokens.parquet, and the counts.
+    """
     offsets = offsets_of(pc.list_value_length(plain["tokens"]).to_numpy())
     times = _flat(plain["times"])
     event_ticks = filled(times.view(pa.int64()), NO_TIME)
@@ -226,11 +222,8 @@ def _splice(
         cut_notes=int(np.count_nonzero(lost)),
         cut_subwords=int(lost.sum()),
     )
-    return _Spliced(
-        _merged(plain, added, ranges(starts, widths), new_offsets),
-        pa.table(traces, schema=trace_schema(plain["subject_id"].type)),
-        counts,
-    )
+    woven = _merged(plain, added, ranges(starts, widths), new_offsets)
+    return woven, pa.table(traces, schema=trace_schema(plain["subject_id"].type)), counts
 
 
 def _find_insertions(
