@@ -27,6 +27,7 @@ def test_several_inputs_become_one_bundle_without_dagster(tmp_path):
     assert get_token_ids(load_bundle(tmp_path / "é [1]"), "word").tolist() == [2, 2, 0, 2]
 
 
+@pytest.mark.slow
 def test_bad_input_is_refused_with_its_place_and_keeps_the_earlier_bundle(tmp_path):
     write_notes(tmp_path / "notes.jsonl", {"a": "Well."})
     assert bundle(tmp_path, "notes.jsonl", "-o", "out").returncode == 0

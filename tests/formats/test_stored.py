@@ -57,6 +57,7 @@ def test_a_folders_events_tokenize_as_they_did(stored):
     assert decoded(tokenizer, tokenizer.get_all().collect()) == TIMELINES
 
 
+@pytest.mark.slow
 def test_a_folders_timelines_give_the_labels_and_tensors_that_they_gave(stored):
     tokenloom("winnow -c winnowing.yaml -p processed -o labelled", stored)
     tokenloom("export -p processed -o exported", stored)
@@ -130,6 +131,7 @@ def test_a_project_reads_with_no_run(stored):
     assert {view: project.sql(f"FROM {view}").height for view in rows} == rows
 
 
+@pytest.mark.slow
 def test_a_pinned_tokenizer_keeps_its_ids_when_its_data_changes(stored):
     before = Project.load(stored).sql("FROM lookup ORDER BY token")
     with (stored / "raw/labs.csv").open("a", encoding="utf-8") as labs:

@@ -28,6 +28,7 @@ def layout(folder):
     return found
 
 
+@pytest.mark.slow
 def test_a_change_of_layout_needs_a_new_sample_and_every_file_has_a_version(tmp_path):
     write(tmp_path / "today")
     today = layout(tmp_path / "today")

@@ -17,6 +17,7 @@ def project_with(folder, who=("p1", "p2", "p9"), at=("2020-01-01 01:30",) * 3, *
     return write_project(folder, corpora={"n": CORPUS | entry})
 
 
+@pytest.mark.slow
 def test_a_document_has_its_subjects_split_and_only_training_ones_are_learned_from(tmp_path):
     project = project_with(tmp_path, at=["2020-01-01 01:30", None, "2020-01-02"])
     summary = project.run()

@@ -164,6 +164,7 @@ def test_a_pooled_tokenizer_knows_the_words_of_each_dataset(tmp_path):
     assert "LAB//b_Q9" in tokenizer
 
 
+@pytest.mark.slow
 def test_reading_a_project_does_not_import_dagster(project):
     code = (
         "import sys; from tokenloom import Project; "

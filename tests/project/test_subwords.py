@@ -37,6 +37,7 @@ def test_a_projects_subword_bundle_is_the_one_that_python_builds(tmp_path):
     assert get_raw_spans(alone, "subword").tolist() == get_raw_spans(direct, "subword").tolist()
 
 
+@pytest.mark.slow
 def test_the_default_cleaning_of_subwords_is_warned_of_until_it_is_chosen(tmp_path):
     write_wordpiece(tmp_path / "vocab.txt")
     for chosen, expected in (({}, 1), ({"cleaning_profile": "classic"}, 0)):
