@@ -4,7 +4,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dagster as dg
 from tokenloom.assets.history import History, Names, ObservedInputs, base_steps, graph_parents
@@ -19,8 +19,11 @@ from tokenloom.project.status import Freshness
 
 IO_MANAGER_KEY = "tokenloom_io_manager"
 
-# Dagster refuses `MaterializeResult[None]` as the annotation of an asset that has checks.
-Result = dg.MaterializeResult
+if TYPE_CHECKING:
+    Result = dg.MaterializeResult[None]
+else:
+    # Dagster refuses `MaterializeResult[None]` as the annotation of an asset that has checks.
+    Result = dg.MaterializeResult
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,7 @@ class ProjectGraph:
         """The deployment's resource of that name, under this project's prefix."""
         return getattr(context.resources, self.names.prefixed(key))
 
-    def materialize(self, context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
+    def materialize(self, context: dg.AssetExecutionContext) -> Result:
         """Build the running asset's partition, unless it is up to date."""
         project: ProjectResource = self.resource(context, PROJECT_KEY)
         step = project.pipeline.step(context.asset_key.path[-1], context.partition_key)

@@ -3,7 +3,11 @@
 Dagster is imported inside functions, so that neither a reader nor an idle run waits for it.
 """
 
-from collections.abc import Mapping
+import logging
+import signal
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -56,7 +60,8 @@ def launch(
     command, look = RunCommand(dataset, force, compute, progress), Freshness(pipeline.hashes)
     try:
         if any(force or look.why_stale(step) for step in pipeline.steps_for(dataset)):
-            return _execute_refresh(pipeline, command)
+            with _restoring_process_state():
+                return _execute_refresh(pipeline, command)
         return command.run(pipeline)
     except BaseException as error:
         if _interruption(error):
@@ -75,7 +80,7 @@ def open_instance(project: Path) -> "dg.DagsterInstance":
 
 
 def raise_if_interrupted(error: BaseException) -> None:
-    """Raise the Ctrl-C or termination behind an error. DuckDB turns one into an error of its own."""
+    """Raise the Ctrl-C or termination behind an error. DuckDB wraps one in an error of its own."""
     if interruption := _interruption(error):
         raise interruption from None
 
@@ -97,6 +102,23 @@ def _execute_refresh(pipeline: Pipeline, command: RunCommand) -> RunSummary:
         raise command.error
     assert command.summary
     return command.summary
+
+
+@contextmanager
+def _restoring_process_state() -> Iterator[None]:
+    """Undo what a Dagster run leaves: SIGTERM acting as Ctrl-C, and its logger set to DEBUG."""
+    logger = logging.getLogger("dagster")
+    level = logger.level
+    is_main = threading.current_thread() is threading.main_thread()
+    handlers = {number: signal.getsignal(number) for number in signal.valid_signals() if is_main}
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+        for number, handler in handlers.items():
+            # None stands for a handler that was set outside Python, which cannot put it back.
+            if handler is not None and signal.getsignal(number) != handler:
+                signal.signal(number, handler)
 
 
 def _interruption(error: BaseException | None) -> BaseException | None:

@@ -18,7 +18,7 @@ def warehouse_asset(project: ProjectGraph) -> dg.AssetsDefinition:
     )
     def warehouse() -> dg.MaterializeResult[None]:
         """`tokenloom.duckdb`: views for any DuckDB client. It follows every output."""
-        write_warehouse(pipeline.outline)
+        write_warehouse(pipeline.config)
         return dg.MaterializeResult(metadata=warehouse_metadata(pipeline))
 
     return warehouse

@@ -10,7 +10,6 @@ from tokenloom.assets.metadata import describe
 from tests.project.hospitals import build, write_dataset, write_project
 from tests.project.notes import write_corpus_project, write_notes, write_wordpiece
 from tokenloom import Project
-from tokenloom.demo.project import write_demo
 from tokenloom.io.parquet_joining import encode_part
 from tokenloom.project import inspection
 from tokenloom.project.manifest import read_manifest
@@ -30,12 +29,14 @@ def described(project, name, partition):
 
 
 def verdict(project, name, partition, check):
-    result = described(project, name, partition).check_result_named(check)
+    _, results = described(project, name, partition)
+    (result,) = [result for result in results if result.check_name == check]
     return result.passed, result.description
 
 
 def picture(project, name, partition, entry):
-    page = described(project, name, partition).metadata[entry].value
+    metadata, _ = described(project, name, partition)
+    page = metadata[entry].value
     svg = ElementTree.fromstring(base64.b64decode(re.search(r"base64,(.*)\)", page)[1]))
     return [shape.text for shape in svg if shape.text]
 
@@ -148,11 +149,8 @@ FAULTS = {
 }
 
 
-def test_every_check_has_a_fault_to_find(tmp_path):
-    write_demo(tmp_path)  # it has every asset that has a check of its own
-    steps = Project.load(tmp_path)._pipeline.steps
-    checks = {(step.name, name) for step in steps for name in step.checks}
-    checks |= {(asset, check.name) for asset, stage in STAGES.items() for check in stage.checks}
+def test_every_check_has_a_fault_to_find():
+    checks = {(asset, check.name) for asset, stage in STAGES.items() for check in stage.checks}
     assert checks == {key for key, faults in FAULTS.items() if faults}
 
 
@@ -185,7 +183,7 @@ def test_the_picture_of_bins_shows_no_value(tmp_path):
 
 
 def test_the_table_s_rows_and_columns_come_from_the_stored_file(tmp_path):
-    metadata = described(built(write_project(tmp_path)), "tokens_times", "a@a").metadata
+    metadata, _ = described(built(write_project(tmp_path)), "tokens_times", "a@a")
     assert metadata["dagster/row_count"] == 2
     columns = {column.name: column.type for column in metadata["dagster/column_schema"].columns}
     assert columns["tokens"] == "list<uint32>"

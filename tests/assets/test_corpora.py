@@ -3,8 +3,8 @@ import pytest
 from tokenloom.assets.definitions import project_definitions
 from tokenloom.assets.launch import open_instance
 
-from tests.assets.test_runs import recorded
-from tests.project.hospitals import stale, write_project
+from tests.assets.runs import recorded, run
+from tests.project.hospitals import build, stale, write_project
 from tests.project.notes import write_corpus_project, write_notes, write_wordpiece
 from tokenloom import TokenloomError
 from tokenloom.cli.project import run_project
@@ -22,7 +22,7 @@ def test_corpora_alone_run_with_counts_and_no_text_reaches_dagster(tmp_path, cap
     history = recorded(project).lower()
     assert "mrn-x71" not in history
     assert "zebrafish" not in history
-    assert project.run().fresh == ["documents[n]", "word_bundle[n]", "alignments[n]"]
+    assert run(project).fresh == ["documents[n]", "word_bundle[n]", "alignments[n]"]
 
 
 def test_a_broken_corpus_stops_no_dataset_and_a_datasets_run_leaves_it_alone(tmp_path):
@@ -33,7 +33,7 @@ def test_a_broken_corpus_stops_no_dataset_and_a_datasets_run_leaves_it_alone(tmp
     summary = raised.value.summary
     assert (summary.failed, len(summary.built)) == (["documents[a]"], 7)
     assert "Zebrafish" not in recorded(project)
-    assert project.run("a").fresh == summary.built
+    assert run(project, "a").fresh == summary.built
 
 
 def three_corpora(folder):
@@ -53,10 +53,12 @@ def test_reindexing_does_not_hide_the_tokenizers_unknown_pieces(tmp_path, capsys
     write_wordpiece(tmp_path / "vocab.txt")
     config = {"subword": {"source": "vocab.txt", "mode": "bundle_reindexed"}}
     corpora = {"given": {"source": "notes.jsonl", "config": config}}
-    run_project(write_project(tmp_path, datasets=(), corpora=corpora)._pipeline)
+    build(project := write_project(tmp_path, datasets=(), corpora=corpora))
+    run_project(project._pipeline)
     assert "9 subwords (1 unknown, 20.00%)" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_corpora_with_and_without_subwords_run_together_and_report_their_fit(tmp_path, capsys):
     project = three_corpora(tmp_path)
     run_project(project._pipeline)
@@ -73,14 +75,14 @@ def test_corpora_with_and_without_subwords_run_together_and_report_their_fit(tmp
 
     # Unigram may come out differently each time, so a bundle must follow its tokenizer's file.
     (tmp_path / "out/corpora/own/tokenizer/subword_tokenizer.manifest.json").unlink()
-    assert project.run().built[0] == "subword_tokenizer[own]"
+    assert run(project).built[0] == "subword_tokenizer[own]"
     assert stale(project) == {}
 
 
 def test_a_missing_tokenizer_fails_only_the_steps_that_need_it(tmp_path):
     project = write_corpus_project(tmp_path, config={"subword": {"source": "absent.json"}})
     with pytest.raises(TokenloomError, match=r"absent\.json") as raised:
-        project.run()
+        run(project)
     summary = raised.value.summary
     assert summary.built == ["documents[n]", "word_bundle[n]"]
     assert (summary.failed, summary.skipped) == (["subword_bundle[n]"], ["alignments[n]"])
@@ -96,4 +98,8 @@ def test_the_graph_gives_each_corpus_only_the_parents_that_it_has(tmp_path):
         )
         for dep in definitions.get_assets_def("alignments").get_asset_spec().deps
     }
-    assert links == {"word_bundle": {"plain", "given", "own"}, "subword_bundle": {"given", "own"}}
+    assert links == {
+        "corpus_inputs": {"alignments/plain", "alignments/given", "alignments/own"},
+        "word_bundle": {"plain", "given", "own"},
+        "subword_bundle": {"given", "own"},
+    }

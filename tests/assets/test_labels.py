@@ -1,4 +1,4 @@
-"""Tasks in a project, through Dagster and DuckDB."""
+"""Tasks in a project, as Python, DuckDB and Dagster show them."""
 
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
@@ -10,6 +10,7 @@ import pytest
 import yaml
 from tokenloom.assets.launch import open_instance
 
+from tests.assets.runs import run
 from tests.project.hospitals import build, stale, write_project
 from tokenloom import TokenloomError
 from tokenloom.cli.project import run_project
@@ -61,7 +62,7 @@ def ask_the_file(project, query):
 @pytest.fixture(scope="module")
 def ran(tmp_path_factory):
     project = study(tmp_path_factory.mktemp("study"), ("a", "b"))
-    return project, project.run("a")
+    return project, run(project, "a")
 
 
 def test_a_run_of_one_dataset_labels_that_one_only(ran):
@@ -105,8 +106,9 @@ def test_the_view_has_the_labels_on_the_datasets_clock_in_the_file_too(ran):
     assert ran[0].sql(query).rows() == ask_the_file(ran[0], query) == expected
 
 
-def test_dagster_and_the_summary_give_prevalence_and_name_no_subject(ran, capsys):
-    project, summary = ran
+def test_dagster_and_the_summary_give_prevalence_and_name_no_subject(tmp_path, capsys):
+    project = study(tmp_path)
+    summary = project.run()
     with open_instance(project.folder) as instance:
         event = instance.get_latest_materialization_event(dg.AssetKey("labels"))
     made = event.asset_materialization
@@ -146,10 +148,10 @@ def test_labels_of_replaced_timelines_are_left_out_with_a_warning(tmp_path):
     build(project, *{step.name for step in project._pipeline.steps} - {"labels"})
     with pytest.warns(TokenloomWarning, match=r"labels\[day/a@a\] .*another tokens_times\[a@a\]"):
         assert project.sql(COUNT).item() == 0
-    write_warehouse(project._outline)
+    write_warehouse(project._pipeline.config)
     assert ask_the_file(project, COUNT) == [(0,)]
     assert "labels[day/a@a]" in str(ask_the_file(project, "FROM left_out"))
-    assert project.run().built == ["labels[day/a@a]"]
+    assert run(project).built == ["labels[day/a@a]"]
     assert ask_the_file(project, COUNT) == [(3,)]
 
 
@@ -170,7 +172,7 @@ def test_a_task_that_fails_stops_no_other(tmp_path):
     project = study(tmp_path, tasks={"wrong": {"config": wrong}, "day": {"config": CONFIG}})
     build(project, *{step.name for step in project._pipeline.steps} - {"labels"})
     with pytest.raises(TokenloomError, match="DSCG//expird") as raised:
-        project.run()
+        run(project)
     assert raised.value.summary.failed == ["labels[wrong/a@a]"]
     assert ask_the_file(project, "SELECT DISTINCT task FROM labels") == [("day",)]
 
@@ -209,12 +211,11 @@ def test_a_task_needs_timelines(tmp_path):
         study(tmp_path, tokenizers={})
 
 
-@pytest.mark.slow
 def test_a_task_leaves_out_a_stay_that_ended_before_the_cut(tmp_path):
     project = study(tmp_path)
     path = tmp_path / "data/a/subject_splits.parquet"
     ends = [START + timedelta(hours=hour) for hour in (30, 12, 5, 90)]
     pl.read_parquet(path).with_columns(end_time=pl.Series(ends)).write_parquet(path)
-    project.run()
+    run(project)
     labelled = project.labels("day", "a").collect()["subject_id"]
     assert sorted(labelled) == ["stay-dies", "stay-dies-late"]

@@ -6,7 +6,7 @@ import dagster as dg
 import pytest
 from tokenloom.assets.launch import open_instance
 
-from tests.assets.test_runs import recorded
+from tests.assets.runs import recorded, run
 from tests.project.hospitals import build, stale, write_project
 from tests.project.notes import write_notes, write_wordpiece
 from tokenloom.project.showing import find_timeline
@@ -45,12 +45,12 @@ def project(tmp_path_factory):
     made = project_with(
         tmp_path_factory.mktemp("notes"), a={"train_on": ["a"]}, w=WOVEN | {"apply_to": ["b"]}
     )
-    made.run()
+    run(made)
     return made
 
 
 def test_a_note_with_no_time_is_one_warning_though_two_steps_meet_it(project):
-    notices = project.run().notices.values()
+    notices = run(project).notices.values()
     kinds = [notice.kind for own in notices for notice in own if "without_time" in notice.kind]
     assert kinds == ["documents_without_time"]
 
@@ -69,7 +69,7 @@ def test_what_cleaning_removed_from_the_end_of_a_note_is_not_shown_as_cut(tmp_pa
     write_notes(tmp_path / "notes.jsonl", {"a": "No fevers."}, who=["p1"], at=TIMES)
     write_wordpiece(tmp_path / "vocab.txt")
     build(project := project_with(tmp_path, w=WOVEN | {"notes": {"corpora": "n", "max_tokens": 3}}))
-    shown = "".join(timeline_lines(find_timeline(project._outline, "p1", "a", "w")))
+    shown = "".join(timeline_lines(find_timeline(project._pipeline.config, "p1", "a", "w")))
     assert "3 subwords" in shown
     assert "without" not in shown
 
@@ -94,24 +94,26 @@ def test_sql_and_python_trace_a_position_to_the_same_raw_text(project):
     assert project.trace("p1", 0, "a", "w") is None
 
 
-def test_checks_hold_on_woven_timelines_and_dagster_sees_counts_only(project):
+def test_checks_hold_on_woven_timelines_and_dagster_sees_counts_only(tmp_path):
+    project = project_with(tmp_path, w=WOVEN)
+    project.run()
     with open_instance(project.folder) as instance:
         records = [
             entry.dagster_event.event_specific_data
-            for run in instance.get_run_ids()
-            for entry in instance.all_logs(run, dg.DagsterEventType.ASSET_CHECK_EVALUATION)
+            for run_id in instance.get_run_ids()
+            for entry in instance.all_logs(run_id, dg.DagsterEventType.ASSET_CHECK_EVALUATION)
         ]
     woven = {check.check_name: check.passed for check in records if check.partition == "a@w"}
     assert {"timeline_shape", "split_overlap"} < woven.keys()
     assert all(woven.values())
     history = recorded(project)
-    assert "Left out 1 note with no time" in history
+    assert "with no time. Fill in the time_column" in history
     assert "mrn-x71" not in history
     assert "Zebrafish" not in history
 
 
 def test_show_prints_a_note_as_text_at_its_marker(project):
-    timeline = find_timeline(project._outline, "p1", "a", "w")
+    timeline = find_timeline(project._pipeline.config, "p1", "a", "w")
     lines = list(timeline_lines(timeline))
     at = next(n for n, line in enumerate(lines) if "NOTE//START" in line)
     assert "mrn-x71 in n, " in lines[at]
@@ -123,7 +125,6 @@ def test_show_prints_a_note_as_text_at_its_marker(project):
     assert "Fevers\n&lt;b&gt;home" in page
 
 
-@pytest.mark.usefixtures("history_in_memory")
 def test_an_extension_follows_the_range_and_a_frozen_tokenizer_keeps_or_gains_it(project, tmp_path):
     for name in "aw":
         shutil.copy(project.output / f"tokenizers/{name}/tokenizer.yaml", tmp_path / f"{name}.yaml")
@@ -134,7 +135,7 @@ def test_an_extension_follows_the_range_and_a_frozen_tokenizer_keeps_or_gains_it
         keeps={"frozen": "w.yaml", **notes},
         wider={"extends": "keeps", "train_on": ["b"], **notes},
     )
-    other.run()
+    run(other)
     known = words(project, "w")
     for name in ("gains", "keeps", "wider"):
         assert words(other, name)[: len(known)] == known
@@ -146,7 +147,7 @@ def test_a_pinned_tokenizer_takes_new_notes_but_no_other_subwords(tmp_path):
     pinned = WOVEN | {"pinned": True, "notes": {"corpora": ["n"], "max_tokens": 2}}
     build(project := project_with(tmp_path, w=pinned))
     assert "2 subwords, without its last 9 characters" in "".join(
-        timeline_lines(find_timeline(project._outline, "p1", "a", "w"))
+        timeline_lines(find_timeline(project._pipeline.config, "p1", "a", "w"))
     )
     write_notes(tmp_path / "notes.jsonl", {"new": "home"}, who=["p1"], at=TIMES)
     build(project, "documents")

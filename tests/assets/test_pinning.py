@@ -2,16 +2,13 @@ import json
 import shutil
 
 import pytest
-from tokenloom.assets.graph import step_definitions
-from tokenloom.resources.project import ProjectResource
+from tokenloom.assets.definitions import project_definitions
 
+from tests.assets.runs import run
 from tests.docs import pages
 from tests.project.hospitals import build, snapshot, stale, write_dataset, write_project
 from tokenloom import TokenloomError
 from tokenloom.events.tokenizer_file import read_tokenizer
-from tokenloom.support.compute import Compute
-
-pytestmark = pytest.mark.usefixtures("history_in_memory")
 
 SHARED = {"train_on": ["a"], "apply_to": ["b"]}
 FILE = "out/tokenizers/t/tokenizer.yaml"
@@ -25,8 +22,8 @@ def new_rows(folder, dataset="a"):
     write_dataset(folder / "data" / dataset, code="LAB//new")
 
 
-def materialise(project, name="t", force=False):
-    definitions = step_definitions(ProjectResource(project._pipeline, force), Compute.within())
+def materialise(project, name="t"):
+    definitions = project_definitions(project.folder)
     result = definitions.resolve_job_def("learn_tokenizer").execute_in_process(partition_key=name)
     (made,) = result.asset_materializations_for_node("lookup")
     return {key: entry.value for key, entry in made.metadata.items()}
@@ -45,12 +42,12 @@ def pinned(tmp_path):
 
 def test_new_training_rows_rebuild_only_their_own_dataset(tmp_path):
     project = declare(tmp_path, pinned=True)
-    [learned] = [n for own in project.run().notices.values() for n in own if "now" in n.message]
+    [learned] = [n for own in run(project).notices.values() for n in own if "now" in n.message]
     assert (learned.kind, learned.needs_action) == ("pinned_tokenizer_learned", True)
     untouched = [project.output / "tokenizers", project.output / "timelines/b@t"]
     before = [snapshot(folder) for folder in untouched]
     new_rows(tmp_path)
-    summary = project.run()
+    summary = run(project)
     assert list(summary.built) == [
         "meds[a]",
         "tokens_times[a@t]",
@@ -68,8 +65,8 @@ def test_pinning_rebuilds_nothing_and_only_unpinning_relearns(tmp_path):
     assert stale(project) == {}
     before = snapshot(project.output / "tokenizers")
     new_rows(tmp_path)
-    materialise(project, force=True)
-    assert {"bins[t]", "lookup[t]"} == set(project.run(force=True).fresh)
+    assert materialise(project)["work"] == "None: it was up to date."
+    assert {"bins[t]", "lookup[t]"} == set(run(project, force=True).fresh)
     assert snapshot(project.output / "tokenizers") == before
     project = declare(tmp_path)
     assert {"lookup[t]", "tokens_times[b@t]"} <= set(build(project))
@@ -86,7 +83,7 @@ def test_pinning_rebuilds_nothing_and_only_unpinning_relearns(tmp_path):
 )
 def test_a_changed_recipe_is_refused_until_it_is_put_back(tmp_path, pinned, change, said):
     with pytest.raises(TokenloomError, match=f"tokenizers.t is pinned, but .*{said}"):
-        declare(tmp_path, pinned=True, **change).run()
+        run(declare(tmp_path, pinned=True, **change))
     assert pinned.timelines("b").collect().height == 2
     assert stale(declare(tmp_path, pinned=True)) == {}
 
@@ -104,7 +101,7 @@ def test_lost_files_come_back_as_they_were(tmp_path, pinned, name):
         shutil.rmtree(folder)
     else:
         (folder / name).write_text("damaged")
-    summary = pinned.run("b")
+    summary = run(pinned, "b")
     assert "restored" in told(summary) + told(summary, "bins[t]")
     assert set(summary.built) <= {"bins[t]", "lookup[t]"}
     assert [path.read_bytes() for path in files] == before
@@ -115,7 +112,7 @@ def test_a_broken_training_dataset_does_not_hold_up_a_restore(tmp_path, pinned):
     new_rows(tmp_path, "b")
     shutil.rmtree(tmp_path / "data/a")
     with pytest.raises(TokenloomError) as failure:
-        pinned.run()
+        run(pinned)
     assert {"lookup[t]", "tokens_times[b@t]"} <= set(failure.value.summary.built)
 
 
@@ -138,7 +135,7 @@ def test_pins_hold_for_pools_and_extensions(tmp_path):
     project = write_project(tmp_path, "abc", tokenizers=tokenizers)
     build(project)
     new_rows(tmp_path)
-    summary = project.run()
+    summary = run(project)
     assert {label.split("[")[1] for label in summary.built} == {"a]", "t]", "a@t]", "a@pool]"}
     assert "still extending an old one: held" in told(summary)
     new_rows(tmp_path, "c")
@@ -164,9 +161,9 @@ def test_a_replacement_is_counted_and_the_old_one_gives_the_old_tokens(tmp_path)
     assert expected.items() <= metadata.items()
     kept = f"out/kept_tokenizers/t/{old.fingerprint}/tokenizer.yaml"
     project = write_project(tmp_path, "ab", tokenizers={"t": {"frozen": kept, "apply_to": ["b"]}})
-    assert "Replaced the tokenizer" in told(project.run())
+    assert "Replaced the tokenizer" in told(run(project))
     assert project.timelines("b").collect().equals(timelines)
-    assert "Replaced" not in told(project.run())
+    assert "Replaced" not in told(run(project))
 
 
 def test_a_crash_after_the_bins_loses_nothing(tmp_path):
@@ -185,7 +182,7 @@ def test_a_crash_after_the_bins_loses_nothing(tmp_path):
 
     build(declare(tmp_path), "bins")
     (tmp_path / FILE).write_text("half published")
-    assert "the breaks of 2 codes changed" in told(declare(tmp_path).run())
+    assert "the breaks of 2 codes changed" in told(run(declare(tmp_path)))
     kept = project.output / "kept_tokenizers/t" / old.fingerprint / "tokenizer.yaml"
     assert kept.read_bytes() == text
 
@@ -195,6 +192,7 @@ def test_a_frozen_tokenizer_cannot_be_pinned(tmp_path):
         write_project(tmp_path, tokenizers={"t": {"frozen": "x.yaml", "pinned": True}})
 
 
+@pytest.mark.slow
 def test_the_manual_page(tmp_path):
     pages.follow("pinning.md", tmp_path)
     assert len(list(tmp_path.glob("out/kept_tokenizers/ward/*/tokenizer.yaml"))) == 2

@@ -10,16 +10,10 @@ import pytest
 from tokenloom.assets.definitions import defs
 from tokenloom.assets.launch import open_instance
 
+from tests.assets.runs import recorded
 from tests.project.hospitals import build, write_dataset, write_project
 from tokenloom import Project, TokenloomError
 from tokenloom.cli.project import run_project, ui
-
-
-def recorded(project):
-    """Everything that the project's Dagster instance holds about its runs."""
-    with open_instance(project.folder) as instance:
-        runs = instance.get_runs()
-        return "\n".join(dg.serialize_value(e) for r in runs for e in instance.all_logs(r.run_id))
 
 
 def with_build(project, build):
@@ -27,6 +21,7 @@ def with_build(project, build):
     return project
 
 
+@pytest.mark.slow
 def test_the_clif_demo_runs_through_to_timelines(shared, tmp_path):
     source = shared / "data/clif_demo/collated"
     (tmp_path / "tokenloom.yaml").write_text(f"datasets: {{clif: {{collated: '{source}'}}}}")
@@ -81,7 +76,53 @@ def test_ctrl_c_ends_the_whole_run(tmp_path):
     assert not (project.output / "datasets/b").exists()
 
 
-def test_one_dataset_runs_with_what_it_needs_and_force_rebuilds_it(tmp_path):
+# In a process of its own, since Dagster's import is part of what a first run does.
+THREE_RUNS = """
+import logging, os, signal, sys, threading, warnings
+from contextlib import suppress
+from dataclasses import replace
+from tokenloom import Project
+
+def state():
+    loggers = [logging.getLogger(name) for name in ("", "dagster", "tokenloom", "mine")]
+    return {
+        "signals": {number: signal.getsignal(number) for number in signal.valid_signals()},
+        "loggers": [(log.level, log.disabled, log.propagate, *log.handlers) for log in loggers],
+        "warnings": (warnings.showwarning, *warnings.filters),
+        "streams": (sys.stdout, sys.stderr, sys.excepthook),
+        "surroundings": (os.getcwd(), dict(os.environ)),
+        "threads": threading.enumerate(),
+    }
+
+def run(build=None):
+    project = Project.load()
+    if build:
+        project._pipeline.steps[0] = replace(project._pipeline.steps[0], build=build)
+    before = state()
+    with suppress(ZeroDivisionError, KeyboardInterrupt):
+        project.run(force=True)
+        print("finished")
+    assert state() == before, [key for key, value in state().items() if value != before[key]]
+
+logging.basicConfig()
+run()
+signal.signal(signal.SIGTERM, lambda *_: None)
+run(lambda *_: 1 / 0)
+run(lambda *_: signal.raise_signal(signal.SIGINT))
+"""
+
+
+@pytest.mark.slow
+def test_a_run_leaves_the_process_as_it_found_it_however_it_ends(tmp_path):
+    write_project(tmp_path, tokenizers={})
+    command = [sys.executable, "-c", THREE_RUNS]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "finished\n", "")
+
+
+@pytest.mark.slow
+def test_one_dataset_runs_with_what_it_needs_and_force_rebuilds_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
     tokenizers = {"t": {"train_on": ["a"], "apply_to": ["b"]}}
     project = write_project(tmp_path / "it's #1 at 5% [é]", ["a", "b", "c"], tokenizers=tokenizers)
     built = project.run("b").built
@@ -99,12 +140,14 @@ def test_one_dataset_runs_with_what_it_needs_and_force_rebuilds_it(tmp_path):
         project.run("d")
 
 
-@pytest.mark.parametrize("name", ["why?", "my%20study"])
-def test_a_folder_that_would_be_misread_in_a_url_still_runs(tmp_path, monkeypatch, name):
+@pytest.mark.parametrize("name", ["why?", "my%20study", "study [2]"])
+def test_a_folder_that_would_be_misread_as_a_url_or_glob_still_runs(tmp_path, monkeypatch, name):
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     project = write_project(tmp_path / name, tokenizers={})
     assert project.run().built == ["meds[a]", "subject_splits[a]"]
     assert {path.name for path in tmp_path.iterdir()} == {name, "home"}
+    with open_instance(project.folder) as instance:
+        assert not instance.telemetry_enabled
 
 
 def test_a_pair_depends_on_its_own_dataset_and_tokenizer(tmp_path, monkeypatch):
@@ -116,6 +159,9 @@ def test_a_pair_depends_on_its_own_dataset_and_tokenizer(tmp_path, monkeypatch):
     mappings = {dep.asset_key.to_user_string(): dep.partition_mapping for dep in spec.deps}
     by_dataset = dg.StaticPartitionMapping({"a": ["a@t"], "b": ["b@t"]})
     assert mappings == {
+        "timeline_inputs": dg.StaticPartitionMapping(
+            {f"tokens_times/{pair}": [pair] for pair in ("a@t", "b@t")}
+        ),
         "meds": by_dataset,
         "subject_splits": by_dataset,
         "lookup": dg.StaticPartitionMapping({"t": ["a@t", "b@t"]}),
@@ -126,7 +172,7 @@ def test_with_no_project_the_definitions_show_the_demo(tmp_path, monkeypatch):
     monkeypatch.delenv("TOKENLOOM_PROJECT", raising=False)
     monkeypatch.chdir(tmp_path)
     partitions = defs().get_assets_def("meds").partitions_def.get_partition_keys()
-    assert partitions == list(Project.load(tmp_path / "tokenloom-demo")._outline.datasets)
+    assert partitions == list(Project.load(tmp_path / "tokenloom-demo")._pipeline.config.datasets)
 
 
 def test_a_busy_port_is_refused(tmp_path):
@@ -138,11 +184,16 @@ def test_a_busy_port_is_refused(tmp_path):
         ui(tmp_path, mine.getsockname()[1])
 
 
-def test_a_fault_outside_a_build_names_its_step_and_where_the_traceback_is(tmp_path, monkeypatch):
-    monkeypatch.setattr("tokenloom.assets.graph.describe", lambda *_: 1 / 0)
-    cause = r"meds\[a\] failed: An unexpected ZeroDivisionError .* `tokenloom ui` has the traceback"
-    with pytest.raises(TokenloomError, match=cause):
-        write_project(tmp_path, tokenizers={}).run()
+def test_a_fault_outside_a_build_names_its_step_and_its_traceback_is_kept(tmp_path, monkeypatch):
+    value = "mrn-x71"
+    monkeypatch.setattr("tokenloom.assets.metadata.report_step", lambda *_: float(value))
+    project = write_project(tmp_path, tokenizers={})
+    with pytest.raises(TokenloomError, match=r"meds\[a\] .*An unexpected ValueError") as raised:
+        project.run()
+    assert value in str(raised.value)
+    history = recorded(project)
+    assert "float(value)" in history
+    assert value not in history
 
 
 def test_the_report_counts_in_the_singular_and_gives_a_shared_note_once(tmp_path, capsys):

@@ -5,11 +5,10 @@ import polars as pl
 import pytest
 from tokenloom.assets.definitions import project_definitions
 
-from tests.docs.pages import run
+from tests.assets.runs import run
+from tests.docs import pages
 from tests.project.hospitals import build, stale, write_dataset, write_project
 from tokenloom import Project, TokenloomError
-
-pytestmark = pytest.mark.usefixtures("history_in_memory")
 
 # Each is listed before its base, by name and so in the file.
 CHAIN = {
@@ -37,7 +36,7 @@ def saved(tmp_path):
 
 def test_a_chain_of_extensions_keeps_every_id_and_follows_its_base(tmp_path):
     project = write_project(tmp_path, "abc", tokenizers=CHAIN)
-    built = project.run().built
+    built = run(project).built
     assert [label for label in built if label.startswith("lookup")] == [
         "lookup[c_base]",
         "lookup[b_wider]",
@@ -59,7 +58,7 @@ def test_a_chain_of_extensions_keeps_every_id_and_follows_its_base(tmp_path):
 def test_a_failed_base_stops_its_extensions(tmp_path):
     write_dataset(tmp_path / "data/a", splits=[("p1", "held_out"), ("p2", "held_out")])
     with pytest.raises(TokenloomError) as raised:
-        write_project(tmp_path, "abc", tokenizers=CHAIN).run()
+        run(write_project(tmp_path, "abc", tokenizers=CHAIN))
     assert raised.value.summary.failed == ["bins[c_base]"]
     assert {"bins[b_wider]", "lookup[a_widest]"} <= set(raised.value.summary.skipped)
 
@@ -70,10 +69,12 @@ def test_dagster_sees_no_cycle_and_can_start_with_any_tokenizer(tmp_path):
     dg.Definitions.validate_loadable(defs)
     spec = defs.get_assets_def("bins").get_asset_spec()
     feeds = {"a": list(CHAIN), "b": ["a_widest", "b_wider"], "c": ["a_widest"]}
-    for dep in spec.deps:
+    observed, *parents = spec.deps
+    assert observed.asset_key == dg.AssetKey("tokenizer_inputs")
+    for dep in parents:
         mapping = dep.partition_mapping.downstream_partition_keys_by_upstream_partition_key
         assert {dataset: sorted(names) for dataset, names in mapping.items()} == feeds
-    assert {dep.asset_key.to_user_string() for dep in spec.deps} == {"meds", "subject_splits"}
+    assert {dep.asset_key.to_user_string() for dep in parents} == {"meds", "subject_splits"}
 
     build(project, "meds", "subject_splits")
     defs.resolve_job_def("learn_tokenizer").execute_in_process(partition_key="a_widest")
@@ -87,7 +88,7 @@ def test_a_frozen_file_gives_the_same_tokens_and_can_be_extended(tmp_path, saved
         "wider": {"extends": "borrowed", "train_on": ["b"]},
     }
     project = write_project(tmp_path, "ab", tokenizers=tokenizers)
-    summary = project.run()
+    summary = run(project)
     assert project.timelines("a").collect().equals(saved.timelines("a").collect())
     for view in ("bins", "lookup"):
         query = f"SELECT * EXCLUDE (tokenizer) FROM {view} WHERE tokenizer != 'wider' ORDER BY ALL"
@@ -99,7 +100,7 @@ def test_a_frozen_file_gives_the_same_tokens_and_can_be_extended(tmp_path, saved
     (tmp_path / "tokenizer.yaml").write_text("lookup: {}")
     assert stale(project)["bins[wider]"] == ["lookup[borrowed] changed"]
     with pytest.raises(TokenloomError, match=r"bins\[borrowed\] failed: .*tokenizer.yaml has no"):
-        project.run()
+        run(project)
 
 
 def test_a_shared_file_shows_withheld_counts_as_null(tmp_path, shared):
@@ -107,11 +108,11 @@ def test_a_shared_file_shows_withheld_counts_as_null(tmp_path, shared):
     (tmp_path / "tokenloom.yaml").write_text(datasets)
     build(Project.load(tmp_path), "meds", "subject_splits", "bins", "lookup")
     share = "tokenloom share out/tokenizers/clif/tokenizer.yaml --min-subjects 10 -o shared.yaml"
-    run(share.split(), tmp_path)
+    pages.run(share.split(), tmp_path)
     frozen = "tokenizers: {theirs: {frozen: shared.yaml, apply_to: clif}}"
     (tmp_path / "tokenloom.yaml").write_text(datasets + frozen)
     project = Project.load(tmp_path)
-    assert project.run().counts["tokens_times[clif@theirs]"]["timelines"] == 310
+    assert run(project).counts["tokens_times[clif@theirs]"]["timelines"] == 310
     counts = project.sql("SELECT count FROM bins")["count"]
     assert counts.null_count() > 0
     assert counts.min() >= 0

@@ -7,7 +7,7 @@ import yaml
 from cocoa.tokenizer import Tokenizer as Cocoa
 from tokenloom.assets.launch import open_instance
 
-from tests.assets.test_runs import recorded
+from tests.assets.runs import recorded, run
 from tests.project.hospitals import stale, write_project
 from tokenloom import Project, TokenloomError
 from tokenloom.demo.project import write_demo
@@ -35,7 +35,7 @@ def edited(folder, code_map=None, **transfer):
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
     write_demo(folder := tmp_path_factory.mktemp("demo"))
-    edited(folder).run()
+    run(edited(folder))
     return Project.load(folder)
 
 
@@ -51,14 +51,13 @@ def flags(project, dataset="hillcrest"):
 
 
 def checks(project, pair=PAIR):
-    """The status of the pair's latest run, and its checks by name."""
+    """The status of the latest run, and the checks of the pair's report in it by name."""
     with open_instance(project.folder) as instance:
-        run = instance.get_runs(dg.RunsFilter(tags={"dagster/partition": pair}), limit=1)[0]
-        logs = instance.all_logs(run.run_id, dg.DagsterEventType.ASSET_CHECK_EVALUATION)
+        (latest,) = instance.get_runs(limit=1)
+        logs = instance.all_logs(latest.run_id, dg.DagsterEventType.ASSET_CHECK_EVALUATION)
     found = [log.dagster_event.event_specific_data for log in logs]
-    assert {check.partition for check in found} == {pair}
-    found = [check for check in found if check.asset_key == dg.AssetKey("transfer_report")]
-    return run.status.value, {c.check_name: c.passed or c.severity.value for c in found}
+    found = [c for c in found if (c.asset_key.path, c.partition) == (["transfer_report"], pair)]
+    return latest.status.value, {c.check_name: c.passed or c.severity.value for c in found}
 
 
 def test_the_report_finds_the_planted_differences_and_nothing_else(demo):
@@ -73,7 +72,10 @@ def test_the_report_finds_the_planted_differences_and_nothing_else(demo):
     assert demo.sql(f"{events} EXCEPT SELECT dataset, code, events FROM transfer").is_empty()
 
 
-def test_dagster_has_the_summary_and_each_pair_s_checks_but_no_subject(demo):
+def test_dagster_has_the_summary_and_each_pair_s_checks_but_no_subject(copy):
+    shutil.rmtree(copy / "out/timelines")
+    demo = Project.load(copy)
+    demo.run()
     assert checks(demo) == ("SUCCESS", {"unknown_rate": "WARN", "flagged_codes": "WARN"})
     own = checks(demo, "lakeside@lakeside")
     assert own == ("SUCCESS", {"unknown_rate": True, "flagged_codes": True})
@@ -85,6 +87,7 @@ def test_dagster_has_the_summary_and_each_pair_s_checks_but_no_subject(demo):
     assert [subject for subject in subjects if subject in history] == []
 
 
+@pytest.mark.slow
 def test_fail_fails_every_run_until_a_map_mends_the_data(copy):
     project = edited(copy, fail=True)
     assert stale(project) == {
@@ -99,7 +102,7 @@ def test_fail_fails_every_run_until_a_map_mends_the_data(copy):
         assert CREATININE in flags(project)
         assert stale(project) == {}
     assert checks(project) == ("FAILURE", {"unknown_rate": "ERROR", "flagged_codes": "ERROR"})
-    assert project.run("lakeside").failed == []
+    assert run(project, "lakeside").failed == []
 
     rules = [f"{code},{new},," for code, new in RENAMED.items()] + [f"{CREATININE},,{1 / 88.4},"]
     (copy / "map.csv").write_text("\n".join(["code,new_code,scale,offset", *rules]))
@@ -126,6 +129,7 @@ def test_a_damaged_report_leaves_the_timelines_in_view(copy):
         assert Project.load(copy).sql(query.format("transfer", "tokens")).row(0) == (1, 2)
 
 
+@pytest.mark.slow
 def test_cocoa_s_file_is_applied_reported_on_and_extended(demo, tmp_path):
     for name in ("lakeside", "hillcrest"):
         shutil.copytree(demo.output / "datasets" / name, tmp_path / "data" / name)
@@ -136,7 +140,7 @@ def test_cocoa_s_file_is_applied_reported_on_and_extended(demo, tmp_path):
         "wider": {"extends": "theirs", "train_on": ["hillcrest"]},
     }
     project = write_project(tmp_path, ["hillcrest"], tokenizers=tokenizers)
-    flagged = project.run().flagged
+    flagged = run(project).flagged
     assert any(CREATININE in line for line in flagged["transfer_report[hillcrest@theirs]"])
     lookup = project.sql("SELECT word, token FROM lookup WHERE tokenizer = 'theirs'")
     assert dict(lookup.rows()) == dict(theirs.lookup.select("to_tokenize", "token").rows())

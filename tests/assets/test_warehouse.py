@@ -8,13 +8,12 @@ import duckdb
 import pytest
 from tokenloom.assets.definitions import project_definitions
 
+from tests.assets.runs import run
 from tests.project.hospitals import build, snapshot, write_dataset, write_project
 from tokenloom import Project, TokenloomError
 from tokenloom.project.outputs import write_warehouse
 from tokenloom.support.errors import TokenloomWarning
 from tokenloom.views.query import VIEWS
-
-pytestmark = pytest.mark.usefixtures("history_in_memory")
 
 CLIENT = """
 import json, sys, duckdb
@@ -48,7 +47,7 @@ def client(project, read_only):
 def project(tmp_path):
     project = write_project(tmp_path / "it's [here]")
     build(project)
-    write_warehouse(project._outline)
+    write_warehouse(project._pipeline.config)
     return project
 
 
@@ -63,16 +62,16 @@ def test_the_file_holds_commented_views_only_in_an_old_format(project):
 
 def test_the_file_is_left_alone_unless_it_is_damaged(project):
     before = snapshot(project.output)
-    project.run()
+    run(project)
     assert snapshot(project.output) == before
     (project.output / "tokenloom.duckdb").write_text("cut short")
-    project.run()
+    run(project)
     assert ask(project, CODES) == [("LAB//a",)]
 
 
 def test_a_moved_project_works_after_a_run_that_builds_nothing(project, tmp_path):
     moved = Project.load(project.folder.rename(tmp_path / "moved"))
-    assert not moved.run().built
+    assert not run(moved).built
     assert ask(moved, CODES) == [("LAB//a",)]
 
 
@@ -86,12 +85,12 @@ def test_an_open_client_gets_right_words_at_every_step_of_a_refresh(project, rea
         project = write_project(project.folder, ["a", "b"])
         for step in ("meds", "subject_splits", "bins", "lookup"):
             build(project, step)
-            write_warehouse(project._outline)
+            write_warehouse(project._pipeline.config)
             assert send(CODES) == [["LAB//a"]]
             assert ask(project, CODES) == [("LAB//a",)]
         build(project, "tokens_times")
         assert send(CODES) == [["LAB//new"]]
-        write_warehouse(project._outline)
+        write_warehouse(project._pipeline.config)
         assert send(CODES) == [["LAB//new"]]
         assert ask(project, "FROM duckdb_views() WHERE view_name = 'mine'") == []
     assert ask(project, CODES) == [("LAB//b",), ("LAB//new",)]
@@ -102,13 +101,13 @@ def test_a_broken_dataset_keeps_its_words_though_its_tokenizer_was_learned_again
     tokenizers = {"t": {"train_on": ["a"], "apply_to": ["b"]}}
     project = write_project(tmp_path, ["a", "b"], tokenizers=tokenizers)
     build(project)
-    write_warehouse(project._outline)
+    write_warehouse(project._pipeline.config)
     query = "SELECT word FROM tokens WHERE dataset = 'b' ORDER BY subject_id, position"
     before = ask(project, query)
     write_dataset(tmp_path / "data/a", code="LAB//new")
     (tmp_path / "data/b/meds.parquet").write_text("cut short")
     with pytest.raises(TokenloomError, match=r"meds\.parquet"):
-        project.run()
+        run(project)
     assert ask(project, query) == before
     assert ask(project, CODES) == [("LAB//a",), ("LAB//new",)]
     assert ask(project, "SELECT count(*) FROM events WHERE dataset = 'b'") == [(3,)]
@@ -135,4 +134,4 @@ def test_a_file_that_cannot_be_written_is_named(tmp_path):
     project = write_project(tmp_path)
     (project.output / "tokenloom.duckdb").mkdir(parents=True)
     with pytest.raises(TokenloomError, match=r"tokenloom\.duckdb is a folder"):
-        write_warehouse(project._outline)
+        write_warehouse(project._pipeline.config)
