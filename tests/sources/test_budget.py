@@ -10,9 +10,8 @@ from polars.testing import assert_frame_equal
 from tests.sources.raw_tables import LABS, REFERENCE, Collation, day
 from tokenloom import TokenloomError
 from tokenloom.io.spill import SpillStore
-from tokenloom.sources.budget import size_of
+from tokenloom.sources.budget import KeyBuckets, size_of
 from tokenloom.sources.collating import jobs
-from tokenloom.sources.collating.buckets import KeyBuckets
 from tokenloom.sources.collating.entries import batch_to_events
 from tokenloom.sources.meds.exporting import export_folder
 from tokenloom.sources.meds.importing import import_folder

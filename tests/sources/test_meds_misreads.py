@@ -1,7 +1,6 @@
 """Ordinary MEDS folders and growing data give the right result, or a warning with its remedy."""
 
 import json
-from dataclasses import replace
 from datetime import datetime
 
 import polars as pl
@@ -137,9 +136,9 @@ def test_subjects_who_move_as_data_grows_draw_a_warning_unless_split_by_hash(tmp
 
 def test_a_new_version_of_the_dataset_steps_leaves_a_pinned_tokenizer(tmp_path, monkeypatch):
     sections = {"tokenizers": {"a": {"train_on": ["a"], "pinned": True}}}
-    step = datasets.Step
     with monkeypatch.context() as patch:
-        patch.setattr(datasets, "Step", lambda *a, **k: replace(step(*a, **k), version=1))
+        for stage in (datasets.MEDS, datasets.SUBJECT_SPLITS):
+            patch.setitem(vars(stage), "version", 1)  # a Stage is frozen
         build(write_project(tmp_path, **sections))
     built = build(write_project(tmp_path, **sections))
     assert {"meds[a]", "subject_splits[a]", "tokens_times[a@a]"} <= set(built)

@@ -47,6 +47,8 @@ def events_schema(id_type: pa.DataType, time_type: pa.DataType) -> pa.Schema:
 
 
 class EventsFile:
+    """A Parquet file of events, read with the standard columns whatever its own spelling."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         with parquet.opened(path) as file:
@@ -54,10 +56,8 @@ class EventsFile:
         refuse_newer(path, self._metadata.metadata)
         self.footer: dict[bytes, bytes] = self._metadata.metadata or {}
         self.rows: int = self._metadata.num_rows
-        self.row_groups: list[int] = [
-            self._metadata.row_group(index).num_rows
-            for index in range(self._metadata.num_row_groups)
-        ]
+        groups = map(self._metadata.row_group, range(self._metadata.num_row_groups))
+        self.row_groups: list[int] = [group.num_rows for group in groups]
         self.columns = find_columns(path, schema.names, REQUIRED_COLUMNS, OPTIONAL_COLUMNS)
         kinds = {name: schema.field(column).type for name, column in self.columns.items()}
         self.id_type = parquet.id_type(path, "subject_id", kinds["subject_id"])
@@ -106,11 +106,9 @@ class EventsFile:
 
     def _check_types(self, kinds: dict[str, pa.DataType]) -> None:
         for name, kind in kinds.items():
-            if pa.types.is_null(kind):
-                continue
             # An empty column arrives with any type, so text for numbers is refused on reading.
             readable = parquet.is_text(kind) or parquet.is_number(kind) or kind == pa.bool_()
-            if name != "time" and not readable:
+            if name != "time" and not (readable or pa.types.is_null(kind)):
                 wanted = "numbers" if name == "numeric_value" else "text"
                 raise parquet.wrong_type(self.path, name, kind, wanted)
 
@@ -153,10 +151,13 @@ _TIME_COLUMNS = ("start_time", "end_time")
 
 
 def read_splits(path: Path) -> pa.Table:
-    """`subject_id`, `split` (lower case, null if blank), then the file's other columns."""
-    with parquet.opened(path) as file:
-        refuse_newer(path, file.metadata.metadata)
-        table = file.read()
+    """Read `subject_id`, `split` (lower case, null if blank), then the file's other columns."""
+    return checked_splits(path, parquet.read_whole(path))
+
+
+def checked_splits(path: Path, table: pa.Table) -> pa.Table:
+    """Do the work of `read_splits` on a table that was read from `path`."""
+    refuse_newer(path, table.schema.metadata)
     columns = find_columns(path, table.column_names, ("subject_id", "split"), _TIME_COLUMNS)
     subjects = parquet.as_ids(path, "subject_id", table[columns["subject_id"]].combine_chunks())
     splits = _split_names(path, table[columns["split"]].combine_chunks())

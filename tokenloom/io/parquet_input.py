@@ -61,6 +61,12 @@ def opened(
         yield file
 
 
+def read_whole(path: Path) -> pa.Table:
+    """Read a small file, with its footer as the schema's metadata."""
+    with opened(path) as file:
+        return file.read().replace_schema_metadata(file.metadata.metadata)
+
+
 def utc_int96_columns(metadata: pq.FileMetaData) -> set[str]:
     """Name the INT96 columns that hold UTC, as Spark and Hive write them. They state no zone."""
     names = {column.path for column in metadata.schema if column.physical_type == "INT96"}

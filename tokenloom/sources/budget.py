@@ -1,15 +1,23 @@
-"""Dividing the memory budget among the batches being read and the rows that wait."""
+"""Keeping a source within its memory budget: the size of batches, and rows that spill to disk."""
 
-from collections.abc import Iterable, Iterator
+import uuid
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 
+import numpy as np
 import polars as pl
 
+from tokenloom.io.spill import Column, SpillStore
+from tokenloom.io.tables.values import column_named
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 
 _BYTES_PER_ROW = 2048  # a row of a batch in flight, with its copies, and room for the rest
 _COPIES = 4  # joining, sorting and grouping copy what they are given
 _VIEW_BYTES = 16  # per cell of text, which Polars leaves out of its estimate
+_HASH, _BUCKET = "__hash__", "__bucket__"
+_FAN_OUT = 64
 
 
 def batch_rows(compute: Compute) -> int:
@@ -18,7 +26,7 @@ def batch_rows(compute: Compute) -> int:
     return max(min(compute.rows_per_task, compute.memory // in_flight // _BYTES_PER_ROW), 1)
 
 
-def waiting_bytes(compute: Compute, holders: int = 1) -> int:
+def _waiting_bytes(compute: Compute, holders: int = 1) -> int:
     """Give the bytes that each of several holders may keep in memory before it spills."""
     return min(compute.memory // 32, compute.rows_per_task * 128) // holders
 
@@ -40,3 +48,98 @@ def within_budget(
                 f"{memory / 1e6:,.0f} MB. Raise --memory or compute.memory, or {remedy}."
             )
         yield frame
+
+
+@dataclass
+class _Bucket:
+    """The spilled rows whose hashes fall in one range."""
+
+    chunks: list[Column] = field(default_factory=list)
+    size: int = 0  # in bytes, once read back
+    hashes: set[int] = field(default_factory=set)  # enough of them to tell one from several
+
+    def read(self) -> Iterator[pl.DataFrame]:
+        return (pl.read_ipc(chunk[:].tobytes()) for chunk in self.chunks)
+
+
+class KeyBuckets:
+    """Groups rows by a key, and spills them to `store` once they outgrow their share of memory.
+
+    Rows come back ordered by a hash of their key, then as they came, whether spilled or not. A
+    bucket is a range of hashes, so one that is too large can be split without changing that order.
+    `holders` is the number of these that fill at the same time, and so share the memory.
+    """
+
+    def __init__(
+        self, label: str, key: Sequence[str], store: SpillStore, compute: Compute, holders: int = 1
+    ) -> None:
+        self._label, self._key, self._store, self._compute = label, key, store, compute
+        self._most_bytes = _waiting_bytes(compute, holders)
+        self._width = 2**64 // _FAN_OUT
+        self._held: list[pl.DataFrame] = []
+        self._held_bytes = 0
+        self._spilled: dict[int, _Bucket] = defaultdict(_Bucket)
+        self._names: list[str] = []  # in the store
+
+    def add(self, rows: pl.DataFrame) -> None:
+        key = pl.struct(map(column_named, self._key))
+        self._hold(rows.with_columns(key.hash().alias(_HASH)))
+
+    def drain(self) -> Iterator[pl.DataFrame]:
+        """Give back all rows, once, in frames that each hold every row of their keys."""
+        if not self._spilled:
+            if self._held:
+                yield _in_order(self._take_held())
+            return
+        if self._held:
+            self._spill()
+        for _, bucket in sorted(self._spilled.items()):
+            yield from self._drain_bucket(bucket)
+        for name in self._names:
+            self._store.discard(name)
+
+    def _drain_bucket(self, bucket: _Bucket) -> Iterator[pl.DataFrame]:
+        # The floor keeps a tiny budget from splitting buckets of a few rows.
+        most_bytes = max(_waiting_bytes(self._compute), 1 << 12)
+        if bucket.size <= most_bytes or len(bucket.hashes) == 1:
+            what = f"{self._label}: the rows that share one value of {', '.join(self._key)}"
+            frames = within_budget(
+                bucket.read(), self._compute.memory, what, "filter some of them out"
+            )
+            yield _in_order(pl.concat(frames))
+            return
+        finer = KeyBuckets(self._label, self._key, self._store, self._compute)
+        parts = min(2 << (bucket.size // most_bytes).bit_length(), _FAN_OUT)
+        finer._width = max(self._width // parts, 1)
+        for rows in bucket.read():
+            finer._hold(rows)
+        yield from finer.drain()
+
+    def _hold(self, rows: pl.DataFrame) -> None:
+        self._held.append(rows)
+        self._held_bytes += size_of(rows)
+        if self._held_bytes > self._most_bytes:
+            self._spill()
+
+    def _take_held(self) -> pl.DataFrame:
+        held, self._held, self._held_bytes = self._held, [], 0
+        return pl.concat(held)
+
+    def _spill(self) -> None:
+        rows = self._take_held().with_columns((pl.col(_HASH) // self._width).alias(_BUCKET))
+        encoded = {}
+        for (number,), part in rows.partition_by(_BUCKET, include_key=False, as_dict=True).items():
+            bucket = self._spilled[number]
+            bucket.size += size_of(part)
+            if len(bucket.hashes) < 2:
+                bucket.hashes.update(part[_HASH].unique().head(2))
+            # Polars writes the Arrow IPC, since a pyarrow table cannot hold its Int128.
+            stream = part.write_ipc(None, compression="lz4")
+            encoded[str(number)] = np.frombuffer(stream.getbuffer(), np.uint8)
+        self._names.append(uuid.uuid4().hex)
+        for key, chunk in self._store.keep(self._names[-1], **encoded).items():
+            self._spilled[int(key)].chunks.append(chunk)
+
+
+def _in_order(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.sort(_HASH, maintain_order=True).drop(_HASH)

@@ -49,9 +49,9 @@ def scratch_folder(parent: Path, key: str) -> Iterator[Path]:
         remove(folder)
 
 
-def clear_scratch(parent: Path, job: str, rescue: Callable[[], None] = lambda: None) -> None:
+def clear_scratch(parent: Path, job: str) -> None:
     """Remove the scratch folders that earlier runs of `job` abandoned."""
-    clear_abandoned(parent, _prefix(job), rescue)
+    clear_abandoned(parent, _prefix(job), rescue=lambda: None)
 
 
 def _prefix(job: str) -> str:

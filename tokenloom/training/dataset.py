@@ -77,11 +77,10 @@ class TimelineDataset:
         import pyarrow.compute as pc
 
         from tokenloom.events.stored import require_made_by
-        from tokenloom.io.parquet_input import opened
+        from tokenloom.io.parquet_input import read_whole
 
         path, split = self._folder / SUBJECTS_FILE, self._entry.split
-        with opened(path) as file:
-            table = file.read()
+        table = read_whole(path)
         self._require_unchanged()
         require_made_by(path, self.fingerprint)
         own = table.filter(pc.field("split") == split if split else pc.field("split").is_null())

@@ -1,10 +1,10 @@
 """What the readers of every kind of table file share: their options, and their batches."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Literal
 
 import polars as pl
 
@@ -42,20 +42,6 @@ class Batch:
     closing_lines: int = 0  # a SQL client's last lines, such as "(2 rows)", left out too
     # For each column, how many values were read as missing through `null_values`.
     null_texts: Mapping[str, int] = field(default_factory=dict)
-
-
-class Part(Protocol):
-    """One file of a table."""
-
-    @property
-    def path(self) -> Path: ...
-
-    @property
-    def columns(self) -> Sequence[tuple[str, pl.DataType]]:
-        """Each column's name and type. Names are trimmed, and may be empty or repeated."""
-
-    def batches(self, positions: Sequence[int], rows: int) -> Iterator[Batch]:
-        """Read these columns, each named by its position. ROW is the row's number in this file."""
 
 
 def in_natural_order(name: str) -> tuple[str, str]:

@@ -8,14 +8,17 @@ from urllib.parse import unquote
 import polars as pl
 
 from tokenloom.io.columns import Header, folded
-from tokenloom.io.tables.csv_files import open_csv
+from tokenloom.io.tables.csv_files import CsvPart, open_csv
 from tokenloom.io.tables.finding import TableFiles, is_parquet
 from tokenloom.io.tables.parquet_files import ParquetPart
-from tokenloom.io.tables.parts import ROW, Batch, DecimalMark, Part, ReadOptions
+from tokenloom.io.tables.parts import ROW, Batch, DecimalMark, ReadOptions
 from tokenloom.support.errors import TokenloomError
 
 __all__ = ["ROW", "Batch", "DecimalMark", "ReadOptions", "Table", "open_table"]
 
+# One file of a table. Its `columns` may have empty or repeated names, so its `batches` takes
+# positions, and names each column by its position.
+Part = CsvPart | ParquetPart
 _ROWS_PER_PART = 2**40  # ROW is the part's index times this, plus the row's number in the part
 
 

@@ -16,6 +16,11 @@ _COMPARATOR = r"^\s*(?:=?[<>]=?|[≤≥\uff1c\uff1e])(.*)"
 _ASCII = {chr(ord(plain) + 0xFEE0): plain for plain in "0123456789+-."} | {"\u2212": "-"}
 
 
+def column_named(name: str) -> pl.Expr:
+    """Select one column by name. `pl.col` would take `*` and `^...$` for patterns."""
+    return pl.col(f"^{pl.escape_regex(name)}$" if name[:1] in ("^", "*") else name)
+
+
 def as_text(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     """Convert ids, codes or texts to strings. A whole number has no fraction, whatever its type."""
     if dtype.is_float():

@@ -8,7 +8,7 @@ of a table into events. To follow a raw row, start at `jobs.collate_folder`, whi
 3. `Table.batches`, in `io/tables`, reads each table. A CSV file's cells all arrive as text.
 4. `transforms` applies an entry's filters and new columns to a batch.
 5. `entries` gives each row a subject, a code, a time and values, using `formats` and `texts`.
-6. `events_output` aggregates and removes duplicates, in `buckets`, and writes the events.
+6. `events_output` aggregates and removes duplicates where asked, and writes the events.
 
 `findings` counts what each step drops or finds odd, and words the warnings.
 """

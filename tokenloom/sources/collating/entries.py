@@ -1,15 +1,13 @@
 """Turning a batch of an entry's raw rows into events.
 
-`plan_entry` reads what it needs to infer formats, once. After that `batch_to_events` depends only
+An `EntryPlan` reads what it needs to infer formats, once. Then `batch_to_events` depends only
 on the plan and the batch, so batches can run in any order, on any thread or in another process.
 """
-
-from dataclasses import dataclass
 
 import polars as pl
 
 from tokenloom.io.tables.reading import ROW, DecimalMark
-from tokenloom.io.tables.times import TimeOptions, read_times
+from tokenloom.io.tables.times import read_times
 from tokenloom.io.tables.values import read_limits
 from tokenloom.io.time_checks import BIRTH
 from tokenloom.sources.collating.findings import RowCounts
@@ -20,7 +18,7 @@ from tokenloom.sources.collating.formats import (
     read_offsets,
     to_numbers,
 )
-from tokenloom.sources.collating.reference import END, START, SUBJECT, SubjectLookup, Subjects
+from tokenloom.sources.collating.reference import END, START, SUBJECT, Subjects
 from tokenloom.sources.collating.texts import (
     STANDARD_CODES,
     CodeNormalizer,
@@ -39,22 +37,55 @@ _KNOWN = "__known__"  # true if the subject is in the reference, and else null
 _ORDER, _INDEX = "__order__", "__index__"
 
 
-@dataclass(frozen=True)
 class EntryPlan:
-    """All that is needed to turn an entry's rows into events. It can be pickled."""
+    """All that is needed to turn an entry's rows into events. It can be pickled.
 
-    config: CollationConfig
-    entry: Entry
-    transform: TableTransform
-    subject_lookup: SubjectLookup
-    subject_columns: pl.DataFrame  # what events need from the reference, a row for each subject
-    time_options: TimeOptions
-    date_zone: str | None  # the zone whose midnights are the dates that fix_date_to_time moves
-    number_mark: DecimalMark
-    offset_mark: DecimalMark
-    order_column: str | None  # of times, by which each group is sorted before aggregation
-    codes: CodeNormalizer
-    texts: TextNormalizer
+    Making one infers how the entry's numbers and times are written, which may read its table.
+    """
+
+    def __init__(
+        self, config: CollationConfig, entry: Entry, transform: TableTransform, subjects: Subjects
+    ) -> None:
+        self.config, self.entry, self.transform = config, entry, transform
+        spec, no_rows = transform.spec, transform.empty
+        if transform.aggregates:
+            no_rows = transform.plan_aggregation(no_rows)
+        # An entry with a reference_key may name columns that only the reference has.
+        from_reference = [name for name in spec.fields if name not in no_rows.columns]
+
+        def own_column(field: str | None) -> str | None:
+            name = field and field not in from_reference and transform.before_aggregation(field)
+            return name if name and name in transform.empty.columns else None
+
+        def source(field: str | None) -> tuple[ColumnFormats, str] | None:
+            if field in from_reference:
+                return subjects.formats, subjects.column_name(field)
+            return transform.source_of(name) if (name := own_column(field)) else None
+
+        def decimal_mark(field: str | None) -> DecimalMark:
+            formats, *names = source(field) or (transform.formats,)
+            return formats.decimal_mark(names)
+
+        self.number_mark = decimal_mark(entry.numeric_value)
+        self.offset_mark = decimal_mark(entry.time if entry.offset_unit else None)
+        self.time_options, own_time = spec.time_options, own_column(entry.time)
+        self.date_zone = None  # whose midnights are the dates that fix_date_to_time moves
+        if not entry.offset_unit and (found := source(entry.time)):
+            formats, name = found
+            self.time_options = (
+                transform.infer_time_options(own_time) if own_time else subjects.time_options(name)
+            )
+            if entry.fix_date_to_time:
+                self.date_zone = formats.date_zone(name, self.time_options)
+        self.subject_lookup = subjects.lookup
+        self.subject_columns = _subject_columns(config, entry, subjects, from_reference)
+        is_text = transform.table.is_text  # Parquet's accents stay as stored, as cocoa leaves them
+        self.codes = CodeNormalizer(is_text, entry.keep_case, entry.prefix)
+        self.texts = TextNormalizer(is_text, entry.keep_case)
+        # Groups are sorted by time, so aggregation gets that column as times and no longer as text.
+        self.order_column = own_time if transform.aggregates else None
+        if self.order_column:
+            transform.plan_aggregation(_add_sort_key(self, transform.empty, RowCounts()))
 
 
 def batch_to_events(plan: EntryPlan, raw: pl.DataFrame) -> tuple[pl.DataFrame, RowCounts]:
@@ -96,7 +127,7 @@ def _to_events(plan: EntryPlan, rows: pl.DataFrame, counts: RowCounts) -> pl.Dat
     unknown = rows[_KNOWN].is_null()
     counts.note_codes("subject_not_in_reference", config.subject_id, rows[_CODE], unknown)
 
-    numbers = pl.Series(dtype=pl.Float32).clear(len(rows))
+    numbers = pl.Series(dtype=pl.Float32).clear(len(rows))  # all null
     texts = pl.Series(dtype=pl.Enum([])).clear(len(rows))
     if entry.numeric_value:
         numbers = _numbers(plan, rows[entry.numeric_value], rows[_CODE], counts)
@@ -139,6 +170,7 @@ def _join_by_key(plan: EntryPlan, rows: pl.DataFrame, counts: RowCounts) -> pl.D
 def _codes(plan: EntryPlan, rows: pl.DataFrame, counts: RowCounts) -> pl.Series:
     """Make each row's code: `prefix//value` from the code column, or one fixed code for all."""
     entry, name = plan.entry, plan.entry.code
+    # The prefix MEDS_BIRTH or MEDS_DEATH is a whole code, as a literal_code is.
     stated = entry.literal_code or entry.prefix or ""
     fixed = STANDARD_CODES.get(stated.lower(), entry.literal_code)
     if name and not fixed:
@@ -235,57 +267,6 @@ def _add_sort_key(plan: EntryPlan, rows: pl.DataFrame, counts: RowCounts) -> pl.
         counts.note("moved_out_of_skipped_hour", name, parsed.moved)
         rows = rows.with_columns(order.alias(name))
     return counts.drop(rows.with_columns(order.alias(_ORDER)), unreadable, "bad_time")
-
-
-def plan_entry(
-    config: CollationConfig, entry: Entry, transform: TableTransform, subjects: Subjects
-) -> EntryPlan:
-    """Infer how the entry's numbers and times are written, which may take passes over its table."""
-    spec, no_rows = transform.spec, transform.empty
-    if transform.aggregates:
-        no_rows = transform.plan_aggregation(no_rows)
-    # An entry with a reference_key may name columns that only the reference has.
-    from_reference = [name for name in spec.fields if name not in no_rows.columns]
-
-    def own_column(field: str | None) -> str | None:
-        name = field and field not in from_reference and transform.before_aggregation(field)
-        return name if name and name in transform.empty.columns else None
-
-    def source(field: str | None) -> tuple[ColumnFormats, str] | None:
-        if field in from_reference:
-            return subjects.formats, subjects.column_name(field)
-        return transform.source_of(name) if (name := own_column(field)) else None
-
-    def decimal_mark(field: str | None) -> DecimalMark:
-        formats, *names = source(field) or (transform.formats,)
-        return formats.decimal_mark(names)
-
-    number_mark = decimal_mark(entry.numeric_value)
-    offset_mark = decimal_mark(entry.time if entry.offset_unit else None)
-    time_options, date_zone = spec.time_options, None
-    if not entry.offset_unit and (found := source(entry.time)):
-        formats, name = found
-        own = own_column(entry.time)
-        time_options = transform.infer_time_options(own) if own else subjects.time_options(name)
-        date_zone = formats.date_zone(name, time_options) if entry.fix_date_to_time else None
-    is_text = transform.table.is_text  # Parquet's accents stay as stored, as cocoa leaves them
-    plan = EntryPlan(
-        config=config,
-        entry=entry,
-        transform=transform,
-        subject_lookup=subjects.lookup,
-        subject_columns=_subject_columns(config, entry, subjects, from_reference),
-        time_options=time_options,
-        date_zone=date_zone,
-        number_mark=number_mark,
-        offset_mark=offset_mark,
-        order_column=own_column(entry.time) if transform.aggregates else None,
-        codes=CodeNormalizer(is_text, entry.keep_case, entry.prefix),
-        texts=TextNormalizer(is_text, entry.keep_case),
-    )
-    if plan.order_column:  # which aggregation will get as times, and no longer as text
-        transform.plan_aggregation(_add_sort_key(plan, transform.empty, RowCounts()))
-    return plan
 
 
 def _subject_columns(

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from tokenloom.io.collated import VERSION_FOOTER, events_schema
 from tokenloom.io.spill import SpillStore
 from tokenloom.io.time_checks import BIRTH, DEATH, count_impossible, suspects
-from tokenloom.sources.collating.buckets import KeyBuckets
+from tokenloom.sources.budget import KeyBuckets
 from tokenloom.sources.collating.entries import EntryPlan, groups_to_events
 from tokenloom.sources.collating.findings import RowCounts
 from tokenloom.sources.collating.reference import END, START, SUBJECT, Subjects
@@ -34,7 +34,8 @@ _TEXT = pa.dictionary(pa.int32(), pa.string())
 class EntrySink:
     """Takes the results of `batch_to_events` for one entry, in order, and writes its events.
 
-    Rows wait in buckets until `finish` if they are to be aggregated or checked for duplicates.
+    Rows go straight to the writer, but wait in buckets until `finish` if they are to be aggregated
+    or checked for duplicates.
     """
 
     def __init__(

@@ -114,11 +114,6 @@ class DerivedTable(Table):
         return self._base.locate(row)
 
 
-def column(name: str) -> pl.Expr:
-    """Select one column by name. `pl.col` would take `*` and `^...$` for patterns."""
-    return pl.col(f"^{pl.escape_regex(name)}$" if name[:1] in ("^", "*") else name)
-
-
 def to_numbers(values: pl.Series, mark: DecimalMark) -> tuple[pl.Series, pl.Series]:
     """Convert to floats. Also gives a mask of the values that are there but are not numbers."""
     if values.dtype.is_temporal():

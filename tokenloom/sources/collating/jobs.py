@@ -16,7 +16,7 @@ from tokenloom.io.tables.finding import find_table
 from tokenloom.io.tables.reading import Table
 from tokenloom.sources.accounting import REPORT_FILE, Report
 from tokenloom.sources.budget import batch_rows
-from tokenloom.sources.collating.entries import batch_to_events, plan_entry
+from tokenloom.sources.collating.entries import EntryPlan, batch_to_events
 from tokenloom.sources.collating.events_output import EntrySink, SubjectTimeRanges, writing_events
 from tokenloom.sources.collating.findings import (
     RowCounts,
@@ -48,9 +48,9 @@ def collate_folder(config: CollationConfig, raw: Path, out: Path, compute: Compu
     _refuse_overwriting(sources(), out)
     with job.run(compute) as (staging, compute):
         events_path, splits_path = staging.path(EVENTS_FILE), staging.path(SPLITS_FILE)
-        subjects = _load_subjects(config, validated, events_path, compute)
+        subjects = _load_subjects(validated, events_path, compute)
         notices = write_splits(config, raw, subjects, splits_path, out / SPLITS_FILE)
-        report = _write_events(config, validated, subjects, events_path, compute)
+        report = _write_events(validated, subjects, events_path, compute)
         report.notices.extend(notices)
         report.write(staging.path(REPORT_FILE))
     return report
@@ -74,8 +74,8 @@ def collate_events(config: CollationConfig, raw: Path, path: Path, compute: Comp
     Counter({'no_time': 1})
     """
     validated = ValidatedConfig(config, raw, with_entries=True)
-    subjects = _load_subjects(config, validated, path, compute)
-    return _write_events(config, validated, subjects, path, compute)
+    subjects = _load_subjects(validated, path, compute)
+    return _write_events(validated, subjects, path, compute)
 
 
 def collate_splits(
@@ -83,7 +83,7 @@ def collate_splits(
 ) -> list[Notice]:
     """Write the splits alone, to `path`, and count the subjects that moved since `previous`."""
     validated = ValidatedConfig(config, raw, with_entries=False)
-    subjects = _load_subjects(config, validated, path, compute)
+    subjects = _load_subjects(validated, path, compute)
     return write_splits(config, raw, subjects, path, previous)
 
 
@@ -97,9 +97,7 @@ def split_files(config: CollationConfig, raw: Path) -> list[Path]:
     return _files(config, raw, filter(None, [config.subject_splits.table]))
 
 
-def _load_subjects(
-    config: CollationConfig, validated: ValidatedConfig, out: Path, compute: Compute
-) -> Subjects:
+def _load_subjects(validated: ValidatedConfig, out: Path, compute: Compute) -> Subjects:
     """Read the reference into memory, and join on the augmentation tables."""
     counts = RowCounts(validated.reference.label)
     with _spill_store(out, compute) as store:
@@ -113,25 +111,22 @@ def _load_subjects(
             rows = augment(rows, transform, joined, counts)
             counts.add_notes(own_counts, spec.settings.table)
     with evaluating(reference.spec.label):
-        return find_subjects(config, reference, rows, counts)
+        return find_subjects(validated.config, reference, rows, counts)
 
 
 def _write_events(
-    config: CollationConfig,
-    validated: ValidatedConfig,
-    subjects: Subjects,
-    path: Path,
-    compute: Compute,
+    validated: ValidatedConfig, subjects: Subjects, path: Path, compute: Compute
 ) -> Report:
     """Stream every table through `batch_to_events` into the events file, and report on it."""
-    ranges = SubjectTimeRanges(subjects)
+    config, ranges = validated.config, SubjectTimeRanges(subjects)
     with _spill_store(path, compute) as store, writing_events(path, config, ranges) as out:
         sinks = []
         for entry, spec in validated.entries:
             formats = subjects.formats if entry.table == REFERENCE else validated.open(spec)
             transform = TableTransform(spec, formats, compute.memory)
-            plan = plan_entry(config, entry, transform, subjects)
+            plan = EntryPlan(config, entry, transform, subjects)
             sinks.append(EntrySink(plan, out, store, compute))
+        # This thread reads the batches, others convert them, and the results come back in order.
         for results in compute.stream(_convert_batch, _tasks(sinks, compute)):
             for sink, result in results:
                 if result is None:  # its table has ended

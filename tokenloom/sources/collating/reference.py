@@ -1,7 +1,7 @@
 """Loading the reference: one row for each subject, with the augmentation tables joined on."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import polars as pl
@@ -10,8 +10,7 @@ from tokenloom.io.columns import first_match
 from tokenloom.io.spill import SpillStore
 from tokenloom.io.tables.reading import ROW
 from tokenloom.io.tables.times import ParsedTimes, TimeOptions, read_times
-from tokenloom.sources.budget import batch_rows, within_budget
-from tokenloom.sources.collating.buckets import KeyBuckets
+from tokenloom.sources.budget import KeyBuckets, batch_rows, within_budget
 from tokenloom.sources.collating.findings import RowCounts
 from tokenloom.sources.collating.formats import (
     ColumnFormats,
@@ -92,10 +91,11 @@ def augment(
     settings = transform.spec.settings
     assert isinstance(settings, Augmentation)
     own_keys = [first_match(name, rows.columns) or name for name in settings.key]
-    left = pl.DataFrame({str(index): exact_text(rows[name]) for index, name in enumerate(own_keys)})
-    right = pl.DataFrame(
-        {str(index): exact_text(other[name]) for index, name in enumerate(settings.key)}
+    left, right = (
+        pl.DataFrame({str(index): exact_text(frame[name]) for index, name in enumerate(names)})
+        for frame, names in ((rows, own_keys), (other, settings.key))
     )
+    # A validation such as "m:1" has the reference's side first, and the table's last.
     for side, keys, frame in ((0, left, rows), (-1, right, other)):
         repeated = (
             keys.is_duplicated() & keys.select(pl.all_horizontal(pl.all().is_not_null()))[:, 0]
@@ -136,6 +136,7 @@ def find_subjects(
     ids = exact_text(rows[id_column])
     _refuse_repeats(ids, rows, transform)
     formats = ColumnFormats(DerivedTable.of_frame(transform.table, rows))
+    # Its bounds have only the ids until the starts and ends are parsed, below.
     subjects = Subjects(rows, ids.to_frame(SUBJECT), formats, transform.spec.time_options, counts)
 
     reference = config.reference
@@ -150,8 +151,7 @@ def find_subjects(
         end = _read_bound(subjects, config, reference.end_time, start)
         counts.note("ends_before_start", reference.end_time, end < start)
     counts.kept += len(rows)
-    bounds = pl.DataFrame({SUBJECT: ids, START: start, END: end})
-    return Subjects(rows, bounds, formats, transform.spec.time_options, counts)
+    return replace(subjects, bounds=pl.DataFrame({SUBJECT: ids, START: start, END: end}))
 
 
 def _transformed(

@@ -25,7 +25,6 @@ from tokenloom.support.notices import Notice, first_few, plural
 
 SPLITS_MOVED = "splits_moved"
 
-_NAMES = (TRAINING_SPLIT, "tuning", HELD_OUT)
 _HASH_BYTES = 7
 # Subjects with no group are told apart by their own id, in `alone`.
 _GROUP = ("group", "alone")
@@ -124,6 +123,8 @@ def _moved_subjects(
 
 
 def _split_groups(subjects: pl.DataFrame, settings: SplitSettings) -> pl.DataFrame:
+    if settings.method == "stratified":
+        return _stratified(subjects, settings)
     groups = subjects.group_by(_GROUP).agg(pl.col("start_time").min())
     if settings.method == "dates":
         start = pl.col("start_time").dt.replace_time_zone(None)
@@ -132,14 +133,11 @@ def _split_groups(subjects: pl.DataFrame, settings: SplitSettings) -> pl.DataFra
         return groups.with_columns(split=pl.when(start.is_not_null()).then(split))
     if settings.method == "chronological":
         groups = groups.sort("start_time", *_GROUP)
-        rank = pl.int_range(pl.len())
-        cuts = [math.floor(cut * len(groups)) for cut in settings.cuts]
-    elif settings.method == "hash":
-        rank = pl.lit(_hashes(groups, settings.seed))
-        cuts = [math.floor(cut * 256**_HASH_BYTES) for cut in settings.cuts]
+        rank, ranks = pl.int_range(pl.len()), len(groups)
     else:
-        return _stratified(subjects, settings)
-    return groups.with_columns(split=_split_name(*(rank >= cut for cut in cuts)))
+        rank, ranks = pl.lit(_hashes(groups, settings.seed)), 256**_HASH_BYTES
+    past_cuts = (rank >= math.floor(cut * ranks) for cut in settings.cuts)
+    return groups.with_columns(split=_split_name(*past_cuts))
 
 
 def _stratified(subjects: pl.DataFrame, settings: SplitSettings) -> pl.DataFrame:
@@ -179,7 +177,7 @@ def _reaches(start: pl.Expr, day: date | None) -> pl.Expr:
 
 
 def _split_name(past_training: pl.Expr, past_tuning: pl.Expr) -> pl.Expr:
-    train, tuning, held_out = map(pl.lit, _NAMES)
+    train, tuning, held_out = map(pl.lit, (TRAINING_SPLIT, "tuning", HELD_OUT))
     return pl.when(past_tuning).then(held_out).when(past_training).then(tuning).otherwise(train)
 
 

@@ -14,16 +14,10 @@ import polars as pl
 from tokenloom.io.columns import first_match
 from tokenloom.io.tables.reading import ROW, DecimalMark, ReadOptions, Table
 from tokenloom.io.tables.times import TimeOptions, as_instants, wall_clock
-from tokenloom.io.tables.values import as_number
+from tokenloom.io.tables.values import as_number, column_named
 from tokenloom.sources.budget import within_budget
 from tokenloom.sources.collating.findings import RowCounts
-from tokenloom.sources.collating.formats import (
-    ColumnFormats,
-    DerivedTable,
-    ValueKind,
-    check_times,
-    column,
-)
+from tokenloom.sources.collating.formats import ColumnFormats, DerivedTable, ValueKind, check_times
 from tokenloom.sources.config import REFERENCE, CollationConfig, Entry, TableSettings
 from tokenloom.sources.expressions import Expression, TextReaders, parse_expression
 from tokenloom.sources.expressions.text_uses import as_boolean
@@ -87,7 +81,7 @@ class _BuiltExpressions:
     def note_unreadable(self, rows: pl.DataFrame, counts: RowCounts) -> dict[str, pl.Series]:
         """Count the text that cannot be converted, and give its mask for each column of times."""
         lost = {
-            name: rows.select(converted.is_null() & (column(name) != "")).to_series()
+            name: rows.select(converted.is_null() & (column_named(name) != "")).to_series()
             for name, converted in self.conversions.items()
         }
         for name, where in lost.items():
@@ -100,7 +94,7 @@ class TableTransform:
 
     `inputs` maps the config's name of each column that is read to the table's own. `empty` has the
     columns that `prepare` gives, and no rows. A `dry_run` infers no decimal mark or time format,
-    which makes it quick, and is enough to check a config.
+    which makes it quick, and is enough to check a config. Each batch goes through `prepare`.
     """
 
     def __init__(
@@ -114,7 +108,7 @@ class TableTransform:
         self.may_hold_na = self.table.is_text and "NA" not in spec.settings.null_values
         self.inputs = _find_inputs(spec, self.table)
         schema = {name: self.table.schema[own] for name, own in self.inputs.items()}
-        self._new_columns: set[str] = set()
+        self._new_columns: set[str] = set()  # those that with_col_expr makes or replaces
         self._aggregate = _BuiltExpressions([], {})
         with evaluating(spec.label):
             self._filter = self._build("filter_expr", schema)
@@ -123,6 +117,7 @@ class TableTransform:
             self.empty = self.prepare(empty, RowCounts())
             added = empty.lazy().select(self._selection).select(self._with_columns.expressions)
             self._new_columns = set(added.collect_schema())
+        # The formats of the rows that `prepare` gives, where `formats` has those of the raw rows.
         self._prepared = ColumnFormats(
             DerivedTable(self.table, self.empty.schema, self._prepared_rows)
         )
@@ -164,7 +159,7 @@ class TableTransform:
     def aggregate(self, rows: pl.DataFrame, counts: RowCounts) -> pl.DataFrame:
         """Reduce the rows to one for each key. Expressions see a group's rows in their order."""
         self._aggregate.note_unreadable(rows, counts)
-        key = [column(name) for name in self.spec.group_key]
+        key = [column_named(name) for name in self.spec.group_key]
         is_first = rows.select(pl.struct(key).is_first_distinct()).to_series()
         groups = rows.drop(ROW).group_by(key, maintain_order=True).agg(self._aggregate.expressions)
         counts.merged += int((~is_first).sum())
@@ -206,7 +201,7 @@ class TableTransform:
 
     @property
     def _selection(self) -> list[pl.Expr]:
-        return [*(column(own).alias(name) for name, own in self.inputs.items()), pl.col(ROW)]
+        return [*(column_named(own).alias(name) for name, own in self.inputs.items()), pl.col(ROW)]
 
     def _prepared_rows(self, rows: int) -> Iterator[pl.DataFrame]:
         frames = (batch.frame for batch in self.table.batches(list(self.inputs.values()), rows))
@@ -256,7 +251,11 @@ class TableTransform:
                     built[index] = exact
         return _BuiltExpressions(
             built if condition else list(map(self._as_named_later, built)),
-            {name: by_kind[kind](column(name)) for name, kind in converted if kind in by_kind},
+            {
+                name: by_kind[kind](column_named(name))
+                for name, kind in converted
+                if kind in by_kind
+            },
             tuple(times),
         )
 
@@ -277,9 +276,8 @@ class TableTransform:
 
     def _time_options(self, name: str) -> TimeOptions:
         formats, own = self.source_of(name)
-        return (
-            self.spec.time_options if self._dry_run else formats.time(own, self.spec.time_options)
-        )
+        stated = self.spec.time_options
+        return stated if self._dry_run else formats.time(own, stated)
 
 
 def reference_spec(config: CollationConfig) -> TableSpec:

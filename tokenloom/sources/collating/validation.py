@@ -42,7 +42,7 @@ class ValidatedConfig:
     def __init__(self, config: CollationConfig, raw: Path, *, with_entries: bool) -> None:
         if not raw.is_dir():
             raise TokenloomError(f"{raw} is not a folder. Give the one that holds the raw tables.")
-        self._raw = raw
+        self.config, self._raw = config, raw
         self.reference = reference_spec(config)
         augmentations = augmentation_specs(config)
         entries = entry_specs(config) if with_entries else []
@@ -55,7 +55,7 @@ class ValidatedConfig:
         self._skipped: dict[str, list[str]] = defaultdict(list)
 
         self.augmentations: list[TableSpec] = []
-        joined = self._check_reference(config, augmentations)
+        joined = self._check_reference(augmentations)
         self.entries = [pair for pair in entries if self._check_entry(*pair, joined)]
         if self._problems:
             problems = "\n".join(_describe(*item) for item in self._problems.items())
@@ -97,9 +97,7 @@ class ValidatedConfig:
         else:
             self._problems[error.shareable].append(spec.label)
 
-    def _check_reference(
-        self, config: CollationConfig, augmentations: Sequence[TableSpec]
-    ) -> DerivedTable | None:
+    def _check_reference(self, augmentations: Sequence[TableSpec]) -> DerivedTable | None:
         """Check the reference and its joins. Give the result with no rows, if it can be made."""
         transform = rows = None
         try:
@@ -119,6 +117,7 @@ class ValidatedConfig:
                 rows = rows if _is_optional(spec) else None
         if transform is None or rows is None:
             return None
+        config = self.config
         named = [*self.reference.fields, *config.pass_through_columns, config.subject_splits.column]
         keys_only = {key for spec in augmentations for key in spec.settings.key} - {config.group_id}
         try:
@@ -142,12 +141,8 @@ class ValidatedConfig:
                 borrowable = [name for name in fields if name not in entry.reference_key]
                 fields = [*entry.reference_key]
                 fields += (name for name in borrowable if joined and not joined.resolve(name))
-            _require(
-                transform.table.path,
-                fields,
-                rows.columns,
-                () if transform.aggregates else transform.table.schema,
-            )
+            others = () if transform.aggregates else transform.table.schema
+            _require(transform.table.path, fields, rows.columns, others)
             if joined:
                 needed = filter(None, [*entry.reference_key, entry.offset_from])
                 _require_of_reference(joined.path, needed, joined.schema)
@@ -204,6 +199,7 @@ def _dry_run(spec: TableSpec, formats: ColumnFormats) -> tuple[TableTransform, p
 def _require(
     path: Path, names: Iterable[str], present: Sequence[str], others: Iterable[str]
 ) -> None:
+    """Refuse the `names` that are not `present`. `others` are more columns to suggest."""
     known = [name for name in dict.fromkeys([*others, *present]) if not name.startswith("__")]
     where = "" if others else " after agg_expr"
     guesses = {name: nearest(name, known) for name in names if name not in present}

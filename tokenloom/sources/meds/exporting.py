@@ -8,7 +8,9 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from importlib.metadata import version
 from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
+from typing import Literal
 
 import duckdb
 import numpy as np
@@ -23,7 +25,6 @@ from tokenloom.io.publishing import finish_commit
 from tokenloom.sources.accounting import Ledger, Report
 from tokenloom.sources.budget import batch_rows
 from tokenloom.sources.meds import layout
-from tokenloom.sources.meds.layout import STANDARD_SPLITS
 from tokenloom.sources.meds.metadata import (
     CODES_SCHEMA,
     DESCRIPTIONS_FILE,
@@ -35,14 +36,19 @@ from tokenloom.sources.meds.metadata import (
     read_descriptions,
     read_record,
 )
-from tokenloom.sources.meds.rows import row_notices, usable_rows, with_column
+from tokenloom.sources.meds.rows import (
+    are_integers,
+    count_events,
+    number_subjects,
+    row_notices,
+    usable_rows,
+    with_column,
+)
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice, plural
 
 _FILE_BROWSER_FILES = {".DS_Store", "Thumbs.db", "desktop.ini"}  # left by looking at a folder
-
-_MAX_UNMERGED_COUNTS = 32
 
 MEDS_VERSION = "0.4.1"
 ROWS_PER_SHARD = 5_000_000
@@ -62,15 +68,21 @@ def export_folder(
     events, splits = EventsFile(source.events), read_splits(source.splits)
     descriptions = read_descriptions(folder / DESCRIPTIONS_FILE)
     ledger = Ledger(source.events.name)
-    with _replacing(target, source, compute) as (new, scratch):
+    target = target.resolve()
+    finish_commit(target.parent)
+    _require_replaceable(target)
+    job = Job(target.parent, lambda: [source.events, source.splits])
+    with job.run(compute) as (staging, compute):
+        assert compute.scratch
+        new = staging.path(target.name)
+        for part in (layout.DATA, "metadata"):
+            (new / part).mkdir(parents=True)
         subjects = _assign_subjects(events, splits, rows_per_shard)
-        unsorted = scratch / "unsorted.parquet"
+        unsorted = compute.scratch / "unsorted.parquet"
         codes = _convert(events, subjects, unsorted, ledger, compute)
         if not codes:
             raise TokenloomError(f"{source.events} has no event with a subject and a code.")
-        for name, chunks in groupby(
-            _sorted_chunks(unsorted, subjects, compute), lambda chunk: chunk[0]
-        ):
+        for name, chunks in groupby(_sorted_chunks(unsorted, subjects, compute), itemgetter(0)):
             path = new / layout.DATA / name
             path.parent.mkdir(exist_ok=True)
             with pq.ParquetWriter(path, _DATA_SCHEMA, compression="zstd") as writer:
@@ -84,26 +96,11 @@ def export_folder(
         pq.write_table(described.sort("code").to_arrow().cast(CODES_SCHEMA), new / layout.CODES)
         _write_subjects(new, subjects, splits)
         _write_dataset(new, folder.resolve().name, events, subjects)
-        notices = events.notices() + row_notices(ledger, source.events.name) + _notices(subjects)
-        return Report([ledger], notices)
-
-
-@contextmanager
-def _replacing(target: Path, source: Collated, compute: Compute) -> Iterator[tuple[Path, Path]]:
-    """Give a new folder that becomes `target` if the block succeeds, and a scratch folder."""
-    target = target.resolve()
-    finish_commit(target.parent)
-    _require_replaceable(target)
-    job = Job(target.parent, lambda: [source.events, source.splits])
-    with job.run(compute) as (staging, compute):
-        assert compute.scratch
-        new = staging.path(target.name)
-        for part in (layout.DATA, "metadata"):
-            (new / part).mkdir(parents=True)
-        yield new, compute.scratch
-        _require_replaceable(target)
+        _require_replaceable(target)  # again, since the export took time
         if target.exists():
             shutil.copymode(target, new)
+        notices = events.notices() + row_notices(ledger, source.events.name) + _notices(subjects)
+        return Report([ledger], notices)
 
 
 def _list_files(folder: Path) -> list[str]:
@@ -142,36 +139,19 @@ def _assign_subjects(events: EventsFile, splits: pa.Table, rows_per_shard: int) 
     listed = pl.DataFrame(
         pa.table({"original": splits["subject_id"].cast(pa.string()), "split": splits["split"]})
     )
-    subjects = (
-        _count_events(events)
-        .join(listed, on="original", how="full", coalesce=True)
-        .filter(pl.col("original").str.strip_chars() != "")
-        .with_columns(subject_id=pl.col("original").cast(pl.Int64, strict=False))
-        .sort("original")
-    )
-    if not _keeps_ids(subjects):
-        subjects = subjects.with_columns(subject_id=pl.int_range(1, pl.len() + 1))
+    subjects = count_events(events).join(listed, on="original", how="full", coalesce=True)
+    ids = number_subjects(subjects["original"])
+    if are_integers(ids["original"]):
+        ids = ids.with_columns(subject_id=pl.col("original").cast(pl.Int64))
     split, rows = pl.col("split"), pl.col("rows").fill_null(0)
+    is_standard = split.is_in(layout.STANDARD_SPLITS)
     return (
-        subjects.sort("subject_id")
+        ids.join(subjects, on="original")
+        .sort("subject_id")
         # Other names of splits are users' text, which is not fit to name a folder.
-        .with_columns(folder=pl.when(split.is_in(STANDARD_SPLITS)).then(split).fill_null("other"))
+        .with_columns(folder=pl.when(is_standard).then(split).fill_null("other"))
         .with_columns(part=((rows.cum_sum() - rows) // rows_per_shard).over("folder"))
     )
-
-
-def _keeps_ids(subjects: pl.DataFrame) -> bool:
-    return bool(subjects["subject_id"].cast(pl.String).eq_missing(subjects["original"]).all())
-
-
-def _count_events(events: EventsFile) -> pl.DataFrame:
-    counts = [pl.DataFrame(schema={"original": pl.String, "rows": pl.Int64})]
-    for table in events.read(range(len(events.row_groups))):
-        ids = pl.DataFrame(pa.table({"original": table["subject_id"].cast(pa.string())}))
-        counts.append(ids.group_by("original").agg(rows=pl.len().cast(pl.Int64)))
-        if len(counts) > _MAX_UNMERGED_COUNTS:
-            counts = [pl.concat(counts).group_by("original").sum()]
-    return pl.concat(counts).group_by("original").sum()
 
 
 def _convert(
@@ -249,16 +229,16 @@ def _write_subjects(new: Path, subjects: pl.DataFrame, splits: pa.Table) -> None
     pq.write_table(standard, new / layout.SPLITS)
     if standard.shape != splits.shape:
         pq.write_table(splits.drop_columns("split"), new / layout.SUBJECT_DETAILS)
-    if not _keeps_ids(subjects):
+    if not are_integers(subjects["original"]):
         mapping = subjects.select("subject_id", pl.col("original").alias(ORIGINAL_ID))
         pq.write_table(mapping.to_arrow(), new / layout.ORIGINAL_IDS)
 
 
 def _write_dataset(new: Path, name: str, events: EventsFile, subjects: pl.DataFrame) -> None:
-    are_text = events.id_type == pa.string()
+    kept_as: Literal["text", "integers"] = "text" if events.id_type == pa.string() else "integers"
     record = ExportRecord(
         format_version=FORMAT_VERSION,
-        subject_ids="mapped" if not _keeps_ids(subjects) else "text" if are_text else "integers",
+        subject_ids=kept_as if are_integers(subjects["original"]) else "mapped",
         time_unit=events.time_type.unit,
         time_zone=events.time_type.tz,
         files=_list_files(new),
@@ -277,7 +257,7 @@ def _write_dataset(new: Path, name: str, events: EventsFile, subjects: pl.DataFr
 
 def _notices(subjects: pl.DataFrame) -> list[Notice]:
     notices = []
-    if not _keeps_ids(subjects):
+    if not are_integers(subjects["original"]):
         message = (
             f"MEDS ids are integers, so the subjects were numbered. {layout.ORIGINAL_IDS} "
             "holds their own ids."

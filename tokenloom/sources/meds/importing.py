@@ -32,21 +32,18 @@ from tokenloom.sources.meds import layout
 from tokenloom.sources.meds.metadata import (
     DESCRIPTIONS_FILE,
     OriginalIds,
-    declared_modifiers,
     read_descriptions,
     read_metadata,
     read_record,
     to_footer,
     write_descriptions,
 )
-from tokenloom.sources.meds.modifiers import CodeModifiers
-from tokenloom.sources.meds.rows import count, row_notices, usable_rows, with_column
+from tokenloom.sources.meds.rows import CodeModifiers, count, row_notices, usable_rows, with_column
 from tokenloom.sources.meds.shards import (
     Shard,
     common_id_type,
     common_time_type,
     import_splits,
-    open_shard,
     read_shard,
 )
 from tokenloom.sources.source import Source, WrittenEvents
@@ -116,10 +113,10 @@ def _import_events(
     code_modifiers: Sequence[str],
 ) -> Report:
     """Stage the events, the descriptions of their codes, and the report."""
-    shards = [open_shard(path) for path in layout.require_shards(folder)]
+    shards = [Shard(path) for path in layout.require_shards(folder)]
     metadata, record = read_metadata(folder), read_record(folder)
     other_columns = {name for shard in shards for name in shard.others}
-    modifiers = CodeModifiers(code_modifiers, other_columns, declared_modifiers(metadata))
+    modifiers = CodeModifiers(code_modifiers, other_columns, metadata.get("code_modifier_columns"))
     descriptions = read_descriptions(folder / layout.CODES, modifiers.chosen)
     ids = OriginalIds(folder, record)
     time_type = common_time_type(shards)

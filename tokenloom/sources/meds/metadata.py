@@ -15,7 +15,7 @@ from tokenloom.io.collated import SOURCE_KEY, VERSION_FOOTER
 from tokenloom.io.columns import find_columns
 from tokenloom.io.versions import check_version, refuse_newer
 from tokenloom.sources.meds import layout
-from tokenloom.sources.meds.modifiers import modified_code
+from tokenloom.sources.meds.rows import modified_code
 from tokenloom.support.errors import TokenloomError
 
 DESCRIPTIONS_FILE = "code_descriptions.parquet"
@@ -42,9 +42,8 @@ def read_descriptions(path: Path, modifiers: Sequence[str] = ()) -> pl.DataFrame
     """
     if not path.exists():
         return _CODE_COLUMNS.to_frame()
-    with parquet.opened(path) as file:
-        refuse_newer(path, file.metadata.metadata)
-        table = file.read()
+    table = parquet.read_whole(path)
+    refuse_newer(path, table.schema.metadata)
     found = find_columns(path, table.column_names, ["code"], [*list(_CODE_COLUMNS)[1:], *modifiers])
     columns = {}
     for field in CODES_SCHEMA:
@@ -75,11 +74,6 @@ def read_metadata(folder: Path) -> dict[str, Any]:
     return _parse(path.read_bytes(), path) if path.is_file() else {}
 
 
-def declared_modifiers(metadata: Mapping[str, Any]) -> list[str]:
-    names = metadata.get("code_modifier_columns")
-    return [str(name) for name in names] if isinstance(names, list) else []
-
-
 def to_footer(metadata: Mapping[str, Any]) -> dict[str, str]:
     """Turn a dataset's name, version and the like into footer metadata for `meds.parquet`.
 
@@ -106,8 +100,7 @@ class ExportRecord(BaseModel, frozen=True):
 def read_record(folder: Path) -> ExportRecord | None:
     """Read the record of our export, or None for a folder that another tool wrote."""
     path = folder / layout.DATASET
-    content = read_metadata(folder)
-    if RECORD_KEY not in content:
+    if RECORD_KEY not in (content := read_metadata(folder)):
         return None
     section = content[RECORD_KEY]
     if isinstance(section, dict) and "format_version" in section:
@@ -128,9 +121,8 @@ class OriginalIds:
         self._path = folder / layout.ORIGINAL_IDS
         self._mapping: pa.Table | None = None
         if record and record.subject_ids == "mapped":
-            self._mapping = read_table(self._path).combine_chunks()
-            names = self._mapping.column_names
-            find_columns(self._path, names, ("subject_id", ORIGINAL_ID))
+            self._mapping = parquet.read_whole(self._path).combine_chunks()
+            find_columns(self._path, self._mapping.column_names, ("subject_id", ORIGINAL_ID))
 
     def restore(self, ids: pa.ChunkedArray) -> pa.ChunkedArray:
         if self._mapping is None:
@@ -142,11 +134,6 @@ class OriginalIds:
                 "Export again, and add no other shards to an export."
             )
         return self._mapping[ORIGINAL_ID].take(indices).cast(pa.string())
-
-
-def read_table(path: Path) -> pa.Table:
-    with parquet.opened(path) as file:
-        return file.read()
 
 
 def _kept(metadata: Mapping[str, Any]) -> dict[str, str]:

@@ -1,8 +1,6 @@
 """Reading a MEDS folder's shards as one kind of table, and the splits that come with them."""
 
-import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
@@ -11,49 +9,38 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tokenloom.io import parquet_input as parquet
-from tokenloom.io.collated import OPTIONAL_COLUMNS, REQUIRED_COLUMNS, VERSION_FOOTER, read_splits
+from tokenloom.io.collated import OPTIONAL_COLUMNS, REQUIRED_COLUMNS, VERSION_FOOTER, checked_splits
 from tokenloom.io.columns import find_columns, folded
-from tokenloom.io.parquet_input import is_blank
 from tokenloom.sources.budget import batch_rows
 from tokenloom.sources.meds import layout
-from tokenloom.sources.meds.metadata import OriginalIds, read_record, read_table
+from tokenloom.sources.meds.metadata import OriginalIds, read_record
 from tokenloom.sources.meds.rows import with_column
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 
 
-@dataclass(frozen=True)
 class Shard:
     """One Parquet file of events, as its footer describes it."""
 
-    path: Path
-    columns: dict[str, str]  # standard name -> the file's own
-    others: dict[str, str]  # likewise for columns outside the standard, by their lower-case names
-    int96_rows: int
-    # None where the shard holds no such value, and so has no say in the type.
-    id_type: pa.DataType | None
-    time_type: pa.DataType | None
-
-
-def open_shard(path: Path) -> Shard:
-    with parquet.opened(path) as file:
-        schema, metadata, rows = file.schema_arrow, file.metadata, file.metadata.num_rows
-    names = _standard_names(schema.names)
-    found = find_columns(path, names, REQUIRED_COLUMNS, OPTIONAL_COLUMNS)
-    columns = {name: schema.names[names.index(column)] for name, column in found.items()}
-    ids, times = (schema.field(columns[name]).type for name in ("subject_id", "time"))
-    return Shard(
-        path,
-        columns,
-        others={
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with parquet.opened(path) as file:
+            schema, metadata, rows = file.schema_arrow, file.metadata, file.metadata.num_rows
+        names = _standard_names(schema.names)
+        found = find_columns(path, names, REQUIRED_COLUMNS, OPTIONAL_COLUMNS)
+        # The file's own name for each standard column, and for each other one in lower case.
+        self.columns = {name: schema.names[names.index(column)] for name, column in found.items()}
+        self.others = {
             folded(name): name
             for name in schema.names
-            if folded(name) not in columns and name not in columns.values()
-        },
-        int96_rows=rows if parquet.is_spark_time(metadata, columns["time"]) else 0,
-        id_type=parquet.id_type(path, "subject_id", ids) if rows and ids != pa.null() else None,
-        time_type=parquet.time_type(path, "time", times) if rows and times != pa.null() else None,
-    )
+            if folded(name) not in self.columns and name not in self.columns.values()
+        }
+        self.int96_rows = rows if parquet.is_spark_time(metadata, self.columns["time"]) else 0
+        # A type is None where the shard holds no such value, and so has no say in it.
+        ids, times = (schema.field(self.columns[name]).type for name in ("subject_id", "time"))
+        has_ids, has_times = (rows and kind != pa.null() for kind in (ids, times))
+        self.id_type = parquet.id_type(path, "subject_id", ids) if has_ids else None
+        self.time_type = parquet.time_type(path, "time", times) if has_times else None
 
 
 def common_id_type(shards: Sequence[Shard]) -> pa.DataType:
@@ -90,16 +77,19 @@ def read_shard(shard: Shard, rows: int, others: Sequence[str]) -> Iterator[pa.Ta
 def import_splits(folder: Path, target: Path, compute: Compute) -> None:
     """Write the splits to `target`, from the splits file or else from the shards' folders."""
     record = read_record(folder)
-    path = layout.find_splits(folder)
-    splits = (
-        _splits_from_file(path, target.parent) if path else _splits_from_folders(folder, compute)
-    )
+    if (path := layout.find_splits(folder)) is None:
+        splits = _splits_from_folders(folder, compute)
+    elif path.suffix.lower() == ".parquet":
+        table = parquet.read_whole(path)
+        renamed = table.rename_columns(_standard_names(table.column_names))
+        splits = checked_splits(path, renamed.replace_schema_metadata(table.schema.metadata))
+    else:
+        raise TokenloomError(f"{path} is not Parquet. Convert it to {layout.SPLITS}.")
     if record and layout.SUBJECT_DETAILS in record.files:
-        splits = _with_details(splits, read_table(folder / layout.SUBJECT_DETAILS))
+        splits = _with_details(splits, parquet.read_whole(folder / layout.SUBJECT_DETAILS))
     ids = OriginalIds(folder, record).restore(splits["subject_id"])
-    pq.write_table(
-        with_column(splits, "subject_id", ids).replace_schema_metadata(VERSION_FOOTER), target
-    )
+    splits = with_column(splits, "subject_id", ids)
+    pq.write_table(splits.replace_schema_metadata(VERSION_FOOTER), target)
 
 
 def _standard_names(names: Sequence[str]) -> list[str]:
@@ -142,29 +132,12 @@ def _text(path: Path, name: str, values: pa.Array) -> pa.Array:
     return values.cast(pa.string())
 
 
-def _splits_from_file(path: Path, scratch: Path) -> pa.Table:
-    if path.suffix.lower() != ".parquet":
-        raise TokenloomError(f"{path} is not Parquet. Convert it to {layout.SPLITS}.")
-    table = read_table(path)
-    names = _standard_names(table.column_names)
-    if names == table.column_names:
-        return read_splits(path)
-    with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        renamed = Path(folder) / path.name
-        pq.write_table(table.rename_columns(names), renamed)
-        try:
-            return read_splits(renamed)
-        except TokenloomError as error:
-            message = error.shareable.replace(str(renamed), str(path))
-            raise TokenloomError(message, error.private) from error
-
-
 def _distinct(tables: list[pa.Table]) -> pl.DataFrame:
     return pl.DataFrame(pa.concat_tables(tables)).unique(maintain_order=True)
 
 
 def _splits_from_folders(folder: Path, compute: Compute) -> pa.Table:
-    shards = [open_shard(path) for path in layout.require_shards(folder)]
+    shards = [Shard(path) for path in layout.require_shards(folder)]
     id_type = common_id_type(shards)
     found = [pa.schema({"subject_id": id_type, "split": pa.string()}).empty_table()]
     for shard in shards:
@@ -177,7 +150,7 @@ def _splits_from_folders(folder: Path, compute: Compute) -> pa.Table:
             )
         for batch in _batches(shard, ["subject_id"], batch_rows(compute)):
             ids = parquet.as_ids(shard.path, "subject_id", batch["subject_id"]).unique()
-            ids = ids.filter(~is_blank(ids).to_numpy(zero_copy_only=False)).cast(id_type)
+            ids = ids.filter(~parquet.is_blank(ids).to_numpy(zero_copy_only=False)).cast(id_type)
             found.append(pa.table({"subject_id": ids, "split": pa.repeat(split, len(ids))}))
             # In shuffled shards every batch names most subjects again.
             if sum(map(len, found[1:])) > max(len(found[0]), batch_rows(compute)):
@@ -207,10 +180,6 @@ def _with_details(splits: pa.Table, details: pa.Table) -> pa.Table:
         .to_arrow()
     )
     others = details.drop_columns("subject_id")
-    return pa.table(
-        {
-            "subject_id": joined["subject_id"],
-            "split": joined["split"].cast(pa.string()),
-            **{name: others[name].take(joined["row"]) for name in others.column_names},
-        }
-    )
+    columns = {name: others[name].take(joined["row"]) for name in others.column_names}
+    split = joined["split"].cast(pa.string())
+    return pa.table({"subject_id": joined["subject_id"], "split": split, **columns})

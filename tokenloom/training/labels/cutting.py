@@ -1,7 +1,7 @@
 """Cutting a batch of timelines at the prediction time, and making the rows of the label files."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -47,17 +47,14 @@ class Cut:
 
     labelled: Mask  # false if the timeline or the subject's record ends before the cut
     time: Ints
-    past_end: Ints  # positions in the batch's `tokens`
-    future_end: Ints
+    past_lengths: Ints  # in tokens
+    future_lengths: Ints  # up to the horizon
     in_past: Mask
     wait: Ints  # from the cut to the first outcome within the horizon, or NEVER: a false label
     censored: Mask  # the label is false, but follow-up ends before the horizon does
 
-    def select(self, kept: Ints, moved: Ints) -> "Cut":
-        """Keep some of the timelines, whose tokens have each moved by `moved` positions."""
-        past_end, future_end = self.past_end[kept] + moved, self.future_end[kept] + moved
-        outcomes = self.in_past[kept], self.wait[kept], self.censored[kept]
-        return Cut(self.labelled[kept], self.time[kept], past_end, future_end, *outcomes)
+    def only_labelled(self) -> "Cut":
+        return Cut(*(values[self.labelled] for values in vars(self).values()))
 
 
 @dataclass(frozen=True)
@@ -71,75 +68,73 @@ class CutStatistics:
     cut: Ints
     labelled: Mask
     ended: Mask  # has events up to the cut, but died or left before it
-    # These three have an item per word, and count its events.
-    occurrences: Ints
-    off_midnight: Ints
-    on_boundary_days: Ints  # at the midnight before a cut or a horizon's end
+    # Three rows, with a column per word: its events, those not at midnight, and those at the
+    # midnight before a cut or a horizon's end.
+    word_counts: Ints
 
     @classmethod
     def joined(cls, parts: Sequence["CutStatistics"]) -> "CutStatistics":
-        gathered = [[getattr(part, field.name) for part in parts] for field in fields(cls)]
-        columns: list[Any] = [*map(np.concatenate, gathered[:-3]), *map(sum, gathered[-3:])]
+        *by_timeline, by_word = zip(*(vars(part).values() for part in parts), strict=True)
+        columns: list[Any] = [*map(np.concatenate, by_timeline), sum(by_word)]
         return cls(*columns)
 
 
 def cut_batch(batch: TimelineBatch, plan: LabelPlan) -> tuple[Cut, CutStatistics]:
     """Cut each timeline, and find each outcome before and after the cut."""
+    starts, ends, lengths = batch.offsets[:-1], batch.offsets[1:], np.diff(batch.offsets)
     # These four have an item per occurrence of an outcome or trigger.
     timeline, times, words, is_eos = _occurrences(batch, plan)
-    trigger = plan.settings.threshold.first_occurrence
-    if trigger is None:
-        cut, reached = _cut_by_time(batch, plan)
-    else:
+
+    # 1. Find each cut: at the first trigger, or a fixed time after the start.
+    by_trigger = plan.settings.threshold.first_occurrence is not None
+    if by_trigger:
         cut, fired = np.full(len(batch.rows), NEVER), plan.is_trigger[words]
         np.minimum.at(cut, timeline[fired], times[fired])
         reached = cut != NEVER
+    else:
+        cut, reached = _cut_by_time(batch, plan)
     cut = np.where(reached, cut, batch.last)
     # The future starts this many ticks after the cut: a trigger is itself past.
-    future_from = int(trigger is not None)
+    future_from = int(by_trigger)
     # Results come back after a death or discharge, so the last event is not proof of follow-up.
     death, end = plan.bounds.death[batch.rows], plan.bounds.end[batch.rows]
     ended = reached & ((death < cut + future_from) | (end < cut))
-    followed_until = np.minimum(batch.last, np.minimum(death, end))
+    labelled = reached & ~ended
+
+    # 2. Divide the tokens into past and future. EOS tells that nothing follows, so is never past.
     seconds = plan.settings.horizon_after_threshold_s
     horizon = NEVER if seconds is None else plan.ticks(seconds)
-
-    since, ends = batch.times - np.repeat(cut, np.diff(batch.offsets)), batch.offsets[1:]
-    # EOS would tell that nothing follows, so it is never past.
+    since = batch.times - np.repeat(cut, lengths)
     past_end = np.minimum(_first_true(since >= future_from, batch.offsets), ends - 1)
     future_end = ends if seconds is None else _first_true(since > horizon, batch.offsets)
+    past_and_future = past_end - starts, np.maximum(future_end - past_end, 0)
 
+    # 3. Label: an outcome is true if there is a wait for it, and else it may be censored.
     delay = times - cut[timeline]
     past = (delay < future_from) & ~is_eos
     shape = len(cut), len(plan.words)
     in_past, wait = _past_and_wait(shape, timeline, words, delay, past, horizon)
     in_past, wait = in_past[:, : len(plan.outcomes)], wait[:, : len(plan.outcomes)]
+    followed_until = np.minimum(batch.last, np.minimum(death, end))
     ends_early = followed_until - cut < (0 if seconds is None else horizon)
     censored = ends_early[:, None] & (wait == NEVER)
-    future_end, labelled = np.maximum(future_end, past_end), reached & ~ended
 
-    # A bare date reads as midnight, so on the day of a boundary its side is a guess.
+    # 4. For the warnings: a bare date reads as midnight, so on a boundary's day it is a guess.
     midnight, day = is_midnight(times, plan.time_type), plan.ticks(DAY_S)
     on_boundary_day = (delay < 0) & (delay > -day)
     if seconds is not None:
         on_boundary_day |= (delay < horizon) & (delay > horizon - day)
-    if trigger is not None:
+    if by_trigger:
         next_soon = (since[past_end] > 0) & (since[past_end] < day)
         on_boundary_day |= plan.is_trigger[words] & (delay == 0) & next_soon[timeline]
     on_boundary_day &= midnight & reached[timeline] & plan.is_event[words]
-    statistics = CutStatistics(
-        batch.rows,
-        np.diff(batch.offsets),
-        _first_after_birth(batch, plan),
-        batch.last,
-        cut,
-        labelled,
-        ended,
-        np.bincount(words, minlength=len(plan.words)),
-        np.bincount(words[~midnight], minlength=len(plan.words)),
-        np.bincount(words[on_boundary_day], minlength=len(plan.words)),
+    counted = (words, words[~midnight], words[on_boundary_day])
+    word_counts = np.stack([np.bincount(each, minlength=len(plan.words)) for each in counted])
+    first = _first_after_birth(batch, plan)
+    return (
+        Cut(labelled, cut, *past_and_future, in_past, wait, censored),
+        CutStatistics(batch.rows, lengths, first, batch.last, cut, labelled, ended, word_counts),
     )
-    return Cut(labelled, cut, past_end, future_end, in_past, wait, censored), statistics
 
 
 def _past_and_wait(
@@ -220,8 +215,8 @@ def inference_table(
     """Make the rows of `*_for_inference.parquet`: a timeline, its subject, its past and future."""
     starts, ends, second = batch.offsets[:-1], batch.offsets[1:], plan.ticks(1)
     elapsed = (batch.times - np.repeat(batch.first, ends - starts)) // second
-    past_lengths, future_lengths = cut.past_end - starts, cut.future_end - cut.past_end
-    past, future = ranges(starts, past_lengths), ranges(cut.past_end, future_lengths)
+    past_lengths, future_lengths = cut.past_lengths, cut.future_lengths
+    past, future = ranges(starts, past_lengths), ranges(starts + past_lengths, future_lengths)
     added = {
         "s_elapsed": _lists(elapsed, ends - starts),
         "s_total_duration": elapsed[ends - 1],
@@ -235,7 +230,7 @@ def inference_table(
         added[f"{_HOURS_TO_END}_past"] = _lists(hours.take(past), past_lengths)
         added[f"{_HOURS_TO_END}_future"] = _lists(hours.take(future), future_lengths)
     if plan.settings.horizon_after_threshold_s is not None:
-        last_past = np.maximum(cut.past_end - 1, starts)
+        last_past = starts + np.maximum(past_lengths - 1, 0)
         lengths = ends - last_past
         since = batch.times[ranges(last_past, lengths)] - np.repeat(cut.time, lengths)
         added["s_elapsed_thresh"] = _lists(since // second, lengths)

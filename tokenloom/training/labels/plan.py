@@ -28,10 +28,7 @@ NEVER = LATEST_TIME  # a time that is unknown, or that does not come
 DAY_S = 86_400
 _ENOUGH_MIDNIGHTS = 10  # Fewer stays may all end at midnight by chance.
 _MOST_HINTS = 5  # each compares a pattern with every word
-_INSERTED = (
-    reserved.CLOCK_PREFIX + reserved.PREFIX_END,
-    reserved.SPACER_PREFIX + reserved.PREFIX_END,
-)
+_INSERTED = tuple(p + reserved.PREFIX_END for p in (reserved.CLOCK_PREFIX, reserved.SPACER_PREFIX))
 
 
 @dataclass(frozen=True)
@@ -49,16 +46,16 @@ class RecordBounds:
 class LabelPlan:
     """All that is needed to label any batch of timelines.
 
-    Times are integers, in the timelines' own unit. A word's number is its index in `words`. A
-    trigger is a word that matches `threshold.first_occurrence`.
+    Times are "ticks": integers in the timelines' own unit. A word's number is its index in `words`.
+    A trigger is a word that matches `threshold.first_occurrence`.
     """
 
     settings: Winnowing
     time_type: pa.DataType
     outcomes: list[str]
     words: list[str]  # the outcomes, then the triggers that are not among them
-    is_trigger: NDArray[np.bool_]  # by word
-    is_event: NDArray[np.bool_]  # by word; false for those that the tokenizer inserts
+    is_trigger: Mask  # by word
+    is_event: Mask  # by word; false for those that the tokenizer inserts
     word_of_token: NDArray[np.int16]  # -1 for all other tokens
     end_token: int
     events: EventsFile
@@ -95,6 +92,7 @@ def make_plan(
     if threshold.duration_s is not None and (bounds.birth != NEVER).any():
         starts = _times_by_subject(subjects, first_times(events, compute))
 
+    # The patterns may match the tokenizer's words, and those that the search found in the events.
     token_of, seen = _event_words(learned), set(found.words["word"].unique())
     exact = tokens_are_exact(learned.settings)
     # A code may have a token only for its longer words to fall back on.
@@ -107,6 +105,7 @@ def make_plan(
         message = f"Labelled from the events, since they have no token: {first_few(new)}."
         notices.append(Notice("outcomes_without_token", len(new), message, needs_action=False))
 
+    # Each word is later found by its token if that can be relied on, and else in `from_events`.
     words = list(dict.fromkeys([*outcomes, *triggers]))
     word_of_token = np.full(len(learned.lookup), -1, np.int16)
     for index, word in enumerate(words):
@@ -200,27 +199,23 @@ def _triggers(pattern: str, present: list[str], missed: Counter[str]) -> list[st
 
 def _near_miss_warnings(outcomes: Counter[str], triggers: Counter[str]) -> list[Notice]:
     """Warn of events that are the outcome or the trigger in all but a bin or text."""
-
-    def quoted(missed: Counter[str]) -> str:
-        return first_few([f'"{pattern}"' for pattern in sorted(missed)])
-
-    each_apart = (
-        " Each word that matches is an outcome of its own; for one outcome per code, tokenize "
-        "with fused: false."
-    )
-    return [
-        Notice(
-            kind,
-            missed.total(),
+    notices = []
+    for kind, setting, missed in [
+        ("partly_matched_outcomes", "outcome_tokens", outcomes),
+        ("partly_matched_trigger", "threshold.first_occurrence", triggers),
+    ]:
+        wider = first_few([f'"{pattern}"' for pattern in sorted(missed)])
+        message = (
             f"{setting} misses {plural(missed.total(), 'event')} whose word also has a bin or a "
-            f"text. To count them, use {quoted(missed)}.{more}",
+            f"text. To count them, use {wider}."
         )
-        for kind, setting, missed, more in [
-            ("partly_matched_outcomes", "outcome_tokens", outcomes, each_apart),
-            ("partly_matched_trigger", "threshold.first_occurrence", triggers, ""),
-        ]
-        if missed
-    ]
+        if setting == "outcome_tokens":
+            message += (
+                " Each word that matches is an outcome of its own; for one outcome per code, "
+                "tokenize with fused: false."
+            )
+        notices += [Notice(kind, missed.total(), message)] if missed else []
+    return notices
 
 
 def _hint(word: str, present: list[str]) -> str:

@@ -1,11 +1,11 @@
 """What labelling counted, and what it warns of. It holds words and totals only."""
 
+import operator
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from tokenloom.events.patterns import matching
 from tokenloom.io.time_checks import Seconds, count_impossible, suspects, time_warnings
@@ -22,22 +22,20 @@ _MANY_EARLY = 0.1  # of the labelled subjects
 _TOKENS_PER_PASS = 4_000_000  # bounds the memory for the events of subjects with suspect times
 
 
-@dataclass
+@dataclass(frozen=True)
 class SplitCounts:
     """The counts of one split. Each array has an item per outcome."""
 
-    positive: NDArray[np.int64]
-    censored: NDArray[np.int64]
-    in_past: NDArray[np.int64]
+    positive: Ints
+    censored: Ints
+    in_past: Ints
+    labelled: int
+    empty_pasts: int
+    ended: int  # not labelled, since they died or left before the cut
     timelines: int = 0
-    labelled: int = 0
-    empty_pasts: int = 0
-    ended: int = 0  # not labelled, since they died or left before the cut
 
-    @classmethod
-    def empty(cls, outcomes: int, timelines: int) -> "SplitCounts":
-        positive, censored, in_past = np.zeros((3, outcomes), np.int64)
-        return cls(positive, censored, in_past, timelines)
+    def __add__(self, other: "SplitCounts") -> "SplitCounts":
+        return SplitCounts(*map(operator.add, astuple(self), astuple(other)))
 
 
 @dataclass(frozen=True)
@@ -119,7 +117,7 @@ def cut_notices(
 
 def absent_outcomes(stats: CutStatistics, plan: LabelPlan) -> list[Notice]:
     """Warn of outcomes that the tokenizer knows and no timeline has. Give it all timelines."""
-    found = [word for word, count in zip(plan.words, stats.occurrences, strict=True) if count]
+    found = [word for word, count in zip(plan.words, stats.word_counts[0], strict=True) if count]
     absent = [
         f'"{pattern}"'
         for pattern in plan.settings.outcome_tokens
@@ -165,7 +163,8 @@ def _impossible_times(stats: CutStatistics, plan: LabelPlan, compute: Compute) -
 
 def _bare_dates(stats: CutStatistics, plan: LabelPlan) -> list[Notice]:
     """Warn of words with no time of day that fall on the day of a cut or of a horizon's end."""
-    of_words = zip(plan.words, stats.on_boundary_days, stats.off_midnight, strict=True)
+    _, off_midnight, on_boundary_days = stats.word_counts
+    of_words = zip(plan.words, on_boundary_days, off_midnight, strict=True)
     counts = Counter({word: int(count) for word, count, timed in of_words if count and not timed})
     message = (
         f"These words have dates but no time of day, and {plural(counts.total(), 'event')} of "

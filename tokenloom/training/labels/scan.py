@@ -4,7 +4,8 @@ import glob
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import polars as pl
@@ -26,7 +27,7 @@ _ROWS_PER_TASK = 500_000
 _ROWS_PER_SEARCH = 100_000  # Making words has a fixed cost, so matches are gathered first.
 
 
-@dataclass
+@dataclass(frozen=True)
 class EventSearch:
     """What one pass over the events found.
 
@@ -38,9 +39,9 @@ class EventSearch:
     """
 
     near_misses: list[Counter[str]]
-    words: pl.DataFrame = field(default_factory=_SCHEMA.to_frame)
-    births_and_deaths: pl.DataFrame = field(default_factory=_SCHEMA.to_frame)
-    codes: set[str] = field(default_factory=set)  # of the events that a pattern may match
+    words: pl.DataFrame
+    births_and_deaths: pl.DataFrame
+    codes: set[str]  # of the events that a pattern may match
 
 
 def tokens_are_exact(settings: TokenizerSettings) -> bool:
@@ -51,7 +52,10 @@ def tokens_are_exact(settings: TokenizerSettings) -> bool:
 def search_events(
     file: EventsFile, pattern_lists: Sequence[Sequence[str]], learned: Learned, compute: Compute
 ) -> EventSearch:
-    """Find the events whose words match a pattern, and collect the births and deaths."""
+    """Find the events whose words match a pattern, and collect the births and deaths.
+
+    `candidates` rules out most rows by their code, and `search` makes words of the rest.
+    """
     patterns = [pattern for each in pattern_lists for pattern in each]
     exact = tokens_are_exact(learned.settings)
     # Otherwise an event's word would have a bin only if training had a value for its code.
@@ -85,20 +89,18 @@ def search_events(
         return _decoded(table.filter(rows))
 
     def search(tables: list[pa.Table]) -> EventSearch:
-        found = EventSearch([Counter() for _ in pattern_lists])
         rows = pl.DataFrame(pa.concat_tables(tables))
         births_and_deaths = rows.filter(pl.col("code").str.contains(BIRTH_OR_DEATH_IN_ANY_SPELLING))
-        found.births_and_deaths = births_and_deaths.select("subject_id", "time", word="code")
         binned = bin_data(rows.lazy().filter(_HAS_CODE), bins, settings)
         events = get_pretokenized(binned, settings).collect()
         words = events.select("subject_id", "time", word="to_tokenize").explode("word")
-        found.words = words.filter(
-            pl.col("word").is_in(wanted(words["word"].drop_nulls().unique()))
+        no_misses = [Counter[str]() for _ in pattern_lists]
+        return EventSearch(
+            _near_misses(events, pattern_lists) if settings.fused else no_misses,
+            words.filter(pl.col("word").is_in(wanted(words["word"].drop_nulls().unique()))),
+            births_and_deaths.select("subject_id", "time", word="code"),
+            set(events["code"].unique()),
         )
-        found.codes = set(events["code"].unique())
-        if settings.fused:
-            found.near_misses = _near_misses(events, pattern_lists)
-        return found
 
     def search_groups(groups: list[int]) -> list[EventSearch]:
         found, waiting = [], []
@@ -112,19 +114,18 @@ def search_events(
 
     task_of_group = np.cumsum(file.row_groups) // _ROWS_PER_TASK
     tasks = [np.flatnonzero(task_of_group == task).tolist() for task in np.unique(task_of_group)]
-    merged = EventSearch([Counter() for _ in pattern_lists])
-    words, births_and_deaths = [merged.words], [merged.births_and_deaths]
-    for parts in compute.map("Finding outcomes", search_groups, tasks):
-        for part in parts:
-            words.append(part.words)
-            births_and_deaths.append(part.births_and_deaths)
-            merged.codes |= part.codes
-            for total, counts in zip(merged.near_misses, part.near_misses, strict=True):
-                total.update(counts)
+    parts = list(chain.from_iterable(compute.map("Finding outcomes", search_groups, tasks)))
+    return EventSearch(
+        [sum((p.near_misses[i] for p in parts), Counter()) for i in range(len(pattern_lists))],
+        _joined(part.words for part in parts),
+        _joined(part.births_and_deaths for part in parts),
+        set().union(*(part.codes for part in parts)),
+    )
+
+
+def _joined(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
     has_subject = pl.col("subject_id").str.strip_chars() != ""
-    merged.words = pl.concat(words, rechunk=True).filter(has_subject)
-    merged.births_and_deaths = pl.concat(births_and_deaths, rechunk=True).filter(has_subject)
-    return merged
+    return pl.concat([_SCHEMA.to_frame(), *frames], rechunk=True).filter(has_subject)
 
 
 def _near_misses(
@@ -162,14 +163,13 @@ def first_times(file: EventsFile, compute: Compute) -> pl.DataFrame:
 
     Timelines cannot tell: there, static events share the time of birth, and look like timed ones.
     """
+    not_birth = pl.col("code") != BIRTH
 
     def earliest(events: pl.LazyFrame) -> pl.DataFrame:
         return events.group_by("subject_id").agg(pl.col("time").min()).collect()
 
     def of_group(group: int) -> list[pl.DataFrame]:
-        counted = _HAS_CODE & (pl.col("code") != BIRTH)
-        tables = (table.select(["subject_id", "time", "code"]) for table in file.read([group]))
-        return [earliest(_frame(table).filter(counted)) for table in tables]
+        return [earliest(_coded_events(table).filter(not_birth)) for table in file.read([group])]
 
     firsts = _SCHEMA.to_frame().drop("word")
     for parts in compute.map("Finding first events", of_group, range(len(file.row_groups))):
@@ -182,21 +182,21 @@ def first_times(file: EventsFile, compute: Compute) -> pl.DataFrame:
 def events_of(file: EventsFile, ids: pa.Array, compute: Compute) -> pl.DataFrame:
     """Read `subject_id`, `time` and `code` of all the events of the subjects with these ids."""
 
-    def of_table(table: pa.Table) -> pl.DataFrame:
-        subjects = table["subject_id"].chunk(0)
-        theirs = pc.is_in(subjects.dictionary.cast(pa.string()), ids).take(subjects.indices)
-        events = table.select(["subject_id", "time", "code"]).filter(theirs)
-        return _frame(events).filter(_HAS_CODE).collect()
-
     def of_group(group: int) -> list[pl.DataFrame]:
-        return [of_table(table) for table in file.read([group]) if len(table)]
+        found = []
+        for table in filter(len, file.read([group])):
+            subjects = table["subject_id"].chunk(0)
+            theirs = pc.is_in(subjects.dictionary.cast(pa.string()), ids).take(subjects.indices)
+            found.append(_coded_events(table.filter(theirs)).collect())
+        return found
 
     groups = compute.map("Checking times", of_group, range(len(file.row_groups)))
     return pl.concat([part for parts in groups for part in parts], rechunk=True)
 
 
-def _frame(table: pa.Table) -> pl.LazyFrame:
-    return pl.DataFrame(_decoded(table)).lazy()
+def _coded_events(table: pa.Table) -> pl.LazyFrame:
+    events = _decoded(table.select(["subject_id", "time", "code"]))
+    return pl.DataFrame(events).lazy().filter(_HAS_CODE)
 
 
 def _decoded(table: pa.Table) -> pa.Table:
