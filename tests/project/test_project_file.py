@@ -66,7 +66,7 @@ def test_a_mistake_is_refused_with_its_cause(tmp_path, text, message):
 
 
 def test_each_dataset_gets_its_own_tokenizer_by_default(tmp_path):
-    assert write_project(tmp_path, ["a", "b"])._outline.pairs == [("a", "a"), ("b", "b")]
+    assert write_project(tmp_path, ["a", "b"])._config.pairs == [("a", "a"), ("b", "b")]
 
 
 def test_a_tokenizer_is_applied_once_to_what_it_learned_from(tmp_path):
@@ -113,7 +113,7 @@ def switched_on(template):
 def test_the_template_is_valid_with_its_examples_switched_on(tmp_path):
     init(tmp_path / "new")
     path = tmp_path / "new" / "tokenloom.yaml"
-    assert Project.load(path.parent)._outline.pairs == [("my_hospital", "my_hospital")]
+    assert Project.load(path.parent)._config.pairs == [("my_hospital", "my_hospital")]
     path.write_text(switched_on(path.read_text()))
     project = Project.load(path.parent)
     assert [name for _, name in project._pipeline.config.pairs] == [

@@ -52,7 +52,7 @@ def test_it_takes_the_short_forms_that_a_project_takes(tmp_path):
     text = "datasets: {'2024': {meds: 2024}}\ntokenizers: {t: {train_on: 2024}}\n"
     text += "compute: {memory: 4GB}"
     (tmp_path / "tokenloom.yaml").write_text(text)
-    assert Project.load(tmp_path)._outline.pairs == [("2024", "t")]
+    assert Project.load(tmp_path)._config.pairs == [("2024", "t")]
     assert problems(yaml.safe_load(text)) == []
 
 

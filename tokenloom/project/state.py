@@ -39,8 +39,9 @@ def prepare_state(project: Path) -> Path:
 def prepare_instance(project: Path) -> Path:
     """The folder of the instance, which `run` and `ui` share."""
     home = prepare_state(project) / "dagster"
-    # Dagster puts this path into SQLite URLs unescaped, where these would name another file.
-    if re.search(r"\?|%[0-9A-Fa-f]{2}", str(home)):
+    # Dagster puts this path into SQLite URLs and glob patterns unescaped. With these characters
+    # it would open another database, or miss `dagster.yaml` and turn telemetry on.
+    if re.search(r"[?*\[]|%[0-9A-Fa-f]{2}", str(home)):
         home = state_folder(Path.home()) / "instances" / fingerprint(str(project))[:16]
     if not (home / "dagster.yaml").exists():
         _write(home / "dagster.yaml", _SETTINGS.encode())
