@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from types import MethodType
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec
+from typing import Any, Concatenate, Generic, ParamSpec
 
 import polars as pl
 
@@ -15,6 +15,7 @@ from tokenloom.events import tokenizer_file
 from tokenloom.events.engine import jobs
 from tokenloom.events.folder import tokenize_folder
 from tokenloom.events.learned import Bins, Learned
+from tokenloom.events.reference import frames, steps
 from tokenloom.events.settings import TokenizerSettings, ignored_settings, load_settings
 from tokenloom.events.stored import TIMELINES_FILE, Summary, require_made_by
 from tokenloom.io.collated import Collated
@@ -25,6 +26,7 @@ from tokenloom.support.notices import Notice
 
 
 def scan_timelines(paths: Sequence[Path], fingerprint: str) -> pl.LazyFrame:
+    """Scan files of timelines as one frame, refusing those that another tokenizer made."""
     for path in paths:
         require_made_by(path, fingerprint)
     frames = [pl.scan_parquet(path, glob=False, hive_partitioning=False) for path in paths]
@@ -38,13 +40,10 @@ def scan_timelines(paths: Sequence[Path], fingerprint: str) -> pl.LazyFrame:
                 "and convert one before you combine them."
             )
     return pl.concat(
-        frame.with_columns(pl.col("subject_id").cast(pl.String), source=pl.lit(place, pl.Int32))
-        for place, frame in enumerate(frames)
+        frame.with_columns(pl.col("subject_id").cast(pl.String), source=pl.lit(index, pl.Int32))
+        for index, frame in enumerate(frames)
     )
 
-
-if TYPE_CHECKING:
-    import polars as pl
 
 Arguments = ParamSpec("Arguments")
 
@@ -108,18 +107,14 @@ class Tokenizer:
     @property
     def bins(self) -> pl.DataFrame | None:
         """`code`, `break_1`, `break_2`..., or None before learning."""
-        from tokenloom.events.reference import frames
-
         return None if self._bins is None else frames.bins_frame(self._bins, self.cfg.n_bins)
 
     @property
     def lookup(self) -> pl.DataFrame | None:
         """`to_tokenize`, `token` and `count`, or None before learning."""
-        from tokenloom.events.reference import frames
-
         return None if self._learned is None else frames.lookup_frame(self._learned.lookup)
 
-    # Whole runs, by the tuned path.
+    # Whole runs, by the engine.
 
     def save_all(self, verbose: bool = False) -> None:
         """Write `tokens_times.parquet` and `tokenizer.yaml` beside the events."""
@@ -127,8 +122,6 @@ class Tokenizer:
 
     def get_all(self, verbose: bool = False) -> pl.LazyFrame:
         """The timelines, held in memory. Nothing is written to the data folder."""
-        import polars as pl
-
         with tempfile.TemporaryDirectory(prefix="tokenloom-") as scratch:
             path = Path(scratch) / "timelines.parquet"
             with Compute.within().working_in(path.parent, "") as compute:
@@ -140,36 +133,27 @@ class Tokenizer:
 
     def read_timelines(self, path: Path | str, *more: Path | str) -> pl.LazyFrame:
         """Stored timelines, from files or their folders. Another tokenizer's are refused."""
-
         paths = [Path(each).expanduser() for each in (path, *more)]
         files = [each / TIMELINES_FILE if each.is_dir() else each for each in paths]
         return scan_timelines(files, self._require_learned().fingerprint)
 
-    # The steps one at a time, for inspection. Only these need Polars, which is slow to import.
+    # The reference steps one at a time, for inspection.
 
     def get_data(self) -> pl.LazyFrame:
-        """The events that have a subject and a code."""
-        from tokenloom.events.reference import frames
-
+        """The events that have a subject and a code, with those that a setting adds."""
         return frames.read_events(self._dataset(), self.cfg)
 
     @staticmethod
     def add_ends(df: pl.LazyFrame) -> pl.LazyFrame:
         """Add each subject's `BOS` and `EOS`."""
-        from tokenloom.events.reference import frames, steps
-
         return steps.add_ends(frames.with_standard_types(df))
 
     def add_clocks(self, df: pl.LazyFrame) -> pl.LazyFrame:
         """Add the `CLCK//HH` events, if `insert_clocks` is set."""
-        from tokenloom.events.reference import frames, steps
-
         return steps.add_clocks(frames.with_standard_types(df), self.cfg)
 
     def get_bins(self, df: pl.LazyFrame) -> pl.DataFrame:
         """Learn breaks from the training subjects in `df`, unless frozen, and return them."""
-        from tokenloom.events.reference import frames
-
         if self.is_training:
             self._bins = frames.learn_bins(frames.training_events(df, self._dataset()), self.cfg)
             self._learned = None  # Its words named the earlier bins.
@@ -178,56 +162,40 @@ class Tokenizer:
 
     def bin_data(self, df: pl.LazyFrame) -> pl.LazyFrame:
         """Add `binned_value`. Learns the breaks first if there are none yet."""
-        from tokenloom.events.reference import frames
-        from tokenloom.events.reference import steps as bin_steps
-
         df, bins = frames.with_standard_types(df), self.bins
-        return bin_steps.bin_data(df, self.get_bins(df) if bins is None else bins, self.cfg)
+        return steps.bin_data(df, self.get_bins(df) if bins is None else bins, self.cfg)
 
     def insert_time_spacers(self, df: pl.LazyFrame) -> pl.LazyFrame:
         """Add the `TIME//label` events, if `insert_spacers` is set."""
-        from tokenloom.events.reference import frames, steps
-
         return steps.insert_time_spacers(frames.with_standard_types(df), self.cfg)
 
     def get_pretokenized(self, df: pl.LazyFrame) -> pl.LazyFrame:
         """Add `to_tokenize`, the list of each binned event's words."""
-        from tokenloom.events.reference import frames
-        from tokenloom.events.reference import steps as word_steps
-
-        return word_steps.get_pretokenized(frames.with_standard_types(df), self.cfg)
+        return steps.get_pretokenized(frames.with_standard_types(df), self.cfg)
 
     def get_lookup(self, pt: pl.LazyFrame) -> pl.DataFrame:
         """Learn the lookup from the training subjects in `pt`, unless frozen, and return it."""
-        from tokenloom.events.reference import frames
-        from tokenloom.events.reference import steps as word_steps
-
         if self.is_training:
             if self._bins is None:
                 self.get_bins(pt)
             assert self._bins is not None
-            words = word_steps.get_lookup(frames.training_events(pt, self._dataset()), self.cfg)
+            words = steps.get_lookup(frames.training_events(pt, self._dataset()), self.cfg)
             self._learned = Learned(self.cfg, self._bins, frames.to_lookup(words))
         return frames.lookup_frame(self._require_learned().lookup)
 
     def get_priority(self) -> pl.DataFrame:
         """`priority` and `code_type`: the order of simultaneous events."""
-        from tokenloom.events.reference import steps
-
         return steps.get_priority(self.cfg)
 
     def tokenize_data(self, pt: pl.LazyFrame) -> pl.LazyFrame:
         """Gather words into timelines. Learns the lookup first if there is none yet."""
-        from tokenloom.events.reference import frames, steps
-        from tokenloom.events.reference import steps as word_steps
-
         lookup = self.lookup
         if lookup is None:
             lookup = self.get_lookup(pt)
         end_times = None
         if self.cfg.include_hours_to_end_time:
             end_times = frames.read_end_times(self._dataset())
-        tokens = word_steps.add_tokens(frames.with_standard_types(pt), lookup, self.cfg)
+        tokens = steps.add_tokens(frames.with_standard_types(pt), lookup, self.cfg)
         return steps.tokenize_data(tokens, end_times, self.cfg)
 
     # Saving and loading.

@@ -1,8 +1,12 @@
-"""Giving each value its bin, and dropping values outside their code's plausible range."""
+"""Giving each value its bin, and so each event its type.
+
+Every event type that could occur has a key, which follows from its code-text and bin. Rows get
+keys in parallel. Only the types that do occur are then numbered, and later spelled.
+"""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -11,48 +15,12 @@ import pyarrow.compute as pc
 
 from tokenloom.events.engine.chunks import EventChunk
 from tokenloom.events.engine.scan import CodeTexts, ScannedDataset
-from tokenloom.events.engine.value_keys import NO_VALUE
 from tokenloom.events.learned import Bins
-from tokenloom.events.patterns import rules_for
 from tokenloom.events.settings import TokenizerSettings
 from tokenloom.io.spill import Column
 from tokenloom.support import arrays
 from tokenloom.support.arrays import Floats, Ints, Mask
 from tokenloom.support.compute import Compute
-
-
-def drop_implausible(
-    dataset: ScannedDataset, code_texts: CodeTexts, settings: TokenizerSettings, compute: Compute
-) -> None:
-    """Changes the dataset's chunks in place, and counts what it drops among its anomalies."""
-    codes = code_texts.codes.to_pylist()
-    ranges = rules_for(codes, settings.value_ranges)
-    # None becomes NaN, which no value is less or greater than.
-    bounds = np.array([each or (None, None) for each in ranges], np.float32)
-    dropped = np.zeros(len(codes), np.int64)
-    results = compute.spread(
-        "Checking values", partial(_drop, code_texts.code, bounds), dataset.chunks
-    )
-    for chunk, (columns, own_codes, counts) in zip(dataset.chunks, results, strict=True):
-        chunk.columns |= columns
-        dropped[own_codes] += counts
-    dataset.anomalies["out_of_range"].update(
-        {codes[c]: int(dropped[c]) for c in np.flatnonzero(dropped)}
-    )
-
-
-def _drop(
-    code_of_pair: Ints, bounds: Floats, chunk: EventChunk
-) -> tuple[Mapping[str, Column], Ints, Ints]:
-    code, values = code_of_pair[chunk["kinds"]].take(chunk["labels"]), chunk["values"]
-    outside = (values < bounds[:, 0].take(code)) | (values > bounds[:, 1].take(code))
-    kept = chunk.keep("plausible", values=np.where(outside, NO_VALUE, values))
-    return kept, *np.unique(code[outside], return_counts=True)
-
-
-# A event_type is a code_text with a bin, or with none: all that decides an event's words. Only the event_types
-# that occur are ever spelled. Every event_type that could occur has a key, which its rows are given.
-
 
 NO_BIN = -1
 _BLOCK = 1 << 16  # rows; the search's temporaries then stay in the processor's cache
@@ -60,10 +28,12 @@ _BLOCK = 1 << 16  # rows; the search's temporaries then stay in the processor's 
 
 @dataclass(frozen=True)
 class EventTypes:
-    of_id: Ints
+    """The event types that occur. `of_key` gives a key's type, and the other arrays go by type."""
+
+    of_key: Ints
     code_text: Ints
     bin: Ints
-    index_in_bins: Ints  # of the code_text's code, or -1
+    index_in_bins: Ints  # of the type's code, or -1
     events: Ints
     training_events: Ints
     values_without_breaks: Counter[str]
@@ -71,11 +41,11 @@ class EventTypes:
 
 @dataclass(frozen=True)
 class _Breaks:
-    """One row per code, padded to a power of two. Row 0 serves the codes without breaks."""
+    """Each code's breaks as a row, padded to a power of two. Row 0 serves codes without any."""
 
     table: Floats
-    row_of_pair: Ints
-    first_key: Ints  # of each code_text, then the number of keys: no bin, then bins 0, 1 and so on
+    row_of_code_text: Ints
+    first_key: Ints  # by code-text, whose keys are: no bin, bin 0, 1... Last, the number of keys
 
 
 def bin_values(
@@ -84,37 +54,33 @@ def bin_values(
     bins: Bins,
     settings: TokenizerSettings,
     compute: Compute,
-) -> EventTypes:
-    """Relabel the datasets' chunks in place, from code_texts to the keys of the event_types returned."""
+) -> tuple[list[ScannedDataset], EventTypes]:
+    """Return the datasets with `type_keys` in each chunk, and the event types that occur."""
     breaks = _lay_out(bins, code_texts)
     counts = np.zeros(2 * breaks.first_key[-1], np.int64)
+    binned = []
     for dataset in datasets:
+        chunks = []
         work = partial(_bin_chunk, breaks, dataset.subject_index.trains)
         results = compute.spread("Binning values", work, dataset.chunks)
-        for chunk, (keys, counted) in zip(dataset.chunks, results, strict=True):
-            del chunk.columns["labels"], chunk.columns["kinds"]
-            chunk.columns["type_ids"] = keys
-            counts[counted["places"][:]] += counted["counts"][:]
+        for chunk, own in zip(dataset.chunks, results, strict=True):
+            chunks.append(chunk.with_columns({"type_keys": own["type_keys"]}))
+            counts[own["cells"][:]] += own["counts"][:]
+        binned.append(replace(dataset, chunks=chunks))
 
     keys = np.flatnonzero(counts[::2] + counts[1::2])
     others, training_events = counts.reshape(-1, 2)[keys].T
-    events, of_id = others + training_events, np.zeros(breaks.first_key[-1], np.int64)
-    of_id[keys] = np.arange(len(keys))
+    events, of_key = others + training_events, np.zeros(breaks.first_key[-1], np.int64)
+    of_key[keys] = np.arange(len(keys))
     code_text = breaks.first_key.searchsorted(keys, "right") - 1
     slot = keys - breaks.first_key[code_text]
-    unbroken = (slot > 0) & (breaks.row_of_pair[code_text] == 0)
-    by_code = arrays.totals(
-        code_texts.code[code_text[unbroken]], events[unbroken], len(code_texts.codes)
-    )
-    named = zip(
-        code_texts.codes.filter(by_code > 0).to_pylist(), by_code[by_code > 0].tolist(), strict=True
-    )
+    unbroken = (slot > 0) & (breaks.row_of_code_text[code_text] == 0)
+    without_breaks = code_texts.count_by_code(code_text[unbroken], events[unbroken])
     if not settings.bin_codes_without_breaks:
         slot[unbroken] = 0
-    place = breaks.row_of_pair[code_text] - 1
-    without_breaks = Counter(dict(named))
-    return EventTypes(
-        of_id, code_text, slot + NO_BIN, place, events, training_events, without_breaks
+    index_in_bins = breaks.row_of_code_text[code_text] - 1
+    return binned, EventTypes(
+        of_key, code_text, slot + NO_BIN, index_in_bins, events, training_events, without_breaks
     )
 
 
@@ -129,40 +95,41 @@ def _lay_out(bins: Bins, code_texts: CodeTexts) -> _Breaks:
     return _Breaks(table, rows, arrays.offsets_of(np.append(0, sizes)[rows] + 2))
 
 
-def _bin_chunk(
-    breaks: _Breaks, trains: Mask, chunk: EventChunk
-) -> tuple[Column, Mapping[str, Column]]:
-    """Each row's key, and the counts of twice the key, plus one for training subjects."""
-    kinds, labels, values = chunk["kinds"], chunk["labels"], chunk["values"]
-    first_keys, rows = breaks.first_key[kinds], breaks.row_of_pair[kinds] * breaks.table.shape[1]
-    keys = np.empty(len(labels), np.int64)
+def _bin_chunk(breaks: _Breaks, trains: Mask, chunk: EventChunk) -> Mapping[str, Column]:
+    """Give each row its key, and count the events of each key.
+
+    Cell `2 * key + 1` counts the training subjects' events, and cell `2 * key` the rest.
+    """
+    ids, local_ids, values = chunk["code_text_ids"], chunk["local_ids"], chunk["values"]
+    first_keys, rows = breaks.first_key[ids], breaks.row_of_code_text[ids] * breaks.table.shape[1]
+    keys = np.empty(len(local_ids), np.int64)
     for start in range(0, len(keys), _BLOCK):
         block = slice(start, start + _BLOCK)
-        own, finite = labels[block].astype(np.intp), np.isfinite(values[block])
+        own, finite = local_ids[block].astype(np.intp), np.isfinite(values[block])
         first_keys.take(own, out=keys[block], mode="clip")
         if finite.any():
-            keys[block] += _slots(_search(breaks.table, rows.take(own), values[block]), finite)
+            slots = _search(breaks.table, rows.take(own), values[block])
+            slots -= NO_BIN
+            slots *= finite
+            keys[block] += slots
     narrow = keys.astype(np.min_scalar_type(breaks.first_key[-1]))
     keys += keys
     keys += chunk.by_row(trains)
-    places, counts = arrays.counted(keys, 2 * int(breaks.first_key[-1]))
-    return chunk.keep("keys", keys=narrow)["keys"], chunk.keep(
-        "counts", places=places, counts=counts
-    )
+    cells, counts = arrays.counted(keys, 2 * int(breaks.first_key[-1]))
+    return chunk.keep("binned", type_keys=narrow, cells=cells, counts=counts)
 
 
-def _search(table: Floats, places: Ints, values: Floats) -> Ints:
-    """How many breaks of the row that starts at each place are at or below the value."""
+def _search(table: Floats, positions: Ints, values: Floats) -> Ints:
+    """Count the breaks at or below each value, by binary search in the row at its flat position.
+
+    >>> breaks = np.float32([[1, 2, 3, np.inf], [10, 20, 30, np.inf]])
+    >>> _search(breaks, np.array([0, 4, 4]), np.float32([2, 5, 99])).tolist()
+    [2, 0, 3]
+    """
     flat, width = table.ravel(), table.shape[1]
     step = width // 2
     while step:
-        places += (flat[step - 1 :].take(places) <= values) * np.int16(step)
+        positions += (flat[step - 1 :].take(positions) <= values) * np.int16(step)
         step //= 2
-    places &= width - 1
-    return places
-
-
-def _slots(found: Ints, finite: Mask) -> Ints:
-    found -= NO_BIN
-    found *= finite
-    return found
+    positions &= width - 1
+    return positions

@@ -1,11 +1,10 @@
-"""One chunk of the events file as plain integer arrays, grouped by subject."""
+"""Turning a batch of events into a chunk: plain integer arrays, grouped by subject."""
 
 import hashlib
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,20 +12,21 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tokenloom.events.engine import value_keys
-from tokenloom.events.words import BEGIN, BIRTH, DEATH, END
+from tokenloom.events.transforms import Anomalies, count_by_code
+from tokenloom.events.words import BIRTH, DEATH
 from tokenloom.io.collated import TRAINING_SPLIT
 from tokenloom.io.parquet_input import is_blank, one_chunk
 from tokenloom.io.spill import Column, SpillStore
 from tokenloom.support import arrays
 from tokenloom.support.arrays import LATEST_TIME, NO_TIME, Floats, Ints, Mask
-from tokenloom.support.errors import TokenloomError
 
 UNLISTED = -1
+ROW_COLUMNS = ("subjects", "offsets", "times", "values", "local_ids")
 
 
 @dataclass(frozen=True)
 class SubjectIndex:
-    """A subject's number is its row in `subjects`, which is in the order of the output."""
+    """Numbers the subjects. A subject's number is its row in `subjects`, and in the output."""
 
     subjects: pa.Table
     trains: Mask
@@ -37,15 +37,16 @@ class SubjectIndex:
         return len(self.trains)
 
     def numbers(self, ids: pa.Array) -> Ints:
+        """Look up the number of each id, which is UNLISTED if the index lacks it."""
         if not len(self):
             return np.full(len(ids), UNLISTED)
-        places = np.minimum(pc.search_sorted(self.sorted_ids, ids).to_numpy(), len(self) - 1)
-        known = pc.equal(self.sorted_ids.take(places), ids).to_numpy(zero_copy_only=False)
-        return np.where(known, self.sorted_numbers[places], UNLISTED)
+        rows = np.minimum(pc.search_sorted(self.sorted_ids, ids).to_numpy(), len(self) - 1)
+        known = pc.equal(self.sorted_ids.take(rows), ids).to_numpy(zero_copy_only=False)
+        return np.where(known, self.sorted_numbers[rows], UNLISTED)
 
 
 def index_subjects(splits: pa.Table, unlisted: pa.Array, shuffle: bool) -> SubjectIndex:
-    """The subjects of `splits`, and `unlisted` with no split, whose type the ids take."""
+    """Number the subjects of `splits`, and those in `unlisted`, whose type the ids take."""
     subjects = splits.select(
         [c for c in ("subject_id", "split", "start_time", "end_time") if c in splits.column_names]
     )
@@ -81,52 +82,39 @@ def _shuffled(ids: pa.Array) -> Ints:
     return np.argsort(np.frombuffer(digests, ">u8"), kind="stable")
 
 
-# Every chunk lists its subjects in subject_index order, so a shard of subjects is one slice of each chunk.
-# A code_text is a distinct pair of code and text value: the only strings that a chunk keeps.
-
-
-ROW_COLUMNS = ("subjects", "offsets", "times", "values", "labels")
-Anomalies = dict[str, Counter[str]]
-"""Affected events by kind of flaw, then by code."""
-
-
 @dataclass(frozen=True)
-class Run:
-    """`subjects[i]` owns rows `offsets[i]:offsets[i + 1]`. `labels` number its own code_texts."""
-
-    subjects: Ints
-    offsets: Ints
-    times: Ints
-    values: Floats
-    labels: Ints
-
-
-@dataclass
 class EventChunk:
-    """A chunk's columns, in memory or on disk.
+    """A batch of events as arrays, in memory or on disk. `chunk[name]` reads a column.
 
-    Once all are read, a row's code_text is `kinds[labels[row]]`. Once values are binned, the column
-    `keys` takes the place of those two, with the key of each row's event_type.
+    Subject `subjects[i]` has rows `offsets[i]:offsets[i + 1]` of `times`, `values` and `local_ids`.
+    Subjects are in rising order, so a shard is one slice of each chunk. A row's code-text is
+    `code_text_ids[local_ids[row]]`. Binning adds `type_keys`, which give each row's event type.
     """
 
     spill: SpillStore
     name: str
-    columns: dict[str, Column]
+    columns: Mapping[str, Column]
 
     def __getitem__(self, column: str) -> NDArray[Any]:
         return self.columns[column][:]
 
     def keep(self, what: str, **columns: NDArray[Any]) -> Mapping[str, Column]:
+        """Put arrays that were computed from this chunk in the spill store."""
         return self.spill.keep(f"{self.name}-{what}", **columns)
 
+    def with_columns(self, columns: Mapping[str, Column]) -> "EventChunk":
+        return replace(self, columns={**self.columns, **columns})
+
     def by_row(self, of_subject: NDArray[Any]) -> NDArray[Any]:
-        """Each row's entry in an array that goes by subject."""
+        """Repeat each subject's entry in `of_subject` for each of its rows."""
         return np.repeat(of_subject[self["subjects"]], np.diff(self["offsets"]))
 
 
-@dataclass(frozen=True)
-class SubjectSpans:
-    """Per subject. Without such an event, `last` is NO_TIME and the other times are LATEST_TIME."""
+class SubjectSpans(NamedTuple):
+    """Each subject's count of events, and its notable times.
+
+    Where a subject has no such event, `last` is NO_TIME and the other times are LATEST_TIME.
+    """
 
     events: Ints
     first: Ints
@@ -135,130 +123,135 @@ class SubjectSpans:
     birth: Ints
     death: Ints
 
+    @classmethod
+    def empty(cls, subjects: int) -> "SubjectSpans":
+        starts = (0, LATEST_TIME, NO_TIME, LATEST_TIME, LATEST_TIME, LATEST_TIME)
+        return cls(*(np.full(subjects, start) for start in starts))
 
-@dataclass(frozen=True)
-class Piece:
-    """What reading some rows gave. There is no chunk if they hold unlisted, or no events."""
-
-    anomalies: Anomalies
-    unlisted: pa.Array
-    code_texts: pa.Table
-    content: tuple[Run, SubjectSpans] | None
-
-
-def read_piece(
-    table: pa.Table, subject_index: SubjectIndex, path: Path, first_row: int, fused: bool
-) -> Piece:
-    anomalies: Anomalies = {}
-    _refuse_reserved_words(table, path, first_row, fused)
-    table = _complete_rows(table, anomalies)
-    subjects, times, codes, values, texts = map(one_chunk, table.columns)
-
-    code_texts, labels = _code_texts(codes, texts)
-    used, subject_of_row = arrays.renumber(subjects.indices.to_numpy(), len(subjects.dictionary))
-    ids = subjects.dictionary.take(used)
-    numbers = subject_index.numbers(ids)
-    unlisted = ids.filter(numbers == UNLISTED)
-    if len(unlisted) or not len(table):
-        return Piece(anomalies, unlisted, code_texts, None)
-
-    if times.null_count:
-        anomalies["static_events"] = _by_code(codes, times.is_null())
-    ticks = arrays.filled(times.view(pa.int64()), NO_TIME)
-    floats = _floats(values, codes, anomalies)
-    members, offsets, order = _group(numbers, subject_of_row)
-    if order is not None:
-        ticks, floats, labels = ticks.take(order), floats.take(order), labels.take(order)
-    chunk = Run(members.astype(np.int32), offsets.astype(np.int32), ticks, floats, labels)
-    return Piece(
-        anomalies, unlisted, code_texts, (chunk, _spans(chunk, code_texts, times.null_count > 0))
-    )
+    def widen(self, subjects: Ints, more: "SubjectSpans") -> None:
+        """Take in the spans that these subjects have in one more chunk."""
+        self.events[subjects] += more.events
+        self.last[subjects] = np.maximum(self.last[subjects], more.last)
+        for name in ("first", "first_after_birth", "birth", "death"):
+            earliest = getattr(self, name)
+            earliest[subjects] = np.minimum(earliest[subjects], getattr(more, name))
 
 
-def _refuse_reserved_words(table: pa.Table, path: Path, first_row: int, fused: bool) -> None:
-    for column in ["code"] if fused else ["code", "text_value"]:
-        for chunk in table[column].chunks:
-            for word in (BEGIN, END):
-                entry = chunk.dictionary.index(word).as_py()
-                if entry >= 0 and (row := chunk.indices.index(entry).as_py()) >= 0:
-                    example = f"LAB//{word.lower()}" if column == "code" else word.lower()
-                    raise TokenloomError(
-                        f'{path}, column "{column}", row {first_row + row + 1}: "{word}" is '
-                        "reserved for the ends of a timeline. Rename it in the data, for example "
-                        f'to "{example}".'
-                    )
-
-
-def _by_code(codes: pa.DictionaryArray, rows: pa.Array) -> Counter[str]:
-    counted = codes.filter(rows).dictionary_decode().fill_null("").value_counts()
-    names, counts = counted.flatten()
-    return Counter(dict(zip(names.to_pylist(), counts.to_pylist(), strict=True)))
-
-
-def _complete_rows(table: pa.Table, anomalies: Anomalies) -> pa.Table:
+def drop_incomplete(events: pa.Table, anomalies: Anomalies) -> pa.Table:
+    """Drop the events that have no code or no subject, and count them."""
     for column, kind in (("code", "no_code"), ("subject_id", "no_subject")):
-        values = one_chunk(table[column])
+        values = one_chunk(events[column])
         blank = is_blank(values.dictionary)
         if values.null_count or blank.true_count:
             missing = blank.take(values.indices).fill_null(True)
-            anomalies[kind] = _by_code(one_chunk(table["code"]), missing)
-            table = table.filter(pc.invert(missing))
-    return table
+            anomalies[kind] = count_by_code(events, missing)
+            events = events.filter(pc.invert(missing))
+    return events
 
 
-def _code_texts(codes: pa.DictionaryArray, texts: pa.DictionaryArray) -> tuple[pa.Table, Ints]:
+def count_odd_events(events: pa.Table) -> dict[str, Counter[str]]:
+    """Count by code the events that have no time, or a value that can get no bin."""
+    anomalies, values = {}, events["numeric_value"]
+    if events["time"].null_count:
+        anomalies["static_events"] = count_by_code(events, events["time"].is_null())
+    if one_chunk(pc.is_finite(values)).false_count:
+        anomalies["infinite_values"] = count_by_code(events, pc.is_inf(values))
+        anomalies["nan_values"] = count_by_code(events, pc.is_nan(values))
+    return anomalies
+
+
+def encode_events(events: pa.Table, numbers: Ints, subject_of_row: Ints) -> dict[str, Any]:
+    """Make a chunk's `ROW_COLUMNS`, with its table of `code_texts` and its subjects' `spans`.
+
+    Row r belongs to the subject `numbers[subject_of_row[r]]`.
+
+    >>> events = pa.table({
+    ...     "time": pa.array([30, 10, 20], pa.timestamp("s")),
+    ...     "code": pa.array(["HR", "SEX", "HR"]).dictionary_encode(),
+    ...     "numeric_value": pa.array([80, None, 95], pa.float32()),
+    ...     "text_value": pa.array([None, "F", None]).dictionary_encode(),
+    ... })
+    >>> chunk = encode_events(events, np.array([7, 2]), np.array([0, 1, 0]))
+    >>> [chunk[name].tolist() for name in ("subjects", "offsets", "times", "local_ids")]
+    [[2, 7], [0, 1, 3], [10, 30, 20], [1, 0, 0]]
+    >>> chunk["code_texts"].to_pydict()
+    {'code': ['HR', 'SEX'], 'text': [None, 'F']}
+    """
+    times, codes, values, texts = (
+        one_chunk(events[name]) for name in ("time", "code", "numeric_value", "text_value")
+    )
+    code_texts, local_ids = _number_code_texts(codes, texts)
+    rows: dict[str, NDArray[Any]] = {
+        "times": arrays.filled(times.view(pa.int64()), NO_TIME),
+        "values": _floats(values),
+        "local_ids": local_ids,
+    }
+    subjects, offsets, order = _group_by_subject(numbers, subject_of_row)
+    if order is not None:
+        rows = {name: column.take(order) for name, column in rows.items()}
+    spans = _spans(offsets, rows["times"], rows["local_ids"], code_texts, times.null_count > 0)
+    return rows | {
+        "subjects": subjects.astype(np.int32),
+        "offsets": offsets.astype(np.int32),
+        "spans": np.concatenate(spans),
+        "code_texts": code_texts,
+    }
+
+
+def _number_code_texts(
+    codes: pa.DictionaryArray, texts: pa.DictionaryArray
+) -> tuple[pa.Table, Ints]:
+    """Find the distinct code-texts, and each row's index among them."""
     no_text = len(texts.dictionary) if texts.null_count < len(texts) else 0
     keys = codes.indices.to_numpy()
     if no_text:
         keys = keys.astype(np.int64) * (no_text + 1) + arrays.filled(texts.indices, no_text)
-    distinct, labels = arrays.renumber(keys, len(codes.dictionary) * (no_text + 1))
+    distinct, local_ids = arrays.renumber(keys, len(codes.dictionary) * (no_text + 1))
     code, text = np.divmod(distinct, no_text + 1)
     code_texts = {
         "code": codes.dictionary.take(code),
         "text": texts.dictionary.take(pa.array(text, mask=text == no_text)),
     }
-    return pa.table(code_texts), labels
+    return pa.table(code_texts), local_ids
 
 
-def _floats(values: pa.Array, codes: pa.DictionaryArray, anomalies: Anomalies) -> Floats:
-    if pc.is_finite(values).false_count:
-        anomalies["infinite_values"] = _by_code(codes, pc.is_inf(values))
-        anomalies["nan_values"] = _by_code(codes, pc.is_nan(values))
-        values = pc.if_else(pc.is_nan(values), np.float32("nan"), values)
-    # Adding zero turns -0.0 into 0.0, so that equal values have equal bits.
-    bits = pc.add(values, np.float32(0)).view(pa.uint32())
+def _floats(values: pa.Array) -> Floats:
+    """Give equal values equal bits, and nulls those of NO_VALUE."""
+    if (is_nan := pc.is_nan(values)).true_count:
+        values = pc.if_else(is_nan, np.float32("nan"), values)
+    bits = pc.add(values, np.float32(0)).view(pa.uint32())  # adding zero turns -0.0 into 0.0
     return arrays.filled(bits, value_keys.NO_VALUE_BITS).view(np.float32)
 
 
-def _group(numbers: Ints, subject_of_row: Ints) -> tuple[Ints, Ints, Ints | None]:
-    """The chunk's subjects, their offsets, and the order of rows, unless they have it already."""
+def _group_by_subject(numbers: Ints, subject_of_row: Ints) -> tuple[Ints, Ints, Ints | None]:
+    """Find the subjects, their offsets, and the order of the rows, or None if they have it."""
     # A subject's rows mostly lie in a few stretches, so sort those instead of the rows.
-    members, ranks = np.unique(numbers, return_inverse=True)
+    subjects, ranks = np.unique(numbers, return_inverse=True)
     starts = np.flatnonzero(arrays.changes(subject_of_row))
     lengths = np.diff(starts, append=len(subject_of_row))
     owners = ranks.astype(subject_of_row.dtype).take(subject_of_row.take(starts))
-    offsets = arrays.offsets_of(arrays.totals(owners, lengths, len(members)))
+    offsets = arrays.offsets_of(arrays.totals(owners, lengths, len(subjects)))
     if (owners[1:] >= owners[:-1]).all():
-        return members, offsets, None
+        return subjects, offsets, None
     order = np.argsort(owners, kind="stable")
-    return members, offsets, arrays.ranges(starts.take(order), lengths.take(order))
+    return subjects, offsets, arrays.ranges(starts.take(order), lengths.take(order))
 
 
-def _spans(chunk: Run, code_texts: pa.Table, has_static: bool) -> SubjectSpans:
-    starts = chunk.offsets[:-1]
-    timed = (
-        np.where(chunk.times == NO_TIME, LATEST_TIME, chunk.times) if has_static else chunk.times
-    )
+def _spans(
+    offsets: Ints, times: Ints, local_ids: Ints, code_texts: pa.Table, has_static: bool
+) -> SubjectSpans:
+    starts = offsets[:-1]
+    timed = np.where(times == NO_TIME, LATEST_TIME, times) if has_static else times
     first = after_birth = np.minimum.reduceat(timed, starts)
     birth, death = np.full((2, len(starts)), LATEST_TIME)
     births, deaths = (pc.equal(code_texts["code"], code).to_numpy() for code in (BIRTH, DEATH))
     if births.any() or deaths.any():
-        rows = np.flatnonzero((births | deaths).take(chunk.labels))
-        is_birth = births[chunk.labels[rows]]
+        rows = np.flatnonzero((births | deaths).take(local_ids))
+        is_birth = births[local_ids[rows]]
         for earliest, own in ((birth, rows[is_birth]), (death, rows[~is_birth])):
             np.minimum.at(earliest, starts.searchsorted(own, "right") - 1, timed[own])
         others = timed.copy()
         others[rows[is_birth]] = LATEST_TIME
         after_birth = np.minimum.reduceat(others, starts)
-    last = np.maximum.reduceat(chunk.times, starts)
-    return SubjectSpans(np.diff(chunk.offsets), first, last, after_birth, birth, death)
+    last = np.maximum.reduceat(times, starts)
+    return SubjectSpans(np.diff(offsets), first, last, after_birth, birth, death)

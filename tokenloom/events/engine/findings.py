@@ -1,4 +1,4 @@
-"""What the passes found in a dataset: notices, and the faults that stop a chunk."""
+"""What the passes found in a dataset: notices, and the faults that stop a run."""
 
 from collections import Counter
 
@@ -31,7 +31,7 @@ from tokenloom.support.notices import Notice, first_few, plural, worst_codes
 def count_impossible_times(
     dataset: ScannedDataset, code_texts: CodeTexts, compute: Compute
 ) -> Counter[str]:
-    """Count by code the events whose time cannot be true. Call it before values are binned.
+    """Count by code the events whose time cannot be true.
 
     Only the events of subjects whose first or last time is suspect are looked at.
     """
@@ -69,17 +69,17 @@ def count_impossible_times(
 
 
 def _events_of(subjects: Ints, chunk: EventChunk) -> tuple[Ints, Ints, Ints] | None:
-    """The subject, time and code_text of each event that these subjects have in the chunk."""
+    """Give the subject, time and code-text of each event that these subjects have in the chunk."""
     members = chunk["subjects"]
     chosen = np.flatnonzero(np.isin(members, subjects))
     if not len(chosen):
         return None
     starts, ends = chunk["offsets"][chosen], chunk["offsets"][chosen + 1]
     rows = arrays.ranges(starts - starts[0], ends - starts)
-    times, labels = (
-        chunk.columns[name][starts[0] : ends[-1]][rows] for name in ("times", "labels")
+    times, local_ids = (
+        chunk.columns[name][starts[0] : ends[-1]][rows] for name in ("times", "local_ids")
     )
-    return np.repeat(members[chosen], ends - starts), times, chunk["kinds"][labels]
+    return np.repeat(members[chosen], ends - starts), times, chunk["code_text_ids"][local_ids]
 
 
 _YEAR_1, _YEAR_10000 = -62_135_596_800, 253_402_300_800  # in seconds from the epoch
@@ -97,6 +97,18 @@ _ABOUT_EVENTS = {
     "nan_values": ("Gave no bin to {} whose value is NaN", ""),
     "out_of_range": ("Dropped the value of {}, as it is outside value_ranges", ""),
 }
+
+
+def refuse_reserved_words(dataset: ScannedDataset, fused: bool) -> None:
+    """Refuse a code that is spelled BOS or EOS, and such a text if it would be a word."""
+    for column in ["code"] if fused else ["code", "text_value"]:
+        if column in dataset.reserved_words:
+            word, row = dataset.reserved_words[column]
+            example = f"LAB//{word.lower()}" if column == "code" else word.lower()
+            raise TokenloomError(
+                f'{dataset.source.events}, column "{column}", row {row}: "{word}" is reserved for '
+                f'the ends of a timeline. Rename it in the data, for example to "{example}".'
+            )
 
 
 def require_training_events(dataset: ScannedDataset) -> None:
@@ -131,6 +143,7 @@ def require_calendar_times(dataset: ScannedDataset) -> None:
 
 
 def dataset_notices(dataset: ScannedDataset) -> list[Notice]:
+    """Report the odd events and subjects that were found while reading."""
     spans = dataset.spans
     has_events = spans.events > 0
     splits = dataset.subject_index.subjects["split"]
@@ -169,6 +182,7 @@ def dataset_notices(dataset: ScannedDataset) -> list[Notice]:
 def word_notices(
     code_texts: CodeTexts, event_types: EventTypes, word_table: WordTable, learned: Learned
 ) -> list[Notice]:
+    """Report what is doubtful about the words that this dataset's events get."""
     settings = learned.settings
     # Fused, such an event's word is unknown. Unfused, Q0 is a known word, and reads as "lowest".
     misleads = settings.bin_codes_without_breaks and not settings.fused
@@ -182,8 +196,9 @@ def word_notices(
     )
     if word_table.colliding_words:
         found = (
-            f"Found a collision in {plural(word_table.colliding_words, 'word')}: different codes, bins "
-            f"or texts are spelled alike and share a token: {first_few(word_table.colliding_codes)}."
+            f"Found a collision in {plural(word_table.colliding_words, 'word')}: different "
+            "codes, bins or texts are spelled alike and share a token: "
+            f"{first_few(word_table.colliding_codes)}."
         )
         remedy = "Rename one of each pair, in the events or with a code map."
         notices.append(_notice("word_collisions", word_table.colliding_words, found, remedy))
@@ -206,9 +221,9 @@ def word_notices(
 
 def _misspelled_life_events(code_texts: CodeTexts, event_types: EventTypes) -> list[Notice]:
     alike = pc.match_substring_regex(code_texts.codes, BIRTH_OR_DEATH_IN_ANY_SPELLING)
-    code = code_texts.code[event_types.code_text]
-    chosen = alike.fill_null(False).to_numpy(zero_copy_only=False)[code]
-    return spelling_warnings(_by_code(code_texts, code[chosen], event_types.events[chosen]))
+    ids = event_types.code_text
+    chosen = alike.fill_null(False).to_numpy(zero_copy_only=False)[code_texts.code[ids]]
+    return spelling_warnings(code_texts.count_by_code(ids[chosen], event_types.events[chosen]))
 
 
 def _free_text(
@@ -231,7 +246,7 @@ def _free_text(
         return []
     found = (
         f"The vocabulary holds {plural(len(kept), 'distinct text')}{what} from text_value: "
-        f"{worst_codes(_by_code(code_texts, code_texts.code[kept], np.ones_like(kept)))}. Each is written "
+        f"{worst_codes(code_texts.count_by_code(kept, np.ones_like(kept)))}. Each is written "
         "word for word into tokenizer.yaml and an exported tokenizer.json, and may name a patient."
     )
     remedy = (
@@ -239,12 +254,6 @@ def _free_text(
         'out of the events: import MEDS with text_value set to "short", or collate without it.'
     )
     return [_notice("free_text", len(kept), found, remedy)]
-
-
-def _by_code(code_texts: CodeTexts, codes: Ints, counts: Ints) -> Counter[str]:
-    totals = arrays.totals(codes, counts, len(code_texts.codes))
-    names = code_texts.codes.filter(totals > 0).to_pylist()
-    return Counter(dict(zip(names, totals[totals > 0].tolist(), strict=True)))
 
 
 def _about_events(

@@ -1,29 +1,37 @@
-"""The tuned path's entry points. Each chains the passes that it needs over one reading."""
+"""The engine's entry points. Each chains the passes that it needs.
+
+read -> transform -> learn breaks -> bin -> spell -> learn words -> order and write
+"""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+import pyarrow as pa
+
 from tokenloom.events.engine import findings
-from tokenloom.events.engine.binning import EventTypes, bin_values, drop_implausible
-from tokenloom.events.engine.findings import count_impossible_times
-from tokenloom.events.engine.planning import ShardPlan, plan_shards
+from tokenloom.events.engine.binning import EventTypes, bin_values
+from tokenloom.events.engine.planning import ShardPlan, plan_shards, transform
 from tokenloom.events.engine.quantiles import learn_breaks
-from tokenloom.events.engine.scan import CodeTexts, ScannedDataset, scan
+from tokenloom.events.engine.scan import CodeTexts, EventBatches, ScannedDataset, pool, scan
 from tokenloom.events.engine.timelines import write_shards
 from tokenloom.events.engine.vocabulary import learn_words
 from tokenloom.events.engine.word_table import WordTable, build_word_table
 from tokenloom.events.learned import Bins, Learned, with_new_codes, with_new_words
 from tokenloom.events.settings import TokenizerSettings
 from tokenloom.events.stored import Footer, Summary
-from tokenloom.io.collated import Collated
+from tokenloom.io.collated import Collated, EventsFile, read_splits
+from tokenloom.io.spill import SpillStore
 from tokenloom.support.compute import Compute
 from tokenloom.support.notices import Notice
+
+# The most that the passes hold at once, for rows in random order with distinct values.
+_BYTES_PER_EVENT = 40
 
 
 @dataclass(frozen=True)
 class BinnedDataset:
-    """One dataset, read and binned by a learned tokenizer."""
+    """One dataset with a type for each event, and words for each type."""
 
     dataset: ScannedDataset
     code_texts: CodeTexts
@@ -35,6 +43,7 @@ class BinnedDataset:
 def learn_bins(
     datasets: Sequence[Collated], settings: TokenizerSettings, compute: Compute
 ) -> tuple[Bins, list[Notice]]:
+    """Learn each numeric code's breaks from the training subjects of these datasets."""
     bins = learn_breaks(*_read(datasets, settings, compute, to_learn=True), settings, compute)
     return bins, bins.notices()
 
@@ -42,16 +51,15 @@ def learn_bins(
 def learn_lookup(
     datasets: Sequence[Collated], settings: TokenizerSettings, bins: Bins, compute: Compute
 ) -> tuple[Learned, list[Notice]]:
-    """The notices are empty: those about words come with each dataset's timelines."""
-    read, code_texts = _read(datasets, settings, compute, to_learn=True)
-    event_types, word_table = _bin(read, code_texts, bins, settings, compute)
-    planned = [(dataset, plan_shards(dataset, settings, compute)) for dataset in read]
-    return learn_words(planned, event_types, word_table, bins, settings, compute), []
+    """Learn the words. There are no notices: those about words come with the timelines."""
+    binned = _bin(*_read(datasets, settings, compute, to_learn=True), bins, settings, compute)
+    return _learn_words(binned, bins, settings, compute), []
 
 
 def extend_bins(
     base: Learned, datasets: Sequence[Collated], compute: Compute
 ) -> tuple[Bins, list[Notice]]:
+    """Add to a tokenizer's bins those of the codes that only these datasets have."""
     bins = with_new_codes(base.bins, learn_bins(datasets, base.settings, compute)[0])
     return bins, bins.notices()
 
@@ -59,6 +67,7 @@ def extend_bins(
 def extend_lookup(
     base: Learned, datasets: Sequence[Collated], bins: Bins, compute: Compute
 ) -> tuple[Learned, list[Notice]]:
+    """Append to a tokenizer's words those that only these datasets have."""
     new, notices = learn_lookup(datasets, base.settings, bins, compute)
     lookup = with_new_words(base.lookup, new.lookup)
     bins = with_new_codes(base.bins, new.bins)
@@ -66,15 +75,19 @@ def extend_lookup(
 
 
 def read_binned(dataset: Collated, learned: Learned, compute: Compute) -> BinnedDataset:
-    read, code_texts = _read([dataset], learned.settings, compute, to_learn=False)
-    event_types, word_table = _bin(read, code_texts, learned.bins, learned.settings, compute)
-    return BinnedDataset(
-        read[0],
-        code_texts,
-        event_types,
-        word_table,
-        plan_shards(read[0], learned.settings, compute),
-    )
+    """Read a dataset, and bin it with a learned tokenizer."""
+    read = _read([dataset], learned.settings, compute, to_learn=False)
+    return _bin(*read, learned.bins, learned.settings, compute)[0]
+
+
+def bin_batches(
+    events: EventBatches, splits: pa.Table, learned: Learned, compute: Compute
+) -> BinnedDataset:
+    """Like `read_binned`, for batches from anywhere. All is held in memory."""
+    source, settings = Collated(events.path, events.path), learned.settings
+    scanned = scan(source, events, splits, settings.shuffle_rows, SpillStore(), compute)
+    dataset, code_texts = _prepare(*scanned, settings, compute)
+    return _bin([dataset], code_texts, learned.bins, settings, compute)[0]
 
 
 def write_binned(
@@ -84,6 +97,7 @@ def write_binned(
     compute: Compute,
     provenance: Callable[[], Footer] = dict,
 ) -> Summary:
+    """Write a binned dataset's timelines. `provenance` gives further keys for the footer."""
     dataset = binned.dataset
     splits = write_shards(
         dataset, binned.shards, binned.word_table, learned, path, compute, provenance()
@@ -102,6 +116,7 @@ def write_timelines(
     compute: Compute,
     provenance: Callable[[], Footer] = dict,
 ) -> Summary:
+    """Read a dataset, and write its timelines with a learned tokenizer."""
     return write_binned(read_binned(dataset, learned, compute), learned, path, compute, provenance)
 
 
@@ -115,15 +130,11 @@ def tokenize_to(
     """Write timelines with a learned tokenizer, or with one learned now by these settings."""
     if isinstance(tokenizer, Learned):
         return tokenizer, write_timelines(dataset, tokenizer, path, compute, provenance)
-    read, code_texts = _read([dataset], tokenizer, compute, to_learn=True)
-    bins = learn_breaks(read, code_texts, tokenizer, compute)
-    event_types, word_table = _bin(read, code_texts, bins, tokenizer, compute)
-    shards = plan_shards(read[0], tokenizer, compute)
-    learned = learn_words(
-        [(read[0], shards)], event_types, word_table, bins, tokenizer, compute, keep_order=True
-    )
-    binned = BinnedDataset(read[0], code_texts, event_types, word_table, shards)
-    summary = write_binned(binned, learned, path, compute, provenance)
+    read = _read([dataset], tokenizer, compute, to_learn=True)
+    bins = learn_breaks(*read, tokenizer, compute)
+    binned = _bin(*read, bins, tokenizer, compute)
+    learned = _learn_words(binned, bins, tokenizer, compute, keep_order=True)
+    summary = write_binned(binned[0], learned, path, compute, provenance)
     summary.notices.extend(bins.notices())
     return learned, summary
 
@@ -131,15 +142,29 @@ def tokenize_to(
 def _read(
     sources: Sequence[Collated], settings: TokenizerSettings, compute: Compute, *, to_learn: bool
 ) -> tuple[list[ScannedDataset], CodeTexts]:
-    datasets, code_texts = scan(sources, settings, compute)
-    for dataset in datasets:
-        findings.require_calendar_times(dataset)
-        dataset.anomalies["impossible_times"] = count_impossible_times(dataset, code_texts, compute)
-        if settings.value_ranges:
-            drop_implausible(dataset, code_texts, settings, compute)
+    """Scan, check and transform each dataset, and pool their code-texts."""
+    files = [EventsFile(s.events.absolute() if compute.cluster else s.events) for s in sources]
+    fits = sum(file.rows for file in files) * _BYTES_PER_EVENT <= compute.spare_memory
+    spill = SpillStore(None if fits and not compute.cluster else compute.scratch)
+    read = []
+    for source, file in zip(sources, files, strict=True):
+        splits = read_splits(source.splits)
+        scanned = scan(source, file, splits, settings.shuffle_rows, spill, compute)
+        read.append(_prepare(*scanned, settings, compute))
         if to_learn:
-            findings.require_training_events(dataset)
-    return datasets, code_texts
+            findings.require_training_events(read[-1][0])
+    return pool(read)
+
+
+def _prepare(
+    dataset: ScannedDataset, code_texts: CodeTexts, settings: TokenizerSettings, compute: Compute
+) -> tuple[ScannedDataset, CodeTexts]:
+    """Check a scanned dataset's words and times, and run the transforms."""
+    findings.refuse_reserved_words(dataset, settings.fused)
+    findings.require_calendar_times(dataset)
+    impossible = findings.count_impossible_times(dataset, code_texts, compute)
+    dataset = replace(dataset, anomalies=dataset.anomalies | {"impossible_times": impossible})
+    return transform(dataset, code_texts, settings, compute)
 
 
 def _bin(
@@ -148,6 +173,23 @@ def _bin(
     bins: Bins,
     settings: TokenizerSettings,
     compute: Compute,
-) -> tuple[EventTypes, WordTable]:
-    event_types = bin_values(datasets, code_texts, bins, settings, compute)
-    return event_types, build_word_table(event_types, code_texts, settings)
+) -> list[BinnedDataset]:
+    """Bin the datasets together, so that they share their event types and their word table."""
+    datasets, event_types = bin_values(datasets, code_texts, bins, settings, compute)
+    words = build_word_table(event_types, code_texts, settings)
+    return [
+        BinnedDataset(each, code_texts, event_types, words, plan_shards(each, settings, compute))
+        for each in datasets
+    ]
+
+
+def _learn_words(
+    binned: list[BinnedDataset],
+    bins: Bins,
+    settings: TokenizerSettings,
+    compute: Compute,
+    keep_order: bool = False,
+) -> Learned:
+    planned = [(each.dataset, each.shards) for each in binned]
+    event_types, words = binned[0].event_types, binned[0].word_table
+    return learn_words(planned, event_types, words, bins, settings, compute, keep_order=keep_order)

@@ -1,92 +1,42 @@
-"""Dividing the subjects into shards, and working out when their clock tokens fall."""
+"""Dividing a dataset's subjects into shards, and running the transforms on each."""
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from tokenloom.events.engine.chunks import EventChunk
-from tokenloom.events.engine.scan import ScannedDataset
-from tokenloom.events.settings import MAX_CLOCKS, TokenizerSettings
+from tokenloom.events.engine.chunks import EventChunk, encode_events
+from tokenloom.events.engine.clocks import expected_clocks
+from tokenloom.events.engine.scan import (
+    CodeTexts,
+    EncodedBatch,
+    ScannedDataset,
+    keep_batch,
+    with_batches,
+)
+from tokenloom.events.engine.value_keys import NO_VALUE_BITS
+from tokenloom.events.settings import TokenizerSettings
+from tokenloom.events.transforms import apply_transforms, transforms_in_use
 from tokenloom.io.spill import Column
 from tokenloom.support import arrays
-from tokenloom.support.arrays import Ints
+from tokenloom.support.arrays import NO_TIME, Ints
 from tokenloom.support.compute import MIN_MEMORY, Compute
-from tokenloom.support.errors import TokenloomError, TokenloomWarning
+from tokenloom.support.errors import TokenloomWarning
 
-_DAY = 86_400
-
-
-def expected_clocks(dataset: ScannedDataset, hours: tuple[int, ...]) -> Ints:
-    """Each subject's clock tokens, to within a day's worth. Refuses one with too many."""
-    after, until = _seconds(dataset, slice(None))
-    expected: Ints = np.maximum(until - after, 0) // _DAY * len(hours)
-    if (expected > MAX_CLOCKS).any():
-        subject = int(expected.argmax())
-        raise TokenloomError(
-            f"{dataset.source.events}: one subject's times span "
-            f"{(until[subject] - after[subject]) // _DAY // 365:,} years, which would take more "
-            f"than the limit of {MAX_CLOCKS:,} clock tokens. Remove its placeholder dates, or "
-            "turn insert_clocks off.",
-            private=f'The subject is "{dataset.subject_index.subjects["subject_id"][subject]}".',
-        )
-    return expected
-
-
-def find_clocks(
-    dataset: ScannedDataset, subjects: Ints, hours: tuple[int, ...]
-) -> tuple[Ints, Ints, Ints]:
-    """For each clock token: its place in `subjects`, its time, and its place in `hours`."""
-    after, until = _seconds(dataset, subjects)
-    # A wall clock is less than a day from UTC, so one more day at each end covers every zone.
-    days = np.where(until > after, until // _DAY - after // _DAY + 3, 0)
-    calendar = np.unique(arrays.ranges(after // _DAY - 1, days))
-    instants = (calendar[:, None] * _DAY + np.array(hours) * 3600).ravel()
-    which: Ints = np.tile(np.arange(len(hours)), len(calendar))
-    if dataset.time_type.tz not in (None, "UTC"):
-        instants, which = _instants_showing(instants, which, dataset.time_type.tz)
-    starts = instants.searchsorted(after, "right")
-    counts = np.maximum(instants.searchsorted(until, "right") - starts, 0)
-    chosen = arrays.ranges(starts, counts)
-    times = instants[chosen] * arrays.ticks_per_second(dataset.time_type)
-    return np.repeat(np.arange(len(subjects)), counts), times, which[chosen]
-
-
-def _seconds(dataset: ScannedDataset, subjects: Ints | slice) -> tuple[Ints, Ints]:
-    """Clocks fall after the first of these, and up to the second."""
-    second = arrays.ticks_per_second(dataset.time_type)
-    spans = dataset.spans
-    return spans.first_after_birth[subjects] // second, spans.last[subjects] // second
-
-
-def _instants_showing(wall: Ints, which: Ints, zone: str) -> tuple[Ints, Ints]:
-    """None for a skipped hour and two for a repeated one, in order."""
-    # Polars' zone rules, not Arrow's, which stop following daylight saving after 2037.
-    import polars as pl
-
-    shown = pl.Series(wall * 1000).cast(pl.Datetime("ms"))
-    readings = [
-        shown.dt.replace_time_zone(zone, ambiguous=choice, non_existent="null").dt.epoch("s")
-        for choice in ("earliest", "latest")
-    ]
-    found = pl.DataFrame({"instant": pl.concat(readings), "which": np.tile(which, 2)}).drop_nulls()
-    instants, firsts = np.unique(found["instant"].to_numpy(), return_index=True)
-    return instants, found["which"].to_numpy()[firsts]
-
-
-# Input that is grouped by subject gives each shard one or two chunks, so nothing is shuffled.
-
-
-_MOST_SUBJECTS = 1 << 14  # per shard, which keeps the axis short
+_MOST_SUBJECTS = 1 << 14  # per shard, so that subject, time and rank fit in one 64-bit sort key
 
 
 @dataclass
 class ShardPlan:
-    """Each row of `parts` is a chunk's number, then the start and end of its subjects and rows."""
+    """Where a shard's events are. With input that is grouped by subject, that is a chunk or two.
+
+    Each row of `parts` is a chunk's index, then the start and end of its subjects and of its rows.
+    """
 
     name: str
     subjects: Ints
@@ -94,36 +44,53 @@ class ShardPlan:
     ordered: Mapping[str, Column] | None = None  # the shard, if a pass has ordered it already
 
     def rows(self, dataset: ScannedDataset, column: str) -> list[NDArray[Any]]:
+        """Read the shard's slice of a column from each of its chunks."""
         chunks = dataset.chunks
         return [chunks[chunk].columns[column][a:b] for chunk, _, _, a, b in self.parts.tolist()]
 
     def stretches(self, dataset: ScannedDataset) -> tuple[Ints, Ints]:
-        """For each stretch of one subject's rows: its place in `subjects`, and its length."""
+        """For each stretch of one subject's rows, give its index in `subjects` and its length."""
         parts = [(dataset.chunks[chunk].columns, a, b) for chunk, a, b, _, _ in self.parts.tolist()]
         members = np.concatenate([columns["subjects"][a:b] for columns, a, b in parts])
         lengths = np.concatenate(
             [np.diff(columns["offsets"][a : b + 1]) for columns, a, b in parts]
         )
-        place = np.zeros(self.subjects[-1] + 1 - self.subjects[0], np.int64)
-        place[self.subjects - self.subjects[0]] = np.arange(len(self.subjects))
-        return place.take(members - self.subjects[0]), lengths
+        index = np.zeros(self.subjects[-1] + 1 - self.subjects[0], np.int64)
+        index[self.subjects - self.subjects[0]] = np.arange(len(self.subjects))
+        return index.take(members - self.subjects[0]), lengths
 
 
 def plan_shards(
     dataset: ScannedDataset, settings: TokenizerSettings, compute: Compute
 ) -> list[ShardPlan]:
-    """The subjects that have events, in order, cut into groups of about equal work."""
-    subjects, rows_per_shard = np.flatnonzero(dataset.spans.events), compute.rows_per_task
-    if not len(subjects):
-        return []
+    """Cut the subjects that have events into shards with about equal numbers of tokens."""
     rows = dataset.spans.events
     if settings.insert_clocks:
         rows = rows + expected_clocks(dataset, settings.clocks)
-    _warn_of_a_huge_subject(int(rows.max()), settings, compute)
+    _warn_of_a_huge_subject(int(rows.max(initial=0)), settings, compute)
+    return _plan(dataset, rows, compute)
+
+
+def transform(
+    dataset: ScannedDataset, code_texts: CodeTexts, settings: TokenizerSettings, compute: Compute
+) -> tuple[ScannedDataset, CodeTexts]:
+    """Run the settings' transforms on whole subjects. Each shard becomes a chunk of the result."""
+    if not transforms_in_use(settings):
+        return dataset, code_texts
+    work = partial(_transform_shard, dataset, code_texts, settings)
+    shards = _plan(dataset, dataset.spans.events, compute)
+    batches = compute.spread("Transforming events", work, shards)
+    return with_batches(replace(dataset, name=f"{dataset.name}-transformed"), batches)
+
+
+def _plan(dataset: ScannedDataset, rows: Ints, compute: Compute) -> list[ShardPlan]:
+    subjects, rows_per_shard = np.flatnonzero(dataset.spans.events), compute.rows_per_task
+    if not len(subjects):
+        return []
     work = np.maximum(rows[subjects], -(-rows_per_shard // _MOST_SUBJECTS))
     cuts = np.flatnonzero(arrays.changes(arrays.offsets_of(work)[:-1] // rows_per_shard))
 
-    cut = partial(_cut, np.append(subjects[cuts], subjects[-1] + 1))
+    cut = partial(_cut_chunk, np.append(subjects[cuts], subjects[-1] + 1))
     of_chunks = list(compute.spread("Planning shards", cut, dataset.chunks))
     parts = np.concatenate(of_chunks)
     order = np.argsort(parts[:, 0], kind="stable")
@@ -133,8 +100,18 @@ def plan_shards(
     return [ShardPlan(f"{dataset.name}-shard-{n}", *shard) for n, shard in enumerate(shards)]
 
 
+def _cut_chunk(first_subjects: Ints, chunk: EventChunk) -> Ints:
+    """Give the chunk's rows of `ShardPlan.parts`, with the shard's index in the first column."""
+    members = chunk["subjects"].searchsorted(first_subjects)
+    rows = chunk["offsets"][members]
+    parts = np.column_stack(
+        [np.arange(len(first_subjects) - 1), members[:-1], members[1:], rows[:-1], rows[1:]]
+    )
+    return parts[np.diff(members) > 0].astype(np.int32)
+
+
 def _warn_of_a_huge_subject(events: int, settings: TokenizerSettings, compute: Compute) -> None:
-    """A timeline is one row of the output, so it cannot be made in parts."""
+    # A timeline is one row of the output, so it cannot be made in parts.
     per_event = 80 if settings.fused and not settings.include_numeric_values else 160
     if events * per_event > max(compute.memory, MIN_MEMORY):
         warnings.warn(
@@ -145,11 +122,32 @@ def _warn_of_a_huge_subject(events: int, settings: TokenizerSettings, compute: C
         )
 
 
-def _cut(edges: Ints, chunk: EventChunk) -> Ints:
-    """As the rows of `ShardPlan.parts`, with the shard's number in place of the chunk's."""
-    members = chunk["subjects"].searchsorted(edges)
-    rows = chunk["offsets"][members]
-    parts = np.column_stack(
-        [np.arange(len(edges) - 1), members[:-1], members[1:], rows[:-1], rows[1:]]
+def _transform_shard(
+    dataset: ScannedDataset, code_texts: CodeTexts, settings: TokenizerSettings, plan: ShardPlan
+) -> EncodedBatch:
+    events, anomalies = apply_transforms(_as_table(dataset, code_texts, plan), settings)
+    columns = {}
+    if len(events):
+        used, subject_of_row = arrays.renumber(events["subject_id"].to_numpy(), len(plan.subjects))
+        columns = encode_events(events, plan.subjects[used], subject_of_row)
+    return keep_batch(dataset.spill, f"{plan.name}-transformed", columns, anomalies=anomalies)
+
+
+def _as_table(dataset: ScannedDataset, code_texts: CodeTexts, plan: ShardPlan) -> pa.Table:
+    """Turn a shard back into the table that transforms take."""
+    local = zip(plan.parts[:, 0], plan.rows(dataset, "local_ids"), strict=True)
+    ids = np.concatenate([dataset.chunks[at]["code_text_ids"].take(own) for at, own in local])
+    used, row_ids = arrays.renumber(ids, len(code_texts.code))
+    codes = code_texts.codes.take(code_texts.code[used]).dictionary_encode()
+    texts = code_texts.texts.take(code_texts.text[used]).dictionary_encode()
+    times, values = (np.concatenate(plan.rows(dataset, name)) for name in ("times", "values"))
+    members, lengths = plan.stretches(dataset)
+    return pa.table(
+        {
+            "subject_id": np.repeat(members.astype(np.int32), lengths),
+            "time": pa.array(times, mask=times == NO_TIME).view(dataset.time_type),
+            "code": codes.take(row_ids),
+            "numeric_value": pa.array(values, mask=values.view(np.uint32) == NO_VALUE_BITS),
+            "text_value": texts.take(row_ids),
+        }
     )
-    return parts[np.diff(members) > 0].astype(np.int32)

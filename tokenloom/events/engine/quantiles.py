@@ -1,4 +1,4 @@
-"""Exact quantile breaks for all codes at once. Equals the readable step `get_breaks`.
+"""Exact quantile breaks for all codes at once. Equals the reference step `get_breaks`.
 
 Each chunk gives a histogram: its distinct (code, value) keys in order, with counts. Since the size
 of every code is then known, so is the rank of every break among all keys. The histograms are
@@ -40,6 +40,7 @@ def learn_breaks(
     settings: TokenizerSettings,
     compute: Compute,
 ) -> Bins:
+    """Learn each numeric code's breaks from the training subjects' finite values."""
     chunks = sum(len(dataset.chunks) for dataset in datasets)
     stride = max(compute.rows_per_task // max(chunks, 1), min(compute.rows_per_task, _LEAST_STRIDE))
     histograms, samples = [], []
@@ -90,17 +91,22 @@ def _quantiles(
     tie_aware: bool,
     compute: Compute,
 ) -> tuple[list[Keys], list[Ints]]:
-    """The breaks' keys, and how many values are below each. Code c starts at `code_ranks[c]`."""
+    """Find the breaks' keys, and the count below each. Code c starts at rank `code_ranks[c]`."""
     bounds = np.array([0, *cuts.tolist(), np.iinfo(np.uint64).max], np.uint64)
-    places, firsts = np.empty((len(bounds), len(histograms)), np.int32), np.zeros(len(bounds), int)
+    positions, firsts = (
+        np.empty((len(bounds), len(histograms)), np.int32),
+        np.zeros(len(bounds), int),
+    )
     located = compute.spread("Cutting values", partial(_locate, bounds), histograms)
-    for number, (own_places, own_below) in enumerate(located):
-        places[:, number] = own_places
+    for number, (own_positions, own_below) in enumerate(located):
+        positions[:, number] = own_positions
         firsts += own_below
 
     def at_ranks(ranks: Ints) -> list[NDArray[Any]]:
         wanted = np.split(ranks, ranks.searchsorted(firsts[1:-1]))
-        tasks = [(places[n : n + 2], own - firsts[n]) for n, own in enumerate(wanted) if len(own)]
+        tasks = [
+            (positions[n : n + 2], own - firsts[n]) for n, own in enumerate(wanted) if len(own)
+        ]
         before = np.repeat(firsts[:-1], [len(own) for own in wanted])
         found = [(np.empty(0, np.uint64), before[:0], before[:0])]
         found += compute.spread("Finding breaks", partial(_select, histograms), tasks)
@@ -124,13 +130,15 @@ def _quantiles(
 
 
 def _count(
-    code_of_pair: Ints, trains: Mask, stride: int, chunk: EventChunk
+    code_of_code_text: Ints, trains: Mask, stride: int, chunk: EventChunk
 ) -> Mapping[str, Column]:
-    """A chunk's histogram of finite training values, and its size for each code that it holds."""
+    """Make a chunk's histogram of finite training values, and count those of each code."""
     values = chunk["values"]
     rows = chunk.by_row(trains)
     rows &= np.isfinite(values)
-    keys = value_keys.pack(code_of_pair[chunk["kinds"]].take(chunk["labels"][rows]), values[rows])
+    keys = value_keys.pack(
+        code_of_code_text[chunk["code_text_ids"]].take(chunk["local_ids"][rows]), values[rows]
+    )
     keys.sort()
     below = np.append(np.flatnonzero(arrays.changes(keys)), len(keys)).astype(np.uint32)
     keys = keys[below[:-1]]
@@ -147,13 +155,13 @@ def _count(
 
 
 def _locate(keys: Keys, histogram: _Histogram) -> tuple[Ints, Ints]:
-    """Where each key would go, and how many values are less."""
-    places = histogram.keys[:].searchsorted(keys)
-    return places, histogram.below[:][places]
+    """Find each key's position in the histogram, and how many values are less."""
+    positions = histogram.keys[:].searchsorted(keys)
+    return positions, histogram.below[:][positions]
 
 
 def _select(histograms: list[_Histogram], task: tuple[Ints, Ints]) -> tuple[Keys, Ints, Ints]:
-    """For each rank within a range: its key, and how many values are less, and not greater."""
+    """Merge one range of keys. Give each rank's key, and the values below it and up to it."""
     (starts, ends), ranks = task
     parts = [(histograms[n], starts[n], ends[n]) for n in np.flatnonzero(starts < ends)]
     merged = np.concatenate([own.keys[start:end] for own, start, end in parts])

@@ -1,11 +1,17 @@
-"""Putting a shard of subjects in timeline order."""
+"""Putting a shard's events in timeline order, with ends, clocks and spacers.
+
+Equals the reference's `add_ends`, `add_clocks`, `insert_time_spacers` and its sort. Each event
+becomes one 64-bit sort key: a *position*, which stands for its subject and time, above its rank.
+The sorted keys give back times and ranks, so nothing else has to be moved.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from tokenloom.events.engine import value_keys
-from tokenloom.events.engine.planning import ShardPlan, find_clocks
+from tokenloom.events.engine.clocks import find_clocks
+from tokenloom.events.engine.planning import ShardPlan
 from tokenloom.events.engine.scan import ScannedDataset
 from tokenloom.events.engine.value_keys import NO_VALUE
 from tokenloom.events.engine.word_table import WordTable
@@ -14,15 +20,14 @@ from tokenloom.support import arrays
 from tokenloom.support.arrays import NO_TIME, Floats, Ints
 from tokenloom.support.errors import TokenloomError
 
-# A position stands for a subject and a time together, which leaves room for a rank in the same
-# 64 bits. Each subject's first position is for `BOS` and the events that have no time.
-
 
 @dataclass(frozen=True)
-class Axis:
-    """A timed position is `shifts[subject] + step`, and `starts[subject]` is the untimed one.
+class PositionMap:
+    """How positions map to subjects and times: the subjects' spans, laid end to end.
 
-    A step counts `step_ticks` from the epoch, or else is a place in `distinct_times`.
+    `starts[subject]` is for `BOS` and the events that have no time. A timed position is
+    `shifts[subject] + step`. A step counts `step_ticks` from the epoch or, if that would overflow,
+    is an index into `distinct_times`.
     """
 
     starts: Ints
@@ -31,7 +36,7 @@ class Axis:
     distinct_times: Ints | None
 
     def times(self, positions: Ints, lengths: Ints) -> Ints:
-        """The times of sorted positions, given how many each subject has.
+        """Turn sorted positions back into times, given how many each subject has.
 
         An untimed position gets its subject's first time, or any time if there is none.
         """
@@ -45,10 +50,15 @@ class Axis:
 
 def lay_out(
     subjects: Ints, lengths: Ints, times: Ints, first: Ints, last: Ints, second: int, room: int
-) -> tuple[Axis, Ints]:
-    """An axis shorter than `room`, and the position on it of each row. `times` is used up.
+) -> tuple[PositionMap, Ints]:
+    """Give each row a position below `room`. This overwrites `times`.
 
-    The rows come in stretches: `subjects[i]` has the next `lengths[i]`.
+    The rows come in stretches: `subjects[i]` has the next `lengths[i]`. `first` and `last` are
+    each subject's times, and `second` is the ticks in a second.
+
+    >>> subjects, lengths, times = np.array([0, 1]), np.array([2, 2]), np.array([7, 5, NO_TIME, 90])
+    >>> lay_out(subjects, lengths, times, np.array([5, 90]), np.array([7, 90]), 1, 99)[1].tolist()
+    [3, 1, 4, 5]
     """
     untimed = np.flatnonzero(times == NO_TIME)
     their_subjects = subjects[np.cumsum(lengths).searchsorted(untimed, "right")]
@@ -70,7 +80,7 @@ def lay_out(
     shifts = starts[:-1] + 1 - low
     steps += np.repeat(shifts[subjects], lengths)
     steps[untimed] = starts[their_subjects]
-    return Axis(starts, shifts, step_ticks, distinct), steps
+    return PositionMap(starts, shifts, step_ticks, distinct), steps
 
 
 def _length(low: Ints, high: Ints) -> float:
@@ -78,15 +88,11 @@ def _length(low: Ints, high: Ints) -> float:
     return float((high.astype(np.float64) - low + 2).sum()) * 1.01
 
 
-# Equals the readable steps `add_ends`, `add_clocks` and `insert_time_spacers`, and the sort in
-# `tokenize_data`. Each event becomes one key, its position above its rank; the sorted keys give
-# back times and ranks, so nothing else has to be moved.
-
-
 @dataclass(frozen=True)
 class OrderedShard:
-    """Subject i has the next `lengths[i]` events, and the time `moments[m]` the next `sizes[m]`.
+    """A shard's events in order, as their ranks.
 
+    Subject i has the next `lengths[i]` events, and the time `moments[m]` the next `sizes[m]`.
     `values` is empty unless the output needs them.
     """
 
@@ -100,10 +106,11 @@ class OrderedShard:
 def order_shard(
     dataset: ScannedDataset, word_table: WordTable, settings: TokenizerSettings, plan: ShardPlan
 ) -> OrderedShard:
+    """Sort a shard's events, ends and clocks, and then put a spacer after each gap."""
     if plan.ordered:
         return OrderedShard(**{name: column[:] for name, column in plan.ordered.items()})
     bits, second = word_table.end.bit_length(), arrays.ticks_per_second(dataset.time_type)
-    axis, keys, values = _keys(dataset, word_table, settings, plan, bits)
+    position_map, keys, values = _sort_keys(dataset, word_table, settings, plan, bits)
     if len(values):
         keys, values = _sort_with_values(keys, values)
     else:
@@ -112,41 +119,36 @@ def order_shard(
     # All that is left to do with times is done once for each moment, which has several events.
     firsts = np.flatnonzero(arrays.changes(keys >> bits))
     positions, sizes = keys[firsts] >> bits, np.diff(firsts, append=len(keys)).astype(np.int32)
-    openings = positions.searchsorted(axis.starts)
-    moments = axis.times(positions, np.diff(openings))
-    ranks = keys.astype(word_table.rank_of_id.dtype)
+    openings = positions.searchsorted(position_map.starts)
+    moments = position_map.times(positions, np.diff(openings))
+    ranks = keys.astype(word_table.rank_of_key.dtype)
     ranks &= (1 << bits) - 1
     if len(word_table.rank_of_spacer):
         spaced, labels = _spacers(moments, openings, settings, second)
-        spacers, places = word_table.rank_of_spacer[labels], firsts[spaced]
-        if word_table.rank_of_spacer.max() >= _least_other_rank(
-            word_table
-        ):  # else a spacer opens its moment
-            places = keys.searchsorted(positions[spaced] << bits | spacers)
-        ranks = np.insert(ranks, places, spacers)
-        values = np.insert(values, places, NO_VALUE) if len(values) else values
+        spacers, rows = word_table.rank_of_spacer[labels], firsts[spaced]
+        # Unless `ordering` puts something before them, spacers are first at their time.
+        if word_table.rank_of_spacer.max() >= _least_other_rank(word_table):
+            rows = keys.searchsorted(positions[spaced] << bits | spacers)
+        ranks = np.insert(ranks, rows, spacers)
+        values = np.insert(values, rows, NO_VALUE) if len(values) else values
         sizes[spaced] += 1
     lengths = np.add.reduceat(sizes, openings[:-1], dtype=np.int64)
     return OrderedShard(lengths, ranks, moments, sizes, values)
 
 
 def _least_other_rank(word_table: WordTable) -> int:
-    return int(
-        min(
-            ranks.min(initial=word_table.end)
-            for ranks in (word_table.rank_of_type, word_table.rank_of_clock)
-        )
-    )
+    others = np.append(word_table.rank_of_type, word_table.rank_of_clock)
+    return int(others.min(initial=word_table.end))
 
 
-def _keys(
+def _sort_keys(
     dataset: ScannedDataset,
     word_table: WordTable,
     settings: TokenizerSettings,
     plan: ShardPlan,
     bits: int,
-) -> tuple[Axis, Ints, Floats]:
-    """The keys of the shard's events, ends and clocks, and their values if those are wanted."""
+) -> tuple[PositionMap, Ints, Floats]:
+    """Make the sort keys of the shard's events, ends and clocks, with their values if wanted."""
     subjects, everyone = plan.subjects, np.arange(len(plan.subjects))
     first, last = dataset.spans.first[subjects], dataset.spans.last[subjects]
     added: list[tuple[Ints, Ints, Ints]] = [
@@ -159,7 +161,7 @@ def _keys(
     owners, times, ranks = map(np.concatenate, zip(*added, strict=True))
 
     members, lengths = plan.stretches(dataset)
-    axis, keys = lay_out(
+    position_map, keys = lay_out(
         np.append(members, owners),
         np.append(lengths, np.ones_like(owners)),
         np.concatenate([*plan.rows(dataset, "times"), times]),
@@ -169,18 +171,18 @@ def _keys(
         room=1 << (63 - bits),
     )
     keys <<= bits
-    keys[: -len(ranks)] |= word_table.rank_of_id.take(
-        np.concatenate(plan.rows(dataset, "type_ids"))
+    keys[: -len(ranks)] |= word_table.rank_of_key.take(
+        np.concatenate(plan.rows(dataset, "type_keys"))
     )
     keys[-len(ranks) :] |= ranks
     values = np.empty(0, np.float32)
     if settings.include_numeric_values:
         values = np.concatenate([*plan.rows(dataset, "values"), np.full(len(ranks), NO_VALUE)])
-    return axis, keys, values
+    return position_map, keys, values
 
 
 def _sort_with_values(keys: Ints, values: Floats) -> tuple[Ints, Floats]:
-    """Sorted keys, with the values of equal keys in order too."""
+    """Sort the keys, and the values of equal keys too."""
     order = np.argsort(keys)
     keys = keys.take(order)
     tied = value_keys.pack(np.cumsum(arrays.changes(keys)), values.take(order))
@@ -191,7 +193,7 @@ def _sort_with_values(keys: Ints, values: Floats) -> tuple[Ints, Floats]:
 def _spacers(
     moments: Ints, openings: Ints, settings: TokenizerSettings, second: int
 ) -> tuple[Ints, Ints]:
-    """The moments that a gap precedes, and the place of each gap's label among the spacers."""
+    """Find the moments that follow a gap, and the index of each gap's spacer."""
     # Unsigned, as a gap of three centuries overflows signed nanoseconds.
     times = moments.view(np.uint64)
     minutes = (np.diff(times, prepend=times[:1]) // np.uint64(60 * second)).view(np.int64)

@@ -35,7 +35,7 @@ PARQUET_OPTIONS = {
 
 
 @dataclass(frozen=True)
-class _Spelled:
+class _RankTokens:
     """Rank r has `widths[r]` tokens, in row r of `tokens`."""
 
     tokens: Ints
@@ -51,15 +51,18 @@ def write_shards(
     compute: Compute,
     provenance: stored.Footer,
 ) -> dict[str, SplitSummary]:
+    """Write the timelines to `path`, and return the totals of each split."""
     settings = learned.settings
     schema = _schema(dataset, settings).with_metadata(
         stored.footer_for(learned.fingerprint) | provenance
     )
     tokens = word_table.tokens(learned.lookup)
-    spelled = _Spelled(tokens.astype(np.uint32), (tokens != NO_WORD).sum(axis=1, dtype=np.uint8))
+    rank_tokens = _RankTokens(
+        tokens.astype(np.uint32), (tokens != NO_WORD).sum(axis=1, dtype=np.uint8)
+    )
     end_times = _end_times(dataset) if settings.include_hours_to_end_time else None
-    make = partial(_timelines, dataset, word_table, spelled, settings, end_times)
-    encode = partial(_encoded, make, dataset.spill, schema, learned.fingerprint)
+    make = partial(_make_timelines, dataset, word_table, rank_tokens, settings, end_times)
+    encode = partial(_encode_shard, make, dataset.spill, schema, learned.fingerprint)
     lengths, unknown = np.zeros((2, len(dataset.subject_index)), np.int64)
 
     def parts() -> Iterator[memoryview]:
@@ -75,13 +78,14 @@ def write_shards(
     return _by_split(dataset, lengths, unknown)
 
 
-def _encoded(
+def _encode_shard(
     make: Callable[[ShardPlan], tuple[list[pa.Array], Ints, Ints]],
     spill: SpillStore,
     schema: pa.Schema,
     fingerprint: str,
     plan: ShardPlan,
 ) -> Mapping[str, Column]:
+    """Encode one shard as Parquet, unless an interrupted run finished it."""
     if finished := spill.find(name := f"{plan.name}-{fingerprint}"):
         return finished
     columns, lengths, unknown = make(plan)
@@ -99,17 +103,17 @@ def _schema(dataset: ScannedDataset, settings: TokenizerSettings) -> pa.Schema:
     return pa.schema([ids, *((name, pa.list_(kind)) for name, kind in lists.items())])
 
 
-def _timelines(
+def _make_timelines(
     dataset: ScannedDataset,
     word_table: WordTable,
-    spelled: _Spelled,
+    rank_tokens: _RankTokens,
     settings: TokenizerSettings,
     end_times: pa.Array | None,
     plan: ShardPlan,
 ) -> tuple[list[pa.Array], Ints, Ints]:
-    """A shard's columns, and each timeline's count of tokens and of unknown ones."""
+    """Make a shard's columns, and count each timeline's tokens and unknown tokens."""
     subjects = plan.subjects
-    shard, tokens = _to_tokens(order_shard(dataset, word_table, settings, plan), spelled)
+    shard, tokens = _to_tokens(order_shard(dataset, word_table, settings, plan), rank_tokens)
     untimed = dataset.spans.last[subjects] == NO_TIME
     no_time = np.repeat(untimed, shard.lengths) if untimed.any() else None
     times = pa.array(np.repeat(shard.moments, shard.sizes), mask=no_time).view(dataset.time_type)
@@ -129,18 +133,18 @@ def _timelines(
     )
 
 
-def _to_tokens(shard: OrderedShard, spelled: _Spelled) -> tuple[OrderedShard, Ints]:
-    """The shard with one row per token, and those tokens."""
-    most_words = spelled.tokens.shape[1]
+def _to_tokens(shard: OrderedShard, rank_tokens: _RankTokens) -> tuple[OrderedShard, Ints]:
+    """Expand a shard to one row per token, and give those tokens."""
+    most_words = rank_tokens.tokens.shape[1]
     if most_words == 1:
-        return shard, spelled.tokens.ravel().take(shard.ranks)
-    widths = spelled.widths.take(shard.ranks)
+        return shard, rank_tokens.tokens.ravel().take(shard.ranks)
+    widths = rank_tokens.widths.take(shard.ranks)
     lengths, sizes = (
         np.add.reduceat(widths, arrays.offsets_of(events)[:-1], dtype=np.int64)
         for events in (shard.lengths, shard.sizes)
     )
     values = np.repeat(shard.values, widths) if len(shard.values) else shard.values
-    padded = spelled.tokens.take(shard.ranks, axis=0).ravel()
+    padded = rank_tokens.tokens.take(shard.ranks, axis=0).ravel()
     tokens = padded.compress(padded != np.iinfo(np.uint32).max)
     return OrderedShard(lengths, shard.ranks, shard.moments, sizes, values), tokens
 
@@ -162,7 +166,7 @@ def _end_times(dataset: ScannedDataset) -> pa.Array:
 
 
 def _hours_between(starts: pa.Array, ends: pa.Array) -> pa.Array:
-    """Whole seconds, rounded towards zero, in hours. The two may differ in unit."""
+    """Subtract times of any two units, in hours. Parts of a second are dropped."""
     (start, start_rest), (end, end_rest) = _split_seconds(starts), _split_seconds(ends)
     seconds = end - start
     seconds += (seconds < 0) & (end_rest > start_rest)
@@ -172,7 +176,7 @@ def _hours_between(starts: pa.Array, ends: pa.Array) -> pa.Array:
 
 
 def _split_seconds(times: pa.Array) -> tuple[Ints, Ints]:
-    """Seconds, and the nanoseconds that remain."""
+    """Split times into seconds and the nanoseconds that remain."""
     second = arrays.ticks_per_second(times.type)
     ticks = arrays.filled(times.view(pa.int64()), 0)
     seconds = ticks // second

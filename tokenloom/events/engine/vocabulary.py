@@ -1,4 +1,4 @@
-"""Counting the training subjects' words. Equals the readable step `get_lookup`."""
+"""Counting the training subjects' words. Equals the reference step `get_lookup`."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -23,14 +23,14 @@ from tokenloom.support.compute import Compute
 
 
 @dataclass(frozen=True)
-class _Places:
-    """Where a rank or event_type is counted, or -1. Bins are numbered through all codes."""
+class _CountIndices:
+    """The index at which each rank or event type is counted, or -1. Bins run through all codes."""
 
-    type_of_id: Ints
+    type_of_key: Ints
     words_of_rank: Ints
     code_of_type: Ints
     bin_of_type: Ints
-    marks: Ints
+    time_ranks: Ints  # of the clocks and spacers
     codes: int
     bins: int
 
@@ -45,11 +45,14 @@ def learn_words(
     *,
     keep_order: bool = False,
 ) -> Learned:
-    """With `keep_order`, shards that had to be ordered stay so in their plans, for writing."""
+    """Learn the lookup, and count the training subjects behind each word, code and bin.
+
+    Counting clocks and spacers orders the shards. With `keep_order`, they stay so for writing.
+    """
     bin_offsets = arrays.offsets_of(np.array([len(each) + 1 for each in bins.breaks], np.int64))
     code = np.where(event_types.bin == NO_BIN, -1, event_types.index_in_bins)
-    places = _Places(
-        event_types.of_id,
+    indices = _CountIndices(
+        event_types.of_key,
         word_table.counted_words,
         code,
         np.where(code < 0, -1, bin_offsets[code] + event_types.bin),
@@ -57,12 +60,12 @@ def learn_words(
         len(bins),
         int(bin_offsets[-1]),
     )
-    sizes = (len(places.marks), len(word_table.words), places.codes, places.bins)
-    of_marks, subjects, code_subjects, bin_subjects = totals = [
+    sizes = (len(indices.time_ranks), len(word_table.words), indices.codes, indices.bins)
+    time_counts, subjects, code_subjects, bin_subjects = totals = [
         np.zeros(n, np.int64) for n in sizes
     ]
     for dataset, shards in datasets:
-        count = partial(_count_shard, dataset, word_table, settings, places, keep_order)
+        count = partial(_count_shard, dataset, word_table, settings, indices, keep_order)
         results = compute.spread("Counting words", count, shards)
         for plan, (counted, ordered) in zip(shards, results, strict=True):
             plan.ordered = ordered
@@ -70,10 +73,10 @@ def learn_words(
                 total += more
 
     by_rank = arrays.totals(word_table.rank_of_type, event_types.training_events, len(word_table))
-    by_rank[places.marks] = of_marks
+    by_rank[indices.time_ranks] = time_counts
     by_rank[[word_table.begin, word_table.end]] = subjects[word_table.spelling[word_table.begin, 0]]
-    rank, part = np.nonzero(places.words_of_rank != NO_WORD)
-    counts = arrays.totals(places.words_of_rank[rank, part], by_rank[rank], len(word_table.words))
+    rank, part = np.nonzero(indices.words_of_rank != NO_WORD)
+    counts = arrays.totals(indices.words_of_rank[rank, part], by_rank[rank], len(word_table.words))
     by_code = np.split(bin_subjects, bin_offsets[1:])[:-1]
     bins = replace(bins, subjects=[*by_code], code_subjects=code_subjects.tolist())
     return Learned(settings, bins, _lookup(word_table.words, counts, subjects, settings))
@@ -96,21 +99,21 @@ def _count_shard(
     dataset: ScannedDataset,
     word_table: WordTable,
     settings: TokenizerSettings,
-    places: _Places,
+    indices: _CountIndices,
     keep_order: bool,
     plan: ShardPlan,
 ) -> tuple[list[Ints], Mapping[str, Column] | None]:
-    """Among training subjects: the count of each mark, and the subjects per word, code and bin."""
+    """Count a shard's training clocks and spacers, and its subjects by word, code and bin."""
     shard = plan.subjects
     trains = dataset.subject_index.trains[shard]
     if not trains.any():
         return [], None
-    width = len(places.type_of_id)
+    width = len(indices.type_of_key)
     members, lengths = plan.stretches(dataset)
     pairs = np.repeat(members * width, lengths)
-    pairs += np.concatenate(plan.rows(dataset, "type_ids"))
+    pairs += np.concatenate(plan.rows(dataset, "type_keys"))
     owners, keys = np.divmod(arrays.distinct(pairs, len(shard) * width), width)
-    owners, event_types = owners[trains[owners]], places.type_of_id[keys[trains[owners]]]
+    owners, event_types = owners[trains[owners]], indices.type_of_key[keys[trains[owners]]]
 
     everyone = np.flatnonzero(trains)
     rank_owners: list[Ints] = [owners, everyone, everyone]
@@ -118,38 +121,43 @@ def _count_shard(
         word_table.rank_of_type[event_types],
         *(np.full(len(everyone), end) for end in (word_table.begin, word_table.end)),
     ]
-    of_marks: Ints = np.zeros(0, np.int64)
+    time_counts: Ints = np.zeros(0, np.int64)
     kept = None
-    if marks := len(places.marks):
+    if kinds := len(indices.time_ranks):
         # Clocks and spacers exist only in ordered timelines.
         ordered = order_shard(dataset, word_table, settings, plan)
-        place = np.full(len(word_table), marks, np.min_scalar_type(marks))
-        place[places.marks] = np.arange(marks)
-        cells = np.repeat(np.arange(len(shard)) * (marks + 1), ordered.lengths)
-        cells += place.take(ordered.ranks)
-        counts = np.bincount(cells, minlength=len(shard) * (marks + 1)).reshape(len(shard), -1)
-        having, mark = np.nonzero(counts[everyone, :marks])
+        kind_of_rank = np.full(len(word_table), kinds, np.min_scalar_type(kinds))
+        kind_of_rank[indices.time_ranks] = np.arange(kinds)
+        cells = np.repeat(np.arange(len(shard)) * (kinds + 1), ordered.lengths)
+        cells += kind_of_rank.take(ordered.ranks)
+        counts = np.bincount(cells, minlength=len(shard) * (kinds + 1)).reshape(len(shard), -1)
+        having, kind = np.nonzero(counts[everyone, :kinds])
         rank_owners.append(everyone[having])
-        ranks.append(places.marks[mark])
-        of_marks = counts[everyone, :marks].sum(axis=0)
+        ranks.append(indices.time_ranks[kind])
+        time_counts = counts[everyone, :kinds].sum(axis=0)
         kept = dataset.spill.keep(f"{plan.name}-ordered", **vars(ordered)) if keep_order else None
-    words = places.words_of_rank[np.concatenate(ranks)]
+    words = indices.words_of_rank[np.concatenate(ranks)]
     return [
-        of_marks,
+        time_counts,
         _subjects_of_each(np.concatenate(rank_owners)[:, None], words, len(word_table.words)),
-        _subjects_of_each(owners, places.code_of_type[event_types], places.codes),
-        _subjects_of_each(owners, places.bin_of_type[event_types], places.bins),
+        _subjects_of_each(owners, indices.code_of_type[event_types], indices.codes),
+        _subjects_of_each(owners, indices.bin_of_type[event_types], indices.bins),
     ], kept
 
 
 def _subjects_of_each(owners: Ints, things: Ints, size: int) -> Ints:
+    """Count the distinct owners of each thing. A negative thing is skipped.
+
+    >>> _subjects_of_each(np.array([0, 0, 1, 1]), np.array([2, 2, 2, -1]), 3).tolist()
+    [0, 0, 2]
+    """
     keys = (owners * size + things)[things >= 0]
     pairs = arrays.distinct(keys, (int(owners.max()) + 1) * size)
     return np.bincount(pairs % max(size, 1), minlength=size)
 
 
 def _is_exempt(words: pa.Array) -> pa.Array:
-    """The words that give a timeline its shape stay, however rare."""
+    """Flag the words that give a timeline its shape, which stay however rare they are."""
     ends = f"{reserved.BEGIN}|{reserved.END}"
-    marks = f"{reserved.CLOCK_PREFIX}|{reserved.SPACER_PREFIX}"
-    return pc.match_substring_regex(words, f"^(({ends})$|({marks}){reserved.PREFIX_END})")
+    times = f"{reserved.CLOCK_PREFIX}|{reserved.SPACER_PREFIX}"
+    return pc.match_substring_regex(words, f"^(({ends})$|({times}){reserved.PREFIX_END})")

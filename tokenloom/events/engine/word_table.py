@@ -1,7 +1,7 @@
-"""The spelling and order of every event_type. Equals `get_pretokenized` and `get_priority`.
+"""Spelling and ranking each event type. Equals the reference's `get_pretokenized` and its sort.
 
-A event_type's rank is its place among simultaneous events, so sorting by rank sorts by prefix and
-spelling without touching a string. EventTypes that are spelled alike share a rank.
+Sorting events by rank sorts them by prefix and spelling without touching a string. Types that are
+spelled alike share a rank. `BOS`, `EOS`, clocks and spacers have ranks too.
 """
 
 from dataclasses import dataclass
@@ -25,8 +25,9 @@ _TEXT = pa.large_string()
 
 @dataclass(frozen=True)
 class WordTable:
-    """`spelling[rank]` holds places in `words`, which is in byte order, padded with NO_WORD.
+    """The words of each rank.
 
+    `words` is in byte order, and `spelling[rank]` holds indices into it, padded with NO_WORD.
     `fallback[rank]` is the word that stands in for the last one if that is unknown, or NO_WORD.
     """
 
@@ -34,7 +35,7 @@ class WordTable:
     spelling: Ints
     fallback: Ints
     rank_of_type: Ints
-    rank_of_id: Ints
+    rank_of_key: Ints
     rank_of_clock: Ints
     rank_of_spacer: Ints
     colliding_words: int
@@ -54,7 +55,7 @@ class WordTable:
 
     @property
     def counted_words(self) -> Ints:
-        """The words of each rank that training counts."""
+        """List the words of each rank that training counts."""
         return (
             np.column_stack([self.spelling, self.fallback])
             if self.fallback.max() >= 0
@@ -62,7 +63,7 @@ class WordTable:
         )
 
     def tokens(self, lookup: Lookup) -> Ints:
-        """The tokens of each rank, padded with NO_WORD."""
+        """Look up the tokens of each rank, padded with NO_WORD."""
         found = pc.index_in(self.words, value_set=pa.array(lookup.words, _TEXT))
         of_word = np.append(arrays.filled(found, 0), NO_WORD)
         tokens = of_word[self.spelling]
@@ -76,6 +77,7 @@ class WordTable:
 def build_word_table(
     event_types: EventTypes, code_texts: CodeTexts, settings: TokenizerSettings
 ) -> WordTable:
+    """Spell each event type, clock, spacer and end as words, and rank them."""
     clocks, spacers = _clock_words(settings), _spacer_words(settings)
     added = pa.array([*clocks, *spacers, reserved.BEGIN, reserved.END], _TEXT)
     code_of = np.append(
@@ -96,12 +98,12 @@ def build_word_table(
         own = [pc.binary_join_element_wise(*own, pa.scalar("_", _TEXT), null_handling="skip")]
     before = _broader_codes(code_texts, len(added), code_of, settings)
     fallbacks = [codes] if settings.fall_back_to_code else []
-    words, places = _number([*before, *own, *fallbacks])
-    parts = places[: len(before) + len(own)]
+    words, indices = _number([*before, *own, *fallbacks])
+    parts = indices[: len(before) + len(own)]
     own_parts = parts[len(before) :]
     fallback = np.full(len(codes), NO_WORD)
     if fallbacks:
-        fallback = np.where(places[-1] == parts[-1], NO_WORD, places[-1])
+        fallback = np.where(indices[-1] == parts[-1], NO_WORD, indices[-1])
 
     meanings = _meanings(words, own_parts, event_types, settings.fused)
     collides = np.append(meanings > 1, False)[own_parts].any(axis=0)
@@ -109,7 +111,7 @@ def build_word_table(
 
     priority = _priority(all_codes, settings.ordering)[code_of]
     priority[-2:] = priority.min() - 1, priority.max() + 1
-    ranks, firsts = _rank([priority, *parts, *places[len(parts) :]])
+    ranks, firsts = _rank([priority, *parts, *indices[len(parts) :]])
     rank_of_type, rank_of_clock, rank_of_spacer, _ = np.split(
         ranks, np.cumsum([len(event_types.code_text), len(clocks), len(spacers)])
     )
@@ -122,7 +124,7 @@ def build_word_table(
         spelling,
         fallback[firsts],
         rank_of_type,
-        np.append(rank_of_type, 0)[event_types.of_id].astype(np.min_scalar_type(len(spelling))),
+        np.append(rank_of_type, 0)[event_types.of_key].astype(np.min_scalar_type(len(spelling))),
         rank_of_clock,
         rank_of_spacer,
         *collisions,
@@ -133,7 +135,7 @@ def build_word_table(
 def _broader_codes(
     code_texts: CodeTexts, added: int, code_of: Ints, settings: TokenizerSettings
 ) -> list[pa.Array]:
-    """A column for each word that hierarchical codes put before an event's own."""
+    """Make a column for each word that hierarchical codes put before an event's own."""
     if not settings.code_parts:
         return []
     parts = parts_of(code_texts.codes.to_pylist(), settings.code_parts) + [[]] * added
@@ -141,12 +143,12 @@ def _broader_codes(
 
 
 def _meanings(words: pa.Array, parts: Ints, event_types: EventTypes, fused: bool) -> Ints:
-    """How many different things each word stands for. UNK stands for one already."""
+    """Count the different things that each word stands for. UNK stands for one already."""
     unknown = pc.equal(words, reserved.UNKNOWN).to_numpy(zero_copy_only=False)
     if not fused:
         roles = [np.bincount(part + 1, minlength=len(words) + 1)[1:] > 0 for part in parts]
         return np.asarray(np.sum(roles, axis=0) + unknown)
-    # Values that were denied a bin repeat the event_type that has no value.
+    # Values that were denied a bin repeat the type that has no value.
     is_new = arrays.changes(event_types.code_text) | arrays.changes(event_types.bin)
     spelled = np.delete(parts[0], np.flatnonzero(~is_new))
     return np.asarray(np.bincount(spelled, minlength=len(words)) + unknown)
@@ -163,13 +165,13 @@ def _spacer_words(settings: TokenizerSettings) -> list[str]:
 
 
 def _number(columns: list[pa.Array]) -> tuple[pa.Array, Ints]:
-    """The distinct words in byte order, and each column as places among them."""
+    """Find the distinct words in byte order, and turn each column into indices among them."""
     encoded = pa.concat_arrays(columns).dictionary_encode()
     order = pc.sort_indices(encoded.dictionary).to_numpy()
-    place = np.full(len(order) + 1, NO_WORD)
-    place[order] = np.arange(len(order))
-    places = place[arrays.filled(encoded.indices, len(order))]
-    return encoded.dictionary.take(order), places.reshape(len(columns), -1)
+    index = np.full(len(order) + 1, NO_WORD)
+    index[order] = np.arange(len(order))
+    indices = index[arrays.filled(encoded.indices, len(order))]
+    return encoded.dictionary.take(order), indices.reshape(len(columns), -1)
 
 
 def _priority(codes: pa.Array, ordering: tuple[str, ...]) -> Ints:
@@ -179,7 +181,11 @@ def _priority(codes: pa.Array, ordering: tuple[str, ...]) -> Ints:
 
 
 def _rank(keys: list[Ints]) -> tuple[Ints, Ints]:
-    """Each event_type's rank by these keys, and a event_type of each rank."""
+    """Rank the rows by these keys, and find one row of each rank.
+
+    >>> [each.tolist() for each in _rank([np.array([1, 0, 1, 1]), np.array([5, 9, 2, 5])])]
+    [[2, 0, 1, 2], [1, 2, 0]]
+    """
     order = np.lexsort(keys[::-1])
     firsts = np.logical_or.reduce([arrays.changes(key[order]) for key in keys])
     ranks = np.empty(len(order), np.int64)

@@ -1,1 +1,1 @@
-"""The rules as plain Polars steps, which the tuned path must equal."""
+"""The rules as plain Polars steps, which the engine must equal."""

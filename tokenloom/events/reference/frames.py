@@ -1,19 +1,20 @@
-"""The Polars frames that the readable steps take and give, to and from files and learned values."""
+"""The Polars frames that the reference steps take and give, to and from files and tokenizers."""
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
 from tokenloom.events.learned import Bins, Lookup
 from tokenloom.events.reference import steps
-from tokenloom.events.reference import steps as bin_steps
 from tokenloom.events.settings import TokenizerSettings
+from tokenloom.events.transforms import apply_transforms, transforms_in_use
 from tokenloom.io.collated import Collated, EventsFile, read_splits
-from tokenloom.io.parquet_input import time_type
+from tokenloom.io.parquet_input import one_chunk, time_type
 from tokenloom.support.errors import TokenloomError
 
 
 def read_events(dataset: Collated, settings: TokenizerSettings) -> pl.LazyFrame:
-    """The events that have a subject and a code."""
+    """Read the events that have a subject and a code, and run the transforms on them."""
     file = EventsFile(dataset.events)
     if not file.rows:
         raise TokenloomError(f"{dataset.events} holds no events.")
@@ -29,7 +30,21 @@ def read_events(dataset: Collated, settings: TokenizerSettings) -> pl.LazyFrame:
                 f'{dataset.events}, column "{column}": BOS and EOS mark the ends of a timeline. '
                 'Rename them in the data, for example EOS to "eosinophils".'
             )
-    return events.lazy()
+    # `value_ranges` waits for `bin_data`, which also takes events from elsewhere.
+    settings = settings.model_copy(update={"value_ranges": {}})
+    return (_transformed(events, settings) if transforms_in_use(settings) else events).lazy()
+
+
+def _transformed(events: pl.DataFrame, settings: TokenizerSettings) -> pl.DataFrame:
+    table = events.to_arrow(compat_level=pl.CompatLevel.oldest()).combine_chunks()
+    columns = {name: one_chunk(table[name]) for name in table.column_names}
+    encoded = {n: columns[n].dictionary_encode() for n in ("subject_id", "code", "text_value")}
+    subjects = encoded["subject_id"]
+    table, _ = apply_transforms(
+        pa.table(columns | encoded | {"subject_id": subjects.indices}), settings
+    )
+    table = table.set_column(0, "subject_id", subjects.dictionary.take(table["subject_id"]))
+    return with_standard_types(pl.LazyFrame(table)).collect()
 
 
 def with_standard_types(events: pl.LazyFrame) -> pl.LazyFrame:
@@ -97,12 +112,12 @@ def bins_frame(bins: Bins, n_bins: int) -> pl.DataFrame:
 
 def learn_bins(training: pl.LazyFrame, settings: TokenizerSettings) -> Bins:
     """The steps' breaks, with the values and subjects that each code and bin rests on."""
-    by_code = bin_steps.get_breaks(training, settings)
+    by_code = steps.get_breaks(training, settings)
     codes = list(by_code)
     # Adding zero turns an edge of -0.0 into 0.0.
     breaks = [np.array(each, np.float32) + np.float32(0) for each in by_code.values()]
     frame = bins_frame(Bins(codes, breaks), settings.n_bins)
-    binned = bin_steps.bin_data(training, frame, settings).drop_nulls("binned_value").collect()
+    binned = steps.bin_data(training, frame, settings).drop_nulls("binned_value").collect()
     counts, subjects = (
         {code: np.zeros(len(by_code[code]) + 1, np.int64) for code in codes} for _ in range(2)
     )

@@ -1,4 +1,7 @@
-"""The rules that turn events into timelines, as one plain Polars function each."""
+"""The rules that turn events into timelines, as one plain Polars function each.
+
+These are written to be read. An event with no time keeps its null until `tokenize_data` places it.
+"""
 
 import hashlib
 import math
@@ -11,11 +14,6 @@ import polars as pl
 from tokenloom.events.patterns import rules_for
 from tokenloom.events.settings import MAX_CLOCKS, TokenizerSettings, bins_of, parts_of
 from tokenloom.support.errors import TokenloomError
-
-# These are written to be read. The tuned path must give the same result, and a property test holds
-# it to that. An event with no time keeps its null until `tokenize_data` places it. The rules for
-# values are in `bin_steps`, and those for words in `word_steps`.
-
 
 ENDS = ["BOS", "EOS"]
 

@@ -88,7 +88,7 @@ def count_tokens(
     counts = np.zeros((2, len(split_names), len(prefix_names) + 1), np.int64)
     for split, event_type, events in compute.spread(
         "Counting unknown tokens",
-        partial(_count_chunk, split_of, binned.event_types.of_id),
+        partial(_count_chunk, split_of, binned.event_types.of_key),
         dataset.chunks,
     ):
         cells = split * counts.shape[2] + prefix_of[event_type]
@@ -120,13 +120,13 @@ def _sizes(tokens: Ints) -> Ints:
     return np.column_stack([(tokens != NO_WORD).sum(axis=1), (tokens == 0).sum(axis=1)])
 
 
-def _count_chunk(split_of: Ints, type_of_id: Ints, chunk: EventChunk) -> tuple[Ints, Ints, Ints]:
+def _count_chunk(split_of: Ints, type_of_key: Ints, chunk: EventChunk) -> tuple[Ints, Ints, Ints]:
     """Find a chunk's distinct pairs of split and event type, and count the events of each."""
-    width = len(type_of_id)
+    width = len(type_of_key)
     pairs = chunk.by_row(split_of * width)
-    pairs += chunk["type_ids"]
+    pairs += chunk["type_keys"]
     found, events = arrays.counted(pairs, (int(split_of.max()) + 1) * width)
-    return found // width, type_of_id[found % width], events
+    return found // width, type_of_key[found % width], events
 
 
 def _count_timelines(

@@ -62,7 +62,7 @@ def draw_sample(
     fitting = (most for most in ROWS_PER_CODE if np.minimum(sizes, most).sum() <= MOST_ROWS)
     probability = wanted * np.minimum(next(fitting, ROWS_PER_CODE[-1]) / np.maximum(events, 1), 1)
     types = binned.event_types
-    code_of = np.append(binned.code_texts.code[types.code_text], 0)[types.of_id].astype(np.int32)
+    code_of = np.append(binned.code_texts.code[types.code_text], 0)[types.of_key].astype(np.int32)
     limits = np.ceil(probability * 2.0**32).astype(np.uint64)[code_of]
     parts = [(np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0, np.float32))]
     parts += compute.spread(
@@ -81,7 +81,7 @@ def _draw(
     code_of: NDArray[np.int32], limits: arrays.Keys, chunk: EventChunk
 ) -> tuple[NDArray[np.int32], NDArray[np.int32], Floats]:
     subject_of = np.repeat(chunk["subjects"].astype(np.uint32), np.diff(chunk["offsets"]))
-    times, values, keys = chunk["times"], chunk["values"], chunk["type_ids"]
+    times, values, keys = chunk["times"], chunk["values"], chunk["type_keys"]
     chosen = np.empty(len(subject_of), np.bool_)
     for start in range(0, len(subject_of), _BLOCK):
         block = slice(start, start + _BLOCK)
