@@ -50,7 +50,7 @@ def corpus(tmp_path_factory):
     write_notes(folder / "data/notes.jsonl", dict.fromkeys(range(200), "no fever " * 10))
     project = write_corpus_project(folder)
     build(project)
-    return viewed(project._outline)
+    return viewed(project._config)
 
 
 @pytest.mark.parametrize(

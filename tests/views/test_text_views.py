@@ -63,7 +63,7 @@ def test_alignments_count_within_each_document(tmp_path):
 def test_a_filter_on_one_document_does_not_unnest_the_rest(tmp_path, view):
     project = built(tmp_path, {"long": "word " * 5000, "short": "Two words"})
     profile = tmp_path / "profile.json"
-    with connect(viewed(project._outline)) as connection:
+    with connect(viewed(project._config)) as connection:
         connection.execute(f"SET enable_profiling = 'json'; SET profiling_output = '{profile}'")
         assert len(connection.execute(f"FROM {view} WHERE document_id = 'short'").fetchall()) == 2
         assert 2 <= max(rows_by_operator(json.loads(profile.read_text()))) < 100
@@ -83,7 +83,7 @@ def rows_by_operator(node):
 def test_tokens_are_never_decoded_with_another_bundles_vocabulary(tmp_path):
     ours, other = built(tmp_path / "ours"), built(tmp_path / "other", {"a": "Quite different."})
     vocabulary = "corpora/n/vocabulary.parquet"
-    with connect(viewed(ours._outline)) as connection:
+    with connect(viewed(ours._config)) as connection:
         assert connection.sql(RAW_WORDS).fetchall()[0] == ("fever", "Fever")
         shutil.copy(other.output / vocabulary, ours.output / vocabulary)
         with pytest.raises(duckdb.Error, match="cannot be decoded"):
