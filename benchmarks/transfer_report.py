@@ -21,12 +21,12 @@ from tokenloom.cli.app import app
 
 @app.command()
 def plain(folder: Path, saved: Path):
-    from tokenloom.collated.dataset import Collated
-    from tokenloom.events.tokenizer_file import read_tokenizer, write_tokenizer
+    from tokenloom.events.engine.jobs import tokenize_to
     from tokenloom.events.stored import TIMELINES_FILE, TOKENIZER_FILE
-    from tokenloom.events.tuned.jobs import tokenize_to
+    from tokenloom.events.tokenizer_file import read_tokenizer, write_tokenizer
+    from tokenloom.io.collated import Collated
+    from tokenloom.io.publishing import publish
     from tokenloom.support.compute import Compute
-    from tokenloom.support.publishing import publish
 
     learned = read_tokenizer(saved)
     with publish(folder) as staging:
