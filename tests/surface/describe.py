@@ -20,9 +20,12 @@ from tokenloom.views.query import VIEWS
 
 MODULES = ["tokenloom", "tokenloom.text"]
 OTHER_NAMES = [
+    "tokenloom.assets.component.TokenloomComponent",
     "tokenloom.assets.definitions.defs",
     "tokenloom.assets.definitions.project_definitions",
+    "tokenloom.assets.definitions.project_partitions",
     "tokenloom.resources.compute.ComputeResource",
+    "tokenloom.resources.duckdb.DuckDBResource",
 ]
 RAISED = {"<RunFailedError>": "tokenloom.project.summary.RunFailedError"}
 # The project file holds every other config, so its keys are theirs too.
@@ -30,7 +33,10 @@ SETTINGS = {
     "project": "tokenloom.project.file.config.ProjectConfig",
     "resource": "tokenloom.resources.compute.ComputeResource",
     "files": "tokenloom.text.FilesSpec",
+    "component": "tokenloom.assets.component.TokenloomComponent",
+    "duckdb": "tokenloom.resources.duckdb.DuckDBResource",
 }
+INTERNAL_RESOURCES = {"tokenloom", "tokenloom_io_manager"}
 PROTOCOLS = {"__call__", "__contains__", "__getitem__", "__iter__", "__len__"}
 A_PROJECT = Path(__file__).parents[1] / "formats" / "inputs"
 
@@ -63,7 +69,7 @@ def _is_ours(thing):
 
 def _members(kind):
     """A settings model's fields are left to `setting_facts`."""
-    skipped = {"model_config", "model_post_init", "yield_for_execution"}
+    skipped = {"model_config", "model_post_init", "yield_for_execution", "build_defs"}
     skipped |= set(getattr(kind, "model_fields", ()))
     for owner in filter(_is_ours, reversed(kind.__mro__)):
         steps = dis.get_instructions(owner.__init__) if "__init__" in vars(owner) else []
@@ -164,6 +170,7 @@ def graph_facts():
             "job": [job.name for job in definitions.jobs],
             "schedule": [schedule.name for schedule in definitions.schedules or []],
             "sensor": [sensor.name for sensor in definitions.sensors or []],
+            "resource": definitions.resources.keys() - INTERNAL_RESOURCES,
         }
     return [f"{kind} {name}" for kind in names for name in sorted(names[kind])]
 
