@@ -4,7 +4,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypedDict
 
 import dagster as dg
 from tokenloom.assets.history import History, Names, ObservedInputs, base_steps, graph_parents
@@ -34,6 +34,18 @@ class Job:
     description: str
 
 
+class AssetOptions(TypedDict):
+    """The arguments of `@dg.asset` that follow from a stage."""
+
+    key: dg.AssetKey
+    group_name: str
+    partitions_def: dg.StaticPartitionsDefinition
+    deps: Sequence[dg.AssetDep]
+    check_specs: Sequence[dg.AssetCheckSpec]
+    required_resource_keys: set[str]
+    io_manager_key: str
+
+
 class ProjectGraph:
     """One project's assets. Each asset function takes its options from here, and calls back."""
 
@@ -43,7 +55,7 @@ class ProjectGraph:
         self._jobs: dict[Job, list[str]] = defaultdict(list)
         self._observed: dict[ObservedInputs, list[str]] = defaultdict(list)
 
-    def options(self, name: str, job: Job, inputs: ObservedInputs) -> dict[str, Any]:
+    def options(self, name: str, job: Job, inputs: ObservedInputs) -> AssetOptions:
         """Add a stage to the graph, and return the arguments of its `@dg.asset`."""
         self.names.observed[name] = inputs
         steps = [step for step in self.pipeline.steps if step.name == name]
