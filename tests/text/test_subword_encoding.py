@@ -10,7 +10,7 @@ from tokenizers import AddedToken, Tokenizer, normalizers, pre_tokenizers, proce
 
 from tokenloom import TokenloomError
 from tokenloom import text as tt
-from tokenloom.text.subwords.batches import BatchEncoder, cuts_between_words
+from tokenloom.text.subwords.whole_texts import WholeTextEncoder, cuts_between_words
 
 BERT, GPT2 = "google-bert/bert-base-uncased", "openai-community/gpt2"
 XLMR, ROBERTA = "FacebookAI/xlm-roberta-base", "FacebookAI/roberta-base"
@@ -169,7 +169,9 @@ def test_little_spare_memory_makes_words_be_forgotten():
     texts = pa.array([" ".join(f"w{n}" for n in range(80_000))], pa.large_string())
     tokenizer, again = tt.load_tokenizer("core_bpe_en"), pa.array([" w1"], pa.large_string())
     tokenizer._encode(texts)
-    with patch.object(BatchEncoder, "spans", autospec=True, side_effect=BatchEncoder.spans) as spy:
+    with patch.object(
+        WholeTextEncoder, "spans", autospec=True, side_effect=WholeTextEncoder.spans
+    ) as spy:
         remembered = tokenizer._encode(again, spare_memory=10**9)
         assert not spy.called
         assert tokenizer._encode(again, spare_memory=0).ids.tolist() == remembered.ids.tolist()

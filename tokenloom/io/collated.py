@@ -1,7 +1,9 @@
 """Reading a collated dataset: `meds.parquet` and `subject_splits.parquet`."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +21,7 @@ EVENTS_FILE = "meds.parquet"
 SPLITS_FILE = "subject_splits.parquet"
 TRAINING_SPLIT = "train"
 HELD_OUT, HELD_OUT_SPELLINGS = "held_out", r"^held[ -]?out$"
+MAX_SPLITS = 100  # in an export or a labelling task, where each is an open file
 
 VERSION_FOOTER = {VERSION_KEY: str(PARQUET_VERSION)}
 # In the footer of imported events: their dataset's name and licence.
@@ -27,6 +30,8 @@ SOURCE_KEY = "tokenloom.source"
 
 @dataclass(frozen=True)
 class Collated:
+    """The paths of a dataset's two files."""
+
     events: Path
     splits: Path
 
@@ -95,7 +100,7 @@ class EventsFile:
         return notices
 
     def read(self, row_groups: Sequence[int], most_rows: int = 1 << 20) -> Iterator[pa.Table]:
-        """Tables of the five columns, each in one chunk, with all text dictionary-encoded."""
+        """Yield tables of the five columns, each in one chunk, with all text dictionary-encoded."""
         columns = list(self.columns.values())
         with parquet.opened(self.path, self._metadata, self._text_columns) as file:
             if sum(self.row_groups[index] for index in row_groups) <= most_rows:
@@ -123,15 +128,10 @@ class EventsFile:
                 "subject_id": _encoded(subjects),
                 "time": found["time"].cast(self.time_type),
                 "code": self._text("code", found["code"]),
-                "numeric_value": self._numbers(found.get("numeric_value", absent)),
+                "numeric_value": parquet.as_values(self.path, found.get("numeric_value", absent)),
                 "text_value": self._text("text_value", found.get("text_value", absent)),
             }
         )
-
-    def _numbers(self, values: pa.Array) -> pa.Array:
-        if parquet.is_text(values.type) and values.null_count < len(values):
-            raise parquet.wrong_type(self.path, "numeric_value", values.type, "numbers")
-        return values.cast(pa.float32(), safe=False)
 
     def _text(self, name: str, values: pa.Array) -> pa.DictionaryArray:
         if pa.types.is_floating(values.type):
@@ -156,7 +156,7 @@ def read_splits(path: Path) -> pa.Table:
 
 
 def checked_splits(path: Path, table: pa.Table) -> pa.Table:
-    """Do the work of `read_splits` on a table that was read from `path`."""
+    """Check a table of splits from `path`, and give it the form that `read_splits` returns."""
     refuse_newer(path, table.schema.metadata)
     columns = find_columns(path, table.column_names, ("subject_id", "split"), _TIME_COLUMNS)
     subjects = parquet.as_ids(path, "subject_id", table[columns["subject_id"]].combine_chunks())
@@ -182,6 +182,12 @@ def _standard(path: Path, column: str, values: pa.ChunkedArray) -> pa.ChunkedArr
     # Arrow cannot take rows from view types.
     plain = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
     return values.cast(plain.get(values.type, values.type))
+
+
+@lru_cache(maxsize=64)
+def split_name(written: str) -> str:
+    """Give a split's name its standard spelling: " Held-Out" is held_out."""
+    return re.sub(HELD_OUT_SPELLINGS, HELD_OUT, written.strip().lower())
 
 
 def _split_names(path: Path, values: pa.Array) -> pa.Array:

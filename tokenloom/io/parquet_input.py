@@ -143,6 +143,15 @@ def as_ids(path: Path, column: str, values: pa.Array) -> pa.Array:
         ) from error
 
 
+def as_values(path: Path, values: pa.Array) -> pa.Array:
+    """Cast the column `numeric_value` to float32. One with no values may have any type."""
+    if values.null_count == len(values):
+        return pa.nulls(len(values), pa.float32())
+    if not (is_number(values.type) or values.type == pa.bool_()):
+        raise wrong_type(path, "numeric_value", values.type, "numbers")
+    return values.cast(pa.float32(), safe=False)
+
+
 def is_blank(values: pa.Array) -> pa.Array:
     """Mark the values that are null, or text that is empty or all white space."""
     if not is_text(values.type):

@@ -1,7 +1,7 @@
 """Keeping a source within its memory budget: the size of batches, and rows that spill to disk."""
 
 import uuid
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -10,10 +10,12 @@ import polars as pl
 
 from tokenloom.io.spill import Column, SpillStore
 from tokenloom.io.tables.values import column_named
+from tokenloom.io.time_checks import count_impossible
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 
 _BYTES_PER_ROW = 2048  # a row of a batch in flight, with its copies, and room for the rest
+_BYTES_PER_CHECKED_EVENT = 500
 _COPIES = 4  # joining, sorting and grouping copy what they are given
 _VIEW_BYTES = 16  # per cell of text, which Polars leaves out of its estimate
 _HASH, _BUCKET = "__hash__", "__bucket__"
@@ -48,6 +50,23 @@ def within_budget(
                 f"{memory / 1e6:,.0f} MB. Raise --memory or compute.memory, or {remedy}."
             )
         yield frame
+
+
+def count_impossible_times(
+    events: pl.LazyFrame, subjects: pl.DataFrame, compute: Compute
+) -> Counter[str]:
+    """Count by code the impossible times of these subjects, reading as many at once as fit.
+
+    `subjects` has `subject_id`, its number of `rows`, and perhaps `start_time` and `end_time`.
+    """
+    bounds = [name for name in ("start_time", "end_time") if name in subjects.columns]
+    events, counts = events.select("subject_id", "time", "code"), Counter[str]()
+    reading = pl.col("rows").cum_sum() * _BYTES_PER_CHECKED_EVENT // compute.memory
+    for _, some in subjects.group_by(reading):
+        own = events.join(some.lazy().select("subject_id", *bounds), on="subject_id")
+        ids, times, codes, *limits = own.collect(engine="streaming")
+        counts += count_impossible(ids, times, codes, **{each.name: each for each in limits})
+    return counts
 
 
 @dataclass

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from tokenloom.events.learned import Learned, Lookup
 from tokenloom.events.stored import footer_for, require_made_by
-from tokenloom.io.collated import read_splits
+from tokenloom.io.collated import MAX_SPLITS, read_splits
 from tokenloom.io.parquet_input import opened
 from tokenloom.io.publishing import Staging
 from tokenloom.support.arrays import Ints, offsets_of
@@ -22,8 +22,6 @@ from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice, plural
 from tokenloom.training import export_format as files
 from tokenloom.training.export_format import DTYPES, ExportIndex, SplitEntry
-
-MAX_SPLITS = 100  # each is an open file
 
 _Part = tuple[int, str, Ints]  # a split's index, a tensor's name, and more of its values
 

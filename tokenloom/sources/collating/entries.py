@@ -54,10 +54,12 @@ class EntryPlan:
         from_reference = [name for name in spec.fields if name not in no_rows.columns]
 
         def own_column(field: str | None) -> str | None:
+            """Name the column of the entry's own table that a field is read from, if any."""
             name = field and field not in from_reference and transform.before_aggregation(field)
             return name if name and name in transform.empty.columns else None
 
         def source(field: str | None) -> tuple[ColumnFormats, str] | None:
+            """Give the formats of the table that a field is read from, and its column there."""
             if field in from_reference:
                 return subjects.formats, subjects.column_name(field)
             return transform.source_of(name) if (name := own_column(field)) else None

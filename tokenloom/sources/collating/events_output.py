@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from tokenloom.io.collated import VERSION_FOOTER, events_schema
 from tokenloom.io.spill import SpillStore
 from tokenloom.io.time_checks import BIRTH, DEATH, count_impossible, suspects
-from tokenloom.sources.budget import KeyBuckets
+from tokenloom.sources.budget import KeyBuckets, count_impossible_times
 from tokenloom.sources.collating.entries import EntryPlan, groups_to_events
 from tokenloom.sources.collating.findings import RowCounts
 from tokenloom.sources.collating.reference import END, START, SUBJECT, Subjects
@@ -24,7 +24,6 @@ from tokenloom.sources.config import CollationConfig
 from tokenloom.support.arrays import PER_SECOND
 from tokenloom.support.compute import Compute
 
-_BYTES_PER_EVENT = 400  # while its time is checked
 _LONGEST_STAY_S = 10 * 365 * 86_400
 _EVENT_KEY = ("subject_id", "time", "code")  # brings duplicates together
 _ROWS_PER_GROUP = 1 << 18
@@ -204,21 +203,8 @@ class SubjectTimeRanges:
             birth=self._birth[:-1],
             death=self._death[:-1],
         )
-        passes = self._events[:-1][flagged].cumsum() * _BYTES_PER_EVENT // compute.memory
-        wrong: Counter[str] = Counter()
-        for number in np.unique(passes):
-            chosen = bounds.filter(flagged).filter(passes == number)
-            rows = (
-                pl.scan_parquet(events_file, glob=False)
-                .select("subject_id", "time", "code")
-                .join(chosen.lazy(), left_on="subject_id", right_on=SUBJECT)
-                .collect(engine="streaming")
-            )
-            wrong += count_impossible(
-                rows["subject_id"],
-                rows["time"],
-                rows["code"],
-                start_time=rows[START],
-                end_time=rows[END],
-            )
-        return wrong
+        subjects = bounds.select(
+            subject_id=SUBJECT, start_time=START, end_time=END, rows=pl.Series(self._events[:-1])
+        )
+        events = pl.scan_parquet(events_file, glob=False)
+        return count_impossible_times(events, subjects.filter(flagged), compute)

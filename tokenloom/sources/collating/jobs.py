@@ -127,7 +127,7 @@ def _write_events(
             plan = EntryPlan(config, entry, transform, subjects)
             sinks.append(EntrySink(plan, out, store, compute))
         # This thread reads the batches, others convert them, and the results come back in order.
-        for results in compute.stream(_convert_batch, _tasks(sinks, compute)):
+        for results in compute.stream(_convert_batch, _batches_of_all_tables(sinks, compute)):
             for sink, result in results:
                 if result is None:  # its table has ended
                     sink.finish()
@@ -141,7 +141,7 @@ def _write_events(
     return Report([sink.counts for sink in sinks], notices, subjects.counts)
 
 
-def _tasks(sinks: Sequence[EntrySink], compute: Compute) -> Iterator[_Task]:
+def _batches_of_all_tables(sinks: Sequence[EntrySink], compute: Compute) -> Iterator[_Task]:
     """Read all tables as one stream of batches, so that no core waits between two tables."""
     # Entries whose expressions compare rows need their table whole, so they get a pass apart.
     passes: dict[tuple[Table, bool], list[EntrySink]] = defaultdict(list)

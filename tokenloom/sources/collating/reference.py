@@ -79,7 +79,7 @@ def read_in_memory(
     what = f"{transform.spec.label}: the reference's rows, and those joined to them,"
     remedy = "reduce the table with filter_expr or agg_expr"
     with evaluating(transform.spec.label):
-        frames = _transformed(transform, counts, store, compute)
+        frames = _transformed_batches(transform, counts, store, compute)
         held = list(within_budget(frames, compute.memory, what, remedy))
     return pl.concat(held).sort(ROW)
 
@@ -154,7 +154,7 @@ def find_subjects(
     return replace(subjects, bounds=pl.DataFrame({SUBJECT: ids, START: start, END: end}))
 
 
-def _transformed(
+def _transformed_batches(
     transform: TableTransform, counts: RowCounts, store: SpillStore, compute: Compute
 ) -> Iterator[pl.DataFrame]:
     columns = list(transform.inputs.values())

@@ -25,9 +25,9 @@ from tokenloom.io.columns import misnamed_columns
 from tokenloom.io.free_text import MANY_TEXTS, SHORT_TEXT_CHARACTERS, TextUse
 from tokenloom.io.jobs import Job
 from tokenloom.io.publishing import Staging, finish_commit
-from tokenloom.io.time_checks import BIRTH, DEATH, count_impossible, suspects, time_warnings
+from tokenloom.io.time_checks import BIRTH, DEATH, suspects, time_warnings
 from tokenloom.sources.accounting import REPORT_FILE, Ledger, Report
-from tokenloom.sources.budget import batch_rows
+from tokenloom.sources.budget import batch_rows, count_impossible_times
 from tokenloom.sources.meds import layout
 from tokenloom.sources.meds.metadata import (
     DESCRIPTIONS_FILE,
@@ -52,8 +52,6 @@ from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice, first_few, plural, worst_codes
 
 _TEXT_IGNORED = "text_value_ignored"
-
-_TIME_CHECK_BYTES_PER_ROW = 500
 
 
 class MedsSource(Source):
@@ -237,12 +235,7 @@ def _time_notices(path: Path, compute: Compute) -> list[Notice]:
     flagged = spans.filter(
         suspects(spans["first"], spans["last"], birth=spans["birth"], death=spans["death"])
     )
-    part = pl.col("rows").cum_sum() // max(compute.memory // _TIME_CHECK_BYTES_PER_ROW, 1)
-    counts = Counter[str]()
-    for _, subjects in flagged.group_by(part):
-        wanted = pl.col("subject_id").is_in(subjects["subject_id"].implode())
-        rows = events.filter(wanted).collect(engine="streaming")
-        counts += count_impossible(rows["subject_id"], rows["time"], rows["code"])
+    counts = count_impossible_times(events, flagged, compute)
     return time_warnings(counts, "Correct or remove those rows in the MEDS folder.")
 
 

@@ -67,7 +67,7 @@ def read_shard(shard: Shard, rows: int, others: Sequence[str]) -> Iterator[pa.Ta
                 "subject_id": parquet.as_ids(shard.path, "subject_id", batch["subject_id"]),
                 "time": batch["time"].cast(shard.time_type or pa.timestamp("us")),
                 "code": _text(shard.path, "code", batch["code"]),
-                "numeric_value": _numbers(shard.path, batch.get("numeric_value", absent)),
+                "numeric_value": parquet.as_values(shard.path, batch.get("numeric_value", absent)),
                 "text_value": _text(shard.path, "text_value", batch.get("text_value", absent)),
                 **{name: _modifier(shard.path, name, batch.get(name, absent)) for name in others},
             }
@@ -112,14 +112,6 @@ def _modifier(path: Path, name: str, values: pa.Array) -> pa.Array:
     if pa.types.is_floating(values.type) and pc.any(pc.less(pc.floor(values), values)).as_py():
         return pc.if_else(pc.is_nan(values), None, values).cast(pa.string())
     return _text(path, name, values)
-
-
-def _numbers(path: Path, values: pa.Array) -> pa.Array:
-    if values.null_count == len(values):
-        return pa.nulls(len(values), pa.float32())
-    if not (parquet.is_number(values.type) or values.type == pa.bool_()):
-        raise parquet.wrong_type(path, "numeric_value", values.type, "numbers")
-    return values.cast(pa.float32(), safe=False)
 
 
 def _text(path: Path, name: str, values: pa.Array) -> pa.Array:

@@ -28,6 +28,7 @@ from tokenloom.text.documents.rows import (
 Source = str | Path | Iterable[str] | Iterable[Path]
 
 _MOST_DOCUMENTS = 100_000  # in a batch: empty ones take memory too
+# For each kind of notice, what is counted and what became of it.
 _NOTICES = {
     "empty_documents": ("empty document", "kept in place, with no words"),
     "documents_without_split": (

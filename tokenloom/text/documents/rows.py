@@ -8,14 +8,13 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
 import polars as pl
 
 from tokenloom.io import parquet_input
-from tokenloom.io.collated import HELD_OUT, HELD_OUT_SPELLINGS
+from tokenloom.io.collated import split_name
 from tokenloom.io.columns import Header
 from tokenloom.io.tables.csv_files import CsvPart, open_csv
 from tokenloom.io.tables.lines import LineLimit, checked_lines, open_text, wrong_encoding
@@ -344,7 +343,7 @@ def _as_id(location: Location, value: object) -> str:
 
 def _as_split(location: Location, value: object) -> str | None:
     if isinstance(value, str):
-        return _split_name(_valid_unicode(location, value))
+        return split_name(_valid_unicode(location, value)) or None
     if _is_null(value):
         return None
     raise TokenloomError(
@@ -370,8 +369,3 @@ def _no_id(location: Location) -> TokenloomError:
 
 def _is_null(value: object) -> bool:
     return value is None or (isinstance(value, float) and value != value)  # pandas has NaN
-
-
-@lru_cache(maxsize=64)
-def _split_name(written: str) -> str | None:
-    return re.sub(HELD_OUT_SPELLINGS, HELD_OUT, written.strip().lower()) or None

@@ -8,12 +8,9 @@ from pathlib import Path
 
 import polars as pl
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from tokenloom.io import parquet_input
-from tokenloom.io.collated import TRAINING_SPLIT, Collated, read_splits
-from tokenloom.io.columns import find_columns
-from tokenloom.io.parquet_input import is_text
+from tokenloom.io.collated import TRAINING_SPLIT, Collated, EventsFile, read_splits
 from tokenloom.io.tables.reading import ROW
 from tokenloom.io.tables.time_text import find_date_format, find_swapped, parse_times
 from tokenloom.io.tables.times import TimeOptions, read_times
@@ -56,7 +53,7 @@ class SubjectReader:
         self._source, self._columns = source, columns
         splits = read_splits(dataset.splits).select(["subject_id", "split"]) if dataset else None
         self._splits = None if splits is None else pl.DataFrame(splits).sort("subject_id")
-        clock = _time_type_of(dataset) if dataset else pa.timestamp("us")
+        clock = EventsFile(dataset.events).time_type if dataset else pa.timestamp("us")
         self._reading = TimeOptions(
             clock.tz or "UTC", "ns" if clock.unit == "ns" else "us", columns.time_format
         )
@@ -182,7 +179,7 @@ def _written_times(
         for row in file_rows([file], columns, config.encoding):
             (value,) = row.extra
             if isinstance(value, pa.Scalar):
-                if not is_text(value.type):
+                if not parquet_input.is_text(value.type):
                     break  # the whole file has this type, which needs no format
                 value = value.as_py()
             if value:
@@ -194,10 +191,3 @@ def _batches(times: Iterator[tuple[int, object]]) -> Iterator[pl.DataFrame]:
     while batch := list(islice(times, size)):
         yield pl.DataFrame(batch, {ROW: pl.Int64, "text": pl.String}, orient="row")
         size = INFERENCE_ROWS
-
-
-def _time_type_of(dataset: Collated) -> pa.TimestampType:
-    with parquet_input.reading(dataset.events):
-        schema = pq.read_schema(dataset.events)
-    name = find_columns(dataset.events, schema.names, ("time",), ())["time"]
-    return parquet_input.time_type(dataset.events, name, schema.field(name).type)

@@ -51,16 +51,16 @@ def encode(
     vocab: Vocabulary | None = None,
     defer_breaks: bool = False,
 ) -> Iterator[Encoded]:
-    """Yield each batch with its token ids, or one empty part if there are no documents.
+    """Clean and tokenize the batches, and yield each with its final token ids.
 
-    All parts share the vocabularies. `vocab`, if given, replaces the learned one of the main level.
-    See `cleaning.steps.clean_batch` for `defer_breaks`.
+    All share the vocabularies, and no documents give one empty batch. `vocab` replaces the learned
+    one of the main level. See `cleaning.steps.clean_batch` for `defer_breaks`.
     """
     _check_supplied(vocab)
     if callable(config.tokenizer_name):  # the user's code need not be safe for threads
         compute = replace(compute, threads=1)
     encoder = new_encoder(config, vocab, store, compute.spare_memory)
-    characters, documents, training_documents = Counter[str](), 0, 0
+    characters, document_count, training_count = Counter[str](), 0, 0
     waiting = deque[tuple[KeptTable, KeptTable]]()
     for tables in _first_pass(batches, config, encoder, compute, store, defer_breaks):
         waiting.append((tables["documents"], tables["tokens"]))
@@ -68,9 +68,9 @@ def encode(
         points, counts = read_table(tables["characters"]).to_pydict().values()
         characters.update(dict(zip(map(chr, points), counts, strict=True)))
         is_training = read_table(tables["training"])["trains"].combine_chunks()
-        documents += len(is_training)
-        training_documents += is_training.true_count
-    if documents and encoder.learns and not training_documents:
+        document_count += len(is_training)
+        training_count += is_training.true_count
+    if document_count and encoder.learns and not training_count:
         raise no_training_documents(config)
 
     vocabularies = _lower_vocabularies(config, characters, vocab)
@@ -80,7 +80,7 @@ def encode(
         levels = {encoder.level: tokens}
         return Encoded(config, Cleaned(documents), levels, vocabularies, encoder.description)
 
-    if not documents:
+    if not document_count:
         yield part(DOCUMENTS_SCHEMA.empty_table(), SCHEMAS[encoder.level].empty_table())
     while waiting:  # the second pass
         cleaned, tokens = map(read_table, waiting.popleft())

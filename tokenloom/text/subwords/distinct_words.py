@@ -1,7 +1,7 @@
 """The fast path for Hugging Face tokenizers: encode each distinct word once, and cache its pieces.
 
-It equals `BatchEncoder` for the tokenizers that `cuts_between_words` accepts. A word here keeps the
-white space before it, so the words of a text, end to end, are that text.
+It equals `WholeTextEncoder` for the tokenizers that `cuts_between_words` accepts. A word here keeps
+the white space before it, so the words of a text, end to end, are that text.
 """
 
 import re
@@ -17,13 +17,13 @@ from numpy.typing import DTypeLike, NDArray
 from tokenloom.support.arrays import Ints, offsets_of
 from tokenloom.text.cleaned import Cleaned
 from tokenloom.text.segmenting.utf8 import in_code_points, space_mask, strings_between
-from tokenloom.text.subwords.batches import (
+from tokenloom.text.subwords.tokenizer import NormalisedView, PieceSpans
+from tokenloom.text.subwords.whole_texts import (
     CUT_CHARACTERS,
-    BatchEncoder,
+    WholeTextEncoder,
     as_documents,
     cuts_at_punctuation,
 )
-from tokenloom.text.subwords.tokenizer import NormalisedView, PieceSpans
 
 # Past either limit the words are forgotten, which keeps them under about _MAX_BYTES.
 MAX_WORDS = 750_000
@@ -34,7 +34,7 @@ _WORDS_PER_TEXT = 64
 
 
 class CachedWordEncoder:
-    def __init__(self, whole_texts: BatchEncoder) -> None:
+    def __init__(self, whole_texts: WholeTextEncoder) -> None:
         self._whole_texts = whole_texts
         self._at_punctuation = cuts_at_punctuation(whole_texts.tokenizer)
         added = whole_texts.tokenizer.get_added_tokens_decoder().values()

@@ -10,9 +10,9 @@ import pyarrow as pa
 from tokenizers import Tokenizer, models
 
 from tokenloom.support.errors import TokenloomError
-from tokenloom.text.subwords.batches import BatchEncoder, copy_of, cuts_between_words
 from tokenloom.text.subwords.distinct_words import CachedWordEncoder
 from tokenloom.text.subwords.tokenizer import PieceSpans, SubwordTokenizer, Template
+from tokenloom.text.subwords.whole_texts import WholeTextEncoder, copy_of, cuts_between_words
 
 _USUAL_SPELLINGS = {
     "unk": ("[UNK]", "<unk>"),
@@ -26,7 +26,7 @@ _USUAL_SPELLINGS = {
 
 
 class HuggingFaceTokenizer(SubwordTokenizer):
-    """Encodes with `CachedWordEncoder` where that gives the same ids, else with `BatchEncoder`."""
+    """Encodes each distinct word once where that gives the same ids, and else whole texts."""
 
     def __init__(
         self,
@@ -38,7 +38,7 @@ class HuggingFaceTokenizer(SubwordTokenizer):
         self.source, self.format = source, format
         self._tokenizer = copy_of(tokenizer)
         self._given_special = special_tokens
-        self._encoders: dict[bool, BatchEncoder | CachedWordEncoder] = {}
+        self._encoders: dict[bool, WholeTextEncoder | CachedWordEncoder] = {}
         self._lock = Lock()
 
     @cached_property
@@ -80,12 +80,12 @@ class HuggingFaceTokenizer(SubwordTokenizer):
             raise TokenloomError(f"{self.source}: its template must hold the text exactly once.")
         return Template(found.ids, found.type_ids, found.special_tokens_mask.index(0))
 
-    def _encoder(self, split_special_tokens: bool) -> BatchEncoder | CachedWordEncoder:
+    def _encoder(self, split_special_tokens: bool) -> WholeTextEncoder | CachedWordEncoder:
         with self._lock:
             if split_special_tokens not in self._encoders:
                 tokenizer = copy_of(self._tokenizer)
                 tokenizer.encode_special_tokens = split_special_tokens
-                whole_texts = BatchEncoder(tokenizer, self.source)
+                whole_texts = WholeTextEncoder(tokenizer, self.source)
                 by_word = cuts_between_words(tokenizer)
                 self._encoders[split_special_tokens] = (
                     CachedWordEncoder(whole_texts) if by_word else whole_texts

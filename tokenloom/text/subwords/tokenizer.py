@@ -99,7 +99,10 @@ class SubwordTokenizer(ABC):
         with_view: bool = False,
         spare_memory: int | None = None,
     ) -> Pieces:
-        """Cut each text into pieces. `spare_memory` bounds the bytes cached between calls."""
+        """Cut each text into pieces. `spare_memory` bounds the bytes cached between calls.
+
+        All of `tokenloom.text` calls this. The underscore only keeps it out of the users' API.
+        """
         spans = self._cut(texts, split_special_tokens, with_view, spare_memory)
         return _with_added_tokens(spans, self._template(add_special_tokens))
 

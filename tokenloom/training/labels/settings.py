@@ -9,11 +9,10 @@ from pydantic import Field, field_validator, model_validator
 
 from tokenloom.config.overrides import apply_overrides
 from tokenloom.config.settings import Number, Settings, parse_settings, read_config
-from tokenloom.io.collated import HELD_OUT, HELD_OUT_SPELLINGS
+from tokenloom.io.collated import MAX_SPLITS, split_name
 
 MAX_SECONDS = 200 * 365 * 86_400  # a span that fits 64 bits in nanoseconds
 MAX_OUTCOMES = 1_000
-MAX_SPLITS = 100  # each is an open file
 DEFAULT_OUTCOMES = ("MEDS_DEATH", "DSCG//expired", "LABEL//*", "RESP//imv", "XFR-IN//icu")
 
 Seconds = Annotated[Number, Field(ge=0, le=MAX_SECONDS)]
@@ -62,7 +61,7 @@ class Winnowing(Settings):
             raise ValueError("list at least one split, such as held_out")
         if len(splits) > MAX_SPLITS:
             raise ValueError(f"more than the limit of {MAX_SPLITS}. Label them in several runs")
-        names = [re.sub(HELD_OUT_SPELLINGS, HELD_OUT, split.strip().lower()) for split in splits]
+        names = list(map(split_name, splits))
         for name in names:
             if not re.fullmatch(r"\w[\w .-]{0,99}", name):
                 raise ValueError(f'"{name}" cannot name a file. Use letters, digits, _ and -.')

@@ -33,7 +33,7 @@ _SPLITTERS_AT_SPACE = {"BertPreTokenizer", "Whitespace", "WhitespaceSplit"}
 _PLAIN_ASCII = "\t\n" + "".join(map(chr, range(0x20, 0x7F)))
 
 
-class BatchEncoder:
+class WholeTextEncoder:
     """Hands whole texts to the library. This works for every tokenizer."""
 
     def __init__(self, tokenizer: Tokenizer, source: str) -> None:
