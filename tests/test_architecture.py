@@ -14,7 +14,8 @@ ROOT = Path(__file__).resolve().parents[1]
 LAYERS = [
     {"support"},
     {"config", "io"},
-    {"sources", "events", "text"},
+    {"events", "text"},
+    {"sources"},
     {"views", "training", "demo"},
     {"project"},
     {"resources"},

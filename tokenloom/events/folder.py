@@ -75,7 +75,6 @@ def tokenize_folder(
                 Thresholds(),
                 title=folder.resolve().name,
                 applied=code_map,
-                written=summary.splits,
             )
             summary.notices.extend(report.notices())
             summary.notices.extend(keep_folder_draft(folder, staging))

@@ -74,10 +74,10 @@ Cuts = Annotated[_Lengths | str, BeforeValidator(_some_cuts)]
 def parts_of(codes: Sequence[str], rules: Mapping[str, tuple[int, ...] | str]) -> list[list[str]]:
     """For each code, the words that go before an event's own, if the code is hierarchical."""
     cuts = zip(codes, rules_for(codes, rules), strict=True)
-    return [_beginnings(code, cut_at) if cut_at else [] for code, cut_at in cuts]
+    return [_broader_codes(code, cut_at) if cut_at else [] for code, cut_at in cuts]
 
 
-def _beginnings(code: str, cut_at: tuple[int, ...] | str) -> list[str]:
+def _broader_codes(code: str, cut_at: tuple[int, ...] | str) -> list[str]:
     """The broader codes that a hierarchical code belongs to, the broadest first."""
     if code in _OWN_WORDS or code.startswith(_OWN_PREFIXES):
         return []
@@ -120,13 +120,11 @@ _SPACERS: dict[str, float] = {
 }
 
 _BY_PATTERN = ("bins_by_code", "value_ranges", "code_parts")
-_OURS = (
-    *_BY_PATTERN,
-    "tie_aware_bins",
-    "min_training_subjects",
-    "bin_codes_without_breaks",
-    "fall_back_to_code",
-)
+# Always saved. Any other is left out at its default, so that older releases can read the file.
+_COCOA_SETTINGS = (
+    "n_bins", "fused", "ordering", "insert_clocks", "clocks", "insert_spacers", "spacers",
+    "min_training_ct", "include_numeric_values", "include_hours_to_end_time", "shuffle_rows",
+)  # fmt: skip
 
 
 def _check_hour(hour: int) -> int:
@@ -237,7 +235,7 @@ def as_saved(settings: TokenizerSettings) -> dict[str, Any]:
     """cocoa's settings, and those of ours that are in use."""
     changed = settings.model_dump(mode="json", exclude_defaults=True)
     saved = settings.model_dump(mode="json")
-    return {key: value for key, value in saved.items() if key in changed or key not in _OURS}
+    return {key: value for key, value in saved.items() if key in changed or key in _COCOA_SETTINGS}
 
 
 def identity(settings: TokenizerSettings) -> dict[str, Any]:

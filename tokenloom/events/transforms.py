@@ -9,8 +9,9 @@ A transform is given all the events of some subjects, in no particular order, as
 | `code`, `text_value` | dictionary of strings; the text may be null |
 | `numeric_value` | float32, or null |
 
-It returns a table of the same types. What it drops or changes, it counts in `anomalies`, under a
-kind that `engine/findings.py` reports. The engine and the reference run the same functions.
+It returns a table of the same types. What it drops or changes, it counts in `anomalies`, and each
+kind of those becomes a note. The engine (in `engine/planning.py`) and the reference run the same
+functions.
 """
 
 from collections import Counter

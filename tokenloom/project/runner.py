@@ -7,9 +7,9 @@ asset calls `build_step`.
 import signal
 import threading
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from filelock import FileLock
@@ -34,7 +34,8 @@ from tokenloom.project.status import Freshness, forget_failure, record_failure, 
 from tokenloom.project.summary import RunSummary, summarise
 from tokenloom.support.cluster import idle_warning, using_cluster
 from tokenloom.support.compute import Compute, Progress
-from tokenloom.support.errors import TokenloomError, TokenloomWarning
+from tokenloom.support.errors import ClusterError, TokenloomError, TokenloomWarning
+from tokenloom.support.run_cache import RunCache
 from tokenloom.support.scratch import clear_scratch
 
 
@@ -104,7 +105,10 @@ def run_pipeline(
     errors: dict[Step, Exception] = {}
     unbuilt = set(due)
     with _stopping_on_sigterm():
-        with _open_compute(pipeline, compute, progress, needed=bool(due)) as opened:
+        with (
+            _open_compute(pipeline, compute, progress, needed=bool(due)) as opened,
+            _open_cache(pipeline.output, opened, errors.values()) as cache,
+        ):
             observer.planned(steps, due)
             for step in steps:
                 if step not in unbuilt and (manifest := look.manifest(step)):
@@ -115,8 +119,9 @@ def run_pipeline(
                     observer.skipped(step)
                 else:
                     observer.before(step)
+                    left = replace(opened, cache=cache, memory=opened.memory - cache.held)
                     try:
-                        outcome = build_step(step, pipeline.hashes, opened, force)
+                        outcome = build_step(step, pipeline.hashes, left, force)
                     except Exception as error:
                         errors[step] = error
                     else:
@@ -254,6 +259,17 @@ def _open_compute(
     alone = Compute.within(entry.threads, entry.memory, progress=progress)
     with using_cluster(alone, entry.cluster if needed else None) as joined:
         yield joined
+
+
+@contextmanager
+def _open_cache(output: Path, compute: Compute, errors: Iterable[Exception]) -> Iterator[RunCache]:
+    """Its files outlive only a run that was stopped or lost its cluster, for the next to resume."""
+    cache, resumable = RunCache(output, compute.spare_memory // 2), True
+    try:
+        yield cache
+        resumable = any(isinstance(error, ClusterError) for error in errors)
+    finally:
+        cache.close(keep_files=resumable)
 
 
 @contextmanager

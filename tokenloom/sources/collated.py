@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
+from tokenloom.events.engine.reading import shared_reading
 from tokenloom.io.collated import (
     EVENTS_FILE,
     VERSION_FOOTER,
@@ -56,11 +57,14 @@ class CollatedSource(Source):
 
 
 def _copy(events: EventsFile, target: Path, compute: Compute) -> None:
+    shutil.copyfile(events.path, target)
     # A damaged page shows only when decoded, and must not replace a good stored copy.
+    if compute.cache:
+        shared_reading(events, compute, copy=target)
+        return
     groups = range(len(events.row_groups))
     for _ in compute.map("Checking events", lambda g: sum(map(len, events.read([g]))), groups):
         pass
-    shutil.copyfile(events.path, target)
 
 
 def _convert(events: EventsFile, target: Path, compute: Compute) -> None:

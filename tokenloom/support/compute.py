@@ -12,6 +12,7 @@ from typing import Protocol, Self, TypeVar
 import psutil
 
 from tokenloom.support.errors import TokenloomError
+from tokenloom.support.run_cache import RunCache
 from tokenloom.support.scratch import scratch_folder
 
 MIN_MEMORY = 500_000_000
@@ -63,6 +64,7 @@ class Compute:
     memory: int = field(default_factory=default_memory)  # in bytes, for this whole process
     cluster: Cluster | None = None
     scratch: Path | None = None
+    cache: RunCache | None = None  # within a project's run
 
     @classmethod
     def within(

@@ -59,15 +59,20 @@ def _prefix(job: str) -> str:
 
 
 @contextmanager
-def claimed(parent: Path, name: str) -> Iterator[Path]:
-    """Create and lock a private folder, which nobody else uses or clears until the block ends."""
+def claimed(parent: Path, name: str, wait: bool = True) -> Iterator[Path]:
+    """Create and lock a private folder, which nobody else uses or clears until the block ends.
+
+    Without `wait`, raises TimeoutError if it is taken.
+    """
     folder = parent.absolute() / name
     with ExitStack() as held:
         try:
             with explaining_full_disk(parent):
                 parent.mkdir(parents=True, exist_ok=True)
-                held.enter_context(locked(folder))
+                held.enter_context(locked(folder, wait))
                 folder.mkdir(exist_ok=True, mode=_MODE)
+        except TimeoutError:
+            raise
         except OSError as error:
             raise TokenloomError(f"{parent}: cannot write here ({error.strerror}).") from error
         yield folder

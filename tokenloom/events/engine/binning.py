@@ -14,7 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokenloom.events.engine.chunks import EventChunk
-from tokenloom.events.engine.scan import CodeTexts, ScannedDataset
+from tokenloom.events.engine.code_texts import CodeTexts
+from tokenloom.events.engine.scan import ScannedDataset
 from tokenloom.events.learned import Bins
 from tokenloom.events.settings import TokenizerSettings
 from tokenloom.io.spill import Column

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -16,12 +16,11 @@ from tokenloom.events.transforms import Anomalies, count_by_code
 from tokenloom.events.words import BIRTH, DEATH
 from tokenloom.io.collated import TRAINING_SPLIT
 from tokenloom.io.parquet_input import is_blank, one_chunk
-from tokenloom.io.spill import Column, SpillStore
+from tokenloom.io.spill import Column, OnDisk, SpillStore
 from tokenloom.support import arrays
 from tokenloom.support.arrays import LATEST_TIME, NO_TIME, Floats, Ints, Mask
 
 UNLISTED = -1
-ROW_COLUMNS = ("subjects", "offsets", "times", "values", "local_ids")
 
 
 @dataclass(frozen=True)
@@ -105,6 +104,14 @@ class EventChunk:
     def with_columns(self, columns: Mapping[str, Column]) -> "EventChunk":
         return replace(self, columns={**self.columns, **columns})
 
+    def with_new(self, **columns: NDArray[Any]) -> "EventChunk":
+        """Put these arrays in the spill store, and return the chunk with them as columns."""
+        return self.with_columns(self.keep("-".join(columns), **columns))
+
+    @property
+    def bytes_in_memory(self) -> int:
+        return sum(each.nbytes for each in self.columns.values() if not isinstance(each, OnDisk))
+
     def by_row(self, of_subject: NDArray[Any]) -> NDArray[Any]:
         """Repeat each subject's entry in `of_subject` for each of its rows."""
         return np.repeat(of_subject[self["subjects"]], np.diff(self["offsets"]))
@@ -124,17 +131,16 @@ class SubjectSpans(NamedTuple):
     death: Ints
 
     @classmethod
-    def empty(cls, subjects: int) -> "SubjectSpans":
+    def of(cls, chunks: Iterable[EventChunk], subjects: int) -> "SubjectSpans":
+        """Merge the chunks' own spans, for this many subjects."""
         starts = (0, LATEST_TIME, NO_TIME, LATEST_TIME, LATEST_TIME, LATEST_TIME)
-        return cls(*(np.full(subjects, start) for start in starts))
-
-    def widen(self, subjects: Ints, more: "SubjectSpans") -> None:
-        """Take in the spans that these subjects have in one more chunk."""
-        self.events[subjects] += more.events
-        self.last[subjects] = np.maximum(self.last[subjects], more.last)
-        for name in ("first", "first_after_birth", "birth", "death"):
-            earliest = getattr(self, name)
-            earliest[subjects] = np.minimum(earliest[subjects], getattr(more, name))
+        merges = (np.add, np.minimum, np.maximum, np.minimum, np.minimum, np.minimum)
+        spans = cls(*(np.full(subjects, start) for start in starts))
+        for chunk in chunks:
+            members, own = chunk["subjects"], chunk["spans"].reshape(len(spans), -1)
+            for known, merge, more in zip(spans, merges, own, strict=True):
+                known[members] = merge(known[members], more)
+        return spans
 
 
 def drop_incomplete(events: pa.Table, anomalies: Anomalies) -> pa.Table:
@@ -160,10 +166,10 @@ def count_odd_events(events: pa.Table) -> dict[str, Counter[str]]:
     return anomalies
 
 
-def encode_events(events: pa.Table, numbers: Ints, subject_of_row: Ints) -> dict[str, Any]:
-    """Make a chunk's `ROW_COLUMNS`, with its table of `code_texts` and its subjects' `spans`.
+def encode_events(events: pa.Table, numbers: Ints, starts: Ints, owners: Ints) -> dict[str, Any]:
+    """Make a chunk's columns, with its table of `code_texts` and its subjects' `spans`.
 
-    Row r belongs to the subject `numbers[subject_of_row[r]]`.
+    The rows from `starts[i]` up to the next start belong to the subject `numbers[owners[i]]`.
 
     >>> events = pa.table({
     ...     "time": pa.array([30, 10, 20], pa.timestamp("s")),
@@ -171,7 +177,7 @@ def encode_events(events: pa.Table, numbers: Ints, subject_of_row: Ints) -> dict
     ...     "numeric_value": pa.array([80, None, 95], pa.float32()),
     ...     "text_value": pa.array([None, "F", None]).dictionary_encode(),
     ... })
-    >>> chunk = encode_events(events, np.array([7, 2]), np.array([0, 1, 0]))
+    >>> chunk = encode_events(events, np.array([7, 2]), np.arange(3), np.array([0, 1, 0]))
     >>> [chunk[name].tolist() for name in ("subjects", "offsets", "times", "local_ids")]
     [[2, 7], [0, 1, 3], [10, 30, 20], [1, 0, 0]]
     >>> chunk["code_texts"].to_pydict()
@@ -186,7 +192,7 @@ def encode_events(events: pa.Table, numbers: Ints, subject_of_row: Ints) -> dict
         "values": _floats(values),
         "local_ids": local_ids,
     }
-    subjects, offsets, order = _group_by_subject(numbers, subject_of_row)
+    subjects, offsets, order = _group_by_subject(numbers, starts, owners, len(events))
     if order is not None:
         rows = {name: column.take(order) for name, column in rows.items()}
     spans = _spans(offsets, rows["times"], rows["local_ids"], code_texts, times.null_count > 0)
@@ -196,6 +202,17 @@ def encode_events(events: pa.Table, numbers: Ints, subject_of_row: Ints) -> dict
         "spans": np.concatenate(spans),
         "code_texts": code_texts,
     }
+
+
+def subject_stretches(subject_of_row: Ints, subjects: int) -> tuple[Ints, Ints, Ints]:
+    """Find the subjects that occur, and each stretch of rows' start and index among them.
+
+    >>> [each.tolist() for each in subject_stretches(np.array([5, 5, 2, 5]), 9)]
+    [[2, 5], [0, 2, 3], [1, 0, 1]]
+    """
+    starts = np.flatnonzero(arrays.changes(subject_of_row))
+    used, owners = arrays.renumber(subject_of_row.take(starts), subjects)
+    return used, starts, owners
 
 
 def _number_code_texts(
@@ -223,13 +240,14 @@ def _floats(values: pa.Array) -> Floats:
     return arrays.filled(bits, value_keys.NO_VALUE_BITS).view(np.float32)
 
 
-def _group_by_subject(numbers: Ints, subject_of_row: Ints) -> tuple[Ints, Ints, Ints | None]:
+def _group_by_subject(
+    numbers: Ints, starts: Ints, owners: Ints, rows: int
+) -> tuple[Ints, Ints, Ints | None]:
     """Find the subjects, their offsets, and the order of the rows, or None if they have it."""
     # A subject's rows mostly lie in a few stretches, so sort those instead of the rows.
     subjects, ranks = np.unique(numbers, return_inverse=True)
-    starts = np.flatnonzero(arrays.changes(subject_of_row))
-    lengths = np.diff(starts, append=len(subject_of_row))
-    owners = ranks.astype(subject_of_row.dtype).take(subject_of_row.take(starts))
+    lengths = np.diff(starts, append=rows)
+    owners = ranks.astype(owners.dtype).take(owners)
     offsets = arrays.offsets_of(arrays.totals(owners, lengths, len(subjects)))
     if (owners[1:] >= owners[:-1]).all():
         return subjects, offsets, None

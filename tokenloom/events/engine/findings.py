@@ -8,7 +8,8 @@ import pyarrow.compute as pc
 
 from tokenloom.events.engine.binning import EventTypes
 from tokenloom.events.engine.chunks import EventChunk
-from tokenloom.events.engine.scan import CodeTexts, ScannedDataset
+from tokenloom.events.engine.code_texts import CodeTexts
+from tokenloom.events.engine.scan import ScannedDataset
 from tokenloom.events.engine.word_table import NO_WORD, WordTable
 from tokenloom.events.learned import Learned
 from tokenloom.events.settings import unmatched_patterns
@@ -169,6 +170,9 @@ def dataset_notices(dataset: ScannedDataset) -> list[Notice]:
     notices = list(dataset.file_notices)
     for kind, (template, remedy) in _ABOUT_EVENTS.items():
         notices += _about_events(kind, dataset.anomalies.get(kind), template, remedy)
+    for kind in sorted(dataset.anomalies.keys() - {*_ABOUT_EVENTS, "impossible_times"}):
+        template = f"Counted {{}} as {kind.replace('_', ' ')}"
+        notices += _about_events(kind, dataset.anomalies[kind], template, "")
     notices += [
         _notice(kind, int(count), template.format(plural(int(count), "subject")), remedy)
         for kind, (count, template, remedy) in about_subjects.items()

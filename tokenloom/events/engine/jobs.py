@@ -1,32 +1,45 @@
 """The engine's entry points. Each chains the passes that it needs.
 
-read -> transform -> learn breaks -> bin -> spell -> learn words -> order and write
+read -> scan -> transform -> learn breaks -> bin -> spell -> learn words -> order and write
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+import hashlib
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
 from tokenloom.events.engine import findings
 from tokenloom.events.engine.binning import EventTypes, bin_values
+from tokenloom.events.engine.code_texts import CodeTexts
 from tokenloom.events.engine.planning import ShardPlan, plan_shards, transform
 from tokenloom.events.engine.quantiles import learn_breaks
-from tokenloom.events.engine.scan import CodeTexts, EventBatches, ScannedDataset, pool, scan
+from tokenloom.events.engine.reading import (
+    EventBatches,
+    Reading,
+    read_events,
+    shared_reading,
+    spill_name,
+)
+from tokenloom.events.engine.scan import ScannedDataset, pool, scan
 from tokenloom.events.engine.timelines import write_shards
 from tokenloom.events.engine.vocabulary import learn_words
 from tokenloom.events.engine.word_table import WordTable, build_word_table
 from tokenloom.events.learned import Bins, Learned, with_new_codes, with_new_words
-from tokenloom.events.settings import TokenizerSettings
-from tokenloom.events.stored import Footer, Summary
+from tokenloom.events.settings import TokenizerSettings, identity
+from tokenloom.events.stored import Footer, SplitSummary, Summary
+from tokenloom.events.transforms import transforms_in_use
 from tokenloom.io.collated import Collated, EventsFile, read_splits
 from tokenloom.io.spill import SpillStore
 from tokenloom.support.compute import Compute
 from tokenloom.support.notices import Notice
+from tokenloom.support.run_cache import file_identity
 
 # The most that the passes hold at once, for rows in random order with distinct values.
 _BYTES_PER_EVENT = 40
+_BYTES_PER_ENTRY = 200  # at most, of a subject or an event type in a binned dataset
 
 
 @dataclass(frozen=True)
@@ -38,6 +51,8 @@ class BinnedDataset:
     event_types: EventTypes
     word_table: WordTable
     shards: list[ShardPlan]
+    # The totals by split of the timelines that were written from it, by tokenizer fingerprint.
+    written: dict[str, dict[str, SplitSummary]] = field(default_factory=dict)
 
 
 def learn_bins(
@@ -53,7 +68,12 @@ def learn_lookup(
 ) -> tuple[Learned, list[Notice]]:
     """Learn the words. There are no notices: those about words come with the timelines."""
     binned = _bin(*_read(datasets, settings, compute, to_learn=True), bins, settings, compute)
-    return _learn_words(binned, bins, settings, compute), []
+    # A dataset's own timelines are mostly the next to be asked for.
+    shares = len(datasets) == 1 and _can_share(binned[0], compute)
+    learned = _learn_words(binned, bins, settings, compute, keep_order=shares)
+    if shares:
+        _share(binned[0], bins, settings, compute)
+    return learned, []
 
 
 def extend_bins(
@@ -75,18 +95,27 @@ def extend_lookup(
 
 
 def read_binned(dataset: Collated, learned: Learned, compute: Compute) -> BinnedDataset:
-    """Read a dataset, and bin it with a learned tokenizer."""
-    read = _read([dataset], learned.settings, compute, to_learn=False)
-    return _bin(*read, learned.bins, learned.settings, compute)[0]
+    """Read a dataset and bin it with a learned tokenizer, unless a step of this run has."""
+    bins, settings = learned.bins, learned.settings
+    binned: BinnedDataset | None = None
+    if compute.cache:
+        binned = compute.cache.get(_key(dataset, bins, settings))
+    if binned is None:
+        read = _read([dataset], settings, compute, to_learn=False)
+        binned = _bin(*read, bins, settings, compute)[0]
+        if _can_share(binned, compute):
+            _share(binned, bins, settings, compute)
+    return binned
 
 
 def bin_batches(
     events: EventBatches, splits: pa.Table, learned: Learned, compute: Compute
 ) -> BinnedDataset:
     """Like `read_binned`, for batches from anywhere. All is held in memory."""
-    source, settings = Collated(events.path, events.path), learned.settings
-    scanned = scan(source, events, splits, settings.shuffle_rows, SpillStore(), compute)
-    dataset, code_texts = _prepare(*scanned, settings, compute)
+    source, settings, spill = Collated(events.path, events.path), learned.settings, SpillStore()
+    reading = read_events(events, spill, "", compute)
+    scanned = scan(source, events, reading, splits, settings.shuffle_rows, spill, "", compute)
+    dataset, code_texts = _prepare(scanned, reading, settings, compute)
     return _bin([dataset], code_texts, learned.bins, settings, compute)[0]
 
 
@@ -102,6 +131,7 @@ def write_binned(
     splits = write_shards(
         dataset, binned.shards, binned.word_table, learned, path, compute, provenance()
     )
+    binned.written[learned.fingerprint] = splits
     notices = findings.dataset_notices(dataset)
     notices += findings.word_notices(
         binned.code_texts, binned.event_types, binned.word_table, learned
@@ -149,22 +179,29 @@ def _read(
     read = []
     for source, file in zip(sources, files, strict=True):
         splits = read_splits(source.splits)
-        scanned = scan(source, file, splits, settings.shuffle_rows, spill, compute)
-        read.append(_prepare(*scanned, settings, compute))
+        # The splits stand for the dataset: a mapped copy of its events has a new path each time.
+        layout = (str(source.splits.absolute()), file.row_groups, compute.rows_per_task)
+        name = spill_name(*layout) if spill.folder else ""
+        if compute.cache:
+            reading = shared_reading(file, compute)
+        else:
+            reading = read_events(file, spill, f"{name}-read", compute)
+        scanned = scan(source, file, reading, splits, settings.shuffle_rows, spill, name, compute)
+        read.append(_prepare(scanned, reading, settings, compute))
         if to_learn:
             findings.require_training_events(read[-1][0])
     return pool(read)
 
 
 def _prepare(
-    dataset: ScannedDataset, code_texts: CodeTexts, settings: TokenizerSettings, compute: Compute
+    dataset: ScannedDataset, reading: Reading, settings: TokenizerSettings, compute: Compute
 ) -> tuple[ScannedDataset, CodeTexts]:
     """Check a scanned dataset's words and times, and run the transforms."""
     findings.refuse_reserved_words(dataset, settings.fused)
     findings.require_calendar_times(dataset)
-    impossible = findings.count_impossible_times(dataset, code_texts, compute)
+    impossible = findings.count_impossible_times(dataset, reading.code_texts, compute)
     dataset = replace(dataset, anomalies=dataset.anomalies | {"impossible_times": impossible})
-    return transform(dataset, code_texts, settings, compute)
+    return transform(dataset, reading.code_texts, settings, compute)
 
 
 def _bin(
@@ -193,3 +230,29 @@ def _learn_words(
     planned = [(each.dataset, each.shards) for each in binned]
     event_types, words = binned[0].event_types, binned[0].word_table
     return learn_words(planned, event_types, words, bins, settings, compute, keep_order=keep_order)
+
+
+def _can_share(binned: BinnedDataset, compute: Compute) -> bool:
+    # What was spilled is in the step's own folder, which goes when the step ends.
+    return compute.cache is not None and binned.dataset.spill.folder is None
+
+
+def _share(
+    binned: BinnedDataset, bins: Bins, settings: TokenizerSettings, compute: Compute
+) -> None:
+    """Offer a binned dataset to the run's later steps. The reading under it is counted already."""
+    assert compute.cache
+    dataset = binned.dataset
+    copied = settings.shuffle_rows or transforms_in_use(settings)
+    size = sum(c.bytes_in_memory if copied else c["type_keys"].nbytes for c in dataset.chunks)
+    size += sum(each[:].nbytes for plan in binned.shards for each in (plan.ordered or {}).values())
+    size += _BYTES_PER_ENTRY * (len(dataset.subject_index) + len(binned.event_types.of_key))
+    compute.cache.put(_key(dataset.source, bins, settings), binned, size)
+
+
+def _key(source: Collated, bins: Bins, settings: TokenizerSettings) -> Hashable:
+    """Identify a binned dataset by all that decides it."""
+    digest = hashlib.sha256(repr((identity(settings), list(bins.codes))).encode())
+    for breaks in bins.breaks:
+        digest.update(np.append(breaks, np.nan).tobytes())
+    return source, file_identity(source.events), file_identity(source.splits), digest.digest()

@@ -10,15 +10,16 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tokenloom.events.engine.chunks import EventChunk, encode_events
-from tokenloom.events.engine.clocks import expected_clocks
-from tokenloom.events.engine.scan import (
-    CodeTexts,
-    EncodedBatch,
-    ScannedDataset,
-    keep_batch,
-    with_batches,
+from tokenloom.events.engine.chunks import (
+    EventChunk,
+    SubjectSpans,
+    encode_events,
+    subject_stretches,
 )
+from tokenloom.events.engine.clocks import expected_clocks
+from tokenloom.events.engine.code_texts import CodeTexts
+from tokenloom.events.engine.reading import EncodedBatch, collect, keep_batch
+from tokenloom.events.engine.scan import ScannedDataset
 from tokenloom.events.engine.value_keys import NO_VALUE_BITS
 from tokenloom.events.settings import TokenizerSettings
 from tokenloom.events.transforms import apply_transforms, transforms_in_use
@@ -80,7 +81,11 @@ def transform(
     work = partial(_transform_shard, dataset, code_texts, settings)
     shards = _plan(dataset, dataset.spans.events, compute)
     batches = compute.spread("Transforming events", work, shards)
-    return with_batches(replace(dataset, name=f"{dataset.name}-transformed"), batches)
+    result = collect(batches, dataset.spill, name := f"{dataset.name}-transformed")
+    spans = SubjectSpans.of(result.chunks, len(dataset.subject_index))
+    anomalies = dataset.anomalies | result.anomalies
+    changed = replace(dataset, name=name, chunks=result.chunks, spans=spans, anomalies=anomalies)
+    return changed, result.code_texts
 
 
 def _plan(dataset: ScannedDataset, rows: Ints, compute: Compute) -> list[ShardPlan]:
@@ -128,8 +133,8 @@ def _transform_shard(
     events, anomalies = apply_transforms(_as_table(dataset, code_texts, plan), settings)
     columns = {}
     if len(events):
-        used, subject_of_row = arrays.renumber(events["subject_id"].to_numpy(), len(plan.subjects))
-        columns = encode_events(events, plan.subjects[used], subject_of_row)
+        used, *stretches = subject_stretches(events["subject_id"].to_numpy(), len(plan.subjects))
+        columns = encode_events(events, plan.subjects[used], *stretches)
     return keep_batch(dataset.spill, f"{plan.name}-transformed", columns, anomalies=anomalies)
 
 

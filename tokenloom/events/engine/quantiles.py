@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 
 from tokenloom.events.engine import value_keys
 from tokenloom.events.engine.chunks import EventChunk
-from tokenloom.events.engine.scan import CodeTexts, ScannedDataset
+from tokenloom.events.engine.code_texts import CodeTexts
+from tokenloom.events.engine.scan import ScannedDataset
 from tokenloom.events.learned import Bins
 from tokenloom.events.settings import TokenizerSettings, bins_of
 from tokenloom.io.spill import Column

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from tokenloom.events import words as reserved
 from tokenloom.events.engine.binning import NO_BIN, EventTypes
-from tokenloom.events.engine.scan import CodeTexts
+from tokenloom.events.engine.code_texts import CodeTexts
 from tokenloom.events.learned import Lookup
 from tokenloom.events.settings import TokenizerSettings, parts_of, unmatched_patterns
 from tokenloom.support import arrays

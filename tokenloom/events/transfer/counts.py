@@ -15,7 +15,7 @@ from tokenloom.events.engine.planning import ShardPlan
 from tokenloom.events.engine.shards import OrderedShard, order_shard
 from tokenloom.events.engine.word_table import NO_WORD
 from tokenloom.events.learned import Learned
-from tokenloom.events.stored import NO_SPLIT, SplitSummary
+from tokenloom.events.stored import NO_SPLIT
 from tokenloom.events.transfer.report import Rate
 from tokenloom.events.words import PREFIX_END
 from tokenloom.support import arrays
@@ -66,12 +66,11 @@ def count_tokens(
     binned: BinnedDataset,
     learned: Learned,
     tokens: Ints,
-    written: dict[str, SplitSummary] | None,
     compute: Compute,
 ) -> dict[tuple[str, str], Rate]:
     """Count all tokens and unknown tokens, by split and prefix.
 
-    If the timelines are `written`, their totals save making them again to count clocks and spacers.
+    If the timelines were written, their totals save making them again to count clocks and spacers.
     """
     dataset, codes = binned.dataset, binned.code_texts.codes
     splits = dataset.subject_index.subjects["split"].combine_chunks().fill_null(NO_SPLIT)
@@ -95,7 +94,7 @@ def count_tokens(
         for total, size in zip(counts, of_type[event_type].T, strict=True):
             np.add.at(total.reshape(-1), cells, events * size)
 
-    if written is not None:
+    if written := binned.written.get(learned.fingerprint):
         for at, name in enumerate(split_names):
             if whole := written.get(name):
                 counts[:, at, -1] = (whole.tokens, whole.unknown_tokens) - counts[:, at].sum(1)

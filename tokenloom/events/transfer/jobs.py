@@ -15,7 +15,6 @@ from tokenloom.events.code_maps.drafts import write_draft
 from tokenloom.events.code_maps.rules import CodeMap, Rule
 from tokenloom.events.engine.jobs import BinnedDataset
 from tokenloom.events.learned import WITHHELD, Learned
-from tokenloom.events.stored import SplitSummary
 from tokenloom.events.transfer.counts import count_codes, count_tokens
 from tokenloom.events.transfer.flags import Evidence, find_flags, suspects
 from tokenloom.events.transfer.names import source_codes
@@ -48,13 +47,12 @@ def write_report(
     *,
     title: str,
     applied: CodeMap | None = None,
-    written: dict[str, SplitSummary] | None = None,
 ) -> TransferReport:
     """Write a dataset's report and its draft code map into `staging`.
 
-    `applied` is the code map that the dataset went through, and `written` describes its timelines.
+    `applied` is the code map that the dataset went through.
     """
-    report = build_report(binned, learned, compute, thresholds, written)
+    report = build_report(binned, learned, compute, thresholds)
     described = json.dumps(_as_json(report, thresholds, title), indent=1, allow_nan=False)
     staging.path(JSON_FILE).write_text(described + "\n", "utf-8")
     staging.path(HTML_FILE).write_text(render_page(report, thresholds, title), "utf-8", "replace")
@@ -69,7 +67,6 @@ def build_report(
     learned: Learned,
     compute: Compute,
     thresholds: Thresholds,
-    written: dict[str, SplitSummary] | None = None,
 ) -> TransferReport:
     """Count the target's tokens, sample the values of its suspect codes, and flag them."""
     tokens = binned.word_table.tokens(learned.lookup)
@@ -87,7 +84,7 @@ def build_report(
         thresholds.min_subjects,
     )
     flagged, skipped = find_flags(found)
-    rates = count_tokens(binned, learned, tokens, written, compute)
+    rates = count_tokens(binned, learned, tokens, compute)
     return TransferReport(
         learned.fingerprint,
         _total(rates.values()),
