@@ -57,6 +57,8 @@ class ProjectGraph:
 
     def options(self, name: str, job: Job, inputs: ObservedInputs) -> AssetOptions:
         """Add a stage to the graph, and return the arguments of its `@dg.asset`."""
+        if not inputs.shared and inputs in self.names.observed.values():
+            raise ValueError(f"{inputs.name} is not shared. Give {name} its own ObservedInputs.")
         self.names.observed[name] = inputs
         steps = [step for step in self.pipeline.steps if step.name == name]
         if steps:

@@ -46,8 +46,18 @@ class ProjectIOManager(dg.ConfigurableIOManager):
     def _load(self, context: dg.InputContext) -> Any:
         name, wanted = context.asset_key.path[-1], context.dagster_type.typing_type
         is_dict = get_origin(wanted) is dict
-        loaders = _loaders(STAGES[name], context.definition_metadata)
-        load = loaders.get(get_args(wanted)[1] if is_dict else wanted)
+        loaded_as = get_args(wanted)[1] if is_dict else wanted
+        metadata = context.definition_metadata
+        options = {key: metadata[key] for key in _DATASET_OPTIONS if key in metadata}
+        # Ignoring `split` would hand held-out subjects to a model that asked for training ones.
+        if options and loaded_as is not TimelineDataset:
+            raise TokenloomError(
+                f"The argument for {name} has the metadata {', '.join(options)}, which only a "
+                "TimelineDataset of training_export applies. Read that, or remove the metadata "
+                "and filter by subject_splits."
+            )
+        loaders = _loaders(STAGES[name], options)
+        load = loaders.get(loaded_as)
         if load is None:
             raise TokenloomError(
                 f"Annotate the argument for {name} with one of: "
@@ -68,7 +78,7 @@ class ProjectIOManager(dg.ConfigurableIOManager):
         return loaded if is_dict else loaded[partitions[0]]
 
 
-def _loaders(stage: Stage, metadata: Mapping[str, Any]) -> dict[type, Callable[[Path], object]]:
+def _loaders(stage: Stage, options: Mapping[str, Any]) -> dict[type, Callable[[Path], object]]:
     """The types that an asset can be loaded as, each with the call that reads its folder."""
     loaders: dict[type, Callable[[Path], object]] = {}
     if (table := stage.main_file).endswith(".parquet"):
@@ -78,7 +88,6 @@ def _loaders(stage: Stage, metadata: Mapping[str, Any]) -> dict[type, Callable[[
     if stage.name == "lookup":
         loaders[Tokenizer] = lambda folder: Tokenizer().load(folder / TOKENIZER_FILE)
     if stage.name == "training_export":
-        options = {key: metadata[key] for key in _DATASET_OPTIONS if key in metadata}
         loaders[TimelineDataset] = lambda folder: TimelineDataset(folder, **options)
     if stage.name in ("word_bundle", "subword_bundle"):
         loaders[PreprocessBundle] = load_bundle

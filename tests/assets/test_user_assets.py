@@ -13,6 +13,7 @@ import pytest
 import yaml
 from tokenloom.assets.datasets import dataset_assets
 from tokenloom.assets.definitions import project_definitions, project_partitions
+from tokenloom.assets.graph import Job, ProjectGraph
 from tokenloom.resources.duckdb import DuckDBResource
 
 from tests.docs.pages import DOCS, blocks
@@ -94,6 +95,12 @@ def test_an_export_is_the_training_split_unless_the_metadata_says_otherwise(proj
     assert loaded(*export).subject_ids == ["p1"]
     held_out = loaded(*export, split="held_out", window=9)
     assert (held_out.subject_ids, len(held_out[0]["tokens"])) == (["p2"], 9)
+
+
+@pytest.mark.parametrize("asset", ["tokens_times", "training_export"])
+def test_a_split_that_would_not_be_applied_is_refused(project, asset):
+    with pytest.raises(dg.Failure, match="metadata split, which only a TimelineDataset"):
+        loaded(project, asset, pl.LazyFrame, "pairs", "a@a", split="train")
 
 
 def test_several_partitions_come_as_a_dict(project):
@@ -236,6 +243,13 @@ def test_a_stage_without_an_asset_function_is_named(project, monkeypatch):
     monkeypatch.setattr("tokenloom.assets.definitions._DOMAINS", [dataset_assets])
     with pytest.raises(NotImplementedError, match=r"bins.*tokens_times"):
         project_definitions(project.folder)
+
+
+def test_a_new_asset_that_takes_another_s_observed_inputs_is_told_so(project):
+    graph = ProjectGraph(project._pipeline)
+    dataset_assets(graph)
+    with pytest.raises(ValueError, match="Give bins its own ObservedInputs"):
+        graph.options("bins", Job("learn", ""), graph.names.observed["meds"])
 
 
 DEPLOYMENT = """
