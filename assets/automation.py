@@ -53,7 +53,8 @@ def refresh_job(project: ProjectGraph, command: RunCommand | None = None) -> dg.
             context.log.info(_BUSY)
         except BaseException as raised:
             error = raised
-        yield from checks
+        # Failures go last, since the UI sums up a check by its latest result in any partition.
+        yield from sorted(checks, key=lambda check: not check.passed)
         if command:
             command.error = error
         # Raised outside the handler, because Dagster records an exception's whole chain.
@@ -77,7 +78,7 @@ def refresh_job(project: ProjectGraph, command: RunCommand | None = None) -> dg.
 
 def refresh_schedules(project: ProjectGraph, job: dg.JobDefinition) -> list[dg.ScheduleDefinition]:
     """The schedule of the refresh job, if the project file has one."""
-    folder, schedule = project.pipeline.folder, project.pipeline.plan.schedule
+    folder, schedule = project.pipeline.folder, project.pipeline.config.schedule
     if schedule is None:
         return []
 
@@ -195,7 +196,7 @@ def _is_refreshing(folder: Path) -> bool:
 
 
 def _close_killed(instance: dg.DagsterInstance, job: dg.JobDefinition, before: datetime) -> None:
-    """Fail the refreshes that were killed, which would block the queue. Call it with the lock free."""
+    """Fail killed refreshes, which would block the queue. Call it only if the lock is free."""
     going = [dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED]
     for run in instance.get_runs(
         dg.RunsFilter(job_name=job.name, statuses=going, updated_before=before)

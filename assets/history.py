@@ -103,9 +103,10 @@ class History:
             if not manifest or look.why_stale(step):
                 if self._latest(step.name, step.partition):  # else it shows as missing already
                     self._report_change(self.observation(step, look))
-            elif step in failed or not self._is_current(step, manifest.fingerprint):
-                if step.manifest_path.stat().st_mtime < built_before:
-                    self.record(step, Outcome(manifest, []))
+                continue
+            is_misreported = step in failed or not self._is_current(step, manifest.fingerprint)
+            if is_misreported and step.manifest_path.stat().st_mtime < built_before:
+                self.record(step, Outcome(manifest, []))
 
     def record(self, step: Step, outcome: Outcome) -> None:
         """Record a step that is up to date as materialised, with the results of its checks."""
@@ -137,7 +138,7 @@ class History:
                 self._instance.report_runless_asset_event(evaluation)
 
     def result(self, step: Step, outcome: Outcome) -> dg.MaterializeResult[None]:
-        """Describe a step that is up to date, after logging its notices and observing its inputs."""
+        """Log an up-to-date step's notices, observe its inputs, and describe it."""
         version = outcome.manifest.fingerprint
         if outcome.reasons:
             self._records.clear()  # the sensor may have added events during the build
@@ -165,7 +166,7 @@ class History:
     def update_warehouse(self) -> None:
         """Write the warehouse and record it. A failure only warns, as the outputs are sound."""
         try:
-            write_warehouse(self._pipeline.outline)
+            write_warehouse(self._pipeline.config)
         except TokenloomError as error:
             self._log.warning(error.shareable)
         else:
@@ -263,7 +264,7 @@ def graph_parents(step: Step) -> list[Step]:
 
 
 def base_steps(step: Step) -> list[Step]:
-    """The steps of the tokenizers that this step's tokenizer extends, in the order to build them."""
+    """The steps of the tokenizers that this step's tokenizer extends, in build order."""
     found: dict[Step, None] = {}
 
     def visit(below: Step) -> None:

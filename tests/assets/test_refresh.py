@@ -1,17 +1,35 @@
 import subprocess
 import sys
+from contextlib import contextmanager
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import dagster as dg
 import pytest
+from dagster._core import remote_origin
 from filelock import FileLock
 from tokenloom.assets.definitions import project_definitions
 from tokenloom.assets.launch import open_instance
+from tokenloom.resources.compute import ComputeResource
 
 from tests.docs.pages import blocks
 from tests.project.hospitals import build, snapshot, stale, write_dataset, write_project
 
 NIGHTLY = {"cron": "0 2 * * *", "timezone": "Europe/Paris"}
+TERMINATED_IN_THE_WAREHOUSE = """
+import os, signal, threading
+import duckdb
+from tokenloom.cli import main
+from tokenloom.project import outputs
+
+def endless(path, statements):
+    connection = duckdb.connect(config={"threads": 1})
+    threading.Timer(1, os.kill, [os.getpid(), signal.SIGTERM]).start()
+    connection.execute("SELECT max(hash(range)) FROM range(10000000000000)")
+
+outputs.create_database = endless
+main()
+"""
 
 
 @pytest.fixture
@@ -38,6 +56,7 @@ def versions(instance, name):
     return {r.partition_key: r.asset_observation.tags["dagster/data_version"] for r in records}
 
 
+@pytest.mark.slow
 def test_a_refresh_follows_edits_and_a_broken_dataset_fails_alone(tmp_path, instance):
     write_project(tmp_path, ["a"])
     definitions = project_definitions(tmp_path)
@@ -70,15 +89,14 @@ def test_a_source_s_version_follows_its_contents_however_it_is_observed(tmp_path
     observing = dg.Definitions([source], jobs=[dg.define_asset_job("look", [source])])
     with open_instance(project.folder) as instance:
         before = versions(instance, "event_files")
-        assert instance.get_materialized_partitions(dg.AssetKey("event_files")) == {"a", "b"}
+        assert set(before) == {"a", "b"}
         observing.resolve_job_def("look").execute_in_process(instance=instance, partition_key="a")
         after = versions(instance, "event_files")
     assert after["a"] == before["a"]
     assert after["b"] != before["b"]
     project.run(force=True)
     with open_instance(project.folder) as instance:
-        arrived = instance.fetch_materializations(dg.AssetKey("event_files"), 9).records
-    assert sorted(record.partition_key for record in arrived) == ["a", "b", "b"]
+        assert versions(instance, "event_files") == after
 
 
 @pytest.mark.filterwarnings("error::DeprecationWarning")
@@ -107,18 +125,89 @@ def test_a_killed_refresh_does_not_hold_up_later_ones(tmp_path, instance):
     write_project(tmp_path, schedule=NIGHTLY)
     definitions = project_definitions(tmp_path)
     started = dg.DagsterRunStatus.STARTED
-    killed = instance.create_run_for_job(
-        definitions.resolve_job_def("refresh_project"), status=started
-    )
-    instance.create_run_for_job(
-        dg.GraphDefinition("part").to_job(),
-        status=started,
-        tags={"tokenloom/refresh": killed.run_id},
-    )
+    job = definitions.resolve_job_def("refresh_project")
+    instance.create_run_for_job(job, status=started, tags={"tokenloom/command": "run"})
+    instance.create_run_for_job(job, status=started)
     tick(definitions, instance)  # so soon, it may still be about to take the lock
     assert [run.status for run in instance.get_runs()] == [started] * 2
     assert len(tick(definitions, instance, hours=1).run_requests) == 1
-    assert [run.is_failure for run in instance.get_runs()] == [True] * 2
+    # `tokenloom run` takes no lock, so it may still be working.
+    assert [run.is_failure for run in instance.get_runs()] == [True, False]
+
+
+def test_a_tick_is_skipped_while_a_refresh_is_queued(tmp_path, instance):
+    write_project(tmp_path, schedule=NIGHTLY)
+    definitions = project_definitions(tmp_path)
+    job = definitions.resolve_job_def("refresh_project")
+    # Dagster queues only a run that names its code location.
+    location = remote_origin.RegisteredCodeLocationOrigin("tokenloom")
+    origin = remote_origin.RemoteRepositoryOrigin(location, "project").get_job_origin(job.name)
+    instance.create_run_for_job(job, status=dg.DagsterRunStatus.QUEUED, remote_job_origin=origin)
+    assert "has not finished" in tick(definitions, instance).skip_message
+
+
+def test_the_schedule_s_job_builds_with_the_deployment_s_compute(tmp_path, instance):
+    tasks = []
+
+    class Watched(ComputeResource):
+        @contextmanager
+        def yield_for_execution(self, context):
+            with super().yield_for_execution(context) as compute:
+                yield replace(compute, progress=lambda *task: tasks.append(task))
+
+    project = write_project(tmp_path, schedule=NIGHTLY)
+    definitions = project_definitions(tmp_path, Watched(threads=1))
+    job = definitions.resolve_schedule_def("scheduled_refresh").job_name
+    assert definitions.resolve_job_def(job).execute_in_process(instance=instance).success
+    assert tasks
+    assert stale(project) == {}
+    assert instance.get_runs_count() == 1
+
+
+@pytest.mark.slow
+def test_the_warehouse_is_recorded_once_by_a_run_that_builds(tmp_path, instance):
+    write_project(tmp_path, ["a", "b"])
+    definitions = project_definitions(tmp_path)
+    for _ in range(2):
+        assert refresh(definitions, instance).success
+        assert len(instance.fetch_materializations(dg.AssetKey("warehouse"), 99).records) == 1
+
+
+@pytest.mark.parametrize("fail", [False, True])
+def test_a_transfer_check_is_a_warning_unless_it_must_pass(tmp_path, instance, fail):
+    tokenizer = {"train_on": ["a"], "apply_to": ["b"], "transfer": {"fail": fail}}
+    write_project(tmp_path, ["a", "b"], tokenizers={"a": tokenizer})
+    definitions = project_definitions(tmp_path)
+    specs = definitions.resolve_assets_def("transfer_report").check_specs
+    assert {spec.blocking for spec in specs} == {fail}
+    result = refresh(definitions, instance)
+    assert result.success != fail
+    checks = result.get_asset_check_evaluations()
+    failed = {(c.check_name, c.partition, c.severity.value) for c in checks if not c.passed}
+    assert ("unknown_rate", "b@a", "ERROR" if fail else "WARN") in failed
+
+
+@pytest.mark.slow
+def test_a_check_s_latest_result_is_its_warning_though_a_later_partition_passes(tmp_path, instance):
+    tokenizers = {"a": {"train_on": ["a"], "apply_to": ["b"]}, "b": {"train_on": ["b"]}}
+    write_project(tmp_path, ["a", "b"], tokenizers=tokenizers)
+    checks = refresh(project_definitions(tmp_path), instance).get_asset_check_evaluations()
+    results = [(c.partition, c.passed) for c in checks if c.check_name == "unknown_rate"]
+    assert results == [("a@a", True), ("b@b", True), ("b@a", False)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_built", [False, True])
+def test_sigterm_during_the_warehouse_s_query_stops_the_command(tmp_path, is_built):
+    project = write_project(tmp_path, tokenizers={})
+    if is_built:  # then the command does without Dagster and its handlers
+        build(project)
+    command = [sys.executable, "-c", TERMINATED_IN_THE_WAREHOUSE, "run"]
+    stopped = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=90)
+    assert (stopped.returncode, stopped.stderr.splitlines()[-1]) == (130, "Interrupted.")
+    assert not (project.output / "tokenloom.duckdb").exists()
+    with open_instance(project.folder) as instance:
+        assert [run.is_finished for run in instance.get_runs()] == ([] if is_built else [True])
 
 
 def test_the_definitions_merge_with_a_deployment_s_own(tmp_path, instance):
@@ -158,6 +247,7 @@ def test_a_second_run_rewrites_no_file(tmp_path):
     assert snapshot(project.output) == before
 
 
+@pytest.mark.slow
 def test_two_processes_at_once_leave_what_one_would(tmp_path):
     alone, shared = (write_project(tmp_path / name, ["a", "b"]) for name in ("alone", "shared"))
     build(alone)
