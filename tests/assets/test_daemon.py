@@ -1,87 +1,83 @@
 """The schedule and re-execution, against the real daemon and web server."""
 
-import json
-import socket
-import subprocess
-import sys
-import time
-from contextlib import contextmanager
-from urllib.request import ProxyHandler, Request, build_opener
+import os
+from pathlib import Path
 
 import dagster as dg
 import pytest
+import yaml
 from tokenloom.assets.launch import open_instance
 
+from tests.assets.server import served, wait_for
 from tests.project.hospitals import snapshot, stale, write_dataset, write_project
 
 pytestmark = pytest.mark.slow
 
 REEXECUTE = """mutation($run: String!) {
   launchRunReexecution(reexecutionParams: {parentRunId: $run, strategy: ALL_STEPS}) {
-    ... on LaunchRunSuccess { run { id repositoryOrigin { repositoryName } } }
+    ... on LaunchRunSuccess { run { id } }
     ... on Error { message }
   }
 }"""
+LAUNCHER = """
+import dagster as dg
+
+class OwnLauncher(dg.DefaultRunLauncher):
+    def launch_run(self, context):
+        self._instance.add_run_tags(context.dagster_run.run_id, {"launcher": "own"})
+        super().launch_run(context)
+
+    @classmethod
+    def from_config_value(cls, inst_data, config_value):
+        return cls(inst_data=inst_data)
+"""
 
 
-@contextmanager
-def serving(folder):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-
-    def ask(query, **variables):
-        body = json.dumps({"query": query, "variables": variables}).encode()
-        url = f"http://127.0.0.1:{port}/graphql"
-        request = Request(url, body, {"Content-Type": "application/json"})
-        with build_opener(ProxyHandler({})).open(request) as response:
-            return json.load(response)["data"]
-
-    command = [sys.executable, "-m", "tokenloom", "ui", "--port", str(port)]
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            assert "Serving" in server.stdout.readline()
-            yield ask
-        finally:
-            server.terminate()
+def use_own_launcher(folder, monkeypatch):
+    (code := folder / "code").mkdir()
+    (code / "own_launcher.py").write_text(LAUNCHER)
+    monkeypatch.syspath_prepend(code)
+    monkeypatch.setenv("PYTHONPATH", str(code), prepend=os.pathsep)
+    launcher = {"run_launcher": {"module": "own_launcher", "class": "OwnLauncher"}}
+    with Path(folder, ".tokenloom/dagster/dagster.yaml").open("a") as settings:
+        yaml.safe_dump(launcher, settings)
 
 
-def finished(instance, **which):
-    """The earliest such run, once it has ended."""
-    deadline = time.monotonic() + 300
-    while not ((runs := instance.get_runs(dg.RunsFilter(**which))) and runs[-1].is_finished):
-        assert time.monotonic() < deadline, f"no run with {which} ended"
-        time.sleep(0.5)
-    return runs[-1]
+def materialised(instance, run):
+    logs = instance.all_logs(run, dg.DagsterEventType.ASSET_MATERIALIZATION)
+    events = [log.asset_materialization for log in logs]
+    return sorted(f"{event.asset_key.path[-1]}[{event.partition or ''}]" for event in events)
 
 
-def test_a_tick_rebuilds_only_what_a_changed_source_feeds_and_runs_can_be_repeated(tmp_path):
+def test_a_tick_takes_the_instance_s_queue_and_launcher_and_builds_only_what_changed(
+    tmp_path, monkeypatch
+):
     project = write_project(tmp_path, ["a", "b"], schedule={"cron": "* * * * *"})
     project.run()
     before = snapshot(project.output)
     write_dataset(tmp_path / "data/b", code="LAB//new")
+    use_own_launcher(tmp_path, monkeypatch)
+    ticks = dg.RunsFilter(tags={"dagster/schedule_name": "scheduled_refresh"})
     with open_instance(project.folder) as instance:
-        first = instance.get_runs(dg.RunsFilter(job_name="ingest_dataset"))[-1]
-        with serving(tmp_path) as ask:
-            launch = ask(REEXECUTE, run=first.run_id)["launchRunReexecution"]
-            assert "run" in launch, launch
-            repeated = finished(instance, run_ids=[launch["run"]["id"]])
-            tick = finished(instance, tags={"dagster/schedule_name": "scheduled_refresh"})
-        assert (repeated.is_success, repeated.tags["dagster/partition"]) == (True, "a")
-        assert tick.is_success
-        runs = instance.get_runs(dg.RunsFilter(tags={"tokenloom/refresh": tick.run_id}))
-    rebuilt = {
-        f"{key.to_user_string()}[{run.tags['dagster/partition']}]"
-        for run in runs
-        for key in run.asset_selection
-    }
-    assert rebuilt == {
-        "meds[b]",
-        "bins[b]",
-        "lookup[b]",
-        "tokens_times[b@b]",
-        "transfer_report[b@b]",
-        "training_export[b@b]",
-    }
+        with served(tmp_path) as server:
+            tick = wait_for(lambda: instance.get_runs(ticks))[-1].run_id
+            assert server.ending(tick) == "SUCCESS"
+            repeated = server.ask(REEXECUTE, run=tick)
+            assert "run" in repeated, repeated
+            assert server.ending(repeated["run"]["id"]) == "SUCCESS"
+        assert instance.all_logs(tick, dg.DagsterEventType.PIPELINE_ENQUEUED)
+        assert instance.get_run_by_id(tick).tags["launcher"] == "own"
+        assert {run.job_name for run in instance.get_runs()} == {"refresh_project"}
+        assert materialised(instance, repeated["run"]["id"]) == []
+        assert materialised(instance, tick) == [
+            "bins[b]",
+            "lookup[b]",
+            "meds[b]",
+            "tokens_times[b@b]",
+            "training_export[b@b]",
+            "transfer_report[b@b]",
+            "warehouse[]",
+        ]
     assert stale(project) == {}
     after = snapshot(project.output)
     changed = {path.parent for path in before if after.get(path) != before[path]}
