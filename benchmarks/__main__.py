@@ -10,6 +10,7 @@ RUNS = [
     "tokenize_events --copies 100 --set insert_clocks=true insert_spacers=true",
     "scale --copies 10 100 1000 --runs 1 --plot docs/images/scale.png",
     "hard_events --runs 1",
+    "growth",
     "transfer_report --copies 100 --runs 3",
     "collate_tables",
     "text_bundles",

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from tokenloom.events.engine import findings
 from tokenloom.events.engine.binning import EventTypes, bin_values
+from tokenloom.events.engine.clocks import expected_clocks
 from tokenloom.events.engine.code_texts import CodeTexts
 from tokenloom.events.engine.planning import ShardPlan, plan_shards, transform
 from tokenloom.events.engine.quantiles import learn_breaks
@@ -39,6 +40,7 @@ from tokenloom.support.run_cache import file_identity
 
 # The most that the passes hold at once, for rows in random order with distinct values.
 _BYTES_PER_EVENT = 40
+_BYTES_PER_CLOCK = 24  # at most, in an ordered shard, with the spacer before it
 _BYTES_PER_ENTRY = 200  # at most, of a subject or an event type in a binned dataset
 
 
@@ -70,7 +72,8 @@ def learn_lookup(
     binned = _bin(*_read(datasets, settings, compute, to_learn=True), bins, settings, compute)
     # A dataset's own timelines are mostly the next to be asked for.
     shares = len(datasets) == 1 and _can_share(binned[0], compute)
-    learned = _learn_words(binned, bins, settings, compute, keep_order=shares)
+    keeps_order = shares and _order_fits(binned[0].dataset, settings, compute)
+    learned = _learn_words(binned, bins, settings, compute, SpillStore() if keeps_order else None)
     if shares:
         _share(binned[0], bins, settings, compute)
     return learned, []
@@ -163,7 +166,11 @@ def tokenize_to(
     read = _read([dataset], tokenizer, compute, to_learn=True)
     bins = learn_breaks(*read, tokenizer, compute)
     binned = _bin(*read, bins, tokenizer, compute)
-    learned = _learn_words(binned, bins, tokenizer, compute, keep_order=True)
+    scanned = binned[0].dataset
+    store = (
+        scanned.spill if _order_fits(scanned, tokenizer, compute) else SpillStore(compute.scratch)
+    )
+    learned = _learn_words(binned, bins, tokenizer, compute, store)
     summary = write_binned(binned[0], learned, path, compute, provenance)
     summary.notices.extend(bins.notices())
     return learned, summary
@@ -225,11 +232,18 @@ def _learn_words(
     bins: Bins,
     settings: TokenizerSettings,
     compute: Compute,
-    keep_order: bool = False,
+    order_store: SpillStore | None,
 ) -> Learned:
     planned = [(each.dataset, each.shards) for each in binned]
     event_types, words = binned[0].event_types, binned[0].word_table
-    return learn_words(planned, event_types, words, bins, settings, compute, keep_order=keep_order)
+    return learn_words(planned, event_types, words, bins, settings, compute, order_store)
+
+
+def _order_fits(dataset: ScannedDataset, settings: TokenizerSettings, compute: Compute) -> bool:
+    """Whether all ordered shards fit in memory. Long timelines have far more clocks than events."""
+    clocks = expected_clocks(dataset, settings.clocks).sum() if settings.insert_clocks else 0
+    size = dataset.spans.events.sum() * _BYTES_PER_EVENT + clocks * _BYTES_PER_CLOCK
+    return bool(size <= compute.spare_memory)
 
 
 def _can_share(binned: BinnedDataset, compute: Compute) -> bool:

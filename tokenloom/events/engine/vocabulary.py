@@ -16,7 +16,7 @@ from tokenloom.events.engine.shards import order_shard
 from tokenloom.events.engine.word_table import NO_WORD, WordTable
 from tokenloom.events.learned import Bins, Learned, Lookup
 from tokenloom.events.settings import TokenizerSettings
-from tokenloom.io.spill import Column
+from tokenloom.io.spill import Column, SpillStore
 from tokenloom.support import arrays
 from tokenloom.support.arrays import Ints
 from tokenloom.support.compute import Compute
@@ -42,12 +42,11 @@ def learn_words(
     bins: Bins,
     settings: TokenizerSettings,
     compute: Compute,
-    *,
-    keep_order: bool = False,
+    order_store: SpillStore | None = None,
 ) -> Learned:
     """Learn the lookup, and count the training subjects behind each word, code and bin.
 
-    Counting clocks and spacers orders the shards. With `keep_order`, they stay so for writing.
+    Counting clocks and spacers orders the shards. They wait in `order_store` to be written.
     """
     bin_offsets = arrays.offsets_of(np.array([len(each) + 1 for each in bins.breaks], np.int64))
     code = np.where(event_types.bin == NO_BIN, -1, event_types.index_in_bins)
@@ -65,7 +64,7 @@ def learn_words(
         np.zeros(n, np.int64) for n in sizes
     ]
     for dataset, shards in datasets:
-        count = partial(_count_shard, dataset, word_table, settings, indices, keep_order)
+        count = partial(_count_shard, dataset, word_table, settings, indices, order_store)
         results = compute.spread("Counting words", count, shards)
         for plan, (counted, ordered) in zip(shards, results, strict=True):
             plan.ordered = ordered
@@ -100,7 +99,7 @@ def _count_shard(
     word_table: WordTable,
     settings: TokenizerSettings,
     indices: _CountIndices,
-    keep_order: bool,
+    order_store: SpillStore | None,
     plan: ShardPlan,
 ) -> tuple[list[Ints], Mapping[str, Column] | None]:
     """Count a shard's training clocks and spacers, and its subjects by word, code and bin."""
@@ -135,7 +134,7 @@ def _count_shard(
         rank_owners.append(everyone[having])
         ranks.append(indices.time_ranks[kind])
         time_counts = counts[everyone, :kinds].sum(axis=0)
-        kept = dataset.spill.keep(f"{plan.name}-ordered", **vars(ordered)) if keep_order else None
+        kept = order_store.keep(f"{plan.name}-ordered", **vars(ordered)) if order_store else None
     words = indices.words_of_rank[np.concatenate(ranks)]
     return [
         time_counts,
