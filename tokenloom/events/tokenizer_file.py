@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from itertools import chain
 from json.encoder import encode_basestring
@@ -19,9 +20,16 @@ from tokenloom.config.yaml_files import parse_yaml
 from tokenloom.events.learned import WITHHELD, Bins, Learned, Lookup, NoteRange
 from tokenloom.events.note_range import check_range
 from tokenloom.events.settings import TokenizerSettings, as_saved, bins_of
+from tokenloom.events.tokenizer_tables import (
+    NotAsWrittenError,
+    optional_counts,
+    read_tables,
+    split_at,
+)
 from tokenloom.events.words import UNKNOWN
 from tokenloom.io.publishing import finish_commit
 from tokenloom.io.versions import check_version
+from tokenloom.support.arrays import offsets_of
 from tokenloom.support.errors import TokenloomError, TokenloomWarning
 
 FORMAT_VERSION = 1
@@ -75,23 +83,29 @@ def to_yaml(learned: Learned, is_training: bool) -> str:
 
 def from_yaml(text: str | bytes, origin: str) -> Learned:
     """Rebuild a tokenizer from the text of its file. `origin` names the file in errors."""
+    with suppress(NotAsWrittenError, TokenloomError):
+        return read_as_written(text, origin)
+    return read_any_yaml(text, origin)
+
+
+def read_as_written(text: str | bytes, origin: str) -> Learned:
+    """Read a file whose tables are as `to_yaml` wrote them. Its errors are not for users."""
+    tables = read_tables(text.encode(errors="surrogatepass") if isinstance(text, str) else text)
+    sections = _read_sections(tables.rest, origin)
+    _require_sections(sections, "cfg", "created_dttm")
+    settings = _read_settings(sections)
+    if sections.tables.keys() - {"subjects"} or _find_misfit(tables.bins, settings):
+        raise NotAsWrittenError
+    return _assemble(sections, settings, tables.bins, tables.lookup)
+
+
+def read_any_yaml(text: str | bytes, origin: str) -> Learned:
+    """Read a file in any layout, entry by entry. An error gives the line of the fault."""
     sections = _read_sections(text, origin)
     # cocoa writes the date after the settings, so it shows that those are whole.
-    for name in ("lookup", "bins", "cfg", "created_dttm"):
-        if name not in sections.tables and name not in sections.values:
-            raise TokenloomError(
-                f'{origin} has no "{name}": it is cut short, or is not a saved tokenizer.'
-            )
-    settings, created = _read_settings(sections), str(sections.values["created_dttm"])
-    learned = Learned(
-        settings,
-        _read_bins(sections, settings),
-        _read_lookup(sections),
-        created,
-        _read_notes(sections),
-    )
-    check_range(learned, origin)
-    return _with_subjects(learned, sections)
+    _require_sections(sections, "lookup", "bins", "cfg", "created_dttm")
+    settings = _read_settings(sections)
+    return _assemble(sections, settings, _read_bins(sections, settings), _read_lookup(sections))
 
 
 def _subjects_section(learned: Learned) -> str:
@@ -240,6 +254,23 @@ def _scalar(origin: str, event: yaml.Event) -> str:
     return event.value
 
 
+def _require_sections(sections: _Sections, *names: str) -> None:
+    for name in names:
+        if name not in sections.tables and name not in sections.values:
+            raise TokenloomError(
+                f'{sections.origin} has no "{name}": it is cut short, or is not a saved tokenizer.'
+            )
+
+
+def _assemble(
+    sections: _Sections, settings: TokenizerSettings, bins: Bins, lookup: Lookup
+) -> Learned:
+    created = str(sections.values["created_dttm"])
+    learned = Learned(settings, bins, lookup, created, _read_notes(sections))
+    check_range(learned, sections.origin)
+    return _with_subjects(learned, sections)
+
+
 def _read_settings(sections: _Sections) -> TokenizerSettings:
     saved, origin = sections.values["cfg"], f"{sections.origin}, cfg"
     if "format_version" in sections.values or not isinstance(saved, dict):
@@ -298,12 +329,9 @@ def _read_bins(sections: _Sections, settings: TokenizerSettings) -> Bins:
     entries = sections.tables["bins"]
     codes = sorted(entries)
     breaks = [_read_breaks(sections, entries[code]) for code in codes]
-    for code, code_breaks, rule in zip(codes, breaks, bins_of(settings, codes), strict=True):
-        most = rule - 1 if isinstance(rule, int) else len(rule)
-        may_be_fewer = settings.tie_aware_bins and isinstance(rule, int)
-        if len(code_breaks) > most or (len(code_breaks) < most and not may_be_fewer):
-            problem = f"has {len(code_breaks)} breaks, but its settings give {most + 1} bins"
-            raise sections.error(entries[code], problem)
+    if misfit := _find_misfit(Bins(codes, breaks), settings):
+        code, problem = misfit
+        raise sections.error(entries[code], problem)
     saved_counts = sections.tables.get("bin_counts")
     if saved_counts is None:
         return Bins(codes, breaks)
@@ -320,6 +348,16 @@ def _read_bins(sections: _Sections, settings: TokenizerSettings) -> Bins:
         ]
         counts.append(np.array(numbers, np.int64))
     return Bins(codes, breaks, counts)
+
+
+def _find_misfit(bins: Bins, settings: TokenizerSettings) -> tuple[str, str] | None:
+    """Find a code whose number of breaks the settings do not allow, and say so."""
+    rules = bins_of(settings, bins.codes)
+    for code, size, rule in zip(bins.codes, map(len, bins.breaks), rules, strict=True):
+        most = rule - 1 if isinstance(rule, int) else len(rule)
+        if size > most or (size < most and not (settings.tie_aware_bins and isinstance(rule, int))):
+            return code, f"has {size} breaks, but its settings give {most + 1} bins"
+    return None
 
 
 def _read_breaks(sections: _Sections, entry: _TableEntry) -> NDArray[np.float32]:
@@ -339,14 +377,13 @@ def _read_breaks(sections: _Sections, entry: _TableEntry) -> NDArray[np.float32]
 def _with_subjects(learned: Learned, sections: _Sections) -> Learned:
     if "subjects" not in sections.tables:
         return learned
-    ends = np.cumsum([len(breaks) + 1 for breaks in learned.bins.breaks], dtype=np.int64)
-    words = _split_counts(sections, "words", len(learned.lookup)).tolist()
+    offsets = offsets_of(np.fromiter(map(len, learned.bins.breaks), np.int64) + 1)
+    subjects = optional_counts(_split_counts(sections, "words", len(learned.lookup)))
     bins = replace(
         learned.bins,
-        subjects=np.split(_split_counts(sections, "bins", int(ends.max(initial=0))), ends)[:-1],
+        subjects=split_at(_split_counts(sections, "bins", int(offsets[-1])), offsets),
         code_subjects=_split_counts(sections, "codes", len(learned.bins)).tolist(),
     )
-    subjects = tuple(None if count == WITHHELD else count for count in words)
     return replace(learned, bins=bins, lookup=replace(learned.lookup, subjects=subjects))
 
 
@@ -355,11 +392,13 @@ def _split_counts(sections: _Sections, name: str, size: int) -> NDArray[np.int64
     if entry is None:
         raise TokenloomError(f'{sections.origin}: subjects lacks "{name}". Remove all of subjects.')
     counts = str(entry.value).split()
-    if len(counts) != size or not all(map(_COUNT.fullmatch, counts)):
+    distinct = set(counts)
+    if len(counts) != size or not all(map(_COUNT.fullmatch, distinct)):
         raise sections.error(
             entry, f"must hold {size:,} counts; after an edit, remove all of subjects"
         )
-    return np.array([WITHHELD if count == _NO_COUNT else int(count) for count in counts], np.int64)
+    numbers = {count: WITHHELD if count == _NO_COUNT else int(count) for count in distinct}
+    return np.fromiter(map(numbers.__getitem__, counts), np.int64, size)
 
 
 def _whole_number(sections: _Sections, entry: _TableEntry, text: object) -> int:
