@@ -8,6 +8,12 @@ from tests.project.hospitals import build, write_dataset, write_project
 from tokenloom.project.pinning import TokenizerStore
 from tokenloom.project.pipeline import Pipeline
 from tokenloom.project.runner import run_pipeline
+from tokenloom.project.stage import Output
+from tokenloom.project.stages.tokenizers import LOOKUP
+
+
+def store_in(project):
+    return TokenizerStore(Output(LOOKUP, "a", project / "out"))
 
 
 def stop_before_the_copy(folder):
@@ -19,12 +25,12 @@ def stop_before_the_copy(folder):
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(TokenizerStore, "copy_to_spare", stop)
         build(write_project(folder))
-    return TokenizerStore(folder / "out", "a").file.read_bytes()
+    return store_in(folder).file.read_bytes()
 
 
 @pytest.mark.parametrize("spare", ["absent", "older", "damaged"])
 def test_the_next_run_makes_a_spare_that_a_pin_restores(tmp_path, spare):
-    store = TokenizerStore(tmp_path / "out", "a")
+    store = store_in(tmp_path)
     if spare != "absent":
         build(write_project(tmp_path), "meds", "subject_splits", "bins", "lookup")
     if spare == "older":
@@ -47,6 +53,4 @@ def test_a_tokenizer_that_never_had_a_spare_is_kept_when_it_is_replaced(tmp_path
         write_dataset(tmp_path / "data/a", code=code)
         published.append(stop_before_the_copy(tmp_path))
     assert len(set(published)) == 3
-    assert {path.read_bytes() for path in TokenizerStore(tmp_path / "out", "a").files()} == set(
-        published
-    )
+    assert {path.read_bytes() for path in store_in(tmp_path).files()} == set(published)

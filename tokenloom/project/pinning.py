@@ -19,7 +19,6 @@ from tokenloom.project.file.config import Extends, ProjectConfig
 from tokenloom.project.location import PROJECT_FILE
 from tokenloom.project.manifest import Manifest, fingerprint, read_manifest
 from tokenloom.project.stage import Output, Step, StepResult
-from tokenloom.project.stages.tokenizers import BINS, LOOKUP
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice, first_few, plural
@@ -37,12 +36,11 @@ _UNPIN = "remove `pinned: true` to learn it anew, which can move ids"
 class TokenizerStore:
     """A tokenizer's stored files, and the copies that outlive their loss or replacement."""
 
-    output: Path
-    name: str
+    lookup: Output
 
     @property
     def folder(self) -> Path:
-        return Output(LOOKUP, self.name, self.output).folder
+        return self.lookup.folder
 
     @property
     def file(self) -> Path:
@@ -51,7 +49,7 @@ class TokenizerStore:
     @property
     def kept(self) -> Path:
         """The folder of copies. It outlives `folder`, and `frozen` may point into it."""
-        return self.output / "kept_tokenizers" / self.name
+        return self.lookup.root / "kept_tokenizers" / self.lookup.partition
 
     @property
     def spare(self) -> Path:
@@ -115,9 +113,8 @@ def pin(step: Step, store: TokenizerStore) -> Step:
     return replace(step, build=build, pinned_inputs=pinned_inputs, refusal=refusal)
 
 
-def keep_and_compare(project: ProjectConfig, name: str, new: Learned) -> StepResult:
+def keep_and_compare(project: ProjectConfig, store: TokenizerStore, new: Learned) -> StepResult:
     """Keep any stored tokenizer, and report how `new` differs. Call it before publishing `new`."""
-    store = TokenizerStore(project.output, name)
     record = store.record()
     if record is None and not store.file.exists():
         return StepResult({})
@@ -140,7 +137,7 @@ def keep_and_compare(project: ProjectConfig, name: str, new: Learned) -> StepRes
         f"and the breaks of {plural(counts['codes_with_changed_breaks'], 'code')} changed. "
         f"The old one is kept in the output folder as {kept}."
     )
-    if behind := _pinned_extensions(project, name):
+    if behind := _pinned_extensions(project, store.lookup):
         message += f" Pinned, and so still extending an old one: {first_few(behind)}."
     # Added words alone leave every earlier token its meaning.
     misleads = any(count for key, count in counts.items() if key != "words_added")
@@ -221,14 +218,14 @@ def _restore(step: Step, store: TokenizerStore, record: Manifest, staging: Stagi
     learned = read_tokenizer(path)
     message = (
         "Files of this pinned tokenizer were missing or changed. They were restored from "
-        f"{path.relative_to(store.output).as_posix()}, with the same ids and breaks."
+        f"{path.relative_to(step.root).as_posix()}, with the same ids and breaks."
     )
     restored = Notice(_RESTORED, 1, message, needs_action=False)
-    if step.stage is BINS:
+    if step.name == "bins":
         bins = learned.bins
-        bins.write_parquet(staging.path(BINS.main_file))
+        bins.write_parquet(staging.path(step.stage.main_file))
         return StepResult(bins_counts(bins), [*bins.notices(), restored])
-    learned.lookup.write_parquet(staging.path(LOOKUP.main_file), learned.fingerprint)
+    learned.lookup.write_parquet(staging.path(step.stage.main_file), learned.fingerprint)
     shutil.copyfile(path, staging.path(TOKENIZER_FILE))
     return StepResult(
         record.counts, [*(n for n in record.notices if n.kind not in ONE_OFF_NOTICES), restored]
@@ -237,7 +234,7 @@ def _restore(step: Step, store: TokenizerStore, record: Manifest, staging: Stagi
 
 def _learn_once(step: Step, staging: Staging, compute: Compute) -> StepResult:
     result = step.build(staging, compute)
-    if step.stage is BINS:
+    if step.name == "bins":
         return result
     message = (
         "This tokenizer is pinned and none was stored, so it was learned now. "
@@ -260,13 +257,13 @@ def _differences(old: Learned, new: Learned) -> dict[str, int]:
     }
 
 
-def _pinned_extensions(project: ProjectConfig, base: str) -> list[str]:
+def _pinned_extensions(project: ProjectConfig, base: Output) -> list[str]:
     return [
         name
         for name, other in project.tokenizers.items()
         if other.pinned
-        and other.origin == Extends(base)
-        and TokenizerStore(project.output, name).record()
+        and other.origin == Extends(base.partition)
+        and TokenizerStore(replace(base, partition=name)).record()
     ]
 
 

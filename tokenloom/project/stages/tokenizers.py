@@ -36,6 +36,7 @@ def _bins_step(pipeline: "Pipeline", key: PartitionKey) -> Step:
         return StepResult(bins_counts(bins), notices)
 
     config = pipeline.config.tokenizers[key.name]
+    store = TokenizerStore(pipeline.stored("lookup", key.name))
     origin, notes = config.origin, config.notes
     settings = identity(origin) if isinstance(origin, TokenizerSettings) else {}
     training = [step for dataset in config.train_on for step in pipeline.dataset_steps(dataset)]
@@ -53,7 +54,7 @@ def _bins_step(pipeline: "Pipeline", key: PartitionKey) -> Step:
         upstream=[*training, *base, *subwords],
         one_off_notices=ONE_OFF_NOTICES,
     )
-    return pin(step, TokenizerStore(pipeline.output, key.name)) if config.pinned else step
+    return pin(step, store) if config.pinned else step
 
 
 def _lookup_step(pipeline: "Pipeline", key: PartitionKey) -> Step:
@@ -63,7 +64,8 @@ def _lookup_step(pipeline: "Pipeline", key: PartitionKey) -> Step:
     from tokenloom.project.notes import with_note_tokens
     from tokenloom.project.pinning import TokenizerStore, keep_and_compare, pin
 
-    config, store = pipeline.config.tokenizers[key.name], TokenizerStore(pipeline.output, key.name)
+    config = pipeline.config.tokenizers[key.name]
+    store = TokenizerStore(pipeline.stored("lookup", key.name))
     bins, origin = pipeline.step("bins", key.name), config.origin
 
     def build(staging: Staging, compute: Compute) -> StepResult:
@@ -75,7 +77,7 @@ def _lookup_step(pipeline: "Pipeline", key: PartitionKey) -> Step:
         if isinstance(origin, Extends):
             base = pipeline.stored_tokenizer(origin.base)
             counts["added_words"] = len(learned.lookup) - len(base.lookup)
-        changes = keep_and_compare(pipeline.config, key.name, learned)
+        changes = keep_and_compare(pipeline.config, store, learned)
         return StepResult({**counts, **changes.counts}, [*notices, *changes.notices])
 
     step = replace(
