@@ -68,7 +68,8 @@ def many_codes(scratch: Path, args: argparse.Namespace) -> list[dict[str, str]]:
         write_events, scratch / "data", subjects=subjects, events=400, codes=args.codes, days=10
     )
     commands: dict[str, harness.Command] = {
-        f"`{verb}`": [tokenloom, verb, "-p", scratch / "data"] for verb in ("tokenize", "export")
+        "`tokenize`": [tokenloom, "tokenize", "-p", scratch / "data"],
+        "`export`": [tokenloom, "export", "-p", scratch / "data", "-o", scratch / "export"],
     }
     title = f"{args.codes:,} codes in {subjects * 400:,} events"
     return time_and_memory(title, harness.measure_in_turn(commands, args.runs))

@@ -7,6 +7,7 @@ lookup than the stored one, cannot. Nothing here needs a step or a config, so it
 import json
 import warnings
 from collections import defaultdict
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,7 @@ _VERSION_MACRO = f"CREATE MACRO tokenloom_format_version() AS {FORMAT_VERSION}"
 
 def readable_folder(output: Output, hashes: FileHashes) -> Path:
     """The output's folder. It raises, with the reasons, if the output cannot be trusted."""
-    if reasons := _why_unreadable(output, hashes):
+    if reasons := _Readability(hashes).why_not(output):
         raise TokenloomError(_refusal(output, reasons))
     return output.folder
 
@@ -74,19 +75,27 @@ def write_warehouse(outline: Outline) -> Path:
     return path
 
 
-def _why_unreadable(output: Output, hashes: FileHashes) -> list[str]:
-    manifest = read_manifest(output.manifest_path)
-    if manifest is None:
-        return [NOT_BUILT]
-    reasons = manifest.damage(output.folder, hashes)
-    for needed in manifest.read_with:
-        partner = Output(STAGES[needed.step], needed.partition, output.root)
-        theirs = read_manifest(partner.manifest_path)
-        if theirs is None or theirs.fingerprint != manifest.inputs.get(partner.label):
-            reasons.append(f"it was made with another {partner.label} than the stored one")
-        elif _why_unreadable(partner, hashes):
-            reasons.append(f"it needs {partner.label}, which cannot be read")
-    return reasons
+class _Readability:
+    """One look at the stored outputs. Each is checked once, however many are read with it."""
+
+    def __init__(self, hashes: FileHashes) -> None:
+        self._hashes = hashes
+        self._manifest = cache(read_manifest)
+        self.why_not = cache(self._why_not)
+
+    def _why_not(self, output: Output) -> list[str]:
+        manifest = self._manifest(output.manifest_path)
+        if manifest is None:
+            return [NOT_BUILT]
+        reasons = manifest.damage(output.folder, self._hashes)
+        for needed in manifest.read_with:
+            partner = Output(STAGES[needed.step], needed.partition, output.root)
+            theirs = self._manifest(partner.manifest_path)
+            if theirs is None or theirs.fingerprint != manifest.inputs.get(partner.label):
+                reasons.append(f"it was made with another {partner.label} than the stored one")
+            elif self.why_not(partner):
+                reasons.append(f"it needs {partner.label}, which cannot be read")
+        return reasons
 
 
 def _refusal(output: Output, reasons: list[str]) -> str:
@@ -96,12 +105,13 @@ def _refusal(output: Output, reasons: list[str]) -> str:
 def _viewable(outline: Outline) -> Outputs:
     """List each partition under its stage's `views`, unless one of its outputs would mislead."""
     hashes = FileHashes(outline.folder)
+    look = _Readability(hashes)
     fit: dict[str, dict[Any, bool]] = defaultdict(dict)
     superseded, left_out = [], []
     for stage in STAGES.values():
         for key in stage.keys(outline) if stage.views else ():
             output, entry = Output(stage, key.name, outline.output), _view_entry(stage, key)
-            reasons = _why_unreadable(output, hashes) if output.manifest_path.exists() else []
+            reasons = look.why_not(output) if output.manifest_path.exists() else []
             listed = fit[str(stage.views)]
             listed[entry] = listed.get(entry, True) and not reasons
             if not reasons:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 
 from tokenloom.events.learned import Learned
@@ -14,6 +15,8 @@ from tokenloom.project.manifest import FileHashes
 from tokenloom.project.stage import PARTITION_KINDS, Output, PartitionKey, Step, with_upstream
 from tokenloom.project.stages import STAGES
 from tokenloom.support.errors import TokenloomError
+
+_TOKENIZERS_HELD = 4  # steps come tokenizer by tokenizer, and a large one takes much memory
 
 
 class Pipeline:
@@ -30,6 +33,7 @@ class Pipeline:
         self.output = self.config.output
         self.hashes = FileHashes(self.folder)
         self.steps: list[Step] = []
+        self._read_tokenizer = lru_cache(_TOKENIZERS_HELD)(lambda path, _hash: read_tokenizer(path))
         self._keys = {
             name: {key.name: key for key in stage.keys(self.config)}
             for name, stage in STAGES.items()
@@ -84,7 +88,9 @@ class Pipeline:
         return Output(STAGES[name], partition, self.output)
 
     def stored_tokenizer(self, name: str) -> Learned:
-        return read_tokenizer(self.stored("lookup", name).folder / TOKENIZER_FILE)
+        """The tokenizer as it is stored now. Its file is parsed again only if it has changed."""
+        path = self.stored("lookup", name).folder / TOKENIZER_FILE
+        return self._read_tokenizer(path, self.hashes.of(path))
 
     @contextmanager
     def stored_datasets(self, names: Sequence[str]) -> Iterator[list[Collated]]:

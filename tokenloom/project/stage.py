@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
@@ -155,6 +156,17 @@ class Step(Output):
     def needs(self) -> Sequence["Step"]:
         """What must be up to date to build it. A pinned step no longer reads its data."""
         return self.read_with if self.is_pinned else self.upstream
+
+    @cached_property
+    def depth(self) -> int:
+        """The length of the longest chain of steps above it."""
+        return max((above.depth + 1 for above in self.upstream), default=0)
+
+    @cached_property
+    def datasets(self) -> frozenset[str]:
+        """The datasets that it makes or reads. One seen only through a tokenizer is not."""
+        near = (self, *self.upstream)
+        return frozenset(each.partition for each in near if each.stage.partitions == "datasets")
 
     def input(self, name: str) -> "Step":
         """The first upstream step of the stage with this name."""

@@ -1,5 +1,6 @@
 """Whether each step's stored output is up to date, and if not, what the user changed."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -29,7 +30,8 @@ class Freshness:
     """One look at a project's files, which compares steps' inputs with their manifests.
 
     Each answer is worked out once, however many steps depend on it. So make a new `Freshness`
-    whenever files may have changed. Each of the attributes below is a function of a step.
+    whenever files may have changed. Fingerprints in `known` are taken as given, without a look at
+    the files behind them. Each of the attributes below is a function of a step.
 
     Attributes:
         sources: The hash of each of the user's files that the step reads.
@@ -39,8 +41,8 @@ class Freshness:
         why_stale: The reasons to build the step. There are none if it is fresh.
     """
 
-    def __init__(self, hashes: FileHashes) -> None:
-        self._hashes = hashes
+    def __init__(self, hashes: FileHashes, known: Mapping[Step, str] | None = None) -> None:
+        self._hashes, self._known = hashes, known or {}
         self.sources = cache(self._sources)
         self.inputs = cache(self._inputs)
         self.fingerprint = cache(self._fingerprint)
@@ -73,7 +75,7 @@ class Freshness:
         }
 
     def _fingerprint(self, step: Step) -> str:
-        return fingerprint(self.inputs(step))
+        return self._known.get(step) or fingerprint(self.inputs(step))
 
     def _manifest(self, step: Step) -> Manifest | None:
         return read_manifest(step.manifest_path)
@@ -124,6 +126,19 @@ class Freshness:
             return f"{shown or name} {'changed' if name in manifest.inputs else 'is new'}"
 
         return {f"{name} changed": explain(name) for name in _changed(now, manifest.inputs)}
+
+
+def look_around(step: Step, hashes: FileHashes, known: dict[Step, str]) -> Freshness:
+    """A new look at a step and those that it reads, which trusts `known` for the steps further up.
+
+    Above a pooled tokenizer are all the datasets, which each of its timelines would otherwise check
+    again. `known` can only confirm: if an upstream step seems stale, every file is looked at.
+    """
+    further = known.copy()
+    for near in (step, *step.upstream):
+        further.pop(near, None)
+    look = Freshness(hashes, further)
+    return Freshness(hashes) if any(map(look.why_stale, step.needs)) else look
 
 
 def setting_digests(step: Step) -> dict[str, str]:

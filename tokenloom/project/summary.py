@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from tokenloom.project.manifest import Manifest
 from tokenloom.project.pipeline import Pipeline
-from tokenloom.project.stage import Step, with_upstream
+from tokenloom.project.stage import Step
 from tokenloom.project.status import Freshness, failed_checks
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice, is_repeat
@@ -134,16 +134,21 @@ def report_step(step: Step, manifest: Manifest) -> StepReport:
     )
 
 
-def new_notices(step: Step, manifest: Manifest, pipeline: Pipeline) -> list[Notice]:
-    """One step's notices, less the warnings that an earlier, up-to-date step gave."""
+def new_notices(
+    step: Step, manifest: Manifest, pipeline: Pipeline, known: Mapping[Step, str] | None = None
+) -> list[Notice]:
+    """One step's notices, less the warnings that an earlier, up-to-date step gave.
+
+    `known` holds fingerprints that need not be worked out again.
+    """
     if not manifest.notices:
         return []
-    look, datasets = Freshness(pipeline.hashes), _datasets_of(step)
+    look = Freshness(pipeline.hashes, known)
     earlier = {
         other: _standing_notices(other, theirs)
         for other in pipeline.steps[: pipeline.steps.index(step)]
-        if datasets
-        and _datasets_of(other) == datasets
+        if step.datasets
+        and other.datasets == step.datasets
         and (theirs := look.manifest(other))
         and theirs.notices
         and not look.why_stale(other)
@@ -162,11 +167,10 @@ def without_repeats(notices: Mapping[Step, Sequence[Notice]]) -> dict[Step, list
     kept: dict[Step, list[Notice]] = {step: [] for step in notices}
     given: dict[frozenset[str], dict[Step, Sequence[Notice]]] = defaultdict(dict)
     # This puts a step after those that it reads, whichever of them a run had to build.
-    for step in sorted(filter(notices.get, notices), key=lambda s: (_ancestry(s), s.label)):
-        datasets = _datasets_of(step)
-        kept[step] = _not_given_by(given[datasets], step, notices[step])
-        if datasets:
-            given[datasets][step] = notices[step]
+    for step in sorted(filter(notices.get, notices), key=lambda s: (s.depth, s.label)):
+        kept[step] = _not_given_by(given[step.datasets], step, notices[step])
+        if step.datasets:
+            given[step.datasets][step] = notices[step]
     return kept
 
 
@@ -194,16 +198,6 @@ def _not_given_by(
 def _standing_notices(step: Step, manifest: Manifest) -> list[Notice]:
     """Those that still describe the output. Ids that moved once must not seem to move again."""
     return [notice for notice in manifest.notices if notice.kind not in step.one_off_notices]
-
-
-def _datasets_of(step: Step) -> frozenset[str]:
-    """The datasets that the step makes or reads. One seen only through a tokenizer is not."""
-    near = (step, *step.upstream)
-    return frozenset(each.partition for each in near if each.stage.partitions == "datasets")
-
-
-def _ancestry(step: Step) -> int:
-    return len(with_upstream([step]))
 
 
 def _type_name(kind: pa.DataType) -> str:

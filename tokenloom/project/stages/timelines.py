@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import asdict
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
 
 _PAGE = "transfer_report.html"
 _FLAGS_NAMED = 5
+_TRAINS = pc.field("split") == "train"
 
 
 def _timelines_step(pipeline: "Pipeline", key: PartitionKey) -> Step:
@@ -80,26 +82,37 @@ def _timelines_step(pipeline: "Pipeline", key: PartitionKey) -> Step:
     )
 
 
-def _split_overlap(step: Step, _: Manifest) -> Verdict:
-    def subjects(splits: Step, which: pc.Expression) -> pa.Array:
-        table = pq.read_table(splits.file, columns=["subject_id", "split"])
-        return table.filter(which)["subject_id"].cast(pa.large_string()).combine_chunks()
-
-    trains = pc.field("split") == "train"
-    held = subjects(step.input("subject_splits"), ~trains)
-    shared = {
-        above.partition: pc.is_in(held, subjects(above, trains)).true_count
-        for above in with_upstream(step.read_with)
-        if above.name == "subject_splits"
-    }
-    if not shared:
+def _split_overlap(step: Step, manifest: Manifest) -> Verdict:
+    splits = frozenset(s for s in with_upstream(step.read_with) if s.name == "subject_splits")
+    if not splits:
         return True, "Nothing to compare: the tokenizer is pinned, or comes from elsewhere."
-    if found := [f"{count:,} in {name}" for name, count in sorted(shared.items()) if count]:
+    trained = _training_subjects(splits, tuple(manifest.inputs[s.label] for s in step.read_with))
+    held = _subjects(step.input("subject_splits"), ~_TRAINS)
+    shared = Counter(trained["dataset"].filter(pc.is_in(trained["id"], held)).to_pylist())
+    if found := [f"{count:,} in {name}" for name, count in sorted(shared.items())]:
         return False, (
             f"Of {len(held):,} subjects outside train, some have the id of a training subject: "
             f"{', '.join(found)}. If they are the same people, give each one split everywhere."
         )
     return True, f"None of {len(held):,} subjects outside train has a training subject's id."
+
+
+@lru_cache(maxsize=1)
+def _training_subjects(splits: frozenset[Step], fingerprints: tuple[str, ...]) -> pa.Table:
+    """Each `id` that a tokenizer learned from, and its `dataset`.
+
+    They are read once for all of its timelines, and again when the `fingerprints` change.
+    """
+    ids = {step.partition: _subjects(step, _TRAINS) for step in splits}
+    names = pa.array(list(ids)).take(
+        np.repeat(np.arange(len(ids)), [len(own) for own in ids.values()])
+    )
+    return pa.table({"id": pa.concat_arrays(ids.values()), "dataset": names})
+
+
+def _subjects(splits: Step, which: pc.Expression) -> pa.Array:
+    table = pq.read_table(splits.file, columns=["subject_id", "split"])
+    return table.filter(which)["subject_id"].cast(pa.large_string()).combine_chunks()
 
 
 def _timeline_shape(step: Step, manifest: Manifest) -> Verdict:
