@@ -10,7 +10,6 @@ from tests.training.test_labels import HOUR, TRIGGER, stay, winnow
 from tokenloom.events.folder import tokenize_folder
 from tokenloom.events.settings import load_settings
 from tokenloom.support.compute import Compute
-from tokenloom.training.labels import report as checks
 
 FROM_START = {"after_start_time_s": 24 * HOUR}
 CUTS = [{"duration_s": 24 * HOUR}, FROM_START, TRIGGER]
@@ -117,8 +116,7 @@ def test_first_events_before_start_time_name_the_other_threshold(tmp_path):
 
 @pytest.mark.parametrize("threshold", CUTS)
 @pytest.mark.parametrize("born", [[], [event("MEDS_BIRTH", datetime(1950, 3, 1), subject="b")]])
-def test_a_placeholder_date_is_named_with_every_cut(tmp_path, monkeypatch, threshold, born):
-    monkeypatch.setattr(checks, "_TOKENS_PER_PASS", 5)
+def test_a_placeholder_date_is_named_with_every_cut(tmp_path, threshold, born):
     old = [event("DX", datetime(1900, 1, 1), subject=name) for name in "ab"]
     events = [each for name in "abc" for each in stay(name, HR=[0, 40], ICU=24)]
     prepare(tmp_path, events + old + born, start_time=[NOON] * 3)

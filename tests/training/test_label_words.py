@@ -14,7 +14,7 @@ from tokenloom.events.folder import tokenize_folder
 from tokenloom.events.settings import load_settings
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
-from tokenloom.training.labels import scan
+from tokenloom.training.labels import search
 
 HEPARIN = "RX//heparin"
 
@@ -101,7 +101,7 @@ def test_inserted_words_stay_outcomes_where_tokens_fall_back(tmp_path):
 def test_labels_follow_from_the_events_whatever_training_saw(tmp_path, monkeypatch, seed):
     """With one bin, no word's spelling is learned, so the right labels need no tokenizer."""
     if seed % 2:
-        monkeypatch.setattr(scan, "_ROWS_PER_SEARCH", 1)
+        monkeypatch.setattr(search, "_ROWS_PER_SEARCH", 1)
     draw, names, fused = random.Random(seed), "abcdef", seed % 3 > 0
     forms = [
         (code, dose, text)

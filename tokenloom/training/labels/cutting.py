@@ -1,32 +1,55 @@
-"""Cutting a batch of timelines at the prediction time, and making the rows of the label files."""
+"""Cutting a batch of timelines at the prediction time, and finding the outcomes on each side."""
 
-from collections.abc import Sequence
+import operator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import polars as pl
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokenloom.io.parquet_input import one_chunk
-from tokenloom.support.arrays import Ints, Mask, lists, offsets_of, ranges
-from tokenloom.training.labels.plan import DAY_S, NEVER, LabelPlan, is_midnight
+from tokenloom.support.arrays import NO_TIME, Ints, Mask, filled, list_offsets
+from tokenloom.training.labels.bounds import DAY_S, NEVER, is_midnight
+from tokenloom.training.labels.plan import LabelPlan
 
-_HOURS_TO_END = "hours_to_end_time"
+NO_SPLIT = -1
+_EARLY_S = 3600  # Triage and registration come this long before admission, and move a cut little.
+
+
+class Records(NamedTuple):
+    """What the splits file and the events tell of a batch's timelines. Unknown times are NEVER."""
+
+    # These have an item per timeline.
+    split: Ints  # its index among the task's splits, or NO_SPLIT
+    origin: Ints  # from which a cut by time counts, if the plan `has_origins`
+    start: Ints
+    end: Ints
+    death: Ints
+    # These have an item per use of an outcome or trigger that no token shows.
+    word_timeline: Ints
+    word_time: Ints  # or NO_TIME
+    word: Ints
 
 
 @dataclass(frozen=True)
 class TimelineBatch:
-    """Timelines joined end to end. `rows` has each one's row in the splits file.
+    """Timelines joined end to end.
 
     BOS and EOS carry the first and last times of the events, whatever notes lie between them.
     """
 
-    rows: Ints
     offsets: Ints
     tokens: NDArray[np.uint32]
     times: Ints
+    timed: Mask  # false for a subject with only static events, whose times are all 0 here
+
+    @classmethod
+    def of(cls, table: pa.Table) -> "TimelineBatch":
+        tokens, times = one_chunk(table["tokens"]), one_chunk(table["times"]).flatten()
+        offsets, ticks = list_offsets(tokens), filled(times.view(pa.int64()), 0)
+        timed = times.take(offsets[:-1]).is_valid().to_numpy(zero_copy_only=False)
+        return cls(offsets, tokens.flatten().to_numpy(), ticks, timed)
 
     @property
     def first(self) -> Ints:
@@ -46,6 +69,7 @@ class Cut:
     """
 
     labelled: Mask  # false if the timeline or the subject's record ends before the cut
+    ended: Mask  # has events up to the cut, but died or left before it
     time: Ints
     past_lengths: Ints  # in tokens
     future_lengths: Ints  # up to the horizon
@@ -53,51 +77,47 @@ class Cut:
     wait: Ints  # from the cut to the first outcome within the horizon, or NEVER: a false label
     censored: Mask  # the label is false, but follow-up ends before the horizon does
 
-    def only_labelled(self) -> "Cut":
-        return Cut(*(values[self.labelled] for values in vars(self).values()))
+    def only(self, timelines: Mask | Ints) -> "Cut":
+        return Cut(*(values[timelines] for values in vars(self).values()))
 
 
 @dataclass(frozen=True)
 class CutStatistics:
-    """What the warnings need to know of every timeline, labelled or not."""
+    """What the warnings need to know of the timelines in the task's splits, labelled or not."""
 
-    rows: Ints
-    lengths: Ints
-    first: Ints  # other than birth
-    last: Ints
-    cut: Ints
-    labelled: Mask
-    ended: Mask  # has events up to the cut, but died or left before it
     # Three rows, with a column per word: its events, those not at midnight, and those at the
     # midnight before a cut or a horizon's end.
     word_counts: Ints
+    # The labelled subjects with a `start_time`, those whose `duration_s` counts from well before
+    # it, and those of them who are cut at or before it.
+    early_starts: Ints
+    no_start: int
 
-    @classmethod
-    def joined(cls, parts: Sequence["CutStatistics"]) -> "CutStatistics":
-        *by_timeline, by_word = zip(*(vars(part).values() for part in parts), strict=True)
-        columns: list[Any] = [*map(np.concatenate, by_timeline), sum(by_word)]
-        return cls(*columns)
+    def __add__(self, other: "CutStatistics") -> "CutStatistics":
+        return CutStatistics(*map(operator.add, vars(self).values(), vars(other).values()))
 
 
-def cut_batch(batch: TimelineBatch, plan: LabelPlan) -> tuple[Cut, CutStatistics]:
+def cut_batch(batch: TimelineBatch, records: Records, plan: LabelPlan) -> tuple[Cut, CutStatistics]:
     """Cut each timeline, and find each outcome before and after the cut."""
     starts, ends, lengths = batch.offsets[:-1], batch.offsets[1:], np.diff(batch.offsets)
+    wanted = batch.timed & (records.split != NO_SPLIT)
     # These four have an item per occurrence of an outcome or trigger.
-    timeline, times, words, is_eos = _occurrences(batch, plan)
+    timeline, times, words, is_eos = _occurrences(batch, records, wanted, plan)
 
     # 1. Find each cut: at the first trigger, or a fixed time after the start.
     by_trigger = plan.settings.threshold.first_occurrence is not None
     if by_trigger:
-        cut, fired = np.full(len(batch.rows), NEVER), plan.is_trigger[words]
+        cut, fired = np.full(len(lengths), NEVER), plan.is_trigger[words]
         np.minimum.at(cut, timeline[fired], times[fired])
         reached = cut != NEVER
     else:
-        cut, reached = _cut_by_time(batch, plan)
+        cut, reached = _cut_by_time(batch, records, plan)
+        reached &= wanted
     cut = np.where(reached, cut, batch.last)
     # The future starts this many ticks after the cut: a trigger is itself past.
     future_from = int(by_trigger)
     # Results come back after a death or discharge, so the last event is not proof of follow-up.
-    death, end = plan.bounds.death[batch.rows], plan.bounds.end[batch.rows]
+    death, end = records.death, records.end
     ended = reached & ((death < cut + future_from) | (end < cut))
     labelled = reached & ~ended
 
@@ -130,11 +150,20 @@ def cut_batch(batch: TimelineBatch, plan: LabelPlan) -> tuple[Cut, CutStatistics
     on_boundary_day &= midnight & reached[timeline] & plan.is_event[words]
     counted = (words, words[~midnight], words[on_boundary_day])
     word_counts = np.stack([np.bincount(each, minlength=len(plan.words)) for each in counted])
-    first = _first_after_birth(batch, plan)
+    no_start = int((wanted & (records.origin == NEVER)).sum()) if plan.has_origins else 0
+    starts_known = labelled & (records.start != NEVER)
+    early_starts = _count_early_starts(cut[starts_known], records.start[starts_known], plan)
     return (
-        Cut(labelled, cut, *past_and_future, in_past, wait, censored),
-        CutStatistics(batch.rows, lengths, first, batch.last, cut, labelled, ended, word_counts),
+        Cut(labelled, ended, cut, *past_and_future, in_past, wait, censored),
+        CutStatistics(word_counts, early_starts, no_start),
     )
+
+
+def _count_early_starts(cut: Ints, start: Ints, plan: LabelPlan) -> Ints:
+    """Make `CutStatistics.early_starts` from the labelled subjects that have a `start_time`."""
+    counted_from = cut - plan.ticks(plan.settings.threshold.duration_s or 0)
+    early = counted_from + plan.ticks(_EARLY_S) < start
+    return np.array([len(cut), early.sum(), (early & (cut <= start)).sum()])
 
 
 def _past_and_wait(
@@ -157,43 +186,33 @@ def _past_and_wait(
     return in_past, wait
 
 
-def _cut_by_time(batch: TimelineBatch, plan: LabelPlan) -> tuple[Ints, Mask]:
+def _cut_by_time(batch: TimelineBatch, records: Records, plan: LabelPlan) -> tuple[Ints, Mask]:
     """Find the time of each timeline's cut, and whether the timeline goes on beyond it."""
     threshold = plan.settings.threshold
     span = plan.ticks(threshold.duration_s or threshold.after_start_time_s or 0)
     # A subject with no start is given its last time, so that it never reaches the cut.
-    start = batch.first if plan.starts is None else np.minimum(plan.starts[batch.rows], batch.last)
+    start = np.minimum(records.origin, batch.last) if plan.has_origins else batch.first
     return start + span, batch.last - start > span
 
 
-def _first_after_birth(batch: TimelineBatch, plan: LabelPlan) -> Ints:
-    """Find each timeline's first time other than that of birth, which static events share."""
-    birth = plan.bounds.birth[batch.rows]
-    if (birth == NEVER).all():
-        return batch.first
-    if plan.starts is not None and plan.settings.threshold.duration_s is not None:
-        return plan.starts[batch.rows].astype(np.int64)
-    others = batch.times != np.repeat(birth, np.diff(batch.offsets))
-    return batch.times[np.minimum(_first_true(others, batch.offsets), batch.offsets[1:] - 1)]
-
-
-def _occurrences(batch: TimelineBatch, plan: LabelPlan) -> tuple[Ints, Ints, NDArray[Any], Mask]:
+def _occurrences(
+    batch: TimelineBatch, records: Records, wanted: Mask, plan: LabelPlan
+) -> tuple[Ints, Ints, NDArray[Any], Mask]:
     """Find each use of an outcome or trigger: its timeline, time, word and whether it is EOS."""
     positions = np.flatnonzero((plan.word_of_token >= 0).take(batch.tokens))
     tokens = batch.tokens[positions]
     timeline = np.searchsorted(batch.offsets, positions, "right") - 1
 
     # Add the words that no token shows. One with no time counts at its timeline's start.
-    rows = plan.from_events["row"].to_numpy()
-    starts, ends = np.searchsorted(rows, batch.rows), np.searchsorted(rows, batch.rows, "right")
-    from_events = plan.from_events[ranges(starts, ends - starts)]
-    their_timelines = np.repeat(np.arange(len(starts)), ends - starts)
-    their_times = from_events["time"].fill_null(pl.Series(batch.first[their_timelines])).to_numpy()
+    static = records.word_time == NO_TIME
+    their_times = np.where(static, batch.first[records.word_timeline], records.word_time)
+    timeline = np.concatenate([timeline, records.word_timeline])
+    kept = wanted[timeline]
     return (
-        np.concatenate([timeline, their_timelines]),
-        np.concatenate([batch.times[positions], their_times]),
-        np.concatenate([plan.word_of_token[tokens], from_events["word"].to_numpy()]),
-        np.concatenate([tokens == plan.end_token, np.zeros(len(their_timelines), bool)]),
+        timeline[kept],
+        np.concatenate([batch.times[positions], their_times])[kept],
+        np.concatenate([plan.word_of_token[tokens], records.word])[kept],
+        np.concatenate([tokens == plan.end_token, np.zeros(len(static), bool)])[kept],
     )
 
 
@@ -207,70 +226,3 @@ def _first_true(flags: Mask, offsets: Ints) -> Ints:
     starts = offsets[:-1]
     later = np.minimum(rises[np.searchsorted(rises, starts, "right")], offsets[1:])
     return np.where(flags[starts], starts, later)
-
-
-def inference_table(
-    timelines: pa.Table, batch: TimelineBatch, cut: Cut, plan: LabelPlan
-) -> pa.Table:
-    """Make the rows of `*_for_inference.parquet`: a timeline, its subject, its past and future."""
-    starts, ends, second = batch.offsets[:-1], batch.offsets[1:], plan.ticks(1)
-    elapsed = (batch.times - np.repeat(batch.first, ends - starts)) // second
-    past_lengths, future_lengths = cut.past_lengths, cut.future_lengths
-    past, future = ranges(starts, past_lengths), ranges(starts + past_lengths, future_lengths)
-    added = {
-        "s_elapsed": _lists(elapsed, ends - starts),
-        "s_total_duration": elapsed[ends - 1],
-        "last_valid": past_lengths.astype(np.uint32),
-        "tokens_past": _lists(batch.tokens[past], past_lengths),
-        "s_elapsed_past": _lists(elapsed[past], past_lengths),
-        "tokens_future": _lists(batch.tokens[future], future_lengths),
-    }
-    if _HOURS_TO_END in timelines.column_names:
-        hours = one_chunk(timelines[_HOURS_TO_END]).flatten()
-        added[f"{_HOURS_TO_END}_past"] = _lists(hours.take(past), past_lengths)
-        added[f"{_HOURS_TO_END}_future"] = _lists(hours.take(future), future_lengths)
-    if plan.settings.horizon_after_threshold_s is not None:
-        last_past = starts + np.maximum(past_lengths - 1, 0)
-        lengths = ends - last_past
-        since = batch.times[ranges(last_past, lengths)] - np.repeat(cut.time, lengths)
-        added["s_elapsed_thresh"] = _lists(since // second, lengths)
-        added["valid_future_count"] = future_lengths.astype(np.uint32)
-    for index, word in enumerate(plan.outcomes):
-        added[f"{word}_past"] = cut.in_past[:, index]
-        added[f"{word}_future"] = cut.wait[:, index] != NEVER
-    added["prediction_time"] = pa.array(cut.time, plan.time_type)
-    added["censored"] = cut.censored.any(axis=1)
-    for index, word in enumerate(plan.outcomes):
-        added[f"{word}_seconds_to_outcome"] = _seconds(cut.wait[:, index], plan)
-
-    stored = dict(zip(timelines.column_names, timelines.columns, strict=True))
-    details = plan.subjects.take(batch.rows)
-    for name in details.column_names:
-        if name not in ("subject_id", "split"):
-            stored[f"{name}_subject" if name in stored or name in added else name] = details[name]
-    return pa.table(stored | added)
-
-
-def labels_table(ids: pa.ChunkedArray, split: str, cut: Cut, plan: LabelPlan) -> pa.Table:
-    """Make the rows of `labels.parquet`: one for each timeline and outcome."""
-    timeline, outcomes = np.indices(cut.wait.shape).reshape(2, -1)
-    return pa.table(
-        {
-            "subject_id": ids.take(timeline),
-            "split": pa.repeat(split, len(timeline)),
-            "outcome": pa.array(plan.outcomes, pa.string()).take(outcomes),
-            "prediction_time": pa.array(cut.time[timeline], plan.time_type),
-            "value": cut.wait.ravel() != NEVER,
-            "censored": cut.censored.ravel(),
-            "seconds_to_outcome": _seconds(cut.wait.ravel(), plan),
-            "in_past": cut.in_past.ravel(),
-        }
-    )
-
-
-def _lists(values: np.ndarray | pa.Array, lengths: Ints) -> pa.Array:
-    return lists(offsets_of(lengths), values)
-
-
-def _seconds(waits: Ints, plan: LabelPlan) -> pa.Array:
-    return pa.array(waits / plan.ticks(1), mask=waits == NEVER)

@@ -2,24 +2,16 @@
 
 import operator
 from collections import Counter
-from dataclasses import astuple, dataclass
-
-import numpy as np
-import pyarrow as pa
+from dataclasses import dataclass
 
 from tokenloom.events.patterns import matching
-from tokenloom.io.time_checks import Seconds, count_impossible, suspects, time_warnings
 from tokenloom.support.arrays import Ints
-from tokenloom.support.compute import Compute
 from tokenloom.support.notices import Notice, first_few, plural, worst_codes
 from tokenloom.training.labels.cutting import CutStatistics
-from tokenloom.training.labels.plan import NEVER, LabelPlan
-from tokenloom.training.labels.scan import events_of
+from tokenloom.training.labels.plan import LabelPlan
 from tokenloom.training.labels.settings import Winnowing
 
-_EARLY_S = 3600  # Triage and registration come this long before admission, and move a cut little.
 _MANY_EARLY = 0.1  # of the labelled subjects
-_TOKENS_PER_PASS = 4_000_000  # bounds the memory for the events of subjects with suspect times
 
 
 @dataclass(frozen=True)
@@ -35,7 +27,7 @@ class SplitCounts:
     timelines: int = 0
 
     def __add__(self, other: "SplitCounts") -> "SplitCounts":
-        return SplitCounts(*map(operator.add, astuple(self), astuple(other)))
+        return SplitCounts(*map(operator.add, vars(self).values(), vars(other).values()))
 
 
 @dataclass(frozen=True)
@@ -103,11 +95,10 @@ def _escape_markdown(cell: str) -> str:
 
 
 def cut_notices(
-    stats: CutStatistics, by_split: dict[str, SplitCounts], plan: LabelPlan, compute: Compute
+    stats: CutStatistics, by_split: dict[str, SplitCounts], plan: LabelPlan
 ) -> list[Notice]:
     """Gather the warnings and notes about the cuts of one run."""
     return [
-        *_impossible_times(stats, plan, compute),
         *_bare_dates(stats, plan),
         *_early_starts(stats, plan),
         *_left_out(stats, by_split, plan),
@@ -131,36 +122,6 @@ def absent_outcomes(stats: CutStatistics, plan: LabelPlan) -> list[Notice]:
     return [Notice("absent_outcomes", len(absent), message)] if absent else []
 
 
-def _impossible_times(stats: CutStatistics, plan: LabelPlan, compute: Compute) -> list[Notice]:
-    """Warn of times that cannot be true. Only the events of suspect subjects are read again."""
-
-    def seconds(ticks: Ints) -> Seconds:
-        return np.where(ticks == NEVER, np.nan, ticks / plan.ticks(1))
-
-    bounds, rows = plan.bounds, stats.rows
-    start, end = seconds(bounds.start[rows]), seconds(bounds.end[rows])
-    flagged = suspects(
-        seconds(stats.first),
-        seconds(stats.last),
-        start_time=start,
-        end_time=end,
-        birth=seconds(bounds.birth[rows]),
-        death=seconds(bounds.death[rows]),
-    ).nonzero()[0]
-    passes = stats.lengths[flagged].cumsum() // _TOKENS_PER_PASS
-    counts: Counter[str] = Counter()
-    for number in np.unique(passes):
-        some = flagged[passes == number]
-        ids = plan.subjects["subject_id"].take(rows[some]).cast(pa.string()).combine_chunks()
-        events = events_of(plan.events, ids, compute)
-        subject = events["subject_id"].replace_strict(ids.to_pylist(), some).to_numpy()
-        times = seconds(events["time"].fill_null(NEVER).to_numpy())
-        counts += count_impossible(
-            subject, times, events["code"], start_time=start[subject], end_time=end[subject]
-        )
-    return time_warnings(counts)
-
-
 def _bare_dates(stats: CutStatistics, plan: LabelPlan) -> list[Notice]:
     """Warn of words with no time of day that fall on the day of a cut or of a horizon's end."""
     _, off_midnight, on_boundary_days = stats.word_counts
@@ -179,16 +140,12 @@ def _early_starts(stats: CutStatistics, plan: LabelPlan) -> list[Notice]:
     """Warn if `duration_s` is often counted from well before admission."""
     if (duration := plan.settings.threshold.duration_s) is None:
         return []
-    start = plan.bounds.start[stats.rows]
-    known = stats.labelled & (start != NEVER)
-    cut, start = stats.cut[known], start[known]
-    early = cut - plan.ticks(duration) + plan.ticks(_EARLY_S) < start
-    count, too_soon = int(early.sum()), int((early & (cut <= start)).sum())
-    if not count or (count < _MANY_EARLY * len(cut) and not too_soon):
+    known, count, too_soon = stats.early_starts.tolist()
+    if not count or (count < _MANY_EARLY * known and not too_soon):
         return []
     message = (
         f"threshold.duration_s counts from the first event, which for {count:,} of "
-        f"{plural(len(cut), 'subject')} is over an hour before start_time in the splits file"
+        f"{plural(known, 'subject')} is over an hour before start_time in the splits file"
         + (f", and puts {plural(too_soon, 'cut')} at or before it" if too_soon else "")
         + f". To count from start_time, set threshold: {{after_start_time_s: {duration:.15g}}}."
     )
@@ -205,7 +162,7 @@ def _left_out(
     if count := sum(split.empty_pasts for split in by_split.values()):
         message = f"tokens_past is empty for {plural(count, 'subject')}, first seen after the cut."
         notices.append(Notice("empty_pasts", count, message, needs_action=False))
-    if plan.starts is not None and (count := int((plan.starts[stats.rows] == NEVER).sum())):
+    if count := stats.no_start:
         by_start = plan.settings.threshold.after_start_time_s is not None
         lack = (
             "start_time in the splits file. Fill it in, or use threshold.duration_s."

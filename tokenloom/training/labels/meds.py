@@ -1,0 +1,114 @@
+"""Writing labels in the MEDS schema: a folder per outcome, with a file per split."""
+
+import hashlib
+import re
+from collections import Counter
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from tokenloom.events.engine.scan import ScannedDataset
+from tokenloom.events.stored import Footer
+from tokenloom.io.collated import EventsFile
+from tokenloom.sources.meds.rows import are_integers, count_events, number_subjects
+from tokenloom.support.arrays import Ints
+from tokenloom.support.compute import Compute
+from tokenloom.support.notices import Notice
+from tokenloom.training.labels.plan import LabelPlan
+
+OUTCOME_KEY = "tokenloom.outcome"
+_IDS_FILE = "original_subject_ids.parquet"
+
+
+@dataclass(frozen=True)
+class MedsIds:
+    """The integer id that `export-meds` gives the subject of each timeline."""
+
+    of_timeline: Ints
+    originals: pl.Series | None = None  # of subjects 1, 2 and so on, if they had to be numbered
+
+
+def meds_ids(
+    scanned: ScannedDataset, events: EventsFile, listed: pa.ChunkedArray, subjects: Ints
+) -> MedsIds:
+    """Find the ids of these `subjects` of the scanned dataset. `listed` has the splits' ids."""
+    ids = scanned.subject_index.sorted_ids
+    # An export also numbers subjects that the scan leaves out: listed ones whose id cannot be an
+    # event's, and those whose events were all dropped.
+    others = [pl.Series(listed.cast(pa.string()))] if listed.type != ids.type else []
+    others += [count_events(events)["original"]] if "no_code" in scanned.anomalies else []
+    if ids.type == pa.int64() and not others:
+        return MedsIds(ids.to_numpy()[subjects])
+    originals = own = pl.Series(ids.cast(pa.string()))
+    if others:
+        originals = number_subjects(pl.concat([own, *others]))["original"]
+    if are_integers(originals):
+        return MedsIds(own.cast(pl.Int64).to_numpy()[subjects])
+    rows = originals.search_sorted(own).to_numpy()[subjects] if others else subjects
+    return MedsIds(rows.astype(np.int64) + 1, originals)
+
+
+def write_meds(
+    folder: Path,
+    flags: dict[str, list[pa.Table]],
+    ids: MedsIds,
+    plan: LabelPlan,
+    footer: Footer,
+    compute: Compute,
+) -> list[Notice]:
+    """Write each split's `flags`: `timeline`, `prediction_time`, and a column per outcome."""
+    # A cast drops the zone and keeps UTC, as in exported events.
+    in_microseconds = pc.CastOptions(pa.timestamp("us"), allow_time_truncate=True)
+    names = _folder_names(plan.outcomes)
+    # MEDS tools show a model the events at prediction_time, but a cut by time has them as future.
+    earlier = pa.scalar(int(plan.settings.threshold.first_occurrence is None), pa.duration("us"))
+    tables = {}
+    for split, parts in flags.items():
+        table = pa.concat_tables(parts).combine_chunks()
+        cuts = pc.cast(table["prediction_time"], options=in_microseconds)
+        table = table.set_column(0, "subject_id", [ids.of_timeline[table["timeline"].to_numpy()]])
+        tables[split] = table.set_column(1, "prediction_time", pc.subtract(cuts, earlier))
+
+    def write(task: tuple[str, int]) -> None:
+        split, outcome = task
+        labels = (
+            tables[split].select([0, 1]).append_column("boolean_value", tables[split][2 + outcome])
+        )
+        labels = labels.replace_schema_metadata(footer | {OUTCOME_KEY: plan.outcomes[outcome]})
+        path = folder / names[outcome] / f"{split}.parquet"
+        pq.write_table(labels, path, compression="zstd", use_dictionary=False)
+
+    folder.mkdir()
+    for name in names:
+        (folder / name).mkdir()
+    list(compute.map("Writing MEDS labels", write, list(product(flags, range(len(names))))))
+    return [] if ids.originals is None else [_write_originals(folder, ids.originals, footer)]
+
+
+def _write_originals(folder: Path, originals: pl.Series, footer: Footer) -> Notice:
+    numbers = np.arange(1, len(originals) + 1, dtype=np.int64)
+    pairs = pl.DataFrame({"subject_id": numbers, "original_subject_id": originals})
+    pairs.write_parquet(folder / _IDS_FILE, metadata=footer)
+    message = (
+        "MEDS ids are integers, so the subjects are numbered in the MEDS label files, as "
+        f"export-meds numbers them. {folder.name}/{_IDS_FILE} holds their own ids."
+    )
+    return Notice("numbered_subjects", len(originals), message, needs_action=False)
+
+
+def _folder_names(words: list[str]) -> list[str]:
+    """Name a folder for each word. Names that would clash get a digest of the word."""
+    names = [re.sub(r"[^A-Za-z0-9-]+", "_", word).strip("_")[:100] for word in words]
+    uses = Counter(name.lower() for name in names)
+    return [
+        name
+        if name and uses[name.lower()] == 1
+        else f"{name}-{hashlib.sha256(word.encode()).hexdigest()[:8]}"
+        for word, name in zip(words, names, strict=True)
+    ]
