@@ -31,19 +31,37 @@ def find_clocks(
     dataset: ScannedDataset, subjects: Ints, hours: tuple[int, ...]
 ) -> tuple[Ints, Ints, Ints]:
     """Give each clock token's index in `subjects`, its time, and its index in `hours`."""
+    instants, which, starts, counts = _clock_ranges(dataset, subjects, hours)
+    chosen = arrays.ranges(starts, counts)
+    times = instants[chosen] * arrays.ticks_per_second(dataset.time_type)
+    return np.repeat(np.arange(len(subjects)), counts), times, which[chosen]
+
+
+def count_clocks(dataset: ScannedDataset, subjects: Ints, hours: tuple[int, ...]) -> Ints:
+    """Count the clock tokens, with a row for each subject and a column for each hour."""
+    _, which, starts, counts = _clock_ranges(dataset, subjects, hours)
+    by_hour = (np.flatnonzero(which == hour) for hour in range(len(hours)))
+    return np.column_stack(
+        [own.searchsorted(starts + counts) - own.searchsorted(starts) for own in by_hour]
+    )
+
+
+def _clock_ranges(
+    dataset: ScannedDataset, subjects: Ints, hours: tuple[int, ...]
+) -> tuple[Ints, Ints, Ints, Ints]:
+    """Give clock times in seconds, their indices in `hours`, and each subject's start and count."""
     after, until = _seconds(dataset, subjects)
     # A wall clock is less than a day from UTC, so one more day at each end covers every zone.
     days = np.where(until > after, until // _DAY - after // _DAY + 3, 0)
-    calendar = np.unique(arrays.ranges(after // _DAY - 1, days))
+    calendar = np.sort(arrays.ranges(after // _DAY - 1, days))
+    calendar = calendar[arrays.changes(calendar)]  # several times faster than np.unique
     instants = (calendar[:, None] * _DAY + np.array(hours) * 3600).ravel()
     which: Ints = np.tile(np.arange(len(hours)), len(calendar))
     if dataset.time_type.tz not in (None, "UTC"):
         instants, which = _instants_showing(instants, which, dataset.time_type.tz)
     starts = instants.searchsorted(after, "right")
     counts = np.maximum(instants.searchsorted(until, "right") - starts, 0)
-    chosen = arrays.ranges(starts, counts)
-    times = instants[chosen] * arrays.ticks_per_second(dataset.time_type)
-    return np.repeat(np.arange(len(subjects)), counts), times, which[chosen]
+    return instants, which, starts, counts
 
 
 def _seconds(dataset: ScannedDataset, subjects: Ints | slice) -> tuple[Ints, Ints]:

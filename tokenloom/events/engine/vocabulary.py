@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from tokenloom.events import words as reserved
 from tokenloom.events.engine.binning import NO_BIN, EventTypes
+from tokenloom.events.engine.clocks import count_clocks
 from tokenloom.events.engine.planning import ShardPlan
 from tokenloom.events.engine.scan import ScannedDataset
 from tokenloom.events.engine.shards import order_shard
@@ -46,7 +47,7 @@ def learn_words(
 ) -> Learned:
     """Learn the lookup, and count the training subjects behind each word, code and bin.
 
-    Counting clocks and spacers orders the shards. They wait in `order_store` to be written.
+    Counting spacers orders the shards. They wait in `order_store` to be written.
     """
     bin_offsets = arrays.offsets_of(np.array([len(each) + 1 for each in bins.breaks], np.int64))
     code = np.where(event_types.bin == NO_BIN, -1, event_types.index_in_bins)
@@ -123,18 +124,21 @@ def _count_shard(
     time_counts: Ints = np.zeros(0, np.int64)
     kept = None
     if kinds := len(indices.time_ranks):
-        # Clocks and spacers exist only in ordered timelines.
-        ordered = order_shard(dataset, word_table, settings, plan)
-        kind_of_rank = np.full(len(word_table), kinds, np.min_scalar_type(kinds))
-        kind_of_rank[indices.time_ranks] = np.arange(kinds)
-        cells = np.repeat(np.arange(len(shard)) * (kinds + 1), ordered.lengths)
-        cells += kind_of_rank.take(ordered.ranks)
-        counts = np.bincount(cells, minlength=len(shard) * (kinds + 1)).reshape(len(shard), -1)
+        if len(word_table.rank_of_spacer):  # these exist only in ordered timelines
+            ordered = order_shard(dataset, word_table, settings, plan)
+            if order_store:
+                kept = order_store.keep(f"{plan.name}-ordered", **vars(ordered))
+            kind_of_rank = np.full(len(word_table), kinds, np.min_scalar_type(kinds))
+            kind_of_rank[indices.time_ranks] = np.arange(kinds)
+            cells = np.repeat(np.arange(len(shard)) * (kinds + 1), ordered.lengths)
+            cells += kind_of_rank.take(ordered.ranks)
+            counts = np.bincount(cells, minlength=len(shard) * (kinds + 1)).reshape(len(shard), -1)
+        else:
+            counts = count_clocks(dataset, shard, settings.clocks)
         having, kind = np.nonzero(counts[everyone, :kinds])
         rank_owners.append(everyone[having])
         ranks.append(indices.time_ranks[kind])
         time_counts = counts[everyone, :kinds].sum(axis=0)
-        kept = order_store.keep(f"{plan.name}-ordered", **vars(ordered)) if order_store else None
     words = indices.words_of_rank[np.concatenate(ranks)]
     return [
         time_counts,
