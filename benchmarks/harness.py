@@ -9,16 +9,19 @@ import sys
 import sysconfig
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any, TypeVar
 
 import psutil
 
 from tokenloom.support.compute import available_cores
 
 Command = Sequence[str | Path]
+Result = TypeVar("Result")
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 GIB = 1 << 30
@@ -54,14 +57,26 @@ def measure(command: Command) -> Measurement:
     return Measurement(seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
 
 
-def measure_in_turn(commands: Mapping[str, Command], runs: int) -> dict[str, list[Measurement]]:
-    """Alternate between the commands, so that a slow spell of the machine hits all of them."""
+def measure_in_turn(
+    commands: Mapping[str, Command], runs: int, before: Callable[[], None] = lambda: None
+) -> dict[str, list[Measurement]]:
+    """Alternate between the commands, so that a slow spell of the machine hits all of them.
+
+    `before` is called before each round, and is not timed.
+    """
     results: dict[str, list[Measurement]] = {name: [] for name in commands}
     for run in range(1, runs + 1):
+        before()
         for name, command in commands.items():
             results[name].append(result := measure(command))
             print(f"{name}, run {run} of {runs}: {result.seconds:.2f} s", file=sys.stderr)
     return results
+
+
+def apart(function: Callable[..., Result], *arguments: Any) -> Result:
+    """Call in a process of its own, because this one's memory would count towards later peaks."""
+    with ProcessPoolExecutor(1) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def median_seconds(runs: Sequence[Measurement]) -> float:

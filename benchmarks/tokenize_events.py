@@ -7,7 +7,6 @@ import argparse
 import shutil
 import sys
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from benchmarks import harness
@@ -59,9 +58,7 @@ def compare(copies: int, args: argparse.Namespace) -> dict[str, str]:
             for tool in TOOLS
         }
         runs = harness.measure_in_turn(commands, args.runs)
-        # In a process of its own, because this one's memory would count towards later peaks.
-        with ProcessPoolExecutor(1) as pool:
-            events, subjects = pool.submit(check_agreement, ours, theirs).result()
+        events, subjects = harness.apart(check_agreement, ours, theirs)
     speedup = harness.median_seconds(runs["cocoa"]) / harness.median_seconds(runs["tokenloom"])
     return {
         "copies": str(copies),
@@ -87,7 +84,7 @@ def check_agreement(ours: Path, theirs: Path) -> tuple[int, int]:
     )
     if different := both.select(differs.sum()).item():
         sys.exit(f"The tools disagree on {different:,} of {both.height:,} subjects.")
-    return pl.scan_parquet(ours / "meds.parquet").select(pl.len()).collect().item(), both.height
+    return pl.scan_parquet(theirs / "meds.parquet").select(pl.len()).collect().item(), both.height
 
 
 if __name__ == "__main__":

@@ -7,7 +7,6 @@ import argparse
 import shutil
 import sys
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from benchmarks import harness
@@ -67,8 +66,7 @@ def compare(tokenizer: Path, copies: int, args: argparse.Namespace) -> dict[str,
             reported / "transfer_report.json"
         ]:
             sys.exit("Only the runs with the report should write one.")
-        with ProcessPoolExecutor(1) as pool:
-            events, _ = pool.submit(check_agreement, plain, reported).result()
+        events, _ = harness.apart(check_agreement, plain, reported)
     added = harness.median_seconds(runs["with"]) / harness.median_seconds(runs["without"]) - 1
     return {
         "copies": str(copies),
