@@ -115,7 +115,7 @@ def _map_digest(code_map: CodeMap) -> str:
 
 
 def _training_digest(splits: Path) -> str:
-    table = read_splits(splits)
+    table = read_splits(splits, others=False)
     ids = table["subject_id"].filter(pc.equal(table["split"], TRAINING_SPLIT))
     return _digest(ids.cast(pa.string()).sort().to_pylist())
 

@@ -150,9 +150,18 @@ def _encoded(values: pa.Array) -> pa.DictionaryArray:
 _TIME_COLUMNS = ("start_time", "end_time")
 
 
-def read_splits(path: Path) -> pa.Table:
-    """Read `subject_id`, `split` (lower case, null if blank), then the file's other columns."""
-    return checked_splits(path, parquet.read_whole(path))
+def read_splits(path: Path, *, others: bool = True) -> pa.Table:
+    """Read `subject_id`, `split` (lower case, null if blank), then the file's other columns.
+
+    Without `others`, the only further columns are `start_time` and `end_time`.
+    """
+    with parquet.opened(path) as file:
+        names = file.schema_arrow.names
+        if not others:
+            names = list(find_columns(path, names, ("subject_id", "split"), _TIME_COLUMNS).values())
+        table = file.read(None if others else names)
+        table = table.replace_schema_metadata(file.metadata.metadata)
+    return checked_splits(path, table)
 
 
 def checked_splits(path: Path, table: pa.Table) -> pa.Table:
@@ -173,7 +182,7 @@ def checked_splits(path: Path, table: pa.Table) -> pa.Table:
     if (row := pc.index(pc.and_(blank, splits.is_valid()), True).as_py()) >= 0:
         raise TokenloomError(f"{path}, row {row + 1} has a split but no subject_id. Remove it.")
     rows = np.flatnonzero(~blank.to_numpy(zero_copy_only=False))
-    return _one_row_each(path, table.take(rows), rows)
+    return _one_row_each(path, table.take(rows) if blank.true_count else table, rows)
 
 
 def _standard(path: Path, column: str, values: pa.ChunkedArray) -> pa.ChunkedArray:

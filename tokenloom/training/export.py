@@ -127,7 +127,7 @@ def write_export(
 
 def _assign_splits(ids: pa.ChunkedArray, path: Path) -> tuple[list[str | None], Ints]:
     """Find the names of the splits that have timelines, and each timeline's index among them."""
-    listed = read_splits(path)
+    listed = read_splits(path, others=False)
     known = listed["subject_id"].cast(pa.string()).combine_chunks()
     splits = listed["split"].take(pc.index_in(ids.cast(pa.string()), value_set=known))
     names = pc.unique(splits).sort()

@@ -222,7 +222,8 @@ def _number_code_texts(
     no_text = len(texts.dictionary) if texts.null_count < len(texts) else 0
     keys = codes.indices.to_numpy()
     if no_text:
-        keys = keys.astype(np.int64) * (no_text + 1) + arrays.filled(texts.indices, no_text)
+        keys = np.multiply(keys, no_text + 1, dtype=np.int64)
+        keys += arrays.filled(texts.indices, no_text)
     distinct, local_ids = arrays.renumber(keys, len(codes.dictionary) * (no_text + 1))
     code, text = np.divmod(distinct, no_text + 1)
     code_texts = {

@@ -185,7 +185,7 @@ def _read(
     spill = SpillStore(None if fits and not compute.cluster else compute.scratch)
     read = []
     for source, file in zip(sources, files, strict=True):
-        splits = read_splits(source.splits)
+        splits = read_splits(source.splits, others=False)
         # The splits stand for the dataset: a mapped copy of its events has a new path each time.
         layout = (str(source.splits.absolute()), file.row_groups, compute.rows_per_task)
         name = spill_name(*layout) if spill.folder else ""

@@ -108,12 +108,15 @@ def _count_shard(
     trains = dataset.subject_index.trains[shard]
     if not trains.any():
         return [], None
-    width = len(indices.type_of_key)
+    width = len(word_table.rank_of_type)
     members, lengths = plan.stretches(dataset)
-    pairs = np.repeat(members * width, lengths)
-    pairs += np.concatenate(plan.rows(dataset, "type_keys"))
-    owners, keys = np.divmod(arrays.distinct(pairs, len(shard) * width), width)
-    owners, event_types = owners[trains[owners]], indices.type_of_key[keys[trains[owners]]]
+    # The other subjects' events all go to one last subject, whose pairs are then cut off.
+    pairs = indices.type_of_key.take(np.concatenate(plan.rows(dataset, "type_keys")))
+    pairs += np.repeat(np.where(trains[members], members, len(shard)) * width, lengths)
+    pairs = arrays.distinct(pairs, (len(shard) + 1) * width)
+    pairs = pairs[: pairs.searchsorted(len(shard) * width)]
+    owners = pairs // width
+    event_types = pairs - owners * width
 
     everyone = np.flatnonzero(trains)
     rank_owners: list[Ints] = [owners, everyone, everyone]
@@ -149,14 +152,19 @@ def _count_shard(
 
 
 def _subjects_of_each(owners: Ints, things: Ints, size: int) -> Ints:
-    """Count the distinct owners of each thing. A negative thing is skipped.
+    """Count the distinct owners of each thing. The thing -1 is skipped.
 
     >>> _subjects_of_each(np.array([0, 0, 1, 1]), np.array([2, 2, 2, -1]), 3).tolist()
     [0, 0, 2]
     """
-    keys = (owners * size + things)[things >= 0]
-    pairs = arrays.distinct(keys, (int(owners.max()) + 1) * size)
-    return np.bincount(pairs % max(size, 1), minlength=size)
+    width, rows = size + 1, int(owners.max()) + 1
+    keys = (owners * width + things + 1).ravel()
+    if rows * width > 16 * len(keys):
+        return np.bincount(arrays.distinct(keys, rows * width) % width, minlength=width)[1:]
+    present = np.zeros((rows, width), np.uint8)
+    present.ravel()[keys] = 1
+    counts: Ints = present.sum(axis=0, dtype=np.int32)
+    return counts[1:]
 
 
 def _is_exempt(words: pa.Array) -> pa.Array:

@@ -51,7 +51,7 @@ def _splits_step(pipeline: "Pipeline", key: PartitionKey) -> Step:
 
     def build(staging: Staging, compute: Compute) -> StepResult:
         notices = source.write_splits(staging.path(SPLITS_FILE), step.file, compute)
-        splits = read_splits(staging.path(SPLITS_FILE))["split"]
+        splits = read_splits(staging.path(SPLITS_FILE), others=False)["split"]
         sizes = {size["values"]: size["counts"] for size in splits.value_counts().to_pylist()}
         by_split = {f"{split}_subjects": sizes.get(split, 0) for split in STANDARD_SPLITS}
         return StepResult({"subjects": len(splits), **by_split}, notices)
