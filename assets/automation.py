@@ -145,7 +145,7 @@ def _refresh(
     finally:
         checks += history.checks
     if history.errors:
-        raise TokenloomError("\n".join(history.errors.values()))
+        raise history.errors[0]  # the log has them all
     built = ", ".join(summary.built) or "nothing"
     context.log.info(f"Built {built}. Already up to date: {len(summary.fresh)}.")
 

@@ -89,7 +89,7 @@ class History:
             self._parents[step.name].update(above.name for above in graph_parents(step))
         self.recorded: list[Step] = []
         self.checks: list[dg.AssetCheckEvaluation] = []  # an op must yield these itself
-        self.errors: dict[Step, str] = {}  # of steps that could not be recorded
+        self.errors: list[TokenloomError] = []  # of steps that could not be recorded
 
     def catch_up(self, steps: Sequence[Step], built_before: float = math.inf) -> None:
         """Mark the steps that are out of date, and record those that only Dagster thinks are.
@@ -113,8 +113,9 @@ class History:
         try:
             key, result = self._names.key(step.name), self.result(step, outcome)
         except Exception as error:  # a fault in a picture or a check must not stop later builds
-            self.errors[step] = f"{step.label} is built, but was not recorded. {shareable(error)}"
-            self._log.error(self.errors[step])
+            message = f"{step.label} is built, but was not recorded. {shareable(error)}"
+            self.errors.append(TokenloomError(message, private=str(error)))
+            self._log.error(message)
             return
         self._emit(
             dg.AssetMaterialization(

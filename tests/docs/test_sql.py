@@ -29,7 +29,7 @@ def demo(tmp_path_factory):
     write_demo(folder)
     project = Project.load(folder)
     build(project)
-    write_warehouse(project._outline)
+    write_warehouse(project._config)
     return project
 
 

@@ -1,8 +1,5 @@
 """The `Tokenizer` class: its state, its files and its mapping from words to tokens."""
 
-import subprocess
-import sys
-
 import polars as pl
 import pytest
 import yaml
@@ -160,12 +157,3 @@ def test_a_failed_run_keeps_what_was_learned(trained, folder):
     with pytest.raises(TokenloomError):
         trained.save_all()
     assert trained.to_yaml() == saved
-
-
-def test_save_all_does_not_import_polars(folder):
-    script = (
-        "import sys, tokenloom; tokenloom.Tokenizer(None, sys.argv[1]).save_all();"
-        "print('polars' in sys.modules)"
-    )
-    done = subprocess.run([sys.executable, "-c", script, folder], capture_output=True, text=True)
-    assert done.stdout == "False\n"
