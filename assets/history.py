@@ -87,6 +87,7 @@ class History:
         self._parents: dict[str, set[str]] = defaultdict(set)
         for step in pipeline.steps:
             self._parents[step.name].update(above.name for above in graph_parents(step))
+        self._known: dict[Step, str] = {}  # the fingerprints of steps that were found up to date
         self.recorded: list[Step] = []
         self.checks: list[dg.AssetCheckEvaluation] = []  # an op must yield these itself
         self.errors: list[TokenloomError] = []  # of steps that could not be recorded
@@ -104,6 +105,7 @@ class History:
                 if self._latest(step.name, step.partition):  # else it shows as missing already
                     self._report_change(self.observation(step, look))
                 continue
+            self._known[step] = manifest.fingerprint
             is_misreported = step in failed or not self._is_current(step, manifest.fingerprint)
             if is_misreported and step.manifest_path.stat().st_mtime < built_before:
                 self.record(step, Outcome(manifest, []))
@@ -140,11 +142,11 @@ class History:
 
     def result(self, step: Step, outcome: Outcome) -> dg.MaterializeResult[None]:
         """Log an up-to-date step's notices, observe its inputs, and describe it."""
-        version = outcome.manifest.fingerprint
+        version = self._known[step] = outcome.manifest.fingerprint
         if outcome.reasons:
             self._records.clear()  # the sensor may have added events during the build
         self._report_change(self._observation(step, version))
-        notices = new_notices(step, outcome.manifest, self._pipeline)
+        notices = new_notices(step, outcome.manifest, self._pipeline, self._known)
         for notice in notices:
             (self._log.warning if notice.needs_action else self._log.info)(notice.message)
         metadata, checks = describe(step, outcome, notices)

@@ -104,10 +104,12 @@ def _cut_sections(text: bytes) -> tuple[bytes, dict[str, memoryview]]:
     end, sections = len(text), {}
     for name in reversed(_VALUES):
         if start := text.rfind(f"\n{name}:".encode(), 0, end) + 1:
-            section = memoryview(text)[start + len(name) : end]
-            is_empty = section == b": {}\n"
-            _require(is_empty or section[:2] == b":\n")
-            sections[name], end = section[:0] if is_empty else section[2:], start
+            colon = start + len(name)
+            first = text.find(b"\n", colon) + 1
+            _require(
+                text[colon:first] == b":\n" or (text[colon:first] == b": {}\n" and first == end)
+            )
+            sections[name], end = memoryview(text)[first:end], start
     return text[:end], sections
 
 

@@ -29,7 +29,7 @@ class Pipeline:
 
     def __init__(self, folder: Path | str | None = None) -> None:
         self.folder = find_project(folder)
-        self.config = self.plan = self.outline = load_project_config(self.folder)
+        self.config = load_project_config(self.folder)
         self.output = self.config.output
         self.hashes = FileHashes(self.folder)
         self.steps: list[Step] = []

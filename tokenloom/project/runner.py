@@ -7,9 +7,10 @@ asset calls `build_step`.
 import signal
 import threading
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from filelock import FileLock
@@ -30,7 +31,13 @@ from tokenloom.project.manifest import (
 from tokenloom.project.outputs import write_warehouse
 from tokenloom.project.pipeline import Pipeline
 from tokenloom.project.stage import Step
-from tokenloom.project.status import Freshness, forget_failure, record_failure, setting_digests
+from tokenloom.project.status import (
+    Freshness,
+    forget_failure,
+    look_around,
+    record_failure,
+    setting_digests,
+)
 from tokenloom.project.summary import RunSummary, summarise
 from tokenloom.support.cluster import idle_warning, using_cluster
 from tokenloom.support.compute import Compute, Progress
@@ -102,6 +109,7 @@ def run_pipeline(
     due = [step for step in steps if (force and not step.is_pinned) or look.why_stale(step)]
     built: dict[Step, Manifest] = {}
     fresh: dict[Step, Manifest] = {}
+    known: dict[Step, str] = {}  # the fingerprints of both
     errors: dict[Step, Exception] = {}
     unbuilt = set(due)
     with _stopping_on_sigterm():
@@ -113,7 +121,7 @@ def run_pipeline(
             for step in steps:
                 if step not in unbuilt and (manifest := look.manifest(step)):
                     _clear_leftovers(step)
-                    fresh[step] = manifest
+                    fresh[step], known[step] = manifest, manifest.fingerprint
                     observer.fresh(step, Outcome(manifest, []))
                 elif unbuilt.intersection(step.needs):
                     observer.skipped(step)
@@ -121,12 +129,12 @@ def run_pipeline(
                     observer.before(step)
                     left = replace(opened, cache=cache, memory=opened.memory - cache.held)
                     try:
-                        outcome = build_step(step, pipeline.hashes, left, force)
+                        outcome = build_step(step, pipeline.hashes, left, force, known)
                     except Exception as error:
                         errors[step] = error
                     else:
                         unbuilt.remove(step)
-                        built[step] = outcome.manifest
+                        built[step], known[step] = outcome.manifest, outcome.manifest.fingerprint
                     # Outside the handler, so that what the observer raises has no private cause.
                     if step in errors:
                         observer.failed(step, errors[step])
@@ -145,16 +153,24 @@ def run_pipeline(
     return summarise(built, fresh, [step for step in due if step in unbuilt], errors)
 
 
-def build_step(step: Step, hashes: FileHashes, compute: Compute, force: bool = False) -> Outcome:
+def build_step(
+    step: Step,
+    hashes: FileHashes,
+    compute: Compute,
+    force: bool = False,
+    known: dict[Step, str] | None = None,
+) -> Outcome:
     """Bring one step up to date, publishing all of its files or none.
 
     Its upstream steps must be up to date. A lock makes a second caller wait, and then find the
-    step fresh. A failure is recorded for `tokenloom status`.
+    step fresh. A failure is recorded for `tokenloom status`. `known` has the fingerprints of steps
+    that the caller has found up to date.
     """
+    new_look = partial(look_around, step, hashes, known or {})
     with _explaining_file_errors(step):
         step.folder.mkdir(parents=True, exist_ok=True)
         with FileLock(step.folder / f".{step.name}.lock"):
-            look = Freshness(hashes)
+            look = new_look()
             _require_fresh_upstream(step, look)
             reasons = ["it was forced"] if force and not step.is_pinned else look.why_stale(step)
             if not reasons and (stored := look.manifest(step)):
@@ -163,7 +179,7 @@ def build_step(step: Step, hashes: FileHashes, compute: Compute, force: bool = F
             inputs = look.inputs(step)
             try:
                 with _explaining_file_errors(step):
-                    manifest = _build_and_commit(step, inputs, hashes, compute)
+                    manifest = _build_and_commit(step, inputs, hashes, compute, new_look)
             except Exception as error:
                 record_failure(hashes.base, step, inputs, error)
                 raise
@@ -172,7 +188,11 @@ def build_step(step: Step, hashes: FileHashes, compute: Compute, force: bool = F
 
 
 def _build_and_commit(
-    step: Step, inputs: dict[str, str], hashes: FileHashes, compute: Compute
+    step: Step,
+    inputs: dict[str, str],
+    hashes: FileHashes,
+    compute: Compute,
+    new_look: Callable[[], Freshness],
 ) -> Manifest:
     earlier = read_manifest(step.manifest_path)
     # The job is given no sources to watch, since a step's inputs go by contents and not by times.
@@ -180,7 +200,7 @@ def _build_and_commit(
     with job.run(compute) as (staging, working):
         result = step.build(staging, working)
         # Otherwise the manifest would vouch for files that were made from something else.
-        look = Freshness(hashes)
+        look = new_look()
         if look.inputs(step) != inputs:
             raise TokenloomError(
                 f"A source of {step.label} changed while it was being built. "

@@ -127,6 +127,7 @@ def _count_shard(
     time_counts: Ints = np.zeros(0, np.int64)
     kept = None
     if kinds := len(indices.time_ranks):
+        counts: Ints
         if len(word_table.rank_of_spacer):  # these exist only in ordered timelines
             ordered = order_shard(dataset, word_table, settings, plan)
             if order_store:
