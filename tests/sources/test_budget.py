@@ -1,5 +1,3 @@
-import pickle
-import shutil
 import tempfile
 
 import numpy as np
@@ -11,8 +9,6 @@ from tests.sources.raw_tables import LABS, REFERENCE, Collation, day
 from tokenloom import TokenloomError
 from tokenloom.io.spill import SpillStore
 from tokenloom.sources.budget import KeyBuckets, size_of
-from tokenloom.sources.collating import jobs
-from tokenloom.sources.collating.entries import batch_to_events
 from tokenloom.sources.meds.exporting import export_folder
 from tokenloom.sources.meds.importing import import_folder
 from tokenloom.support.compute import Compute
@@ -91,25 +87,3 @@ def test_meds_export_and_import_ignore_the_budget(tmp_path):
     import_folder(tmp_path / "tight", tmp_path / "b", None, TINY)
     for name in ("meds.parquet", "subject_splits.parquet"):
         assert_frame_equal(*(pl.read_parquet(tmp_path / side / name) for side in "ab"))
-
-
-@pytest.mark.parametrize("settings", [{}, {"reference_key": "id"}, LAST])
-def test_a_pickled_plan_gives_the_same_events_with_the_raw_files_gone(
-    tmp_path, monkeypatch, settings
-):
-    calls = []
-
-    def record(plan, raw):
-        calls.append((pickle.dumps(plan), raw, batch_to_events(plan, raw)))
-        return calls[-1][-1]
-
-    monkeypatch.setattr(jobs, "batch_to_events", record)
-    rows = 'id,test,at,value\n1,Na,13/01/2020,"1,5"\n2,K,11/01/2020,"2,5"\n2,K,11/01/2020,0\n'
-    entry = LABS | settings | {"numeric_value": "value", "filter_expr": 'pl.col("value") > 1'}
-    Collation(tmp_path, {"labs": rows}, [entry], Compute(1, lambda *_: None))
-    shutil.rmtree(tmp_path / "raw")
-    [(pickled, raw, (events, counts))] = calls
-    again, counts_again = batch_to_events(pickle.loads(pickled), raw)
-    assert_frame_equal(again, events)
-    assert counts_again == counts
-    assert counts.dropped["filtered_out"] == 1

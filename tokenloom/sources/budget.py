@@ -30,7 +30,7 @@ def batch_rows(compute: Compute) -> int:
 
 def _waiting_bytes(compute: Compute, holders: int = 1) -> int:
     """Give the bytes that each of several holders may keep in memory before it spills."""
-    return min(compute.memory // 32, compute.rows_per_task * 128) // holders
+    return min(compute.memory // 32, compute.rows_per_task * 256) // holders
 
 
 def size_of(rows: pl.DataFrame) -> int:
@@ -112,10 +112,22 @@ class KeyBuckets:
             return
         if self._held:
             self._spill()
-        for _, bucket in sorted(self._spilled.items()):
+        for bucket in self._neighbors_joined():
             yield from self._drain_bucket(bucket)
         for name in self._names:
             self._store.discard(name)
+
+    def _neighbors_joined(self) -> Iterator[_Bucket]:
+        """Join buckets that fit in memory together, since each frame costs its taker time."""
+        joined = _Bucket()
+        for _, bucket in sorted(self._spilled.items()):
+            if joined.chunks and joined.size + bucket.size > self._most_bytes:
+                yield joined
+                joined = _Bucket()
+            joined.chunks += bucket.chunks
+            joined.size += bucket.size
+            joined.hashes |= bucket.hashes
+        yield joined
 
     def _drain_bucket(self, bucket: _Bucket) -> Iterator[pl.DataFrame]:
         # The floor keeps a tiny budget from splitting buckets of a few rows.

@@ -13,12 +13,15 @@ from itertools import islice
 from pathlib import Path
 from typing import IO
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from tokenloom.io.columns import folded
+from tokenloom.io.parquet_input import one_chunk
+from tokenloom.io.tables.dictionaries import ARROW_TYPE, Dictionary
 from tokenloom.io.tables.finding import is_workbook
 from tokenloom.io.tables.lines import checked_lines, open_text
 from tokenloom.io.tables.parts import ROW, Batch, ReadOptions, check_width
@@ -78,7 +81,13 @@ class CsvPart:
     def columns(self) -> list[tuple[str, pl.DataType]]:
         return [(name, pl.String()) for name in self.layout.names]
 
-    def batches(self, positions: Sequence[int], rows: int) -> Iterator[Batch]:
+    def pieces(self, rows: int) -> list[range]:
+        """Give none, since only reading from the start tells where a row begins."""
+        return []
+
+    def batches(
+        self, positions: Sequence[int], rows: int, piece: range | None = None
+    ) -> Iterator[Batch]:
         if rounded := self._rounded.keys() & set(positions):
             name, row = self.layout.names[min(rounded)], self._rounded[min(rounded)]
             raise TokenloomError(
@@ -86,28 +95,28 @@ class CsvPart:
                 "spreadsheet rounds. Export the column again as text, or delete it."
             )
         names = [str(position) for position in positions]
-        reader = _BlockReader(self.path, self.layout, self.options)
+        reader = _BlockReader(self.path, self.layout, self.options, names)
         with self._open() as file, closing(reader.blocks(file)) as blocks:
             for block in blocks:
-                cells = self._without_blank_rows(block.frame)
-                read = [self._column(cells[name]) for name in names]
-                null_texts = {column.name: count for column, count in read if count}
-                frame = pl.DataFrame([*(column for column, _ in read), cells[ROW]])
-                blank = block.blank_rows + len(block.frame) - len(frame)
-                if len(frame) or blank or block.closing_lines:
-                    yield Batch(frame.head(rows), blank, block.closing_lines, null_texts)
-                for start in range(rows, len(frame), rows):
-                    yield Batch(frame.slice(start, rows))
+                cells = self._without_blank_rows(block)
+                read = {name: self._column(cells, name) for name in names}
+                yield from replace(
+                    Batch.of([*(column for column, _ in read.values()), cells[ROW]]),
+                    blank_rows=block.blank_rows + len(block) - len(cells),
+                    closing_lines=block.closing_lines,
+                    null_texts={name: count for name, (_, count) in read.items() if count},
+                ).slices(rows)
 
-    def _without_blank_rows(self, cells: pl.DataFrame) -> pl.DataFrame:
+    def _without_blank_rows(self, block: Batch) -> Batch:
         """Drop the rows of a table that have only empty cells, and refuse a repeated header."""
         header = self.layout.names
+        if not _may_hold_odd_rows(block, header[0]):
+            return block
+        cells = block.frame
         trimmed = [
             pl.nth(at).str.strip_chars().str.strip_prefix("\ufeff") for at in range(len(header))
         ]
         candidates = cells.filter(trimmed[0].is_in(["", header[0]]))
-        if candidates.is_empty():
-            return cells
         repeats = candidates.filter(
             cell == name for cell, name in zip(trimmed, header, strict=True)
         )
@@ -118,26 +127,31 @@ class CsvPart:
                 "keep the files that were joined as separate parts in a folder."
             )
         if self.options.documents:
-            return cells
+            return block
         blank = candidates.filter(cell == "" for cell in trimmed)
-        return cells.filter(~pl.col(ROW).is_in(blank[ROW].implode()))
+        return block.filter(~cells[ROW].is_in(blank[ROW].implode()))
 
-    def _column(self, cells: pl.Series) -> tuple[pl.Series, int]:
+    def _column(self, block: Batch, name: str) -> tuple[pl.Series | Dictionary, int]:
         """Trim a table's cells, make the empty ones missing, and count the null texts."""
-        if self.options.documents:
-            return cells, cells.null_count()
-        text = cells.str.strip_chars()
-        lengths = text.str.len_bytes()
-        if (padded := lengths != cells.str.len_bytes()).any():
+        column = block.columns[name]
+        if not isinstance(column, Dictionary):  # documents, which stay as they are
+            return column, column.null_count()
+        text = column.values.str.strip_chars()
+        if (padded := text != column.values).any():
             # The parser misses null texts and quotes that are padded, as SQL clients pad them.
             is_null = padded & text.is_in([*filter(None, self.options.null_values)])
-            text = cells.str.replace(r'^ "([^"]*)"\s*$', "${1}").str.strip_chars()
-            text = text.set(is_null.fill_null(False), None)
-            lengths = text.str.len_bytes()
-        null_texts = text.null_count()
-        if lengths.min() == 0:
-            text = pl.select(pl.when(lengths > 0).then(text).alias(text.name)).to_series()
-        return text, null_texts
+            text = column.values.str.replace(r'^ "([^"]*)"\s*$', "${1}").str.strip_chars()
+            column = column.with_values(text.set(is_null, None))
+        null_texts = column.indices.null_count()
+        if (is_empty := column.values == "").any():
+            column = column.with_values(column.values.set(is_empty, None))
+        return column, null_texts
+
+
+def _may_hold_odd_rows(block: Batch, first_name: str) -> bool:
+    """Whether some row starts as a blank row or a repeated header would."""
+    cells = block.values("0").str.strip_chars().str.strip_prefix("\ufeff")
+    return cells.is_in(["", first_name]).any()
 
 
 def open_csv(path: Path, options: ReadOptions, wanted: Collection[str]) -> CsvPart | None:
@@ -217,12 +231,15 @@ class _BlockReader:
     valid row is checked by a single search. Any other block is checked row by row.
     """
 
-    def __init__(self, path: Path, layout: _Layout, options: ReadOptions) -> None:
+    def __init__(
+        self, path: Path, layout: _Layout, options: ReadOptions, wanted: Sequence[str]
+    ) -> None:
         self._path, self._layout, self._options = path, layout, options
         self._next = (layout.header_line if options.by_line else layout.header_row) + 1
         self._line = layout.header_line + 1
         width = len(layout.names)
         self._names = [str(position) for position in range(width)]
+        self._converted = list(dict.fromkeys(["0", *wanted]))
         self._is_lone_text = options.documents and width == 1
 
         separator = rf"\x{ord(layout.delimiter):02x}"
@@ -272,10 +289,9 @@ class _BlockReader:
         # Among documents an empty line differs from a row of empty cells, but not to Arrow.
         if not self._options.documents and (data := self._simple_bytes(text)) is not None:
             with suppress(pa.ArrowInvalid):  # a row of another width, which the slow path will name
-                cells = self._parse(data)
-                numbers = pl.int_range(self._next, self._next + len(cells), eager=True)
-                self._advance(len(cells), len(cells))
-                return Batch(cells.with_columns(numbers.alias(ROW))), len(text)
+                batch = self._parse(data)
+                self._advance(len(batch), len(batch))
+                return batch, len(text)
         return self._parse_row_by_row(text, is_last)
 
     def _simple_bytes(self, text: str) -> bytes | None:
@@ -308,19 +324,27 @@ class _BlockReader:
             row, at = found[0], found.end()
             lines = row.count("\n")
             self._advance(1, lines + row.count("\r") - row.count("\r\n") if "\r" in row else lines)
-        cells = self._parse("".join(rows).encode())
-        return Batch(cells.with_columns(pl.Series(ROW, numbers, pl.Int64)), blank), at
+        return replace(self._parse("".join(rows).encode(), numbers), blank_rows=blank), at
 
     def _advance(self, rows: int, lines: int) -> None:
         self._line += lines
         self._next += lines if self._options.by_line else rows
 
-    def _parse(self, rows: bytes) -> pl.DataFrame:
+    def _parse(self, rows: bytes, numbers: Sequence[int] | None = None) -> Batch:
+        """Parse whole rows, whose `numbers` by default follow those of the rows before."""
         # Arrow gets a copy: a thread of its own that drops a Python object as Python exits aborts.
         copy = pa.BufferOutputStream()
         copy.write((self._layout.delimiter.join(f'"{n}"' for n in self._names) + "\r\n").encode())
         copy.write(rows)
         data = copy.getvalue()
+        batch = self._convert(data, numbers)
+        if self._converted != self._names and _may_hold_odd_rows(batch, self._layout.names[0]):
+            self._converted = self._names  # it takes all of a row's cells to tell
+            return self._convert(data, numbers)
+        return batch
+
+    def _convert(self, data: pa.Buffer, numbers: Sequence[int] | None) -> Batch:
+        documents = self._options.documents
         with arrow_csv.open_csv(
             data,
             arrow_csv.ReadOptions(block_size=data.size + 1, use_threads=False),
@@ -329,13 +353,18 @@ class _BlockReader:
             ),
             arrow_csv.ConvertOptions(
                 check_utf8=False,
-                column_types=dict.fromkeys(self._names, pa.string()),
+                column_types=dict.fromkeys(self._names, pa.string() if documents else ARROW_TYPE),
+                include_columns=self._converted,
                 null_values=[value for value in self._options.null_values if value],
                 strings_can_be_null=True,
                 quoted_strings_can_be_null=False,
             ),
         ) as reader:
-            return pl.DataFrame(reader.read_all())
+            cells = reader.read_all()
+        convert = pl.Series if documents else Dictionary.from_arrow
+        following = np.arange(self._next, self._next + len(cells))
+        columns = [convert(name, one_chunk(cells[name])) for name in self._converted]
+        return Batch.of([*columns, pl.Series(ROW, numbers or following, pl.Int64)])
 
     def _error(self, cause: str, row: str = "") -> TokenloomError:
         return TokenloomError(f"{self._path}, line {self._line} {cause}", private=row.strip()[:200])

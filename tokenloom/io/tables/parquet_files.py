@@ -1,18 +1,20 @@
-"""Streaming the rows of one Parquet file: with Polars where that is safe, and else with Arrow."""
+"""Streaming the rows of one Parquet file, with text in the dictionaries that the file has."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokenloom.io import parquet_input
+from tokenloom.io.tables.dictionaries import Dictionary
 from tokenloom.io.tables.parts import ROW, Batch, check_width
 from tokenloom.support.errors import TokenloomError
 
-_Fields = Mapping[str, pa.Field]
-_LARGEST_GROUP = 1 << 20  # rows
+_LARGEST_GROUP = 1 << 20  # rows, for a piece: what is made of one is held in memory
 # Few, since stored sizes understate repeated notes, and say nothing of where the long ones are.
 _MOST_DOCUMENTS = 128
 _DOCUMENT_BLOCK_BYTES = 4 * 2**20
@@ -25,49 +27,61 @@ class ParquetPart:
         self.path, self._documents = path, documents
         with parquet_input.opened(path) as file:
             self._fields = list(file.schema_arrow)
-            self._suits_polars = not documents and _suits_polars(file)
+            self._metadata = file.metadata
+            self._sizes = [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)]
+            self._encoded = set() if documents else _dictionary_columns(file)
             self._utc_columns = parquet_input.utc_int96_columns(file.metadata)
         check_width(path, len(self._fields))
         self.columns = [(field.name.strip(), self._dtype(field)) for field in self._fields]
 
-    def batches(self, positions: Sequence[int], rows: int) -> Iterator[Batch]:
+    def pieces(self, rows: int) -> list[range]:
+        """Give runs of row groups, unless one of them is too large."""
+        return self._runs(rows) if max(self._sizes, default=0) <= _LARGEST_GROUP else []
+
+    def batches(
+        self, positions: Sequence[int], rows: int, piece: range | None = None
+    ) -> Iterator[Batch]:
         fields = {str(position): self._fields[position] for position in positions}
-        use_polars = (
-            self._suits_polars and fields and all(map(self._needs_no_cast, fields.values()))
-        )
-        next_row = 1
-        with parquet_input.reading(self.path):
-            for columns, count in (self._by_polars if use_polars else self._by_arrow)(fields, rows):
-                numbers = pl.int_range(next_row, next_row + count, eager=True)
-                next_row += count
-                yield Batch(pl.DataFrame([*columns, numbers.alias(ROW)]))
+        names = [field.name for field in fields.values()]
+        encoded = [name for name in names if name in self._encoded]
+        first = 1 + sum(self._sizes[: piece.start if piece else 0])
+        with parquet_input.opened(self.path, self._metadata, encoded) as file:
+            for block in self._blocks(file, names, rows, piece):
+                columns = [self._column(n, block[f.name], f, first) for n, f in fields.items()]
+                numbers = pl.Series(ROW, np.arange(first, first + block.num_rows))
+                first += block.num_rows
+                yield Batch.of([*columns, numbers])
 
-    def _by_polars(self, fields: _Fields, rows: int) -> Iterator[tuple[list[pl.Series], int]]:
-        """Read with Polars, which is over twice as fast as Arrow because text is not copied."""
-        scan = pl.scan_parquet(self.path, glob=False, hive_partitioning=False)
-        chosen = scan.select(pl.nth(int(position)).alias(position) for position in fields)
-        try:
-            for frame in chosen.collect_batches(chunk_size=rows):
-                yield frame.get_columns(), len(frame)
-        except pl.exceptions.PolarsError as error:
-            raise pa.ArrowInvalid(str(error)) from error
+    def _runs(self, rows: int) -> list[range]:
+        runs: list[range] = []
+        held = 0
+        for index, size in enumerate(self._sizes):
+            joins = bool(runs) and held + size <= rows
+            runs.append(range(runs.pop().start if joins else index, index + 1))
+            held = held + size if joins else size
+        return runs
 
-    def _by_arrow(self, fields: _Fields, rows: int) -> Iterator[tuple[list[pl.Series], int]]:
-        with parquet_input.opened(self.path) as file:
-            names = [field.name for field in fields.values()]
-            blocks = (
-                _small_blocks(file, names, rows)
-                if self._documents
-                else file.iter_batches(rows, columns=names)
-            )
-            first_row = 1
-            for block in blocks:
-                columns = [
-                    pl.Series(name, self._converted(block[field.name], field, first_row))
-                    for name, field in fields.items()
-                ]
-                first_row += block.num_rows
-                yield columns, block.num_rows
+    def _blocks(
+        self, file: pq.ParquetFile, names: list[str], rows: int, piece: range | None
+    ) -> Iterator[pa.RecordBatch]:
+        if self._documents:
+            yield from _small_blocks(file, names, rows)
+            return
+        for run in [piece] if piece else self._runs(rows):
+            if len(run) > 1 and names:  # streaming would end a batch with each dictionary
+                groups = file.read_row_groups(run, names, use_threads=False)
+                yield from groups.combine_chunks().to_batches()
+            else:
+                yield from file.iter_batches(rows, run, names, use_threads=False)
+
+    def _column(
+        self, name: str, values: pa.Array, field: pa.Field, first_row: int
+    ) -> pl.Series | Dictionary:
+        if field.name in self._encoded:
+            with suppress(pa.ArrowInvalid):  # not UTF-8, and `_converted` will name the row
+                values.dictionary.validate(full=True)
+                return Dictionary.from_arrow(name, values)
+        return pl.Series(name, self._converted(values, field, first_row))
 
     def _converted(self, values: pa.Array, field: pa.Field, first_row: int) -> pa.Array:
         kind = self._arrow_type(field)
@@ -86,9 +100,6 @@ class ParquetPart:
                         "Export it again."
                     ) from None
             raise
-
-    def _needs_no_cast(self, field: pa.Field) -> bool:
-        return bool(self._arrow_type(field) == field.type)
 
     def _arrow_type(self, field: pa.Field) -> pa.DataType:
         """Choose the type that a column is cast to, so that Polars can hold it."""
@@ -110,20 +121,14 @@ class ParquetPart:
         return pl.Series(pa.nulls(0, self._arrow_type(field))).dtype
 
 
-def _suits_polars(file: pq.ParquetFile) -> bool:
-    """Whether Polars can stream the file.
-
-    It loads several row groups whole, and fails on odd types even in columns that are not read.
-    """
-    groups = map(file.metadata.row_group, range(file.num_row_groups))
-    kinds = file.schema_arrow.types
-    return (
-        all(group.num_rows <= _LARGEST_GROUP for group in groups)
-        and all(column.physical_type != "INT96" for column in file.schema)
-        and all(getattr(kind, "tz", None) in (None, "UTC") for kind in kinds)
-        and not any(map(pa.types.is_decimal256, kinds))
-        and len(set(file.schema_arrow.names)) == len(kinds)
-    )
+def _dictionary_columns(file: pq.ParquetFile) -> set[str]:
+    """Name the columns of text that the file stores in dictionaries, judging by its start."""
+    if not file.num_row_groups:
+        return set()
+    group = file.metadata.row_group(0)
+    chunks = map(group.column, range(group.num_columns))
+    texts = {field.name for field in file.schema_arrow if parquet_input.is_text(field.type)}
+    return texts & {chunk.path_in_schema for chunk in chunks if chunk.has_dictionary_page}
 
 
 def _small_blocks(file: pq.ParquetFile, columns: list[str], rows: int) -> Iterator[pa.RecordBatch]:

@@ -8,17 +8,16 @@ from urllib.parse import unquote
 import polars as pl
 
 from tokenloom.io.columns import Header, folded
-from tokenloom.io.tables.csv_files import CsvPart, open_csv
+from tokenloom.io.tables.csv_files import open_csv
+from tokenloom.io.tables.dictionaries import Dictionary
 from tokenloom.io.tables.finding import TableFiles, is_parquet
 from tokenloom.io.tables.parquet_files import ParquetPart
-from tokenloom.io.tables.parts import ROW, Batch, DecimalMark, ReadOptions
+from tokenloom.io.tables.parts import ROW, Batch, DecimalMark, Part, ReadOptions
 from tokenloom.support.errors import TokenloomError
 
-__all__ = ["ROW", "Batch", "DecimalMark", "ReadOptions", "Table", "open_table"]
+__all__ = ["ROW", "Batch", "DecimalMark", "Piece", "ReadOptions", "Table", "open_table"]
 
-# One file of a table. Its `columns` may have empty or repeated names, so its `batches` takes
-# positions, and names each column by its position.
-Part = CsvPart | ParquetPart
+Piece = tuple[int, range | None]  # a part's index, and one of its pieces or all
 _ROWS_PER_PART = 2**40  # ROW is the part's index times this, plus the row's number in the part
 
 
@@ -33,7 +32,7 @@ class Table:
         self.path = path
         self.decimal_mark = decimal_mark
         self.is_text = not is_parquet(parts[0].path)
-        self._parts = parts
+        self.parts = list(parts)
         dtypes: dict[str, list[pl.DataType]] = {}
         for part in parts:
             own = {name for name, _ in part.columns}
@@ -58,28 +57,48 @@ class Table:
                 header.position(own)  # which refuses a repeated name
         return own
 
-    def batches(self, columns: Sequence[str], rows: int) -> Iterator[Batch]:
+    def pieces(self, rows: int) -> Sequence[Piece | None]:
+        """Divide the table into pieces that `batches` can read in any order. None is all of it."""
+        parts = enumerate(self.parts)
+        return [(at, piece) for at, part in parts for piece in part.pieces(rows) or [None]]
+
+    def positions(self, part: int, columns: Sequence[str]) -> list[int]:
+        """Find where a part has these columns."""
+        found = (self._source(self.parts[part], name) for name in columns)
+        return sorted({source for source in found if isinstance(source, int)})
+
+    def batches(
+        self, columns: Sequence[str], rows: int, piece: Piece | None = None
+    ) -> Iterator[Batch]:
         """Read the columns in file order, at most `rows` rows at a time. ROW rises, with gaps."""
-        columns = list(dict.fromkeys(columns))
-        sources_by_part = [[self._source(part, name) for name in columns] for part in self._parts]
-        for index, (part, sources) in enumerate(zip(self._parts, sources_by_part, strict=True)):
-            positions = sorted({position for position, _ in sources if position is not None})
-            selection = [*(source for _, source in sources), pl.col(ROW) + index * _ROWS_PER_PART]
-            for batch in part.batches(positions, rows):
+        pieces = [piece] if piece else [(index, None) for index in range(len(self.parts))]
+        by_part = [{n: self._source(self.parts[at], n) for n in columns} for at, _ in pieces]
+        for (index, within), sources in zip(pieces, by_part, strict=True):
+            for batch in self.parts[index].batches(self.positions(index, columns), rows, within):
+                read = {name: self._column(name, source, batch) for name, source in sources.items()}
+                read[ROW] = batch[ROW] + index * _ROWS_PER_PART if index else batch[ROW]
                 null_texts = {
                     name: count
-                    for name, (position, _) in zip(columns, sources, strict=True)
-                    if (count := batch.null_texts.get(str(position)))
+                    for name, source in sources.items()
+                    if isinstance(source, int) and (count := batch.null_texts.get(str(source)))
                 }
-                yield replace(batch, frame=batch.frame.select(selection), null_texts=null_texts)
+                yield replace(batch, columns=read, null_texts=null_texts)
 
     def locate(self, row: int) -> str:
         """Name the file and row that a value of ROW stands for."""
         index, number = divmod(row, _ROWS_PER_PART)
-        return f"{self._parts[index].path}, row {number}"
+        return f"{self.parts[index].path}, row {number}"
 
-    def _source(self, part: Part, name: str) -> tuple[int | None, pl.Expr]:
-        """Give a column's position in a part, and the expression that makes the table's column."""
+    def _column(self, name: str, source: int | str | None, batch: Batch) -> pl.Series | Dictionary:
+        if not isinstance(source, int):
+            return pl.repeat(source, len(batch), dtype=pl.String, eager=True).alias(name)
+        column = batch.columns[str(source)]
+        if isinstance(column, pl.Series) and column.dtype != self.schema[name]:
+            column = column.cast(self.schema[name])
+        return column.alias(name)
+
+    def _source(self, part: Part, name: str) -> int | str | None:
+        """Give a column's position in a part, or else the value that its folder's name gives it."""
         if name in self._clashes:
             dtypes = " and ".join(sorted({str(dtype) for dtype in self._clashes[name]}))
             raise TokenloomError(
@@ -88,13 +107,10 @@ class Table:
             )
         position = self._headers[part.path].position(name)
         if position is not None:
-            column = pl.col(str(position))
-            if part.columns[position][1] != self.schema[name]:
-                column = column.cast(self.schema[name])
-            return position, column.alias(name)
+            return position
         for key, value in self._folder_values(part).items():
             if folded(key) == folded(name):
-                return None, pl.lit(value, pl.String).alias(name)
+                return value
         raise TokenloomError(
             f'{part.path} has no column "{name}". Add it, or move the file out of {self.path} '
             "if it belongs to another table."

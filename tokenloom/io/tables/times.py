@@ -1,9 +1,10 @@
 """Converting a column of text, dates, timestamps or epochs to instants in one zone."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, cast
 
 import polars as pl
+import pyarrow as pa
 
 from tokenloom.io.tables.reading import ROW, Table
 from tokenloom.io.tables.time_text import (
@@ -39,7 +40,21 @@ class ParsedTimes:
     times: pl.Series
     unreadable: pl.Series  # a value is there, but it is not a time
     moved: pl.Series  # out of an hour that the clocks skipped
-    zoned: int = 0  # how many of the times stated their zone, or counted from 1970
+    zoned: pl.Series  # the time stated its zone, or counted from 1970
+
+    def gather(self, indices: pl.Series) -> "ParsedTimes":
+        """Give each row the result for its distinct value. A null index is a missing time."""
+
+        def by_row(mask: pl.Series) -> pl.Series:
+            return mask.gather(indices).fill_null(False) if mask.any() else unmarked(len(indices))
+
+        masks = (self.unreadable, self.moved, self.zoned)
+        return ParsedTimes(self.times.gather(indices), *map(by_row, masks))
+
+
+def unmarked(rows: int) -> pl.Series:
+    """Make a mask that is false in every row."""
+    return pl.Series(pa.repeat(False, rows))
 
 
 def infer_time_format(table: Table, column: str, options: TimeOptions) -> TimeOptions:
@@ -71,8 +86,9 @@ def read_times(values: pl.Series, options: TimeOptions) -> ParsedTimes:
     if isinstance(values.dtype, pl.Categorical | pl.Enum):
         values = values.cast(pl.String)
     if _is_already_zoned(values, options):
-        none = pl.repeat(False, len(values), eager=True)
-        return ParsedTimes(values.dt.convert_time_zone(options.zone), none, none, values.count())
+        none, same = unmarked(len(values)), values.dtype == pl.Datetime(options.unit, options.zone)
+        times = values if same else values.dt.convert_time_zone(options.zone)
+        return ParsedTimes(times, none, none, values.is_not_null())
     present = _present(values)
     if not present.any():
         times = pl.repeat(None, len(values), dtype=pl.Datetime(options.unit), eager=True)
@@ -82,7 +98,7 @@ def read_times(values: pl.Series, options: TimeOptions) -> ParsedTimes:
     else:
         times, zoned = _naive_times(values, options)
     instants = times.dt.replace_time_zone("UTC").dt.convert_time_zone(options.zone)
-    moved = pl.repeat(False, len(values), eager=True)
+    moved = unmarked(len(values))
     if options.zone != "UTC" and not zoned.all():
         instants = instants.zip_with(zoned, _in_zone(times, options.zone))
         moved = instants.is_null() & times.is_not_null()
@@ -91,7 +107,7 @@ def read_times(values: pl.Series, options: TimeOptions) -> ParsedTimes:
             ticks = instants.to_physical().scatter(moved.arg_true(), ends.to_physical())
             instants = ticks.cast(instants.dtype)
     unreadable = present & instants.is_null()
-    stated = int((zoned & instants.is_not_null()).sum())
+    stated = zoned & instants.is_not_null()
     return ParsedTimes(instants.alias(values.name), unreadable, moved, stated)
 
 
@@ -137,8 +153,8 @@ def _is_already_zoned(values: pl.Series, options: TimeOptions) -> bool:
     if not (isinstance(dtype, pl.Datetime) and dtype.time_zone and dtype.time_unit == options.unit):
         return False
     ticks = values.to_physical()
-    extremes = pl.Series([ticks.min(), ticks.max()], dtype=pl.Int64)
-    return not _from_ticks(extremes, options.unit, options.unit).has_nulls()
+    low, high = _tick_limits(options.unit, options.unit)
+    return low <= cast(int, ticks.min() or 0) and cast(int, ticks.max() or 0) < high
 
 
 def _present(values: pl.Series) -> pl.Series:
@@ -181,15 +197,19 @@ def _naive_times(values: pl.Series, options: TimeOptions) -> tuple[pl.Series, pl
 def _from_ticks(ticks: pl.Series, source: EpochUnit, unit: TimeUnit) -> pl.Series:
     """Convert whole numbers since 1970 to times: null past what the unit or a calendar holds."""
     per_second, wanted = PER_SECOND[source], PER_SECOND[unit]
-    is_narrow = "ns" in (source, unit)
-    low, high = (-_NANOSECOND_LIMIT, _NANOSECOND_LIMIT) if is_narrow else (YEAR_1, YEAR_10000)
-    inside = ticks.is_between(low * per_second, high * per_second, closed="left")
+    inside = ticks.is_between(*_tick_limits(source, unit), closed="left")
     if not inside.all():
         ticks = ticks.set(~inside.fill_null(True), None)
     if wanted != per_second:
         finer = wanted > per_second
         ticks = ticks * (wanted // per_second) if finer else ticks // (per_second // wanted)
     return ticks.cast(pl.Datetime(unit))
+
+
+def _tick_limits(source: EpochUnit, unit: TimeUnit) -> tuple[int, int]:
+    is_narrow = "ns" in (source, unit)
+    low, high = (-_NANOSECOND_LIMIT, _NANOSECOND_LIMIT) if is_narrow else (YEAR_1, YEAR_10000)
+    return low * PER_SECOND[source], high * PER_SECOND[source]
 
 
 def _from_epoch(values: pl.Series, source: EpochUnit, unit: TimeUnit) -> pl.Series:

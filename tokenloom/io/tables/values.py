@@ -84,7 +84,7 @@ def infer_decimal_mark(table: Table, columns: Sequence[str]) -> DecimalMark:
         return table.decimal_mark
     columns = [name for name in dict.fromkeys(columns) if table.schema[name] == pl.String]
     if not columns or not any(
-        batch.frame[name].str.contains(r"[0-9],|,[0-9]").any()
+        batch.values(name).str.contains(r"[0-9],|,[0-9]").any()
         for batch in table.batches(columns, INFERENCE_ROWS)
         for name in columns
     ):

@@ -4,9 +4,13 @@ An `EntryPlan` reads what it needs to infer formats, once. Then `batch_to_events
 on the plan and the batch, so batches can run in any order, on any thread or in another process.
 """
 
-import polars as pl
+from collections.abc import Mapping
 
-from tokenloom.io.tables.reading import ROW, DecimalMark
+import polars as pl
+import pyarrow as pa
+
+from tokenloom.io.tables.dictionaries import ARROW_TYPE, Dictionary
+from tokenloom.io.tables.reading import ROW, Batch, DecimalMark
 from tokenloom.io.tables.times import read_times
 from tokenloom.io.tables.values import read_limits
 from tokenloom.io.time_checks import BIRTH
@@ -23,8 +27,9 @@ from tokenloom.sources.collating.texts import (
     STANDARD_CODES,
     CodeNormalizer,
     TextNormalizer,
+    encode_text,
+    exact,
     exact_text,
-    run_length_encode,
 )
 from tokenloom.sources.collating.transforms import TableTransform, evaluating
 from tokenloom.sources.config import CollationConfig, Entry
@@ -34,7 +39,11 @@ _CODE, _TIME = "__code__", "__time__"
 _EARLIEST = "__earliest__"  # differs from _TIME where a date was moved to the end of its day
 _ANCHOR = "__anchor__"  # the time that offsets count from
 _KNOWN = "__known__"  # true if the subject is in the reference, and else null
+_SUBJECT_INDEX = "__subject_index__"  # among the batch's distinct ids
 _ORDER, _INDEX = "__order__", "__index__"
+
+# The distinct values of some columns. In those columns, rows hold an index among them.
+_Distinct = Mapping[str, pl.Series]
 
 
 class EntryPlan:
@@ -90,77 +99,112 @@ class EntryPlan:
             transform.plan_aggregation(_add_sort_key(self, transform.empty, RowCounts()))
 
 
-def batch_to_events(plan: EntryPlan, raw: pl.DataFrame) -> tuple[pl.DataFrame, RowCounts]:
-    """Turn raw rows into events, and count each row that is dropped.
-
-    An entry with `agg_expr` gives rows that are ready for `groups_to_events` instead, since a
-    group may span batches.
-    """
-    counts = RowCounts()
+def batch_to_events(plan: EntryPlan, raw: Batch, counts: RowCounts) -> pa.Table:
+    """Turn raw rows into events, with text in dictionaries, and count each row that is dropped."""
     with evaluating(plan.transform.spec.label):
-        rows = plan.transform.prepare(raw, counts)
-        if plan.transform.aggregates:
-            return _add_sort_key(plan, rows, counts), counts
-        return _to_events(plan, rows, counts), counts
+        return _to_events(plan, plan.transform.prepare(raw, counts), counts)
 
 
-def groups_to_events(plan: EntryPlan, rows: pl.DataFrame) -> tuple[pl.DataFrame, RowCounts]:
+def batch_to_groups(plan: EntryPlan, raw: Batch, counts: RowCounts) -> pl.DataFrame:
+    """Prepare raw rows for `groups_to_events`. They must wait, since a group may span batches."""
+    with evaluating(plan.transform.spec.label):
+        needed = {*plan.transform.aggregation_inputs, plan.order_column}
+        prepared = plan.transform.prepare(raw, counts)
+        rows = prepared.select(name for name in prepared.columns if name in needed)
+        return _add_sort_key(plan, rows, counts)
+
+
+def groups_to_events(plan: EntryPlan, rows: pl.DataFrame) -> tuple[pa.Table, RowCounts]:
     """Aggregate rows that make up whole groups, and turn each group into an event."""
     counts = RowCounts()
     with evaluating(plan.transform.spec.label):
         if plan.order_column:
             rows = rows.sort(_ORDER, maintain_order=True)
-        return _to_events(plan, plan.transform.aggregate(rows, counts), counts), counts
+        return _to_events(plan, Batch.of(plan.transform.aggregate(rows, counts)), counts), counts
 
 
-def _to_events(plan: EntryPlan, rows: pl.DataFrame, counts: RowCounts) -> pl.DataFrame:
+def _to_events(plan: EntryPlan, batch: Batch, counts: RowCounts) -> pa.Table:
     """Give each row its subject, code, time and values, in that order."""
     config, entry = plan.config, plan.entry
-    rows = rows[[name for name in (*plan.transform.spec.fields, ROW) if name in rows.columns]]
-    add_subjects = _join_by_key if entry.reference_key else _join_by_id
-    rows = add_subjects(plan, rows, counts)
-    rows = rows.hstack([_codes(plan, rows, counts).alias(_CODE)])
+    names = dict.fromkeys((*plan.transform.spec.fields, ROW))
+    columns = [batch.columns[name] for name in names if name in batch.columns]
+    distinct = {column.name: column.values for column in columns if isinstance(column, Dictionary)}
+    rows = pl.DataFrame(
+        [c.indices.alias(c.name) if isinstance(c, Dictionary) else c for c in columns]
+    )
+    if entry.reference_key:
+        rows = _join_by_key(plan, rows, distinct, counts)
+    ids = _dictionary(rows, SUBJECT if entry.reference_key else config.subject_id, distinct)
+    rows = rows.hstack([ids.indices.alias(_SUBJECT_INDEX)])
+    if not entry.reference_key:
+        rows = _join_by_id(plan, rows, ids.values, counts)
+    rows = rows.hstack([_codes(plan, rows, distinct, counts).alias(_CODE)])
     rows = counts.drop(rows, rows[_CODE].is_null(), "no_code")
     if entry.time is None:
         time_type = pl.Datetime(config.default_time_unit, config.default_timezone)
         rows = rows.with_columns(pl.lit(None, time_type).alias(_TIME))
     else:
-        rows = _drop_outside_limits(plan, _add_times(plan, rows, entry.time, counts), counts)
-    unknown = rows[_KNOWN].is_null()
-    counts.note_codes("subject_not_in_reference", config.subject_id, rows[_CODE], unknown)
+        rows = _add_times(plan, rows, entry.time, distinct, counts)
+        rows = _drop_outside_limits(plan, rows, counts)
+    if _KNOWN in rows.columns:
+        unknown = rows[_KNOWN].is_null()
+        counts.note_codes("subject_not_in_reference", config.subject_id, rows[_CODE], unknown)
 
-    numbers = pl.Series(dtype=pl.Float32).clear(len(rows))  # all null
-    texts = pl.Series(dtype=pl.Enum([])).clear(len(rows))
-    if entry.numeric_value:
-        numbers = _numbers(plan, rows[entry.numeric_value], rows[_CODE], counts)
-    if entry.text_value:
-        texts = plan.texts.normalize(rows[entry.text_value])
-        if plan.transform.may_hold_na and entry.text_value != entry.numeric_value:
-            counts.note_na(entry.text_value, rows[entry.text_value])
-    columns = {"subject_id": rows[SUBJECT], "time": rows[_TIME], "code": rows[_CODE]}
-    return pl.DataFrame({**columns, "numeric_value": numbers, "text_value": texts})
+    events = {
+        "subject_id": Dictionary(ids.values, rows[_SUBJECT_INDEX]).to_arrow(),
+        "time": rows[_TIME].to_arrow(),
+        "code": rows[_CODE].to_arrow().cast(ARROW_TYPE),
+        "numeric_value": pa.nulls(len(rows), pa.float32()),
+        "text_value": pa.nulls(len(rows), ARROW_TYPE),
+    }
+    if name := entry.numeric_value:
+        events["numeric_value"] = _numbers(plan, rows, name, distinct, counts).to_arrow()
+    if name := entry.text_value:
+        texts = plan.texts.normalize(_dictionary(rows, name, distinct, is_exact=False))
+        events["text_value"] = texts.to_arrow().cast(ARROW_TYPE)
+        if plan.transform.may_hold_na and name != entry.numeric_value:
+            counts.note_na(name, _decoded(rows, name, distinct))
+    return pa.table(events)
 
 
-def _join_by_id(plan: EntryPlan, rows: pl.DataFrame, counts: RowCounts) -> pl.DataFrame:
+def _decoded(rows: pl.DataFrame, name: str, distinct: _Distinct) -> pl.Series:
+    return distinct[name].gather(rows[name]) if name in distinct else rows[name]
+
+
+def _dictionary(
+    rows: pl.DataFrame, name: str, distinct: _Distinct, is_exact: bool = True
+) -> Dictionary:
+    if name in distinct:
+        return Dictionary(distinct[name], rows[name])
+    return encode_text(exact(rows[name]) if is_exact else rows[name])
+
+
+def _join_by_id(
+    plan: EntryPlan, rows: pl.DataFrame, ids: pl.Series, counts: RowCounts
+) -> pl.DataFrame:
     """Add the subject's columns to each row. A subject that the reference lacks keeps its rows."""
-    rows = rows.hstack([exact_text(rows[plan.config.subject_id]).alias(SUBJECT)])
-    rows = counts.drop(rows, rows[SUBJECT].is_null(), "no_subject")
-    # A subject's rows mostly lie together, so look up each run of them and not each row.
-    ids, run_of_row = run_length_encode(rows[SUBJECT])
+    rows = counts.drop(rows, rows[_SUBJECT_INDEX].is_null(), "no_subject")
     found = plan.subject_columns[plan.subject_lookup.rows_of(ids)].drop(SUBJECT)
-    unknown = found[_KNOWN].gather(run_of_row).null_count() if found[_KNOWN].has_nulls() else 0
+    if found.width == 1 and not found[_KNOWN].has_nulls():
+        counts.matches[True] += len(rows)
+        return rows
+    rows = rows.hstack(found[rows[_SUBJECT_INDEX]])
+    unknown = rows[_KNOWN].null_count()
     counts.matches.update({True: len(rows) - unknown, False: unknown})
     if unknown and plan.transform.may_hold_na:
-        counts.note_na(plan.config.subject_id, rows[SUBJECT])
-    if found.columns == [_KNOWN] and not found[_KNOWN].has_nulls():
-        return rows.with_columns(pl.lit(True).alias(_KNOWN))
-    return rows.hstack(found[run_of_row])
+        counts.note_na(plan.config.subject_id, ids.gather(rows[_SUBJECT_INDEX]))
+    return rows
 
 
-def _join_by_key(plan: EntryPlan, rows: pl.DataFrame, counts: RowCounts) -> pl.DataFrame:
+def _join_by_key(
+    plan: EntryPlan, rows: pl.DataFrame, distinct: _Distinct, counts: RowCounts
+) -> pl.DataFrame:
     """Repeat each row for every subject that has its `reference_key`, and drop it if none has."""
     keys = [_key(name) for name in plan.entry.reference_key]
-    rows = rows.with_columns(exact_text(rows[n]).alias(_key(n)) for n in plan.entry.reference_key)
+    rows = rows.with_columns(
+        exact_text(_decoded(rows, name, distinct)).alias(_key(name))
+        for name in plan.entry.reference_key
+    )
     joined = rows.with_row_index(_INDEX).join(
         plan.subject_columns, on=keys, how="left", maintain_order="left_right"
     )
@@ -169,14 +213,16 @@ def _join_by_key(plan: EntryPlan, rows: pl.DataFrame, counts: RowCounts) -> pl.D
     return counts.drop(joined, joined[_KNOWN].is_null(), "key_not_in_reference")
 
 
-def _codes(plan: EntryPlan, rows: pl.DataFrame, counts: RowCounts) -> pl.Series:
+def _codes(
+    plan: EntryPlan, rows: pl.DataFrame, distinct: _Distinct, counts: RowCounts
+) -> pl.Series:
     """Make each row's code: `prefix//value` from the code column, or one fixed code for all."""
     entry, name = plan.entry, plan.entry.code
     # The prefix MEDS_BIRTH or MEDS_DEATH is a whole code, as a literal_code is.
     stated = entry.literal_code or entry.prefix or ""
     fixed = STANDARD_CODES.get(stated.lower(), entry.literal_code)
     if name and not fixed:
-        codes, counts.spellings = plan.codes.normalize_and_count(rows[name])
+        codes, counts.spellings = plan.codes.normalize_and_count(_dictionary(rows, name, distinct))
         return codes
     codes = pl.repeat(fixed, len(rows), dtype=pl.Enum([fixed or ""]), eager=True)
     if name:  # under a prefix that is a standard code, the column only says which rows count
@@ -185,17 +231,25 @@ def _codes(plan: EntryPlan, rows: pl.DataFrame, counts: RowCounts) -> pl.Series:
     return codes
 
 
-def _add_times(plan: EntryPlan, rows: pl.DataFrame, name: str, counts: RowCounts) -> pl.DataFrame:
+def _add_times(
+    plan: EntryPlan, rows: pl.DataFrame, name: str, distinct: _Distinct, counts: RowCounts
+) -> pl.DataFrame:
     """Parse the time column, and drop the rows that have no time."""
     if plan.entry.offset_unit:
         rows = counts.drop(rows, rows[_ANCHOR].is_null(), "no_time_to_count_from")
-        parsed = read_offsets(rows[name], plan.offset_mark, plan.entry.offset_unit, rows[_ANCHOR])
+        offsets = _decoded(rows, name, distinct)
+        parsed = read_offsets(offsets, plan.offset_mark, plan.entry.offset_unit, rows[_ANCHOR])
     else:
-        parsed = read_times(rows[name], plan.time_options)
+        values = distinct.get(name, rows[name])
+        parsed = read_times(values, plan.time_options)
+        if name in distinct:
+            parsed = parsed.gather(rows[name])
         # A birth needs no time of day.
         if not (_has_births(rows) and (rows[_CODE] == BIRTH).all()):
-            counts.note_times(name, parsed, rows[name].dtype)
-    check_times(parsed.unreadable, rows, name, plan.transform.table, plan.entry)
+            counts.note_times(name, parsed, values.dtype)
+    if parsed.unreadable.any():
+        typed = pl.DataFrame([_decoded(rows, name, distinct), rows[ROW]])
+        check_times(parsed.unreadable, typed, name, plan.transform.table, plan.entry)
     counts.note_codes("moved_out_of_skipped_hour", name, rows[_CODE], parsed.moved)
     earliest = times = parsed.times
     if plan.entry.fix_date_to_time:
@@ -228,13 +282,20 @@ def _drop_outside_limits(plan: EntryPlan, rows: pl.DataFrame, counts: RowCounts)
     return rows
 
 
-def _numbers(plan: EntryPlan, values: pl.Series, codes: pl.Series, counts: RowCounts) -> pl.Series:
+def _numbers(
+    plan: EntryPlan, rows: pl.DataFrame, name: str, distinct: _Distinct, counts: RowCounts
+) -> pl.Series:
     """Convert values to float32, and count those that are not finite numbers."""
-    entry, name = plan.entry, values.name
-    numbers, not_numbers = to_numbers(values, plan.number_mark)
+    entry, values, codes = plan.entry, rows[name], rows[_CODE]
+    numbers, not_numbers = to_numbers(distinct.get(name, values), plan.number_mark)
+    if name in distinct:
+        numbers, not_numbers = (each.gather(rows[name]) for each in (numbers, not_numbers))
     if not_numbers.any():
         indices = not_numbers.arg_true()
-        texts, own_codes = values.gather(indices).cast(pl.String), codes.gather(indices)
+        texts, own_codes = (
+            _decoded(rows[indices], name, distinct).cast(pl.String),
+            codes.gather(indices),
+        )
         limits = read_limits(texts, plan.number_mark)
         is_limit = limits.is_not_null()
         if entry.comparators == "bound":
@@ -294,7 +355,7 @@ def _subject_columns(
 
 def _has_births(rows: pl.DataFrame) -> bool:
     codes = rows[_CODE].dtype
-    return isinstance(codes, pl.Enum) and BIRTH in codes.categories
+    return isinstance(codes, pl.Enum) and (codes.categories == BIRTH).any()
 
 
 def _key(name: str) -> str:

@@ -101,10 +101,10 @@ class RowCounts(Ledger):
             self.note("na_text", column, values == "NA")
 
     def note_times(self, column: str, read: ParsedTimes, stored: pl.DataType) -> None:
-        count = read.times.count()
+        count, zoned = read.times.count(), int(read.zoned.sum())
         self.time_forms[column, "date" if date_zone(read.times, stored) else "clock"] += count
-        self.time_forms[column, "zoned"] += read.zoned
-        self.time_forms[column, "local"] += count - read.zoned
+        self.time_forms[column, "zoned"] += zoned
+        self.time_forms[column, "local"] += count - zoned
 
     def time_columns(self, form: str) -> dict[str, int]:
         return {column: n for (column, own), n in self.time_forms.items() if own == form and n > 0}
@@ -142,13 +142,13 @@ class RowCounts(Ledger):
         for kind, found in other.notes.items():
             self.notes[kind].update({(f"{table}.{c}", code): n for (c, code), n in found.items()})
 
-    def count_batch(self, batch: Batch, columns: Collection[str]) -> pl.DataFrame:
-        """Count what the reader left out or read as missing in these columns. Returns the rows."""
+    def count_batch(self, batch: Batch, columns: Collection[str]) -> Batch:
+        """Count what the reader left out or read as missing in these columns. Returns the batch."""
         self.read += batch.blank_rows + batch.closing_lines
         self.dropped["blank_row"] += batch.blank_rows
         self.dropped["closing_line"] += batch.closing_lines
         self._note("null_text", {(c, ""): n for c, n in batch.null_texts.items() if c in columns})
-        return batch.frame
+        return batch
 
 
 def refuse_unmatched(config: CollationConfig, entries: EntryCounts) -> None:

@@ -1,12 +1,12 @@
 """Inferring how a table's columns write their numbers and times, and converting them."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import polars as pl
 
 from tokenloom.io.columns import first_match
-from tokenloom.io.tables.reading import ROW, Batch, DecimalMark, Table
+from tokenloom.io.tables.reading import ROW, Batch, DecimalMark, Piece, Table
 from tokenloom.io.tables.time_text import find_swapped
 from tokenloom.io.tables.times import (
     YEAR_1,
@@ -17,6 +17,7 @@ from tokenloom.io.tables.times import (
     infer_time_format,
     read_times,
     starts_day,
+    unmarked,
 )
 from tokenloom.io.tables.values import infer_decimal_mark, read_numbers
 from tokenloom.sources.config import OffsetUnit, TableSettings
@@ -42,6 +43,7 @@ class ColumnFormats:
         self._marks: dict[tuple[str, ...], DecimalMark] = {}
         self._times: dict[tuple[str, TimeOptions], TimeOptions] = {}
         self._samples: dict[str, pl.Series | None] = {}
+        self.built: dict[object, Any] = {}  # expressions that need no format, for later use
 
     def decimal_mark(self, columns: Iterable[str]) -> DecimalMark:
         if (key := tuple(sorted(set(columns)))) not in self._marks:
@@ -57,7 +59,7 @@ class ColumnFormats:
     def has_zones(self, name: str, time_options: TimeOptions) -> bool:
         """Whether some of a column's first times state their zone."""
         sample = self._sample(name)
-        return sample is not None and read_times(sample, time_options).zoned > 0
+        return sample is not None and read_times(sample, time_options).zoned.any()
 
     def date_zone(self, name: str, time_options: TimeOptions) -> str | None:
         """Find the zone in which a column's first times are all midnights, if there is one."""
@@ -107,8 +109,13 @@ class DerivedTable(Table):
     def resolve(self, name: str) -> str | None:
         return first_match(name, self.schema)
 
-    def batches(self, columns: Sequence[str], rows: int) -> Iterator[Batch]:
-        return (Batch(frame[[*dict.fromkeys(columns), ROW]]) for frame in self._frames(rows))
+    def pieces(self, rows: int) -> Sequence[Piece | None]:
+        return [None]
+
+    def batches(
+        self, columns: Sequence[str], rows: int, piece: Piece | None = None
+    ) -> Iterator[Batch]:
+        return (Batch.of(frame[[*dict.fromkeys(columns), ROW]]) for frame in self._frames(rows))
 
     def locate(self, row: int) -> str:
         return self._base.locate(row)
@@ -119,7 +126,7 @@ def to_numbers(values: pl.Series, mark: DecimalMark) -> tuple[pl.Series, pl.Seri
     if values.dtype.is_temporal():
         raise ValueError(f'the column "{values.name}" holds times, where numbers are needed')
     if not isinstance(values.dtype, pl.String | pl.Categorical | pl.Enum):
-        return values.cast(pl.Float64), pl.repeat(False, len(values), eager=True)
+        return values.cast(pl.Float64), unmarked(len(values))
     numbers = read_numbers(values, mark)
     return numbers, numbers.is_null() & (values.cast(pl.String) != "").fill_null(False)
 
@@ -136,8 +143,8 @@ def read_offsets(
     low, high = max(YEAR_1 * second, -_MOST_TICKS), min(YEAR_10000 * second, _MOST_TICKS)
     too_far = (~estimate.is_between(low, high) | (ticks.abs() > _MOST_TICKS)).fill_null(False)
     times = anchors.to_physical() + ticks.set(too_far, None).cast(pl.Int64)
-    unmoved = pl.repeat(False, len(offsets), eager=True)
-    return ParsedTimes(times.cast(anchors.dtype), not_numbers | too_far, unmoved)
+    none = unmarked(len(offsets))
+    return ParsedTimes(times.cast(anchors.dtype), not_numbers | too_far, none, none)
 
 
 def check_times(

@@ -1,23 +1,26 @@
-"""Collation's entry points. Each table is streamed once, for all the entries that read it."""
+"""Collation's entry points. Each table is read once, for all the entries that read it."""
 
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from itertools import chain
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from itertools import groupby
 from pathlib import Path
 
-import polars as pl
+import pyarrow as pa
 
-from tokenloom.io.collated import EVENTS_FILE, SPLITS_FILE
+from tokenloom.io.collated import EVENTS_FILE, SPLITS_FILE, VERSION_FOOTER, events_schema
 from tokenloom.io.jobs import Job
+from tokenloom.io.parquet_joining import join_parts
 from tokenloom.io.spill import SpillStore
 from tokenloom.io.tables.finding import find_table
 from tokenloom.io.tables.reading import Table
+from tokenloom.io.tables.staging import stage_tables
 from tokenloom.sources.accounting import REPORT_FILE, Report
 from tokenloom.sources.budget import batch_rows
-from tokenloom.sources.collating.entries import EntryPlan, batch_to_events
-from tokenloom.sources.collating.events_output import EntrySink, SubjectTimeRanges, writing_events
+from tokenloom.sources.collating.converting import Converter, Task
+from tokenloom.sources.collating.entries import EntryPlan
+from tokenloom.sources.collating.events_output import EntrySink, RowGroup, encode, gathered
 from tokenloom.sources.collating.findings import (
     RowCounts,
     collation_notices,
@@ -26,15 +29,13 @@ from tokenloom.sources.collating.findings import (
 )
 from tokenloom.sources.collating.reference import Subjects, augment, find_subjects, read_in_memory
 from tokenloom.sources.collating.splits import write_splits
-from tokenloom.sources.collating.transforms import TableTransform, evaluating
+from tokenloom.sources.collating.time_ranges import SubjectTimeRanges
+from tokenloom.sources.collating.transforms import TableTransform, evaluating, find_inputs
 from tokenloom.sources.collating.validation import ValidatedConfig
 from tokenloom.sources.config import REFERENCE, CollationConfig
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice
-
-# The entries that read a table, and a batch of its rows, or None once it has no more.
-_Task = tuple[Sequence[EntrySink], pl.DataFrame | None]
 
 
 def collate_folder(config: CollationConfig, raw: Path, out: Path, compute: Compute) -> Report:
@@ -44,7 +45,7 @@ def collate_folder(config: CollationConfig, raw: Path, out: Path, compute: Compu
         return event_files(config, raw) + split_files(config, raw)
 
     job = Job(out, sources)
-    validated = ValidatedConfig(config, raw, with_entries=True)
+    validated = ValidatedConfig(config, _as_workers_see(raw, compute), with_entries=True)
     _refuse_overwriting(sources(), out)
     with job.run(compute) as (staging, compute):
         events_path, splits_path = staging.path(EVENTS_FILE), staging.path(SPLITS_FILE)
@@ -59,6 +60,7 @@ def collate_folder(config: CollationConfig, raw: Path, out: Path, compute: Compu
 def collate_events(config: CollationConfig, raw: Path, path: Path, compute: Compute) -> Report:
     """Write the events alone, to `path`.
 
+    >>> import polars as pl
     >>> from tokenloom.sources.config import load_collation
     >>> lab = {"table": "labs", "prefix": "LAB", "code": "test", "time": "at", "numeric_value": "n"}
     >>> stays = {"table": "stays", "start_time": "admitted"}
@@ -73,7 +75,7 @@ def collate_events(config: CollationConfig, raw: Path, path: Path, compute: Comp
     >>> report.totals.dropped
     Counter({'no_time': 1})
     """
-    validated = ValidatedConfig(config, raw, with_entries=True)
+    validated = ValidatedConfig(config, _as_workers_see(raw, compute), with_entries=True)
     subjects = _load_subjects(validated, path, compute)
     return _write_events(validated, subjects, path, compute)
 
@@ -117,22 +119,21 @@ def _load_subjects(validated: ValidatedConfig, out: Path, compute: Compute) -> S
 def _write_events(
     validated: ValidatedConfig, subjects: Subjects, path: Path, compute: Compute
 ) -> Report:
-    """Stream every table through `batch_to_events` into the events file, and report on it."""
+    """Convert every table into the events file, and report on it."""
     config, ranges = validated.config, SubjectTimeRanges(subjects)
-    with _spill_store(path, compute) as store, writing_events(path, config, ranges) as out:
-        sinks = []
-        for entry, spec in validated.entries:
-            formats = subjects.formats if entry.table == REFERENCE else validated.open(spec)
-            transform = TableTransform(spec, formats, compute.memory)
-            plan = EntryPlan(config, entry, transform, subjects)
-            sinks.append(EntrySink(plan, out, store, compute))
-        # This thread reads the batches, others convert them, and the results come back in order.
-        for results in compute.stream(_convert_batch, _batches_of_all_tables(sinks, compute)):
-            for sink, result in results:
-                if result is None:  # its table has ended
-                    sink.finish()
-                else:
-                    sink.add(*result)
+
+    def taken_in(group: RowGroup) -> memoryview:
+        ranges.add(group.times)
+        return memoryview(group.encoded)
+
+    times = pa.timestamp(config.default_time_unit, config.default_timezone)
+    schema = events_schema(pa.string(), times).with_metadata(VERSION_FOOTER)
+    with _spill_store(path, compute) as store:
+        plans = _plan_entries(validated, subjects, store, compute)
+        sinks = [EntrySink(plan, store, compute) for plan in plans]
+        # Closed here, so that no task still uses the store when it is removed.
+        with closing(_convert_tables(sinks, store, compute)) as events:
+            join_parts(map(taken_in, compute.stream(encode, gathered(events))), schema, path)
     counted = [(sink.plan.entry, sink.counts) for sink in sinks]
     refuse_unmatched(config, counted)
     notices = validated.notices + collation_notices(config, counted, subjects.counts)
@@ -141,35 +142,54 @@ def _write_events(
     return Report([sink.counts for sink in sinks], notices, subjects.counts)
 
 
-def _batches_of_all_tables(sinks: Sequence[EntrySink], compute: Compute) -> Iterator[_Task]:
-    """Read all tables as one stream of batches, so that no core waits between two tables."""
+def _plan_entries(
+    validated: ValidatedConfig, subjects: Subjects, store: SpillStore, compute: Compute
+) -> list[EntryPlan]:
+    """Stage the files that need it, and then infer each entry's formats."""
+    columns: dict[Table, list[str]] = defaultdict(list)
+    opened = []
+    for entry, spec in validated.entries:
+        formats = subjects.formats if entry.table == REFERENCE else validated.open(spec)
+        opened.append((entry, spec, formats))
+        if entry.table != REFERENCE:
+            columns[formats.table] += find_inputs(spec, formats.table).values()
+    stage_tables(columns, batch_rows(compute), store, compute)
+    return [
+        EntryPlan(validated.config, entry, TableTransform(spec, formats, compute.memory), subjects)
+        for entry, spec, formats in opened
+    ]
+
+
+def _convert_tables(
+    sinks: Sequence[EntrySink], store: SpillStore, compute: Compute
+) -> Generator[pa.Table | RowGroup, None, None]:
+    """Run the pieces of all tables as one list of tasks, so that no core waits between two."""
     # Entries whose expressions compare rows need their table whole, so they get a pass apart.
-    passes: dict[tuple[Table, bool], list[EntrySink]] = defaultdict(list)
-    for sink in sinks:
-        passes[sink.plan.transform.table, sink.plan.transform.row_wise].append(sink)
-    for done, readers in enumerate(passes.values()):
-        for frame in readers[0].plan.transform.rebatch(_read_table(readers, compute)):
-            yield readers, frame
-            compute.progress("Collating tables", done, len(passes))
-        yield readers, None
-        compute.progress("Collating tables", done + 1, len(passes))
+    passes: dict[tuple[Table, bool], list[int]] = defaultdict(list)
+    for index, sink in enumerate(sinks):
+        passes[sink.plan.transform.table, sink.plan.transform.row_wise].append(index)
+    rows = batch_rows(compute)
+    tasks = [
+        Task(tuple(entries), piece)
+        for (table, row_wise), entries in passes.items()
+        for piece in (table.pieces(rows) if row_wise else [None])
+    ]
+    convert = Converter([sink.plan for sink in sinks], rows, store if compute.cluster else None)
+    results = zip(tasks, compute.spread("Collating tables", convert, tasks), strict=True)
+    for entries, of_table in groupby(results, lambda pair: pair[0].entries):
+        for _, result in of_table:
+            converted = convert.receive(result)
+            for entry, counts in converted.counts.items():
+                sinks[entry].counts.add(counts)
+            for entry, held in converted.held:
+                sinks[entry].hold(held)
+            yield from converted.events
+        for entry in entries:
+            yield from sinks[entry].finish()
 
 
-def _read_table(sinks: Sequence[EntrySink], compute: Compute) -> Iterator[pl.DataFrame]:
-    """Read the columns that these entries need. At the end, count what the reader left out."""
-    inputs = [sink.plan.transform.inputs.values() for sink in sinks]
-    left_out = [RowCounts() for _ in sinks]
-    for batch in sinks[0].plan.transform.table.batches([*chain(*inputs)], batch_rows(compute)):
-        for columns, counts in zip(inputs, left_out, strict=True):
-            counts.count_batch(batch, columns)
-        yield batch.frame
-    for sink, counts in zip(sinks, left_out, strict=True):
-        sink.counts.add(counts)
-
-
-def _convert_batch(task: _Task) -> list[tuple[EntrySink, tuple[pl.DataFrame, RowCounts] | None]]:
-    sinks, raw = task
-    return [(sink, None if raw is None else batch_to_events(sink.plan, raw)) for sink in sinks]
+def _as_workers_see(raw: Path, compute: Compute) -> Path:
+    return raw.absolute() if compute.cluster else raw
 
 
 def _refuse_overwriting(sources: Iterable[Path], out: Path) -> None:
@@ -195,4 +215,4 @@ def _files(config: CollationConfig, raw: Path, tables: Iterable[str]) -> list[Pa
 def _spill_store(beside: Path, compute: Compute) -> Iterator[SpillStore]:
     # Not the system's temporary folder, which may be small and is no place for patients' rows.
     with tempfile.TemporaryDirectory(dir=compute.scratch or beside.parent) as folder:
-        yield SpillStore(Path(folder))
+        yield SpillStore(Path(folder).absolute())

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
 import polars as pl
 
 from tokenloom.io.columns import first_match
@@ -36,13 +37,14 @@ class SubjectLookup:
 
     def __init__(self, ids: pl.Series) -> None:
         self._order = ids.arg_sort()
-        self._sorted = ids.gather(self._order)
+        self._sorted = ids.gather(self._order).rechunk().set_sorted()
 
     def rows_of(self, ids: pl.Series) -> pl.Series:
         if self._sorted.is_empty():
             return self._order.clear(len(ids))
-        found = self._sorted.search_sorted(ids).clip(upper_bound=len(self._sorted) - 1)
-        return self._order.gather(found).set(self._sorted.gather(found) != ids, None)
+        found = np.minimum(self._sorted.search_sorted(ids).to_numpy(), len(self._sorted) - 1)
+        rows, differs = self._order.gather(found), self._sorted.gather(found) != ids
+        return rows.set(differs, None) if differs.any() else rows
 
 
 @dataclass(frozen=True)
@@ -159,8 +161,8 @@ def _transformed_batches(
 ) -> Iterator[pl.DataFrame]:
     columns = list(transform.inputs.values())
     batches = transform.table.batches(columns, batch_rows(compute))
-    frames = transform.rebatch(counts.count_batch(batch, columns) for batch in batches)
-    prepared = (transform.prepare(frame, counts) for frame in frames)
+    counted = transform.rebatch(counts.count_batch(batch, columns) for batch in batches)
+    prepared = (transform.prepare(batch, counts).frame for batch in counted)
     if not transform.aggregates:
         yield transform.empty
         yield from prepared

@@ -3,14 +3,12 @@
 import numpy as np
 import polars as pl
 
+from tokenloom.io.tables.dictionaries import Dictionary
 from tokenloom.io.tables.values import is_rounded, text_series
 from tokenloom.io.time_checks import BIRTH, DEATH
 from tokenloom.support.errors import TokenloomError
 
 STANDARD_CODES = {code.lower(): code for code in (BIRTH, DEATH)}
-
-# Polars loads NumPy on first use, and fails if two threads get there at once. So use it now.
-pl.Series(np.empty(0))
 
 
 class TextNormalizer:
@@ -19,7 +17,7 @@ class TextNormalizer:
     Each distinct value is worked on once, and the result is an Enum. `compose` joins accents to
     their letters, so that values which look alike are one.
 
-    >>> TextNormalizer(True, False).normalize(pl.Series(["Room Air", None])).to_list()
+    >>> TextNormalizer(True, False).normalize(encode_text(pl.Series(["Room Air", None]))).to_list()
     ['room_air', None]
     """
 
@@ -27,12 +25,23 @@ class TextNormalizer:
 
     def __init__(self, compose: bool, keep_case: bool) -> None:
         self._compose, self._keep_case = compose, keep_case
-        # The last batch's distinct values, and their results. The next seldom has another value.
-        self._cache: tuple[pl.Enum, pl.Series] | None = None
 
-    def normalize(self, values: pl.Series) -> pl.Series:
-        _, results, indices = self._look_up(text_series(values))
-        return results.gather(indices)
+    def normalize(self, column: Dictionary) -> pl.Series:
+        return self.normalize_and_count(column)[0]
+
+    def normalize_and_count(self, column: Dictionary) -> tuple[pl.Series, pl.DataFrame]:
+        """Also give each distinct `text`, with its result as `code`, and its number of `rows`."""
+        rows = column.counts()
+        # Values that are in no row must not reach the output's dictionary.
+        used = rows > 0
+        text = column.values.filter(pl.Series(used))
+        results = self._rewrite(text)
+        encoded = results.cast(pl.Enum(results.unique(maintain_order=True)))
+        if len(text):
+            by_row = encoded.gather(np.maximum(used.cumsum() - 1, 0)).gather(column.indices)
+        else:
+            by_row = encoded.clear(len(column.indices))
+        return by_row, pl.DataFrame({"text": text, "code": results, "rows": rows[used]})
 
     def _rewrite(self, distinct: pl.Series) -> pl.Series:
         text = distinct.str.normalize("NFC") if self._compose else distinct
@@ -40,25 +49,11 @@ class TextNormalizer:
             return text
         return text.str.to_lowercase().str.replace_all(self._separators, "_")
 
-    def _look_up(self, text: pl.Series) -> tuple[pl.Enum, pl.Series, pl.Series]:
-        """Give the distinct values, the result for each, and each row's index among them."""
-        distinct, results = self._cache = self._cache or self._rewrite_distinct(text)
-        indices = text.cast(distinct, strict=False)
-        if indices.null_count() > text.null_count():
-            distinct, results = self._cache = self._rewrite_distinct(text)
-            indices = text.cast(distinct)
-        return distinct, results, indices.to_physical()
-
-    def _rewrite_distinct(self, text: pl.Series) -> tuple[pl.Enum, pl.Series]:
-        distinct = text.unique(maintain_order=True).drop_nulls()
-        results = self._rewrite(distinct)
-        return pl.Enum(distinct), results.cast(pl.Enum(results.unique(maintain_order=True)))
-
 
 class CodeNormalizer(TextNormalizer):
     """Makes codes of the form `prefix//value`. MEDS_BIRTH and MEDS_DEATH always stand alone.
 
-    >>> values = pl.Series(["Sodium, serum", "meds_death"])
+    >>> values = encode_text(pl.Series(["Sodium, serum", "meds_death"]))
     >>> CodeNormalizer(True, False, "LAB").normalize(values).to_list()
     ['LAB//sodium_serum', 'MEDS_DEATH']
     """
@@ -69,40 +64,37 @@ class CodeNormalizer(TextNormalizer):
         super().__init__(compose, keep_case)
         self._prefix = prefix or ""
 
-    def normalize_and_count(self, values: pl.Series) -> tuple[pl.Series, pl.DataFrame]:
-        """Give the codes, and each distinct `text` with its `code` and its number of `rows`."""
-        distinct, codes, indices = self._look_up(exact_text(values))
-        rows = np.bincount(indices.drop_nulls().to_numpy(), minlength=len(codes))
-        seen = {"text": distinct.categories, "code": codes.cast(pl.String), "rows": rows}
-        return codes.gather(indices), pl.DataFrame(seen)
-
     def _rewrite(self, distinct: pl.Series) -> pl.Series:
         words = super()._rewrite(distinct)
         codes = f"{self._prefix}//" + words if self._prefix else words
-        named = ("meds_" + words if self._prefix.lower() == "meds" else words).str.to_lowercase()
-        standard = named.replace_strict(STANDARD_CODES, default=None, return_dtype=pl.String)
-        return standard.zip_with(standard.is_not_null(), codes)
+        named = words.str.to_lowercase()
+        if self._prefix.lower() == "meds":
+            named = "meds_" + named
+        for lower, standard in STANDARD_CODES.items():
+            if (is_standard := named == lower).any():
+                codes = codes.set(is_standard, standard)
+        return codes
+
+
+def encode_text(values: pl.Series) -> Dictionary:
+    """Encode a column of any type as `text_series` would spell it."""
+    is_plain = values.dtype in (pl.Int32, pl.Int64)
+    return Dictionary.encode(values if is_plain else text_series(values))
 
 
 def exact_text(values: pl.Series) -> pl.Series:
-    """Convert ids, keys or codes to text. Floats that may have lost digits are refused."""
+    """Convert ids, keys or codes to text."""
+    return text_series(exact(values))
+
+
+def exact(values: pl.Series) -> pl.Series:
+    """Pass on ids, keys or codes, but refuse floats that may have lost digits."""
     if is_rounded(values):
         raise _RoundedError(
             f'The column "{values.name}" holds ids or codes as floats, some too large to be exact, '
             "so that different ones may have become one. Export it as text or whole numbers."
         )
-    return text_series(values)
-
-
-def run_length_encode(values: pl.Series) -> tuple[pl.Series, pl.Series]:
-    """Give the value of each run of equal rows, and the index of each row's run.
-
-    >>> [each.to_list() for each in run_length_encode(pl.Series(["a", "a", "b", "a"]))]
-    [['a', 'b', 'a'], [0, 0, 1, 2]]
-    """
-    lengths, firsts = values.rle().struct.unnest()
-    numbers = np.repeat(np.arange(len(firsts), dtype=np.uint32), lengths.to_numpy())
-    return firsts.alias(values.name), pl.Series(numbers)
+    return values
 
 
 class _RoundedError(TokenloomError, ValueError):

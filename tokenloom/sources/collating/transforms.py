@@ -8,11 +8,13 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from typing import cast
 
 import polars as pl
 
 from tokenloom.io.columns import first_match
-from tokenloom.io.tables.reading import ROW, DecimalMark, ReadOptions, Table
+from tokenloom.io.tables.dictionaries import Dictionary, distinct_rows
+from tokenloom.io.tables.reading import ROW, Batch, DecimalMark, ReadOptions, Table
 from tokenloom.io.tables.times import TimeOptions, as_instants, wall_clock
 from tokenloom.io.tables.values import as_number, column_named
 from tokenloom.sources.budget import within_budget
@@ -25,6 +27,7 @@ from tokenloom.support.errors import TokenloomError
 
 # Parts of an expression that make, drop or replace a zone, and so need times that have none.
 _HANDLES_ZONES = re.compile(r"(?i)cast\s*\(|::|time_zone|\btimestamp\b|datetime\s*\(|\bepoch\b")
+_HASHABLE = (pl.String, pl.Boolean, pl.Int32, pl.Int64, pl.Float32, pl.Float64)
 
 
 @dataclass(frozen=True)
@@ -75,13 +78,19 @@ class _BuiltExpressions:
     """Polars expressions, and how each text column in them is converted."""
 
     expressions: list[pl.Expr]
+    inputs: list[list[str]]  # the columns that each reads
     conversions: dict[str, pl.Expr]
     times: Collection[str] = ()
 
-    def note_unreadable(self, rows: pl.DataFrame, counts: RowCounts) -> dict[str, pl.Series]:
+    def note_unreadable(
+        self, rows: pl.DataFrame | Batch, counts: RowCounts
+    ) -> dict[str, pl.Series]:
         """Count the text that cannot be converted, and give its mask for each column of times."""
         lost = {
-            name: rows.select(converted.is_null() & (column_named(name) != "")).to_series()
+            name: rows[name]
+            .to_frame()
+            .select(converted.is_null() & (column_named(name) != ""))
+            .to_series()
             for name, converted in self.conversions.items()
         }
         for name, where in lost.items():
@@ -106,49 +115,69 @@ class TableTransform:
         self.aggregates = bool(spec.settings.agg_expr)
         # Only in a text file can an NA be R's missing value, and only until `null_values` says so.
         self.may_hold_na = self.table.is_text and "NA" not in spec.settings.null_values
-        self.inputs = _find_inputs(spec, self.table)
+        self.inputs = find_inputs(spec, self.table)
         schema = {name: self.table.schema[own] for name, own in self.inputs.items()}
         self._new_columns: set[str] = set()  # those that with_col_expr makes or replaces
-        self._aggregate = _BuiltExpressions([], {})
+        self._aggregate = _BuiltExpressions([], [], {})
         with evaluating(spec.label):
             self._filter = self._build("filter_expr", schema)
             self._with_columns = self._build("with_col_expr", schema)
+            no_rows = pl.DataFrame(schema=schema)
+            no_rows.with_columns(self._with_columns.expressions)  # which refuses a name made twice
+            self._outputs = [no_rows.select(each).schema for each in self._with_columns.expressions]
             empty = pl.DataFrame(schema={**self.table.schema, ROW: pl.Int64})
-            self.empty = self.prepare(empty, RowCounts())
-            added = empty.lazy().select(self._selection).select(self._with_columns.expressions)
-            self._new_columns = set(added.collect_schema())
+            self.empty = self.prepare(Batch.of(empty), RowCounts()).frame
+            self._new_columns = {name for outputs in self._outputs for name in outputs}
         # The formats of the rows that `prepare` gives, where `formats` has those of the raw rows.
         self._prepared = ColumnFormats(
             DerivedTable(self.table, self.empty.schema, self._prepared_rows)
         )
 
-    def rebatch(self, frames: Iterable[pl.DataFrame]) -> Iterable[pl.DataFrame]:
-        """Join all raw frames into one if an expression compares rows. Otherwise pass them on."""
+    def rebatch(self, batches: Iterable[Batch]) -> Iterable[Batch]:
+        """Join all raw batches into one if an expression compares rows. Otherwise pass them on."""
         if self.row_wise:
-            return frames
+            return batches
         what = (
             f"{self.spec.label}: an expression compares rows, as .over() does, so the columns "
             "that it reads"
         )
         remedy = "use agg_expr with a key, which spills to disk"
-        held = list(within_budget(frames, self._memory, what, remedy))
-        return [pl.concat(held)] if held else []
+        held = list(within_budget((batch.frame for batch in batches), self._memory, what, remedy))
+        return [Batch.of(pl.concat(held))] if held else []
 
-    def prepare(self, raw: pl.DataFrame, counts: RowCounts) -> pl.DataFrame:
+    def prepare(self, raw: Batch, counts: RowCounts) -> Batch:
         """Give a batch the config's column names, filter it, and add the new columns."""
-        rows = raw.select(self._selection)
-        counts.read += len(rows)
-        # Expressions never see ROW, which a wildcard would take in.
+        counts.read += len(raw)
+        batch = Batch.of([*(raw.columns[own].alias(n) for n, own in self.inputs.items()), raw[ROW]])
         if self._filter.expressions:
+            # From `raw`, so that a dictionary is decoded once for all the entries.
+            names = [n for n in self.inputs if any(n in read for read in self._filter.inputs)]
+            rows = pl.DataFrame([raw[self.inputs[n]].alias(n) for n in names] or [raw[ROW]])
             self._filter.note_unreadable(rows, counts)
-            condition = pl.all_horizontal(self._filter.expressions).alias(ROW)
-            passes = rows.drop(ROW).with_columns(condition)[ROW]
-            rows = counts.drop(rows, ~passes.fill_null(False), "filtered_out")
-        if not self._with_columns.expressions:
-            return rows
-        for name, unreadable in self._with_columns.note_unreadable(rows, counts).items():
-            check_times(unreadable, rows, name, self.table, self.spec.settings)
-        return rows.drop(ROW).with_columns(self._with_columns.expressions).with_columns(rows[ROW])
+            condition = pl.all_horizontal(self._filter.expressions).fill_null(False).alias(ROW)
+            passes = rows.with_columns(condition)[ROW]
+            if dropped := len(passes) - int(passes.sum()):
+                counts.dropped["filtered_out"] += dropped
+                batch = batch.filter(passes)
+        built = self._with_columns
+        for name, unreadable in built.note_unreadable(batch, counts).items():
+            check_times(unreadable, batch.select([name, ROW]), name, self.table, self.spec.settings)
+        columns = {name: column for name, column in batch.columns.items() if name != ROW}
+        for each in zip(built.expressions, built.inputs, self._outputs, strict=True):
+            columns |= {new.name: new for new in self._new_values(batch, *each)}
+        return Batch({**columns, ROW: batch[ROW]})
+
+    def _new_values(
+        self, batch: Batch, expression: pl.Expr, inputs: list[str], outputs: pl.Schema
+    ) -> Iterable[pl.Series | Dictionary]:
+        """Evaluate a with_col_expr. Text is made once for each combination of its inputs."""
+        makes_text = self.row_wise and len(batch) and set(outputs.values()) == {pl.String}
+        if not (makes_text and all(batch.values(name).dtype in _HASHABLE for name in inputs)):
+            return batch.select(inputs or [ROW]).with_columns(expression)[list(outputs)]
+        chosen, indices = distinct_rows((batch.columns[name] for name in inputs), len(batch))
+        few = Batch.of(batch.columns[name].gather(chosen) for name in inputs or [ROW])
+        made = few.frame.with_columns(expression)[list(outputs)]
+        return [Dictionary.encode(column).gather(indices) for column in made]
 
     def plan_aggregation(self, no_rows: pl.DataFrame) -> pl.DataFrame:
         """Build agg_expr for rows with the columns of `no_rows`, and give its empty result."""
@@ -164,6 +193,11 @@ class TableTransform:
         groups = rows.drop(ROW).group_by(key, maintain_order=True).agg(self._aggregate.expressions)
         counts.merged += int((~is_first).sum())
         return groups.with_columns(rows[ROW].filter(is_first))
+
+    @property
+    def aggregation_inputs(self) -> set[str]:
+        """The prepared columns that `aggregate` needs."""
+        return {*self.spec.group_key, ROW}.union(*self._aggregate.inputs)
 
     def before_aggregation(self, name: str) -> str:
         """Name the prepared column that a column of the aggregated rows is made from."""
@@ -199,20 +233,20 @@ class TableTransform:
         used = first_match(name, later) if name else None
         return expression.alias(used) if used else expression
 
-    @property
-    def _selection(self) -> list[pl.Expr]:
-        return [*(column_named(own).alias(name) for name, own in self.inputs.items()), pl.col(ROW)]
-
     def _prepared_rows(self, rows: int) -> Iterator[pl.DataFrame]:
-        frames = (batch.frame for batch in self.table.batches(list(self.inputs.values()), rows))
-        for frame in self.rebatch(frames):
+        for batch in self.rebatch(self.table.batches(list(self.inputs.values()), rows)):
             with evaluating(self.spec.label):
-                prepared = self.prepare(frame, RowCounts())
+                prepared = self.prepare(batch, RowCounts()).frame
             yield prepared
 
     def _build(self, key: str, schema: Mapping[str, pl.DataType]) -> _BuiltExpressions:
         """Build the expressions of one setting, reading text as numbers or times where needed."""
         expressions = self.spec.expressions(key)
+        if not expressions:
+            return _BuiltExpressions([], [], {})
+        known_as = (self.spec.label, key, *schema.items())
+        if known_as in self.formats.built:
+            return cast(_BuiltExpressions, self.formats.built[known_as])
         if key != "agg_expr" and not all(expression.keeps_rows for expression in expressions):
             raise ValueError(f"{key} must give one value for each row")
         kinds: dict[str, ValueKind] = {}
@@ -249,8 +283,9 @@ class TableTransform:
                     exact = expressions[index].build(schema, readers_with(as_instants), condition)
                     pl.DataFrame(schema=dict(schema)).select(exact)
                     built[index] = exact
-        return _BuiltExpressions(
+        result = _BuiltExpressions(
             built if condition else list(map(self._as_named_later, built)),
+            [_columns_read([expression], schema) for expression in expressions],
             {
                 name: by_kind[kind](column_named(name))
                 for name, kind in converted
@@ -258,6 +293,9 @@ class TableTransform:
             },
             tuple(times),
         )
+        if not (converted or self.table.decimal_mark):  # so a dry run builds the same
+            self.formats.built[known_as] = result
+        return result
 
     def _decimal_mark(self, names: set[str]) -> DecimalMark:
         if self._dry_run:
@@ -358,7 +396,19 @@ def _with_reference_time(config: CollationConfig, entry: Entry) -> Entry:
     return entry.model_copy(update={"time_format": time_format, "epoch_unit": reference.epoch_unit})
 
 
-def _find_inputs(spec: TableSpec, table: Table) -> dict[str, str]:
+def _columns_read(
+    expressions: Iterable[Expression], schema: Mapping[str, pl.DataType]
+) -> list[str]:
+    """List the columns that expressions name or pick by a pattern, in the schema's order."""
+    read: set[str] = set()
+    for expression in expressions:
+        read |= expression.columns
+        for pattern in expression.patterns:
+            read.update(pl.LazyFrame(schema=dict(schema)).select(pattern).collect_schema())
+    return [name for name in schema if name in read and name != ROW]
+
+
+def find_inputs(spec: TableSpec, table: Table) -> dict[str, str]:
     """Map the config's name for each column that is read to the table's own name."""
     inputs = {name: own for name in spec.names if (own := table.resolve(name))}
     expressions = spec.row_expressions + spec.expressions("agg_expr")

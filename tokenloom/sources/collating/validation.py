@@ -9,7 +9,7 @@ from pathlib import Path
 import polars as pl
 
 from tokenloom.io.columns import first_match
-from tokenloom.io.tables.finding import find_table, table_names
+from tokenloom.io.tables.finding import TableFiles, find_table, table_names
 from tokenloom.io.tables.reading import ReadOptions, open_table
 from tokenloom.sources.collating.findings import RowCounts
 from tokenloom.sources.collating.formats import ColumnFormats, DerivedTable
@@ -49,6 +49,7 @@ class ValidatedConfig:
         self._wanted: dict[str, set[str]] = defaultdict(set)
         for spec in [self.reference, *augmentations, *(spec for _, spec in entries)]:
             self._wanted[spec.settings.table.casefold()].update(spec.names)
+        self._files: dict[str, TableFiles | None] = {}
         self._formats: dict[tuple[Path, ReadOptions], ColumnFormats] = {}
         self._problems: dict[str, list[str]] = defaultdict(list)
         self._private: list[str] = []
@@ -74,7 +75,7 @@ class ValidatedConfig:
     def open(self, spec: TableSpec) -> ColumnFormats:
         """Open a spec's table, with its formats. Specs with the same options share both."""
         name = spec.settings.table
-        files = find_table(self._raw, name)
+        files = self._files[name] = self._files.get(name) or find_table(self._raw, name)
         if files is None:
             advice = "" if _is_optional(spec) else f" {suggest(name, table_names(self._raw))}"
             raise _MissingError(f'{self._raw} has no table "{name}".{advice}')
