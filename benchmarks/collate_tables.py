@@ -1,11 +1,16 @@
 """Time `tokenloom collate` against `cocoa collate` on grown CLIF tables, and compare the results.
 
-Both use cocoa's default collation config. Example: python -m benchmarks.collate_tables --copies 10
+Both use cocoa's default collation config. With --csv, Tokenloom also collates the same rows from
+`.csv.gz` files, beside the time that it takes only to decompress them.
+
+Example: python -m benchmarks.collate_tables --copies 10
 """
 
 import argparse
+import gzip
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import distribution
@@ -31,7 +36,10 @@ def main() -> None:
     )
     parser.add_argument("--copies", type=int, default=100, help="how many times to grow them")
     parser.add_argument("--runs", type=int, default=3, help="runs of each tool")
-    parser.add_argument("--keep", type=Path, metavar="DIR", help="leave the grown tables here")
+    parser.add_argument(
+        "--keep", type=Path, metavar="DIR", help="leave the grown tables here, and CSV in DIR_csv"
+    )
+    parser.add_argument("--csv", action="store_true", help="also measure .csv.gz tables")
     parser.add_argument("--memory", metavar="SIZE", help="Tokenloom's budget, such as 1GB")
     parser.add_argument("--no-cocoa", action="store_true", help="measure Tokenloom alone")
     args = parser.parse_args()
@@ -42,34 +50,37 @@ def main() -> None:
 
     print(harness.describe_machine("tokenloom", "cocoa-tokenizer", "polars", "pyarrow"))
     print(f"Config: cocoa's default. Runs of each: {args.runs}.\n")
-    print(harness.markdown_table([compare(args)]))
-
-
-def compare(args: argparse.Namespace) -> dict[str, str]:
-    config = str(distribution("cocoa-tokenizer").locate_file("cocoa/config/collation.yaml"))
     with tempfile.TemporaryDirectory() as scratch:
         raw = args.keep or Path(scratch, "raw")
         rows = _apart(grow, args.source, raw, args.copies)
-        out = {tool: Path(scratch, tool) for tool in TOOLS}
-        commands = {
-            tool: [harness.program(tool), "collate", "-c", config, "-r", raw, "-p", out[tool]]
-            for tool in TOOLS
+        print(harness.markdown_table([compare(args, raw, rows, Path(scratch))]))
+        if args.csv:
+            print("\n" + harness.markdown_table([measure_csv(args, raw, Path(scratch))]))
+
+
+def cocoa_config() -> str:
+    return str(distribution("cocoa-tokenizer").locate_file("cocoa/config/collation.yaml"))
+
+
+def command(tool: str, raw: Path, out: Path, memory: str | None) -> list[str | Path]:
+    budget = ["--memory", memory] if memory and tool == "tokenloom" else []
+    return [harness.program(tool), "collate", "-c", cocoa_config(), "-r", raw, "-p", out, *budget]
+
+
+def compare(args: argparse.Namespace, raw: Path, rows: int, scratch: Path) -> dict[str, str]:
+    out = {tool: scratch / tool for tool in (TOOLS[:1] if args.no_cocoa else TOOLS)}
+    commands = {tool: command(tool, raw, out[tool], args.memory) for tool in out}
+    runs = harness.measure_in_turn(commands, args.runs)
+    if args.no_cocoa:
+        return {
+            "copies": str(args.copies),
+            "table rows": f"{rows:,}",
+            "budget": args.memory or "default",
+            "time": harness.describe_time(runs["tokenloom"]),
+            "memory": harness.describe_memory(runs["tokenloom"]),
         }
-        if args.memory:
-            commands["tokenloom"] += ["--memory", args.memory]
-        if args.no_cocoa:
-            del commands["cocoa"]
-        runs = harness.measure_in_turn(commands, args.runs)
-        if args.no_cocoa:
-            return {
-                "copies": str(args.copies),
-                "table rows": f"{rows:,}",
-                "budget": args.memory or "default",
-                "time": harness.describe_time(runs["tokenloom"]),
-                "memory": harness.describe_memory(runs["tokenloom"]),
-            }
-        events = _apart(check_events, *out.values())
-        equal, subjects = _apart(check_splits, raw, *out.values())
+    events = _apart(check_events, *out.values())
+    equal, subjects = _apart(check_splits, raw, *out.values())
     speedup = harness.median_seconds(runs["cocoa"]) / harness.median_seconds(runs["tokenloom"])
     return {
         "copies": str(args.copies),
@@ -80,6 +91,53 @@ def compare(args: argparse.Namespace) -> dict[str, str]:
         "equal events": f"{events:,} of {events:,}",
         "equal splits": f"{equal:,} of {subjects:,}",
     }
+
+
+def measure_csv(args: argparse.Namespace, raw: Path, scratch: Path) -> dict[str, str]:
+    """Collate the tables as `.csv.gz`, and compare the events with those from Parquet."""
+    folder, out = raw.with_name(f"{raw.name}_csv"), scratch / "from_csv"
+    _apart(write_csv, raw, folder)
+    commands = {"tokenloom": command("tokenloom", folder, out, args.memory)}
+    runs = harness.measure_in_turn(commands, args.runs)["tokenloom"]
+    events = _apart(check_events, out, scratch / "tokenloom")
+    files = _apart(files_read, folder)
+    size, seconds = decompress(files)
+    return {
+        ".csv.gz read": f"{sum(path.stat().st_size for path in files) / 1e6:,.0f} MB",
+        "as text": f"{size / 1e6:,.0f} MB",
+        "tokenloom time": harness.describe_time(runs),
+        "tokenloom memory": harness.describe_memory(runs),
+        "decompressing alone, zlib on one core": f"{seconds:.2f} s",
+        "events equal to Parquet's": f"{events:,} of {events:,}",
+    }
+
+
+def write_csv(raw: Path, target: Path) -> None:
+    """Write each table as `.csv.gz`, with times such as 2020-01-02 08:00:00+00:00."""
+    import polars as pl
+
+    target.mkdir(parents=True, exist_ok=True)
+    for path in sorted(raw.glob("*.parquet")):
+        table = pl.scan_parquet(path, glob=False)
+        zoned = pl.selectors.datetime(time_zone="*").dt.strftime("%Y-%m-%d %H:%M:%S%.f%:z")
+        table.with_columns(zoned).sink_csv(target / f"{path.stem}.csv.gz", compression="gzip")
+
+
+def files_read(raw: Path) -> list[Path]:
+    from tokenloom.sources.collating.jobs import event_files
+    from tokenloom.sources.config import load_collation
+
+    return event_files(load_collation(cocoa_config()), raw)
+
+
+def decompress(files: list[Path]) -> tuple[int, float]:
+    """The bytes in gzipped files, and the seconds that it takes to get them."""
+    size, start = 0, time.perf_counter()
+    for path in files:
+        with gzip.open(path) as file:
+            while block := file.read(1 << 22):
+                size += len(block)
+    return size, time.perf_counter() - start
 
 
 def grow(source: Path, target: Path, copies: int) -> int:
@@ -114,7 +172,7 @@ def check_events(ours: Path, theirs: Path) -> int:
         surplus = both.aggregate("abs(sum(side)) AS n", ", ".join(EVENT_COLUMNS))
         [(different,)] = surplus.sum("n").fetchall()
         if different:
-            sys.exit(f"{different:,} events are in only one tool's result.")
+            sys.exit(f"{different:,} events are in only one of the two results.")
         return len(left)
 
 
