@@ -4,6 +4,7 @@ Example: python -m benchmarks.growth --cases datasets --datasets 20 200
 """
 
 import argparse
+import sys
 import tempfile
 from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
@@ -13,6 +14,14 @@ from pathlib import Path
 from benchmarks import harness
 
 Results = Mapping[str, list[harness.Measurement]]
+
+# Dagster's record of each step would take most of this benchmark's time.
+BUILD = """
+import sys
+from tokenloom.project.pipeline import Pipeline
+from tokenloom.project.runner import run_pipeline
+run_pipeline(Pipeline(sys.argv[1]))
+"""
 
 
 def main() -> None:
@@ -46,7 +55,8 @@ def many_datasets(scratch: Path, args: argparse.Namespace) -> list[dict[str, str
             "utf-8",
         )
         run, status = ([tokenloom, verb, "--project", str(project)] for verb in ("run", "status"))
-        first = harness.measure_in_turn({"first `run`": run}, 1)
+        build = [sys.executable, "-c", BUILD, str(project)]
+        first = harness.measure_in_turn({"first build, without Dagster": build}, 1)
         again = harness.measure_in_turn({"`status`": status, "idle `run`": run}, args.runs)
         results.append(first | again)
     few, many = results
