@@ -1,11 +1,14 @@
 """Time and memory of labelling and exporting, beside tokenizing, under one memory budget.
 
+Each size is run twice: with the source's long timelines, and with the same events as short ones.
+
 Example: python -m benchmarks.training --copies 100 --memory 1GB
 """
 
 import argparse
 import json
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from benchmarks import harness
@@ -18,6 +21,7 @@ WINNOWING = {
     "horizon_after_threshold_s": 604_800,
     "splits": ["train", "tuning", "held_out"],
 }
+SHORT_EVENTS, SHORT_GAP_S = 16, 4 * 3600  # so that every short timeline reaches the cut
 
 
 def main() -> None:
@@ -38,11 +42,42 @@ def main() -> None:
             folder = (args.data or Path(scratch)) / f"x{copies}"
             if not folder.exists():
                 grow(args, folder, copies)
-            rows += compare(folder, args.winnowing or default, args.memory, args.runs)
+            if not (short := folder.with_name(f"{folder.name}-short")).exists():
+                # In a process of its own, because this one's memory would count towards peaks.
+                with ProcessPoolExecutor(1) as pool:
+                    pool.submit(shorten, folder, short).result()
+            for shape, data in {"long": folder, "short": short}.items():
+                rows += compare(shape, data, args.winnowing or default, args.memory, args.runs)
     print(harness.markdown_table(rows))
 
 
-def compare(folder: Path, winnowing: Path, memory: str, runs: int) -> list[dict[str, str]]:
+def shorten(source: Path, target: Path) -> None:
+    """Deal a dataset's events out to new subjects, who take the old ones' details in turn."""
+    import polars as pl
+
+    row = pl.int_range(pl.len())
+    events = pl.scan_parquet(source / "meds.parquet")
+    subjects = pl.read_parquet(source / "subject_splits.parquet")
+    count = -(-count_events(source) // SHORT_EVENTS)
+    first = pl.lit(events.select(pl.min("time")).collect().to_series()).first()
+
+    def time(number: pl.Expr, event: pl.Expr | int) -> pl.Expr:
+        return first + pl.duration(seconds=61 * number + SHORT_GAP_S * event)
+
+    target.mkdir()
+    index = pl.col("index").cast(pl.Int64)
+    number, event = index // SHORT_EVENTS, index % SHORT_EVENTS
+    events.with_row_index().with_columns(
+        subject_id=pl.format("s{}", number), time=time(number, event)
+    ).drop("index").sink_parquet(target / "meds.parquet")
+    subjects.select(pl.all().gather(pl.int_range(count) % len(subjects))).with_columns(
+        subject_id=pl.format("s{}", row), start_time=time(row, 0), end_time=time(row, SHORT_EVENTS)
+    ).write_parquet(target / "subject_splits.parquet")
+
+
+def compare(
+    shape: str, folder: Path, winnowing: Path, memory: str, runs: int
+) -> list[dict[str, str]]:
     # Beside the data, so that all three commands write to the same disk.
     with tempfile.TemporaryDirectory(dir=folder) as output:
         options: dict[str, harness.Command] = {
@@ -59,6 +94,7 @@ def compare(folder: Path, winnowing: Path, memory: str, runs: int) -> list[dict[
     return [
         {
             "events": f"{count_events(folder):,}",
+            "timelines": shape,
             "command": name,
             "time": harness.describe_time(measured),
             "over tokenize": f"{harness.median_seconds(measured) / tokenizing:.2f}",

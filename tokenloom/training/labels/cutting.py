@@ -77,8 +77,8 @@ class Cut:
     wait: Ints  # from the cut to the first outcome within the horizon, or NEVER: a false label
     censored: Mask  # the label is false, but follow-up ends before the horizon does
 
-    def only(self, timelines: Mask | Ints) -> "Cut":
-        return Cut(*(values[timelines] for values in vars(self).values()))
+    def only(self, timelines: Ints) -> "Cut":
+        return Cut(*(values.take(timelines, axis=0) for values in vars(self).values()))
 
 
 @dataclass(frozen=True)

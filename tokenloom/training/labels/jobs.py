@@ -13,7 +13,8 @@ from tokenloom.events.learned import Learned
 from tokenloom.events.stored import require_made_by
 from tokenloom.io.collated import Collated
 from tokenloom.io.parquet_input import one_chunk, opened, plain_type
-from tokenloom.io.parquet_joining import encode_part, join_parts
+from tokenloom.io.parquet_joining import join_parts
+from tokenloom.io.parquet_pages import as_part, encode_columns
 from tokenloom.io.publishing import Staging
 from tokenloom.io.spill import Column, SpillStore, read_table
 from tokenloom.support.arrays import Ints, Mask
@@ -28,19 +29,6 @@ from tokenloom.training.labels.report import LabelSummary, SplitCounts, absent_o
 from tokenloom.training.labels.settings import Winnowing
 from tokenloom.training.labels.tables import filter_timelines, inference_table, labels_table
 
-_INFERENCE_ENCODING = {
-    "compression": "zstd",
-    "compression_level": -5,  # encodes in about half the time, for files a third larger
-    "use_dictionary": False,
-    "write_batch_size": 1 << 16,
-    "write_statistics": ["subject_id"],
-}
-_LABELS_ENCODING = {
-    "compression": "zstd",
-    "use_dictionary": ["subject_id", "split", "outcome"],
-    "write_batch_size": 1 << 16,
-    "write_statistics": False,
-}
 _LABELS_PART = "/labels"  # no split can have this name
 
 
@@ -115,7 +103,7 @@ def write_labels(
     if not planned.outside_splits:  # Otherwise a rare outcome may be in the splits left out.
         notices += absent_outcomes(statistics, plan)
     folder = staging.path(files.MEDS_FOLDER)
-    notices += write_meds(folder, flags, planned.meds_ids, plan, footer, compute)
+    notices += write_meds(folder, flags, planned.meds_ids, plan, footer)
     return LabelSummary(plan.outcomes, by_split, planned.outside_splits, notices)
 
 
@@ -134,16 +122,18 @@ def _label_group(
         if (members := records.split == index).any():
             counts[split] = _count(cut, members)
         if (chosen := members & cut.labelled).any():
-            own, rows = cut.only(chosen), filter_timelines(table, chosen)
-            inference = inference_table(rows, details.filter(chosen), own, plan)
-            parts[split] = encode_part(inference, **_INFERENCE_ENCODING)
-            flags[split] = _flags(group.first_timeline + np.flatnonzero(chosen), own, plan)
+            kept = np.flatnonzero(chosen)
+            own, rows = cut.only(kept), filter_timelines(table, chosen)
+            inference = inference_table(rows, details.take(kept), own, plan)
+            # Snappy takes half the time of the quickest zstd, for files a third larger.
+            parts[split] = as_part(encode_columns(inference, "snappy", ["subject_id"]), len(rows))
+            flags[split] = _flags(group.first_timeline + kept, own, plan)
     if flags and plan.outcomes:
         order = np.flatnonzero(cut.labelled)
         order = order[np.argsort(records.split[order], kind="stable")]
         ids = one_chunk(table["subject_id"]).take(order)
         labels = labels_table(ids, records.split[order], cut.only(order), plan)
-        parts[_LABELS_PART] = encode_part(labels, **_LABELS_ENCODING)
+        parts[_LABELS_PART] = as_part(encode_columns(labels, "zstd"), len(labels))
     encoded = {name: np.frombuffer(part, np.uint8) for name, part in parts.items()}
     return _LabelledGroup(
         store.keep(f"labelled-{group.index}", **encoded), flags, counts, statistics
@@ -152,13 +142,17 @@ def _label_group(
 
 def _count(cut: Cut, members: Mask) -> SplitCounts:
     """Count the labels of one split's timelines."""
-    own = cut.only(members & cut.labelled)
+    labelled = members & cut.labelled
+
+    def count(flags: Mask) -> Ints:
+        return np.einsum("to->o", flags.compress(labelled, axis=0), dtype=np.int64)
+
     return SplitCounts(
-        positive=(own.wait != NEVER).sum(axis=0),
-        censored=own.censored.sum(axis=0),
-        in_past=own.in_past.sum(axis=0),
-        labelled=len(own.time),
-        empty_pasts=int((own.past_lengths == 0).sum()),
+        positive=count(cut.wait != NEVER),
+        censored=count(cut.censored),
+        in_past=count(cut.in_past),
+        labelled=int(labelled.sum()),
+        empty_pasts=int((labelled & (cut.past_lengths == 0)).sum()),
         ended=int((members & cut.ended).sum()),
     )
 

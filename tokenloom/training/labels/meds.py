@@ -4,26 +4,26 @@ import hashlib
 import re
 from collections import Counter
 from dataclasses import dataclass
-from itertools import product
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from tokenloom.events.engine.scan import ScannedDataset
 from tokenloom.events.stored import Footer
 from tokenloom.io.collated import EventsFile
+from tokenloom.io.parquet_joining import join_parts
+from tokenloom.io.parquet_pages import ColumnChunk, as_part, encode_columns
 from tokenloom.sources.meds.rows import are_integers, count_events, number_subjects
 from tokenloom.support.arrays import Ints
-from tokenloom.support.compute import Compute
 from tokenloom.support.notices import Notice
 from tokenloom.training.labels.plan import LabelPlan
 
 OUTCOME_KEY = "tokenloom.outcome"
 _IDS_FILE = "original_subject_ids.parquet"
+_GROUP_ROWS = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,6 @@ def write_meds(
     ids: MedsIds,
     plan: LabelPlan,
     footer: Footer,
-    compute: Compute,
 ) -> list[Notice]:
     """Write each split's `flags`: `timeline`, `prediction_time`, and a column per outcome."""
     # A cast drops the zone and keeps UTC, as in exported events.
@@ -68,27 +67,33 @@ def write_meds(
     names = _folder_names(plan.outcomes)
     # MEDS tools show a model the events at prediction_time, but a cut by time has them as future.
     earlier = pa.scalar(int(plan.settings.threshold.first_occurrence is None), pa.duration("us"))
-    tables = {}
-    for split, parts in flags.items():
-        table = pa.concat_tables(parts).combine_chunks()
-        cuts = pc.cast(table["prediction_time"], options=in_microseconds)
-        table = table.set_column(0, "subject_id", [ids.of_timeline[table["timeline"].to_numpy()]])
-        tables[split] = table.set_column(1, "prediction_time", pc.subtract(cuts, earlier))
-
-    def write(task: tuple[str, int]) -> None:
-        split, outcome = task
-        labels = (
-            tables[split].select([0, 1]).append_column("boolean_value", tables[split][2 + outcome])
-        )
-        labels = labels.replace_schema_metadata(footer | {OUTCOME_KEY: plan.outcomes[outcome]})
-        path = folder / names[outcome] / f"{split}.parquet"
-        pq.write_table(labels, path, compression="zstd", use_dictionary=False)
-
     folder.mkdir()
     for name in names:
         (folder / name).mkdir()
-    list(compute.map("Writing MEDS labels", write, list(product(flags, range(len(names))))))
+    for split, parts in flags.items():
+        table = pa.concat_tables(parts).combine_chunks()
+        cuts = pc.cast(table["prediction_time"], options=in_microseconds)
+        subjects = ids.of_timeline[table["timeline"].to_numpy()]
+        shared = pa.table({"subject_id": subjects, "prediction_time": pc.subtract(cuts, earlier)})
+        schema = shared.schema.append(pa.field("boolean_value", pa.bool_()))
+        # Every outcome's file has these two columns, so they are encoded once.
+        groups = [
+            (row, len(rows), encode_columns(rows, "zstd", statistics=shared.column_names))
+            for row in range(0, len(table), _GROUP_ROWS)
+            for rows in [shared.slice(row, _GROUP_ROWS)]
+        ]
+        for word, name, values in zip(plan.outcomes, names, table.columns[2:], strict=True):
+            encoded = (
+                _with_values(chunks, values.slice(row, size)) for row, size, chunks in groups
+            )
+            path = folder / name / f"{split}.parquet"
+            join_parts(encoded, schema.with_metadata(footer | {OUTCOME_KEY: word}), path)
     return [] if ids.originals is None else [_write_originals(folder, ids.originals, footer)]
+
+
+def _with_values(shared: list[ColumnChunk], values: pa.ChunkedArray) -> memoryview:
+    own = encode_columns(pa.table({"boolean_value": values}), "zstd")
+    return memoryview(as_part(shared + own, len(values)))
 
 
 def _write_originals(folder: Path, originals: pl.Series, footer: Footer) -> Notice:

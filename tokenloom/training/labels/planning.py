@@ -94,11 +94,13 @@ def plan_labels(
     rows = pc.index_in(ids.cast(pa.string()), one_chunk(subjects["subject_id"]).cast(pa.string()))
     split_of_row = pc.index_in(subjects["split"], pa.array(settings.splits))
     split = filled(one_chunk(split_of_row.take(rows)), NO_SPLIT)
+    others = subjects.drop_columns(_KEYS)
     details = [
-        store.keep(f"details-{index}", table=subjects.take(rows[span]).drop_columns(_KEYS))["table"]
+        store.keep(f"details-{index}", table=others.take(rows[span]))["table"]
         for index, span in enumerate(spans)
     ]
-    details_schema = subjects.drop_columns(_KEYS).schema
+    details_schema = others.schema
+    del others
     subjects = subjects.select([c for c in _SCANNED_COLUMNS if c in subjects.column_names])
     *bounds, bound_notices = read_bounds(dataset.splits, subjects, events.time_type, by_start)
     start, end = (filled(pa.array(times).take(rows), NEVER) for times in bounds)

@@ -1,0 +1,58 @@
+"""Pages that we encode ourselves read back as Arrow's own do, in three independent readers."""
+
+import duckdb
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from tokenloom.io.parquet_joining import join_parts
+from tokenloom.io.parquet_pages import as_part, encode_columns
+
+NUMBERS = [pa.bool_(), pa.uint32(), pa.int64(), pa.float32(), pa.float64(), pa.int8()]
+KINDS = [*NUMBERS, pa.timestamp("us"), pa.timestamp("ms"), pa.timestamp("s"), pa.string()]
+
+
+def random_table(rows):
+    random, columns = np.random.default_rng(rows), {}
+
+    def values(kind, count, nulls):
+        numbers = random.integers(0, 2 if kind == pa.bool_() else 100, count)
+        return pa.array(numbers, mask=random.random(count) < nulls).cast(kind)
+
+    for kind in KINDS:
+        for nulls in (0, 0.3, 1):
+            columns[f"{kind}.{nulls}"] = values(kind, rows, nulls)
+        for least, most, nulls in [(1, 30, 0), (0, 2, 0), (0, 0, 0), (0, 3, 0.3)]:
+            offsets = np.cumsum([0, *random.integers(least, most + 1, rows)])
+            lists = pa.ListArray.from_arrays(offsets, values(kind, offsets[-1], nulls))
+            columns[f"é{kind} {least} to {most}"] = lists
+    columns["null lists"] = pa.array([[row] if row % 2 else None for row in range(rows)])
+    columns["struct"] = pa.array([{"a": row, "b": [row]} for row in range(rows)])
+    required = pa.field("required", pa.int64(), nullable=False)
+    return pa.table(columns).append_column(required, pa.array(range(rows)))
+
+
+@pytest.mark.parametrize(("rows", "codec"), [(4, "zstd"), (11, "snappy"), (300, "zstd")])
+def test_every_kind_of_column_reads_back_as_if_arrow_had_written_it(tmp_path, rows, codec):
+    table, ours, theirs = random_table(rows), tmp_path / "ours", tmp_path / "theirs"
+    pq.write_table(table, theirs)
+    parts = [as_part(encode_columns(each, codec), len(each)) for each in (table[:3], table[3:])]
+    join_parts(map(memoryview, parts), table.schema, ours)
+    assert pq.read_table(ours).equals(pq.read_table(theirs))
+    assert pl.read_parquet(ours).equals(pl.read_parquet(theirs))
+    with duckdb.connect() as database:
+        found, expected = (database.read_parquet(str(p)).fetchall() for p in (ours, theirs))
+    assert found == expected
+
+
+def test_dictionaries_and_statistics_are_kept(tmp_path):
+    plain = pa.table({"flag": [True, False, True], "word": ["a", "b", "a"], "id": [7, 3, 5]})
+    table = plain.set_column(1, "word", plain["word"].dictionary_encode())
+    part = as_part(encode_columns(table, "zstd", statistics=["id"]), 3)
+    join_parts([memoryview(part)] * 2, plain.schema, path := tmp_path / "joined")
+    assert pq.read_table(path).equals(pa.concat_tables([plain] * 2))
+    group = pq.read_metadata(path).row_group(1)
+    assert group.column(1).has_dictionary_page
+    assert (group.column(2).statistics.min, group.column(2).statistics.max) == (3, 7)

@@ -1,0 +1,193 @@
+"""Encoding columns of numbers, and of lists of numbers, as Parquet pages, for `join_parts`.
+
+Beside its values, a page has "levels", which mark nulls and the starts of lists. Arrow works them
+out value by value, and that takes three quarters of its time. Here they come from a column's
+bitmap and offsets, and each column is one page. Arrow still encodes every other kind of column.
+"""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tokenloom.io.parquet_input import one_chunk
+from tokenloom.io.parquet_joining import (
+    _BINARY,
+    _COLUMN_METADATA,
+    _COLUMNS,
+    _I32,
+    _I64,
+    _LIST,
+    _MAGIC,
+    _PAGE_OFFSETS,
+    _ROW_GROUPS,
+    _ROWS,
+    _STRUCT,
+    Struct,
+    _pages_and_footer,
+    _varint,
+    _write,
+    encode_part,
+)
+from tokenloom.support.arrays import Mask, list_offsets, offsets_of
+
+# From parquet.thrift: physical types, encodings, codecs, and the fields of a column's metadata.
+_PHYSICAL = {pa.bool_(): 0, pa.uint32(): 1, pa.int64(): 2, pa.float32(): 4, pa.float64(): 5}
+_PLAIN, _RLE = 0, 3
+_CODECS = {"snappy": 1, "zstd": 6}
+_PATH, _PLAIN_SIZE, _STORED_SIZE, _DATA_OFFSET, _DICTIONARY_OFFSET = 3, 6, 7, 9, 11
+_MOST_BYTES = 1 << 26  # of a page, which a reader must hold whole
+
+Codec = Literal["snappy", "zstd"]
+
+
+class ColumnChunk(NamedTuple):
+    """A column's pages in one row group. The offsets in `metadata` count from the first page."""
+
+    pages: Sequence[bytes | memoryview]
+    metadata: Struct
+
+
+def encode_columns(
+    table: pa.Table, codec: Codec, statistics: Sequence[str] = ()
+) -> list[ColumnChunk]:
+    """Encode a table that has rows, with statistics for the columns that are named."""
+    chunks: dict[str, list[ColumnChunk]] = {name: [] for name in table.column_names}
+    for field, column in zip(table.schema, table.columns, strict=True):
+        if field.name not in statistics and _is_simple(field, column):
+            chunks[field.name].append(_encode(field.name, one_chunk(column), codec))
+    if rest := [name for name in chunks if not chunks[name]]:
+        part = encode_part(
+            table.select(rest),
+            compression=codec,
+            use_dictionary=[
+                each.name for each in table.schema if pa.types.is_dictionary(each.type)
+            ],
+            row_group_size=len(table),
+            write_batch_size=1 << 16,
+            write_statistics=list(statistics),
+        )
+        for chunk in _chunks_of(memoryview(part)):
+            chunks[chunk.metadata[_PATH][1][1][0].decode()].append(chunk)
+    return [chunk for own in chunks.values() for chunk in own]
+
+
+def as_part(chunks: Sequence[ColumnChunk], rows: int) -> bytes:
+    """Make a row group of these columns, as a part that only `join_parts` can read."""
+    columns, position = [], len(_MAGIC)
+    for chunk in chunks:
+        columns.append(
+            {2: (_I64, 0), _COLUMN_METADATA: (_STRUCT, _moved(chunk.metadata, position))}
+        )
+        position += chunk.metadata[_STORED_SIZE][1]
+    size = sum(chunk.metadata[_PLAIN_SIZE][1] for chunk in chunks)
+    group = {_COLUMNS: (_LIST, (_STRUCT, columns)), 2: (_I64, size), _ROWS: (_I64, rows)}
+    footer = _write(_STRUCT, {_ROWS: (_I64, rows), _ROW_GROUPS: (_LIST, (_STRUCT, [group]))})
+    pages = (page for chunk in chunks for page in chunk.pages)
+    return b"".join([_MAGIC, *pages, footer, len(footer).to_bytes(4, "little"), _MAGIC])
+
+
+def _moved(metadata: Struct, by: int) -> Struct:
+    offsets = (field for field in _PAGE_OFFSETS if field in metadata)
+    return metadata | {field: (_I64, metadata[field][1] + by) for field in offsets}
+
+
+def _chunks_of(part: memoryview) -> list[ColumnChunk]:
+    """Take apart the one row group that Arrow wrote."""
+    [group] = _pages_and_footer(part)[1][_ROW_GROUPS][1][1]
+    chunks = []
+    for column in group[_COLUMNS][1][1]:
+        metadata = column[_COLUMN_METADATA][1]
+        start = metadata.get(_DICTIONARY_OFFSET, metadata[_DATA_OFFSET])[1]
+        pages = part[start : start + metadata[_STORED_SIZE][1]]
+        chunks.append(ColumnChunk([pages], _moved(metadata, -start)))
+    return chunks
+
+
+def _physical_type(kind: pa.DataType) -> int | None:
+    # Parquet has no times in seconds, so Arrow converts those.
+    return _PHYSICAL.get(pa.int64() if pa.types.is_timestamp(kind) and kind.unit != "s" else kind)
+
+
+def _is_simple(field: pa.Field, column: pa.ChunkedArray) -> bool:
+    """Whether `_encode` can take it. Its levels are those of fields that may hold nulls."""
+    if not field.nullable or column.nbytes > _MOST_BYTES:
+        return False
+    if not pa.types.is_list(field.type):
+        return _physical_type(field.type) is not None
+    item = field.type.value_field
+    has_nulls = column.null_count or any(chunk.values.null_count for chunk in column.chunks)
+    return item.nullable and _physical_type(item.type) is not None and not has_nulls
+
+
+def _encode(name: str, column: pa.Array, codec: Codec) -> ColumnChunk:
+    """Make one data page: its levels, then the values that are not null."""
+    if pa.types.is_list(column.type):
+        path, values = [name, "list", "element"], column.flatten()
+        count, levels = _list_levels(column)
+    elif column.null_count:
+        path, values, count = [name], column.drop_null(), len(column)
+        levels = [_packed(column.is_valid().to_numpy(zero_copy_only=False))]
+    else:
+        path, values, count, levels = [name], column, len(column), [_repeated(1, len(column))]
+    plain = b"".join([*map(_with_length, levels), _value_bytes(values)])
+    stored = pa.compress(plain, codec)
+    page = {1: (_I32, count), 2: (_I32, _PLAIN), 3: (_I32, _RLE), 4: (_I32, _RLE)}
+    sizes = {2: (_I32, len(plain)), 3: (_I32, len(stored))}
+    header = _write(_STRUCT, {1: (_I32, 0), **sizes, 5: (_STRUCT, page)})
+    metadata: Struct = {
+        1: (_I32, _physical_type(values.type)),
+        2: (_LIST, (_I32, [_PLAIN, _RLE])),
+        _PATH: (_LIST, (_BINARY, [each.encode() for each in path])),
+        4: (_I32, _CODECS[codec]),
+        5: (_I64, count),
+        _PLAIN_SIZE: (_I64, len(header) + len(plain)),
+        _STORED_SIZE: (_I64, len(header) + len(stored)),
+        _DATA_OFFSET: (_I64, 0),
+    }
+    return ColumnChunk([header, memoryview(stored)], metadata)
+
+
+def _value_bytes(values: pa.Array) -> bytes | memoryview:
+    if not len(values):
+        return b""
+    if values.type != pa.bool_():
+        width = values.type.byte_width
+        return memoryview(values.buffers()[1].slice(values.offset * width, len(values) * width))
+    if values.offset:  # which may lie within a byte
+        values = pa.concat_arrays([values])
+    return memoryview(values.buffers()[1].slice(0, (len(values) + 7) // 8))
+
+
+def _list_levels(column: pa.Array) -> tuple[int, list[bytes]]:
+    """Count the entries, of which an empty list has one too, and encode their two levels.
+
+    The repetition level is 0 where a list starts, and else 1. The definition level is 1 for an
+    empty list, and 3 for a value.
+    """
+    lengths = np.diff(list_offsets(column))
+    starts = offsets_of(np.maximum(lengths, 1))
+    starts, count = starts[:-1], int(starts[-1])
+    continues = np.ones(count, bool)
+    continues[starts] = False
+    if lengths.all():
+        return count, [_packed(continues), _repeated(3, count)]
+    defined = np.ones((count, 2), bool)
+    defined[starts[lengths == 0], 1] = False
+    return count, [_packed(continues), _packed(defined)]
+
+
+def _repeated(level: int, count: int) -> bytes:
+    return _varint(count << 1) + bytes([level])
+
+
+def _packed(bits: Mask) -> bytes:
+    """Encode levels in groups of eight. `bits` has a row for each, with its lowest bit first."""
+    groups, width = (len(bits) + 7) // 8, bits.size // len(bits)
+    packed = np.packbits(bits, bitorder="little").tobytes()
+    return _varint(groups << 1 | 1) + packed.ljust(groups * width, b"\0")
+
+
+def _with_length(levels: bytes) -> bytes:
+    return len(levels).to_bytes(4, "little") + levels
