@@ -91,8 +91,11 @@ def many_clocks(scratch: Path, args: argparse.Namespace) -> list[dict[str, str]]
         write_events, scratch / "data", subjects=args.timelines, events=100, codes=50, days=10_957
     )
     command = [harness.program("tokenloom"), "tokenize", "-p", str(scratch / "data")]
-    commands = {
-        f"`--memory {memory}`": [*command, "--memory", memory, "insert_clocks=true"]
+    command.append("insert_clocks=true")
+    commands = {f"`--memory {args.memory}`": [*command, "--memory", args.memory]}
+    # Spacers need the timelines in order before any is written, and those may wait on disk.
+    commands |= {
+        f"and spacers, `--memory {memory}`": [*command, "insert_spacers=true", "--memory", memory]
         for memory in (args.memory, "16GB")
     }
     title = f"{args.timelines:,} timelines of 30 years, with clocks"
