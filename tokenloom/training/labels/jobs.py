@@ -113,8 +113,8 @@ def _label_group(
     """Cut a row group's timelines, and encode the files' rows for those that get labels."""
     with opened(timelines, metadata) as file:
         table = file.read_row_group(group.index, use_threads=False)
-    details = read_table(group.details)
-    records = Records(**{name: column[:] for name, column in group.records.items()})
+    details = read_table(group.kept["details"])
+    records = Records(*(group.kept[name][:] for name in Records._fields))
     cut, statistics = cut_batch(TimelineBatch.of(table), records, plan)
 
     parts, flags, counts = {}, {}, {}
@@ -145,7 +145,7 @@ def _count(cut: Cut, members: Mask) -> SplitCounts:
     labelled = members & cut.labelled
 
     def count(flags: Mask) -> Ints:
-        return np.einsum("to->o", flags.compress(labelled, axis=0), dtype=np.int64)
+        return np.asarray(flags.compress(labelled, axis=0).sum(axis=0))
 
     return SplitCounts(
         positive=count(cut.wait != NEVER),

@@ -5,8 +5,8 @@ All of that waits on disk, so that labelling holds no table with a row for every
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from itertools import pairwise
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -22,15 +22,15 @@ from tokenloom.events.engine.scan import ScannedDataset, scan
 from tokenloom.events.learned import Learned
 from tokenloom.io.collated import Collated, EventsFile, read_splits
 from tokenloom.io.parquet_input import id_type, one_chunk, opened
-from tokenloom.io.spill import Column, KeptTable, SpillStore, temporary_store
+from tokenloom.io.spill import Column, SpillStore, temporary_store
 from tokenloom.io.time_checks import time_warnings
-from tokenloom.support.arrays import Ints, filled, offsets_of
+from tokenloom.support.arrays import Ints, Mask, filled
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice
 from tokenloom.support.run_cache import file_identity
 from tokenloom.training.labels.bounds import NEVER, read_bounds
-from tokenloom.training.labels.cutting import NO_SPLIT, Records
+from tokenloom.training.labels.cutting import NO_SPLIT
 from tokenloom.training.labels.meds import MedsIds, meds_ids
 from tokenloom.training.labels.plan import LabelPlan, make_plan
 from tokenloom.training.labels.search import search_events
@@ -46,8 +46,20 @@ class RowGroup:
 
     index: int
     first_timeline: int
-    details: KeptTable  # each timeline's row of the splits file, without its id and split
-    records: Mapping[str, Column]  # the fields of `Records`
+    # The fields of `Records`, and `details`: the splits file's other columns, by timeline.
+    kept: Mapping[str, Column]
+
+
+@dataclass(frozen=True)
+class _Listed:
+    """What the splits file tells of the timelines."""
+
+    subjects: pa.Table  # the columns that a scan takes
+    known: Mask  # by timeline: whether the file has its subject
+    split: Ints  # by timeline, as in `Records`
+    groups: list[Mapping[str, Column]]  # its part of `RowGroup.kept`
+    details_schema: pa.Schema
+    notices: list[Notice]
 
 
 @dataclass(frozen=True)
@@ -83,69 +95,107 @@ def plan_labels(
     compute: Compute,
 ) -> Planned:
     """Read the events and splits. The result is kept in `store`, and all else in `events_store`."""
-    subjects = read_splits(dataset.splits).combine_chunks()
     events = EventsFile(dataset.events.absolute() if compute.cluster else dataset.events)
-    ids, offsets = _read_ids(timelines, events)
-    spans = [slice(*ends) for ends in pairwise(offsets.tolist())]
+    ids, spans = _read_ids(timelines, events)
     threshold, trigger = settings.threshold, settings.threshold.first_occurrence
-    by_start = threshold.after_start_time_s is not None
 
-    # 1. The splits file. Its columns that only go into the output are put aside at once.
-    rows = pc.index_in(ids.cast(pa.string()), one_chunk(subjects["subject_id"]).cast(pa.string()))
-    split_of_row = pc.index_in(subjects["split"], pa.array(settings.splits))
-    split = filled(one_chunk(split_of_row.take(rows)), NO_SPLIT)
-    others = subjects.drop_columns(_KEYS)
-    details = [
-        store.keep(f"details-{index}", table=others.take(rows[span]))["table"]
-        for index, span in enumerate(spans)
-    ]
-    details_schema = others.schema
-    del others
-    subjects = subjects.select([c for c in _SCANNED_COLUMNS if c in subjects.column_names])
-    *bounds, bound_notices = read_bounds(dataset.splits, subjects, events.time_type, by_start)
-    start, end = (filled(pa.array(times).take(rows), NEVER) for times in bounds)
+    # 1. The splits file.
+    listed = _match_splits(dataset.splits, ids, spans, events.time_type, settings, store)
+    in_task = listed.split != NO_SPLIT
+    _release_memory()
 
     # 2. The events. `numbers` gives each timeline's subject among theirs.
-    scanned, code_texts = _scan(dataset, events, subjects, events_store, compute)
+    scanned, code_texts = _scan(dataset, events, listed.subjects, events_store, compute)
     numbers = scanned.subject_index.numbers(ids)
+    timeline_of = np.full(len(scanned.subject_index), UNLISTED, np.int32)
+    timeline_of[numbers[in_task]] = np.flatnonzero(in_task)
+    del ids
+    _release_memory()
+    # Only the times of the task's subjects are checked.
+    scanned.spans.events[timeline_of == UNLISTED] = 0
+    impossible = count_impossible_times(scanned, code_texts, compute)
     patterns = [settings.outcome_tokens, [trigger] if trigger else []]
     found = search_events(scanned.chunks, code_texts, patterns, learned, compute)
     # In a timeline, static events share the time of birth, and look like timed ones.
-    born = (scanned.spans.birth[numbers[rows.is_valid().to_numpy(False)]] != NEVER).any()
-    has_origins = by_start or (threshold.duration_s is not None and bool(born))
+    born = bool((scanned.spans.birth[numbers[listed.known]] != NEVER).any())
+    by_start = threshold.after_start_time_s is not None
+    has_origins = by_start or (threshold.duration_s is not None and born)
     plan, notices = make_plan(found, events.time_type, learned, settings, has_origins)
-    origin = start if by_start else scanned.spans.first_after_birth[numbers]
-    death = scanned.spans.death[numbers]
 
     # 3. Both, by row group.
-    timeline_of = np.full(len(scanned.subject_index), UNLISTED)
-    timeline_of[numbers[split != NO_SPLIT]] = np.flatnonzero(split != NO_SPLIT)
     timeline, time, word = _by_timeline(found.words, plan, timeline_of)
     groups = []
-    for index, span in enumerate(spans):
+    for index, (span, kept) in enumerate(zip(spans, listed.groups, strict=True)):
         own = slice(*timeline.searchsorted([span.start, span.stop]))
-        by_timeline = (column[span] for column in (split, origin, start, end, death))
-        records = Records(*by_timeline, timeline[own] - span.start, time[own], word[own])
-        kept = store.keep(f"records-{index}", **records._asdict())
-        groups.append(RowGroup(index, span.start, details[index], kept))
+        from_events = store.keep(
+            f"events-{index}",
+            origin=kept["start"][:] if by_start else scanned.spans.first_after_birth[numbers[span]],
+            death=scanned.spans.death[numbers[span]],
+            word_timeline=timeline[own] - span.start,
+            word_time=time[own],
+            word=word[own],
+        )
+        groups.append(RowGroup(index, span.start, {**kept, **from_events}))
 
-    # Only the times of the task's subjects are checked.
-    checked = scanned.spans._replace(events=scanned.spans.events * (timeline_of != UNLISTED))
-    impossible = count_impossible_times(replace(scanned, spans=checked), code_texts, compute)
-    outside, *by_split = np.bincount(split - NO_SPLIT, minlength=len(settings.splits) + 1).tolist()
+    sizes = np.bincount(listed.split - NO_SPLIT, minlength=len(settings.splits) + 1).tolist()
     return Planned(
         plan,
         groups,
-        details_schema,
-        meds_ids(scanned, events, subjects["subject_id"], numbers),
-        by_split,
-        outside,
-        notices + bound_notices + time_warnings(impossible),
+        listed.details_schema,
+        meds_ids(scanned, events, listed.subjects["subject_id"], numbers),
+        timelines_by_split=sizes[1:],
+        outside_splits=sizes[0],
+        notices=notices + listed.notices + time_warnings(impossible),
     )
 
 
-def _read_ids(timelines: Path, events: EventsFile) -> tuple[pa.Array, Ints]:
-    """Read the timelines' ids and their row groups' offsets, if their types are the events'."""
+def _match_splits(
+    path: Path,
+    ids: pa.Array,
+    spans: list[slice],
+    time_type: pa.DataType,
+    settings: Winnowing,
+    store: SpillStore,
+) -> _Listed:
+    """Find the row of the splits file for each timeline's id, and keep those of each row group."""
+    subjects = _read_subjects(path)
+    needs_start = settings.threshold.after_start_time_s is not None
+    start, end, notices = read_bounds(path, subjects, time_type, needs_start)
+    rows = pc.index_in(ids.cast(pa.string()), one_chunk(subjects["subject_id"]).cast(pa.string()))
+    split_of_row = one_chunk(pc.index_in(subjects["split"], pa.array(settings.splits)))
+    split = filled(split_of_row.take(rows), NO_SPLIT)
+    details = subjects.drop_columns(_KEYS)
+    groups = [
+        store.keep(
+            f"splits-{index}",
+            details=details.take(rows[span]),
+            split=split[span],
+            start=filled(pa.array(start).take(rows[span]), NEVER),
+            end=filled(pa.array(end).take(rows[span]), NEVER),
+        )
+        for index, span in enumerate(spans)
+    ]
+    scanned = subjects.select([name for name in _SCANNED_COLUMNS if name in subjects.column_names])
+    known = rows.is_valid().to_numpy(zero_copy_only=False)
+    return _Listed(scanned, known, split, groups, details.schema, notices)
+
+
+def _release_memory() -> None:
+    """Give back what has been freed, which the allocator would keep and other threads not reuse."""
+    pa.default_memory_pool().release_unused()
+
+
+def _read_subjects(path: Path) -> pa.Table:
+    """Read the splits file. Each column is joined in turn, so that no more than one is copied."""
+    table = read_splits(path)
+    for index, field in enumerate(table.schema):
+        table = table.set_column(index, field, one_chunk(table.column(index)))
+        _release_memory()
+    return table
+
+
+def _read_ids(timelines: Path, events: EventsFile) -> tuple[pa.Array, list[slice]]:
+    """Read the timelines' ids, and each row group's slice of them. Types must be the events'."""
     with opened(timelines) as file:
         ids = file.read(["subject_id"])["subject_id"].combine_chunks()
         sizes = [file.metadata.row_group(index).num_rows for index in range(file.num_row_groups)]
@@ -159,7 +209,8 @@ def _read_ids(timelines: Path, events: EventsFile) -> tuple[pa.Array, Ints]:
                 f"{events.path} has {what} as {theirs}, and its timelines as {ours}. "
                 "Tokenize it again."
             )
-    return ids.cast(events.id_type), offsets_of(np.array(sizes, np.int64))
+    spans = [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
+    return ids.cast(events.id_type), spans
 
 
 def _scan(
