@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from tokenloom.io.parquet_input import plain_type
 from tokenloom.io.parquet_joining import join_parts
 from tokenloom.io.parquet_pages import as_part, encode_columns
 
@@ -28,6 +29,9 @@ def random_table(rows):
             offsets = np.cumsum([0, *random.integers(least, most + 1, rows)])
             lists = pa.ListArray.from_arrays(offsets, values(kind, offsets[-1], nulls))
             columns[f"é{kind} {least} to {most}"] = lists
+    for nulls in (0, 0.3, 1):
+        columns[f"dictionary {nulls}"] = values(pa.string(), rows, nulls).dictionary_encode()
+    columns["wide dictionary"] = pa.array(["é" * row for row in range(rows)]).dictionary_encode()
     columns["null lists"] = pa.array([[row] if row % 2 else None for row in range(rows)])
     columns["struct"] = pa.array([{"a": row, "b": [row]} for row in range(rows)])
     required = pa.field("required", pa.int64(), nullable=False)
@@ -37,9 +41,10 @@ def random_table(rows):
 @pytest.mark.parametrize(("rows", "codec"), [(4, "zstd"), (11, "snappy"), (300, "zstd")])
 def test_every_kind_of_column_reads_back_as_if_arrow_had_written_it(tmp_path, rows, codec):
     table, ours, theirs = random_table(rows), tmp_path / "ours", tmp_path / "theirs"
-    pq.write_table(table, theirs)
+    plain = pa.schema(field.with_type(plain_type(field.type)) for field in table.schema)
+    pq.write_table(table.cast(plain), theirs)
     parts = [as_part(encode_columns(each, codec), len(each)) for each in (table[:3], table[3:])]
-    join_parts(map(memoryview, parts), table.schema, ours)
+    join_parts(map(memoryview, parts), plain, ours)
     assert pq.read_table(ours).equals(pq.read_table(theirs))
     assert pl.read_parquet(ours).equals(pl.read_parquet(theirs))
     with duckdb.connect() as database:

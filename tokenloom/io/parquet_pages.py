@@ -1,4 +1,4 @@
-"""Encoding columns of numbers, and of lists of numbers, as Parquet pages, for `join_parts`.
+"""Encoding numbers, lists of numbers and dictionaries of text as Parquet pages, for `join_parts`.
 
 Beside its values, a page has "levels", which mark nulls and the starts of lists. Arrow works them
 out value by value, and that takes three quarters of its time. Here they come from a column's
@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tokenloom.io.parquet_input import one_chunk
 from tokenloom.io.parquet_joining import (
@@ -34,7 +35,8 @@ from tokenloom.support.arrays import Mask, list_offsets, offsets_of
 
 # From parquet.thrift: physical types, encodings, codecs, and the fields of a column's metadata.
 _PHYSICAL = {pa.bool_(): 0, pa.uint32(): 1, pa.int64(): 2, pa.float32(): 4, pa.float64(): 5}
-_PLAIN, _RLE = 0, 3
+_TEXT, _TEXT_DICTIONARY = 6, pa.dictionary(pa.int32(), pa.string())
+_PLAIN, _RLE, _RLE_DICTIONARY = 0, 3, 8
 _CODECS = {"snappy": 1, "zstd": 6}
 _PATH, _PLAIN_SIZE, _STORED_SIZE, _DATA_OFFSET, _DICTIONARY_OFFSET = 3, 6, 7, 9, 11
 _MOST_BYTES = 1 << 26  # of a page, which a reader must hold whole
@@ -114,6 +116,8 @@ def _is_simple(field: pa.Field, column: pa.ChunkedArray) -> bool:
     """Whether `_encode` can take it. Its levels are those of fields that may hold nulls."""
     if not field.nullable or column.nbytes > _MOST_BYTES:
         return False
+    if field.type == _TEXT_DICTIONARY:
+        return bool(column.num_chunks == 1 and not column.chunk(0).dictionary.null_count)
     if not pa.types.is_list(field.type):
         return _physical_type(field.type) is not None
     item = field.type.value_field
@@ -122,7 +126,10 @@ def _is_simple(field: pa.Field, column: pa.ChunkedArray) -> bool:
 
 
 def _encode(name: str, column: pa.Array, codec: Codec) -> ColumnChunk:
-    """Make one data page: its levels, then the values that are not null."""
+    """Make one data page: its levels, then the values that are not null, or their indices."""
+    dictionary = None
+    if column.type == _TEXT_DICTIONARY:
+        dictionary, column = column.dictionary, column.indices
     if pa.types.is_list(column.type):
         path, values = [name, "list", "element"], column.flatten()
         count, levels = _list_levels(column)
@@ -131,22 +138,59 @@ def _encode(name: str, column: pa.Array, codec: Codec) -> ColumnChunk:
         levels = [_packed(column.is_valid().to_numpy(zero_copy_only=False))]
     else:
         path, values, count, levels = [name], column, len(column), [_repeated(1, len(column))]
-    plain = b"".join([*map(_with_length, levels), _value_bytes(values)])
-    stored = pa.compress(plain, codec)
-    page = {1: (_I32, count), 2: (_I32, _PLAIN), 3: (_I32, _RLE), 4: (_I32, _RLE)}
-    sizes = {2: (_I32, len(plain)), 3: (_I32, len(stored))}
-    header = _write(_STRUCT, {1: (_I32, 0), **sizes, 5: (_STRUCT, page)})
+    if dictionary is None:
+        kind, encoding, encoded = _physical_type(values.type), _PLAIN, _value_bytes(values)
+        pages = []
+    else:
+        kind, encoding, encoded = _TEXT, _RLE_DICTIONARY, _index_bytes(values, len(dictionary))
+        described = (_STRUCT, {1: (_I32, len(dictionary)), 2: (_I32, _PLAIN)})
+        pages = [_page({1: (_I32, 2), 7: described}, _text_bytes(dictionary), codec)]
+    described = (_STRUCT, {1: (_I32, count), 2: (_I32, encoding), 3: (_I32, _RLE), 4: (_I32, _RLE)})
+    plain = b"".join([*map(_with_length, levels), encoded])
+    pages.append(_page({1: (_I32, 0), 5: described}, plain, codec))
+    sizes = [len(page.header) + len(page.stored) for page in pages]
     metadata: Struct = {
-        1: (_I32, _physical_type(values.type)),
-        2: (_LIST, (_I32, [_PLAIN, _RLE])),
+        1: (_I32, kind),
+        2: (_LIST, (_I32, sorted({_PLAIN, _RLE, encoding}))),
         _PATH: (_LIST, (_BINARY, [each.encode() for each in path])),
         4: (_I32, _CODECS[codec]),
         5: (_I64, count),
-        _PLAIN_SIZE: (_I64, len(header) + len(plain)),
-        _STORED_SIZE: (_I64, len(header) + len(stored)),
-        _DATA_OFFSET: (_I64, 0),
+        _PLAIN_SIZE: (_I64, sum(len(page.header) + page.plain_size for page in pages)),
+        _STORED_SIZE: (_I64, sum(sizes)),
+        _DATA_OFFSET: (_I64, sum(sizes[:-1])),
     }
-    return ColumnChunk([header, memoryview(stored)], metadata)
+    if dictionary is not None:
+        metadata[_DICTIONARY_OFFSET] = (_I64, 0)
+    return ColumnChunk([each for page in pages for each in (page.header, page.stored)], metadata)
+
+
+class _Page(NamedTuple):
+    header: bytes
+    stored: bytes
+    plain_size: int
+
+
+def _page(header: Struct, plain: bytes, codec: Codec) -> _Page:
+    stored = pa.compress(plain, codec, asbytes=True)
+    sizes = {2: (_I32, len(plain)), 3: (_I32, len(stored))}
+    return _Page(_write(_STRUCT, header | sizes), stored, len(plain))
+
+
+def _index_bytes(indices: pa.Array, distinct: int) -> bytes:
+    """Give the width in bits, and groups of eight indices. Whole bytes need no packing."""
+    groups = (len(indices) + 7) // 8
+    packed = np.zeros(8 * groups, np.min_scalar_type(distinct))
+    packed[: len(indices)] = indices.to_numpy()
+    run = [_varint(groups << 1 | 1), packed.data] if groups else []
+    return b"".join([bytes([8 * packed.itemsize]), *run])
+
+
+def _text_bytes(texts: pa.Array) -> bytes:
+    """Give each text after its length in four bytes."""
+    data = texts.cast(pa.binary())
+    sizes = pc.binary_length(data).view(pa.binary(4)).cast(pa.binary())
+    joined = pc.binary_join_element_wise(sizes, data, b"")
+    return bytes(pc.binary_join(pa.ListArray.from_arrays([0, len(joined)], joined), b"")[0].as_py())
 
 
 def _value_bytes(values: pa.Array) -> bytes | memoryview:
