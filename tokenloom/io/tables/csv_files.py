@@ -331,7 +331,7 @@ class _BlockReader:
         self._next += lines if self._options.by_line else rows
 
     def _parse(self, rows: bytes, numbers: Sequence[int] | None = None) -> Batch:
-        """Parse whole rows, whose `numbers` by default follow those of the rows before."""
+        """Parse whole rows. Without their `numbers`, each must be one line, and is the next row."""
         # Arrow gets a copy: a thread of its own that drops a Python object as Python exits aborts.
         copy = pa.BufferOutputStream()
         copy.write((self._layout.delimiter.join(f'"{n}"' for n in self._names) + "\r\n").encode())
@@ -349,7 +349,9 @@ class _BlockReader:
             data,
             arrow_csv.ReadOptions(block_size=data.size + 1, use_threads=False),
             arrow_csv.ParseOptions(
-                delimiter=self._layout.delimiter, newlines_in_values=True, ignore_empty_lines=False
+                delimiter=self._layout.delimiter,
+                newlines_in_values=numbers is not None,  # which costs a pass over the text
+                ignore_empty_lines=False,
             ),
             arrow_csv.ConvertOptions(
                 check_utf8=False,

@@ -4,10 +4,12 @@ import re
 from calendar import month_name
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import cache
 from typing import Literal
 
 import polars as pl
+import pyarrow as pa
 
 from tokenloom.io.tables.reading import ROW
 from tokenloom.io.tables.values import read_numbers
@@ -40,6 +42,8 @@ _UNAMBIGUOUS = (
 def parse_times(text: pl.Series, time_format: str | None, unit: TimeUnit) -> pl.DataFrame:
     """Parse text into `time`, null if unreadable, and `zoned`: whether it is UTC and not local."""
     text = text.str.strip_chars()
+    if not time_format and (plain := _parse_plain_iso(text, unit)) is not None:
+        return plain
     times = pl.repeat(None, len(text), dtype=pl.Datetime(unit), eager=True)
     zoned = pl.repeat(False, len(text), eager=True)
     rest = (text != "").arg_true()
@@ -169,6 +173,21 @@ def find_swapped(unreadable: pl.Series, time_format: str) -> tuple[int, str] | N
         f'a date has its day and month in the other order than time_format "{time_format}". '
         f'Set time_format to "{swapped}", or correct the date if it alone is wrong.'
     )
+
+
+def _parse_plain_iso(text: pl.Series, unit: TimeUnit) -> pl.DataFrame | None:
+    """Parse with Arrow, which is faster, if all are ISO 8601, and all or none have a zone."""
+    if unit == "ns":  # which would overflow unnoticed
+        return None
+    values = text.to_arrow()
+    for zone in (None, "UTC"):
+        with suppress(pa.ArrowInvalid):
+            # Arrow goes on after a failure, and failing is slow.
+            values.drop_null()[:16].cast(kind := pa.timestamp(unit, zone))
+            times = pl.Series(values.cast(kind).view(pa.timestamp(unit)))
+            if times.dt.year().is_between(1000, 9999).all():
+                return pl.DataFrame({"time": times, "zoned": times.is_not_null() & bool(zone)})
+    return None
 
 
 def _strptime(text: pl.Series, pattern: str, unit: TimeUnit = "us") -> pl.Series:

@@ -139,7 +139,7 @@ def _to_events(plan: EntryPlan, batch: Batch, counts: RowCounts) -> pa.Table:
     if not entry.reference_key:
         rows = _join_by_id(plan, rows, ids.values, counts)
     rows = rows.hstack([_codes(plan, rows, distinct, counts).alias(_CODE)])
-    rows = counts.drop(rows, rows[_CODE].is_null(), "no_code")
+    rows = counts.drop_nulls(rows, _CODE, "no_code")
     if entry.time is None:
         time_type = pl.Datetime(config.default_time_unit, config.default_timezone)
         rows = rows.with_columns(pl.lit(None, time_type).alias(_TIME))
@@ -183,7 +183,7 @@ def _join_by_id(
     plan: EntryPlan, rows: pl.DataFrame, ids: pl.Series, counts: RowCounts
 ) -> pl.DataFrame:
     """Add the subject's columns to each row. A subject that the reference lacks keeps its rows."""
-    rows = counts.drop(rows, rows[_SUBJECT_INDEX].is_null(), "no_subject")
+    rows = counts.drop_nulls(rows, _SUBJECT_INDEX, "no_subject")
     found = plan.subject_columns[plan.subject_lookup.rows_of(ids)].drop(SUBJECT)
     if found.width == 1 and not found[_KNOWN].has_nulls():
         counts.matches[True] += len(rows)
@@ -210,7 +210,7 @@ def _join_by_key(
     )
     counts.added_by_joins += int((~joined[_INDEX].is_first_distinct()).sum())
     counts.matches.update({True: joined[_KNOWN].count(), False: joined[_KNOWN].null_count()})
-    return counts.drop(joined, joined[_KNOWN].is_null(), "key_not_in_reference")
+    return counts.drop_nulls(joined, _KNOWN, "key_not_in_reference")
 
 
 def _codes(
@@ -236,7 +236,7 @@ def _add_times(
 ) -> pl.DataFrame:
     """Parse the time column, and drop the rows that have no time."""
     if plan.entry.offset_unit:
-        rows = counts.drop(rows, rows[_ANCHOR].is_null(), "no_time_to_count_from")
+        rows = counts.drop_nulls(rows, _ANCHOR, "no_time_to_count_from")
         offsets = _decoded(rows, name, distinct)
         parsed = read_offsets(offsets, plan.offset_mark, plan.entry.offset_unit, rows[_ANCHOR])
     else:
@@ -256,7 +256,7 @@ def _add_times(
         earliest, times = day_bounds(times, plan.date_zone)
     rows = rows.hstack([times.alias(_TIME), earliest.alias(_EARLIEST)])
     rows = counts.drop(rows, parsed.unreadable, "bad_time")
-    return counts.drop(rows, rows[_TIME].is_null(), "no_time")
+    return counts.drop_nulls(rows, _TIME, "no_time")
 
 
 def _drop_outside_limits(plan: EntryPlan, rows: pl.DataFrame, counts: RowCounts) -> pl.DataFrame:

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from tokenloom.io.parquet_joining import encode_part
+from tokenloom.io.parquet_pages import as_part, encode_columns
 from tokenloom.io.spill import SpillStore
 from tokenloom.io.tables.dictionaries import ARROW_TYPE
 from tokenloom.sources.budget import KeyBuckets
@@ -27,7 +27,7 @@ FEWEST_ROWS = 1 << 16  # a task leaves fewer events than this to be gathered wit
 class RowGroup:
     """Events encoded as Parquet, for `join_parts`."""
 
-    encoded: pa.Buffer
+    encoded: bytes
     times: TimeRanges
 
 
@@ -93,19 +93,12 @@ def gathered(items: Iterable[pa.Table | RowGroup]) -> Iterator[pa.Table | RowGro
 
 
 def encode(events: pa.Table | RowGroup) -> RowGroup:
-    """Encode events whose text is in dictionaries, on which the writer is twice as fast."""
+    """Encode events whose text is in dictionaries. Readers of the file see plain text."""
     if isinstance(events, RowGroup):
         return events
     [batch] = events.combine_chunks().to_batches()
     batch = batch.set_column(0, "subject_id", _without_unused(batch["subject_id"]))
-    encoded = encode_part(
-        pa.table(batch),
-        row_group_size=len(batch),
-        compression="snappy",
-        use_dictionary=list(_TEXT_COLUMNS),
-        write_statistics=False,
-        write_batch_size=1 << 14,
-    )
+    encoded = as_part(encode_columns(pa.table(batch), "snappy"), len(batch))
     return RowGroup(encoded, TimeRanges.of(batch))
 
 

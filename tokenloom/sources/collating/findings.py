@@ -86,6 +86,9 @@ class RowCounts(Ledger):
             return rows.filter(~where.fill_null(False))
         return rows
 
+    def drop_nulls(self, rows: pl.DataFrame, column: str, reason: str) -> pl.DataFrame:
+        return self.drop(rows, rows[column].is_null(), reason) if rows[column].has_nulls() else rows
+
     def note(self, kind: str, column: str, where: pl.Series) -> None:
         """Count the rows where the mask is true, which are kept but worth knowing of."""
         self._note(kind, {(column, ""): int(where.sum())})

@@ -17,7 +17,7 @@ from tokenloom.io.tables.finding import find_table
 from tokenloom.io.tables.reading import Table
 from tokenloom.io.tables.staging import stage_tables
 from tokenloom.sources.accounting import REPORT_FILE, Report
-from tokenloom.sources.budget import batch_rows
+from tokenloom.sources.budget import batch_rows, size_of
 from tokenloom.sources.collating.converting import Converter, Task
 from tokenloom.sources.collating.entries import EntryPlan
 from tokenloom.sources.collating.events_output import EntrySink, RowGroup, encode, gathered
@@ -36,6 +36,7 @@ from tokenloom.sources.config import REFERENCE, CollationConfig
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice
+from tokenloom.support.run_cache import file_identity
 
 
 def collate_folder(config: CollationConfig, raw: Path, out: Path, compute: Compute) -> Report:
@@ -100,6 +101,19 @@ def split_files(config: CollationConfig, raw: Path) -> list[Path]:
 
 
 def _load_subjects(validated: ValidatedConfig, out: Path, compute: Compute) -> Subjects:
+    """Give the subjects, which the events and the splits of one project's run share."""
+    if compute.cache is None:
+        return _read_subjects(validated, out, compute)
+    files = _files(validated.config, validated.raw, ())
+    key = ("subjects", validated.config.model_dump_json(), *((f, file_identity(f)) for f in files))
+    subjects: Subjects | None = compute.cache.get(key)
+    if subjects is None:
+        subjects = _read_subjects(validated, out, compute)
+        compute.cache.put(key, subjects, size_of(subjects.rows) + 2 * size_of(subjects.bounds))
+    return subjects
+
+
+def _read_subjects(validated: ValidatedConfig, out: Path, compute: Compute) -> Subjects:
     """Read the reference into memory, and join on the augmentation tables."""
     counts = RowCounts(validated.reference.label)
     with _spill_store(out, compute) as store:

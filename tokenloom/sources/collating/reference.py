@@ -36,15 +36,21 @@ class SubjectLookup:
     """
 
     def __init__(self, ids: pl.Series) -> None:
-        self._order = ids.arg_sort()
-        self._sorted = ids.gather(self._order).rechunk().set_sorted()
+        self._ids, self._order = ids.rechunk(), ids.arg_sort()
+        self._sorted = ids.gather(self._order)
+        self._hash_order = (hashes := ids.hash().to_numpy()).argsort().astype(np.uint32)
+        self._hashes = hashes[self._hash_order]
 
     def rows_of(self, ids: pl.Series) -> pl.Series:
-        if self._sorted.is_empty():
+        if self._ids.is_empty():
             return self._order.clear(len(ids))
-        found = np.minimum(self._sorted.search_sorted(ids).to_numpy(), len(self._sorted) - 1)
-        rows, differs = self._order.gather(found), self._sorted.gather(found) != ids
-        return rows.set(differs, None) if differs.any() else rows
+        # Hashes are faster to search than text, but two ids may share one.
+        found = self._hashes.searchsorted(ids.hash().to_numpy())
+        rows = pl.Series(self._hash_order.take(found, mode="clip"))
+        if (self._ids.gather(rows) == ids).all():
+            return rows
+        found = self._sorted.search_sorted(ids).clip(upper_bound=len(self._sorted) - 1)
+        return self._order.gather(found).set(self._sorted.gather(found) != ids, None)
 
 
 @dataclass(frozen=True)

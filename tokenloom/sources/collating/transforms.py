@@ -82,19 +82,16 @@ class _BuiltExpressions:
     conversions: dict[str, pl.Expr]
     times: Collection[str] = ()
 
-    def note_unreadable(
-        self, rows: pl.DataFrame | Batch, counts: RowCounts
-    ) -> dict[str, pl.Series]:
+    def note_unreadable(self, rows: Batch, counts: RowCounts) -> dict[str, pl.Series]:
         """Count the text that cannot be converted, and give its mask for each column of times."""
-        lost = {
-            name: rows[name]
-            .to_frame()
-            .select(converted.is_null() & (column_named(name) != ""))
-            .to_series()
-            for name, converted in self.conversions.items()
-        }
-        for name, where in lost.items():
+        lost = {}
+        for name, converted in self.conversions.items():
+            fails = converted.is_null() & (column_named(name) != "")
+            where = rows.values(name).to_frame().select(fails).to_series()
+            if isinstance(column := rows.columns[name], Dictionary):
+                where = where.gather(column.indices)
             counts.note("unreadable_in_expression", name, where)
+            lost[name] = where
         return {name: lost[name] for name in self.times}
 
 
@@ -150,12 +147,8 @@ class TableTransform:
         counts.read += len(raw)
         batch = Batch.of([*(raw.columns[own].alias(n) for n, own in self.inputs.items()), raw[ROW]])
         if self._filter.expressions:
-            # From `raw`, so that a dictionary is decoded once for all the entries.
-            names = [n for n in self.inputs if any(n in read for read in self._filter.inputs)]
-            rows = pl.DataFrame([raw[self.inputs[n]].alias(n) for n in names] or [raw[ROW]])
-            self._filter.note_unreadable(rows, counts)
-            condition = pl.all_horizontal(self._filter.expressions).fill_null(False).alias(ROW)
-            passes = rows.with_columns(condition)[ROW]
+            self._filter.note_unreadable(batch, counts)
+            passes = self._passes(batch, raw)
             if dropped := len(passes) - int(passes.sum()):
                 counts.dropped["filtered_out"] += dropped
                 batch = batch.filter(passes)
@@ -167,17 +160,36 @@ class TableTransform:
             columns |= {new.name: new for new in self._new_values(batch, *each)}
         return Batch({**columns, ROW: batch[ROW]})
 
+    def _passes(self, batch: Batch, raw: Batch) -> pl.Series:
+        """Evaluate the filters. Those that parse or rewrite text run once for each combination."""
+        condition = pl.all_horizontal(self._filter.expressions).fill_null(False).alias(ROW)
+        inputs = [name for name in self.inputs if any(name in read for read in self._filter.inputs)]
+        is_costly = self._filter.conversions or ".str." in "".join(self.spec.settings.filter_expr)
+        if is_costly and (found := self._distinct_inputs(batch, inputs)):
+            return found[0].with_columns(condition)[ROW].gather(found[1])
+        # From `raw`, so that a dictionary is decoded once for all the entries.
+        rows = pl.DataFrame([raw[self.inputs[name]].alias(name) for name in inputs] or [raw[ROW]])
+        return rows.with_columns(condition)[ROW]
+
     def _new_values(
         self, batch: Batch, expression: pl.Expr, inputs: list[str], outputs: pl.Schema
     ) -> Iterable[pl.Series | Dictionary]:
         """Evaluate a with_col_expr. Text is made once for each combination of its inputs."""
-        makes_text = self.row_wise and len(batch) and set(outputs.values()) == {pl.String}
-        if not (makes_text and all(batch.values(name).dtype in _HASHABLE for name in inputs)):
-            return batch.select(inputs or [ROW]).with_columns(expression)[list(outputs)]
+        if set(outputs.values()) == {pl.String} and (found := self._distinct_inputs(batch, inputs)):
+            made = found[0].with_columns(expression)[list(outputs)]
+            return [Dictionary.encode(column).gather(found[1]) for column in made]
+        return batch.select(inputs or [ROW]).with_columns(expression)[list(outputs)]
+
+    def _distinct_inputs(
+        self, batch: Batch, inputs: list[str]
+    ) -> tuple[pl.DataFrame, pl.Series] | None:
+        """Give each combination of these columns and each row's index, if those can stand in."""
+        is_hashable = all(batch.values(name).dtype in _HASHABLE for name in inputs)
+        if not (self.row_wise and len(batch) and is_hashable):
+            return None
         chosen, indices = distinct_rows((batch.columns[name] for name in inputs), len(batch))
         few = Batch.of(batch.columns[name].gather(chosen) for name in inputs or [ROW])
-        made = few.frame.with_columns(expression)[list(outputs)]
-        return [Dictionary.encode(column).gather(indices) for column in made]
+        return few.frame, indices
 
     def plan_aggregation(self, no_rows: pl.DataFrame) -> pl.DataFrame:
         """Build agg_expr for rows with the columns of `no_rows`, and give its empty result."""
@@ -187,7 +199,7 @@ class TableTransform:
 
     def aggregate(self, rows: pl.DataFrame, counts: RowCounts) -> pl.DataFrame:
         """Reduce the rows to one for each key. Expressions see a group's rows in their order."""
-        self._aggregate.note_unreadable(rows, counts)
+        self._aggregate.note_unreadable(Batch.of(rows), counts)
         key = [column_named(name) for name in self.spec.group_key]
         is_first = rows.select(pl.struct(key).is_first_distinct()).to_series()
         groups = rows.drop(ROW).group_by(key, maintain_order=True).agg(self._aggregate.expressions)

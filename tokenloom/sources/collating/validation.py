@@ -42,7 +42,7 @@ class ValidatedConfig:
     def __init__(self, config: CollationConfig, raw: Path, *, with_entries: bool) -> None:
         if not raw.is_dir():
             raise TokenloomError(f"{raw} is not a folder. Give the one that holds the raw tables.")
-        self.config, self._raw = config, raw
+        self.config, self.raw = config, raw
         self.reference = reference_spec(config)
         augmentations = augmentation_specs(config)
         entries = entry_specs(config) if with_entries else []
@@ -75,10 +75,10 @@ class ValidatedConfig:
     def open(self, spec: TableSpec) -> ColumnFormats:
         """Open a spec's table, with its formats. Specs with the same options share both."""
         name = spec.settings.table
-        files = self._files[name] = self._files.get(name) or find_table(self._raw, name)
+        files = self._files[name] = self._files.get(name) or find_table(self.raw, name)
         if files is None:
-            advice = "" if _is_optional(spec) else f" {suggest(name, table_names(self._raw))}"
-            raise _MissingError(f'{self._raw} has no table "{name}".{advice}')
+            advice = "" if _is_optional(spec) else f" {suggest(name, table_names(self.raw))}"
+            raise _MissingError(f'{self.raw} has no table "{name}".{advice}')
         if (key := (files.path, spec.options)) not in self._formats:
             self._formats[key] = ColumnFormats(
                 open_table(files, spec.options, self._wanted[name.casefold()])
