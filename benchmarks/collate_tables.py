@@ -11,19 +11,14 @@ import gzip
 import sys
 import tempfile
 import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import distribution
 from pathlib import Path
-from typing import Any, TypeVar
 
 from benchmarks import harness
 
 TOOLS = ("tokenloom", "cocoa")
 IDS = ("patient_id", "hospitalization_id")
 EVENT_COLUMNS = ("subject_id", "time", "code", "numeric_value", "text_value")
-
-Result = TypeVar("Result")
 
 
 def main() -> None:
@@ -52,7 +47,7 @@ def main() -> None:
     print(f"Config: cocoa's default. Runs of each: {args.runs}.\n")
     with tempfile.TemporaryDirectory() as scratch:
         raw = args.keep or Path(scratch, "raw")
-        rows = _apart(grow, args.source, raw, args.copies)
+        rows = harness.apart(grow, args.source, raw, args.copies)
         print(harness.markdown_table([compare(args, raw, rows, Path(scratch))]))
         if args.csv:
             print("\n" + harness.markdown_table([measure_csv(args, raw, Path(scratch))]))
@@ -79,8 +74,8 @@ def compare(args: argparse.Namespace, raw: Path, rows: int, scratch: Path) -> di
             "time": harness.describe_time(runs["tokenloom"]),
             "memory": harness.describe_memory(runs["tokenloom"]),
         }
-    events = _apart(check_events, *out.values())
-    equal, subjects = _apart(check_splits, raw, *out.values())
+    events = harness.apart(check_events, *out.values())
+    equal, subjects = harness.apart(check_splits, raw, *out.values())
     speedup = harness.median_seconds(runs["cocoa"]) / harness.median_seconds(runs["tokenloom"])
     return {
         "copies": str(args.copies),
@@ -96,11 +91,11 @@ def compare(args: argparse.Namespace, raw: Path, rows: int, scratch: Path) -> di
 def measure_csv(args: argparse.Namespace, raw: Path, scratch: Path) -> dict[str, str]:
     """Collate the tables as `.csv.gz`, and compare the events with those from Parquet."""
     folder, out = raw.with_name(f"{raw.name}_csv"), scratch / "from_csv"
-    _apart(write_csv, raw, folder)
+    harness.apart(write_csv, raw, folder)
     commands = {"tokenloom": command("tokenloom", folder, out, args.memory)}
     runs = harness.measure_in_turn(commands, args.runs)["tokenloom"]
-    events = _apart(check_events, out, scratch / "tokenloom")
-    files = _apart(files_read, folder)
+    events = harness.apart(check_events, out, scratch / "tokenloom")
+    files = harness.apart(files_read, folder)
     size, seconds = decompress(files)
     return {
         ".csv.gz read": f"{sum(path.stat().st_size for path in files) / 1e6:,.0f} MB",
@@ -196,12 +191,6 @@ def check_splits(raw: Path, ours: Path, theirs: Path) -> tuple[int, int]:
     if patients["patient_id"].n_unique() > 1 or moves - {("tuning", "held_out")}:
         sys.exit(f"The tools split {different.height:,} of {both.height:,} subjects differently.")
     return both.height - different.height, both.height
-
-
-def _apart(function: Callable[..., Result], *arguments: Any) -> Result:
-    """Call in a process of its own, because this one's memory would count towards later peaks."""
-    with ProcessPoolExecutor(1) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 if __name__ == "__main__":

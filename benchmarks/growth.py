@@ -6,9 +6,7 @@ Example: python -m benchmarks.growth --cases datasets --datasets 20 200
 import argparse
 import sys
 import tempfile
-from collections.abc import Callable, Mapping
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
+from collections.abc import Mapping
 from pathlib import Path
 
 from benchmarks import harness
@@ -43,7 +41,7 @@ def main() -> None:
 def many_datasets(scratch: Path, args: argparse.Namespace) -> list[dict[str, str]]:
     """Projects whose one tokenizer learns from all of their small datasets."""
     tokenloom = harness.program("tokenloom")
-    in_another_process(write_events, scratch / "data", subjects=10, events=20, codes=5, days=2)
+    harness.apart(write_events, scratch / "data", subjects=10, events=20, codes=5, days=2)
     results = []
     for count in args.datasets:
         (project := scratch / str(count)).mkdir()
@@ -74,7 +72,7 @@ def many_datasets(scratch: Path, args: argparse.Namespace) -> list[dict[str, str
 def many_codes(scratch: Path, args: argparse.Namespace) -> list[dict[str, str]]:
     """`export` loads the tokenizer that `tokenize` has written. Half of the codes have values."""
     tokenloom, subjects = harness.program("tokenloom"), args.codes // 50
-    in_another_process(
+    harness.apart(
         write_events, scratch / "data", subjects=subjects, events=400, codes=args.codes, days=10
     )
     commands: dict[str, harness.Command] = {
@@ -87,7 +85,7 @@ def many_codes(scratch: Path, args: argparse.Namespace) -> list[dict[str, str]]:
 
 def many_clocks(scratch: Path, args: argparse.Namespace) -> list[dict[str, str]]:
     """Timelines that are nearly all clock tokens, within the budget and with memory to spare."""
-    in_another_process(
+    harness.apart(
         write_events, scratch / "data", subjects=args.timelines, events=100, codes=50, days=10_957
     )
     command = [harness.program("tokenloom"), "tokenize", "-p", str(scratch / "data")]
@@ -110,12 +108,6 @@ def time_and_memory(title: str, results: Results) -> list[dict[str, str]]:
         {title: name, "time": harness.describe_time(runs), "memory": harness.describe_memory(runs)}
         for name, runs in results.items()
     ]
-
-
-def in_another_process(write: Callable[..., None], folder: Path, **sizes: int) -> None:
-    """Keep the data out of this process, whose memory would count towards later peaks."""
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        pool.submit(write, folder, **sizes).result()
 
 
 def write_events(folder: Path, subjects: int, events: int, codes: int, days: int) -> None:

@@ -6,8 +6,6 @@ Example: python -m benchmarks.hard_events --copies 100 --memory 1GB
 import argparse
 import shutil
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
 
 from benchmarks import harness
@@ -40,11 +38,9 @@ def rows(copies: int, args: argparse.Namespace) -> list[dict[str, str]]:
         usual = Path(scratch, "usual")
         grow(args, usual, copies)
         commands = {"the usual rows, unfused with clocks and spacers": [*command, usual, *UNFUSED]}
-        # In a process of its own, because this one's memory would count towards later peaks.
-        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-            for shape, meaning in SHAPES.items():
-                pool.submit(reshape, shape, usual, Path(scratch, shape)).result()
-                commands[meaning] = [*command, Path(scratch, shape)]
+        for shape, meaning in SHAPES.items():
+            harness.apart(reshape, shape, usual, Path(scratch, shape))
+            commands[meaning] = [*command, Path(scratch, shape)]
         results = harness.measure_in_turn(commands, args.runs)
     return [
         {

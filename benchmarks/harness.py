@@ -13,6 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from importlib.metadata import version
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -73,10 +74,10 @@ def measure_in_turn(
     return results
 
 
-def apart(function: Callable[..., Result], *arguments: Any) -> Result:
+def apart(function: Callable[..., Result], *arguments: Any, **options: Any) -> Result:
     """Call in a process of its own, because this one's memory would count towards later peaks."""
-    with ProcessPoolExecutor(1) as pool:
-        return pool.submit(function, *arguments).result()
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(function, *arguments, **options).result()
 
 
 def median_seconds(runs: Sequence[Measurement]) -> float:

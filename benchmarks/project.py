@@ -72,19 +72,22 @@ def from_tables(
         str(configs.locate_file(f"cocoa/config/{name}.yaml")) for name in ("collation", "winnowing")
     )
     harness.apart(collate_tables.grow, source, raw := scratch / "raw", copies)
-    theirs = scratch / "cocoa"
-    commands = {
-        "cocoa pipeline": [harness.program("cocoa"), "pipeline", "-r", raw, "-p", theirs],
-        "tokenloom run": new_project(
-            scratch / "parquet",
-            datasets={"d": {"tables": str(raw), "collation": collation}},
+    harness.apart(collate_tables.write_csv, raw, csv := scratch / "raw_csv")
+    theirs, forms = scratch / "cocoa", {"Parquet": raw, ".csv.gz": csv}
+    commands: dict[str, Command] = {
+        "cocoa pipeline": [harness.program("cocoa"), "pipeline", "-r", raw, "-p", theirs]
+    }
+    for form, tables in forms.items():
+        commands[f"tokenloom run, from {form}"] = new_project(
+            scratch / f"from{form}",
+            datasets={"d": {"tables": str(tables), "collation": collation}},
             tokenizers={"t": {"train_on": "d"}},
             tasks={"task": {"config": task}},
-        ),
-    }
+        )
     runs = harness.measure_in_turn(commands, args.runs, before=lambda: clear_projects(scratch))
-    harness.apart(check_agreement, scratch / "parquet/out/timelines/d@t", theirs)
-    harness.apart(check_labels, scratch / "parquet/out/labels", theirs)
+    for form in forms:
+        harness.apart(check_agreement, scratch / f"from{form}/out/timelines/d@t", theirs)
+        harness.apart(check_labels, scratch / f"from{form}/out/labels", theirs)
     return runs
 
 

@@ -8,7 +8,6 @@ Example: python -m benchmarks.training --copies 100 --memory 1GB
 import argparse
 import json
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from benchmarks import harness
@@ -43,9 +42,7 @@ def main() -> None:
             if not folder.exists():
                 grow(args, folder, copies)
             if not (short := folder.with_name(f"{folder.name}-short")).exists():
-                # In a process of its own, because this one's memory would count towards peaks.
-                with ProcessPoolExecutor(1) as pool:
-                    pool.submit(shorten, folder, short).result()
+                harness.apart(shorten, folder, short)
             for shape, data in {"long": folder, "short": short}.items():
                 rows += compare(shape, data, args.winnowing or default, args.memory, args.runs)
     print(harness.markdown_table(rows))
