@@ -4,7 +4,7 @@ Example: python -m benchmarks.scale --copies 10 100 1000 --memory 1GB --plot doc
 """
 
 import argparse
-import sys
+import statistics
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -20,11 +20,7 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=3, help="runs at each size")
     parser.add_argument("--data", type=Path, help="keep the grown data here, and reuse it")
     parser.add_argument("--plot", type=Path, help="a picture to write; needs matplotlib")
-    parser.add_argument("--floor", type=Path, help=argparse.SUPPRESS)
     args = parser.parse_args()
-    if args.floor:
-        read_and_write(args.floor)
-        return
 
     print(harness.describe_machine("tokenloom", "pyarrow", "numpy"))
     results, rows = {}, []
@@ -35,7 +31,7 @@ def main() -> None:
                 grow(args, folder, copies)
             command = [harness.program("tokenloom"), "tokenize", "-p", folder]
             runs = harness.measure_in_turn({"own": [*command, "--memory", args.memory]}, args.runs)
-            harness.measure([sys.executable, "-m", __spec__.name, "--floor", folder])
+            floor = statistics.median(harness.apart(read_and_write, folder) for _ in runs["own"])
             events = count_events(folder)
             results[events] = runs["own"]
             seconds = harness.median_seconds(runs["own"])
@@ -45,7 +41,8 @@ def main() -> None:
                     "time": harness.describe_time(runs["own"]),
                     "ns per event": f"{seconds / events * 1e9:.0f}",
                     "memory": harness.describe_memory(runs["own"]),
-                    "floor": f"{float((folder / 'floor.txt').read_text('utf-8')):.2f} s",
+                    "floor": f"{floor:.2f} s",
+                    "over the floor": f"{seconds / floor:.1f}",
                 }
             )
     print(harness.markdown_table(rows))
@@ -59,16 +56,21 @@ def count_events(folder: Path) -> int:
     return pq.read_metadata(folder / "meds.parquet").num_rows
 
 
-def read_and_write(folder: Path) -> None:
-    """Decode the events, and encode the finished timelines again. Decoding those is left out."""
+def read_and_write(folder: Path) -> float:
+    """Time Arrow as it decodes the events and encodes the finished timelines, on every core."""
     import time
 
+    import pyarrow as pa
     import pyarrow.parquet as pq
 
-    from tokenloom.events.engine.timelines import PARQUET_OPTIONS
     from tokenloom.io.collated import EventsFile
-    from tokenloom.io.parquet_joining import encode_part
     from tokenloom.support.compute import available_cores
+
+    def encode(table: pa.Table) -> pa.Buffer:
+        sink = pa.BufferOutputStream()
+        options = {"write_batch_size": 1 << 16, "write_statistics": ["subject_id"]}
+        pq.write_table(table, sink, compression="zstd", use_dictionary=False, **options)
+        return sink.getvalue()
 
     events, seconds = EventsFile(folder / "meds.parquet"), 0.0
     timelines = pq.ParquetFile(folder / "tokens_times.parquet")
@@ -80,9 +82,9 @@ def read_and_write(folder: Path) -> None:
             groups = range(first, min(first + 16, timelines.num_row_groups))
             tables = list(map(timelines.read_row_group, groups))
             started = time.perf_counter()
-            out.writelines(pool.map(lambda table: encode_part(table, **PARQUET_OPTIONS), tables))
+            out.writelines(pool.map(encode, tables))
             seconds += time.perf_counter() - started
-    (folder / "floor.txt").write_text(str(seconds), "utf-8")
+    return seconds
 
 
 def plot(results: dict[int, list[harness.Measurement]], budget: str, path: Path) -> None:

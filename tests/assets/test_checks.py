@@ -10,7 +10,7 @@ from tokenloom.assets.metadata import describe
 from tests.project.hospitals import build, write_dataset, write_project
 from tests.project.notes import write_corpus_project, write_notes, write_wordpiece
 from tokenloom import Project
-from tokenloom.io.parquet_joining import encode_part
+from tokenloom.io.parquet_pages import encode_part
 from tokenloom.project import inspection
 from tokenloom.project.manifest import read_manifest
 from tokenloom.project.runner import Outcome
@@ -82,8 +82,8 @@ def tied_values(folder, faulty, _):
 
 def damaged_timeline(column, change):
     def make(folder, faulty, monkeypatch):
-        def encode(table, **options):
-            return encode_part(with_last_row_changed(table, column, change), **options)
+        def encode(table, *codec, **options):
+            return encode_part(with_last_row_changed(table, column, change), *codec, **options)
 
         if faulty:
             monkeypatch.setattr("tokenloom.events.engine.timelines.encode_part", encode)

@@ -9,7 +9,7 @@ import pytest
 
 from tokenloom.io.parquet_input import plain_type
 from tokenloom.io.parquet_joining import join_parts
-from tokenloom.io.parquet_pages import as_part, encode_columns
+from tokenloom.io.parquet_pages import encode_part
 
 NUMBERS = [pa.bool_(), pa.uint32(), pa.int64(), pa.float32(), pa.float64(), pa.int8()]
 KINDS = [*NUMBERS, pa.timestamp("us"), pa.timestamp("ms"), pa.timestamp("s"), pa.string()]
@@ -43,7 +43,7 @@ def test_every_kind_of_column_reads_back_as_if_arrow_had_written_it(tmp_path, ro
     table, ours, theirs = random_table(rows), tmp_path / "ours", tmp_path / "theirs"
     plain = pa.schema(field.with_type(plain_type(field.type)) for field in table.schema)
     pq.write_table(table.cast(plain), theirs)
-    parts = [as_part(encode_columns(each, codec), len(each)) for each in (table[:3], table[3:])]
+    parts = [encode_part(each, codec) for each in (table[:3], table[3:])]
     join_parts(map(memoryview, parts), plain, ours)
     assert pq.read_table(ours).equals(pq.read_table(theirs))
     assert pl.read_parquet(ours).equals(pl.read_parquet(theirs))
@@ -55,7 +55,7 @@ def test_every_kind_of_column_reads_back_as_if_arrow_had_written_it(tmp_path, ro
 def test_dictionaries_and_statistics_are_kept(tmp_path):
     plain = pa.table({"flag": [True, False, True], "word": ["a", "b", "a"], "id": [7, 3, 5]})
     table = plain.set_column(1, "word", plain["word"].dictionary_encode())
-    part = as_part(encode_columns(table, "zstd", statistics=["id"]), 3)
+    part = encode_part(table, "zstd", statistics=["id"])
     join_parts([memoryview(part)] * 2, plain.schema, path := tmp_path / "joined")
     assert pq.read_table(path).equals(pa.concat_tables([plain] * 2))
     group = pq.read_metadata(path).row_group(1)

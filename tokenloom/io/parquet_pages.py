@@ -11,25 +11,26 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from tokenloom.io.parquet_input import one_chunk
-from tokenloom.io.parquet_joining import (
-    _BINARY,
-    _COLUMN_METADATA,
-    _COLUMNS,
-    _I32,
-    _I64,
-    _LIST,
-    _MAGIC,
-    _PAGE_OFFSETS,
-    _ROW_GROUPS,
-    _ROWS,
-    _STRUCT,
+from tokenloom.io.parquet_metadata import (
+    BINARY,
+    COLUMN_METADATA,
+    COLUMNS,
+    I32,
+    I64,
+    LIST,
+    MAGIC,
+    PAGE_OFFSETS,
+    ROW_GROUPS,
+    ROWS,
+    STRUCT,
     Struct,
-    _pages_and_footer,
-    _varint,
-    _write,
-    encode_part,
+    encode_value,
+    file_ending,
+    pages_and_footer,
+    varint,
 )
 from tokenloom.support.arrays import Mask, list_offsets, offsets_of
 
@@ -51,6 +52,11 @@ class ColumnChunk(NamedTuple):
     metadata: Struct
 
 
+def encode_part(table: pa.Table, codec: Codec, statistics: Sequence[str] = ()) -> bytes:
+    """Encode a table that has rows as one row group, for `join_parts`."""
+    return as_part(encode_columns(table, codec, statistics), len(table))
+
+
 def encode_columns(
     table: pa.Table, codec: Codec, statistics: Sequence[str] = ()
 ) -> list[ColumnChunk]:
@@ -60,8 +66,10 @@ def encode_columns(
         if field.name not in statistics and _is_simple(field, column):
             chunks[field.name].append(_encode(field.name, one_chunk(column), codec))
     if rest := [name for name in chunks if not chunks[name]]:
-        part = encode_part(
+        pq.write_table(
             table.select(rest),
+            sink := pa.BufferOutputStream(),
+            store_schema=False,
             compression=codec,
             use_dictionary=[
                 each.name for each in table.schema if pa.types.is_dictionary(each.type)
@@ -70,37 +78,35 @@ def encode_columns(
             write_batch_size=1 << 16,
             write_statistics=list(statistics),
         )
-        for chunk in _chunks_of(memoryview(part)):
+        for chunk in _chunks_of(memoryview(sink.getvalue())):
             chunks[chunk.metadata[_PATH][1][1][0].decode()].append(chunk)
     return [chunk for own in chunks.values() for chunk in own]
 
 
 def as_part(chunks: Sequence[ColumnChunk], rows: int) -> bytes:
     """Make a row group of these columns, as a part that only `join_parts` can read."""
-    columns, position = [], len(_MAGIC)
+    columns, position = [], len(MAGIC)
     for chunk in chunks:
-        columns.append(
-            {2: (_I64, 0), _COLUMN_METADATA: (_STRUCT, _moved(chunk.metadata, position))}
-        )
+        columns.append({2: (I64, 0), COLUMN_METADATA: (STRUCT, _moved(chunk.metadata, position))})
         position += chunk.metadata[_STORED_SIZE][1]
     size = sum(chunk.metadata[_PLAIN_SIZE][1] for chunk in chunks)
-    group = {_COLUMNS: (_LIST, (_STRUCT, columns)), 2: (_I64, size), _ROWS: (_I64, rows)}
-    footer = _write(_STRUCT, {_ROWS: (_I64, rows), _ROW_GROUPS: (_LIST, (_STRUCT, [group]))})
+    group = {COLUMNS: (LIST, (STRUCT, columns)), 2: (I64, size), ROWS: (I64, rows)}
+    footer: Struct = {ROWS: (I64, rows), ROW_GROUPS: (LIST, (STRUCT, [group]))}
     pages = (page for chunk in chunks for page in chunk.pages)
-    return b"".join([_MAGIC, *pages, footer, len(footer).to_bytes(4, "little"), _MAGIC])
+    return b"".join([MAGIC, *pages, file_ending(footer)])
 
 
 def _moved(metadata: Struct, by: int) -> Struct:
-    offsets = (field for field in _PAGE_OFFSETS if field in metadata)
-    return metadata | {field: (_I64, metadata[field][1] + by) for field in offsets}
+    offsets = (field for field in PAGE_OFFSETS if field in metadata)
+    return metadata | {field: (I64, metadata[field][1] + by) for field in offsets}
 
 
 def _chunks_of(part: memoryview) -> list[ColumnChunk]:
     """Take apart the one row group that Arrow wrote."""
-    [group] = _pages_and_footer(part)[1][_ROW_GROUPS][1][1]
+    [group] = pages_and_footer(part)[1][ROW_GROUPS][1][1]
     chunks = []
-    for column in group[_COLUMNS][1][1]:
-        metadata = column[_COLUMN_METADATA][1]
+    for column in group[COLUMNS][1][1]:
+        metadata = column[COLUMN_METADATA][1]
         start = metadata.get(_DICTIONARY_OFFSET, metadata[_DATA_OFFSET])[1]
         pages = part[start : start + metadata[_STORED_SIZE][1]]
         chunks.append(ColumnChunk([pages], _moved(metadata, -start)))
@@ -143,24 +149,24 @@ def _encode(name: str, column: pa.Array, codec: Codec) -> ColumnChunk:
         pages = []
     else:
         kind, encoding, encoded = _TEXT, _RLE_DICTIONARY, _index_bytes(values, len(dictionary))
-        described = (_STRUCT, {1: (_I32, len(dictionary)), 2: (_I32, _PLAIN)})
-        pages = [_page({1: (_I32, 2), 7: described}, _text_bytes(dictionary), codec)]
-    described = (_STRUCT, {1: (_I32, count), 2: (_I32, encoding), 3: (_I32, _RLE), 4: (_I32, _RLE)})
+        described = (STRUCT, {1: (I32, len(dictionary)), 2: (I32, _PLAIN)})
+        pages = [_page({1: (I32, 2), 7: described}, _text_bytes(dictionary), codec)]
+    described = (STRUCT, {1: (I32, count), 2: (I32, encoding), 3: (I32, _RLE), 4: (I32, _RLE)})
     plain = b"".join([*map(_with_length, levels), encoded])
-    pages.append(_page({1: (_I32, 0), 5: described}, plain, codec))
+    pages.append(_page({1: (I32, 0), 5: described}, plain, codec))
     sizes = [len(page.header) + len(page.stored) for page in pages]
     metadata: Struct = {
-        1: (_I32, kind),
-        2: (_LIST, (_I32, sorted({_PLAIN, _RLE, encoding}))),
-        _PATH: (_LIST, (_BINARY, [each.encode() for each in path])),
-        4: (_I32, _CODECS[codec]),
-        5: (_I64, count),
-        _PLAIN_SIZE: (_I64, sum(len(page.header) + page.plain_size for page in pages)),
-        _STORED_SIZE: (_I64, sum(sizes)),
-        _DATA_OFFSET: (_I64, sum(sizes[:-1])),
+        1: (I32, kind),
+        2: (LIST, (I32, sorted({_PLAIN, _RLE, encoding}))),
+        _PATH: (LIST, (BINARY, [each.encode() for each in path])),
+        4: (I32, _CODECS[codec]),
+        5: (I64, count),
+        _PLAIN_SIZE: (I64, sum(len(page.header) + page.plain_size for page in pages)),
+        _STORED_SIZE: (I64, sum(sizes)),
+        _DATA_OFFSET: (I64, sum(sizes[:-1])),
     }
     if dictionary is not None:
-        metadata[_DICTIONARY_OFFSET] = (_I64, 0)
+        metadata[_DICTIONARY_OFFSET] = (I64, 0)
     return ColumnChunk([each for page in pages for each in (page.header, page.stored)], metadata)
 
 
@@ -172,8 +178,8 @@ class _Page(NamedTuple):
 
 def _page(header: Struct, plain: bytes, codec: Codec) -> _Page:
     stored = pa.compress(plain, codec, asbytes=True)
-    sizes = {2: (_I32, len(plain)), 3: (_I32, len(stored))}
-    return _Page(_write(_STRUCT, header | sizes), stored, len(plain))
+    sizes = {2: (I32, len(plain)), 3: (I32, len(stored))}
+    return _Page(encode_value(STRUCT, header | sizes), stored, len(plain))
 
 
 def _index_bytes(indices: pa.Array, distinct: int) -> bytes:
@@ -181,7 +187,7 @@ def _index_bytes(indices: pa.Array, distinct: int) -> bytes:
     groups = (len(indices) + 7) // 8
     packed = np.zeros(8 * groups, np.min_scalar_type(distinct))
     packed[: len(indices)] = indices.to_numpy()
-    run = [_varint(groups << 1 | 1), packed.data] if groups else []
+    run = [varint(groups << 1 | 1), packed.data] if groups else []
     return b"".join([bytes([8 * packed.itemsize]), *run])
 
 
@@ -223,14 +229,14 @@ def _list_levels(column: pa.Array) -> tuple[int, list[bytes]]:
 
 
 def _repeated(level: int, count: int) -> bytes:
-    return _varint(count << 1) + bytes([level])
+    return varint(count << 1) + bytes([level])
 
 
 def _packed(bits: Mask) -> bytes:
     """Encode levels in groups of eight. `bits` has a row for each, with its lowest bit first."""
     groups, width = (len(bits) + 7) // 8, bits.size // len(bits)
     packed = np.packbits(bits, bitorder="little").tobytes()
-    return _varint(groups << 1 | 1) + packed.ljust(groups * width, b"\0")
+    return varint(groups << 1 | 1) + packed.ljust(groups * width, b"\0")
 
 
 def _with_length(levels: bytes) -> bytes:

@@ -18,20 +18,13 @@ from tokenloom.events.learned import Learned
 from tokenloom.events.settings import TokenizerSettings
 from tokenloom.events.stored import NO_SPLIT, SplitSummary
 from tokenloom.io.parquet_input import time_type
-from tokenloom.io.parquet_joining import encode_part, join_parts
+from tokenloom.io.parquet_joining import join_parts
+from tokenloom.io.parquet_pages import encode_part
 from tokenloom.io.spill import Column, SpillStore
 from tokenloom.support import arrays
 from tokenloom.support.arrays import NO_TIME, Ints
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
-
-# Delta encoding would make the times a quarter smaller, and take half as long again.
-PARQUET_OPTIONS = {
-    "compression": "zstd",
-    "use_dictionary": False,
-    "write_batch_size": 1 << 16,
-    "write_statistics": ["subject_id"],
-}
 
 
 @dataclass(frozen=True)
@@ -78,6 +71,11 @@ def write_shards(
     return _by_split(dataset, lengths, unknown)
 
 
+def encode_timelines(timelines: pa.Table) -> bytes:
+    """Encode timelines as one row group, whose statistics let a query skip other subjects."""
+    return encode_part(timelines, "zstd", statistics=["subject_id"])
+
+
 def _encode_shard(
     make: Callable[[ShardPlan], tuple[list[pa.Array], Ints, Ints]],
     spill: SpillStore,
@@ -89,7 +87,7 @@ def _encode_shard(
     if finished := spill.find(name := f"{plan.name}-{fingerprint}"):
         return finished
     columns, lengths, unknown = make(plan)
-    part = encode_part(pa.table(columns, schema=schema), **PARQUET_OPTIONS)
+    part = encode_timelines(pa.table(columns, schema=schema))
     return spill.keep(name, parquet=np.frombuffer(part, np.uint8), lengths=lengths, unknown=unknown)
 
 

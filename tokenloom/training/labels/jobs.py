@@ -14,7 +14,7 @@ from tokenloom.events.stored import require_made_by
 from tokenloom.io.collated import Collated
 from tokenloom.io.parquet_input import one_chunk, opened, plain_type
 from tokenloom.io.parquet_joining import join_parts
-from tokenloom.io.parquet_pages import as_part, encode_columns
+from tokenloom.io.parquet_pages import encode_part
 from tokenloom.io.publishing import Staging
 from tokenloom.io.spill import Column, SpillStore, read_table
 from tokenloom.support.arrays import Ints, Mask
@@ -126,14 +126,14 @@ def _label_group(
             own, rows = cut.only(kept), filter_timelines(table, chosen)
             inference = inference_table(rows, details.take(kept), own, plan)
             # Snappy takes half the time of the quickest zstd, for files a third larger.
-            parts[split] = as_part(encode_columns(inference, "snappy", ["subject_id"]), len(rows))
+            parts[split] = encode_part(inference, "snappy", ["subject_id"])
             flags[split] = _flags(group.first_timeline + kept, own, plan)
     if flags and plan.outcomes:
         order = np.flatnonzero(cut.labelled)
         order = order[np.argsort(records.split[order], kind="stable")]
         ids = one_chunk(table["subject_id"]).take(order)
         labels = labels_table(ids, records.split[order], cut.only(order), plan)
-        parts[_LABELS_PART] = as_part(encode_columns(labels, "zstd"), len(labels))
+        parts[_LABELS_PART] = encode_part(labels, "zstd")
     encoded = {name: np.frombuffer(part, np.uint8) for name, part in parts.items()}
     return _LabelledGroup(
         store.keep(f"labelled-{group.index}", **encoded), flags, counts, statistics

@@ -13,12 +13,12 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tokenloom.events import stored
-from tokenloom.events.engine.timelines import PARQUET_OPTIONS
+from tokenloom.events.engine.timelines import encode_timelines
 from tokenloom.events.learned import Learned, Lookup, NoteRange
 from tokenloom.events.note_range import with_notes
 from tokenloom.events.stored import TIMELINES_FILE, require_made_by
 from tokenloom.io.parquet_input import opened
-from tokenloom.io.parquet_joining import encode_part, join_parts
+from tokenloom.io.parquet_joining import join_parts
 from tokenloom.io.publishing import Staging
 from tokenloom.io.spill import SpillStore
 from tokenloom.support.arrays import (
@@ -112,7 +112,9 @@ def weave(
         pq.ParquetWriter(
             staging.path(NOTE_TOKENS_FILE),
             trace_schema(subjects.type).with_metadata(footer_keys),
-            **PARQUET_OPTIONS,
+            compression="zstd",
+            use_dictionary=False,
+            write_statistics=["subject_id"],
         ) as traces,
     ):
         spilled = spill_subwords(sources, note_range.max_tokens, SpillStore(Path(scratch)), compute)
@@ -170,14 +172,14 @@ def _weave_chunk(
     spilled: NoteSubwords,
     note_range: NoteRange,
     chunk: _Chunk,
-) -> tuple[pa.Buffer, pa.Table, Counter[str]]:
+) -> tuple[bytes, pa.Table, Counter[str]]:
     with opened(path, footer) as file:
         group = file.read_row_group(chunk.group, use_threads=False)
     plain = group.slice(chunk.skip, chunk.rows)
     if note_range.holds(pc.list_flatten(plain["tokens"]).to_numpy()).any():
         raise TokenloomError(f"{path} holds notes already. Give the timelines without them.")
     woven, traces, counts = _splice(plain, chunk.first_row, index, spilled, note_range)
-    return encode_part(woven, **PARQUET_OPTIONS), traces, counts
+    return encode_timelines(woven), traces, counts
 
 
 def _splice(
