@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from tokenloom.cli.console import report, say
-from tokenloom.cli.options import ClusterOption, MemoryOption, ThreadsOption, computing
+from tokenloom.cli.options import ClusterOption, MemoryOption, ThreadsOption, computing, path_option
 from tokenloom.support.notices import plural
 
 
@@ -18,11 +18,11 @@ def bundle(
         list[str],
         typer.Argument(
             metavar="INPUT...",
-            help="Files, folders or globs. key=value changes a setting; ~key deletes one.",
+            help="Files, folders, globs or URLs. key=value changes a setting; ~key deletes one.",
             show_default=False,
         ),
     ],
-    folder: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="Where to write.")],
+    folder: Annotated[Path, path_option("-o", "--output", metavar="DIR", help="Where to write.")],
     config: Annotated[
         Path | None,
         typer.Option("-c", "--config", metavar="CONFIG", help="A YAML file of text settings."),
@@ -37,14 +37,15 @@ def bundle(
     bundle holds words, or subwords if CONFIG sets subword. Open it with tokenloom.text.load_bundle.
     """
     from tokenloom.config.overrides import apply_overrides
+    from tokenloom.io.object_storage import source_path
     from tokenloom.text.config import load_text_config
     from tokenloom.text.jobs import bundle_to_folder
 
     overrides = [argument for argument in sources if _is_override(argument)]
-    inputs = [Path(argument).expanduser() for argument in sources if argument not in overrides]
+    inputs = [source_path(argument) for argument in sources if argument not in overrides]
     if not inputs:
         raise typer.BadParameter("name a file, folder or glob of documents.", param_hint="INPUT")
-    settings, folder = load_text_config(config and config.expanduser()), folder.expanduser()
+    settings = load_text_config(config and config.expanduser())
     if overrides:  # after loading, so that a path in one starts from here and not from CONFIG
         given = settings.model_dump(exclude_unset=True)
         settings = load_text_config(apply_overrides(given, overrides))

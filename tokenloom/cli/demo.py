@@ -13,6 +13,7 @@ import typer
 from tokenloom.cli.console import say
 from tokenloom.cli.project import run_project
 from tokenloom.cli.queries import print_query
+from tokenloom.support.errors import require_file_system
 
 if TYPE_CHECKING:
     from tokenloom.views.catalog import Outputs
@@ -28,7 +29,7 @@ def demo(
     from tokenloom.project.outputs import viewed
     from tokenloom.project.pipeline import Pipeline
 
-    folder = folder.expanduser()
+    folder = require_file_system(folder).expanduser()
     write_demo(folder)
     say(f"The demo is in {folder}. Its two hospitals are generated: no patient is real.")
     pipeline = Pipeline(folder)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from tokenloom.cli.console import progress_bars, warn
+from tokenloom.support.errors import require_file_system
 
 if TYPE_CHECKING:
     from tokenloom.support.compute import Compute
@@ -62,7 +63,7 @@ def path_option(*flags: str, metavar: str, help: str) -> Any:
 
 
 def _expanded(path: Path | None) -> Path | None:
-    return path and path.expanduser()
+    return path and require_file_system(path).expanduser()
 
 
 def folder_option(help: str) -> Any:
@@ -74,7 +75,10 @@ def verbose_option(help: str) -> Any:
 
 
 RawFolderOption = Annotated[
-    Path, path_option("-r", "--raw-data-home", metavar="DIR", help="The folder of raw tables.")
+    str,  # since a Path would fold a URL's two slashes
+    typer.Option(
+        "-r", "--raw-data-home", metavar="DIR", help="The folder of raw tables, or a bucket's URL."
+    ),
 ]
 
 TokenizedFolderOption = Annotated[Path, folder_option("A folder that has been tokenized.")]

@@ -40,12 +40,13 @@ def collate(
     Writes meds.parquet, subject_splits.parquet and collation_report.json, which accounts for
     every row.
     """
+    from tokenloom.io.object_storage import source_path
     from tokenloom.sources.collating.jobs import collate_folder
     from tokenloom.sources.config import load_collation
 
     collation = load_collation(config, overrides or [])
     with computing(threads, memory, cluster) as compute:
-        collated = collate_folder(collation, raw, folder, compute)
+        collated = collate_folder(collation, source_path(raw), folder, compute)
     if verbose:
         say(collated.describe_entries())
     say(collated.describe())
@@ -55,7 +56,7 @@ def collate(
 
 def import_meds(
     meds: Annotated[
-        Path, typer.Argument(metavar="MEDS_DIR", help="The folder with data/ and metadata/.")
+        str, typer.Argument(metavar="MEDS_DIR", help="The folder or URL with data/ and metadata/.")
     ],
     folder: Annotated[Path, folder_option("Where to write.")],
     text_value: Annotated[
@@ -77,11 +78,12 @@ def import_meds(
     cluster: ClusterOption = None,
 ) -> None:
     """Turn a MEDS folder into collated events, keeping its splits."""
+    from tokenloom.io.object_storage import source_path
     from tokenloom.sources.meds.importing import import_folder
 
     columns = [name for names in code_modifiers or () for name in names.split(",") if name.strip()]
     with computing(threads, memory, cluster) as compute:
-        result = import_folder(meds.expanduser(), folder, text_value, compute, columns)
+        result = import_folder(source_path(meds), folder, text_value, compute, columns)
     say(result.describe())
     report(result.notices)
     say(f"Wrote meds.parquet, subject_splits.parquet and collation_report.json in {folder}")
@@ -89,7 +91,13 @@ def import_meds(
 
 def export_meds(
     folder: Annotated[
-        Path, folder_option("The folder with meds.parquet and subject_splits.parquet.")
+        str,
+        typer.Option(
+            "-p",
+            "--processed-data-home",
+            metavar="DIR",
+            help="The folder or URL with meds.parquet and subject_splits.parquet.",
+        ),
     ],
     target: Annotated[
         Path,
@@ -105,10 +113,11 @@ def export_meds(
     cluster: ClusterOption = None,
 ) -> None:
     """Write collated events as a standard MEDS folder."""
+    from tokenloom.io.object_storage import source_path
     from tokenloom.sources.meds.exporting import export_folder
 
     with computing(threads, memory, cluster) as compute:
-        result = export_folder(folder, target, compute)
+        result = export_folder(source_path(folder), target, compute)
     say(result.describe())
     report(result.notices)
     say(f"Wrote a MEDS folder in {target}")

@@ -55,7 +55,10 @@ def _check_path(text: str) -> str:
             "quotes. Write / between folders"
         )
     if re.match(r"\w{2,}://", text):
-        raise ValueError("only local paths are read. Copy or mount the files, and give that path")
+        raise ValueError(
+            "only local paths can be given here. Sources may be in object storage, but outputs "
+            "and configs stay on a file system"
+        )
     if max(map(len, re.split(rb"[/\\]", text.encode()))) > _MAX_NAME_BYTES:
         raise ValueError(f"a name in this path is longer than the limit of {_MAX_NAME_BYTES} bytes")
     return text

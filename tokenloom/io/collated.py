@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import TypeVar, cast
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,7 @@ import pyarrow.compute as pc
 
 from tokenloom.io import parquet_input as parquet
 from tokenloom.io.columns import find_columns, misnamed_columns
+from tokenloom.io.object_storage import SourcePath
 from tokenloom.io.publishing import finish_commit
 from tokenloom.io.versions import PARQUET_VERSION, VERSION_KEY, refuse_newer
 from tokenloom.support.errors import TokenloomError
@@ -19,6 +21,7 @@ from tokenloom.support.notices import Notice
 
 EVENTS_FILE = "meds.parquet"
 SPLITS_FILE = "subject_splits.parquet"
+DESCRIPTIONS_FILE = "code_descriptions.parquet"
 TRAINING_SPLIT = "train"
 HELD_OUT, HELD_OUT_SPELLINGS = "held_out", r"^held[ -]?out$"
 MAX_SPLITS = 100  # in an export or a labelling task, where each is an open file
@@ -26,6 +29,8 @@ MAX_SPLITS = 100  # in an export or a labelling task, where each is an open file
 VERSION_FOOTER = {VERSION_KEY: str(PARQUET_VERSION)}
 # In the footer of imported events: their dataset's name and licence.
 SOURCE_KEY = "tokenloom.source"
+
+Folder = TypeVar("Folder", bound=SourcePath)
 
 
 @dataclass(frozen=True)
@@ -37,8 +42,27 @@ class Collated:
 
     @classmethod
     def in_folder(cls, folder: Path) -> "Collated":
+        return cls(*collated_files(folder))
+
+    def descriptions(self) -> dict[str, str]:
+        """Read the description of each code that has one, from the file beside the events."""
+        path = self.events.with_name(DESCRIPTIONS_FILE)
+        if not path.exists():
+            return {}
+        table = parquet.read_whole(path)
+        refuse_newer(path, table.schema.metadata)
+        found = find_columns(path, table.column_names, ["code"], ["description"])
+        if "description" not in found:
+            return {}
+        codes, texts = (table[found[name]].to_pylist() for name in ("code", "description"))
+        return {code: str(text) for code, text in zip(codes, texts, strict=True) if text}
+
+
+def collated_files(folder: Folder) -> tuple[Folder, Folder]:
+    """Give the events and the splits of a folder, once any change to them is complete."""
+    if isinstance(folder, Path):
         finish_commit(folder)
-        return cls(folder / EVENTS_FILE, folder / SPLITS_FILE)
+    return cast(Folder, folder / EVENTS_FILE), cast(Folder, folder / SPLITS_FILE)
 
 
 REQUIRED_COLUMNS = ("subject_id", "time", "code")
@@ -54,7 +78,7 @@ def events_schema(id_type: pa.DataType, time_type: pa.DataType) -> pa.Schema:
 class EventsFile:
     """A Parquet file of events, read with the standard columns whatever its own spelling."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: SourcePath) -> None:
         self.path = path
         with parquet.opened(path) as file:
             self._metadata, schema = file.metadata, file.schema_arrow
@@ -150,7 +174,7 @@ def _encoded(values: pa.Array) -> pa.DictionaryArray:
 _TIME_COLUMNS = ("start_time", "end_time")
 
 
-def read_splits(path: Path, *, others: bool = True) -> pa.Table:
+def read_splits(path: SourcePath, *, others: bool = True) -> pa.Table:
     """Read `subject_id`, `split` (lower case, null if blank), then the file's other columns.
 
     Without `others`, the only further columns are `start_time` and `end_time`.
@@ -164,7 +188,7 @@ def read_splits(path: Path, *, others: bool = True) -> pa.Table:
     return checked_splits(path, table)
 
 
-def checked_splits(path: Path, table: pa.Table) -> pa.Table:
+def checked_splits(path: SourcePath, table: pa.Table) -> pa.Table:
     """Check a table of splits from `path`, and give it the form that `read_splits` returns."""
     refuse_newer(path, table.schema.metadata)
     columns = find_columns(path, table.column_names, ("subject_id", "split"), _TIME_COLUMNS)
@@ -185,7 +209,7 @@ def checked_splits(path: Path, table: pa.Table) -> pa.Table:
     return _one_row_each(path, table.take(rows) if blank.true_count else table, rows)
 
 
-def _standard(path: Path, column: str, values: pa.ChunkedArray) -> pa.ChunkedArray:
+def _standard(path: SourcePath, column: str, values: pa.ChunkedArray) -> pa.ChunkedArray:
     if pa.types.is_timestamp(values.type):
         return values.cast(parquet.time_type(path, column, values.type))
     # Arrow cannot take rows from view types.
@@ -199,7 +223,7 @@ def split_name(written: str) -> str:
     return re.sub(HELD_OUT_SPELLINGS, HELD_OUT, written.strip().lower())
 
 
-def _split_names(path: Path, values: pa.Array) -> pa.Array:
+def _split_names(path: SourcePath, values: pa.Array) -> pa.Array:
     if not (parquet.is_text(values.type) or pa.types.is_null(values.type)):
         raise parquet.wrong_type(path, "split", values.type, 'text, such as "train"')
     names = pc.utf8_lower(pc.utf8_trim_whitespace(values.cast(pa.string())))
@@ -207,7 +231,7 @@ def _split_names(path: Path, values: pa.Array) -> pa.Array:
     return pc.if_else(pc.equal(names, ""), None, names)
 
 
-def _one_row_each(path: Path, table: pa.Table, file_rows: np.ndarray) -> pa.Table:
+def _one_row_each(path: SourcePath, table: pa.Table, file_rows: np.ndarray) -> pa.Table:
     """A repeated subject is kept once, if its rows agree on what tokenizing reads."""
     subjects = table["subject_id"]
     first = pc.index_in(subjects, value_set=subjects.combine_chunks()).to_numpy()

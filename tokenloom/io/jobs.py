@@ -3,12 +3,13 @@
 import hashlib
 import json
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
+from tokenloom.io.object_storage import SourcePath, map_files
 from tokenloom.io.publishing import Staging, publish, temporary_folder
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
@@ -34,7 +35,7 @@ class Job:
     def __init__(
         self,
         folder: Path,
-        sources: Callable[[], Iterable[Path]] = tuple,
+        sources: Callable[[], Iterable[SourcePath]] = tuple,
         *,
         resume_key: object = None,
         name: str = "",
@@ -67,7 +68,7 @@ class Job:
     def _refuse_changed_sources(self) -> None:
         # A new link or mode moves the status time and leaves the contents, so it is not compared.
         before, now = (
-            {(path, stamp.size, stamp.modified) for path, stamp in stamps.items()}
+            {(str(path), stamp.size, stamp.modified) for path, stamp in stamps.items()}
             for stamps in (self._stamps, _stamps(self._sources()))
         )
         if changed := before ^ now:
@@ -83,10 +84,13 @@ class _Stamp(NamedTuple):
     status_changed: int  # moves at any write, even one that sets the other time back
 
 
-def _stamps(paths: Iterable[Path]) -> dict[Path, _Stamp]:
-    stamps = {}
-    for path in paths:
-        with suppress(OSError):  # what is wrong with a file is for its reader to say
-            status = path.stat()
-            stamps[path] = _Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-    return stamps
+def _stamps(paths: Iterable[SourcePath]) -> dict[SourcePath, _Stamp]:
+    return {path: stamp for path, stamp in map_files(_stamped, paths) if stamp}
+
+
+def _stamped(path: SourcePath) -> tuple[SourcePath, _Stamp | None]:
+    try:
+        status = path.stat()
+    except OSError:  # what is wrong with a file is for its reader to say
+        return path, None
+    return path, _Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns)

@@ -8,12 +8,12 @@ import re
 import zoneinfo
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from tokenloom.io.object_storage import OBJECT_BUFFER, ObjectPath, SourcePath, for_arrow
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice, plural
 
@@ -21,7 +21,7 @@ _EXACT_BELOW = {16: 2**11, 32: 2**24, 64: 2**53}  # whole numbers, by the width 
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def reading(path: SourcePath) -> Iterator[None]:
     """Name the file in whatever goes wrong while it is decoded."""
     if not path.is_file():
         problem = "is a folder. Join its parts in one file" if path.is_dir() else "does not exist"
@@ -40,7 +40,7 @@ def reading(path: Path) -> Iterator[None]:
 
 @contextmanager
 def opened(
-    path: Path, metadata: pq.FileMetaData | None = None, dictionaries: Sequence[str] = ()
+    path: SourcePath, metadata: pq.FileMetaData | None = None, dictionaries: Sequence[str] = ()
 ) -> Iterator[pq.ParquetFile]:
     """Open a Parquet file for streaming, and name it in any error.
 
@@ -48,20 +48,22 @@ def opened(
     """
     with (
         reading(path),
+        for_arrow(path) as source,
         pq.ParquetFile(
-            path,
+            source,
             metadata=metadata,
             read_dictionary=dictionaries,
             # Spark's INT96 times would wrap around in nanoseconds at a placeholder year like 9999.
             coerce_int96_timestamp_unit="us",
             pre_buffer=False,
-            buffer_size=1 << 20,  # or a column of one huge row group is read whole
+            # Without a buffer, a column of one huge row group is read whole.
+            buffer_size=OBJECT_BUFFER if isinstance(path, ObjectPath) else 1 << 20,
         ) as file,
     ):
         yield file
 
 
-def read_whole(path: Path) -> pa.Table:
+def read_whole(path: SourcePath) -> pa.Table:
     """Read a small file, with its footer as the schema's metadata."""
     with opened(path) as file:
         return file.read().replace_schema_metadata(file.metadata.metadata)
@@ -109,12 +111,12 @@ def is_number(kind: pa.DataType) -> bool:
     return any(check(plain_type(kind)) for check in checks)
 
 
-def wrong_type(path: Path, column: str, kind: pa.DataType, wanted: str) -> TokenloomError:
+def wrong_type(path: SourcePath, column: str, kind: pa.DataType, wanted: str) -> TokenloomError:
     held = "text" if is_text(kind) else str(kind)
     return TokenloomError(f'{path}, column "{column}" holds {held}. Store it as {wanted}.')
 
 
-def id_type(path: Path, column: str, kind: pa.DataType) -> pa.DataType:
+def id_type(path: SourcePath, column: str, kind: pa.DataType) -> pa.DataType:
     """Choose string or int64 for ids. Floats count as integers, since pandas makes them so."""
     if is_number(kind):
         return pa.int64()
@@ -123,7 +125,7 @@ def id_type(path: Path, column: str, kind: pa.DataType) -> pa.DataType:
     raise wrong_type(path, column, kind, "text or integers")
 
 
-def as_ids(path: Path, column: str, values: pa.Array) -> pa.Array:
+def as_ids(path: SourcePath, column: str, values: pa.Array) -> pa.Array:
     """Cast ids to `id_type`, and refuse numbers that are fractional or may have been rounded."""
     wanted = id_type(path, column, values.type)
     if pa.types.is_floating(values.type):
@@ -143,7 +145,7 @@ def as_ids(path: Path, column: str, values: pa.Array) -> pa.Array:
         ) from error
 
 
-def as_values(path: Path, values: pa.Array) -> pa.Array:
+def as_values(path: SourcePath, values: pa.Array) -> pa.Array:
     """Cast the column `numeric_value` to float32. One with no values may have any type."""
     if values.null_count == len(values):
         return pa.nulls(len(values), pa.float32())
@@ -159,7 +161,7 @@ def is_blank(values: pa.Array) -> pa.Array:
     return pc.equal(pc.utf8_trim_whitespace(values), "").fill_null(True)
 
 
-def time_type(path: Path, column: str, kind: pa.DataType) -> pa.DataType:
+def time_type(path: SourcePath, column: str, kind: pa.DataType) -> pa.DataType:
     """Choose the timestamp type that a column is read as. A date becomes its midnight."""
     if pa.types.is_timestamp(kind):
         return pa.timestamp(kind.unit, kind.tz and _zone(path, column, kind.tz))
@@ -168,7 +170,7 @@ def time_type(path: Path, column: str, kind: pa.DataType) -> pa.DataType:
     raise wrong_type(path, column, kind, "timestamps")
 
 
-def _zone(path: Path, column: str, zone: str) -> str:
+def _zone(path: SourcePath, column: str, zone: str) -> str:
     """Give a zone the name that Polars and DuckDB can read too."""
     if zone in ("Z", "utc", "+00:00"):
         return "UTC"

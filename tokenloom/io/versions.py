@@ -1,7 +1,6 @@
 """The format version that every stored file carries, and the refusal of a newer one."""
 
 from collections.abc import Mapping
-from pathlib import Path
 
 from tokenloom.support.errors import TokenloomError
 
@@ -29,7 +28,7 @@ def parquet_version(metadata: Mapping[bytes, bytes] | None) -> str | None:
     return None if found is None else found.decode(errors="replace")
 
 
-def refuse_newer(path: Path, metadata: Mapping[bytes, bytes] | None) -> None:
+def refuse_newer(path: object, metadata: Mapping[bytes, bytes] | None) -> None:
     """Refuse a Parquet file of a newer format. One with no version is not ours, and passes."""
     if version := parquet_version(metadata):
         check_version(path, version, PARQUET_VERSION, "make the file again")

@@ -10,6 +10,7 @@ import polars as pl
 from tokenloom.events.code_maps.applying import apply_code_map
 from tokenloom.events.code_maps.rules import CodeMap, read_code_map
 from tokenloom.io.collated import EVENTS_FILE
+from tokenloom.io.object_storage import SourcePath
 from tokenloom.io.publishing import Staging
 from tokenloom.sources.meds.metadata import DESCRIPTIONS_FILE, read_descriptions, write_descriptions
 from tokenloom.sources.source import Source, WrittenEvents
@@ -28,10 +29,10 @@ class _MappedSource(Source):
     source: Source
     code_map: Path
 
-    def event_files(self) -> dict[str, Path]:
+    def event_files(self) -> dict[str, SourcePath]:
         return {**self.source.event_files(), "code map": self.code_map}
 
-    def split_files(self) -> dict[str, Path]:
+    def split_files(self) -> dict[str, SourcePath]:
         return self.source.split_files()
 
     def event_settings(self) -> dict[str, Any]:

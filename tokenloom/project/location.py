@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+from tokenloom.support.errors import require_file_system
+
 PROJECT_FILE = "tokenloom.yaml"
 PROJECT_VARIABLE = "TOKENLOOM_PROJECT"
 
@@ -10,6 +12,7 @@ PROJECT_VARIABLE = "TOKENLOOM_PROJECT"
 def find_project(folder: Path | str | None = None) -> Path:
     """Return the given folder, else the one in TOKENLOOM_PROJECT, else the current one."""
     path = Path(folder or os.environ.get(PROJECT_VARIABLE) or ".").expanduser().absolute()
+    require_file_system(path)
     return (path.parent if path.name == PROJECT_FILE else path).resolve()
 
 

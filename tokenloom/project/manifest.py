@@ -10,6 +10,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
+from tokenloom.io.object_storage import ObjectPath, SourcePath
 from tokenloom.io.publishing import finish_commit, hash_file, publish
 from tokenloom.io.versions import check_version
 from tokenloom.project.location import state_folder
@@ -125,9 +126,11 @@ class FileHashes:
     def cache(self) -> Path:
         return state_folder(self.base) / "hashes"
 
-    def of(self, path: Path) -> str | None:
-        """The file's SHA-256, or None if it cannot be read."""
+    def of(self, path: SourcePath) -> str | None:
+        """The file's SHA-256, or None if it cannot be read. An object's version stands in."""
         try:
+            if isinstance(path, ObjectPath):
+                return path.version()
             stamp = _stamp(path)
             with suppress(OSError, ValueError):
                 remembered, digest = self._entry(path).read_text("ascii").split()

@@ -102,7 +102,7 @@ class Pipeline:
             message = error.shareable
             for name, copy in zip(names, stored, strict=True):
                 if self.config.datasets[name].source.key == "collated":
-                    source = Collated.in_folder(self.config.datasets[name].source.folder)
-                    message = message.replace(str(copy.events), str(source.events))
-                    message = message.replace(str(copy.splits), str(source.splits))
+                    folder = self.config.datasets[name].source.folder
+                    for path in (copy.events, copy.splits):
+                        message = message.replace(str(path), str(folder / path.name))
             raise TokenloomError(message, error.private) from error

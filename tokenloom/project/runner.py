@@ -30,7 +30,7 @@ from tokenloom.project.manifest import (
 )
 from tokenloom.project.outputs import write_warehouse
 from tokenloom.project.pipeline import Pipeline
-from tokenloom.project.stage import Step
+from tokenloom.project.stage import Step, with_upstream
 from tokenloom.project.status import (
     Freshness,
     forget_failure,
@@ -41,7 +41,7 @@ from tokenloom.project.status import (
 from tokenloom.project.summary import RunSummary, summarise
 from tokenloom.support.cluster import idle_warning, using_cluster
 from tokenloom.support.compute import Compute, Progress
-from tokenloom.support.errors import ClusterError, TokenloomError, TokenloomWarning
+from tokenloom.support.errors import ClusterError, StorageError, TokenloomError, TokenloomWarning
 from tokenloom.support.run_cache import RunCache
 from tokenloom.support.scratch import clear_scratch
 
@@ -176,6 +176,8 @@ def build_step(
             if not reasons and (stored := look.manifest(step)):
                 _clear_leftovers(step)
                 return Outcome(stored, [])
+            if outage := look.store_failure(step):
+                raise outage
             inputs = look.inputs(step)
             try:
                 with _explaining_file_errors(step):
@@ -198,14 +200,16 @@ def _build_and_commit(
     # The job is given no sources to watch, since a step's inputs go by contents and not by times.
     job = Job(step.folder, resume_key=inputs, name=step.name)
     with job.run(compute) as (staging, working):
-        result = step.build(staging, working)
+        try:
+            result = step.build(staging, working)
+        except (ClusterError, StorageError):
+            raise
+        except (TokenloomError, OSError):
+            # A source that was replaced meanwhile explains the error better than the error does.
+            _require_same_inputs(step, inputs, new_look())
+            raise
         # Otherwise the manifest would vouch for files that were made from something else.
-        look = new_look()
-        if look.inputs(step) != inputs:
-            raise TokenloomError(
-                f"A source of {step.label} changed while it was being built. "
-                "Run again once the file is complete."
-            )
+        _require_same_inputs(step, inputs, look := new_look())
         _require_fresh_upstream(step, look)
         manifest = Manifest(
             format_version=FORMAT_VERSION,
@@ -246,9 +250,26 @@ def _record_files(staging: Staging) -> dict[str, FileRecord]:
     }
 
 
+def _require_same_inputs(step: Step, inputs: dict[str, str], look: Freshness) -> None:
+    if look.inputs(step) != inputs:
+        _require_stores(step, look)
+        raise TokenloomError(
+            f"A source of {step.label} changed while it was being built. "
+            "Run again once the file is complete."
+        )
+
+
+def _require_stores(step: Step, look: Freshness) -> None:
+    """Raise the failure of any store that holds a source of the step, or of one above it."""
+    for each in with_upstream([step]):
+        if outage := look.store_failure(each):
+            raise outage
+
+
 def _require_fresh_upstream(step: Step, look: Freshness) -> None:
     for above in step.needs:
         if reasons := look.why_stale(above):
+            _require_stores(above, look)
             raise TokenloomError(
                 f"{step.label} needs {above.label}, which is not up to date: "
                 f"{'; '.join(reasons)}. Materialise that first, or use `tokenloom run`."

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
+from tokenloom.io.object_storage import SourcePath
 from tokenloom.io.publishing import Staging
 from tokenloom.project.file.outline import Outline, labels_name, pair_name
 from tokenloom.project.manifest import Accounting, Findings, Manifest
@@ -128,7 +129,7 @@ class Step(Output):
 
     build: Callable[[Staging, Compute], StepResult]
     # The user's files by name. Listed anew each time, since tables and parts come and go.
-    sources: Callable[[], Mapping[str, Path]] = dict
+    sources: Callable[[], Mapping[str, SourcePath]] = dict
     settings: Mapping[str, Any] = field(default_factory=dict)
     upstream: Sequence["Step"] = ()
     # Upstream steps whose files give these their meaning, as a lookup does to tokens.

@@ -7,10 +7,11 @@ from functools import cache
 from pathlib import Path
 from typing import Literal
 
+from tokenloom.io.object_storage import map_files
 from tokenloom.project.location import state_folder
 from tokenloom.project.manifest import NOT_BUILT, FileHashes, Manifest, fingerprint, read_manifest
 from tokenloom.project.stage import Step
-from tokenloom.support.errors import TokenloomError
+from tokenloom.support.errors import StorageError, TokenloomError
 from tokenloom.support.notices import plural
 
 UNREADABLE = "unreadable"  # in place of the hash of a source
@@ -43,6 +44,7 @@ class Freshness:
 
     def __init__(self, hashes: FileHashes, known: Mapping[Step, str] | None = None) -> None:
         self._hashes, self._known = hashes, known or {}
+        self._store_failures: dict[Step, StorageError] = {}
         self.sources = cache(self._sources)
         self.inputs = cache(self._inputs)
         self.fingerprint = cache(self._fingerprint)
@@ -52,6 +54,10 @@ class Freshness:
     def status(self, step: Step) -> Status:
         """The step's state, with reasons that name the files and settings that changed."""
         reasons, manifest = self.why_stale(step), self.manifest(step)
+        if reasons and (outage := self.store_failure(step)):
+            state: Literal["stale", "missing"] = "stale" if manifest else "missing"
+            reason = "its source cannot be checked" if manifest else NOT_BUILT
+            return Status(step.label, state, [reason], outage.shareable)
         if manifest is None:
             lost = [path for path in step.sources().values() if self._hashes.of(path) is None]
             reasons = reasons + [f"{path} cannot be read" for path in lost]
@@ -63,8 +69,19 @@ class Freshness:
         reasons = list(dict.fromkeys(plainer.get(reason, reason) for reason in reasons))
         return Status(step.label, "stale", reasons, self._trouble(step))
 
+    def store_failure(self, step: Step) -> StorageError | None:
+        """The error that kept the step's sources from being seen, if they are in a bucket."""
+        self.inputs(step)
+        return self._store_failures.get(step)
+
     def _sources(self, step: Step) -> dict[str, str]:
-        return {name: self._hashes.of(path) or UNREADABLE for name, path in step.sources().items()}
+        try:
+            paths = step.sources()
+            hashes = list(map_files(self._hashes.of, paths.values()))
+        except StorageError as error:  # the steps that do not need this store go on
+            self._store_failures[step] = error
+            return {"source": UNREADABLE}
+        return {name: found or UNREADABLE for name, found in zip(paths, hashes, strict=True)}
 
     def _inputs(self, step: Step) -> dict[str, str]:
         return step.pinned_inputs() or {
@@ -119,8 +136,9 @@ class Freshness:
                     return f"it now also needs {name}"
                 waits = self.why_stale(upstream[name])
                 return f"it waits for {name}" if waits else f"{name} was rebuilt since"
-            path = sources.get(name)
-            shown = path.relative_to(base) if path and path.is_relative_to(base) else path
+            shown = sources.get(name)
+            if isinstance(shown, Path) and shown.is_relative_to(base):
+                shown = shown.relative_to(base)
             if now[name] == UNREADABLE:
                 return f"{shown or name} is missing or cannot be read"
             return f"{shown or name} {'changed' if name in manifest.inputs else 'is new'}"

@@ -10,9 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+from pydantic import ConfigDict
 from pydantic.fields import FieldInfo
 
 from tokenloom.config.settings import Settings
+from tokenloom.io.object_storage import SourcePath, relative
 from tokenloom.io.publishing import Staging
 from tokenloom.sources.accounting import Report
 from tokenloom.support.compute import Compute
@@ -51,7 +53,9 @@ class Source(Settings):
     key: ClassVar[str]  # the key of the project file that gives the folder
     description: ClassVar[str]  # what an editor says about that key
 
-    folder: Path
+    model_config = ConfigDict(arbitrary_types_allowed=True)
+
+    folder: SourcePath
 
     @classmethod
     def options(cls) -> dict[str, FieldInfo]:
@@ -61,11 +65,11 @@ class Source(Settings):
         """Raise ValueError if an option is missing, or some do not fit together."""
 
     @abstractmethod
-    def event_files(self) -> dict[str, Path]:
+    def event_files(self) -> dict[str, SourcePath]:
         """List the files that the events come from, by their names in the manifest."""
 
     @abstractmethod
-    def split_files(self) -> dict[str, Path]:
+    def split_files(self) -> dict[str, SourcePath]:
         """List the files that the splits come from, by their names in the manifest."""
 
     def event_settings(self) -> dict[str, Any]:
@@ -84,6 +88,6 @@ class Source(Settings):
     def write_splits(self, target: Path, previous: Path, compute: Compute) -> Sequence[Notice]:
         """Write the splits to `target`, which will replace `previous` if that exists."""
 
-    def manifest_names(self, files: Iterable[Path]) -> dict[str, Path]:
+    def manifest_names(self, files: Iterable[SourcePath]) -> dict[str, SourcePath]:
         """Name files by their paths within the folder, so that the folder can move."""
-        return {f"source {path.relative_to(self.folder).as_posix()}": path for path in files}
+        return {f"source {relative(path, self.folder)}": path for path in files}

@@ -1,8 +1,20 @@
 """The errors and warnings that users are meant to see, and help with wording them."""
 
 import difflib
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from importlib.metadata import requires
+from pathlib import Path
+
+_SCHEME = re.compile(r"(?:s3[an]?|gc?s|az|abfss?|https?):", re.IGNORECASE)
+# A URL's "key:secret@", perhaps cut short, or its query, which may be a signature. A path that was
+# made from a URL has one slash.
+_SECRET_IN_URL = re.compile(
+    rf"""\b{_SCHEME.pattern}/+
+    (?:[^\s"/:@]+:(?!\d+\b)[^\s"]+|[^\s"?]*\?[\w-]+=[^\s"]+)""",
+    re.VERBOSE | re.IGNORECASE,
+)
 
 
 class TokenloomError(Exception):
@@ -15,6 +27,7 @@ class TokenloomError(Exception):
     """
 
     def __init__(self, shareable: str, private: str = "") -> None:
+        shareable, private = _without_secrets(shareable), _without_secrets(private)
         super().__init__(shareable, private)
         self.shareable = shareable
         self.private = private
@@ -27,8 +40,38 @@ class ClusterError(TokenloomError):
     """The cluster failed, and the input is not at fault, so finished work is worth keeping."""
 
 
+class StorageError(TokenloomError):
+    """Object storage refused or failed, so nothing is known of the files in it."""
+
+
 class TokenloomWarning(UserWarning):
     """Something in the input that the run coped with, and that the user should know about."""
+
+
+@contextmanager
+def ignoring_bad_input() -> Iterator[None]:
+    """Suppress errors in a user's files, but not a store's failure, which leaves them unknown."""
+    try:
+        yield
+    except StorageError:
+        raise
+    except (TokenloomError, OSError):
+        pass
+
+
+def require_file_system(path: Path) -> Path:
+    """Refuse a path that was typed as a URL, which would make a local folder named "s3:"."""
+    if scheme := next((part for part in path.parts if _SCHEME.fullmatch(part)), None):
+        raise TokenloomError(
+            f"A path with {scheme}// cannot be used here. Only sources are read from object "
+            "storage: outputs, projects and configs stay on a file system. Give a local path."
+        )
+    return path
+
+
+def _without_secrets(message: str) -> str:
+    """Hide what follows a URL's scheme if it holds credentials, as one typed in error may."""
+    return _SECRET_IN_URL.sub(lambda url: f"{url[0].partition(':')[0]}://***", message)
 
 
 def nearest(name: str, known: Iterable[str]) -> str | None:

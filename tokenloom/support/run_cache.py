@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from contextlib import ExitStack, suppress
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from tokenloom.support.scratch import SCRATCH_PREFIX, claimed, clear_scratch, remove
 
@@ -59,7 +59,13 @@ class RunCache:
             clear_scratch(self._parent, _JOB)
 
 
-def file_identity(path: Path) -> tuple[int, int, int]:
+class _File(Protocol):
+    """A file on disk or in a bucket."""
+
+    def stat(self) -> Any: ...
+
+
+def file_identity(path: _File) -> tuple[int, int, int]:
     """A key for a file's contents, which holds when the file is renamed and not when replaced."""
     status = path.stat()
     return status.st_ino, status.st_size, status.st_mtime_ns

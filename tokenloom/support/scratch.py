@@ -13,7 +13,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from tokenloom.support.errors import ClusterError, TokenloomError
+from tokenloom.support.errors import ClusterError, TokenloomError, require_file_system
 
 LOCK_SUFFIX = ".lock"
 HIDDEN_PREFIX = ".tokenloom-"
@@ -64,7 +64,7 @@ def claimed(parent: Path, name: str, wait: bool = True) -> Iterator[Path]:
 
     Without `wait`, raises TimeoutError if it is taken.
     """
-    folder = parent.absolute() / name
+    folder = require_file_system(parent).absolute() / name
     with ExitStack() as held:
         try:
             with explaining_full_disk(parent):

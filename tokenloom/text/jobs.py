@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokenloom.io.jobs import Job
+from tokenloom.io.object_storage import SourcePath, is_inside
 from tokenloom.io.publishing import Staging
 from tokenloom.io.spill import temporary_store
 from tokenloom.support.arrays import POSITIONS
@@ -54,7 +55,10 @@ class Result:
 
 
 def bundle_to_folder(
-    sources: Sequence[str | Path], config: PreprocessConfiguration, out: Path, compute: Compute
+    sources: Sequence[str | SourcePath],
+    config: PreprocessConfiguration,
+    out: Path,
+    compute: Compute,
 ) -> Result:
     """Read, clean and tokenize the documents, and save their bundle in the folder `out`."""
     config = apply_profile(config)
@@ -62,7 +66,7 @@ def bundle_to_folder(
     outputs = {out.resolve() / name for name in (stored.MANIFEST_FILE, *stored.PARQUET_FILES)}
     found = find_files(sources, outputs, name_by_files=len(sources) > 1)
     files = [file.path for file in found]
-    if inside := [file for file in files if file.resolve().is_relative_to(out.resolve())]:
+    if inside := [file for file in files if is_inside(file, out)]:
         raise TokenloomError(f"{inside[0]} is an input inside the output. Choose another folder.")
     noticed = Counter[str]()
     batches = _read_with_progress(found, config, noticed, compute)
@@ -74,7 +78,7 @@ def bundle_to_folder(
 
 
 def write_documents(
-    source: str | Path,
+    source: str | SourcePath,
     config: PreprocessConfiguration,
     path: Path,
     compute: Compute,

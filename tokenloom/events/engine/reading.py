@@ -9,7 +9,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -22,6 +21,7 @@ from tokenloom.events.engine.code_texts import CodeTextNumbering, CodeTexts
 from tokenloom.events.transforms import Anomalies
 from tokenloom.events.words import BEGIN, END
 from tokenloom.io.collated import EventsFile
+from tokenloom.io.object_storage import SourcePath
 from tokenloom.io.parquet_input import one_chunk
 from tokenloom.io.spill import Column, SpillStore, read_table
 from tokenloom.support.compute import Compute
@@ -38,7 +38,7 @@ EncodedBatch = Mapping[str, Column]
 class EventBatches(Protocol):
     """Events in groups of rows, as `io.collated.EventsFile` gives them."""
 
-    path: Path
+    path: SourcePath
     id_type: pa.DataType
     time_type: pa.DataType
     row_groups: list[int]  # their sizes
@@ -65,13 +65,12 @@ def read_events(events: EventBatches, spill: SpillStore, name: str, compute: Com
     return collect((batch for own in results for batch in own), spill, name)
 
 
-def shared_reading(events: EventsFile, compute: Compute, copy: Path | None = None) -> Reading:
+def shared_reading(events: EventsFile, compute: Compute) -> Reading:
     """Give the run's reading of a file, and make it if this is the first step to ask.
 
-    It is in memory if the run's cache has room, and else in the cache's folder. With `copy`, it
-    is kept as the reading of that file, which has the same bytes.
+    It is in memory if the run's cache has room, and else in the cache's folder.
     """
-    cache, key = compute.cache, ("reading", file_identity(copy or events.path))
+    cache, key = compute.cache, ("reading", file_identity(events.path))
     assert cache
     reading: Reading | None = cache.get(key)
     if reading is None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tokenloom.io.columns import folded
+from tokenloom.io.object_storage import SourcePath
 from tokenloom.io.tables.parts import in_natural_order
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import first_few
@@ -20,7 +21,7 @@ _USUAL_SUFFIX = re.compile(r"\.(parquet|[ct]sv(\.gz)?)$", re.IGNORECASE)
 # What Windows, macOS, editors and Spark leave beside the files of users.
 HOUSEKEEPING = re.compile(
     r"Thumbs\.db|desktop\.ini|\$RECYCLE\.BIN|.+[:\uf03a]Zone\.Identifier|__MACOSX|Icon\r|.+~|~\$.*"
-    r"|_SUCCESS|_temporary|_(common_)?metadata|_(committed|started)_\d+"
+    r"|_SUCCESS|_temporary|_(common_)?metadata|_(committed|started)_\d+|.*_\$folder\$"
 )
 # What describes a table, or made it, and holds none of its rows.
 _NOT_DATA = re.compile(
@@ -37,11 +38,11 @@ _REMEDIES = {
 @dataclass(frozen=True)
 class TableFiles:
     name: str
-    path: Path  # the file, or the folder of parts
-    files: tuple[Path, ...]
+    path: SourcePath  # the file, or the folder of parts
+    files: tuple[SourcePath, ...]
 
 
-def find_table(raw: Path, name: str) -> TableFiles | None:
+def find_table(raw: SourcePath, name: str) -> TableFiles | None:
     """Find the table of that name under `raw`, in any letter case, with or without its suffix."""
     *steps, last = re.split(r"[/\\]", name.strip())
     folders = [raw]
@@ -74,7 +75,7 @@ def find_table(raw: Path, name: str) -> TableFiles | None:
     return found[0]
 
 
-def table_names(raw: Path) -> list[str]:
+def table_names(raw: SourcePath) -> list[str]:
     """List names to suggest: the tables in the folder, and the files one folder further down."""
     names = set()
     for path in children(raw):
@@ -88,9 +89,9 @@ def table_names(raw: Path) -> list[str]:
     return sorted(names)
 
 
-def children(folder: Path) -> list[Path]:
+def children(folder: SourcePath) -> list[SourcePath]:
     """List a folder, without hidden and housekeeping files, and with part-2 before part-10."""
-    if not folder.is_dir():
+    if isinstance(folder, Path) and not folder.is_dir():
         return []
     return sorted(
         (
@@ -102,15 +103,15 @@ def children(folder: Path) -> list[Path]:
     )
 
 
-def is_parquet(path: Path) -> bool:
+def is_parquet(path: SourcePath) -> bool:
     return bool(re.fullmatch(_PARQUET, path.suffix[1:].lower()))
 
 
-def is_workbook(path: Path) -> bool:
+def is_workbook(path: SourcePath) -> bool:
     return bool(re.fullmatch(_WORKBOOK, path.suffix[1:].lower()))
 
 
-def _is_named(path: Path, name: str) -> bool:
+def _is_named(path: SourcePath, name: str) -> bool:
     """Whether the name is the path's, with or without a suffix such as .csv, .sav or .csv.zip."""
     bare_names = [path.name, _TABLE_SUFFIX.sub("", path.name)]
     if not (path.is_dir() or _TABLE_SUFFIX.search(path.name)):
@@ -138,7 +139,7 @@ def _check_formats(table: TableFiles) -> None:
             "Keep the parts of one table in it, all in one format."
         )
     # Reading a workbook and its export would double their rows.
-    bare_names: dict[Path, Path] = {}
+    bare_names: dict[SourcePath, SourcePath] = {}
     for file in table.files:
         twin = bare_names.setdefault(file.with_name(_TABLE_SUFFIX.sub("", file.name) or "_"), file)
         if twin != file:
@@ -147,7 +148,7 @@ def _check_formats(table: TableFiles) -> None:
             )
 
 
-def _data_files(path: Path) -> Iterator[Path]:
+def _data_files(path: SourcePath) -> Iterator[SourcePath]:
     if not path.is_dir():
         if not _NOT_DATA.fullmatch(path.name):
             yield path

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import zip_longest
-from pathlib import Path
 from typing import IO
 
 import pyarrow as pa
 
+from tokenloom.io.object_storage import OBJECT_BUFFER, ObjectPath, SourcePath, for_arrow
 from tokenloom.support.errors import TokenloomError
 
 _PIECE = 2**16  # characters, so that looking for a fault never holds a huge line whole
@@ -28,7 +28,7 @@ class EncodingError(TokenloomError):
 
 
 @contextmanager
-def open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
+def open_text(path: SourcePath, encoding: str) -> Iterator[IO[str]]:
     """Open a file as text, with its line ends as they are, and refuse undecodable bytes."""
     try:
         try:
@@ -45,7 +45,9 @@ def open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
         ) from error
 
 
-def checked_lines(file: IO[str], path: Path, encoding: str, limit: LineLimit) -> Iterator[str]:
+def checked_lines(
+    file: IO[str], path: SourcePath, encoding: str, limit: LineLimit
+) -> Iterator[str]:
     """Give the lines of an open file, and refuse one that is past the limit."""
     for number, line in enumerate(_pieces(file, limit.characters + 2), 1):
         if number == 1:
@@ -59,7 +61,7 @@ def checked_lines(file: IO[str], path: Path, encoding: str, limit: LineLimit) ->
         yield line
 
 
-def wrong_encoding(path: Path, encoding: str, line: int) -> EncodingError:
+def wrong_encoding(path: SourcePath, encoding: str, line: int) -> EncodingError:
     error = EncodingError(
         f"{path}, line {line} is not {encoding} text. Set encoding to the one that the file was "
         "saved in, such as utf-8, cp1252, latin-1 or utf-16."
@@ -70,10 +72,8 @@ def wrong_encoding(path: Path, encoding: str, line: int) -> EncodingError:
 
 
 @contextmanager
-def _decoded(path: Path, encoding: str, errors: str) -> Iterator[IO[str]]:
-    # Arrow inflates a large block in one call, during which other threads can run.
-    is_gzip = path.suffix.lower() == ".gz"
-    with pa.input_stream(path, "gzip") if is_gzip else path.open("rb") as stream:
+def _decoded(path: SourcePath, encoding: str, errors: str) -> Iterator[IO[str]]:
+    with _open_bytes(path) as stream:
         try:
             file = io.TextIOWrapper(stream, encoding, errors, newline="")
         except LookupError as error:
@@ -85,7 +85,20 @@ def _decoded(path: Path, encoding: str, errors: str) -> Iterator[IO[str]]:
             yield file
 
 
-def _undecodable_line(path: Path, encoding: str) -> int:
+@contextmanager
+def _open_bytes(path: SourcePath) -> Iterator[IO[bytes]]:
+    # Arrow inflates a large block in one call, during which other threads can run.
+    compression = "gzip" if path.suffix.lower() == ".gz" else None
+    buffer_size = OBJECT_BUFFER if isinstance(path, ObjectPath) else None
+    if compression or buffer_size:
+        with for_arrow(path) as source, pa.input_stream(source, compression, buffer_size) as stream:
+            yield stream
+    else:
+        with path.open("rb") as stream:
+            yield stream
+
+
+def _undecodable_line(path: SourcePath, encoding: str) -> int:
     """Find the first line that reads differently when wrong bytes are replaced and when dropped."""
     line, previous = 1, ""
     with (

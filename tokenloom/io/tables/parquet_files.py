@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -10,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokenloom.io import parquet_input
+from tokenloom.io.object_storage import SourcePath
 from tokenloom.io.tables.dictionaries import Dictionary
 from tokenloom.io.tables.parts import ROW, Batch, check_width
 from tokenloom.support.errors import TokenloomError
@@ -23,7 +23,7 @@ _DOCUMENT_BLOCK_BYTES = 4 * 2**20
 class ParquetPart:
     """One Parquet file of a table. With `documents`, few rows are decoded at a time."""
 
-    def __init__(self, path: Path, documents: bool = False) -> None:
+    def __init__(self, path: SourcePath, documents: bool = False) -> None:
         self.path, self._documents = path, documents
         with parquet_input.opened(path) as file:
             self._fields = list(file.schema_arrow)

@@ -2,12 +2,12 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 from urllib.parse import unquote
 
 import polars as pl
 
 from tokenloom.io.columns import Header, folded
+from tokenloom.io.object_storage import SourcePath, map_files, relative
 from tokenloom.io.tables.csv_files import open_csv
 from tokenloom.io.tables.dictionaries import Dictionary
 from tokenloom.io.tables.finding import TableFiles, is_parquet
@@ -28,7 +28,9 @@ class Table:
     the parts are Parquet; every column is then a string.
     """
 
-    def __init__(self, path: Path, parts: Sequence[Part], decimal_mark: DecimalMark | None) -> None:
+    def __init__(
+        self, path: SourcePath, parts: Sequence[Part], decimal_mark: DecimalMark | None
+    ) -> None:
         self.path = path
         self.decimal_mark = decimal_mark
         self.is_text = not is_parquet(parts[0].path)
@@ -119,7 +121,7 @@ class Table:
     def _folder_values(self, part: Part) -> dict[str, str | None]:
         """Give the columns that Hive and Spark keep only in folder names, such as year=2020."""
         own = {folded(name) for name, _ in part.columns}
-        pairs = (step.partition("=") for step in part.path.relative_to(self.path).parts[:-1])
+        pairs = (step.partition("=") for step in relative(part.path, self.path).parts[:-1])
         return {
             unquote(key): None if value in ("", "__HIVE_DEFAULT_PARTITION__") else unquote(value)
             for key, equals, value in pairs
@@ -132,12 +134,11 @@ def open_table(files: TableFiles, options: ReadOptions, wanted: Collection[str])
 
     `wanted` holds the expected column names, which tell a CSV file's header from titles above it.
     """
-    parts: list[Part] = []
-    for path in files.files:
-        if is_parquet(path):
-            parts.append(ParquetPart(path))
-        elif part := open_csv(path, options, wanted):
-            parts.append(part)
+
+    def open_part(path: SourcePath) -> Part | None:
+        return ParquetPart(path) if is_parquet(path) else open_csv(path, options, wanted)
+
+    parts = [part for part in map_files(open_part, files.files) if part]
     if not parts:
         raise TokenloomError(f"{files.path} is empty. It needs at least a row of column names.")
     return Table(files.path, parts, options.decimal_mark)

@@ -9,11 +9,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 
 import polars as pl
 import pyarrow as pa
 
+from tokenloom.io.object_storage import SourcePath, map_files
 from tokenloom.io.parquet_input import one_chunk
 from tokenloom.io.spill import Column, SpillStore, read_table
 from tokenloom.io.tables.dictionaries import Dictionary
@@ -34,7 +34,7 @@ class _Chunk:
 class StagedPart:
     """Stands in for a part, and gives the columns that were staged."""
 
-    path: Path
+    path: SourcePath
     columns: list[tuple[str, pl.DataType]]
     chunks: Sequence[_Chunk]
 
@@ -66,7 +66,9 @@ def stage_tables(
     """
     found = [(t, at) for t in columns for at, part in enumerate(t.parts) if not part.pieces(rows)]
     # The largest takes longest, so the others are read beside it.
-    found.sort(key=lambda each: -each[0].parts[each[1]].path.stat().st_size)
+    paths = [table.parts[at].path for table, at in found]
+    sizes = dict(zip(found, map_files(lambda path: path.stat().st_size, paths), strict=True))
+    found.sort(key=lambda each: -sizes[each])
     tasks = [(table.parts[at], table.positions(at, columns[table])) for table, at in found]
     if tasks:
         work = partial(_stage, rows, replace(store, compression="lz4"))

@@ -2,10 +2,10 @@
 
 import csv
 import io
-from pathlib import Path
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum
 
+from tokenloom.io.object_storage import SourcePath
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import first_few
 
@@ -13,7 +13,7 @@ _EXACT_BELOW = 10**15  # a spreadsheet keeps 15 digits
 _MAX_MIB, _MAX_CELLS = 100, 20_000_000  # a workbook is held whole, and read cell by cell
 
 
-def sheet_as_csv(path: Path, decimal_mark: str) -> tuple[str, dict[int, int]]:
+def sheet_as_csv(path: SourcePath, decimal_mark: str) -> tuple[str, dict[int, int]]:
     """Write each row of the sheet as a row of CSV, with dates and times in ISO 8601.
 
     Also gives the position of each column that has a rounded number, with its first such row.
@@ -29,12 +29,12 @@ def sheet_as_csv(path: Path, decimal_mark: str) -> tuple[str, dict[int, int]]:
     return text.getvalue(), rounded
 
 
-def _rows(path: Path) -> list[list[object]]:
+def _rows(path: SourcePath) -> list[list[object]]:
     filled: dict[str, CalamineSheet] = {}
     try:
         if path.stat().st_size > _MAX_MIB * 2**20:
             raise _too_large(path, f"{_MAX_MIB} MiB")
-        with CalamineWorkbook.from_path(path) as workbook:
+        with CalamineWorkbook.from_filelike(io.BytesIO(path.read_bytes())) as workbook:
             for about in workbook.sheets_metadata:
                 is_grid = about.typ == SheetTypeEnum.WorkSheet
                 if is_grid and (sheet := workbook.get_sheet_by_name(about.name)).height:
@@ -58,7 +58,7 @@ def _rows(path: Path) -> list[list[object]]:
     return [[*row] for sheet in filled.values() for row in sheet.to_python(skip_empty_area=False)]
 
 
-def _too_large(path: Path, limit: str) -> TokenloomError:
+def _too_large(path: SourcePath, limit: str) -> TokenloomError:
     return TokenloomError(
         f'{path} is over the limit of {limit} for a workbook. Save it as "CSV UTF-8".'
     )

@@ -12,7 +12,15 @@ from tokenloom.config.settings import Integer, Settings
 from tokenloom.config.values import ProjectPath, parse_cron, parse_size
 from tokenloom.events.settings import TokenizerSettings, load_settings
 from tokenloom.events.transfer.report import Thresholds
-from tokenloom.project.file.outline import CorpusEntry, Outline, Section, TaskEntry, TokenizerEntry
+from tokenloom.io.object_storage import SourcePath
+from tokenloom.project.file.outline import (
+    CorpusEntry,
+    Outline,
+    Section,
+    SourceFolder,
+    TaskEntry,
+    TokenizerEntry,
+)
 from tokenloom.sources.collated import CollatedSource
 from tokenloom.sources.config import zone_name
 from tokenloom.sources.meds.importing import MedsSource
@@ -39,7 +47,7 @@ def source_keys(kinds: Sequence[type[Source]] = SOURCES) -> str:
 
 def _source_fields() -> Iterator[tuple[str, Any]]:
     for kind in SOURCES:
-        yield kind.key, (ProjectPath | None, Field(default=None, description=kind.description))
+        yield kind.key, (SourceFolder | None, Field(default=None, description=kind.description))
         yield from ((name, (field.annotation, field)) for name, field in kind.options().items())
 
 
@@ -212,8 +220,8 @@ class ProjectConfig(Outline):
     def compute(self) -> ComputeEntry:
         return self.declared_compute or ComputeEntry()
 
-    def input_paths(self) -> dict[str, Path | None]:
-        paths: dict[str, Path | None] = {}
+    def input_paths(self) -> dict[str, SourcePath | None]:
+        paths: dict[str, SourcePath | None] = {}
         for name, dataset in self.datasets.items():
             paths[f"datasets.{name}.{dataset.source.key}"] = dataset.source.folder
             paths[f"datasets.{name}.code_map"] = dataset.code_map

@@ -6,17 +6,18 @@ left unchecked, so that `sql` and `show` import nothing that builds. `config.py`
 
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import AfterValidator, Field, GetPydanticSchema, model_validator
+from pydantic import AfterValidator, Field, GetPydanticSchema, WrapValidator, model_validator
 
 from tokenloom.config.settings import MAX_PROBLEMS_SHOWN, Integer, Settings, parse_settings
 from tokenloom.config.values import Names, ProjectPath, Text, UnresolvedPath, locate
 from tokenloom.config.yaml_files import read_yaml
+from tokenloom.io.object_storage import SourcePath, is_url, source_path
 from tokenloom.project.location import PROJECT_FILE, state_folder
 from tokenloom.support.errors import TokenloomError, suggest
 
@@ -36,6 +37,25 @@ Section = Annotated[
     ),
 ]
 """Entries by name. A heading with nothing under it has none."""
+
+
+def _or_url(local: Any) -> GetPydanticSchema:
+    """Let a kind of path also be the URL of something in a bucket."""
+
+    def read(typed: Any, as_local: Callable[[Any], Path]) -> SourcePath:
+        if not (isinstance(typed, str) and is_url(typed)):
+            return as_local(typed)
+        try:
+            return source_path(typed)
+        except TokenloomError as error:
+            raise ValueError(error.shareable) from None
+
+    return GetPydanticSchema(lambda _, schema: schema(Annotated[local, WrapValidator(read)]))
+
+
+SourceFolder = Annotated[SourcePath, _or_url(ProjectPath)]
+# A file, folder or glob. A link's own name gives the format and the id, so it is not followed.
+SourceDocuments = Annotated[SourcePath, _or_url(UnresolvedPath)]
 
 
 class InProject(Settings):
@@ -92,7 +112,7 @@ class TokenizerEntry(Settings):
 
 
 class CorpusEntry(InProject):
-    source: UnresolvedPath  # a file, folder or glob. A link's own name gives the format and the id
+    source: SourceDocuments
     text_column: Text | None = None
     id_column: Text | None = None
     split_column: Text | None = None
@@ -187,7 +207,7 @@ class Outline(InProject):
         """The corpora that have a subword tokenizer."""
         return [name for name, corpus in self.corpora.items() if corpus.has_subwords]
 
-    def input_paths(self) -> dict[str, Path | None]:
+    def input_paths(self) -> dict[str, SourcePath | None]:
         """Return the inputs that no output may overwrite, by their keys in the file."""
         return {f"tokenizers.{name}.frozen": t.frozen for name, t in self.tokenizers.items()}
 
@@ -340,6 +360,8 @@ def _overlap_problems(project: Outline) -> Iterator[str]:
     if output.is_relative_to(state_folder(project.folder)):
         yield "output: .tokenloom holds only what may be deleted. Choose another folder."
     for name, corpus in project.corpora.items():
+        if not isinstance(corpus.source, Path):
+            continue
         source = Path(os.path.realpath(corpus.source))
         if source.is_relative_to(output / "corpora") or output.is_relative_to(source):
             yield (
@@ -348,7 +370,7 @@ def _overlap_problems(project: Outline) -> Iterator[str]:
             )
     written = [output / part for part in ("datasets", "tokenizers", "timelines")]
     for key, path in project.input_paths().items():
-        if path and any(map(path.is_relative_to, written)):
+        if isinstance(path, Path) and any(map(path.is_relative_to, written)):
             yield (
                 f"{key}: {path} is among the outputs, where a run would overwrite it. "
                 "Copy it elsewhere, or choose another output."

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow.parquet as pq
 
+from tokenloom.io.object_storage import SourcePath, is_inside
 from tokenloom.io.publishing import Staging
 from tokenloom.project.inspection import of_all, owners, same_lengths, spread_rows
 from tokenloom.project.manifest import Manifest, fingerprint
 from tokenloom.project.stage import PartitionKey, Stage, StageCheck, Step, StepResult, Verdict
 from tokenloom.support.compute import Compute
-from tokenloom.support.errors import TokenloomError
+from tokenloom.support.errors import TokenloomError, ignoring_bad_input
 
 if TYPE_CHECKING:
     from tokenloom.project.file.config import CorpusConfig
@@ -46,7 +47,7 @@ def _documents_step(pipeline: "Pipeline", key: PartitionKey) -> Step:
     folder = pipeline.stored("documents", key.name).folder
 
     def build(staging: Staging, compute: Compute) -> StepResult:
-        if any(path.resolve().is_relative_to(folder) for path in source_files(corpus.source)):
+        if any(is_inside(path, folder) for path in source_files(corpus.source)):
             raise TokenloomError(
                 f"The source {corpus.source} takes in the outputs in {folder}. "
                 "Narrow it, or choose another output."
@@ -71,14 +72,13 @@ def _documents_step(pipeline: "Pipeline", key: PartitionKey) -> Step:
     )
 
 
-def _named_files(source: Path) -> dict[str, Path]:
+def _named_files(source: SourcePath) -> dict[str, SourcePath]:
     """The source's files, under names that hold when the project moves."""
     from tokenloom.text.documents.finding import find_files
 
-    try:
+    files = []
+    with ignoring_bad_input():  # what is wrong with the source is for the run to say
         files = find_files([source])
-    except (TokenloomError, OSError):
-        return {}  # what is wrong with the source is for the run to say
     # These names reach Dagster, and the name of a text file is its document's id.
     return {
         f"source {fingerprint(f.name)[:16] if f.kind == 'text' else f.name}": f.path for f in files

@@ -15,6 +15,7 @@ from tokenloom.io.collated import (
     VERSION_FOOTER,
     read_splits,
 )
+from tokenloom.io.object_storage import SourcePath
 from tokenloom.io.tables.finding import find_table, table_names
 from tokenloom.io.tables.reading import ReadOptions, open_table
 from tokenloom.sources.collating.reference import END, START, SUBJECT, Subjects
@@ -31,7 +32,11 @@ _GROUP = ("group", "alone")
 
 
 def write_splits(
-    config: CollationConfig, raw: Path, subjects: Subjects, path: Path, previous: Path | None = None
+    config: CollationConfig,
+    raw: SourcePath,
+    subjects: Subjects,
+    path: Path,
+    previous: Path | None = None,
 ) -> list[Notice]:
     """Write each subject's split to `path`.
 
@@ -247,7 +252,7 @@ def _group_ids(subjects: Subjects, name: str) -> pl.Series:
 
 
 def _read_splits_table(
-    config: CollationConfig, raw: Path, name: str, subjects: Subjects
+    config: CollationConfig, raw: SourcePath, name: str, subjects: Subjects
 ) -> pl.DataFrame:
     """Read the split of each subject that a table lists, by its own id or by its group's."""
     files = find_table(raw, name)

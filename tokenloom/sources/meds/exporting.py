@@ -19,8 +19,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from tokenloom.io.collated import SPLITS_FILE, Collated, EventsFile, events_schema, read_splits
+from tokenloom.io.collated import (
+    SPLITS_FILE,
+    EventsFile,
+    collated_files,
+    events_schema,
+    read_splits,
+)
 from tokenloom.io.jobs import Job
+from tokenloom.io.object_storage import SourcePath
 from tokenloom.io.publishing import finish_commit
 from tokenloom.sources.accounting import Ledger, Report
 from tokenloom.sources.budget import batch_rows
@@ -61,17 +68,17 @@ _DATA_SCHEMA = events_schema(pa.int64(), pa.timestamp("us")).set(
 
 
 def export_folder(
-    folder: Path, target: Path, compute: Compute, rows_per_shard: int = ROWS_PER_SHARD
+    folder: SourcePath, target: Path, compute: Compute, rows_per_shard: int = ROWS_PER_SHARD
 ) -> Report:
     """Write the collated `folder` as the MEDS folder `target`, which may be an earlier export."""
-    source = Collated.in_folder(folder)
-    events, splits = EventsFile(source.events), read_splits(source.splits)
+    sources = collated_files(folder)
+    events, splits = EventsFile(sources[0]), read_splits(sources[1])
     descriptions = read_descriptions(folder / DESCRIPTIONS_FILE)
-    ledger = Ledger(source.events.name)
+    ledger = Ledger(events.path.name)
     target = target.resolve()
     finish_commit(target.parent)
     _require_replaceable(target)
-    job = Job(target.parent, lambda: [source.events, source.splits])
+    job = Job(target.parent, lambda: sources)
     with job.run(compute) as (staging, compute):
         assert compute.scratch
         new = staging.path(target.name)
@@ -81,7 +88,7 @@ def export_folder(
         unsorted = compute.scratch / "unsorted.parquet"
         codes = _convert(events, subjects, unsorted, ledger, compute)
         if not codes:
-            raise TokenloomError(f"{source.events} has no event with a subject and a code.")
+            raise TokenloomError(f"{events.path} has no event with a subject and a code.")
         for name, chunks in groupby(_sorted_chunks(unsorted, subjects, compute), itemgetter(0)):
             path = new / layout.DATA / name
             path.parent.mkdir(exist_ok=True)
@@ -99,7 +106,7 @@ def export_folder(
         _require_replaceable(target)  # again, since the export took time
         if target.exists():
             shutil.copymode(target, new)
-        notices = events.notices() + row_notices(ledger, source.events.name) + _notices(subjects)
+        notices = events.notices() + row_notices(ledger, events.path.name) + _notices(subjects)
         return Report([ledger], notices)
 
 

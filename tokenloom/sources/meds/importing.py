@@ -24,6 +24,7 @@ from tokenloom.io.collated import (
 from tokenloom.io.columns import misnamed_columns
 from tokenloom.io.free_text import MANY_TEXTS, SHORT_TEXT_CHARACTERS, TextUse
 from tokenloom.io.jobs import Job
+from tokenloom.io.object_storage import SourcePath, is_inside
 from tokenloom.io.publishing import Staging, finish_commit
 from tokenloom.io.time_checks import BIRTH, DEATH, suspects, time_warnings
 from tokenloom.sources.accounting import REPORT_FILE, Ledger, Report
@@ -44,6 +45,7 @@ from tokenloom.sources.meds.shards import (
     common_id_type,
     common_time_type,
     import_splits,
+    open_shards,
     read_shard,
 )
 from tokenloom.sources.source import Source, WrittenEvents
@@ -65,10 +67,10 @@ class MedsSource(Source):
         default=(), description="With meds, columns such as unit whose values join the code."
     )
 
-    def event_files(self) -> dict[str, Path]:
+    def event_files(self) -> dict[str, SourcePath]:
         return self.manifest_names(layout.event_files(self.folder))
 
-    def split_files(self) -> dict[str, Path]:
+    def split_files(self) -> dict[str, SourcePath]:
         return self.manifest_names(layout.split_files(self.folder))
 
     def event_settings(self) -> dict[str, Any]:
@@ -85,17 +87,18 @@ class MedsSource(Source):
 
 
 def import_folder(
-    folder: Path,
+    folder: SourcePath,
     out: Path,
     text_use: TextUse | None,
     compute: Compute,
     code_modifiers: Sequence[str] = (),
 ) -> Report:
     """Write the events and splits of the MEDS `folder` to `out`."""
-    finish_commit(folder.resolve().parent)  # an export is published as a whole folder
+    if isinstance(folder, Path):
+        finish_commit(folder.resolve().parent)  # an export is published as a whole folder
     layout.require_shards(folder)
     for part in (layout.DATA, "metadata"):
-        if out.resolve().is_relative_to((folder / part).resolve()):
+        if is_inside(out, folder / part):
             raise TokenloomError(f"{out} is inside the MEDS data. Choose a folder outside it.")
     job = Job(out, lambda: [*layout.event_files(folder), *layout.split_files(folder)])
     with job.run(compute) as (staging, compute):
@@ -104,14 +107,14 @@ def import_folder(
 
 
 def _import_events(
-    folder: Path,
+    folder: SourcePath,
     staging: Staging,
     text_use: TextUse | None,
     compute: Compute,
     code_modifiers: Sequence[str],
 ) -> Report:
     """Stage the events, the descriptions of their codes, and the report."""
-    shards = [Shard(path) for path in layout.require_shards(folder)]
+    shards = open_shards(folder)
     metadata, record = read_metadata(folder), read_record(folder)
     other_columns = {name for shard in shards for name in shard.others}
     modifiers = CodeModifiers(code_modifiers, other_columns, metadata.get("code_modifier_columns"))

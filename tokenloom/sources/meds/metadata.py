@@ -13,6 +13,7 @@ from pydantic import BaseModel, ValidationError
 from tokenloom.io import parquet_input as parquet
 from tokenloom.io.collated import SOURCE_KEY, VERSION_FOOTER
 from tokenloom.io.columns import find_columns
+from tokenloom.io.object_storage import SourcePath
 from tokenloom.io.versions import check_version, refuse_newer
 from tokenloom.sources.meds import layout
 from tokenloom.sources.meds.rows import modified_code
@@ -35,7 +36,7 @@ RECORD_KEY = "tokenloom"
 ORIGINAL_ID = "original_subject_id"
 
 
-def read_descriptions(path: Path, modifiers: Sequence[str] = ()) -> pl.DataFrame:
+def read_descriptions(path: SourcePath, modifiers: Sequence[str] = ()) -> pl.DataFrame:
     """Read descriptions of codes, one row per code, or no rows if there is no such file.
 
     If the file has the columns `modifiers`, its rows also describe the codes that end in them.
@@ -68,7 +69,7 @@ def write_descriptions(descriptions: pl.DataFrame, path: Path) -> None:
         descriptions.write_parquet(file, metadata=VERSION_FOOTER)
 
 
-def read_metadata(folder: Path) -> dict[str, Any]:
+def read_metadata(folder: SourcePath) -> dict[str, Any]:
     """Read a MEDS folder's `dataset.json`, or nothing if there is none."""
     path = folder / layout.DATASET
     return _parse(path.read_bytes(), path) if path.is_file() else {}
@@ -83,7 +84,7 @@ def to_footer(metadata: Mapping[str, Any]) -> dict[str, str]:
     return {SOURCE_KEY: json.dumps(kept)} if kept else {}
 
 
-def from_footer(path: Path, footer: Mapping[bytes, bytes]) -> dict[str, str]:
+def from_footer(path: SourcePath, footer: Mapping[bytes, bytes]) -> dict[str, str]:
     return _kept(_parse(footer.get(SOURCE_KEY.encode(), b"{}"), path))
 
 
@@ -97,7 +98,7 @@ class ExportRecord(BaseModel, frozen=True):
     files: list[str]
 
 
-def read_record(folder: Path) -> ExportRecord | None:
+def read_record(folder: SourcePath) -> ExportRecord | None:
     """Read the record of our export, or None for a folder that another tool wrote."""
     path = folder / layout.DATASET
     if RECORD_KEY not in (content := read_metadata(folder)):
@@ -116,7 +117,7 @@ def read_record(folder: Path) -> ExportRecord | None:
 class OriginalIds:
     """Turns the ids of a MEDS folder back into those that were exported, if any were."""
 
-    def __init__(self, folder: Path, record: ExportRecord | None) -> None:
+    def __init__(self, folder: SourcePath, record: ExportRecord | None) -> None:
         self.are_text = record is not None and record.subject_ids != "integers"
         self._path = folder / layout.ORIGINAL_IDS
         self._mapping: pa.Table | None = None
@@ -140,7 +141,7 @@ def _kept(metadata: Mapping[str, Any]) -> dict[str, str]:
     return {key: str(metadata[key]) for key in _KEPT_KEYS if metadata.get(key) is not None}
 
 
-def _parse(text: bytes, path: Path) -> dict[str, Any]:
+def _parse(text: bytes, path: SourcePath) -> dict[str, Any]:
     try:
         # A version written without quotes keeps its spelling: 3.10 is not 3.1.
         content = json.loads(text, parse_float=str)

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 from tokenloom.io import parquet_input as parquet
 from tokenloom.io.collated import OPTIONAL_COLUMNS, REQUIRED_COLUMNS, VERSION_FOOTER, checked_splits
 from tokenloom.io.columns import find_columns, folded
+from tokenloom.io.object_storage import SourcePath, map_files
 from tokenloom.sources.budget import batch_rows
 from tokenloom.sources.meds import layout
 from tokenloom.sources.meds.metadata import OriginalIds, read_record
@@ -22,7 +23,7 @@ from tokenloom.support.errors import TokenloomError
 class Shard:
     """One Parquet file of events, as its footer describes it."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: SourcePath) -> None:
         self.path = path
         with parquet.opened(path) as file:
             schema, metadata, rows = file.schema_arrow, file.metadata, file.metadata.num_rows
@@ -41,6 +42,10 @@ class Shard:
         has_ids, has_times = (rows and kind != pa.null() for kind in (ids, times))
         self.id_type = parquet.id_type(path, "subject_id", ids) if has_ids else None
         self.time_type = parquet.time_type(path, "time", times) if has_times else None
+
+
+def open_shards(folder: SourcePath) -> list[Shard]:
+    return list(map_files(Shard, layout.require_shards(folder)))
 
 
 def common_id_type(shards: Sequence[Shard]) -> pa.DataType:
@@ -74,7 +79,7 @@ def read_shard(shard: Shard, rows: int, others: Sequence[str]) -> Iterator[pa.Ta
         )
 
 
-def import_splits(folder: Path, target: Path, compute: Compute) -> None:
+def import_splits(folder: SourcePath, target: Path, compute: Compute) -> None:
     """Write the splits to `target`, from the splits file or else from the shards' folders."""
     record = read_record(folder)
     if (path := layout.find_splits(folder)) is None:
@@ -107,14 +112,14 @@ def _batches(shard: Shard, names: Sequence[str], rows: int) -> Iterator[dict[str
             yield {name: batch[columns[name]] for name in names}
 
 
-def _modifier(path: Path, name: str, values: pa.Array) -> pa.Array:
+def _modifier(path: SourcePath, name: str, values: pa.Array) -> pa.Array:
     """Convert a modifier column to text. Unlike a code, it may hold fractions, such as 0.5."""
     if pa.types.is_floating(values.type) and pc.any(pc.less(pc.floor(values), values)).as_py():
         return pc.if_else(pc.is_nan(values), None, values).cast(pa.string())
     return _text(path, name, values)
 
 
-def _text(path: Path, name: str, values: pa.Array) -> pa.Array:
+def _text(path: SourcePath, name: str, values: pa.Array) -> pa.Array:
     if values.null_count == len(values):
         return pa.nulls(len(values), pa.string())
     if not (parquet.is_text(values.type) or values.type == pa.bool_()):
@@ -128,8 +133,8 @@ def _distinct(tables: list[pa.Table]) -> pl.DataFrame:
     return pl.DataFrame(pa.concat_tables(tables)).unique(maintain_order=True)
 
 
-def _splits_from_folders(folder: Path, compute: Compute) -> pa.Table:
-    shards = [Shard(path) for path in layout.require_shards(folder)]
+def _splits_from_folders(folder: SourcePath, compute: Compute) -> pa.Table:
+    shards = open_shards(folder)
     id_type = common_id_type(shards)
     found = [pa.schema({"subject_id": id_type, "split": pa.string()}).empty_table()]
     for shard in shards:

@@ -1,6 +1,5 @@
 """Listing the files that a path, folder or glob stands for, and telling the kind of each."""
 
-import glob
 import os
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -8,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from tokenloom.io.object_storage import SourcePath, matching, relative, source_path
 from tokenloom.io.tables.finding import HOUSEKEEPING, children, is_workbook
 from tokenloom.io.tables.parts import in_natural_order
 from tokenloom.support.errors import TokenloomError
@@ -37,18 +37,21 @@ _LONGEST_SHOWN = 200
 
 @dataclass(frozen=True)
 class SourceFile:
-    path: Path
+    path: SourcePath
     name: str  # relative to the source, with forward slashes
     kind: Kind
 
 
-def source_files(source: Path | str) -> list[Path]:
+def source_files(source: SourcePath | str) -> list[SourcePath]:
     """List the files that a source stands for, in the order in which they are read."""
     return [file.path for file in find_files([source])]
 
 
 def find_files(
-    sources: Sequence[Path | str], outputs: Collection[Path] = (), *, name_by_files: bool = False
+    sources: Sequence[SourcePath | str],
+    outputs: Collection[Path] = (),
+    *,
+    name_by_files: bool = False,
 ) -> list[SourceFile]:
     """List the files of all the sources, each with the name that its documents' default ids use.
 
@@ -64,20 +67,27 @@ def find_files(
         path
         for source, (_, matched) in zip(sources, found, strict=True)
         for path in matched
-        if not (path.name in names and path.resolve() in outputs and path != Path(source))
+        if not (
+            path.name in names and path.resolve() in outputs and path != source_path(str(source))
+        )
     ]
     if not paths:
         raise TokenloomError(f"{sources[0]} holds only the output. Name the documents as input.")
     folders = {path.parent for path in paths} if name_by_files else {each for each, _ in found}
     try:
-        home = os.path.commonpath(list(map(os.path.abspath, folders)))
+        home = os.path.commonpath(list(map(_absolute, folders)))
     except ValueError:  # on different drives
         home = None
     return [_source_file(path, home) for path in paths]
 
 
-def _source_file(path: Path, home: str | None) -> SourceFile:
-    name = Path(os.path.relpath(path, home) if home else path).as_posix()
+def _absolute(path: SourcePath) -> str:
+    """Spell a URL as a path too, so that documents in a bucket get the names they have on disk."""
+    return os.path.abspath(path if isinstance(path, Path) else f"/{path}")  # noqa: PTH100
+
+
+def _source_file(path: SourcePath, home: str | None) -> SourceFile:
+    name = Path(os.path.relpath(_absolute(path), home) if home else str(path)).as_posix()
     if re.search("[\ud800-\udfff]", name):
         raise TokenloomError(f"The file name {str(path)!a} is not valid Unicode. Rename the file.")
     if is_workbook(path):
@@ -97,32 +107,38 @@ def _source_file(path: Path, home: str | None) -> SourceFile:
     return SourceFile(path, name, _KINDS.get(suffix, "text"))
 
 
-def _match(source: Path | str) -> tuple[Path, list[Path]]:
+def _match(source: SourcePath | str) -> tuple[SourcePath, list[SourcePath]]:
     """Return the folder that names start from, and the files of one source."""
     written = str(source)
     if not written.strip() or len(written) > _LONGEST_PATH or "\0" in written:
         raise _no_match(source)
-    path = Path(os.path.expanduser(written))  # noqa: PTH111  (pathlib raises on "~5 mg")
+    path = source_path(written)
     # The part that exists is taken literally, since folders may have brackets in their names.
-    folder = next((step for step in (path, *path.parents) if os.path.exists(step)), None)  # noqa: PTH110
+    folder = next((step for step in (path, *path.parents) if _exists(step)), None)
     if folder is None:
         raise _no_match(source)
     if folder == path:
         if files := list(_walk(path, ())):
             return (path if path.is_dir() else path.parent), files
         raise TokenloomError(f"{path} holds no files, apart from hidden ones.")
-    matches = glob.glob(str(path.relative_to(folder)), root_dir=folder, recursive=True)  # noqa: PTH207
+    matches = matching(folder, str(relative(path, folder)))
+    steps = {match: relative(match, folder).parts for match in matches}
     visible = [
-        folder / match
-        for match in sorted(matches, key=lambda path: [*map(in_natural_order, Path(path).parts)])
-        if not any(HOUSEKEEPING.fullmatch(step) for step in Path(match).parts)
+        match
+        for match in sorted(matches, key=lambda match: [*map(in_natural_order, steps[match])])
+        if not any(map(HOUSEKEEPING.fullmatch, steps[match]))
     ]
     if files := list(dict.fromkeys(file for match in visible for file in _walk(match, ()))):
         return folder, files
     raise _no_match(source)
 
 
-def _walk(path: Path, above: tuple[Path, ...]) -> Iterator[Path]:
+def _exists(path: SourcePath) -> bool:
+    # Path.exists raises where a name is too long, as a document passed for a path is.
+    return os.path.exists(path) if isinstance(path, Path) else path.exists()  # noqa: PTH110
+
+
+def _walk(path: SourcePath, above: tuple[SourcePath, ...]) -> Iterator[SourcePath]:
     if path.is_file():
         yield path
     elif not path.is_dir():
@@ -132,12 +148,12 @@ def _walk(path: Path, above: tuple[Path, ...]) -> Iterator[Path]:
             yield from _walk(child, (*above, real))
 
 
-def _no_match(source: Path | str) -> TokenloomError:
+def _no_match(source: SourcePath | str) -> TokenloomError:
     written = str(source)
     remedy = "Check the path."
-    if not isinstance(source, Path):
+    if isinstance(source, str):
         remedy += " In Python, a lone string is a path: pass one document as [text]."
-    looks_like_path = isinstance(source, Path) or re.fullmatch(r"[-\w./\\*?~:=\[\]]+", written)
+    looks_like_path = not isinstance(source, str) or re.fullmatch(r"[-\w./\\*?~:=\[\]]+", written)
     if len(written) <= _LONGEST_SHOWN and looks_like_path:
         return TokenloomError(f'No file, folder or glob matches "{written}". {remedy}')
     return TokenloomError(

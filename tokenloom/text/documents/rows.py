@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
 from typing import NamedTuple
 
 import polars as pl
@@ -16,6 +16,7 @@ import polars as pl
 from tokenloom.io import parquet_input
 from tokenloom.io.collated import split_name
 from tokenloom.io.columns import Header
+from tokenloom.io.object_storage import SourcePath, map_files
 from tokenloom.io.tables.csv_files import CsvPart, open_csv
 from tokenloom.io.tables.lines import LineLimit, checked_lines, open_text, wrong_encoding
 from tokenloom.io.tables.parquet_files import ParquetPart
@@ -89,11 +90,14 @@ def file_rows(
 ) -> Iterator[DocumentRow]:
     """Yield each document of each file, and count in `notices` what was skipped or doubtful."""
     notices = Counter() if notices is None else notices
+    # Text files are many and small, so those in a bucket are fetched ahead.
+    plain = (file.path for file in files if file.kind == "text")
+    texts = map_files(partial(_read_text, encoding=encoding), plain)
     for file in files:
         try:
             match file.kind:
                 case "text":
-                    yield _text_row(file, columns, encoding, notices)
+                    yield _text_row(file, next(texts), columns, encoding, notices)
                 case "jsonl":
                     yield from _json_rows(file, columns, encoding)
                 case "csv" | "workbook" | "parquet":
@@ -102,12 +106,15 @@ def file_rows(
             raise TokenloomError(f"{file.path} cannot be read: {error.strerror}.") from error
 
 
+def _read_text(path: SourcePath, encoding: str) -> str:
+    with open_text(path, encoding) as stream:
+        return stream.read(MAX_DOCUMENT_CHARACTERS + 2).removeprefix("\ufeff")
+
+
 def _text_row(
-    file: SourceFile, columns: DocumentColumns, encoding: str, notices: Counter[str]
+    file: SourceFile, text: str, columns: DocumentColumns, encoding: str, notices: Counter[str]
 ) -> DocumentRow:
     path = file.path
-    with open_text(path, encoding) as stream:
-        text = stream.read(MAX_DOCUMENT_CHARACTERS + 2).removeprefix("\ufeff")
     is_binary = "\0" in text and ".txt" not in path.name.lower()
     # PDF and RTF can decode without a fault, and their markup would then pass for a note.
     if is_binary or text.startswith(("%PDF-", "{\\rtf")):
@@ -268,7 +275,7 @@ def _csv_frames(
         yield frame
 
 
-def _values(path: Path, column: str, values: pl.Series) -> list[object]:
+def _values(path: SourcePath, column: str, values: pl.Series) -> list[object]:
     """Give a column's cells as Python values, with whole numbers as exact integers."""
     kind = values.dtype
     if isinstance(kind, pl.Decimal) and not kind.scale:

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
-from pathlib import Path
 
 import polars as pl
 import pyarrow as pa
 
 from tokenloom.io import parquet_input
 from tokenloom.io.collated import TRAINING_SPLIT, Collated, EventsFile, read_splits
+from tokenloom.io.object_storage import SourcePath
 from tokenloom.io.tables.reading import ROW
 from tokenloom.io.tables.time_text import find_date_format, find_swapped, parse_times
 from tokenloom.io.tables.times import TimeOptions, read_times
@@ -49,7 +49,9 @@ class SubjectColumns:
 class SubjectReader:
     """Reads subjects and times batch by batch. With a dataset, times take its unit and zone."""
 
-    def __init__(self, source: Path, columns: SubjectColumns, dataset: Collated | None) -> None:
+    def __init__(
+        self, source: SourcePath, columns: SubjectColumns, dataset: Collated | None
+    ) -> None:
         self._source, self._columns = source, columns
         splits = read_splits(dataset.splits).select(["subject_id", "split"]) if dataset else None
         self._splits = None if splits is None else pl.DataFrame(splits).sort("subject_id")
@@ -160,7 +162,9 @@ class SubjectReader:
         return getattr(values.dtype, "time_zone", None) is not None
 
 
-def _find_time_format(source: Path, config: PreprocessConfiguration, column: str) -> str | None:
+def _find_time_format(
+    source: SourcePath, config: PreprocessConfiguration, column: str
+) -> str | None:
     files = [file for file in find_files([source]) if file.kind != "text"]
 
     def locate(row: int) -> str:
