@@ -7,7 +7,7 @@ from datetime import datetime
 from pathlib import Path
 
 import polars as pl
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
@@ -187,6 +187,11 @@ def assert_same_timelines(left, right):
 
 @settings(max_examples=150)
 @given(datasets, configs, computes)
+@example(
+    Data([(9, 0, 0, "CLCK//01", None, None)], MOMENTS[0], "us", pl.String(), pl.String(), 3),
+    {"insert_clocks": True, "clocks": [1], "min_training_ct": 0},
+    Compute(threads=1),
+)
 def test_the_tuned_path_equals_the_steps(data, config, compute):
     learned, timelines, _ = tokenize(data, load_settings(config), compute)
     with tempfile.TemporaryDirectory() as scratch:

@@ -73,7 +73,10 @@ def learn_words(
                 total += more
 
     by_rank = arrays.totals(word_table.rank_of_type, event_types.training_events, len(word_table))
-    by_rank[indices.time_ranks] = time_counts
+    # An event can be spelled like a clock. Only counts from ordered timelines include such events.
+    if len(word_table.rank_of_spacer):
+        by_rank[indices.time_ranks] = 0
+    by_rank[indices.time_ranks] += time_counts
     by_rank[[word_table.begin, word_table.end]] = subjects[word_table.spelling[word_table.begin, 0]]
     rank, part = np.nonzero(indices.words_of_rank != NO_WORD)
     counts = arrays.totals(indices.words_of_rank[rank, part], by_rank[rank], len(word_table.words))
