@@ -25,7 +25,11 @@ _STAGES = ("collation", "tokenization", "winnowing")
 def pipeline(
     collation: Annotated[
         str,
-        typer.Option("--collation-config", metavar="CONFIG", help="A YAML file, or clif or eicu."),
+        typer.Option(
+            "--collation-config",
+            metavar="CONFIG",
+            help="A YAML file, or clif, eicu, mimic_iv or omop.",
+        ),
     ],
     raw: RawFolderOption,
     folder: Annotated[Path, folder_option("Where to write.")],

@@ -24,7 +24,10 @@ def collate(
     config: Annotated[
         str,
         typer.Option(
-            "-c", "--collation-config", metavar="CONFIG", help="A YAML file, or clif or eicu."
+            "-c",
+            "--collation-config",
+            metavar="CONFIG",
+            help="A YAML file, or clif, eicu, mimic_iv or omop.",
         ),
     ],
     raw: RawFolderOption,
@@ -51,7 +54,8 @@ def collate(
         say(collated.describe_entries())
     say(collated.describe())
     report(collated.notices)
-    say(f"Wrote meds.parquet, subject_splits.parquet and collation_report.json in {folder}")
+    codes = ", code_descriptions.parquet" if collation.describes_codes else ""
+    say(f"Wrote meds.parquet, subject_splits.parquet{codes} and collation_report.json in {folder}")
 
 
 def import_meds(

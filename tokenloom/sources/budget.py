@@ -37,11 +37,19 @@ def size_of(rows: pl.DataFrame) -> int:
     return int(rows.estimated_size()) + _VIEW_BYTES * len(rows) * rows.dtypes.count(pl.String())
 
 
+def compacted(rows: pl.DataFrame) -> pl.DataFrame:
+    """Copy the text of a few chosen rows, which would keep the text of all the others in memory."""
+    texts = (column for column in rows if column.dtype == pl.String)
+    return rows.with_columns(pl.Series(text.name, text.to_arrow()) for text in texts)
+
+
 def within_budget(
-    frames: Iterable[pl.DataFrame], memory: int, what: str, remedy: str
+    frames: Iterable[pl.DataFrame], memory: int, what: str, remedy: str, held: int = 0
 ) -> Iterator[pl.DataFrame]:
-    """Pass on frames that must be held together, and refuse as soon as they outgrow `memory`."""
-    held = 0
+    """Pass on frames that must be held together, and refuse as soon as they outgrow `memory`.
+
+    `held` is the size of what is held already.
+    """
     for frame in frames:
         held += size_of(frame)
         if held * _COPIES > memory:

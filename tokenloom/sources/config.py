@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from datetime import date
 from fractions import Fraction
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 from zoneinfo import available_timezones
 
 from pydantic import (
@@ -31,16 +31,19 @@ from tokenloom.config.settings import (
 )
 from tokenloom.io.time_checks import BIRTH, DEATH
 from tokenloom.sources.expressions import parse_expression
-from tokenloom.support.errors import TokenloomError, nearest
+from tokenloom.support.errors import TokenloomError, nearest, suggest
 
-PRESETS = ("clif", "eicu")
+PRESETS = ("clif", "eicu", "mimic_iv", "omop")
 REFERENCE = "REFERENCE"
 _MAX_DAYS = 100_000
 
 _SPLIT_COLUMNS = ("subject_id", "split", "start_time", "end_time")
 # Settings added since the first release. They are dumped only where they differ from the default,
 # so that a config which does not use them keeps its fingerprint.
-_ADDED_SETTINGS = ("null_values", "comparators", "literal_code", "keep_case")
+_ADDED_SETTINGS = (
+    *("null_values", "comparators", "literal_code", "keep_case", "optional_columns", "left_key"),
+    *("column_prefix", "description", "hierarchy", "extra", "extras", "stray_quotes"),
+)
 _FRACTIONS = ("train_frac", "tuning_frac")
 _METHOD_SETTINGS = {
     "chronological": _FRACTIONS,
@@ -117,9 +120,8 @@ def _date(value: Any) -> Any:
 
 Name = Annotated[str, BeforeValidator(_name)]
 Names = Annotated[tuple[Name, ...], BeforeValidator(_listed)]
-Expressions = Annotated[
-    tuple[Annotated[str, AfterValidator(_expression)], ...], BeforeValidator(_listed)
-]
+_Expression = Annotated[str, AfterValidator(_expression)]
+Expressions = Annotated[tuple[_Expression, ...], BeforeValidator(_listed)]
 OffsetUnit = Annotated[Literal["seconds", "minutes", "hours", "days"], ANY_CASE]
 _NullTexts = Annotated[
     tuple[Annotated[str, BeforeValidator(_null_text)], ...], BeforeValidator(_listed)
@@ -132,6 +134,8 @@ _Date = Annotated[date, BeforeValidator(_date)]
 
 
 class _Section(Settings):
+    _added: ClassVar[tuple[str, ...]] = _ADDED_SETTINGS
+
     @model_validator(mode="before")
     @classmethod
     def _read_no_value_as_the_default(cls, data: Any) -> Any:
@@ -144,7 +148,7 @@ class _Section(Settings):
         fields = type(self).model_fields
         unused = {
             name
-            for name in _ADDED_SETTINGS
+            for name in self._added
             if name in fields and getattr(self, name) == fields[name].default
         }
         return {name: value for name, value in dump(self).items() if name not in unused}
@@ -159,6 +163,7 @@ class _ReadSettings(_Section):
     time_format: Annotated[str, AfterValidator(_time_format)] | None = None
     on_bad_time: Annotated[Literal["refuse", "drop"], ANY_CASE] = "refuse"
     null_values: _NullTexts = ("NULL", r"\N")
+    stray_quotes: Annotated[Literal["refuse", "keep"], ANY_CASE] = "refuse"
 
 
 class TableSettings(_ReadSettings):
@@ -166,6 +171,7 @@ class TableSettings(_ReadSettings):
 
     table: Name
     subject_id_str: Name | None = None
+    optional_columns: Names = ()
     filter_expr: Expressions = ()
     with_col_expr: Expressions = ()
     agg_expr: Expressions = ()
@@ -174,11 +180,57 @@ class TableSettings(_ReadSettings):
 
 
 class Augmentation(TableSettings):
-    """A table whose columns are joined onto the reference."""
+    """A table whose columns are joined onto the reference, or onto an entry's rows."""
 
     key: Annotated[Names, Field(min_length=1)]
+    left_key: Names = ()
+    column_prefix: str = ""
     validation: Annotated[Literal["m:1", "1:1", "1:m", "m:m"], ANY_CASE] = "m:1"
     optional: bool = False
+
+    @property
+    def left_names(self) -> tuple[str, ...]:
+        """The key's columns in the table that this one is joined onto."""
+        return self.left_key or self.key
+
+    @model_validator(mode="after")
+    def _check_keys(self) -> Self:
+        if len(self.left_names) != len(self.key):
+            raise ValueError("left_key and key are matched in order. Give each as many columns")
+        if len({name.casefold() for name in self.key}) < len(self.key):
+            raise ValueError("key names a column twice. Keep one")
+        return self
+
+
+class Hierarchy(_ReadSettings):
+    """Where the values of an entry's column have their parents: in a table, or by an expression."""
+
+    column: Name
+    parent_expr: _Expression | None = None
+    table: Name | None = None
+    key: Name | None = None
+    parent: Name | None = None
+    filter_expr: Expressions = ()
+    optional_columns: Names = ()
+    optional: bool = False
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The entry's columns that decide a row's parents, with `column` first."""
+        read = parse_expression(self.parent_expr).columns if self.parent_expr else ()
+        return tuple(dict.fromkeys([self.column, *sorted(read)]))
+
+    @model_validator(mode="after")
+    def _check_form(self) -> Self:
+        of_table = (self.table, self.key, self.parent)
+        if self.parent_expr is None:
+            if not all(of_table):
+                raise ValueError("give table, key and parent, or else parent_expr")
+        elif any(of_table) or self.filter_expr:
+            raise ValueError("parent_expr needs no table. Remove it, or the keys of the table")
+        elif not parse_expression(self.parent_expr).row_wise:
+            raise ValueError("parent_expr must give each row's parent from that row alone")
+        return self
 
 
 class Reference(TableSettings):
@@ -199,8 +251,10 @@ class Reference(TableSettings):
 class Entry(TableSettings):
     """A rule that turns each row of a table into an event."""
 
+    _added: ClassVar[tuple[str, ...]] = (*_ADDED_SETTINGS, "augmentation_tables")
+
     prefix: Annotated[str, BeforeValidator(lambda v: str(v) if type(v) is int else v)] | None = None
-    code: Name | None = None
+    code: Name | tuple[Name, ...] | None = None
     literal_code: Name | None = None
     keep_case: bool = False
     time: Name | None = None
@@ -213,6 +267,34 @@ class Entry(TableSettings):
     offset_unit: OffsetUnit | None = None
     offset_from: Name | None = None
     optional: bool = False
+    extra: Name | None = None
+    augmentation_tables: tuple[Augmentation, ...] = ()
+    description: Name | None = None
+    hierarchy: Hierarchy | None = None
+
+    @property
+    def code_columns(self) -> tuple[str, ...]:
+        return (self.code,) if isinstance(self.code, str) else self.code or ()
+
+    @property
+    def describes_codes(self) -> bool:
+        return bool(self.description or self.hierarchy)
+
+    @model_validator(mode="after")
+    def _check_joins(self) -> Self:
+        if any(table.validation[0] == "1" for table in self.augmentation_tables):
+            raise ValueError(
+                'an entry\'s rows may always share a key. Set validation to "m:1" or "m:m"'
+            )
+        expressions = map(parse_expression, self.with_col_expr)
+        if self.hierarchy and (
+            self.agg_expr or self.reference_key or not all(each.row_wise for each in expressions)
+        ):
+            raise ValueError(
+                "a hierarchy needs each code to follow from one row. Remove it, or else agg_expr, "
+                "reference_key and any with_col_expr that compares rows"
+            )
+        return self
 
     @model_validator(mode="after")
     def _check_code(self) -> Self:
@@ -293,7 +375,12 @@ class CollationConfig(_ReadSettings):
     pass_through_columns: Names = ()
     subject_splits: SplitSettings = SplitSettings()
     reference: Reference
-    entries: tuple[Entry, ...]
+    extras: Names = ()
+    entries: tuple[Entry, ...]  # without the extra ones that are switched off
+
+    @property
+    def describes_codes(self) -> bool:
+        return any(entry.describes_codes for entry in self.entries)
 
     @field_validator("pass_through_columns")
     @classmethod
@@ -310,12 +397,18 @@ class CollationConfig(_ReadSettings):
     @field_validator("reference")
     @classmethod
     def _fill_reference(cls, reference: Reference, info: ValidationInfo) -> Reference:
-        joined = tuple(_inherit(table, info.data) for table in reference.augmentation_tables)
-        return _inherit(reference, info.data).model_copy(update={"augmentation_tables": joined})
+        return _inherit(reference, info.data)
 
     @field_validator("entries")
     @classmethod
     def _fill_entries(cls, entries: tuple[Entry, ...], info: ValidationInfo) -> tuple[Entry, ...]:
+        offered = {entry.extra.casefold() for entry in entries if entry.extra}
+        chosen = [name.casefold() for name in info.data.get("extras", ())]
+        for name in chosen:
+            if name not in offered:
+                advice = suggest(name, sorted(offered)) if offered else "Remove it from extras."
+                raise ValueError(f'extras names "{name}", which is no entry\'s extra. {advice}')
+        entries = tuple(e for e in entries if not e.extra or e.extra.casefold() in chosen)
         if not entries:
             raise ValueError("there are no entries, so there would be no events. Add one")
         return tuple(_inherit(entry, info.data) for entry in entries)
@@ -327,13 +420,19 @@ class CollationConfig(_ReadSettings):
         return self
 
 
-_Table = TypeVar("_Table", bound=TableSettings)
+_Table = TypeVar("_Table", bound=_ReadSettings)
 
 
 def _inherit(table: _Table, defaults: Mapping[str, Any]) -> _Table:
+    """Fill in the settings that a table, and the tables inside it, leave to the top level."""
     shared = {*_ReadSettings.model_fields, "comparators"} & type(table).model_fields.keys()
     unset = (shared & defaults.keys()) - table.model_fields_set
-    return table.model_copy(update={name: defaults[name] for name in unset})
+    update = {name: defaults[name] for name in unset}
+    if joined := getattr(table, "augmentation_tables", ()):
+        update["augmentation_tables"] = tuple(_inherit(each, defaults) for each in joined)
+    if hierarchy := getattr(table, "hierarchy", None):
+        update["hierarchy"] = _inherit(hierarchy, defaults)
+    return table.model_copy(update=update)
 
 
 def load_collation(
@@ -347,7 +446,7 @@ def load_collation(
         path = Path(config).expanduser()
         if not path.suffix and not path.exists():
             raise TokenloomError(
-                f"{path}: no such file or preset. The presets are {' and '.join(PRESETS)}."
+                f"{path}: no such file or preset. The presets are {', '.join(PRESETS)}."
             )
     data, origin, source = read_config(config, "collation config", "subject_id: id")
     if preset:

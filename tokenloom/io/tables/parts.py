@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Literal, Protocol, Self
 
 import polars as pl
 
+from tokenloom.io.object_storage import SourcePath
 from tokenloom.io.tables.dictionaries import Dictionary
 from tokenloom.io.tables.lines import LineLimit
 from tokenloom.support.errors import TokenloomError
@@ -28,6 +28,8 @@ class ReadOptions:
     delimiter: str | None = None
     decimal_mark: DecimalMark | None = None
     null_values: tuple[str, ...] = ("NULL", "\\N")  # unquoted texts that mean missing in CSV
+    # In a tab-separated file, a quote that does not enclose a whole cell on one line is text.
+    keep_stray_quotes: bool = False
     row_limit: LineLimit = _TABLE_ROWS
     by_line: bool = False  # ROW is the line on which a CSV row starts, as a text editor shows it
     # Cells are documents. They are not trimmed, a row of empty ones is kept, a lone column needs
@@ -92,7 +94,7 @@ class Part(Protocol):
     """
 
     @property
-    def path(self) -> Path: ...
+    def path(self) -> SourcePath: ...
 
     @property
     def columns(self) -> list[tuple[str, pl.DataType]]: ...
@@ -111,7 +113,7 @@ def in_natural_order(name: str) -> tuple[str, str]:
     return re.sub(r"\d+", lambda run: run[0].zfill(20), name), name
 
 
-def check_width(path: Path, columns: int) -> None:
+def check_width(path: SourcePath, columns: int) -> None:
     if columns > _MAX_COLUMNS:
         raise TokenloomError(
             f"{path} has {columns:,} columns, more than the limit of {_MAX_COLUMNS:,}. "

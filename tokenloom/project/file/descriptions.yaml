@@ -6,12 +6,14 @@ output: The folder for outputs.
 datasets:
   _: Hospital events by name.
   code_map: A table that renames codes and converts values, with the columns code, new_code, scale and offset.
+  extras: &extras The names of the entries to switch on, among those that are off by default.
   collation:
-    _: How the tables become events. A preset (clif, eicu), the path of a YAML file, or the settings.
+    _: How the tables become events. A preset (clif, eicu, mimic_iv, omop), the path of a YAML file, or the settings.
     <<: &reading
       encoding: The encoding of CSV files.
       delimiter: What separates the cells of CSV files, or the word tab. Found from the header if left out.
       decimal_mark: The decimal mark of numbers written as text. Found from the values if left out.
+      stray_quotes: In a tab-separated file, keep reads a quote that does not enclose a whole cell as text.
       null_values: Unquoted texts that mean missing in CSV files.
       time_format: How times are spelled, such as "%d/%m/%Y %H:%M". Found from the values if left out.
       on_bad_time: Whether a row whose time cannot be read is refused, or dropped and counted.
@@ -24,6 +26,7 @@ datasets:
     max_lookback_days: Drops events more than so many days before the subject's start.
     max_lookahead_days: Drops events more than so many days after the subject's end.
     pass_through_columns: Columns of the reference to copy to subject_splits.parquet.
+    extras: *extras
     subject_splits:
       _: How subjects are divided into train, tuning and held_out.
       method: By order of start, by dates, by a hash of the id, within the values of a column, or as a table says.
@@ -40,7 +43,8 @@ datasets:
         <<: *reading
         table: The name of a table in the dataset's folder.
         subject_id_str: This table's own name for the column of subject ids.
-        filter_expr: Expressions. Keeps the rows where all are true.
+        optional_columns: &optional_columns Columns that read as null where the table lacks them.
+        filter_expr: &filter_expr Expressions. Keeps the rows where all are true.
         with_col_expr: Expressions that add or replace columns.
         agg_expr: Expressions that make one row for each key.
         key: The columns that agg_expr groups by.
@@ -48,10 +52,12 @@ datasets:
       start_time: The column with each subject's start.
       end_time: The column with each subject's end.
       offset_unit: end_time is a number in this unit, from start_time.
-      augmentation_tables:
+      augmentation_tables: &joins
         _: Tables to left-join to the reference.
         <<: *table
         key: The columns to join on.
+        left_key: The key's columns in the table that this one is joined to, if they have other names.
+        column_prefix: Opens the name of each joined column.
         validation: On which side of the join a key may repeat (m) or not (1).
         optional: Skips the join if the table is missing.
     entries:
@@ -59,7 +65,7 @@ datasets:
       <<: *table
       table: The name of a table, or REFERENCE for the joined reference.
       prefix: Opens each code, as in prefix//value.
-      code: The column whose values name the events.
+      code: The column whose values name the events, or a list of columns to join with //.
       literal_code: The whole code as written, such as MEDS_BIRTH, in place of prefix and code.
       keep_case: Keeps the spelling of the code and the text.
       comparators: *comparators
@@ -71,7 +77,23 @@ datasets:
       fix_date_to_time: Moves midnight to 23:59:59, so that a fact with only a date is not known too early.
       offset_unit: Times are numbers in this unit, from the subject's start.
       offset_from: Another column of the reference to count offsets from.
-      optional: Skips the entry, with a warning, if its table or a column is missing.
+      optional: Skips the entry, with a note, if its table or a column is missing.
+      extra: A name. The entry is off unless extras lists it.
+      augmentation_tables:
+        <<: *joins
+        _: Tables to left-join to the entry's rows, before its expressions.
+      description: The column that describes each code, for code_descriptions.parquet.
+      hierarchy:
+        _: Gives codes their parents in code_descriptions.parquet.
+        <<: *reading
+        column: The column of the entry's table whose values have parents.
+        parent_expr: An expression that gives a row's parent, or null at the top. In place of table.
+        table: A table with a row for each child and parent.
+        key: That table's column of children.
+        parent: That table's column of parents.
+        filter_expr: *filter_expr
+        optional_columns: *optional_columns
+        optional: Gives no parents if the table or a column is missing.
 
 tokenizers:
   _: Event tokenizers by name. If left out, each dataset gets one of its own name.

@@ -62,7 +62,12 @@ def _plain(node: Any, models: dict[str, Any]) -> Any:
     if reference := node.get("$ref"):
         node = models[reference.rpartition("/")[2]] | node
     return {
-        _RENAMED.get(keyword, keyword): _plain(value, models)
+        _RENAMED.get(keyword, keyword): (
+            # A setting may have the name of a keyword, as an entry's `description` has.
+            {name: _plain(setting, models) for name, setting in value.items()}
+            if keyword == "properties"
+            else _plain(value, models)
+        )
         for keyword, value in node.items()
         if keyword not in ("$defs", "$ref", "title", "description") and value is not None
     }

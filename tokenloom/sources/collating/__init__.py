@@ -6,10 +6,12 @@ of a table into events. To follow a raw row, start at `jobs.collate_folder`, whi
 1. `validation` opens each table, and checks the config's columns against its header.
 2. `reference` loads the subjects, and `splits` gives each a split.
 3. `io/tables/staging.py` parses each CSV file once. Its cells all stay text.
-4. `converting` takes a piece of a table through the next three steps, on any thread or worker.
-5. `transforms` applies an entry's filters and new columns to a batch.
-6. `entries` gives each row a subject, a code, a time and values, using `formats` and `texts`.
-7. `events_output` encodes the events, after aggregating and removing duplicates where asked.
+4. `joined_tables` reads the rows that entries join, and `hierarchies` finds their ancestors.
+5. `converting` takes a piece of a table through the next three steps, on any thread or worker.
+6. `transforms` applies an entry's `joins`, filters and new columns to a batch.
+7. `entries` gives each row a subject, a code, a time and values, using `formats` and `texts`.
+8. `events_output` encodes the events, after aggregating and removing duplicates where asked.
+9. `descriptions` describes the codes that occurred, and their ancestors.
 
 Text travels as a `Dictionary`, so most work is done once for each distinct value.
 `findings` counts what each step drops or finds odd, and words the warnings. `time_ranges` finds

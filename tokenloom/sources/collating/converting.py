@@ -88,7 +88,7 @@ class Converter:
 
     def _read(self, task: Task, result: Converted) -> Iterator[Batch]:
         """Read the columns that the entries need, and count what the reader left out."""
-        inputs = {entry: self.plans[entry].transform.inputs.values() for entry in task.entries}
+        inputs = {entry: self.plans[entry].transform.raw_columns for entry in task.entries}
         columns = [name for names in inputs.values() for name in names]
         table = self.plans[task.entries[0]].transform.table
         for batch in table.batches(columns, self.batch_rows, task.piece):

@@ -12,9 +12,10 @@ import pyarrow as pa
 from tokenloom.io.tables.dictionaries import ARROW_TYPE, Dictionary
 from tokenloom.io.tables.reading import ROW, Batch, DecimalMark
 from tokenloom.io.tables.times import read_times
-from tokenloom.io.tables.values import read_limits
+from tokenloom.io.tables.values import read_limits, text_series
 from tokenloom.io.time_checks import BIRTH
-from tokenloom.sources.collating.findings import RowCounts
+from tokenloom.sources.budget import compacted
+from tokenloom.sources.collating.findings import CODE, DESCRIPTION, RowCounts
 from tokenloom.sources.collating.formats import (
     ColumnFormats,
     check_times,
@@ -30,12 +31,13 @@ from tokenloom.sources.collating.texts import (
     encode_text,
     exact,
     exact_text,
+    joined_parts,
 )
 from tokenloom.sources.collating.transforms import TableTransform, evaluating
 from tokenloom.sources.config import CollationConfig, Entry
 
 # Working columns, named so as not to clash with the table's own.
-_CODE, _TIME = "__code__", "__time__"
+_TIME = "__time__"
 _EARLIEST = "__earliest__"  # differs from _TIME where a date was moved to the end of its day
 _ANCHOR = "__anchor__"  # the time that offsets count from
 _KNOWN = "__known__"  # true if the subject is in the reference, and else null
@@ -102,7 +104,20 @@ class EntryPlan:
 def batch_to_events(plan: EntryPlan, raw: Batch, counts: RowCounts) -> pa.Table:
     """Turn raw rows into events, with text in dictionaries, and count each row that is dropped."""
     with evaluating(plan.transform.spec.label):
-        return _to_events(plan, plan.transform.prepare(raw, counts), counts)
+        events = _to_events(plan, plan.transform.prepare(raw, counts), counts)
+        if plan.entry.hierarchy:  # whose ancestors are made from the raw rows
+            examples = counts.examples.pop()
+            rows = raw[ROW].search_sorted(examples[ROW])
+            own = Batch.of(raw.columns[name].gather(rows) for name in plan.transform.raw_columns)
+            counts.examples.append(examples.hstack(compacted(own.frame)))
+        return events
+
+
+def describe_rows(plan: EntryPlan, raw: Batch) -> pl.DataFrame:
+    """Give the ROW, CODE and DESCRIPTION of raw rows, whether or not they pass the filter."""
+    rows, distinct = _as_indices(plan, plan.transform.prepare(raw, RowCounts(), filtered=False))
+    codes = _codes(plan, rows, distinct, RowCounts())
+    return _described(plan, rows.hstack([codes.alias(CODE)]), distinct)
 
 
 def batch_to_groups(plan: EntryPlan, raw: Batch, counts: RowCounts) -> pl.DataFrame:
@@ -126,20 +141,15 @@ def groups_to_events(plan: EntryPlan, rows: pl.DataFrame) -> tuple[pa.Table, Row
 def _to_events(plan: EntryPlan, batch: Batch, counts: RowCounts) -> pa.Table:
     """Give each row its subject, code, time and values, in that order."""
     config, entry = plan.config, plan.entry
-    names = dict.fromkeys((*plan.transform.spec.fields, ROW))
-    columns = [batch.columns[name] for name in names if name in batch.columns]
-    distinct = {column.name: column.values for column in columns if isinstance(column, Dictionary)}
-    rows = pl.DataFrame(
-        [c.indices.alias(c.name) if isinstance(c, Dictionary) else c for c in columns]
-    )
+    rows, distinct = _as_indices(plan, batch)
     if entry.reference_key:
         rows = _join_by_key(plan, rows, distinct, counts)
     ids = _dictionary(rows, SUBJECT if entry.reference_key else config.subject_id, distinct)
     rows = rows.hstack([ids.indices.alias(_SUBJECT_INDEX)])
     if not entry.reference_key:
         rows = _join_by_id(plan, rows, ids.values, counts)
-    rows = rows.hstack([_codes(plan, rows, distinct, counts).alias(_CODE)])
-    rows = counts.drop_nulls(rows, _CODE, "no_code")
+    rows = rows.hstack([_codes(plan, rows, distinct, counts).alias(CODE)])
+    rows = counts.drop_nulls(rows, CODE, "no_code")
     if entry.time is None:
         time_type = pl.Datetime(config.default_time_unit, config.default_timezone)
         rows = rows.with_columns(pl.lit(None, time_type).alias(_TIME))
@@ -148,12 +158,14 @@ def _to_events(plan: EntryPlan, batch: Batch, counts: RowCounts) -> pa.Table:
         rows = _drop_outside_limits(plan, rows, counts)
     if _KNOWN in rows.columns:
         unknown = rows[_KNOWN].is_null()
-        counts.note_codes("subject_not_in_reference", config.subject_id, rows[_CODE], unknown)
+        counts.note_codes("subject_not_in_reference", config.subject_id, rows[CODE], unknown)
+    if entry.describes_codes:
+        counts.examples.append(_examples(plan, rows, distinct))
 
     events = {
         "subject_id": Dictionary(ids.values, rows[_SUBJECT_INDEX]).to_arrow(),
         "time": rows[_TIME].to_arrow(),
-        "code": rows[_CODE].to_arrow().cast(ARROW_TYPE),
+        "code": rows[CODE].to_arrow().cast(ARROW_TYPE),
         "numeric_value": pa.nulls(len(rows), pa.float32()),
         "text_value": pa.nulls(len(rows), ARROW_TYPE),
     }
@@ -165,6 +177,31 @@ def _to_events(plan: EntryPlan, batch: Batch, counts: RowCounts) -> pa.Table:
         if plan.transform.may_hold_na and name != entry.numeric_value:
             counts.note_na(name, _decoded(rows, name, distinct))
     return pa.table(events)
+
+
+def _as_indices(plan: EntryPlan, batch: Batch) -> tuple[pl.DataFrame, _Distinct]:
+    """Put the entry's fields in one frame, with indices in place of the values of dictionaries."""
+    names = dict.fromkeys((*plan.transform.spec.fields, ROW))
+    columns = [batch.columns[name] for name in names if name in batch.columns]
+    distinct = {column.name: column.values for column in columns if isinstance(column, Dictionary)}
+    indices = [c.indices.alias(c.name) if isinstance(c, Dictionary) else c for c in columns]
+    return pl.DataFrame(indices), distinct
+
+
+def _examples(plan: EntryPlan, rows: pl.DataFrame, distinct: _Distinct) -> pl.DataFrame:
+    """Describe each code's first row, and its first row that has a description."""
+    if plan.transform.aggregates:  # groups come in no order
+        rows = rows.sort(ROW)
+    kinds = rows[CODE].to_physical().cast(pl.UInt32) * 2
+    if name := plan.entry.description:
+        kinds += rows[name].is_null()
+    return compacted(_described(plan, rows[kinds.arg_unique()], distinct))
+
+
+def _described(plan: EntryPlan, rows: pl.DataFrame, distinct: _Distinct) -> pl.DataFrame:
+    name = plan.entry.description
+    texts = text_series(_decoded(rows, name, distinct)) if name else pl.lit(None, pl.String)
+    return rows.select(ROW, pl.col(CODE).cast(pl.String), texts.alias(DESCRIPTION))
 
 
 def _decoded(rows: pl.DataFrame, name: str, distinct: _Distinct) -> pl.Series:
@@ -217,15 +254,18 @@ def _codes(
     plan: EntryPlan, rows: pl.DataFrame, distinct: _Distinct, counts: RowCounts
 ) -> pl.Series:
     """Make each row's code: `prefix//value` from the code column, or one fixed code for all."""
-    entry, name = plan.entry, plan.entry.code
+    entry, names = plan.entry, plan.entry.code_columns
     # The prefix MEDS_BIRTH or MEDS_DEATH is a whole code, as a literal_code is.
     stated = entry.literal_code or entry.prefix or ""
     fixed = STANDARD_CODES.get(stated.lower(), entry.literal_code)
-    if name and not fixed:
-        codes, counts.spellings = plan.codes.normalize_and_count(_dictionary(rows, name, distinct))
+    if names and not fixed:
+        parts = [_dictionary(rows, name, distinct) for name in names]
+        values = parts[0] if isinstance(entry.code, str) else joined_parts(parts)
+        codes, counts.spellings = plan.codes.normalize_and_count(values)
         return codes
     codes = pl.repeat(fixed, len(rows), dtype=pl.Enum([fixed or ""]), eager=True)
-    if name:  # under a prefix that is a standard code, the column only says which rows count
+    # Under a prefix that is a standard code, the column only says which rows count.
+    if isinstance(name := entry.code, str):
         counts.note("code_not_used", name, rows[name].is_not_null())
         return codes.set(rows[name].is_null(), None)
     return codes
@@ -245,12 +285,12 @@ def _add_times(
         if name in distinct:
             parsed = parsed.gather(rows[name])
         # A birth needs no time of day.
-        if not (_has_births(rows) and (rows[_CODE] == BIRTH).all()):
+        if not (_has_births(rows) and (rows[CODE] == BIRTH).all()):
             counts.note_times(name, parsed, values.dtype)
     if parsed.unreadable.any():
         typed = pl.DataFrame([_decoded(rows, name, distinct), rows[ROW]])
         check_times(parsed.unreadable, typed, name, plan.transform.table, plan.entry)
-    counts.note_codes("moved_out_of_skipped_hour", name, rows[_CODE], parsed.moved)
+    counts.note_codes("moved_out_of_skipped_hour", name, rows[CODE], parsed.moved)
     earliest = times = parsed.times
     if plan.entry.fix_date_to_time:
         earliest, times = day_bounds(times, plan.date_zone)
@@ -266,7 +306,7 @@ def _drop_outside_limits(plan: EntryPlan, rows: pl.DataFrame, counts: RowCounts)
     """
 
     def unless_birth(early: pl.Series) -> pl.Series:
-        return early & (rows[_CODE] != BIRTH) if _has_births(rows) else early
+        return early & (rows[CODE] != BIRTH) if _has_births(rows) else early
 
     if plan.entry.reference_key:
         outside = unless_birth((rows[_TIME] < rows[START]).fill_null(True))
@@ -286,7 +326,7 @@ def _numbers(
     plan: EntryPlan, rows: pl.DataFrame, name: str, distinct: _Distinct, counts: RowCounts
 ) -> pl.Series:
     """Convert values to float32, and count those that are not finite numbers."""
-    entry, values, codes = plan.entry, rows[name], rows[_CODE]
+    entry, values, codes = plan.entry, rows[name], rows[CODE]
     numbers, not_numbers = to_numbers(distinct.get(name, values), plan.number_mark)
     if name in distinct:
         numbers, not_numbers = (each.gather(rows[name]) for each in (numbers, not_numbers))
@@ -354,7 +394,7 @@ def _subject_columns(
 
 
 def _has_births(rows: pl.DataFrame) -> bool:
-    codes = rows[_CODE].dtype
+    codes = rows[CODE].dtype
     return isinstance(codes, pl.Enum) and (codes.categories == BIRTH).any()
 
 

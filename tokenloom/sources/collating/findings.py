@@ -6,16 +6,19 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from tokenloom.io.tables.reading import Batch
+from tokenloom.io.tables.reading import ROW, Batch
 from tokenloom.io.tables.times import ParsedTimes, date_zone
 from tokenloom.io.time_checks import DROP_IN_COLLATION, time_warnings
 from tokenloom.sources.accounting import Ledger
-from tokenloom.sources.config import REFERENCE, CollationConfig, Entry
+from tokenloom.sources.config import REFERENCE, Augmentation, CollationConfig, Entry
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice, first_few, plural, worst_codes
 
 # Kinds that serve a message alone. The report counts their rows under a wider kind, or not at all.
 _NOT_IN_REPORT = ("comparator", "lost_text", "na_text", "infinite", "nothing_joined")
+
+# Working columns, named so as not to clash with a table's own.
+CODE, DESCRIPTION = "__code__", "__description__"
 
 EntryCounts = Sequence[tuple[Entry, "RowCounts"]]
 
@@ -78,6 +81,10 @@ class RowCounts(Ledger):
     time_forms: Counter[tuple[str, str]] = field(default_factory=Counter)
     # Each distinct `text` of the code column, with its `code` and its number of `rows`.
     spellings: pl.DataFrame | None = field(default=None, compare=False)
+    # Rows that have a key, by the table that an entry joins and by whether they match there.
+    joined: Counter[tuple[str, bool]] = field(default_factory=Counter)
+    # Rows with a CODE and its DESCRIPTION, among them the first of each code. See `first_rows`.
+    examples: list[pl.DataFrame] = field(default_factory=list, compare=False)
 
     def drop(self, rows: pl.DataFrame, where: pl.Series, reason: str) -> pl.DataFrame:
         """Remove the rows where the mask is true, and count them under `reason`."""
@@ -97,6 +104,10 @@ class RowCounts(Ledger):
         if where.any():
             found = codes.filter(where).alias("code").value_counts().iter_rows()
             self._note(kind, {(column, code): count for code, count in found})
+
+    def note_join(self, join: Augmentation, matched: int, unmatched: int) -> None:
+        self.joined.update({(join.table, True): matched, (join.table, False): unmatched})
+        self._note("no_match", {(", ".join(join.left_names), ""): unmatched})
 
     def note_na(self, column: str, values: pl.Series) -> None:
         """Count R's NA in a column where it can mean nothing else."""
@@ -130,6 +141,10 @@ class RowCounts(Ledger):
             self.notes[kind].update(found)
         self.matches.update(other.matches)
         self.time_forms.update(other.time_forms)
+        self.joined.update(other.joined)
+        self.examples += other.examples
+        if self.examples[1:] and sum(map(len, self.examples[1:])) > len(self.examples[0]):
+            self.examples = [first_rows(self.examples)]
         if self.spellings is None or other.spellings is None:
             self.spellings = other.spellings if self.spellings is None else self.spellings
         elif self.spellings["text"].equals(other.spellings["text"]):
@@ -152,6 +167,12 @@ class RowCounts(Ledger):
         self.dropped["closing_line"] += batch.closing_lines
         self._note("null_text", {(c, ""): n for c, n in batch.null_texts.items() if c in columns})
         return batch
+
+
+def first_rows(examples: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    """Keep each code's first row that has a description, or else its first row."""
+    rows = pl.concat(examples).sort(pl.col(DESCRIPTION).is_null(), ROW, maintain_order=True)
+    return rows.filter(rows[CODE].is_first_distinct())
 
 
 def refuse_unmatched(config: CollationConfig, entries: EntryCounts) -> None:
@@ -179,6 +200,7 @@ def collation_notices(
     all_counts = [*(counts for _, counts in entries), reference]
     return [
         *_noted_rows(all_counts),
+        *_nothing_joined(entries),
         *_code_spellings(entries),
         *_bare_dates(config, entries, reference),
         *_mixed_zones(config, all_counts),
@@ -234,6 +256,22 @@ def _noted_rows(all_counts: Sequence[RowCounts]) -> Iterator[Notice]:
             yield Notice(_REPORTED_AS.get(kind, kind), count, message.strip(), bool(remedy))
 
 
+def _nothing_joined(entries: EntryCounts) -> Iterator[Notice]:
+    """Warn of entries that have keys for a table, of which none is there."""
+    anywhere = sum((counts.joined for _, counts in entries), Counter[tuple[str, bool]]())
+    found = {}
+    for entry, counts in entries:
+        for join in entry.augmentation_tables:
+            # A dictionary that serves the other entries may well lack the few keys of this one.
+            matched = (anywhere if join.optional else counts.joined)[join.table, True]
+            if not matched and (count := counts.joined[join.table, False]):
+                found[f'"{join.table}" in {counts.name}'] = count
+    if count := sum(found.values()):
+        what, remedy = _MESSAGES["nothing_joined"]
+        message = f"{what.format(plural(count, 'row'))}. See {first_few(list(found))}. {remedy}"
+        yield Notice("nothing_joined", count, message)
+
+
 def _lost_rows(all_counts: Sequence[RowCounts]) -> Iterator[Notice]:
     if count := sum(counts.dropped["bad_time"] for counts in all_counts):
         names = first_few([counts.name for counts in all_counts if counts.dropped["bad_time"]])
@@ -266,7 +304,7 @@ def _code_spellings(entries: EntryCounts) -> Iterator[Notice]:
     frames = [
         counts.spellings.with_columns(
             name=pl.lit(counts.name),
-            column=pl.lit(entry.code),
+            column=pl.lit(", ".join(entry.code_columns)),
             case_chosen=pl.lit("keep_case" in entry.model_fields_set),
             na_is_known=pl.lit("NA" in entry.null_values),
         )

@@ -4,21 +4,26 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from tokenloom.io.collated import EVENTS_FILE, SPLITS_FILE, VERSION_FOOTER, events_schema
 from tokenloom.io.jobs import Job
+from tokenloom.io.object_storage import SourcePath
 from tokenloom.io.parquet_joining import join_parts
 from tokenloom.io.spill import SpillStore
 from tokenloom.io.tables.finding import find_table
 from tokenloom.io.tables.reading import Table
 from tokenloom.io.tables.staging import stage_tables
+from tokenloom.io.versions import parquet_version
 from tokenloom.sources.accounting import REPORT_FILE, Report
 from tokenloom.sources.budget import batch_rows, size_of
 from tokenloom.sources.collating.converting import Converter, Task
+from tokenloom.sources.collating.descriptions import describe_codes
 from tokenloom.sources.collating.entries import EntryPlan
 from tokenloom.sources.collating.events_output import EntrySink, RowGroup, encode, gathered
 from tokenloom.sources.collating.findings import (
@@ -27,22 +32,24 @@ from tokenloom.sources.collating.findings import (
     impossible_times,
     refuse_unmatched,
 )
+from tokenloom.sources.collating.joined_tables import LoadedEntry, OpenedTable, load_joined_tables
 from tokenloom.sources.collating.reference import Subjects, augment, find_subjects, read_in_memory
 from tokenloom.sources.collating.splits import write_splits
 from tokenloom.sources.collating.time_ranges import SubjectTimeRanges
-from tokenloom.sources.collating.transforms import TableTransform, evaluating, find_inputs
+from tokenloom.sources.collating.transforms import TableTransform, evaluating
 from tokenloom.sources.collating.validation import ValidatedConfig
 from tokenloom.sources.config import REFERENCE, CollationConfig
+from tokenloom.sources.meds.metadata import DESCRIPTIONS_FILE, write_descriptions
 from tokenloom.support.compute import Compute
-from tokenloom.support.errors import TokenloomError
+from tokenloom.support.errors import TokenloomError, ignoring_bad_input
 from tokenloom.support.notices import Notice
 from tokenloom.support.run_cache import file_identity
 
 
-def collate_folder(config: CollationConfig, raw: Path, out: Path, compute: Compute) -> Report:
+def collate_folder(config: CollationConfig, raw: SourcePath, out: Path, compute: Compute) -> Report:
     """Collate the tables in `raw`, and publish the events, splits and report in `out`."""
 
-    def sources() -> list[Path]:
+    def sources() -> list[SourcePath]:
         return event_files(config, raw) + split_files(config, raw)
 
     job = Job(out, sources)
@@ -52,14 +59,23 @@ def collate_folder(config: CollationConfig, raw: Path, out: Path, compute: Compu
         events_path, splits_path = staging.path(EVENTS_FILE), staging.path(SPLITS_FILE)
         subjects = _load_subjects(validated, events_path, compute)
         notices = write_splits(config, raw, subjects, splits_path, out / SPLITS_FILE)
-        report = _write_events(validated, subjects, events_path, compute)
+        descriptions = staging.path(DESCRIPTIONS_FILE) if config.describes_codes else None
+        if _was_written_by_us(out / DESCRIPTIONS_FILE):
+            staging.retire(DESCRIPTIONS_FILE)
+        report = _write_events(validated, subjects, events_path, descriptions, compute)
         report.notices.extend(notices)
         report.write(staging.path(REPORT_FILE))
     return report
 
 
-def collate_events(config: CollationConfig, raw: Path, path: Path, compute: Compute) -> Report:
-    """Write the events alone, to `path`.
+def collate_events(
+    config: CollationConfig,
+    raw: SourcePath,
+    path: Path,
+    compute: Compute,
+    descriptions: Path | None = None,
+) -> Report:
+    """Write the events to `path`, and what the config says of their codes to `descriptions`.
 
     >>> import polars as pl
     >>> from tokenloom.sources.config import load_collation
@@ -78,11 +94,15 @@ def collate_events(config: CollationConfig, raw: Path, path: Path, compute: Comp
     """
     validated = ValidatedConfig(config, _as_workers_see(raw, compute), with_entries=True)
     subjects = _load_subjects(validated, path, compute)
-    return _write_events(validated, subjects, path, compute)
+    return _write_events(validated, subjects, path, descriptions, compute)
 
 
 def collate_splits(
-    config: CollationConfig, raw: Path, path: Path, compute: Compute, previous: Path | None = None
+    config: CollationConfig,
+    raw: SourcePath,
+    path: Path,
+    compute: Compute,
+    previous: Path | None = None,
 ) -> list[Notice]:
     """Write the splits alone, to `path`, and count the subjects that moved since `previous`."""
     validated = ValidatedConfig(config, raw, with_entries=False)
@@ -90,12 +110,13 @@ def collate_splits(
     return write_splits(config, raw, subjects, path, previous)
 
 
-def event_files(config: CollationConfig, raw: Path) -> list[Path]:
+def event_files(config: CollationConfig, raw: SourcePath) -> list[SourcePath]:
     """List the raw files that the events depend on."""
-    return _files(config, raw, (entry.table for entry in config.entries))
+    tables = (t for e in config.entries for t in (e, *e.augmentation_tables, e.hierarchy))
+    return _files(config, raw, (table.table for table in tables if table and table.table))
 
 
-def split_files(config: CollationConfig, raw: Path) -> list[Path]:
+def split_files(config: CollationConfig, raw: SourcePath) -> list[SourcePath]:
     """List the raw files that the splits depend on."""
     return _files(config, raw, filter(None, [config.subject_splits.table]))
 
@@ -131,7 +152,11 @@ def _read_subjects(validated: ValidatedConfig, out: Path, compute: Compute) -> S
 
 
 def _write_events(
-    validated: ValidatedConfig, subjects: Subjects, path: Path, compute: Compute
+    validated: ValidatedConfig,
+    subjects: Subjects,
+    path: Path,
+    descriptions: Path | None,
+    compute: Compute,
 ) -> Report:
     """Convert every table into the events file, and report on it."""
     config, ranges = validated.config, SubjectTimeRanges(subjects)
@@ -143,11 +168,17 @@ def _write_events(
     times = pa.timestamp(config.default_time_unit, config.default_timezone)
     schema = events_schema(pa.string(), times).with_metadata(VERSION_FOOTER)
     with _spill_store(path, compute) as store:
-        plans = _plan_entries(validated, subjects, store, compute)
-        sinks = [EntrySink(plan, store, compute) for plan in plans]
+        planned = _plan_entries(validated, subjects, store, compute)
+        sinks = [EntrySink(plan, store, compute) for plan, _ in planned]
+        for sink, (_, loaded) in zip(sinks, planned, strict=True):
+            sink.counts.add(loaded.notes)
         # Closed here, so that no task still uses the store when it is removed.
         with closing(_convert_tables(sinks, store, compute)) as events:
             join_parts(map(taken_in, compute.stream(encode, gathered(events))), schema, path)
+        if descriptions:
+            parents = (loaded.parents for _, loaded in planned)
+            entries = [(s.plan, s.counts, own) for s, own in zip(sinks, parents, strict=True)]
+            write_descriptions(describe_codes(entries, compute), descriptions)
     counted = [(sink.plan.entry, sink.counts) for sink in sinks]
     refuse_unmatched(config, counted)
     notices = validated.notices + collation_notices(config, counted, subjects.counts)
@@ -158,20 +189,25 @@ def _write_events(
 
 def _plan_entries(
     validated: ValidatedConfig, subjects: Subjects, store: SpillStore, compute: Compute
-) -> list[EntryPlan]:
-    """Stage the files that need it, and then infer each entry's formats."""
-    columns: dict[Table, list[str]] = defaultdict(list)
-    opened = []
-    for entry, spec in validated.entries:
-        formats = subjects.formats if entry.table == REFERENCE else validated.open(spec)
-        opened.append((entry, spec, formats))
-        if entry.table != REFERENCE:
-            columns[formats.table] += find_inputs(spec, formats.table).values()
-    stage_tables(columns, batch_rows(compute), store, compute)
-    return [
-        EntryPlan(validated.config, entry, TableTransform(spec, formats, compute.memory), subjects)
-        for entry, spec, formats in opened
+) -> list[tuple[EntryPlan, LoadedEntry]]:
+    """Stage the files that need it, read what is joined, and then infer each entry's formats."""
+    entries = [
+        replace(each, own=OpenedTable(each.own.spec, subjects.formats))
+        if each.entry.table == REFERENCE
+        else each
+        for each in validated.entries
     ]
+    columns: dict[Table, list[str]] = defaultdict(list)
+    for opened in (opened for each in entries for opened in each.tables):
+        if opened.formats is not subjects.formats:
+            columns[opened.formats.table] += opened.columns
+    stage_tables(columns, batch_rows(compute), store, compute)
+    planned = []
+    for each, loaded in zip(entries, load_joined_tables(entries, store, compute), strict=True):
+        spec = replace(each.own.spec, joins=tuple(j for _, j in sorted(loaded.joins.items())))
+        transform = TableTransform(spec, each.own.formats, compute.memory)
+        planned.append((EntryPlan(validated.config, each.entry, transform, subjects), loaded))
+    return planned
 
 
 def _convert_tables(
@@ -202,25 +238,31 @@ def _convert_tables(
             yield from sinks[entry].finish()
 
 
-def _as_workers_see(raw: Path, compute: Compute) -> Path:
+def _as_workers_see(raw: SourcePath, compute: Compute) -> SourcePath:
     return raw.absolute() if compute.cluster else raw
 
 
-def _refuse_overwriting(sources: Iterable[Path], out: Path) -> None:
+def _was_written_by_us(path: Path) -> bool:
+    """Whether a Parquet file is an earlier output, and not one that the user put beside those."""
+    with suppress(OSError, pa.ArrowException), path.open("rb") as file:
+        return bool(parquet_version(pq.read_metadata(file).metadata))
+    return False
+
+
+def _refuse_overwriting(sources: Iterable[SourcePath], out: Path) -> None:
     outputs = [out / name for name in (EVENTS_FILE, SPLITS_FILE) if (out / name).exists()]
     for path in sources:
         # Names would not tell where the file system ignores letter case.
-        if any(map(path.samefile, outputs)):
+        if isinstance(path, Path) and any(map(path.samefile, outputs)):
             raise TokenloomError(f"{path} is a raw table and an output. Choose another folder.")
 
 
-def _files(config: CollationConfig, raw: Path, tables: Iterable[str]) -> list[Path]:
+def _files(config: CollationConfig, raw: SourcePath, tables: Iterable[str]) -> list[SourcePath]:
     reference = config.reference
     names = {reference.table, *(table.table for table in reference.augmentation_tables), *tables}
-    files: set[Path] = set()
+    files: set[SourcePath] = set()
     for name in names - {REFERENCE}:
-        # What is wrong with a table is for the run to say.
-        with suppress(TokenloomError, OSError):
+        with ignoring_bad_input():  # what is wrong with a table is for the run to say
             files.update(found.files if (found := find_table(raw, name)) else ())
     return sorted(files)
 

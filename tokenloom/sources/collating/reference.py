@@ -1,15 +1,14 @@
 """Loading the reference: one row for each subject, with the augmentation tables joined on."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import numpy as np
 import polars as pl
 
 from tokenloom.io.columns import first_match
 from tokenloom.io.spill import SpillStore
-from tokenloom.io.tables.reading import ROW
+from tokenloom.io.tables.reading import ROW, Batch
 from tokenloom.io.tables.times import ParsedTimes, TimeOptions, read_times
 from tokenloom.sources.budget import KeyBuckets, batch_rows, within_budget
 from tokenloom.sources.collating.findings import RowCounts
@@ -19,38 +18,13 @@ from tokenloom.sources.collating.formats import (
     check_times,
     read_offsets,
 )
-from tokenloom.sources.collating.texts import exact_text
+from tokenloom.sources.collating.texts import TextIndex, exact_text
 from tokenloom.sources.collating.transforms import TableTransform, evaluating
 from tokenloom.sources.config import Augmentation, CollationConfig
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 
 SUBJECT, START, END = "__subject__", "__start__", "__end__"
-
-
-class SubjectLookup:
-    """Finds subjects' rows by binary search. A join would hash all subjects for every batch.
-
-    >>> SubjectLookup(pl.Series(["b", "a"])).rows_of(pl.Series(["a", "z", "b"])).to_list()
-    [1, None, 0]
-    """
-
-    def __init__(self, ids: pl.Series) -> None:
-        self._ids, self._order = ids.rechunk(), ids.arg_sort()
-        self._sorted = ids.gather(self._order)
-        self._hash_order = (hashes := ids.hash().to_numpy()).argsort().astype(np.uint32)
-        self._hashes = hashes[self._hash_order]
-
-    def rows_of(self, ids: pl.Series) -> pl.Series:
-        if self._ids.is_empty():
-            return self._order.clear(len(ids))
-        # Hashes are faster to search than text, but two ids may share one.
-        found = self._hashes.searchsorted(ids.hash().to_numpy())
-        rows = pl.Series(self._hash_order.take(found, mode="clip"))
-        if (self._ids.gather(rows) == ids).all():
-            return rows
-        found = self._sorted.search_sorted(ids).clip(upper_bound=len(self._sorted) - 1)
-        return self._order.gather(found).set(self._sorted.gather(found) != ids, None)
 
 
 @dataclass(frozen=True)
@@ -64,8 +38,8 @@ class Subjects:
     counts: RowCounts
 
     @cached_property
-    def lookup(self) -> SubjectLookup:
-        return SubjectLookup(self.bounds[SUBJECT])
+    def lookup(self) -> TextIndex:
+        return TextIndex(self.bounds[SUBJECT])
 
     def column_name(self, name: str) -> str:
         return first_match(name, self.rows.columns) or name
@@ -87,7 +61,7 @@ def read_in_memory(
     what = f"{transform.spec.label}: the reference's rows, and those joined to them,"
     remedy = "reduce the table with filter_expr or agg_expr"
     with evaluating(transform.spec.label):
-        frames = _transformed_batches(transform, counts, store, compute)
+        frames = transformed_batches(transform, counts, store, compute)
         held = list(within_budget(frames, compute.memory, what, remedy))
     return pl.concat(held).sort(ROW)
 
@@ -98,7 +72,7 @@ def augment(
     """Left-join an augmentation table's rows onto the reference's, checking its `validation`."""
     settings = transform.spec.settings
     assert isinstance(settings, Augmentation)
-    own_keys = [first_match(name, rows.columns) or name for name in settings.key]
+    own_keys = [first_match(name, rows.columns) or name for name in settings.left_names]
     left, right = (
         pl.DataFrame({str(index): exact_text(frame[name]) for index, name in enumerate(names)})
         for frame, names in ((rows, own_keys), (other, settings.key))
@@ -126,10 +100,16 @@ def augment(
     if unmatched.all() and len(other):
         counts.note("nothing_joined", key, unmatched)
     own_key_names = {transform.inputs.get(name, name) for name in settings.key}
-    added = [name for name in other.columns if name not in {ROW, *settings.key, *own_key_names}]
+    added = {
+        settings.column_prefix + name: name
+        for name in other.columns
+        if name not in {ROW, *settings.key, *own_key_names}
+    }
     # Under its own name too where only the case differs, as cocoa tells "AGE" from "age".
-    renamed = {f"{name}_right": name for name in added if first_match(name, rows.columns)}
-    renamed |= {name: name for name in added if name not in rows.columns}
+    renamed = {
+        f"{name}_right": own for name, own in added.items() if first_match(name, rows.columns)
+    }
+    renamed |= {name: own for name, own in added.items() if name not in rows.columns}
     with evaluating(transform.spec.label):
         gathered = [other[own].gather(pairs["right"]).alias(new) for new, own in renamed.items()]
         return rows[pairs["left"]].hstack(gathered)
@@ -162,13 +142,18 @@ def find_subjects(
     return replace(subjects, bounds=pl.DataFrame({SUBJECT: ids, START: start, END: end}))
 
 
-def _transformed_batches(
-    transform: TableTransform, counts: RowCounts, store: SpillStore, compute: Compute
+def transformed_batches(
+    transform: TableTransform,
+    counts: RowCounts,
+    store: SpillStore,
+    compute: Compute,
+    choose: Callable[[Batch], Batch] = lambda batch: batch,
 ) -> Iterator[pl.DataFrame]:
-    columns = list(transform.inputs.values())
+    """Read and transform a table. `choose` may leave out rows before they are aggregated."""
+    columns = transform.raw_columns
     batches = transform.table.batches(columns, batch_rows(compute))
     counted = transform.rebatch(counts.count_batch(batch, columns) for batch in batches)
-    prepared = (transform.prepare(batch, counts).frame for batch in counted)
+    prepared = (choose(transform.prepare(batch, counts)).frame for batch in counted)
     if not transform.aggregates:
         yield transform.empty
         yield from prepared

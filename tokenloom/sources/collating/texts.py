@@ -1,9 +1,11 @@
-"""Normalizing the ids, codes and text values of events."""
+"""Normalizing the ids, codes and text values of events, and looking up ids."""
+
+from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
 
-from tokenloom.io.tables.dictionaries import Dictionary
+from tokenloom.io.tables.dictionaries import Dictionary, distinct_rows
 from tokenloom.io.tables.values import is_rounded, text_series
 from tokenloom.io.time_checks import BIRTH, DEATH
 from tokenloom.support.errors import TokenloomError
@@ -74,6 +76,51 @@ class CodeNormalizer(TextNormalizer):
             if (is_standard := named == lower).any():
                 codes = codes.set(is_standard, standard)
         return codes
+
+
+class TextIndex:
+    """Finds the rows of distinct ids by binary search. A join would hash them all for every batch.
+
+    >>> TextIndex(pl.Series(["b", "a"])).rows_of(pl.Series(["a", "z", "b"])).to_list()
+    [1, None, 0]
+    """
+
+    def __init__(self, ids: pl.Series) -> None:
+        self._ids, self._order = ids.rechunk(), ids.arg_sort()
+        self._sorted = ids.gather(self._order)
+        self._hash_order = (hashes := ids.hash().to_numpy()).argsort().astype(np.uint32)
+        self._hashes = hashes[self._hash_order]
+
+    def rows_of(self, ids: pl.Series) -> pl.Series:
+        if self._ids.is_empty():
+            return self._order.clear(len(ids))
+        # Hashes are faster to search than text, but two ids may share one.
+        found = self._hashes.searchsorted(ids.hash().to_numpy())
+        rows = pl.Series(self._hash_order.take(found, mode="clip"))
+        if (others := self._ids.gather(rows).ne_missing(ids).arg_true()).is_empty():
+            return rows
+        ids = ids.gather(others)
+        found = self._sorted.search_sorted(ids).clip(upper_bound=len(self._sorted) - 1)
+        is_unknown = self._sorted.gather(found).ne_missing(ids)
+        return rows.scatter(others, self._order.gather(found).set(is_unknown, None))
+
+
+def as_dictionary(column: pl.Series | Dictionary) -> Dictionary:
+    """Encode a column of ids, keys or codes, unless it is encoded."""
+    return column if isinstance(column, Dictionary) else encode_text(exact(column))
+
+
+def joined_parts(parts: Sequence[Dictionary]) -> Dictionary:
+    """Join each row's values with `//`, as MEDS does. A missing one is spelled UNK.
+
+    >>> parts = pl.Series([50912, 51237]), pl.Series(["mg/dL", None])
+    >>> joined_parts([encode_text(part) for part in parts]).decode().to_list()
+    ['50912//mg/dL', '51237//UNK']
+    """
+    chosen, indices = distinct_rows(parts, len(parts[0].indices))
+    texts = (part.gather(chosen).decode().fill_null("").replace("", "UNK") for part in parts)
+    joined = pl.select(pl.concat_str(texts, separator="//")).to_series()
+    return Dictionary.encode(joined).gather(indices)
 
 
 def encode_text(values: pl.Series) -> Dictionary:

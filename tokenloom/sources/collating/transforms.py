@@ -7,7 +7,7 @@ A `TableTransform` binds that to a real table.
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import cast
 
 import polars as pl
@@ -20,7 +20,15 @@ from tokenloom.io.tables.values import as_number, column_named
 from tokenloom.sources.budget import within_budget
 from tokenloom.sources.collating.findings import RowCounts
 from tokenloom.sources.collating.formats import ColumnFormats, DerivedTable, ValueKind, check_times
-from tokenloom.sources.config import REFERENCE, CollationConfig, Entry, TableSettings
+from tokenloom.sources.collating.joins import Join
+from tokenloom.sources.config import (
+    REFERENCE,
+    Augmentation,
+    CollationConfig,
+    Entry,
+    Hierarchy,
+    TableSettings,
+)
 from tokenloom.sources.expressions import Expression, TextReaders, parse_expression
 from tokenloom.sources.expressions.text_uses import as_boolean
 from tokenloom.support.errors import TokenloomError
@@ -41,12 +49,26 @@ class TableSpec:
     fields: Mapping[str, ValueKind]  # the columns named outside expressions, and what each holds
     group_key: tuple[str, ...]  # of agg_expr
     all_columns: bool  # whether columns that the config does not name are read too
+    carried: tuple[str, ...] = ()  # further columns to read, for joins and hierarchies
+    # What validation adds, once it has seen the tables:
+    joins: tuple[Join, ...] = ()
+    absent: tuple[str, ...] = ()  # columns that read as null
+
+    @property
+    def added_columns(self) -> dict[str, pl.DataType]:
+        """The columns that the table's rows gain before any expression sees them."""
+        joined = {name: dtype for join in self.joins for name, dtype in join.schema.items()}
+        return joined | dict.fromkeys(self.absent, pl.Null())
 
     @property
     def options(self) -> ReadOptions:
         settings = self.settings
         return ReadOptions(
-            settings.encoding, settings.delimiter, settings.decimal_mark, settings.null_values
+            settings.encoding,
+            settings.delimiter,
+            settings.decimal_mark,
+            settings.null_values,
+            keep_stray_quotes=settings.stray_quotes == "keep",
         )
 
     @property
@@ -67,7 +89,8 @@ class TableSpec:
 
     @property
     def names(self) -> list[str]:
-        return list(dict.fromkeys([*self.row_inputs, *self.aggregation_inputs, *self.fields]))
+        named = [*self.row_inputs, *self.aggregation_inputs, *self.fields, *self.carried]
+        return list(dict.fromkeys(named))
 
     def expressions(self, key: str) -> list[Expression]:
         return [parse_expression(text) for text in getattr(self.settings, key)]
@@ -98,9 +121,10 @@ class _BuiltExpressions:
 class TableTransform:
     """A spec's expressions, built for one table's column types and formats.
 
-    `inputs` maps the config's name of each column that is read to the table's own. `empty` has the
-    columns that `prepare` gives, and no rows. A `dry_run` infers no decimal mark or time format,
-    which makes it quick, and is enough to check a config. Each batch goes through `prepare`.
+    `inputs` maps the config's name of each column that is used to its name in a batch with the
+    spec's added columns. `raw_columns` are those that the table has. `empty` has the columns that
+    `prepare` gives, and no rows. A `dry_run` infers no decimal mark or time format, which makes it
+    quick, and is enough to check a config. Each batch goes through `prepare`.
     """
 
     def __init__(
@@ -112,8 +136,14 @@ class TableTransform:
         self.aggregates = bool(spec.settings.agg_expr)
         # Only in a text file can an NA be R's missing value, and only until `null_values` says so.
         self.may_hold_na = self.table.is_text and "NA" not in spec.settings.null_values
-        self.inputs = find_inputs(spec, self.table)
-        schema = {name: self.table.schema[own] for name, own in self.inputs.items()}
+        self.inputs, added = find_inputs(spec, self.table), spec.added_columns
+        self.raw_columns = list(dict.fromkeys(self.inputs.values()))
+        self.inputs |= {name: name for name in added}
+        if spec.settings.subject_id_str in added:
+            self.inputs[spec.subject_id] = spec.settings.subject_id_str
+        self._joined = {name: join for join in spec.joins for name in join.columns}
+        dtypes = self.table.schema | added
+        schema = {name: dtypes[own] for name, own in self.inputs.items()}
         self._new_columns: set[str] = set()  # those that with_col_expr makes or replaces
         self._aggregate = _BuiltExpressions([], [], {})
         with evaluating(spec.label):
@@ -142,11 +172,16 @@ class TableTransform:
         held = list(within_budget((batch.frame for batch in batches), self._memory, what, remedy))
         return [Batch.of(pl.concat(held))] if held else []
 
-    def prepare(self, raw: Batch, counts: RowCounts) -> Batch:
-        """Give a batch the config's column names, filter it, and add the new columns."""
+    def prepare(self, raw: Batch, counts: RowCounts, filtered: bool = True) -> Batch:
+        """Make a batch's joins, give it the config's names, filter it, and add the new columns."""
         counts.read += len(raw)
+        if self.spec.absent:
+            nulls = {name: pl.Series(name).clear(len(raw)) for name in self.spec.absent}
+            raw = Batch({**raw.columns, **nulls})
+        for join in self.spec.joins:
+            raw = join.apply(raw, [self.inputs[name] for name in join.settings.left_names], counts)
         batch = Batch.of([*(raw.columns[own].alias(n) for n, own in self.inputs.items()), raw[ROW]])
-        if self._filter.expressions:
+        if self._filter.expressions and filtered:
             self._filter.note_unreadable(batch, counts)
             passes = self._passes(batch, raw)
             if dropped := len(passes) - int(passes.sum()):
@@ -184,10 +219,11 @@ class TableTransform:
         self, batch: Batch, inputs: list[str]
     ) -> tuple[pl.DataFrame, pl.Series] | None:
         """Give each combination of these columns and each row's index, if those can stand in."""
-        is_hashable = all(batch.values(name).dtype in _HASHABLE for name in inputs)
+        varying = [name for name in inputs if batch.values(name).dtype != pl.Null]
+        is_hashable = all(batch.values(name).dtype in _HASHABLE for name in varying)
         if not (self.row_wise and len(batch) and is_hashable):
             return None
-        chosen, indices = distinct_rows((batch.columns[name] for name in inputs), len(batch))
+        chosen, indices = distinct_rows((batch.columns[name] for name in varying), len(batch))
         few = Batch.of(batch.columns[name].gather(chosen) for name in inputs or [ROW])
         return few.frame, indices
 
@@ -225,7 +261,19 @@ class TableTransform:
         """Give the formats that describe a prepared column, and its name there."""
         if name in self._new_columns:
             return self._prepared, name
-        return self.formats, self.inputs[name]
+        own = self.inputs[name]
+        if join := self._joined.get(own):
+            return join.sources[join.columns[own]]
+        return self._no_values(own) if own in self.spec.absent else (self.formats, own)
+
+    def source_of_result(self, name: str) -> tuple[ColumnFormats, str]:
+        """Do as `source_of`, for a column that aggregation may have made."""
+        prepared = self.before_aggregation(name)
+        return self.source_of(prepared) if prepared in self.empty.columns else self._no_values(name)
+
+    def _no_values(self, name: str) -> tuple[ColumnFormats, str]:
+        no_rows = pl.DataFrame(schema={name: pl.Null, ROW: pl.Int64})
+        return ColumnFormats(DerivedTable.of_frame(self.table, no_rows)), name
 
     def infer_time_options(self, name: str) -> TimeOptions:
         try:
@@ -246,7 +294,7 @@ class TableTransform:
         return expression.alias(used) if used else expression
 
     def _prepared_rows(self, rows: int) -> Iterator[pl.DataFrame]:
-        for batch in self.rebatch(self.table.batches(list(self.inputs.values()), rows)):
+        for batch in self.rebatch(self.table.batches(self.raw_columns, rows)):
             with evaluating(self.spec.label):
                 prepared = self.prepare(batch, RowCounts()).frame
             yield prepared
@@ -256,7 +304,7 @@ class TableTransform:
         expressions = self.spec.expressions(key)
         if not expressions:
             return _BuiltExpressions([], [], {})
-        known_as = (self.spec.label, key, *schema.items())
+        known_as = (self.spec.label, key, getattr(self.spec.settings, key), *schema.items())
         if known_as in self.formats.built:
             return cast(_BuiltExpressions, self.formats.built[known_as])
         if key != "agg_expr" and not all(expression.keeps_rows for expression in expressions):
@@ -272,7 +320,11 @@ class TableTransform:
         converted = [
             p for e in expressions for p in e.converted(schema, kind_of, condition).items()
         ]
-        mark = self._decimal_mark({name for name, kind in converted if kind == "number"})
+        numbers = {name for name, kind in converted if kind == "number"}
+        # A joined table may write its numbers another way.
+        joined = {n for n in numbers - self._new_columns if self.inputs[n] in self._joined}
+        mark = self._decimal_mark(numbers - joined)
+        marks = {name: self._joined_mark(name) for name in joined}
         times = {name: self._time_options(name) for name, kind in converted if kind == "time"}
 
         def readers_with(read: Callable[[pl.Expr, TimeOptions], pl.Expr]) -> TextReaders:
@@ -280,7 +332,10 @@ class TableTransform:
                 names = text.meta.root_names()
                 return read(text, times.get(names[0] if names else "", self.spec.time_options))
 
-            return TextReaders(lambda text: as_number(text, mark), read_time, kind_of)
+            def read_number(text: pl.Expr) -> pl.Expr:
+                return as_number(text, marks.get(next(iter(text.meta.root_names()), ""), mark))
+
+            return TextReaders(read_number, read_time, kind_of)
 
         readers = readers_with(wall_clock)
         by_kind = {"number": readers.number, "time": readers.time, "boolean": as_boolean}
@@ -316,23 +371,34 @@ class TableTransform:
             return self._prepared.decimal_mark(names)
         return self.formats.decimal_mark(self.inputs[name] for name in names)
 
+    def _joined_mark(self, name: str) -> DecimalMark:
+        formats, own = self.source_of(name)
+        return "." if self._dry_run else formats.decimal_mark([own])
+
     def _has_zones(self, name: str, time_options: TimeOptions) -> bool:
         formats, own = self.source_of(name)
         return not self._dry_run and formats.has_zones(own, time_options)
 
     def _guess_kind(self, name: str) -> ValueKind:
         formats, own = self.source_of(name)
-        return formats.kind(own, self.spec.time_options)
+        return formats.kind(own, self._stated_time_options(name))
 
     def _time_options(self, name: str) -> TimeOptions:
         formats, own = self.source_of(name)
-        stated = self.spec.time_options
+        stated = self._stated_time_options(name)
         return stated if self._dry_run else formats.time(own, stated)
+
+    def _stated_time_options(self, name: str) -> TimeOptions:
+        """Give what the config says of a column's times. A joined table may have its own say."""
+        join = None if name in self._new_columns else self._joined.get(self.inputs[name])
+        if join and (join.time_options.time_format or join.time_options.epoch_unit):
+            return join.time_options
+        return self.spec.time_options
 
 
 def reference_spec(config: CollationConfig) -> TableSpec:
     reference = config.reference
-    keys = [name for table in reference.augmentation_tables for name in table.key]
+    keys = [name for table in reference.augmentation_tables for name in table.left_names]
     fields: dict[str | None, ValueKind] = {
         **dict.fromkeys([config.subject_id, config.group_id, *keys], "text"),
         reference.start_time: "time",
@@ -341,11 +407,18 @@ def reference_spec(config: CollationConfig) -> TableSpec:
     return _spec(config, f"reference ({reference.table})", reference, fields)
 
 
-def augmentation_specs(config: CollationConfig) -> list[TableSpec]:
-    return [
-        _spec(config, f"augmentation table {table.table}", table, dict.fromkeys(table.key, "text"))
-        for table in config.reference.augmentation_tables
-    ]
+def augmentation_spec(config: CollationConfig, table: Augmentation) -> TableSpec:
+    label = f"augmentation table {table.table}"
+    return _spec(config, label, table, dict.fromkeys(table.key, "text"))
+
+
+def hierarchy_spec(config: CollationConfig, hierarchy: Hierarchy) -> TableSpec:
+    """Say what a hierarchy needs from its table of relations."""
+    shared = TableSettings.model_fields.keys() & Hierarchy.model_fields.keys() - {"key"}
+    settings = TableSettings.model_construct(**{key: getattr(hierarchy, key) for key in shared})
+    fields: dict[str | None, ValueKind] = {hierarchy.key: "text", hierarchy.parent: "text"}
+    spec = _spec(config, f"hierarchy table {hierarchy.table}", settings, fields)
+    return replace(spec, all_columns=False)
 
 
 def entry_specs(config: CollationConfig) -> list[tuple[Entry, TableSpec]]:
@@ -354,13 +427,16 @@ def entry_specs(config: CollationConfig) -> list[tuple[Entry, TableSpec]]:
         entry = _with_reference_time(config, listed)
         owner = entry.reference_key or (config.subject_id,)
         fields: dict[str | None, ValueKind] = {
-            **dict.fromkeys([*owner, entry.code, entry.text_value], "text"),
+            **dict.fromkeys([*owner, *entry.code_columns], "text"),
+            **dict.fromkeys([entry.text_value, entry.description], "text"),
             entry.numeric_value: "number",
             entry.time: "number" if entry.offset_unit else "time",
         }
         names = filter(None, [entry.prefix, entry.literal_code, entry.table])
         label = f"entry {number} ({', '.join(names)})"
-        specs.append((entry, _spec(config, label, entry, fields, owner)))
+        keys = [name for table in entry.augmentation_tables for name in table.left_names]
+        carried = (*keys, *(entry.hierarchy.columns if entry.hierarchy else ()))
+        specs.append((entry, replace(_spec(config, label, entry, fields, owner), carried=carried)))
     return specs
 
 
