@@ -9,6 +9,8 @@ from tests.project.notes import write_corpus_project, write_notes, write_wordpie
 from tokenloom import TokenloomError
 from tokenloom.cli.project import run_project
 
+pytestmark = pytest.mark.slow
+
 
 def test_corpora_alone_run_with_counts_and_no_text_reaches_dagster(tmp_path, capsys):
     write_notes(tmp_path / "data/notes.jsonl", {"mrn-x71": "Zebrafish bite.", "b": "Bite healed."})
@@ -58,7 +60,6 @@ def test_reindexing_does_not_hide_the_tokenizers_unknown_pieces(tmp_path, capsys
     assert "9 subwords (1 unknown, 20.00%)" in capsys.readouterr().out
 
 
-@pytest.mark.slow
 def test_corpora_with_and_without_subwords_run_together_and_report_their_fit(tmp_path, capsys):
     project = three_corpora(tmp_path)
     run_project(project._pipeline)

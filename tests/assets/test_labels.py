@@ -18,6 +18,8 @@ from tokenloom.project.outputs import write_warehouse
 from tokenloom.project.status import Freshness
 from tokenloom.support.errors import TokenloomWarning
 
+pytestmark = pytest.mark.slow
+
 START = datetime(2020, 1, 1, tzinfo=ZoneInfo("America/Chicago"))
 STAYS = {  # the split, and the hour and code of the last event
     "stay-dies": ("train", 30, "DSCG//expired"),

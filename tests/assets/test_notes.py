@@ -14,6 +14,8 @@ from tokenloom.support.errors import TokenloomError, TokenloomWarning
 from tokenloom.views.show.lines import timeline_lines
 from tokenloom.views.show.pages import timeline_page
 
+pytestmark = pytest.mark.slow
+
 TEXTS = {"mrn-x71": "No  Fevers\n<b>home", "y": "Zebrafish", "z": "home"}
 TIMES = ["2020-01-01 01:30", "2020-01-01 03:00", None]
 CORPUS = {

@@ -10,6 +10,8 @@ from tests.project.hospitals import build, snapshot, stale, write_dataset, write
 from tokenloom import TokenloomError
 from tokenloom.events.tokenizer_file import read_tokenizer
 
+pytestmark = pytest.mark.slow
+
 SHARED = {"train_on": ["a"], "apply_to": ["b"]}
 FILE = "out/tokenizers/t/tokenizer.yaml"
 
@@ -192,7 +194,6 @@ def test_a_frozen_tokenizer_cannot_be_pinned(tmp_path):
         write_project(tmp_path, tokenizers={"t": {"frozen": "x.yaml", "pinned": True}})
 
 
-@pytest.mark.slow
 def test_the_manual_page(tmp_path):
     pages.follow("pinning.md", tmp_path)
     assert len(list(tmp_path.glob("out/kept_tokenizers/ward/*/tokenizer.yaml"))) == 2

@@ -15,6 +15,8 @@ from tokenloom.resources.compute import ComputeResource
 from tests.docs.pages import blocks
 from tests.project.hospitals import build, snapshot, stale, write_dataset, write_project
 
+pytestmark = pytest.mark.slow
+
 NIGHTLY = {"cron": "0 2 * * *", "timezone": "Europe/Paris"}
 TERMINATED_IN_THE_WAREHOUSE = """
 import os, signal, threading
@@ -56,7 +58,6 @@ def versions(instance, name):
     return {r.partition_key: r.asset_observation.tags["dagster/data_version"] for r in records}
 
 
-@pytest.mark.slow
 def test_a_refresh_follows_edits_and_a_broken_dataset_fails_alone(tmp_path, instance):
     write_project(tmp_path, ["a"])
     definitions = project_definitions(tmp_path)
@@ -164,7 +165,6 @@ def test_the_schedule_s_job_builds_with_the_deployment_s_compute(tmp_path, insta
     assert instance.get_runs_count() == 1
 
 
-@pytest.mark.slow
 def test_the_warehouse_is_recorded_once_by_a_run_that_builds(tmp_path, instance):
     write_project(tmp_path, ["a", "b"])
     definitions = project_definitions(tmp_path)
@@ -187,7 +187,6 @@ def test_a_transfer_check_is_a_warning_unless_it_must_pass(tmp_path, instance, f
     assert ("unknown_rate", "b@a", "ERROR" if fail else "WARN") in failed
 
 
-@pytest.mark.slow
 def test_a_check_s_latest_result_is_its_warning_though_a_later_partition_passes(tmp_path, instance):
     tokenizers = {"a": {"train_on": ["a"], "apply_to": ["b"]}, "b": {"train_on": ["b"]}}
     write_project(tmp_path, ["a", "b"], tokenizers=tokenizers)
@@ -196,7 +195,6 @@ def test_a_check_s_latest_result_is_its_warning_though_a_later_partition_passes(
     assert results == [("a@a", True), ("b@b", True), ("b@a", False)]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("is_built", [False, True])
 def test_sigterm_during_the_warehouse_s_query_stops_the_command(tmp_path, is_built):
     project = write_project(tmp_path, tokenizers={})
@@ -247,7 +245,6 @@ def test_a_second_run_rewrites_no_file(tmp_path):
     assert snapshot(project.output) == before
 
 
-@pytest.mark.slow
 def test_two_processes_at_once_leave_what_one_would(tmp_path):
     alone, shared = (write_project(tmp_path / name, ["a", "b"]) for name in ("alone", "shared"))
     build(alone)

@@ -10,6 +10,8 @@ from tests.docs import pages
 from tests.project.hospitals import build, stale, write_dataset, write_project
 from tokenloom import Project, TokenloomError
 
+pytestmark = pytest.mark.slow
+
 # Each is listed before its base, by name and so in the file.
 CHAIN = {
     "a_widest": {"extends": "b_wider", "train_on": ["c"], "apply_to": ["a"]},

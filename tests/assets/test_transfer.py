@@ -13,6 +13,8 @@ from tokenloom import Project, TokenloomError
 from tokenloom.demo.project import write_demo
 from tokenloom.support.errors import TokenloomWarning
 
+pytestmark = pytest.mark.slow
+
 PAIR = "hillcrest@lakeside"
 REPORT = f"transfer_report[{PAIR}]"
 CREATININE = "LAB-RES//creatinine"
@@ -87,7 +89,6 @@ def test_dagster_has_the_summary_and_each_pair_s_checks_but_no_subject(copy):
     assert [subject for subject in subjects if subject in history] == []
 
 
-@pytest.mark.slow
 def test_fail_fails_every_run_until_a_map_mends_the_data(copy):
     project = edited(copy, fail=True)
     assert stale(project) == {
@@ -129,7 +130,6 @@ def test_a_damaged_report_leaves_the_timelines_in_view(copy):
         assert Project.load(copy).sql(query.format("transfer", "tokens")).row(0) == (1, 2)
 
 
-@pytest.mark.slow
 def test_cocoa_s_file_is_applied_reported_on_and_extended(demo, tmp_path):
     for name in ("lakeside", "hillcrest"):
         shutil.copytree(demo.output / "datasets" / name, tmp_path / "data" / name)

@@ -24,6 +24,8 @@ from tokenloom.project.stage import PARTITION_KINDS
 from tokenloom.project.stages import STAGES
 from tokenloom.text import PreprocessBundle
 
+pytestmark = pytest.mark.slow
+
 EXAMPLE = DOCS.parent / "examples" / "next_token_project"
 
 
@@ -279,7 +281,6 @@ defs = dg.Definitions.merge(
 """
 
 
-@pytest.mark.slow
 def test_an_argument_comes_from_a_step_in_another_process(tmp_path):
     project = write_project(tmp_path, ["a", "b"])
     build(project, "meds", "subject_splits", "bins", "lookup")
@@ -350,7 +351,6 @@ def test_components_with_prefixes_share_a_deployment(example):
     assert defs.resources["north_tokenloom_compute"].threads == 1
 
 
-@pytest.mark.slow
 def test_the_example_s_model_beats_its_baseline(example):
     write_demo(example / "study")
     build(Project.load(example / "study"))

@@ -15,6 +15,8 @@ from tokenloom.project.outputs import write_warehouse
 from tokenloom.support.errors import TokenloomWarning
 from tokenloom.views.query import VIEWS
 
+pytestmark = pytest.mark.slow
+
 CLIENT = """
 import json, sys, duckdb
 connection = duckdb.connect(sys.argv[1], read_only=sys.argv[2] == "True")

@@ -1,4 +1,8 @@
+import pytest
+
 from tests.docs import pages
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_page_weaves_a_note_and_traces_it(tmp_path, monkeypatch):

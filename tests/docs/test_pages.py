@@ -6,6 +6,8 @@ import pytest
 from tests.docs import pages
 from tokenloom import Project
 
+pytestmark = pytest.mark.slow
+
 
 def test_three_csv_files_become_timelines_with_and_without_a_project(tmp_path):
     pages.follow("your-data.md", tmp_path)

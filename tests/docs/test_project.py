@@ -37,6 +37,7 @@ def test_the_page_has_a_row_for_every_member_of_a_project():
     assert {name for name in dir(Project) if not name.startswith("_")} <= set(listed)
 
 
+@pytest.mark.slow
 def test_the_small_project_runs_and_python_reads_each_of_its_outputs(tmp_path, monkeypatch):
     pages.follow("project.md", tmp_path)
     monkeypatch.chdir(tmp_path)

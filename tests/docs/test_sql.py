@@ -14,6 +14,8 @@ from tokenloom import Project
 from tokenloom.demo.project import write_demo
 from tokenloom.project.outputs import write_warehouse
 
+pytestmark = pytest.mark.slow
+
 QUERIES = [block.text for block in pages.blocks("sql.md") if block.language == "sql"]
 PAIRS = [
     ("hillcrest", "hillcrest"),

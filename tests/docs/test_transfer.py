@@ -10,6 +10,8 @@ from tests.docs import pages
 from tokenloom import Project
 from tokenloom.events.code_maps.rules import read_code_map
 
+pytestmark = pytest.mark.slow
+
 EXAMPLE = pages.DOCS.parent / "examples" / "eicu_to_clif.csv"
 RENAMED = {rule.code: rule.new_code for rule in read_code_map(EXAMPLE).rules}
 PAGE = (pages.DOCS / "transfer.md").read_text(encoding="utf-8")

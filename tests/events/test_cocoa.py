@@ -9,6 +9,8 @@ from polars.testing import assert_frame_equal
 from tests.events.tiny import by_steps
 from tokenloom import Tokenizer
 
+pytestmark = pytest.mark.slow
+
 EXTRAS = {"include_numeric_values": True, "include_hours_to_end_time": True}
 TIMED = {"insert_clocks": True, "insert_spacers": True}
 NIGHT = {**TIMED, "clocks": ["00", "01", "02", "03", "12"]}

@@ -62,6 +62,7 @@ def write_codes(folder, codes, rows, subjects=300, values=None, row_group_size=N
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("phrases", [127, 128, 129, 255, 256, 257, 65_535, 65_536, 65_537])
 @pytest.mark.parametrize("marks", [0, VERSION_FOOTER])
 def test_vocabularies_at_the_edge_of_an_integer_type(tmp_path, phrases, marks):

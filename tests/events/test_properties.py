@@ -7,6 +7,7 @@ from datetime import datetime
 from pathlib import Path
 
 import polars as pl
+import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
@@ -201,6 +202,7 @@ def test_the_tuned_path_equals_the_steps(data, config, compute):
     assert_same_timelines(timelines, expected)
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(datasets, datasets, configs, computes)
 def test_a_frozen_tokenizer_equals_the_steps_on_other_data(home, away, config, compute):
@@ -211,6 +213,7 @@ def test_a_frozen_tokenizer_equals_the_steps_on_other_data(home, away, config, c
     assert_same_timelines(timelines, expected)
 
 
+@pytest.mark.slow
 @settings(max_examples=30)
 @given(datasets, configs, computes, computes, st.data())
 def test_neither_row_order_nor_compute_changes_anything(data, config, compute, other, draws):

@@ -14,6 +14,8 @@ from tokenloom.events.transfer.report import Thresholds
 from tokenloom.io.collated import Collated
 from tokenloom.support.compute import Compute
 
+pytestmark = pytest.mark.slow
+
 CODE, VALUE = pl.col("code"), pl.col("numeric_value")
 CREATININE = "LAB-RES//creatinine"
 

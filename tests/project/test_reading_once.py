@@ -73,6 +73,7 @@ def hidden(project):
     return list(project.output.glob(".tokenloom-work-*"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compute", [IN_MEMORY, ON_DISK], ids=["in memory", "on disk"])
 def test_a_run_decodes_each_event_once_and_equals_steps_built_alone(project, decoded, compute):
     run_pipeline(project._pipeline, compute=compute)

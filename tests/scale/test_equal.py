@@ -21,6 +21,8 @@ from tokenloom.project.runner import build_step
 from tokenloom.support.cluster import open_cluster
 from tokenloom.support.compute import Compute
 
+pytestmark = pytest.mark.slow
+
 ROWS, ROWS_PER_TASK = 3000, 500
 TIMED = {"insert_clocks": True, "insert_spacers": True, "fused": False}
 CLIENT = os.getpid()

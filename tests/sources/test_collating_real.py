@@ -17,6 +17,8 @@ from tokenloom.sources.collating.jobs import collate_folder
 from tokenloom.sources.config import load_collation
 from tokenloom.support.compute import Compute
 
+pytestmark = pytest.mark.slow
+
 COCOA_CONFIG = files("cocoa.config") / "collation.yaml"
 MENDED_BY = {
     "day_first": "time_format=%d/%m/%Y %H:%M",

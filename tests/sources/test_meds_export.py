@@ -76,6 +76,7 @@ def test_an_export_is_standard_and_comes_back_the_same(tmp_path, ids, unit, zone
     check_same(tmp_path, tmp_path / "back")
 
 
+@pytest.mark.slow
 def test_the_commands_take_the_public_meds_demo_in_out_and_in_again(shared, tmp_path):
     for arguments in (
         ["import-meds", shared / "data/meds_demo", "-p", "first"],

@@ -3,6 +3,7 @@ from itertools import combinations, pairwise
 from unittest.mock import patch
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -75,6 +76,7 @@ def test_a_map_through_a_middle_level_equals_the_direct_one(texts, config):
         assert second[first[held]].tolist() == direct[held].tolist()
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(TEXTS, CONFIGS, st.integers(1, 30), st.integers(1, 40))
 def test_any_chunk_size_merges_to_the_one_shot_bundle(texts, config, chunk_tokens, batch):

@@ -41,6 +41,7 @@ def cleaned_texts(batch, config):
     return clean(batch, config)["cleaned"].to_pylist()
 
 
+@pytest.mark.slow
 @seeded
 @given(batches, configs)
 def test_no_document_influences_another(batch, config):

@@ -229,6 +229,7 @@ def test_the_stated_encoding_holds_for_every_kind_of_text(tmp_path, encoding):
     assert [text for _, text in read(tmp_path, encoding=encoding)] == ["é"] * 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", ["txt", "jsonl", "csv", "parquet"])
 def test_the_size_limit_is_exact(tmp_path, suffix):
     def source(text):

@@ -12,6 +12,8 @@ from tokenloom import TokenloomError
 from tokenloom import text as tt
 from tokenloom.text.bundles.storage import _relative_to
 
+pytestmark = pytest.mark.slow
+
 BERT, GPT2 = "google-bert/bert-base-uncased", "openai-community/gpt2"
 MODELS = [BERT, GPT2, "FacebookAI/xlm-roberta-base", "sentence-transformers/all-MiniLM-L6-v2"]
 NOTES = ["Café  hypoxemia. Try [SEP] now", "", "a 🩺 b"]

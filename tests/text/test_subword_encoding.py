@@ -92,6 +92,7 @@ def spans(own, at):
     return list(zip(own.starts[at].tolist(), own.ends[at].tolist(), strict=True))
 
 
+@pytest.mark.slow
 def test_only_tokenizers_that_split_at_white_space_take_the_tuned_path(pair):
     assert all(cuts_between_words(pair(*each)[0]) for each in TUNED)
     assert not any(cuts_between_words(pair(*each)[0]) for each in PLAIN)

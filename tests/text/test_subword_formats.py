@@ -21,6 +21,8 @@ from tokenloom.support.errors import TokenloomError, TokenloomWarning
 from tokenloom.text.subwords.loading import load_tokenizer
 from tokenloom.text.subwords.tiktoken_encoding import PUBLISHED
 
+pytestmark = pytest.mark.slow
+
 AWKWARD = [
     "",
     " ",

@@ -134,6 +134,7 @@ def test_a_mistake_is_named(documents, settings, message):
         train_tokenizer(documents, **settings)
 
 
+@pytest.mark.slow
 @given(st.text())
 def test_the_built_in_decodes_any_text_back(text):
     ids = ids_of(load_tokenizer("core_bpe_en"), text)
@@ -145,6 +146,7 @@ def test_the_built_in_has_pieces_for_capitals_and_numbers():
         assert len(builtin().encode(text, add_special_tokens=False)) == 1, text
 
 
+@pytest.mark.slow
 def test_the_script_makes_the_built_in_and_its_notice_again(tmp_path):
     if not Path("/usr/share/wordnet/data.noun").is_file():
         pytest.skip("Debian's wordnet-base is not installed")

@@ -97,6 +97,7 @@ def test_inserted_words_stay_outcomes_where_tokens_fall_back(tmp_path):
     assert labels(tmp_path, "outcome", "value") == [("EOS", True), ("TIME//1d-3d", True)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(24))
 def test_labels_follow_from_the_events_whatever_training_saw(tmp_path, monkeypatch, seed):
     """With one bin, no word's spelling is learned, so the right labels need no tokenizer."""

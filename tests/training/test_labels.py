@@ -253,6 +253,7 @@ def happenings(least, most):
     return st.lists(st.tuples(codes, st.integers(least, most)), max_size=5)
 
 
+@pytest.mark.slow
 @settings(max_examples=10)
 @given(happenings(1, 24 * 60), st.lists(happenings(1, 5_000), min_size=2, max_size=2))
 @pytest.mark.parametrize("threshold", [{"duration_s": 24 * HOUR}, {"first_occurrence": "GO"}])

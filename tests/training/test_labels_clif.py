@@ -19,6 +19,8 @@ from tokenloom.support.compute import Compute
 from tokenloom.training.folder import winnow_folder
 from tokenloom.training.labels.settings import load_winnowing
 
+pytestmark = pytest.mark.slow
+
 SPLITS = ("train", "tuning", "held_out")
 SMALL_GROUPS = Compute(rows_per_task=50_000)
 

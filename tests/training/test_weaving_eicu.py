@@ -1,11 +1,14 @@
 from datetime import datetime
 
 import polars as pl
+import pytest
 import yaml
 from polars.testing import assert_frame_equal
 
 from tokenloom import Project
 from tokenloom.text.subwords.loading import load_tokenizer
+
+pytestmark = pytest.mark.slow
 
 MAX_TOKENS = 24
 SPANS = ["subword_positions", "raw_starts", "raw_ends"]
