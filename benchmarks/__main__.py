@@ -14,6 +14,7 @@ RUNS = [
     "growth",
     "transfer_report --copies 100 --runs 3",
     "collate_tables --csv",
+    "collate_joins",
     "text_bundles",
     "text_worst_cases --bytes 2000000",
     "training --copies 100",

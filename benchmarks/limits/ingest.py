@@ -16,6 +16,10 @@ entries:
     time: at
 """
 HEADER, ROW = "id,at,test", "1,2020-01-01,a"
+ENDLESS = "    hierarchy: {column: test, parent_expr: test || 'x'}\n"
+EACH_TO_EACH = """\
+    augmentation_tables: [{table: labs, key: test, validation: "m:m"}]
+"""
 MIB = 2**20
 
 
@@ -86,6 +90,12 @@ CASES = [
     Case("40 replacements that each double", chain(DOUBLING, 40), "10,000 times"),
     Case("padding to a billion characters", chain(".str.zfill(1000000000)", 1), "at most 1,000"),
     Case("splitting into a billion parts", chain('.str.splitn("", 1000000000)', 1), "at most"),
+    Case("hierarchy with no top", collating(ENDLESS), "limit of 100 levels"),
+    Case(
+        "join of 10,000 rows to 10,000 each",
+        collating(EACH_TO_EACH, lambda: f"{HEADER}\n" + f"{ROW}\n" * 10_000),
+        "limit of 2,097,152",
+    ),
     Case("table of 20,000 columns", wide(20_000)),
     Case("table of 200,000 columns", wide(200_000), "limit of 20,000"),
     Case("CSV row just under 4 MiB", long_row(4 * MIB - 1000)),

@@ -9,7 +9,11 @@ import yaml
 from tests.scale.clusters import loopback
 from tests.sources.raw_tables import LABS, REFERENCE, Collation, day
 from tokenloom import Project
+from tokenloom.io.publishing import publish
+from tokenloom.project.code_maps import with_code_map
+from tokenloom.sources.config import load_collation
 from tokenloom.sources.meds.metadata import DESCRIPTIONS_FILE, read_descriptions
+from tokenloom.sources.tables import TablesSource
 from tokenloom.support.cluster import open_cluster
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
@@ -19,7 +23,7 @@ TABLES = {
     "concept": "concept_id,code,name\n1,A,Root\n2,B,Left\n3,C,Right\n4,D,Leaf\n5,E,Unused\n",
     "relations": "a,b,kind\n4,2,Is a\n4,3,Is a\n2,1,Is a\n3,1,Is a\n5,1,Is a\n4,5,Maps to\n",
 }
-IS_A = {"column": "item", "table": "relations", "key": "a", "parent": "b"}
+IS_A = {"column": "ITEM", "table": "relations", "key": "a", "parent": "b"}
 IS_A["filter_expr"] = "kind = 'Is a'"
 ENTRY = LABS | {
     "augmentation_tables": [{"table": "concept", "key": "concept_id", "left_key": "item"}],
@@ -105,6 +109,22 @@ def test_descriptions_do_not_outlive_the_config_that_gave_them(tmp_path):
     Collation(tmp_path, TABLES, [ENTRY])
     run = Collation(tmp_path, TABLES, [LABS | {"code": "item"}])
     assert not (run.out / DESCRIPTIONS_FILE).exists()
+
+
+def test_a_code_map_renames_parents_too(tmp_path):
+    Collation(tmp_path, TABLES, [ENTRY])
+    (tmp_path / "map.csv").write_text(
+        "code,new_code,scale,offset\nL//B//mg,L//left,,\nL//C//mg,L//D//mg,,\n"
+    )
+    config = load_collation({"subject_id": "id", "reference": REFERENCE, "entries": [ENTRY]})
+    source = TablesSource(folder=tmp_path / "raw", collation=config)
+    with publish(tmp_path / "mapped") as staging:
+        with_code_map(source, tmp_path / "map.csv").write_events(staging, Compute())
+    assert read_descriptions(tmp_path / "mapped" / DESCRIPTIONS_FILE).rows() == [
+        ("L//A//mg", "Root", None),
+        ("L//D//mg", "Leaf", ["L//left"]),
+        ("L//left", "Left", ["L//A//mg"]),
+    ]
 
 
 @pytest.mark.slow

@@ -143,6 +143,19 @@ def test_joins_of_one_table_with_different_filters_stay_apart(tmp_path):
     assert codes(collate(tmp_path, entry)) == ["L//UNK//UNK", "L//UNK//mg/dL", "L//Urea//mg/dL"]
 
 
+def test_an_empty_key_in_parquet_matches_nothing_as_in_csv(tmp_path):
+    labs = pl.DataFrame({"id": "1", "item": ["", "10"], "at": day(3, 1)})
+    concept = pl.DataFrame({"concept_id": ["", "10"], "name": ["blank", "Urea"]})
+    run = collate(tmp_path, labs=labs, concept=concept)
+    assert (codes(run), +run.totals.noted) == (["L//Urea"], {})
+
+
+def test_a_part_of_a_code_that_was_saved_as_a_float_draws_a_warning(tmp_path):
+    labs = "id,item,at\n1,10.0,2020-01-03 01:00\n"
+    run = collate(tmp_path, NAMED | {"code": ["item", "name"]}, labs=labs)
+    assert (codes(run), warnings(run)) == (["L//10.0//Urea"], ["float_codes"])
+
+
 def test_a_join_that_matches_nothing_draws_a_warning(tmp_path):
     entry = NAMED | {"code": ["item", "name"]}
     assert warnings(collate(tmp_path, entry, concept="concept_id,name\n5,x\n")) == [

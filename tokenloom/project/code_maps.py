@@ -58,7 +58,11 @@ class _MappedSource(Source):
 
 def _map_descriptions(code_map: CodeMap, path: Path) -> None:
     """Rename the described codes. Of merged codes, the one that keeps its name gives the text."""
-    renamed = pl.col("code").replace({rule.code: rule.new_code for rule in code_map.rules})
+    names = {rule.code: rule.new_code for rule in code_map.rules}
+    renamed = pl.col("code").replace(names)
     described = read_descriptions(path).sort(renamed != pl.col("code"), "code")
     merged = described.with_columns(renamed).unique("code", keep="first")
-    write_descriptions(merged.sort("code"), path)
+    parents = pl.col("parent_codes").list.eval(pl.element().replace(names).drop_nulls())
+    # A code that was merged into its parent is not its own parent.
+    others = parents.list.set_difference(pl.concat_list("code"))
+    write_descriptions(merged.with_columns(others).sort("code"), path)

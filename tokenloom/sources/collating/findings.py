@@ -336,8 +336,8 @@ def _code_spellings(entries: EntryCounts) -> Iterator[Notice]:
     yield from notice("letter_case_of_words", merged.filter(~in_symbols), what, "")
 
     # Where other codes have true decimals, as in ICD-9, 250.0 is a code too.
-    has_decimals = text.str.contains(r"\.\d*[1-9]\d*$").any().over("name")
-    is_float = text.str.contains(r"^-?\d+\.0+$") & ~has_decimals
+    has_decimals = text.str.contains(r"\.\d*[1-9]\d*(//|$)").any().over("name")
+    is_float = text.str.contains(r"(^|//)-?\d+\.0+(//|$)") & ~has_decimals
     yield from notice(
         "float_codes",
         spellings.filter(is_float | text.str.contains(r"^\d(\.\d+)?[eE]\+\d+$")),

@@ -250,7 +250,8 @@ def _was_written_by_us(path: Path) -> bool:
 
 
 def _refuse_overwriting(sources: Iterable[SourcePath], out: Path) -> None:
-    outputs = [out / name for name in (EVENTS_FILE, SPLITS_FILE) if (out / name).exists()]
+    names = (EVENTS_FILE, SPLITS_FILE, DESCRIPTIONS_FILE)
+    outputs = [out / name for name in names if (out / name).exists()]
     for path in sources:
         # Names would not tell where the file system ignores letter case.
         if isinstance(path, Path) and any(map(path.samefile, outputs)):

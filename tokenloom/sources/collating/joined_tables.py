@@ -198,10 +198,11 @@ def _load_hierarchies(
                 children = pl.concat([exact_text(values.to_series()) for *_, values in uses])
                 parents = ParentsInTable(first.hierarchy, batches, children, store, compute)
                 result.notes.add_notes(counts, first.relations.spec.settings.table)
-            for _, result, values in uses:
-                result.parents, column = parents, values.columns[0]
-                if column in result.keys:
-                    result.keys[column] = exact_text(with_ancestors(values, parents, compute)[:, 0])
+            for each, result, values in uses:
+                result.parents = parents
+                keys = exact_text(with_ancestors(values, parents, compute).to_series())
+                column = each.raw_columns(values.columns[:1])
+                result.keys |= {n: keys for n in _raw_keys(each) if each.raw_columns([n]) == column}
 
 
 @dataclass(frozen=True)

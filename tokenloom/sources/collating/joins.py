@@ -85,6 +85,7 @@ class Lookup:
     def _one_key(self, keys: Sequence[pl.Series]) -> pl.Series:
         spelled = zip(keys, self._is_literal, strict=True)
         parts = [key if is_literal else without_fraction(key) for key, is_literal in spelled]
+        parts = [part.replace("", None) for part in parts]  # as Parquet may store a missing key
         return pl.select(pl.concat_str(parts, separator=_BETWEEN_KEYS)).to_series()
 
 
@@ -129,7 +130,7 @@ class Join:
         self, found: pl.Series, keys: Sequence[pl.Series], indices: pl.Series, counts: RowCounts
     ) -> None:
         """Count the rows with a match, and those that have a key and no match."""
-        has_key = pl.select(pl.all_horizontal(key.is_not_null() for key in keys)).to_series()
+        has_key = pl.select(pl.all_horizontal(key != "" for key in keys)).to_series()
         rows = pl.Series(Dictionary(found, indices).counts())
         matched = int(rows.filter(found.is_not_null()).sum())
         counts.note_join(self.settings, matched, int(rows.filter(has_key).sum()) - matched)

@@ -6,13 +6,17 @@ Polars' own SQL reader gives no way to read a text column as a number in one pla
 import json
 import re
 from datetime import datetime, timedelta
-from typing import Any
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from tokenloom.sources.expressions.polars_form import read_polars
 from tokenloom.sources.expressions.tree import ISO_DATE, call, column, constant, literal
 from tokenloom.support.errors import suggest
+
+if TYPE_CHECKING:
+    import duckdb
 
 Json = dict[str, Any]
 
@@ -101,11 +105,17 @@ _TYPES: dict[str, Any] = {
 _PLAIN_SELECT = {"type", "select_list", "from_table", "aggregate_handling", "cte_map"}
 
 
-def read_sql(text: str) -> Any:
-    """Parse one SQL expression into a tree."""
+@cache
+def _empty_database() -> "duckdb.DuckDBPyConnection":
+    """Open one database for all expressions, since that takes far longer than parsing one."""
     import duckdb  # here, so that a config with no SQL starts faster
 
-    with duckdb.connect(config={"enable_external_access": False, "threads": 1}) as parser:
+    return duckdb.connect(config={"enable_external_access": False, "threads": 1})
+
+
+def read_sql(text: str) -> Any:
+    """Parse one SQL expression into a tree."""
+    with _empty_database().cursor() as parser:
         rows = parser.execute(
             "select json_serialize_sql(?, skip_empty := true, skip_null := true)",
             [f"select {text}"],

@@ -53,6 +53,8 @@ class TypeRewriter:
         self._is_sql = is_sql
         self._frame = pl.LazyFrame(schema=dict(schema))
         self._readers = readers
+        # By the id of a node, which is held so that no other takes that id.
+        self._schemas: dict[int, tuple[Any, pl.Schema]] = {}
         self.converted: dict[str, Kind] = {}
 
     def rewrite(self, node: Any) -> Any:
@@ -265,7 +267,10 @@ class TypeRewriter:
         return dtypes.pop() if len(dtypes) == 1 else None
 
     def _schema(self, node: Any) -> pl.Schema:
-        return self._frame.select(evaluate(literal(node))).collect_schema()
+        if id(node) not in self._schemas:
+            schema = self._frame.select(evaluate(literal(node))).collect_schema()
+            self._schemas[id(node)] = node, schema
+        return self._schemas[id(node)][1]
 
 
 def as_boolean(text: pl.Expr) -> pl.Expr:
