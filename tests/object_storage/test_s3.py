@@ -1,6 +1,7 @@
 """Sources in a real S3 server, reached through a proxy that counts downloads and cuts them."""
 
 import gzip
+import re
 import shutil
 from itertools import count
 
@@ -13,7 +14,8 @@ from tokenloom.assets.launch import open_instance
 from tests.assets.test_refresh import versions
 from tests.cli.test_tokenize import run  # noqa: F401
 from tests.object_storage import servers
-from tests.object_storage.servers import files_in, project_of, put, upload
+from tests.object_storage.mocks import Proxy, files_in, serving
+from tests.object_storage.servers import project_of, put, upload
 from tests.project.hospitals import build, snapshot, stale, write_dataset
 from tokenloom import TokenloomError
 from tokenloom.io import object_stores
@@ -68,7 +70,7 @@ def client(server):
 @pytest.fixture(autouse=True)
 def proxy(server, monkeypatch):
     state = {"upstream": server[0], "queries": [], "downloads": [], "cuts": lambda _: False}
-    with servers.serving(servers.Proxy, **state) as started:
+    with serving(Proxy, **state) as started:
         monkeypatch.setenv("AWS_ENDPOINT_URL", started.url)
         yield started
 
@@ -93,8 +95,11 @@ def values(project):
 
 def outputs(folder):
     """Manifests tell a hash from a version mark, and the warehouse names its folder."""
-    files = files_in(folder).items()
-    return {n: v for n, v in files if not n.endswith((".manifest.json", ".duckdb", ".lock"))}
+    return {
+        name: re.sub(rb'"?(created_dttm|created_at)"?: .*', b"", content)
+        for name, content in files_in(folder).items()
+        if not re.search(r"\.manifest\.json|warehouse|\.duckdb|\.lock", name)
+    }
 
 
 def test_every_kind_of_source_gives_the_same_files_and_an_idle_run_downloads_nothing(
@@ -118,8 +123,11 @@ def test_every_kind_of_source_gives_the_same_files_and_an_idle_run_downloads_not
         datasets["tables"] = {"tables": f"{home}/raw/", "collation": COLLATION}
         corpora = {"glob": f"{home}/notes/**/*.txt", "file": f"{home}/notes.jsonl"}
         corpora = {name: {"source": source} for name, source in corpora.items()}
-        project = project_of(tmp_path / name, datasets=datasets, corpora=corpora)
-        project.run()
+        tokenizers = {"t": {"train_on": ["tables"]}}
+        project = project_of(
+            tmp_path / name, datasets=datasets, corpora=corpora, tokenizers=tokenizers
+        )
+        build(project)
         return project
 
     disk, bucket = built("disk", data), built("bucket", "s3://hospital/all")
@@ -143,7 +151,6 @@ def test_every_kind_of_source_gives_the_same_files_and_an_idle_run_downloads_not
         assert run("import-meds", f"{home}/meds", "-p", out / "imported")[0] == 0
         assert run("export-meds", "-p", f"{home}/collated", "-o", out / "exported")[0] == 0
         assert run("bundle", f"{home}/notes/*.txt", f"{home}/notes.jsonl", "-o", out / "b")[0] == 0
-        (out / "exported/metadata/dataset.json").unlink()  # which has the time
     assert outputs(tmp_path / "bucket-commands") == outputs(tmp_path / "disk-commands")
 
 

@@ -27,9 +27,6 @@ OBJECT_BUFFER = 4 << 20  # bytes to ask for at a time, since each request costs 
 _REQUESTS_AT_ONCE = 16
 
 _URL = re.compile(r"\s*(?P<scheme>\w{2,})://(?P<bucket>[^/]*)/?(?P<key>.*?)\s*", re.DOTALL)
-# Of what Arrow tells of an open object, these change whenever its contents do: S3's and Azure's
-# ETag, and Google's generation. A listing has only sizes and times, which may be whole seconds.
-_VERSION_KEYS = ("ETag", "generation")
 
 Kind = Literal["file", "folder"]
 Result = TypeVar("Result")
@@ -42,6 +39,11 @@ class ObjectStatus(NamedTuple):
     st_ino: int
     st_mtime_ns: int
     st_ctime_ns: int
+
+    @classmethod
+    def of(cls, size: int, mark: bytes | int) -> Self:
+        version = int.from_bytes(hashlib.sha256(repr((size, mark)).encode()).digest())
+        return cls(size, version, version, version)
 
 
 @dataclass(frozen=True, order=True)
@@ -110,29 +112,34 @@ class ObjectPath:
 
         if self._listed_as == "file":
             return []
+        # Of Google's subfolders, Arrow otherwise lists only those that an object marks.
+        selector = fs.FileSelector(self._in_store, allow_not_found=True, recursive=self._is_google)
         with explaining_failures(self, self.scheme):
-            found = self._store.get_file_info(fs.FileSelector(self._in_store, allow_not_found=True))
-        children: dict[str, Self] = {}
-        # Some tools mark a folder with an empty object of the same name, so folders come last.
-        for each in sorted(found, key=lambda each: not each.is_file):
-            name = each.path.removeprefix(self._in_store).strip("/")
-            if name in ("", ".", ".."):
+            found = self._store.get_file_info(selector)
+        kinds: dict[str, Kind] = {}
+        for each in found:
+            name, _, below = each.path.removeprefix(f"{self._in_store}/").partition("/")
+            if name in ("", ".", "..") or each.path == self._in_store:
                 raise StorageError(
-                    f'{self} holds objects with "/{name}/" in their names, which cannot be read. '
-                    "Rename them, or move them away."
+                    f'{self} holds objects with "//", "/./" or "/../" in their names, which cannot '
+                    "be read. Rename them, or move them away."
                 )
-            children[name] = self._at(self.key / name, "file" if each.is_file else "folder")
-        return list(children.values())
+            if below or not each.is_file:
+                kinds[name] = "folder"
+            else:  # some tools mark a folder with an empty object of the same name
+                kinds.setdefault(name, "file")
+        return [self._at(self.key / name, kind) for name, kind in kinds.items()]
 
     def version(self) -> str:
         """Give a digest of the store's mark for the object as it is now. No data is downloaded."""
-        with explaining_failures(self, self.scheme), self._open() as file:
-            return _version(self, file)
+        return f"{self.stat().st_ino:064x}"
 
     def stat(self) -> ObjectStatus:
-        with explaining_failures(self, self.scheme), self._open() as file:
-            version = int(_version(self, file), 16)
-            return ObjectStatus(file.size(), version, version, version)
+        with explaining_failures(self, self.scheme):
+            if self._is_google:
+                return self._google_status()
+            with self._open() as file:
+                return self._status_by_etag(file)
 
     @contextmanager
     def open(self, mode: Literal["rb"]) -> Iterator[Any]:
@@ -143,28 +150,44 @@ class ObjectPath:
         with explaining_failures(self, self.scheme):
             file = self._open()
         with file:
-            version = _version(self, file)
+            status = self.stat() if self._is_google else self._status_by_etag(file)
             try:
                 with explaining_failures(self, self.scheme, others_too=False):
                     yield file
             except Exception:
-                self._require_version(version)  # which would explain the error better
+                self._require_status(status)  # which would explain the error better
                 raise
-        self._require_version(version)
+        self._require_status(status)
 
     def read_bytes(self) -> bytes:
         with self.open("rb") as file:
             return bytes(file.read())
 
-    def _require_version(self, version: str) -> None:
+    def _require_status(self, status: ObjectStatus) -> None:
         try:
-            if self.version() == version:
+            if self.stat() == status:
                 return
         except FileNotFoundError:
             pass
         raise StorageError(
             f"{self} changed while it was being read. Run this again once it is complete."
         ) from None
+
+    def _status_by_etag(self, file: Any) -> ObjectStatus:
+        """Arrow gives an ETag only for an open object. A listing's times are whole seconds."""
+        if not (etag := file.metadata().get("ETag")):
+            raise StorageError(
+                f"{self} has no ETag, so a change to it would go unnoticed. Check that the "
+                "endpoint is the store's own, or copy the files to a disk."
+            )
+        return ObjectStatus.of(file.size(), etag)
+
+    def _google_status(self) -> ObjectStatus:
+        """Go by Google's milliseconds, since Arrow starts a download to give the generation."""
+        found = self._store.get_file_info(self._in_store)
+        if not found.is_file:
+            raise FileNotFoundError
+        return ObjectStatus.of(found.size, found.mtime_ns)
 
     def _kind(self) -> Kind | None:
         from pyarrow import fs
@@ -184,22 +207,16 @@ class ObjectPath:
         return replace(self, key=key, _listed_as=listed_as)
 
     @property
+    def _is_google(self) -> bool:
+        return self.scheme == "gs"
+
+    @property
     def _store(self) -> Any:
         return connect(self.scheme, self.bucket)
 
     @property
     def _in_store(self) -> str:
         return "/".join([self.bucket, *self.key.parts])
-
-
-def _version(path: ObjectPath, file: Any) -> str:
-    metadata = file.metadata()
-    if not (marks := [metadata[key] for key in _VERSION_KEYS if metadata.get(key)]):
-        raise StorageError(
-            f"{path} has no ETag, so a change to it would go unnoticed. Check that the endpoint "
-            "is the store's own, or copy the files to a disk."
-        )
-    return hashlib.sha256(b"%d %b" % (file.size(), marks[0])).hexdigest()
 
 
 SourcePath = Path | ObjectPath
