@@ -2,6 +2,7 @@ import subprocess
 import sys
 from html.parser import HTMLParser
 
+import polars as pl
 import pytest
 
 from tests.events.tiny import after, event, write
@@ -19,7 +20,10 @@ def folder(tmp_path_factory):
     events += [event(f"{HOSTILE}//x", text="two\nlines"), event("SEX", None, subject="b")]
     (folder / "data").mkdir()
     write(folder / "data/a", events)
-    write(folder / "data/other", [event("SEX", subject="b")], {"b": "train"})
+    others = [event("SEX", subject="b"), event("LAB//k_Q1", value=9, subject="b")]
+    write(folder / "data/other", others, {"b": "train"})
+    described = pl.DataFrame({"code": ["LAB//k_Q1"], "description": [f"Potassium {HOSTILE}"]})
+    described.write_parquet(folder / "data/other/code_descriptions.parquet")
     write_notes(folder / "data/notes.jsonl", {HOSTILE: NOTE, "empty": ""})
     tokenizers = {
         "a": {"train_on": "a", "apply_to": "other", "config": {"n_bins": 3}},
@@ -63,6 +67,15 @@ def test_a_timeline_has_times_and_the_ranges_of_its_bins(folder):
         "4 2024-01-10 14:00:00 5 LAB//k_Q1_Q2 >= 3.5",
         "5 2024-01-10 14:00:00 3 EOS",
     ]
+
+
+def test_a_code_has_the_description_that_its_dataset_gives(folder, tmp_path):
+    lines = rows(show(folder, "b", "--dataset", "other"))
+    assert lines[2].endswith(f"LAB//k_Q1_Q2 >= 3.5 Potassium {HOSTILE}")
+    show(folder, "b", "--dataset", "other", "--html", tmp_path / "page.html")
+    for path in (tmp_path / "page.html", folder / "out/timelines/other@a/transfer_report.html"):
+        page = Page(path)
+        assert f"Potassium {HOSTILE}" in page.text and "script" not in page.tags
 
 
 def test_an_unfused_bin_takes_the_range_of_the_code_before_it(folder):

@@ -184,3 +184,16 @@ def test_a_code_is_not_renamed_to_itself_with_a_text(tmp_path):
         tmp_path, plain("ASMT//follows_commands", "y"), plain("ASMT//follows_commands", "n")
     )
     assert [flag["rename_to"] for flag in run.flags.values()] == [None]
+
+
+def test_a_description_stands_beside_its_code_and_tells_the_usual_factor(tmp_path):
+    code = "LAB//50912"
+    (tmp_path / "target").mkdir()
+    described = pl.DataFrame({"code": [code], "description": ["Creatinine"]})
+    described.write_parquet(tmp_path / "target/code_descriptions.parquet")
+    found = Transfer(tmp_path, lab(code, 1), lab(code, 95, 50))
+    assert found.flags[code]["description"] == "Creatinine"
+    assert found.flags[code]["scale"] == pytest.approx(1 / 88.4)  # and not a power of ten
+    codes = pl.read_parquet(found.folder / "transfer_codes.parquet")
+    assert codes["description"].to_list() == ["Creatinine"]
+    assert f"{code}</code><br>Creatinine" in (found.folder / "transfer_report.html").read_text()

@@ -75,6 +75,7 @@ def tokenize_folder(
                 Thresholds(),
                 title=folder.resolve().name,
                 applied=code_map,
+                descriptions=source.descriptions(),
             )
             summary.notices.extend(report.notices())
             summary.notices.extend(keep_folder_draft(folder, staging))

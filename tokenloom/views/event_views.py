@@ -200,7 +200,7 @@ EVENT_VIEWS = (
     ),
     View(
         name="codes",
-        comment="A code that a MEDS dataset describes. Join it USING (dataset, code).",
+        comment="A code in words, with its parents. Join it USING (dataset, code).",
         columns=(
             DATASET,
             CODE,

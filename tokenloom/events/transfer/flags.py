@@ -1,6 +1,7 @@
 """Choosing the codes to flag, and saying which checks the tokenizer's file did not allow."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -32,10 +33,12 @@ class Evidence:
     sample: Sample
     subjects: int
     min_subjects: int
+    descriptions: Mapping[str, str]  # of the target's codes
 
     def flag(self, at: int, kind: Kind, reason: str) -> Flag:
         events, subjects = int(self.counts.events[at]), int(self.sample.subjects[at])
-        return Flag(self.counts.codes[at], kind, reason, events, subjects)
+        code = self.counts.codes[at]
+        return Flag(code, kind, reason, events, subjects, description=self.descriptions.get(code))
 
     def both_sides(self, at: int, index: int) -> tuple[SourceBins, TargetValues] | None:
         """Get a source code's bins and a target code's values, if both have enough subjects."""
@@ -94,7 +97,9 @@ def _numeric_flag(evidence: Evidence, at: int) -> Flag | None:
     index = evidence.counts.index_in_bins[at]
     if not (sides := evidence.both_sides(at, index)):
         return None
-    if change := units.find_conversion(evidence.counts.codes[at], *sides):
+    # A code such as LAB//50912 tells which unit factors are usual only through its description.
+    code = evidence.counts.codes[at]
+    if change := units.find_conversion(f"{code} {evidence.descriptions.get(code, '')}", *sides):
         flag = evidence.flag(at, "unit", f"Likely a change of unit: {_describe(change)}.")
         return replace(flag, scale=change.scale, offset=change.offset) if change.sure else flag
     if pile := units.find_pile(*sides, evidence.shares.target[evidence.shares.bins_of(index)]):

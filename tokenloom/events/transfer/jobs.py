@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -47,12 +47,13 @@ def write_report(
     *,
     title: str,
     applied: CodeMap | None = None,
+    descriptions: Mapping[str, str] | None = None,
 ) -> TransferReport:
     """Write a dataset's report and its draft code map into `staging`.
 
-    `applied` is the code map that the dataset went through.
+    `applied` is the code map that the dataset went through. `descriptions` puts its codes in words.
     """
-    report = build_report(binned, learned, compute, thresholds)
+    report = build_report(binned, learned, compute, thresholds, descriptions)
     described = json.dumps(_as_json(report, thresholds, title), indent=1, allow_nan=False)
     staging.path(JSON_FILE).write_text(described + "\n", "utf-8")
     staging.path(HTML_FILE).write_text(render_page(report, thresholds, title), "utf-8", "replace")
@@ -67,6 +68,7 @@ def build_report(
     learned: Learned,
     compute: Compute,
     thresholds: Thresholds,
+    descriptions: Mapping[str, str] | None = None,
 ) -> TransferReport:
     """Count the target's tokens, sample the values of its suspect codes, and flag them."""
     tokens = binned.word_table.tokens(learned.lookup)
@@ -82,6 +84,7 @@ def build_report(
         draw_sample(binned, counts.events, wanted, compute),
         int(np.count_nonzero(binned.dataset.spans.events)),
         thresholds.min_subjects,
+        descriptions or {},
     )
     flagged, skipped = find_flags(found)
     rates = count_tokens(binned, learned, tokens, compute)
@@ -138,6 +141,7 @@ def _code_table(found: Evidence, flagged: list[Flag]) -> pa.Table:
         "distance": pa.array(np.append(shares.distance, np.nan)[index], from_pandas=True),
         "source_shares": by_bin(shares.source, numeric & np.append(shares.counted, False)[index]),
         "target_shares": by_bin(shares.target, numeric),
+        "description": pa.array(map(found.descriptions.get, counts.codes), pa.string()),
     }
     table = pa.table(columns, metadata=stored.footer_for(found.learned.fingerprint))
     return table.filter(counts.events > 0).sort_by("code")
@@ -151,7 +155,7 @@ def _rule(flag: Flag) -> Rule:
 def _as_json(report: TransferReport, thresholds: Thresholds, title: str) -> dict[str, Any]:
     unknown = report.worst("unknown_tokens").slice(0, _MOST_LISTED)
     numeric = report.worst("distance", zero_too=True).slice(0, _MOST_LISTED)
-    about_bins = ["code", "values", "source_subjects", "distance", "source_shares", "target_shares"]
+    about_bins = ["values", "source_subjects", "distance", "source_shares", "target_shares"]
     return {
         "format_version": FORMAT_VERSION,
         "title": title,
@@ -168,10 +172,10 @@ def _as_json(report: TransferReport, thresholds: Thresholds, title: str) -> dict
             for (split, prefix), rate in report.by_split_and_prefix.items()
         ],
         "unknown_codes": unknown.select(
-            ["code", "events", "unknown_tokens", "unknown_rate", "in_source"]
+            ["code", "description", "events", "unknown_tokens", "unknown_rate", "in_source"]
         ).to_pylist(),
         "unseen_source_codes": report.unseen_source_codes,
-        "numeric_codes": numeric.select(about_bins).to_pylist(),
+        "numeric_codes": numeric.select(["code", "description", *about_bins]).to_pylist(),
     }
 
 

@@ -55,7 +55,13 @@ def render_page(report: TransferReport, thresholds: Thresholds, title: str) -> s
 
 def _flags(flags: list[Flag]) -> str:
     rows = (
-        [_code(f.code), escape(f.reason), _remedy(f), f"{f.events:,}", f"{f.subjects:,}+"]
+        [
+            _described(f.code, f.description),
+            escape(f.reason),
+            _remedy(f),
+            f"{f.events:,}",
+            f"{f.subjects:,}+",
+        ]
         for f in flags[:_MOST_FLAGS]
     )
     advice = f"<p>Proposed changes are in {_code(DRAFT_FILE)}, to review. None was applied.</p>"
@@ -104,7 +110,7 @@ def _unknown_codes(report: TransferReport) -> str:
     codes = report.worst("unknown_tokens")
     rows = (
         [
-            _code(row["code"]),
+            _described(row["code"], row["description"]),
             "a new text or bin" if row["in_source"] else "a new code",
             f"{row['unknown_tokens']:,}",
             f"{row['unknown_tokens'] / report.total.unknown_tokens:.1%}",
@@ -159,7 +165,7 @@ def _plot(row: dict[str, Any]) -> str:
     subjects = row["source_subjects"]
     source = "" if subjects is None else f"; source: {plural(subjects, 'subject')}"
     return (
-        f"<figure><figcaption>{_code(row['code'])}{flag}<br>"
+        f"<figure><figcaption>{_described(row['code'], row['description'])}{flag}<br>"
         f"<small>{plural(row['values'], 'value')}{source}</small></figcaption>"
         f'<svg viewBox="0 0 {right + 4} {floor + 18}" role="img" aria-label="Shares by bin">'
         f"{''.join(shapes)}</svg></figure>"
@@ -187,6 +193,10 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]], first_number: i
         return f"<tr>{''.join(joined)}</tr>\n"
 
     return f"<table>{line('th', map(escape, header))}{''.join(line('td', r) for r in rows)}</table>"
+
+
+def _described(code: str, description: str | None) -> str:
+    return f"{_code(code)}<br>{escape(description)}" if description else _code(code)
 
 
 def _code(text: str) -> str:

@@ -63,6 +63,7 @@ class Flag:
     offset: float | None = None
     nearest: tuple[str, ...] = ()
     rename_to: str | None = None
+    description: str | None = None
 
 
 @dataclass(frozen=True)
@@ -158,7 +159,9 @@ class TransferReport:
         if self.flagged:
             lines += ["", "| Code | Finding |", "| --- | --- |"]
             shown = self.flagged[:_FLAGS_SHOWN]
-            lines += [f"| {_code_span(flag.code)} | {flag.reason} |" for flag in shown]
+            for flag in shown:
+                names = " ".join(map(_code_span, filter(None, (flag.code, flag.description))))
+                lines.append(f"| {names} | {flag.reason} |")
         if (more := len(self.flagged) - _FLAGS_SHOWN) > 0:
             lines += ["", f"The report lists {more:,} more."]
         for skipped in self.skipped:

@@ -198,7 +198,14 @@ def _report_step(pipeline: "Pipeline", key: PartitionKey) -> Step:
         with pipeline.stored_datasets([key.dataset]) as (data,):
             binned = read_binned(data, learned, compute)
             report = write_report(
-                binned, learned, staging, compute, thresholds, title=key.name, applied=applied
+                binned,
+                learned,
+                staging,
+                compute,
+                thresholds,
+                title=key.name,
+                applied=applied,
+                descriptions=data.descriptions(),
             )
         findings = Findings(
             summary=report.markdown(),
@@ -269,6 +276,7 @@ TRANSFER_REPORT = Stage(
         "unknown_rate": "The share of the code's tokens that are unknown.",
         "flag": "The kind of trouble, if the code is flagged.",
         "reason": "Why it is flagged.",
+        "description": "The code in words, if the dataset describes it.",
     },
     checks=[
         _recorded_check(

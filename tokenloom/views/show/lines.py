@@ -30,10 +30,18 @@ def format_time(time: datetime | None) -> str:
 def timeline_lines(timeline: Timeline) -> Iterator[str]:
     yield f"Subject {_visible(timeline.subject)} in {timeline_summary(timeline)}\n"
     rows = [
-        (str(each.position), format_time(each.time), str(each.token), each.word, each.value)
+        (
+            str(each.position),
+            format_time(each.time),
+            str(each.token),
+            each.word,
+            each.value,
+            timeline.describe(each),
+        )
         for each in timeline.tokens
     ]
-    lines = _aligned([("position", "time", "token", "word", "value"), *rows])
+    described = "description" if timeline.descriptions else ""
+    lines = _aligned([("position", "time", "token", "word", "value", described), *rows])
     yield next(lines)
     for each, line in zip(timeline.tokens, lines, strict=True):
         yield line

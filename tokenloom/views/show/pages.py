@@ -20,9 +20,9 @@ _DOCUMENT_STYLE = """
 i{font:600 11px system-ui}i::before{content:attr(data-n);color:#fff;background:#1b6e3c;
 border-radius:8px;padding:1px 6px;margin-right:3px;vertical-align:2px}
 """
-_MOST_ROWS, _MOST_LANES, _MOST_LISTED, _LONGEST_LABEL = 15, 40, 5000, 30
-_LONGEST_HINT = 500
-_LEFT, _WIDTH, _ROW, _TOP, _TICKS = 300, 790, 16, 36, 6
+_MOST_ROWS, _MOST_LANES, _MOST_LISTED = 15, 40, 5000
+_LONGEST_LANE, _LONGEST_LABEL, _LONGEST_HINT = 22, 36, 500
+_LEFT, _WIDTH, _ROW, _TOP, _TICKS = 400, 690, 16, 36, 6
 _LOW_TO_HIGH = ("#2166ac", "#67a9cf", "#9aa0a6", "#ef8a62", "#b2182b")
 _NO_BIN, _UNKNOWN = "#1c2430", "#d400c8"
 _TIMELINE_STYLE = """
@@ -35,9 +35,11 @@ td.text{white-space:pre-wrap;overflow-wrap:anywhere;background:#f3f5f8;padding:8
 def timeline_page(timeline: Timeline) -> str:
     """Draw a timeline with a lane for each prefix and a row for each code, and list its tokens."""
     swatches = "".join(f'<span style="color:{colour}">■</span>' for colour in _LOW_TO_HIGH)
+    has_descriptions = bool(timeline.descriptions)
     rows = "".join(
-        f'<tr><td class="n">{each.position}<td>{format_time(each.time)}<td class="n">{each.token}'
-        f"<td><code>{escape(each.word)}</code><td>{escape(each.value)}{_note_row(each)}"
+        f'<tr><td class="n">{each.position}<td class="n">{format_time(each.time)}'
+        f'<td class="n">{each.token}<td><code>{escape(each.word)}</code><td>{escape(each.value)}'
+        f"{'<td>' * has_descriptions}{escape(timeline.describe(each))}{_note_row(each)}"
         for each in timeline.tokens[:_MOST_LISTED]
     )
     listed = (
@@ -49,8 +51,8 @@ def timeline_page(timeline: Timeline) -> str:
         f'<p class="note">{escape(timeline_summary(timeline))}. Low bin {swatches} high bin, '
         f'<span style="color:{_NO_BIN}">■</span> no bin, <span style="color:{_UNKNOWN}">■</span> '
         "unknown. Point at a mark for its word.</p>"
-        f"{_plot(timeline.tokens)}<h2>{listed}</h2>"
-        f"<table><tr><th>Position<th>Time<th>Token<th>Word<th>Value{rows}</table>"
+        f"{_plot(timeline)}<h2>{listed}</h2><table><tr><th>Position<th>Time<th>Token<th>Word"
+        f"<th>Value{'<th>Description' * has_descriptions}{rows}</table>"
     )
     return page(f"Subject {timeline.subject}", body, _TIMELINE_STYLE)
 
@@ -59,22 +61,23 @@ def _note_row(token: Token) -> str:
     return f'<tr><td><td colspan="4" class="text">{escape(token.note.text)}' if token.note else ""
 
 
-def _plot(tokens: list[Token]) -> str:
-    first, last = _span(tokens)
+def _plot(timeline: Timeline) -> str:
+    first, last = _span(timeline.tokens)
     seconds = (last - first).total_seconds() or 1
     parts, top = [], _TOP
-    for number, (lane, rows) in enumerate(_lanes(tokens)):
+    for number, (lane, rows) in enumerate(_lanes(timeline.tokens, timeline.descriptions)):
         if number % 2 == 0:
             parts.append(f'<rect class="band" y="{top}" width="100%" height="{_ROW * len(rows)}"/>')
-        parts.append(f'<text class="lane" x="4" y="{top + 12}">{escape(lane[:14])}</text>')
-        for label, own in rows.items():
-            short = label if len(label) <= _LONGEST_LABEL else f"{label[: _LONGEST_LABEL - 1]}…"
+        parts.append(f'<text class="lane" x="4" y="{top + 12}">{_cut(lane, _LONGEST_LANE)}</text>')
+        for label, own in rows:
             parts.append(
-                f'<text x="{_LEFT - 10}" y="{top + 12}" text-anchor="end">{escape(short)}</text>'
+                f'<text x="{_LEFT - 10}" y="{top + 12}" text-anchor="end">'
+                f"{_cut(label, _LONGEST_LABEL)}</text>"
             )
             for each in own:
                 share = max(((each.time or first) - first).total_seconds(), 0) / seconds
-                about = f"{each.word} {each.value}\n{format_time(each.time)}"
+                lines = (f"{each.word} {each.value}", timeline.describe(each))
+                about = "\n".join(filter(None, (*lines, format_time(each.time))))
                 about += f"\n\n{each.note.text[:_LONGEST_HINT]}" if each.note else ""
                 parts.append(
                     f'<rect x="{_LEFT + share * _WIDTH - 2:.1f}" y="{top + 3}" width="4" '
@@ -91,6 +94,10 @@ def _plot(tokens: list[Token]) -> str:
     return f'<svg viewBox="0 0 {_LEFT + _WIDTH + 40} {top + 4}">{"".join(parts)}</svg>'
 
 
+def _cut(text: str, longest: int) -> str:
+    return escape(text if len(text) <= longest else f"{text[: longest - 1]}…")
+
+
 def _span(tokens: list[Token]) -> tuple[datetime, datetime]:
     """Find the plot's time range. It leaves out a birth, which would squeeze the stay to a line."""
     times = [each.time for each in tokens if each.time] or [datetime.min]
@@ -98,8 +105,13 @@ def _span(tokens: list[Token]) -> tuple[datetime, datetime]:
     return min(set(times) - births or times), max(times)
 
 
-def _lanes(tokens: list[Token]) -> Iterator[tuple[str, dict[str, list[Token]]]]:
-    """Group tokens into a lane for each prefix, and within it a labelled row for each code."""
+def _lanes(
+    tokens: list[Token], descriptions: dict[str, str]
+) -> Iterator[tuple[str, list[tuple[str, list[Token]]]]]:
+    """Group tokens into a lane for each prefix, and within it a labelled row for each code.
+
+    A row is labelled with its code's description, or else with the code.
+    """
     busiest = dict(Counter(each.meaning.prefix for each in tokens).most_common(_MOST_LANES))
     lanes: dict[str, list[Token]] = defaultdict(list)
     for each in tokens:
@@ -109,17 +121,18 @@ def _lanes(tokens: list[Token]) -> Iterator[tuple[str, dict[str, list[Token]]]]:
             own = [_by_corpus(each) for each in own if each.word != reserved.NOTE_END]
         codes = Counter(each.meaning.code for each in own)
         if lane in (reserved.CLOCK_PREFIX, reserved.SPACER_PREFIX):
-            yield lane, {"": own}
+            yield lane, [("", own)]
             continue
         labels = {
-            code: code.removeprefix(lane + reserved.PREFIX_END)
-            for code, _ in sorted(codes.most_common(_MOST_ROWS))
+            code: descriptions.get(code) or code.removeprefix(lane + reserved.PREFIX_END)
+            for code, _ in codes.most_common(_MOST_ROWS)
         }
-        rows: dict[str, list[Token]] = {label: [] for label in labels.values()}
+        rows: dict[str, list[Token]] = {code: [] for code in sorted(labels, key=labels.__getitem__)}
+        rest: list[Token] = []
         for each in own:
-            label = labels.get(each.meaning.code, f"{len(codes) - _MOST_ROWS:,} more")
-            rows.setdefault(label, []).append(each)
-        yield lane, rows
+            rows.get(each.meaning.code, rest).append(each)
+        more = [(f"{len(codes) - _MOST_ROWS:,} more", rest)] if rest else []
+        yield lane, [(labels[code], marks) for code, marks in rows.items()] + more
 
 
 def _by_corpus(token: Token) -> Token:

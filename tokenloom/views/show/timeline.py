@@ -69,6 +69,10 @@ class Timeline:
     length: int
     shown: int
     tokens: list[Token]
+    descriptions: dict[str, str]  # of those of the tokens' codes that have one
+
+    def describe(self, token: Token) -> str:
+        return self.descriptions.get(token.meaning.code, "")
 
 
 def read_timeline(
@@ -89,6 +93,8 @@ def read_timeline(
     # Only the events can tell a code from a text value once they are words of their own.
     query = f"SELECT DISTINCT code FROM events WHERE {of_subject}"
     codes = {code for (code,) in views.execute(query, own).fetchall()}
+    query = "SELECT code, description FROM codes WHERE dataset = ? AND description <> ''"
+    described = dict(views.execute(query, [dataset]).fetchall())
 
     @cache
     def binned(code: str, number: int) -> Meaning:
@@ -121,8 +127,14 @@ def read_timeline(
             opens = word in codes or word in _FIXED or reserved.PREFIX_END in word
             last = Meaning(word if opens else last.code)
         tokens.append(Token(**row, meaning=last, note=note))
+    used = {each.meaning.code for each in tokens} & described.keys()
     return Timeline(
-        subject, f"{dataset}@{tokenizer}", len(found), min(len(found), MAX_TOKENS), tokens
+        subject,
+        f"{dataset}@{tokenizer}",
+        len(found),
+        min(len(found), MAX_TOKENS),
+        tokens,
+        {code: described[code] for code in used},
     )
 
 
