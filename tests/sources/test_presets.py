@@ -37,8 +37,8 @@ class Collated(NamedTuple):
     report: Report
 
 
-def collate(config, raw, out):
-    report = collate_folder(load_collation(config), raw, out, Compute())
+def collate(config, raw, out, *overrides):
+    report = collate_folder(load_collation(config, overrides), raw, out, Compute())
     events, splits = (pl.read_parquet(out / f"{n}.parquet") for n in ("meds", "subject_splits"))
     return Collated(events, splits, report)
 
@@ -381,4 +381,85 @@ def test_an_eicu_infusion_keeps_its_rate_only_with_a_unit(tmp_path):
         (6, "MED-CTS//propofol_()", None),
         (7, "MED-CTS//propofol_(ml/hr)", None),
         (8, "MED-CTS//insulin", None),
+    ]
+
+
+def clif_extra(folder, extra, **tables):
+    """The hour, code, value and text of the events that `extra` adds. Without it there are none."""
+    assert collate_texts("clif", folder, clif_hospitalization=CLIF_STAY, **tables).events.is_empty()
+    events = collate("clif", folder, folder / "out", f"extras=[{extra}]").events.sort(
+        "time", "code"
+    )
+    return events.select(pl.col("time").dt.hour(), "code", "numeric_value", "text_value").rows()
+
+
+def test_a_clif_culture_tells_what_grew_only_when_it_is_reported(tmp_path):
+    cultures = """\
+hospitalization_id,organism_id,order_dttm,result_dttm,fluid_category,method_category,organism_category
+1,a,2024-01-01 09:00,2024-01-01 20:00,blood,culture,escherichia_coli
+1,b,2024-01-01 09:00,2024-01-01 21:00,blood,culture,candida
+"""
+    others = """\
+hospitalization_id,result_dttm,fluid_category,method_category,organism_category,result_category
+1,2024-01-01 12:00,nasopharynx,pcr,sars_cov2,Not Detected
+"""
+    assert clif_extra(
+        tmp_path,
+        "microbiology",
+        clif_microbiology_culture=cultures,
+        clif_microbiology_nonculture=others,
+        clif_microbiology_susceptibility=(
+            "organism_id,antimicrobial_category,susceptibility_category\na,cefepime,susceptible\n"
+        ),
+    ) == [
+        (9, "LAB-ORD//micro//culture//blood", None, None),
+        (12, "LAB-RES//micro//pcr//nasopharynx//sars_cov2", None, "not_detected"),
+        (20, "LAB-RES//micro//culture//blood//escherichia_coli", None, None),
+        (20, "LAB-RES//susceptibility//cefepime", None, "susceptible"),
+        (21, "LAB-RES//micro//culture//blood//candida", None, None),
+    ]
+
+
+@pytest.mark.parametrize("settings", ["sweep,fdO2", "sweep_set,fdO2_set"])
+def test_clif_ecmo_gives_the_device_and_its_settings(tmp_path, settings):
+    table = f"hospitalization_id,recorded_dttm,device_category,flow,{settings}\n"
+    assert clif_extra(
+        tmp_path, "ecmo", clif_ecmo_mcs=f"{table}1,2024-01-01 09:00,ECMO,4.5,3,1\n"
+    ) == [
+        (9, "RESP//mcs//ecmo", None, None),
+        (9, "RESP//mcs_fdo2//ecmo", 1, None),
+        (9, "RESP//mcs_flow//ecmo", 4.5, None),
+        (9, "RESP//mcs_sweep//ecmo", 3, None),
+    ]
+
+
+def test_clif_fluids_go_in_or_out(tmp_path):
+    fluids = "hospitalization_id,intake_dttm,fluid_name,amount,in_out_flag\n"
+    fluids += "1,2024-01-01 09:00,Normal Saline,500,1\n1,2024-01-01 10:00,Urine,200,0\n"
+    assert clif_extra(tmp_path, "intake_output", clif_intake_output=fluids) == [
+        (9, "VTL//intake//normal_saline", 500, None),
+        (10, "VTL//output//urine", 200, None),
+    ]
+
+
+def test_eicu_charting_is_off_until_named_and_waits_until_it_is_entered(tmp_path):
+    nurse = """\
+patientunitstayid,nursingchartoffset,nursingchartentryoffset,nursingchartcelltypevallabel,\
+nursingchartcelltypevalname,nursingchartvalue
+1,9,100,Glasgow coma score,GCS Total,14
+1,120,110,O2 Admin Device,Value,nasal cannula
+"""
+    breathing = """\
+patientunitstayid,respchartoffset,respchartentryoffset,respchartvaluelabel,respchartvalue
+1,130,140,FiO2,35%
+"""
+    tables = {"patient": EICU_PATIENT, "nurseCharting": nurse, "respiratoryCharting": breathing}
+    without = collate_texts("eicu", tmp_path, **tables).events
+    extras = "extras=[nurse_charting, respiratory_charting]"
+    added = collate("eicu", tmp_path, tmp_path / "out", extras).events.join(without, "code", "anti")
+    minute = (pl.col("time") - datetime(2000, 1, 1, 23, 30, tzinfo=UTC)).dt.total_minutes()
+    assert added.sort("time").select(minute, "code", "numeric_value", "text_value").rows() == [
+        (100, "ASMT//glasgow_coma_score//gcs_total", 14, None),
+        (120, "ASMT//o2_admin_device//value", None, "nasal_cannula"),
+        (140, "RESP//fio2", 35, None),
     ]

@@ -234,3 +234,13 @@ def test_the_exact_column_name_wins_and_then_the_first_of_joined_tables():
     names = ["AGE", "age", " Gro\u0308sse "]
     wanted = ["age", "Age", "gr\u00f6sse", "sex"]
     assert [first_match(name, names) for name in wanted] == ["age", "AGE", names[2], None]
+
+
+def test_stray_quotes_between_tabs_are_refused_unless_they_are_kept(tmp_path):
+    names = ['"open', 'closed 2"', '"a" b', '"', '"x"y"']
+    text = "id\ttest\tresult\n" + "".join(f'1\t{name}\t"say ""hi"""\r\n' for name in names)
+    assert rows(labs(tmp_path, text, keep_stray_quotes=True)) == [
+        ("1", n, 'say "hi"') for n in names
+    ]
+    with pytest.raises(TokenloomError, match="stray_quotes: keep"):
+        rows(labs(tmp_path, 'id\ttest\tresult\n1\t"a" b\t2\n'))

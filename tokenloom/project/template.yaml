@@ -8,7 +8,8 @@ output: out
 datasets:
   my_hospital:
     tables: data/raw  # a folder of Parquet or CSV tables
-    collation: clif  # a preset (clif, eicu), the path of a YAML file, or the settings themselves
+    # A preset (clif, eicu, mimic_iv, omop), the path of a YAML file, or the settings themselves.
+    collation: clif
     # Renames codes and converts values. A transfer report drafts one for you to review.
     # code_map: my_codes.csv
   # standard:

@@ -10,7 +10,6 @@ from contextlib import AbstractContextManager, closing, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import islice
-from pathlib import Path
 from typing import IO
 
 import numpy as np
@@ -20,6 +19,7 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from tokenloom.io.columns import folded
+from tokenloom.io.object_storage import SourcePath
 from tokenloom.io.parquet_input import one_chunk
 from tokenloom.io.tables.dictionaries import ARROW_TYPE, Dictionary
 from tokenloom.io.tables.finding import is_workbook
@@ -51,6 +51,8 @@ _CLOSING_LINE = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 _LINE_END = r"(?:\r\n?|\n)"
+# Between tabs, a cell that starts with a quote but is no quoted value.
+_STRAY_QUOTE = re.compile(r'"(?<![^\t\r\n]")(?!(?:[^"\t\r\n]|"")*+" *[\t\r\n])[^\t\r\n]*')
 
 _Opener = Callable[[], AbstractContextManager[IO[str]]]
 
@@ -71,7 +73,7 @@ class _Layout:
 class CsvPart:
     """One CSV file or workbook of a table. Every column is text."""
 
-    path: Path
+    path: SourcePath
     options: ReadOptions
     layout: _Layout
     _open: _Opener
@@ -154,7 +156,7 @@ def _may_hold_odd_rows(block: Batch, first_name: str) -> bool:
     return cells.is_in(["", first_name]).any()
 
 
-def open_csv(path: Path, options: ReadOptions, wanted: Collection[str]) -> CsvPart | None:
+def open_csv(path: SourcePath, options: ReadOptions, wanted: Collection[str]) -> CsvPart | None:
     """Find the header of a CSV file or workbook by the `wanted` names. None if it is empty."""
     opener: _Opener = partial(open_text, path, options.encoding)
     rounded: dict[int, int] = {}
@@ -171,7 +173,7 @@ def open_csv(path: Path, options: ReadOptions, wanted: Collection[str]) -> CsvPa
 
 
 def _find_layout(
-    path: Path, lines: Iterable[str], delimiter: str | None, wanted: Collection[str]
+    path: SourcePath, lines: Iterable[str], delimiter: str | None, wanted: Collection[str]
 ) -> _Layout | None:
     """Find the delimiter and the header: the first row with most `wanted` names. None if empty."""
     head, size = [], 0
@@ -232,7 +234,7 @@ class _BlockReader:
     """
 
     def __init__(
-        self, path: Path, layout: _Layout, options: ReadOptions, wanted: Sequence[str]
+        self, path: SourcePath, layout: _Layout, options: ReadOptions, wanted: Sequence[str]
     ) -> None:
         self._path, self._layout, self._options = path, layout, options
         self._next = (layout.header_line if options.by_line else layout.header_row) + 1
@@ -286,6 +288,12 @@ class _BlockReader:
 
     def _rows(self, text: str, is_last: bool) -> tuple[Batch, int]:
         """Parse the whole rows that the text starts with, and say how many characters they take."""
+        if self._options.keep_stray_quotes and self._layout.delimiter == "\t":
+            quoted = _STRAY_QUOTE.sub(lambda cell: '"' + cell[0].replace('"', '""') + '"', text)
+            return self._quoted_rows(quoted, is_last=True)[0], len(text)
+        return self._quoted_rows(text, is_last)
+
+    def _quoted_rows(self, text: str, is_last: bool) -> tuple[Batch, int]:
         # Among documents an empty line differs from a row of empty cells, but not to Arrow.
         if not self._options.documents and (data := self._simple_bytes(text)) is not None:
             with suppress(pa.ArrowInvalid):  # a row of another width, which the slow path will name
@@ -406,6 +414,8 @@ class _BlockReader:
         return self._error(
             "opens a quote that does not close at the end of a value. Close it, and write a quote "
             'inside a quoted value twice ("").'
+            + " If the file quotes nothing, set stray_quotes: keep in a collation config."
+            * (self._layout.delimiter == "\t")
         )
 
 

@@ -250,3 +250,84 @@ entries:
     prefix: DSCG
     code: discharge_category
     time: died
+
+  # The entries below are off unless `extras` names them, as in extras: [microbiology, ecmo].
+
+  # A culture is known when it is ordered, and what grew only when that is reported.
+  - extra: microbiology
+    table: clif_microbiology_culture
+    optional: true
+    # The table has a row for each organism, and the order must not tell how many will grow.
+    key: [hospitalization_id, order_dttm, fluid_category, method_category]
+    agg_expr: count(*) AS organisms
+    prefix: LAB-ORD//micro
+    code: [method_category, fluid_category]
+    time: order_dttm
+  - extra: microbiology
+    table: clif_microbiology_culture
+    optional: true
+    prefix: LAB-RES//micro
+    code: [method_category, fluid_category, organism_category]
+    time: result_dttm
+  - extra: microbiology
+    table: clif_microbiology_nonculture
+    optional: true
+    prefix: LAB-RES//micro
+    code: [method_category, fluid_category, organism_category]
+    text_value: result_category
+    time: result_dttm
+  # A susceptibility has no subject or time but those of its culture.
+  - extra: microbiology
+    table: clif_microbiology_susceptibility
+    optional: true
+    augmentation_tables:
+      - table: clif_microbiology_culture
+        key: organism_id
+        agg_expr:
+          - first(hospitalization_id) AS hospitalization_id
+          - max(result_dttm) AS result_dttm
+    prefix: LAB-RES//susceptibility
+    code: antimicrobial_category
+    text_value: susceptibility_category
+    time: result_dttm
+
+  # ECMO and other mechanical support, with each device's settings. Two of them have been renamed.
+  - {extra: ecmo, table: clif_ecmo_mcs, optional: true, prefix: RESP//mcs, code: device_category, time: recorded_dttm}
+  - extra: ecmo
+    table: clif_ecmo_mcs
+    optional: true
+    filter_expr: flow IS NOT NULL
+    prefix: RESP//mcs_flow
+    code: [device_category]
+    numeric_value: flow
+    time: recorded_dttm
+  - extra: ecmo
+    table: clif_ecmo_mcs
+    optional: true
+    optional_columns: [sweep, sweep_set]
+    filter_expr: sweep IS NOT NULL OR sweep_set IS NOT NULL
+    with_col_expr: coalesce(sweep_set::DOUBLE, sweep::DOUBLE) AS setting
+    prefix: RESP//mcs_sweep
+    code: [device_category]
+    numeric_value: setting
+    time: recorded_dttm
+  - extra: ecmo
+    table: clif_ecmo_mcs
+    optional: true
+    optional_columns: [fdo2, fdo2_set]
+    filter_expr: fdo2 IS NOT NULL OR fdo2_set IS NOT NULL
+    with_col_expr: coalesce(fdo2_set::DOUBLE, fdo2::DOUBLE) AS setting
+    prefix: RESP//mcs_fdo2
+    code: [device_category]
+    numeric_value: setting
+    time: recorded_dttm
+
+  # Fluids, in mL.
+  - extra: intake_output
+    table: clif_intake_output
+    optional: true
+    with_col_expr: CASE WHEN in_out_flag THEN 'intake' WHEN NOT in_out_flag THEN 'output' END AS direction
+    prefix: VTL
+    code: [direction, fluid_name]
+    numeric_value: amount
+    time: intake_dttm

@@ -219,3 +219,33 @@ entries:
     code: outcome
     time: unitdischargeoffset
     offset_unit: minutes
+
+  # The entries below are off unless `extras` names them, as in extras: [nurse_charting].
+  # A charted value stands at the later of the time that it is for and the time that it was entered.
+  # It is typed freely: a number, perhaps with a percent sign, is a value, and all else is text.
+  - extra: nurse_charting
+    table: nurseCharting
+    optional: true
+    with_col_expr:
+      - greatest(nursingchartoffset::DOUBLE, nursingchartentryoffset::DOUBLE) AS entered
+      - pl.col("nursingchartvalue").str.extract("^ *(-?[0-9]*[.]?[0-9]+) *%? *$").alias("number")
+      - CASE WHEN NOT regexp_matches(nursingchartvalue, '^ *-?[0-9]*[.]?[0-9]+ *%? *$') THEN nursingchartvalue::TEXT END AS words
+    prefix: ASMT
+    code: [nursingchartcelltypevallabel, nursingchartcelltypevalname]
+    numeric_value: number
+    text_value: words
+    time: entered
+    offset_unit: minutes
+  - extra: respiratory_charting
+    table: respiratoryCharting
+    optional: true
+    with_col_expr:
+      - greatest(respchartoffset::DOUBLE, respchartentryoffset::DOUBLE) AS entered
+      - pl.col("respchartvalue").str.extract("^ *(-?[0-9]*[.]?[0-9]+) *%? *$").alias("number")
+      - CASE WHEN NOT regexp_matches(respchartvalue, '^ *-?[0-9]*[.]?[0-9]+ *%? *$') THEN respchartvalue::TEXT END AS words
+    prefix: RESP
+    code: respchartvaluelabel
+    numeric_value: number
+    text_value: words
+    time: entered
+    offset_unit: minutes
