@@ -156,6 +156,14 @@ def test_a_part_of_a_code_that_was_saved_as_a_float_draws_a_warning(tmp_path):
     assert (codes(run), warnings(run)) == (["L//10.0//Urea"], ["float_codes"])
 
 
+def test_a_joined_table_may_compute_its_key_and_compare_its_rows(tmp_path):
+    computed = ITEM | {"with_col_expr": "concept_id - 10 AS concept_id"}
+    assert codes(collate(tmp_path, NAMED | {"augmentation_tables": [computed]})) == ["L//mg/dL"]
+    comparing = ITEM | {"with_col_expr": 'pl.col("name").last()'}
+    run = collate(tmp_path, NAMED | {"augmentation_tables": [comparing]})
+    assert codes(run) == ["L//unused", "L//unused"]
+
+
 def test_a_join_that_matches_nothing_draws_a_warning(tmp_path):
     entry = NAMED | {"code": ["item", "name"]}
     assert warnings(collate(tmp_path, entry, concept="concept_id,name\n5,x\n")) == [

@@ -23,7 +23,8 @@ def describe_codes(
     entries: Sequence[tuple[EntryPlan, RowCounts, Parents | None]], compute: Compute
 ) -> pl.DataFrame:
     """Give each code's description and parents. The first entry's description wins."""
-    occurring, ancestors = [_SCHEMA.to_frame()], []
+    occurring = [_SCHEMA.to_frame()]
+    ancestors: list[pl.DataFrame] = []
     for plan, counts, parents in entries:
         if not counts.examples:
             continue

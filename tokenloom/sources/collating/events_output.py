@@ -79,10 +79,11 @@ def gathered(items: Iterable[pa.Table | RowGroup]) -> Iterator[pa.Table | RowGro
     held: list[pa.Table] = []
     rows = 0
     for item in items:
-        stands_alone = isinstance(item, RowGroup) or len(item) >= _ROWS_PER_GROUP
-        if not stands_alone and len(item):
+        size = _ROWS_PER_GROUP if isinstance(item, RowGroup) else len(item)
+        stands_alone = size >= _ROWS_PER_GROUP
+        if not stands_alone and size:
             held.append(item)
-            rows += len(item)
+            rows += size
         if held and (stands_alone or rows >= _ROWS_PER_GROUP):
             yield pa.concat_tables(held)
             held, rows = [], 0

@@ -173,8 +173,8 @@ def _write_events(
         for sink, (_, loaded) in zip(sinks, planned, strict=True):
             sink.counts.add(loaded.notes)
         # Closed here, so that no task still uses the store when it is removed.
-        with closing(_convert_tables(sinks, store, compute)) as events:
-            join_parts(map(taken_in, compute.stream(encode, gathered(events))), schema, path)
+        with closing(_convert_tables(sinks, store, compute)) as converted:
+            join_parts(map(taken_in, compute.stream(encode, gathered(converted))), schema, path)
         if descriptions:
             parents = (loaded.parents for _, loaded in planned)
             entries = [(s.plan, s.counts, own) for s, own in zip(sinks, parents, strict=True)]

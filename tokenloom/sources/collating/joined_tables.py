@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 import polars as pl
 
 from tokenloom.io.spill import SpillStore
-from tokenloom.io.tables.dictionaries import distinct_rows
+from tokenloom.io.tables.dictionaries import Dictionary, distinct_rows
 from tokenloom.io.tables.reading import ROW, Batch, Piece, Table
 from tokenloom.sources.budget import batch_rows, compacted, size_of, within_budget
 from tokenloom.sources.collating.findings import RowCounts
@@ -90,7 +90,9 @@ def load_joined_tables(
 ) -> list[LoadedEntry]:
     """Collect the entries' keys, add their ancestors, and read the rows that those keys match."""
     loaded = [LoadedEntry() for _ in entries]
-    wanted = [[(name,) for name in _raw_keys(each)] for each in entries]
+    wanted: list[list[tuple[str, ...]]] = [
+        [(name,) for name in _raw_keys(each)] for each in entries
+    ]
     for each, groups in zip(entries, wanted, strict=True):
         groups += [each.hierarchy.columns] if each.hierarchy else []
     distinct = _distinct_values(
@@ -245,14 +247,17 @@ def _load_join(uses: Sequence[_Use], held: int, store: SpillStore, compute: Comp
             wanted[name] = without_fraction(pl.concat(known)).unique().implode()
     literal_keys: set[str] = set()
 
-    def with_wanted_keys(batch: Batch) -> Batch:
-        for name in settings.key:
-            if has_decimals(exact_text(batch.values(name))):
-                literal_keys.add(name)
+    def with_wanted_keys(batch: Batch, key: Sequence[str]) -> Batch:
         masks = []
-        for name, values in wanted.items():
-            column = as_dictionary(batch.columns[name])
-            masks.append(without_fraction(column.values).is_in(values).gather(column.indices))
+        for name, own in zip(settings.key, key, strict=True):
+            column, keys = batch.columns[own], exact_text(batch.values(own))
+            if has_decimals(keys):
+                literal_keys.add(name)
+            if name in wanted:
+                mask = without_fraction(keys).is_in(wanted[name])
+                masks.append(
+                    mask.gather(column.indices) if isinstance(column, Dictionary) else mask
+                )
         return batch.filter(pl.select(pl.all_horizontal(masks)).to_series()) if masks else batch
 
     def frames(transform: TableTransform) -> Iterator[pl.DataFrame]:

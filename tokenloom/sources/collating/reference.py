@@ -147,13 +147,21 @@ def transformed_batches(
     counts: RowCounts,
     store: SpillStore,
     compute: Compute,
-    choose: Callable[[Batch], Batch] = lambda batch: batch,
+    choose: Callable[[Batch, Sequence[str]], Batch] = lambda batch, key: batch,
 ) -> Iterator[pl.DataFrame]:
-    """Read and transform a table. `choose` may leave out rows before they are aggregated."""
+    """Read and transform a table.
+
+    `choose` may leave out rows by their key. It gets a batch, and the key's names in it. If the
+    table itself has the key, that happens first, so that no expression runs on the other rows.
+    """
     columns = transform.raw_columns
     batches = transform.table.batches(columns, batch_rows(compute))
     counted = transform.rebatch(counts.count_batch(batch, columns) for batch in batches)
-    prepared = (choose(transform.prepare(batch, counts)).frame for batch in counted)
+    key = transform.spec.settings.key
+    if raw_key := transform.row_wise and transform.as_stored(key):
+        prepared = (transform.prepare(choose(batch, raw_key), counts).frame for batch in counted)
+    else:
+        prepared = (choose(transform.prepare(batch, counts), key).frame for batch in counted)
     if not transform.aggregates:
         yield transform.empty
         yield from prepared

@@ -100,9 +100,9 @@ class TextIndex:
         if (others := self._ids.gather(rows).ne_missing(ids).arg_true()).is_empty():
             return rows
         ids = ids.gather(others)
-        found = self._sorted.search_sorted(ids).clip(upper_bound=len(self._sorted) - 1)
-        is_unknown = self._sorted.gather(found).ne_missing(ids)
-        return rows.scatter(others, self._order.gather(found).set(is_unknown, None))
+        nearest = self._sorted.search_sorted(ids).clip(upper_bound=len(self._sorted) - 1)
+        is_unknown = self._sorted.gather(nearest).ne_missing(ids)
+        return rows.scatter(others, self._order.gather(nearest).set(is_unknown, None))
 
 
 def as_dictionary(column: pl.Series | Dictionary) -> Dictionary:

@@ -5,7 +5,7 @@ A `TableTransform` binds that to a real table.
 """
 
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import cast
@@ -256,6 +256,11 @@ class TableTransform:
                     roots.sort(key=lambda root: not self._holds_times(root))
                 return name if name in roots else roots[0]
         return name
+
+    def as_stored(self, names: Sequence[str]) -> list[str] | None:
+        """Give the table's own names of prepared columns, or None if any is computed or added."""
+        own = [self.inputs.get(name, "") for name in names if name not in self._new_columns]
+        return own if len(own) == len(names) and set(own) <= set(self.raw_columns) else None
 
     def source_of(self, name: str) -> tuple[ColumnFormats, str]:
         """Give the formats that describe a prepared column, and its name there."""
