@@ -115,7 +115,8 @@ def bin_batches(
     events: EventBatches, splits: pa.Table, learned: Learned, compute: Compute
 ) -> BinnedDataset:
     """Like `read_binned`, for batches from anywhere. All is held in memory."""
-    source, settings, spill = Collated(events.path, events.path), learned.settings, SpillStore()
+    name = Path(str(events.path))  # only messages use it
+    source, settings, spill = Collated(name, name), learned.settings, SpillStore()
     reading = read_events(events, spill, "", compute)
     scanned = scan(source, events, reading, splits, settings.shuffle_rows, spill, "", compute)
     dataset, code_texts = _prepare(scanned, reading, settings, compute)

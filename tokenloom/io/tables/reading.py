@@ -61,8 +61,9 @@ class Table:
 
     def pieces(self, rows: int) -> Sequence[Piece | None]:
         """Divide the table into pieces that `batches` can read in any order. None is all of it."""
+        whole: Sequence[range | None] = [None]
         parts = enumerate(self.parts)
-        return [(at, piece) for at, part in parts for piece in part.pieces(rows) or [None]]
+        return [(at, piece) for at, part in parts for piece in part.pieces(rows) or whole]
 
     def positions(self, part: int, columns: Sequence[str]) -> list[int]:
         """Find where a part has these columns."""

@@ -47,7 +47,8 @@ def source_keys(kinds: Sequence[type[Source]] = SOURCES) -> str:
 
 def _source_fields() -> Iterator[tuple[str, Any]]:
     for kind in SOURCES:
-        yield kind.key, (SourceFolder | None, Field(default=None, description=kind.description))
+        description = f"{kind.description} It may be an s3://, gs:// or az:// URL."
+        yield kind.key, (SourceFolder | None, Field(default=None, description=description))
         yield from ((name, (field.annotation, field)) for name, field in kind.options().items())
 
 

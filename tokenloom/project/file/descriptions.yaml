@@ -135,7 +135,7 @@ tokenizers:
 
 corpora:
   _: Collections of text by name.
-  source: A file, folder or glob of text, JSON Lines, CSV or Parquet.
+  source: A file, folder or glob of text, JSON Lines, CSV or Parquet. It may be an s3://, gs:// or az:// URL.
   <<: &columns
     text_column: The column of texts.
     id_column: The column of document ids. If left out, id where there is one.
