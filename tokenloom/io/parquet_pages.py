@@ -187,7 +187,7 @@ def _index_bytes(indices: pa.Array, distinct: int) -> bytes:
     groups = (len(indices) + 7) // 8
     packed = np.zeros(8 * groups, np.min_scalar_type(distinct))
     packed[: len(indices)] = indices.to_numpy()
-    run = [varint(groups << 1 | 1), packed.data] if groups else []
+    run: list[bytes | memoryview] = [varint(groups << 1 | 1), packed.data] if groups else []
     return b"".join([bytes([8 * packed.itemsize]), *run])
 
 
