@@ -85,7 +85,7 @@ def write_faulty_tables(folder):
 
 def test_pipeline_warns_once_of_faults_that_several_stages_meet(tmp_path, capsys):
     collation, task = write_faulty_tables(tmp_path)
-    pipeline(str(collation), tmp_path / "raw", tmp_path / "out", winnowing=task)
+    pipeline(str(collation), str(tmp_path / "raw"), tmp_path / "out", winnowing=task)
     told = capsys.readouterr().err
     assert (told.count("cannot be true"), told.count("infinite")) == (1, 1), told
 
@@ -93,7 +93,7 @@ def test_pipeline_warns_once_of_faults_that_several_stages_meet(tmp_path, capsys
 def test_pipeline_does_not_call_stale_the_labels_that_it_is_about_to_replace(tmp_path, capsys):
     collation, task = write_faulty_tables(tmp_path)
     for _ in range(2):
-        pipeline(str(collation), tmp_path / "raw", tmp_path / "out", winnowing=task)
+        pipeline(str(collation), str(tmp_path / "raw"), tmp_path / "out", winnowing=task)
         with (tmp_path / "raw/labs.csv").open("a") as labs:
             labs.write("\n3,2019-01-03 11:30,k,7")
     assert "Stale" not in capsys.readouterr().err

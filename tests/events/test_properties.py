@@ -186,6 +186,7 @@ def assert_same_timelines(left, right):
     assert_frame_equal(left, right, rel_tol=1e-14, abs_tol=0)
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(datasets, configs, computes)
 @example(
