@@ -1,19 +1,23 @@
 """The steps of a run share one reading of each dataset, and give what they would give alone."""
 
+import os
 import shutil
 import stat
 from collections import Counter
 from datetime import datetime, timedelta
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
 
 from tests.project.hospitals import build, write_project
+from tokenloom.events.engine.reading import shared_reading
 from tokenloom.io.collated import EventsFile
+from tokenloom.io.publishing import published_path
 from tokenloom.project.runner import RunObserver, run_pipeline
 from tokenloom.support.compute import MIN_MEMORY, Compute
-from tokenloom.support.run_cache import RunCache
+from tokenloom.support.run_cache import RunCache, file_identity
 
 EVENTS = 600
 TOKENIZERS = {
@@ -24,6 +28,8 @@ TOKENIZERS = {
 }
 IN_MEMORY = Compute(threads=2, rows_per_task=100, memory=4 * MIN_MEMORY)
 ON_DISK = Compute(threads=2, rows_per_task=100, memory=MIN_MEMORY)
+# Room for a reading in memory, but not for all that a step makes of it.
+BETWEEN = Compute(threads=2, rows_per_task=100, memory=550_000_000 + 70 * EVENTS)
 
 
 def write_events(folder, seed):
@@ -55,7 +61,7 @@ def decoded(monkeypatch):
 
     def counting(self, *arguments):
         for table in read(self, *arguments):
-            rows[self.path.parent.name] += len(table)
+            rows[published_path(self.path).parent.name] += len(table)
             yield table
 
     monkeypatch.setattr(EventsFile, "read", counting)
@@ -74,7 +80,7 @@ def hidden(project):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("compute", [IN_MEMORY, ON_DISK], ids=["in memory", "on disk"])
+@pytest.mark.parametrize("compute", [IN_MEMORY, ON_DISK, BETWEEN], ids=["memory", "disk", "both"])
 def test_a_run_decodes_each_event_once_and_equals_steps_built_alone(project, decoded, compute):
     run_pipeline(project._pipeline, compute=compute)
     assert decoded == {"a": EVENTS, "b": EVENTS}
@@ -116,6 +122,47 @@ def test_events_that_are_replaced_are_read_again(project):
     run_pipeline(project._pipeline, compute=ON_DISK)
     words = pl.read_parquet(project.output / "tokenizers/plain/lookup.parquet")["word"]
     assert {word.partition("_")[0] for word in words} == {"UNK", "BOS", "EOS", "NEW"}
+
+
+@pytest.mark.slow
+def test_two_datasets_are_told_apart_where_their_files_have_one_number_and_time(
+    tmp_path, monkeypatch
+):
+    """Some network drives number every file 0, and keep times in whole seconds."""
+    project, real = write_project(tmp_path, ["a", "b"]), Path.stat
+
+    def coarse(path, **options):
+        found = real(path, **options)
+        if path.name != "meds.parquet":
+            return found
+        times = {"st_mtime_ns": 0, "st_ctime_ns": 0}
+        return os.stat_result((found.st_mode, 0, *found[2:]), times)
+
+    monkeypatch.setattr(Path, "stat", coarse)
+    run_pipeline(project._pipeline, compute=IN_MEMORY)
+    words = pl.read_parquet(project.output / "tokenizers/b/lookup.parquet")["word"]
+    assert {word.partition("_")[0] for word in words} == {"UNK", "BOS", "EOS", "LAB//b"}
+
+
+def test_a_file_that_is_overwritten_with_its_old_size_and_time_has_a_new_identity(tmp_path):
+    (path := tmp_path / "stays.csv").write_text("id\n1")
+    before, identity = path.stat(), file_identity(path)
+    while path.stat().st_ctime_ns == before.st_ctime_ns:  # the system's clock moves in ticks
+        path.write_text("id\n2")
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert file_identity(path) != identity
+
+
+def test_the_reading_of_a_replaced_file_gives_up_its_room(tmp_path):
+    """A code map replaces the copy of a dataset's events that has just been read."""
+    write_events(tmp_path / "a", 1)
+    path, cache = tmp_path / "a/meds.parquet", RunCache(tmp_path, room=10**6)
+    shared_reading(EventsFile(path), Compute(cache=cache))
+    held = cache.held
+    pl.read_parquet(path).head(5).write_parquet(path)
+    reading = shared_reading(EventsFile(path), Compute(cache=cache))
+    assert sum(len(chunk["times"]) for chunk in reading.chunks) == 5
+    assert 0 < cache.held < held
 
 
 def test_the_cache_keeps_to_its_room_and_two_runs_take_two_folders(tmp_path):

@@ -61,3 +61,35 @@ def test_dictionaries_and_statistics_are_kept(tmp_path):
     group = pq.read_metadata(path).row_group(1)
     assert group.column(1).has_dictionary_page
     assert (group.column(2).statistics.min, group.column(2).statistics.max) == (3, 7)
+
+
+def encoded(indices, texts):
+    return pa.DictionaryArray.from_arrays(pa.array(indices, pa.int32()), pa.array(texts, "string"))
+
+
+def lists(*lengths):
+    return pa.ListArray.from_arrays(np.cumsum([0, *lengths]), np.arange(sum(lengths), dtype="u4"))
+
+
+AWKWARD = {
+    "a text twice in its dictionary": lambda: encoded([0, 1, 2, 1], ["a", "a", "b", "c"]),
+    "an empty dictionary": lambda: encoded([None] * 9, []),
+    "indices of four bytes": lambda: encoded(range(70_000), [*map(str, range(70_000))]),
+    "a long list between empty ones": lambda: lists(0, 200_001, 0, 1, 0),
+    "the ends of a type": lambda: pa.array([0, 2**31, None, 2**32 - 1], pa.uint32()),
+}
+
+
+@pytest.mark.parametrize("case", AWKWARD)
+def test_awkward_columns_read_back_whole_and_under_a_filter(tmp_path, case):
+    column, path = AWKWARD[case](), tmp_path / "ours"
+    table = pa.table({"id": np.arange(len(column)), "c": column})
+    plain = table.set_column(1, "c", column.cast(plain_type(column.type)))
+    parts = [encode_part(each, "zstd", ["id"]) for each in (table[:1], table[1:])]
+    join_parts(map(memoryview, parts), plain.schema, path)
+    # Events are read with their text still in dictionaries.
+    assert pq.read_table(path, read_dictionary=["c"]).cast(plain.schema).equals(plain)
+    assert pl.scan_parquet(path).filter(pl.col("id") >= 1).collect().equals(pl.DataFrame(plain[1:]))
+    with duckdb.connect() as database:
+        found = database.read_parquet(str(path)).filter("id >= 1").to_arrow_table()
+    assert found.cast(plain.schema).equals(plain[1:])

@@ -123,7 +123,11 @@ def _is_simple(field: pa.Field, column: pa.ChunkedArray) -> bool:
     if not field.nullable or column.nbytes > _MOST_BYTES:
         return False
     if field.type == _TEXT_DICTIONARY:
-        return bool(column.num_chunks == 1 and not column.chunk(0).dictionary.null_count)
+        if column.num_chunks != 1:
+            return False
+        # Arrow's reader merges a text that is there twice, and gives later rows the wrong one.
+        texts = column.chunk(0).dictionary
+        return bool(pc.count_distinct(texts, mode="only_valid").as_py() == len(texts))
     if not pa.types.is_list(field.type):
         return _physical_type(field.type) is not None
     item = field.type.value_field

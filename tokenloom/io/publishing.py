@@ -80,6 +80,12 @@ def temporary_folder(parent: Path) -> Iterator[Path]:
             remove(scratch)
 
 
+def published_path(path: Path) -> Path:
+    """Give the path that a staged file will have once it is published. Any other stays as it is."""
+    folder = path.parent
+    return folder.with_name(path.name) if folder.name.startswith(STAGING_PREFIX) else path
+
+
 def clear_staging(folder: Path) -> None:
     """Complete the change that a killed run began, and remove what it had only staged."""
     finish_commit(folder)

@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from contextlib import ExitStack, suppress
 from itertools import count
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from tokenloom.support.scratch import SCRATCH_PREFIX, claimed, clear_scratch, remove
 
@@ -24,6 +24,7 @@ class RunCache:
         self.held = 0
         self._parent, self._room = parent, room
         self._values: dict[Hashable, Any] = {}
+        self._sizes: dict[Hashable, int] = {}
         self._folder: Path | None = None
         self._claim = ExitStack()
 
@@ -35,9 +36,14 @@ class RunCache:
 
     def put(self, key: Hashable, value: Any, size: int) -> None:
         """Keep a value that takes `size` bytes of memory, if there is room for it."""
+        self.forget(key)
         if self.has_room(size):
-            self._values[key] = value
+            self._values[key], self._sizes[key] = value, size
             self.held += size
+
+    def forget(self, key: Hashable) -> None:
+        self._values.pop(key, None)
+        self.held -= self._sizes.pop(key, 0)
 
     def folder(self) -> Path:
         """A hidden folder that only its owner can read. A killed run's files may be in it."""
@@ -65,7 +71,15 @@ class _File(Protocol):
     def stat(self) -> Any: ...
 
 
-def file_identity(path: _File) -> tuple[int, int, int]:
-    """A key for a file's contents, which holds when the file is renamed and not when replaced."""
+class FileIdentity(NamedTuple):
+    """What tells a file from an earlier one at the same path. Two paths may have the same."""
+
+    number: int  # a file system reuses these, and some give every file 0
+    size: int
+    modified: int
+    status_changed: int  # moves at a rename, and at a write that sets the other time back
+
+
+def file_identity(path: _File) -> FileIdentity:
     status = path.stat()
-    return status.st_ino, status.st_size, status.st_mtime_ns
+    return FileIdentity(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)

@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -23,10 +24,11 @@ from tokenloom.events.words import BEGIN, END
 from tokenloom.io.collated import EventsFile
 from tokenloom.io.object_storage import SourcePath
 from tokenloom.io.parquet_input import one_chunk
+from tokenloom.io.publishing import published_path
 from tokenloom.io.spill import Column, SpillStore, read_table
 from tokenloom.support.compute import Compute
 from tokenloom.support.notices import Notice
-from tokenloom.support.run_cache import file_identity
+from tokenloom.support.run_cache import FileIdentity, file_identity
 
 _LAYOUT = 4  # of stored batches. Raise it when they change, so that no run resumes from older ones.
 _BYTES_PER_EVENT = 16  # a time, a value and a code-text
@@ -70,16 +72,22 @@ def shared_reading(events: EventsFile, compute: Compute) -> Reading:
 
     It is in memory if the run's cache has room, and else in the cache's folder.
     """
-    cache, key = compute.cache, ("reading", file_identity(events.path))
+    cache, path = compute.cache, events.path
     assert cache
-    reading: Reading | None = cache.get(key)
-    if reading is None:
-        size = events.rows * _BYTES_PER_EVENT
-        fits = cache.has_room(size) and not compute.cluster
-        spill = SpillStore(None if fits else cache.folder())
-        reading = read_events(events, spill, spill_name(key, compute.rows_per_task), compute)
-        size = sum(chunk.bytes_in_memory for chunk in reading.chunks)
-        cache.put(key, reading, size + reading.code_texts.nbytes)
+    assert isinstance(path, Path)
+    # A step reads its copy of the events before it publishes it, and that rename is no change.
+    key = ("reading", published_path(path.absolute()))
+    identity = file_identity(path)._replace(status_changed=0)
+    kept: tuple[FileIdentity, Reading] | None = cache.get(key)
+    if kept and kept[0] == identity:
+        return kept[1]
+    del kept
+    cache.forget(key)
+    fits = cache.has_room(events.rows * _BYTES_PER_EVENT) and not compute.cluster
+    spill = SpillStore(None if fits else cache.folder())
+    reading = read_events(events, spill, spill_name(key, identity, compute.rows_per_task), compute)
+    size = sum(chunk.bytes_in_memory for chunk in reading.chunks) + reading.code_texts.nbytes
+    cache.put(key, (identity, reading), size)
     return reading
 
 
