@@ -78,6 +78,20 @@ def test_a_code_has_the_description_that_its_dataset_gives(folder, tmp_path):
         assert f"Potassium {HOSTILE}" in page.text and "script" not in page.tags
 
 
+@pytest.mark.slow
+def test_rows_that_share_a_description_are_told_apart_by_their_codes(tmp_path):
+    codes = {"P//START//1": "Scan", "P//END//1": "Scan", "P//START//2": "Line"}
+    (tmp_path / "data").mkdir()
+    write(tmp_path / "data/a", [event(code) for code in codes])
+    described = pl.DataFrame({"code": list(codes), "description": list(codes.values())})
+    described.write_parquet(tmp_path / "data/a/code_descriptions.parquet")
+    build(write_project(tmp_path, ("a",)))
+    show(tmp_path, "a", "--html", tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text("utf-8")
+    for label in ("START//1 Scan", "END//1 Scan", "Line"):
+        assert f">{label}</text>" in page
+
+
 def test_an_unfused_bin_takes_the_range_of_the_code_before_it(folder):
     assert rows(show(folder, "a", "--tokenizer", "apart"))[4].endswith("Q0 < 3.5")
 

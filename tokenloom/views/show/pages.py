@@ -110,7 +110,8 @@ def _lanes(
 ) -> Iterator[tuple[str, list[tuple[str, list[Token]]]]]:
     """Group tokens into a lane for each prefix, and within it a labelled row for each code.
 
-    A row is labelled with its code's description, or else with the code.
+    A row is labelled with its code's description, or else with the code. Rows that share a
+    description, as a procedure's start and end do, get both.
     """
     busiest = dict(Counter(each.meaning.prefix for each in tokens).most_common(_MOST_LANES))
     lanes: dict[str, list[Token]] = defaultdict(list)
@@ -123,10 +124,12 @@ def _lanes(
         if lane in (reserved.CLOCK_PREFIX, reserved.SPACER_PREFIX):
             yield lane, [("", own)]
             continue
-        labels = {
-            code: descriptions.get(code) or code.removeprefix(lane + reserved.PREFIX_END)
-            for code, _ in codes.most_common(_MOST_ROWS)
-        }
+        labels = {code: descriptions.get(code) or "" for code, _ in codes.most_common(_MOST_ROWS)}
+        uses = Counter(labels.values())
+        for code, label in labels.items():
+            if not label or uses[label] > 1:
+                name = code.removeprefix(lane + reserved.PREFIX_END)
+                labels[code] = f"{name} {label}" if label else name
         rows: dict[str, list[Token]] = {code: [] for code in sorted(labels, key=labels.__getitem__)}
         rest: list[Token] = []
         for each in own:
