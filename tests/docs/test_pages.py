@@ -30,6 +30,13 @@ def test_the_public_demos_run_from_where_the_page_downloads_them(shared, tmp_pat
     assert {name: project.timelines(name).collect().height for name in subjects} == subjects
 
 
+def test_whole_patients_go_in_with_the_name_of_a_preset(shared, tmp_path):
+    (tmp_path / "data").mkdir()
+    for name, folder in {"mimic_iv_demo": "mimic-iv", "omop_synthea": "omop"}.items():
+        (tmp_path / "data" / folder).symlink_to(shared / "data" / name)
+    pages.follow("whole-patients.md", tmp_path)
+
+
 def test_a_page_that_shows_what_is_not_printed_fails(tmp_path):
     page = tmp_path / "page.md"
     page.write_text('```sh\npython -c "print(1 + 1)"\n```\n\n```text\n3\n```\n')

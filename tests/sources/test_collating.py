@@ -85,6 +85,24 @@ def test_a_date_is_not_known_before_its_day_ends(tmp_path, zone):
     assert run.events["time"].dt.strftime("%F %T").to_list() == ["2018-11-04 23:59:59"]
 
 
+def test_a_missing_or_midnight_time_falls_back_to_the_end_of_its_date(tmp_path):
+    table = """id,at,on,test
+1,2020-01-02 08:00,soon,a
+1,,31/01/2020,b
+1,1900-01-01 00:00,03/01/2020,c
+1,2020-01-04 00:00,,d
+1,,,e
+1,,soon,f
+"""
+    entry = LABS | {"fallback_date": "on"}
+    run = Collation(tmp_path, {"labs": table}, [entry], on_bad_time="drop")
+    ends = [day(number, 23, 59, 59) for number in (31, 3, 4)]
+    assert [time for _, time in run.rows("code", "time")] == [day(2, 8), *ends]
+    assert run.totals.dropped == {"no_time": 1, "bad_time": 1}
+    with pytest.raises(TokenloomError, match='row 7, column "on": this cannot be read as a time'):
+        Collation(tmp_path, {"labs": table}, [entry])
+
+
 def test_a_reference_key_gives_rows_to_the_stays_that_they_fall_in(tmp_path):
     rows = ["p,2020-01-02,a", "p,2020-01-12,b", "p,2020-01-07,between", "nobody,2020-01-02,c"]
     run = Collation(

@@ -326,6 +326,7 @@ def test_new_settings_are_dumped_only_where_they_are_used():
     assert used["reference"]["null_values"] == ("NA", "-999")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("preset", "folder"), [("clif", "clif_demo/raw"), ("eicu", "eicu_demo")])
 def test_clean_data_draws_no_warning(shared, tmp_path, preset, folder):
     raw = shared / "data" / folder

@@ -92,6 +92,7 @@ def test_the_commands_take_the_public_meds_demo_in_out_and_in_again(shared, tmp_
     assert codes["description"].count() == 2661
 
 
+@pytest.mark.slow
 def test_collated_clif_comes_back_the_same(shared, tmp_path):
     source = shared / "data/clif_demo/collated"
     export_folder(source, tmp_path / "meds", Compute(), rows_per_shard=50_000)

@@ -8,6 +8,7 @@ from polars.testing import assert_frame_equal
 from tests.sources.test_presets import collate, under
 from tests.sources.whole_patients import (
     check_accounting,
+    check_export,
     check_totals,
     collate_tables,
     described,
@@ -61,7 +62,8 @@ def test_counts_sums_and_times_equal_sql_on_the_raw_tables(mimic, raw):
     left = "greatest(dischtime::TIMESTAMP, deathtime::TIMESTAMP)"
     billed = "JOIN admissions USING (subject_id, hadm_id)"
     active = "prescriptions WHERE (stoptime IS NULL OR starttime IS NULL OR starttime <= stoptime)"
-    bound = "CASE WHEN value[1] IN ('<', '>') THEN try_cast(ltrim(value, '<>=') AS DOUBLE) END"
+    result = "coalesce(nullif(value, '___'), rtrim(split_part(comments, '. ', 1), ' *.'))"
+    bound = f"if({result}[1] IN ('<', '>'), try_cast(ltrim({result}, '<>=') AS DOUBLE), NULL)"
     day = "::TIMESTAMP + INTERVAL 86399 SECONDS"
     born = "make_date(anchor_year::INT - anchor_age::INT, 1, 1)"
     deaths = "patients LEFT JOIN (FROM admissions WHERE deathtime > '') USING (subject_id)"
@@ -146,7 +148,21 @@ def test_hospital_labs_differ_from_the_meds_release_only_as_the_manual_says(both
         pl.when(number.is_null() & (text != "___")).then(text),
     )
     columns = ["subject_id", "code", "numeric_value", "text_value"]
-    assert_frame_equal(*(each[columns].unique() for each in (ours, theirs)), check_row_order=False)
+    ours_only, theirs_only = (
+        one[columns].join(other, on=columns, how="anti", nulls_equal=True)
+        for one, other in ((ours, theirs), (theirs, ours))
+    )
+    # What differs has no result there, and here the opening of its comment.
+    assert theirs_only.drop("subject_id", "code").unique().rows() == [(None, None)]
+    comments = raw.sql("SELECT DISTINCT subject_id, itemid, comments FROM labevents").pl()
+    commented = ours_only.with_columns(itemid=pl.col("code").str.split("//").list[1]).join(
+        comments, on=["subject_id", "itemid"]
+    )
+    commented = commented.filter(pl.col("comments").str.starts_with(text))
+    assert_frame_equal(commented[columns].unique(), ours_only.unique(), check_row_order=False)
+    assert_frame_equal(
+        ours[columns[:2]].unique(), theirs[columns[:2]].unique(), check_row_order=False
+    )
     repeats = raw.execute(
         """SELECT count(*)
             - count(DISTINCT (subject_id, charttime, itemid, value, valuenum, priority))
@@ -154,6 +170,27 @@ def test_hospital_labs_differ_from_the_meds_release_only_as_the_manual_says(both
         [theirs["subject_id"].unique().to_list()],
     ).fetchone()[0]
     assert (theirs.height, ours.height) == (11_064, 11_064 + repeats)
+
+
+def test_the_export_is_standard_meds(mimic, out, tmp_path):
+    check_export(mimic, out, tmp_path / "meds")
+
+
+def test_a_lab_with_no_value_has_the_result_that_opens_its_comment(tmp_path):
+    results = {
+        ",,<0.25*.  Above 0.10 suggests damage.": (0.25, "<0.25"),
+        "___,,NEG.": (None, "NEG"),
+        ",,1+*.": (None, "1+"),
+        "___,4,<5. Hemolyzed.": (4, None),
+        "TRACE,,<5.": (None, "TRACE"),
+        ",,Told to ___.": (None, None),
+        ",,An estimate that rests on age and sex.": (None, None),
+    }
+    labs = "subject_id,itemid,valueuom,charttime,storetime,value,valuenum,comments\n"
+    labs += "".join(f"1,5,,2150-03-01 09:0{n}:00,,{row}\n" for n, row in enumerate(results))
+    made = small(tmp_path, hosp_labevents=labs)
+    assert [row[2:] for row in rows_of(made, "LAB")] == list(results.values())
+    assert warnings_of(made) == []
 
 
 def test_codes_have_descriptions_and_icd_codes_have_ancestors(mimic, out):
@@ -198,6 +235,7 @@ subject_id,hadm_id,stay_id,caregiver_id,charttime,storetime,itemid,value,valuenu
         ("2150-09-01", "05 12:00:00", "", "05 12:00:00", "2150-09-01 23:59:59"),
         ("2150-03-05", "05 12:00:00", "05 11:00:00", "05 12:00:00", "2150-03-05 11:00:00"),
         ("2150-03-05", "05 00:01:00", "05 23:08:00", "05 23:08:00", "2150-03-05 23:08:00"),
+        ("2150-03-01", "01 02:00:00", "", "01 08:00:00", "2150-03-01 23:59:59"),
         ("", "05 00:00:00", "05 00:00:00", "05 23:59:59", "2150-03-05 23:59:59"),
     ],
 )

@@ -1,11 +1,14 @@
+from datetime import UTC, date, datetime
+
 import duckdb
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from tests.sources.test_presets import collate, under
+from tests.sources.test_presets import EMPTY_TYPES, collate, under
 from tests.sources.whole_patients import (
     check_accounting,
+    check_export,
     check_totals,
     collate_tables,
     described,
@@ -71,21 +74,26 @@ def test_counts_sums_and_times_equal_sql_on_the_raw_tables(omop, raw):
         clock, day = f"{stem}_datetime::TIMESTAMP", f"{stem}_date::TIMESTAMP"
         return f"CASE WHEN {clock} > {day} THEN {clock} ELSE {day} + INTERVAL 86399 SECONDS END"
 
+    number = "coalesce(value_as_number::DOUBLE, try_cast(value_source_value AS DOUBLE))"
     expected = {
         "MEDS_BIRTH": ("birth_datetime", "NULL", "person"),
         **dict.fromkeys(("GENDER", "RACE", "ETHNICITY"), ("NULL", "NULL", "person")),
         "MEDS_DEATH": (at("death"), "NULL", "death"),
-        "VISIT_START": (at("visit_start"), "NULL", "visit_occurrence"),
+        "VISIT": (at("visit_start"), "NULL", "visit_occurrence"),
         "VISIT_END": (at("visit_end"), "NULL", "visit_occurrence"),
         "TRANSFER_TO": (at("visit_detail_start"), "NULL", "visit_detail"),
         "CONDITION": (at("condition_start"), "NULL", "condition_occurrence"),
         "DRUG": (at("drug_exposure_start"), "NULL", "drug_exposure"),
         "PROCEDURE": (at("procedure"), "NULL", "procedure_occurrence"),
         "DEVICE": (at("device_exposure_start"), "NULL", "device_exposure"),
-        "MEASUREMENT": (at("measurement"), "value_as_number", "measurement"),
+        "MEASUREMENT": (at("measurement"), number, "measurement"),
         "OBSERVATION": (at("observation"), "value_as_number", "observation"),
     }
     check_totals(omop.events, raw, "person_id", expected)
+
+
+def test_the_export_is_standard_meds(omop, out, tmp_path):
+    check_export(omop, out, tmp_path / "meds")
 
 
 def test_conditions_have_the_codes_names_and_parents_of_the_vocabulary(omop, raw, out):
@@ -158,6 +166,7 @@ value_as_concept_id,unit_concept_id,unit_source_value,value_source_value
 1,21,2020-01-03,,,,0,ug/L,>= 50
 1,21,2020-01-04,0,,23,,,POS
 1,21,2020-01-05,0,,0,77,,hemolyzed
+1,21,2020-01-06,,,,22,,-7.5
 """
     made = small(tmp_path, concept=CONCEPT, measurement=results)
     code = "MEASUREMENT//LOINC//6598-7//"
@@ -167,6 +176,7 @@ value_as_concept_id,unit_concept_id,unit_source_value,value_source_value
         (f"{code}ug/L", 50, ">="),
         (f"{code}UNK", None, "Positive"),
         (f"{code}77", None, "hemolyzed"),
+        (f"{code}ng/mL", -7.5, None),
     ]
     assert warnings_of(made) == []
 
@@ -185,7 +195,7 @@ def test_a_destination_is_known_only_when_the_visit_ends(tmp_path, places):
     made = small(tmp_path, concept=CONCEPT, visit_occurrence=visits)
     assert [row[:2] for row in rows_of(made, "")][2:] == [
         ("2020-01-01 23:59:59", "ADMITTED_FROM//SOURCE//Home"),
-        ("2020-01-01 23:59:59", "VISIT_START//Visit//IP"),
+        ("2020-01-01 23:59:59", "VISIT//Visit//IP"),
         ("2020-01-09 23:59:59", "DISCHARGED_TO//CMS Place of Service//34"),
         ("2020-01-09 23:59:59", "VISIT_END//Visit//IP"),
     ]
@@ -220,10 +230,61 @@ def test_each_person_has_one_birth_and_at_most_one_death(tmp_path):
 """
     deaths = "person_id,death_date,death_datetime,cause_concept_id\n"
     deaths += "1,2020-01-01,,11\n1,2020-01-01,,12\n2,2021-01-01,2021-01-01 10:00:00,\n"
+    deaths += "1,2022-01-01,2022-01-01 08:00:00,\n2,2021-01-01,,\n"
     assert [row[:2] for row in rows_of(small(tmp_path, person=person, death=deaths), "")] == [
         ("1950-06-07 04:05:00", "MEDS_BIRTH"),
         ("1951-06-01 00:00:00", "MEDS_BIRTH"),
         ("1952-01-01 00:00:00", "MEDS_BIRTH"),
         ("2020-01-01 23:59:59", "MEDS_DEATH"),
         ("2021-01-01 10:00:00", "MEDS_DEATH"),
+    ]
+
+
+@pytest.mark.parametrize("form", ["csv", "parquet"])
+@pytest.mark.parametrize(("zone", "hour"), [(None, 15), ("America/Chicago", 9)])
+def test_a_warehouses_midnight_in_utc_is_a_date_in_any_zone(tmp_path, form, zone, hour):
+    times = [datetime(2020, 1, 1, tzinfo=UTC), None, datetime(2020, 1, 3, 15, tzinfo=UTC)]
+    days = [date(2020, 1, day) for day in (1, 2, 3)]
+    drugs = pl.DataFrame({"drug_exposure_start_datetime": times, "drug_exposure_start_date": days})
+    drugs = drugs.with_columns(person_id=1, drug_concept_id=5)
+    getattr(drugs, f"write_{form}")(tmp_path / f"drug_exposure.{form}")
+    made = small(tmp_path, *([f"default_timezone={zone}"] if zone else []))
+    assert [row[0] for row in rows_of(made, "DRUG")] == [
+        "2020-01-01 23:59:59",
+        "2020-01-02 23:59:59",
+        f"2020-01-03 {hour:02}:00:00",
+    ]
+    assert warnings_of(made) == []
+
+
+@pytest.mark.parametrize("dtype", EMPTY_TYPES, ids=str)
+def test_a_wholly_empty_column_may_have_any_type(tmp_path, dtype):
+    day = date(2020, 1, 1)
+    tables = {
+        "person": ({"year_of_birth": 1970}, "birth_datetime month_of_birth race_concept_id"),
+        "death": ({"death_date": day}, "death_datetime"),
+        "measurement": (
+            {"measurement_date": day, "measurement_concept_id": 5},
+            "measurement_datetime measurement_source_value operator_concept_id value_as_number "
+            "value_as_concept_id value_source_value unit_concept_id unit_source_value",
+        ),
+    }
+    for name, (columns, empty) in tables.items():
+        nulls = (pl.lit(None, dtype).alias(column) for column in empty.split())
+        table = pl.DataFrame({"person_id": 1, **columns}).with_columns(nulls)
+        table.write_parquet(tmp_path / f"{name}.parquet")
+    (tmp_path / "concept.csv").write_text(CONCEPT)
+    assert rows_of(collate("omop", tmp_path, tmp_path / "out"), "") == [
+        ("1970-01-01 00:00:00", "MEDS_BIRTH", None, None),
+        ("2020-01-01 23:59:59", "MEASUREMENT//CONCEPT//5//UNK", None, None),
+        ("2020-01-01 23:59:59", "MEDS_DEATH", None, None),
+    ]
+
+
+def test_a_year_of_birth_and_the_concepts_names_may_be_left_out(tmp_path):
+    person = "person_id,gender_concept_id,birth_datetime\n1,8532,1970-02-03\n"
+    concept = "concept_id,vocabulary_id,concept_code\n8532,Gender,F\n"
+    assert [row[:2] for row in rows_of(small(tmp_path, person=person, concept=concept), "")] == [
+        (None, "GENDER//Gender//F"),
+        ("1970-02-03 00:00:00", "MEDS_BIRTH"),
     ]

@@ -85,12 +85,14 @@ def test_every_prefix_has_a_place_in_the_default_ordering(preset):
     assert prefixes <= set(TokenizerSettings().ordering)
 
 
+@pytest.mark.slow
 def test_every_clif_entry_finds_events_in_the_base_tables(clif):
     assert len(clif.report.entries) == len(load_collation("clif").entries)
     assert [ledger.name for ledger in clif.report.entries if not ledger.kept] == []
     assert clif.splits.height == 310
 
 
+@pytest.mark.slow
 def test_clif_gives_the_same_events_and_splits_from_csv(clif, clif_tables, tmp_path):
     texts = {name: table.write_csv() for name, table in clif_tables.items()}
     from_csv = collate_texts("clif", tmp_path, **texts)
@@ -98,6 +100,7 @@ def test_clif_gives_the_same_events_and_splits_from_csv(clif, clif_tables, tmp_p
     assert_frame_equal(from_csv.splits, clif.splits, check_row_order=False)
 
 
+@pytest.mark.slow
 def test_clif_needs_only_the_hospitalization_table_and_names_the_rest(clif_tables, tmp_path):
     stays = clif_tables["clif_hospitalization"].write_csv()
     events, _, report = collate_texts("clif", tmp_path, clif_hospitalization=stays)
@@ -106,6 +109,7 @@ def test_clif_needs_only_the_hospitalization_table_and_names_the_rest(clif_table
     assert [name for name in clif_tables if name not in said + "clif_hospitalization"] == []
 
 
+@pytest.mark.slow
 def test_clif_billing_codes_wait_for_discharge(clif, clif_tables):
     late = under(clif.events, "DSCG").filter(pl.col("code") != "DSCG//expired")
     late = late.join(clif.splits, on="subject_id")
@@ -114,6 +118,7 @@ def test_clif_billing_codes_wait_for_discharge(clif, clif_tables):
     assert "DSCG//px_icd9_0139" in late["code"]
 
 
+@pytest.mark.slow
 def test_five_deaths_of_the_clif_demo_follow_their_discharge(clif):
     for code in ("LABEL//death", "DSCG//expired"):
         deaths = under(clif.events, code).join(clif.splits, on="subject_id")
@@ -184,6 +189,7 @@ def test_a_clif_label_stands_at_the_earliest_row_that_has_a_time(tmp_path):
     "emptied",
     ["_category|_unit", "_set|_value|_dose$|_numeric", "(out|order|death|discharge)_dttm"],
 )
+@pytest.mark.slow
 def test_a_wholly_empty_clif_column_gives_the_same_events_in_any_type(
     clif_tables, tmp_path, emptied, dtype
 ):
@@ -223,12 +229,14 @@ def test_a_clif_result_beyond_the_assays_range_keeps_its_bound(tmp_path):
     assert found.sort("time")["numeric_value"].to_list() == [pytest.approx(0.02), 51, None]
 
 
+@pytest.mark.slow
 def test_clif_lab_values_wait_for_their_result(clif, clif_tables):
     reported = clif_tables["clif_labs"]["lab_result_dttm"]
     assert under(clif.events, "LAB-RES")["time"].sort().equals(reported.sort())
     assert under(clif.events, "LAB-ORD")["numeric_value"].is_null().all()
 
 
+@pytest.mark.slow
 def test_a_clif_label_marks_only_the_first_time(clif, clif_tables):
     in_icu = clif_tables["clif_adt"].filter(location_category="icu")
     first = in_icu.group_by("hospitalization_id").agg(pl.min("in_dttm"))
@@ -260,6 +268,7 @@ def test_clif_doses_share_a_code_only_if_given_and_in_the_same_unit(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_eicu_stays_keep_their_clock_their_length_and_their_patients_split(eicu, shared):
     patient = pl.read_csv(shared / "data/eicu_demo/patient.csv", infer_schema=False)
     stays = eicu.splits.join(patient, left_on="subject_id", right_on="patientunitstayid")
@@ -271,6 +280,7 @@ def test_eicu_stays_keep_their_clock_their_length_and_their_patients_split(eicu,
     assert set(stays["split"]) == {"train", "tuning", "held_out"}
 
 
+@pytest.mark.slow
 def test_eicu_timelines_end_with_the_unit_stay(eicu):
     last = eicu.events.group_by("subject_id").agg(pl.max("time")).join(eicu.splits, on="subject_id")
     assert (last["time"] == last["end_time"]).all()

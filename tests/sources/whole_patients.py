@@ -5,7 +5,10 @@ import re
 import polars as pl
 import pytest
 
+from tests.sources.test_meds_export import check_standard
 from tests.sources.test_presets import collate, under
+from tokenloom.sources.meds.exporting import export_folder
+from tokenloom.support.compute import Compute
 
 
 def collate_tables(preset, folder, tables, *overrides):
@@ -39,6 +42,16 @@ def check_accounting(made, raw):
         rows = made.splits.height if table == "REFERENCE" else len(raw.table(table))
         assert ledger.read == rows, ledger.name
     assert sum(ledger.kept for ledger in made.report.entries) == made.events.height
+
+
+def check_export(made, folder, target):
+    """The export passes the MEDS schemas, and has every event, description and parent."""
+    export_folder(folder, target, Compute())
+    check_standard(target)
+    assert pl.read_parquet(target / "data/*/*.parquet").height == made.events.height
+    rows = pl.read_parquet(target / "metadata/codes.parquet").rows()
+    exported = {code: (description, parents or []) for code, description, parents in rows}
+    assert described(folder).items() <= exported.items()
 
 
 def check_totals(events, raw, subject, expected):

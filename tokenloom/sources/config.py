@@ -43,6 +43,7 @@ _SPLIT_COLUMNS = ("subject_id", "split", "start_time", "end_time")
 _ADDED_SETTINGS = (
     *("null_values", "comparators", "literal_code", "keep_case", "optional_columns", "left_key"),
     *("column_prefix", "description", "hierarchy", "extra", "extras", "stray_quotes"),
+    "fallback_date",
 )
 _FRACTIONS = ("train_frac", "tuning_frac")
 _METHOD_SETTINGS = {
@@ -264,6 +265,7 @@ class Entry(TableSettings):
     text_value: Name | None = None
     reference_key: Names = ()
     fix_date_to_time: bool = False
+    fallback_date: Name | None = None
     offset_unit: OffsetUnit | None = None
     offset_from: Name | None = None
     optional: bool = False
@@ -275,6 +277,11 @@ class Entry(TableSettings):
     @property
     def code_columns(self) -> tuple[str, ...]:
         return (self.code,) if isinstance(self.code, str) else self.code or ()
+
+    @property
+    def ends_days(self) -> bool:
+        """Whether a row with only a date stands at the end of that day."""
+        return self.fix_date_to_time or self.fallback_date is not None
 
     @property
     def describes_codes(self) -> bool:
@@ -307,7 +314,8 @@ class Entry(TableSettings):
     @model_validator(mode="after")
     def _check_time(self) -> Self:
         if self.static:
-            for name in ("time", "fix_date_to_time", "offset_unit", "offset_from", "epoch_unit"):
+            of_dates = ("fix_date_to_time", "fallback_date")
+            for name in ("time", *of_dates, "offset_unit", "offset_from", "epoch_unit"):
                 if getattr(self, name):
                     raise ValueError(f"a static entry has no time. Remove {name} or static")
         elif self.time is None:

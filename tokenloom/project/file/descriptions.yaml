@@ -75,6 +75,7 @@ datasets:
       text_value: A column of text.
       reference_key: For a table with no subject id, the columns that join it to the reference.
       fix_date_to_time: Moves midnight to 23:59:59, so that a fact with only a date is not known too early.
+      fallback_date: A column of dates. A row whose time is missing, or only midnight, stands at the end of that day.
       offset_unit: Times are numbers in this unit, from the subject's start.
       offset_from: Another column of the reference to count offsets from.
       optional: Skips the entry, with a note, if its table or a column is missing.

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from tokenloom.io.tables.dictionaries import ARROW_TYPE, Dictionary
 from tokenloom.io.tables.reading import ROW, Batch, DecimalMark
-from tokenloom.io.tables.times import read_times
+from tokenloom.io.tables.times import TimeOptions, read_times
 from tokenloom.io.tables.values import read_limits, text_series
 from tokenloom.io.time_checks import BIRTH
 from tokenloom.sources.budget import compacted
@@ -79,24 +79,25 @@ class EntryPlan:
             formats, *names = source(field) or (transform.formats,)
             return formats.decimal_mark(names)
 
+        def time_format(field: str | None) -> tuple[TimeOptions, str | None]:
+            """Give how a field's times are read, and the zone whose midnights are its dates."""
+            if not (found := source(field)):
+                return spec.time_options, None
+            (formats, name), own = found, own_column(field)
+            options = transform.infer_time_options(own) if own else subjects.time_options(name)
+            return options, formats.date_zone(name, options) if entry.ends_days else None
+
         self.number_mark = decimal_mark(entry.numeric_value)
         self.offset_mark = decimal_mark(entry.time if entry.offset_unit else None)
-        self.time_options, own_time = spec.time_options, own_column(entry.time)
-        self.date_zone = None  # whose midnights are the dates that fix_date_to_time moves
-        if not entry.offset_unit and (found := source(entry.time)):
-            formats, name = found
-            self.time_options = (
-                transform.infer_time_options(own_time) if own_time else subjects.time_options(name)
-            )
-            if entry.fix_date_to_time:
-                self.date_zone = formats.date_zone(name, self.time_options)
+        self.time_options, self.date_zone = time_format(None if entry.offset_unit else entry.time)
+        self.fallback_options, self.fallback_zone = time_format(entry.fallback_date)
         self.subject_lookup = subjects.lookup
         self.subject_columns = _subject_columns(config, entry, subjects, from_reference)
         is_text = transform.table.is_text  # Parquet's accents stay as stored, as cocoa leaves them
         self.codes = CodeNormalizer(is_text, entry.keep_case, entry.prefix)
         self.texts = TextNormalizer(is_text, entry.keep_case)
         # Groups are sorted by time, so aggregation gets that column as times and no longer as text.
-        self.order_column = own_time if transform.aggregates else None
+        self.order_column = own_column(entry.time) if transform.aggregates else None
         if self.order_column:
             transform.plan_aggregation(_add_sort_key(self, transform.empty, RowCounts()))
 
@@ -292,11 +293,35 @@ def _add_times(
         check_times(parsed.unreadable, typed, name, plan.transform.table, plan.entry)
     counts.note_codes("moved_out_of_skipped_hour", name, rows[CODE], parsed.moved)
     earliest = times = parsed.times
-    if plan.entry.fix_date_to_time:
+    if plan.entry.ends_days:
         earliest, times = day_bounds(times, plan.date_zone)
     rows = rows.hstack([times.alias(_TIME), earliest.alias(_EARLIEST)])
     rows = counts.drop(rows, parsed.unreadable, "bad_time")
+    if plan.entry.fallback_date:
+        rows = _fall_back_to_date(plan, rows, plan.entry.fallback_date, distinct, counts)
     return counts.drop_nulls(rows, _TIME, "no_time")
+
+
+def _fall_back_to_date(
+    plan: EntryPlan, rows: pl.DataFrame, name: str, distinct: _Distinct, counts: RowCounts
+) -> pl.DataFrame:
+    """Put each row whose time is missing, or only midnight, at the end of the date in `name`."""
+    dates = read_times(distinct.get(name, rows[name]), plan.fallback_options)
+    columns = [*day_bounds(dates.times, plan.fallback_zone), dates.unreadable]
+    first, last, unreadable = (c.gather(rows[name]) if name in distinct else c for c in columns)
+    times = rows[_TIME]
+    unreadable = (unreadable & times.is_null()).fill_null(False)
+    if unreadable.any():
+        typed = pl.DataFrame([_decoded(rows, name, distinct), rows[ROW]])
+        check_times(unreadable, typed, name, plan.transform.table, plan.entry)
+    # Warehouses turn a date into its midnight in UTC, which is another hour in default_timezone.
+    is_utc_midnight = times.to_physical() == first.dt.replace_time_zone(None).to_physical()
+    is_date = first.is_not_null() & (times.is_null() | (times != rows[_EARLIEST]) | is_utc_midnight)
+    rows = rows.with_columns(
+        last.zip_with(is_date, times).alias(_TIME),
+        first.zip_with(is_date, rows[_EARLIEST]).alias(_EARLIEST),
+    )
+    return counts.drop(rows, unreadable, "bad_time")
 
 
 def _drop_outside_limits(plan: EntryPlan, rows: pl.DataFrame, counts: RowCounts) -> pl.DataFrame:

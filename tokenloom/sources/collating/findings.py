@@ -361,7 +361,7 @@ def _bare_dates(
         (counts.name, column): count
         for entry, counts in entries
         for column, count in counts.date_columns().items()
-        if not entry.fix_date_to_time
+        if not entry.ends_days
         and (entry.table, entry.time) != (REFERENCE, config.reference.start_time)
     }
     if count := sum(dated.values()):

@@ -435,6 +435,7 @@ def entry_specs(config: CollationConfig) -> list[tuple[Entry, TableSpec]]:
             **dict.fromkeys([*owner, *entry.code_columns], "text"),
             **dict.fromkeys([entry.text_value, entry.description], "text"),
             entry.numeric_value: "number",
+            entry.fallback_date: "time",
             entry.time: "number" if entry.offset_unit else "time",
         }
         names = filter(None, [entry.prefix, entry.literal_code, entry.table])

@@ -36,8 +36,8 @@ entries:
   - {table: hosp/admissions, filter_expr: edouttime IS NOT NULL, literal_code: ED_OUT, time: edouttime}
   - {table: hosp/admissions, prefix: HOSPITAL_ADMISSION, code: [admission_type, admission_location], keep_case: true, time: admittime}
   - table: hosp/admissions
-    # Some records close before the patient dies, and would then foretell the death.
-    with_col_expr: &discharged greatest(dischtime::TIMESTAMP, deathtime::TIMESTAMP) AS discharged
+    # Some records close before they open, or before the patient dies, and would foretell the death.
+    with_col_expr: &discharged greatest(admittime::TIMESTAMP, dischtime::TIMESTAMP, deathtime::TIMESTAMP) AS discharged
     prefix: HOSPITAL_DISCHARGE
     code: [discharge_location]
     keep_case: true
@@ -49,14 +49,21 @@ entries:
 
   # A result stands at the time when it was stored, and never before the time that it is for.
   # Its text is kept only if it has no number. Three underscores replace what was de-identified.
+  # Many labs, such as a normal troponin, have their result only as the opening of their comment:
+  # "NEG." or "<0.01*.  Further words."
   - &result
     table: hosp/labevents
     optional: true
+    optional_columns: [comments]
     augmentation_tables: [{table: hosp/d_labitems, optional: true, key: itemid, column_prefix: d_}]
     with_col_expr:
       - &stored greatest(charttime::TIMESTAMP, storetime::TIMESTAMP) AS stored
-      - pl.coalesce(pl.col("valuenum").cast(str), pl.col("value").str.extract("^ *([<>]=? *-?[0-9]*[.]?[0-9]+) *$")).alias("number")
-      - CASE WHEN valuenum IS NULL THEN nullif(value::TEXT, '___') END AS words
+      - >-
+        pl.coalesce(pl.col("valuenum").cast(str), pl.coalesce(pl.col("value").cast(str).replace(["___", ""], None), pl.col("comments").cast(str))
+        .str.extract("^ *([<>]=? *-?[0-9]*[.]?[0-9]+) *(?:$|[*]?[.](?: |$))")).alias("number")
+      - >-
+        pl.when(pl.col("valuenum").is_null()).then(pl.coalesce(pl.col("value").cast(str).replace(["___", ""], None),
+        pl.col("comments").str.extract("^([^_]{1,24}?) *[*]?[.](?: |$)"))).alias("words")
     prefix: LAB
     code: [itemid, valueuom]
     keep_case: true
@@ -67,8 +74,12 @@ entries:
   - <<: *result
     table: icu/chartevents
     augmentation_tables: &items [{table: icu/d_items, optional: true, key: itemid, column_prefix: d_}]
-  - &item
-    table: icu/outputevents
+    optional_columns: []
+    with_col_expr:
+      - *stored
+      - pl.coalesce(pl.col("valuenum").cast(str), pl.col("value").str.extract("^ *([<>]=? *-?[0-9]*[.]?[0-9]+) *$")).alias("number")
+      - CASE WHEN valuenum IS NULL THEN nullif(value::TEXT, '___') END AS words
+  - table: icu/outputevents
     optional: true
     augmentation_tables: *items
     with_col_expr: *stored
@@ -170,12 +181,10 @@ entries:
   - extra: microbiology
     table: hosp/microbiologyevents
     optional: true
-    with_col_expr:
-      - coalesce(storetime, storedate) AS stored
-      - ab_name || ' ' || interpretation AS susceptibility
+    with_col_expr: ab_name || ' ' || interpretation AS susceptibility
     prefix: MICROBIOLOGY
     code: [test_name, org_name]
     keep_case: true
     text_value: susceptibility
-    time: stored
-    fix_date_to_time: true
+    time: storetime
+    fallback_date: storedate

@@ -19,10 +19,10 @@ subject_splits:
 
 reference:
   table: person
-  optional_columns: [birth_datetime, month_of_birth, day_of_birth]
-  # Only the year is required. Some exports write 0 for a month or day that they hide.
+  optional_columns: [birth_datetime, year_of_birth, month_of_birth, day_of_birth]
+  # The standard requires only the year. Some exports write 0 for a month or day that they hide.
   with_col_expr: >-
-    pl.coalesce(pl.col("birth_datetime"), pl.datetime(pl.col("year_of_birth").cast(int),
+    pl.coalesce(pl.col("birth_datetime").cast(pl.Datetime("us")), pl.datetime(pl.col("year_of_birth").cast(int),
     pl.col("month_of_birth").cast(int).fill_null(1).clip(1), pl.col("day_of_birth").cast(int).fill_null(1).clip(1))).alias("born")
   start_time: born
 
@@ -34,11 +34,12 @@ entries:
   - table: death
     optional: true
     optional_columns: [death_datetime, death_date]
-    with_col_expr: coalesce(death_datetime, death_date) AS known_at
-    agg_expr: min(known_at) AS known_at
+    agg_expr:
+      - first(death_datetime ORDER BY death_date, death_datetime) AS death_datetime
+      - min(death_date) AS death_date
     literal_code: MEDS_DEATH
-    time: known_at
-    fix_date_to_time: true
+    time: death_datetime
+    fallback_date: death_date
 
   # The entries below take their shared keys from the first one that has them.
   - <<: &coded
@@ -52,6 +53,7 @@ entries:
       - &concept
         table: concept
         optional: true
+        optional_columns: [concept_name]
         stray_quotes: keep  # Athena separates with tabs, and quotes nothing
         with_col_expr:  # concept 0 is listed too, as "No matching concept"
           - CASE WHEN concept_id <> 0 THEN vocabulary_id::TEXT END AS vocabulary_id
@@ -88,50 +90,51 @@ entries:
     static: true
 
   # Visits. Where the patient goes next is known only at the end. CDM 5.4 renamed both places.
-  - <<: &timed
-      <<: *coded
-      time: known_at
-      fix_date_to_time: true
+  - <<: *coded
     table: visit_occurrence
     optional_columns: [visit_start_datetime, visit_start_date, visit_source_value]
     augmentation_tables: [{<<: *concept, left_key: visit_concept_id}]
+    time: visit_start_datetime
+    fallback_date: visit_start_date
     with_col_expr:
-      - coalesce(visit_start_datetime, visit_start_date) AS known_at
       - coalesce(c_vocabulary_id, CASE WHEN visit_concept_id <> 0 THEN 'CONCEPT' ELSE 'SOURCE' END) AS vocabulary
       - coalesce(c_concept_code, nullif(visit_concept_id::BIGINT, 0)::TEXT, visit_source_value::TEXT) AS item
-    prefix: VISIT_START
-  - <<: *timed
+    prefix: VISIT  # which sorts before VISIT_END, where the two share a day
+  - <<: *coded
     table: visit_occurrence
     optional_columns: [visit_end_datetime, visit_end_date, visit_source_value]
     augmentation_tables: [{<<: *concept, left_key: visit_concept_id}]
+    time: visit_end_datetime
+    fallback_date: visit_end_date
     with_col_expr:
-      - coalesce(visit_end_datetime, visit_end_date) AS known_at
       - coalesce(c_vocabulary_id, CASE WHEN visit_concept_id <> 0 THEN 'CONCEPT' ELSE 'SOURCE' END) AS vocabulary
       - coalesce(c_concept_code, nullif(visit_concept_id::BIGINT, 0)::TEXT, visit_source_value::TEXT) AS item
     prefix: VISIT_END
-  - <<: *timed
+  - <<: *coded
     table: visit_occurrence
     optional_columns: [visit_start_datetime, visit_start_date, admitted_from_concept_id, admitted_from_source_value, admitting_source_concept_id, admitting_source_value]
     augmentation_tables:
       - {<<: *concept, left_key: admitted_from_concept_id}
       - {<<: *concept, left_key: admitting_source_concept_id, column_prefix: old_}
     filter_expr: admitted_from_concept_id <> 0 OR admitting_source_concept_id <> 0 OR coalesce(admitted_from_source_value::TEXT, admitting_source_value::TEXT) IS NOT NULL
+    time: visit_start_datetime
+    fallback_date: visit_start_date
     with_col_expr:
-      - coalesce(visit_start_datetime, visit_start_date) AS known_at
       - coalesce(c_vocabulary_id, old_vocabulary_id, CASE WHEN admitted_from_concept_id <> 0 OR admitting_source_concept_id <> 0 THEN 'CONCEPT' ELSE 'SOURCE' END) AS vocabulary
       - coalesce(c_concept_code, old_concept_code, nullif(coalesce(admitted_from_concept_id::BIGINT, admitting_source_concept_id::BIGINT), 0)::TEXT, admitted_from_source_value::TEXT, admitting_source_value::TEXT) AS item
       - coalesce(c_concept_name, old_concept_name) AS place
     prefix: ADMITTED_FROM
     description: place
-  - <<: *timed
+  - <<: *coded
     table: visit_occurrence
     optional_columns: [visit_end_datetime, visit_end_date, discharged_to_concept_id, discharged_to_source_value, discharge_to_concept_id, discharge_to_source_value]
     augmentation_tables:
       - {<<: *concept, left_key: discharged_to_concept_id}
       - {<<: *concept, left_key: discharge_to_concept_id, column_prefix: old_}
     filter_expr: discharged_to_concept_id <> 0 OR discharge_to_concept_id <> 0 OR coalesce(discharged_to_source_value::TEXT, discharge_to_source_value::TEXT) IS NOT NULL
+    time: visit_end_datetime
+    fallback_date: visit_end_date
     with_col_expr:
-      - coalesce(visit_end_datetime, visit_end_date) AS known_at
       - coalesce(c_vocabulary_id, old_vocabulary_id, CASE WHEN discharged_to_concept_id <> 0 OR discharge_to_concept_id <> 0 THEN 'CONCEPT' ELSE 'SOURCE' END) AS vocabulary
       - coalesce(c_concept_code, old_concept_code, nullif(coalesce(discharged_to_concept_id::BIGINT, discharge_to_concept_id::BIGINT), 0)::TEXT, discharged_to_source_value::TEXT, discharge_to_source_value::TEXT) AS item
       - coalesce(c_concept_name, old_concept_name) AS place
@@ -139,12 +142,13 @@ entries:
     description: place
 
   # These stand at their start. Their ends are often inferred afterwards, and are left out.
-  - <<: *timed
+  - <<: *coded
     table: condition_occurrence
     optional_columns: [condition_start_datetime, condition_start_date, condition_source_value]
     augmentation_tables: [{<<: *concept, left_key: condition_concept_id}]
+    time: condition_start_datetime
+    fallback_date: condition_start_date
     with_col_expr:
-      - coalesce(condition_start_datetime, condition_start_date) AS known_at
       - coalesce(c_vocabulary_id, CASE WHEN condition_concept_id <> 0 THEN 'CONCEPT' ELSE 'SOURCE' END) AS vocabulary
       - coalesce(c_concept_code, nullif(condition_concept_id::BIGINT, 0)::TEXT, condition_source_value::TEXT) AS item
     prefix: CONDITION
@@ -156,32 +160,35 @@ entries:
       key: concept_id_1
       parent: concept_id_2
       column: condition_concept_id
-  - <<: *timed
+  - <<: *coded
     table: drug_exposure
     optional_columns: [drug_exposure_start_datetime, drug_exposure_start_date, drug_source_value]
     augmentation_tables: [{<<: *concept, left_key: drug_concept_id}]
+    time: drug_exposure_start_datetime
+    fallback_date: drug_exposure_start_date
     with_col_expr:
-      - coalesce(drug_exposure_start_datetime, drug_exposure_start_date) AS known_at
       - coalesce(c_vocabulary_id, CASE WHEN drug_concept_id <> 0 THEN 'CONCEPT' ELSE 'SOURCE' END) AS vocabulary
       - coalesce(c_concept_code, nullif(drug_concept_id::BIGINT, 0)::TEXT, drug_source_value::TEXT) AS item
     prefix: DRUG
     hierarchy: {<<: *is_a, column: drug_concept_id}
-  - <<: *timed
+  - <<: *coded
     table: procedure_occurrence
     optional_columns: [procedure_datetime, procedure_date, procedure_source_value]
     augmentation_tables: [{<<: *concept, left_key: procedure_concept_id}]
+    time: procedure_datetime
+    fallback_date: procedure_date
     with_col_expr:
-      - coalesce(procedure_datetime, procedure_date) AS known_at
       - coalesce(c_vocabulary_id, CASE WHEN procedure_concept_id <> 0 THEN 'CONCEPT' ELSE 'SOURCE' END) AS vocabulary
       - coalesce(c_concept_code, nullif(procedure_concept_id::BIGINT, 0)::TEXT, procedure_source_value::TEXT) AS item
     prefix: PROCEDURE
     hierarchy: {<<: *is_a, column: procedure_concept_id}
-  - <<: *timed
+  - <<: *coded
     table: device_exposure
     optional_columns: [device_exposure_start_datetime, device_exposure_start_date, device_source_value]
     augmentation_tables: [{<<: *concept, left_key: device_concept_id}]
+    time: device_exposure_start_datetime
+    fallback_date: device_exposure_start_date
     with_col_expr:
-      - coalesce(device_exposure_start_datetime, device_exposure_start_date) AS known_at
       - coalesce(c_vocabulary_id, CASE WHEN device_concept_id <> 0 THEN 'CONCEPT' ELSE 'SOURCE' END) AS vocabulary
       - coalesce(c_concept_code, nullif(device_concept_id::BIGINT, 0)::TEXT, device_source_value::TEXT) AS item
     prefix: DEVICE
@@ -189,26 +196,27 @@ entries:
 
   # The unit ends the code, so each unit has bins of its own. The text is the operator of a result
   # beyond the assay's range, or else the answer: its concept or, with no number, the source's word.
-  - <<: *timed
+  - <<: *coded
     table: measurement
     optional_columns: [measurement_datetime, measurement_date, measurement_source_value, operator_concept_id, value_as_number, value_as_concept_id, value_source_value, unit_concept_id, unit_source_value]
     augmentation_tables:
       - {<<: *concept, left_key: measurement_concept_id}
       - &unit {<<: *concept, left_key: unit_concept_id, column_prefix: u_}
       - &answer {<<: *concept, left_key: value_as_concept_id, column_prefix: a_}
+    time: measurement_datetime
+    fallback_date: measurement_date
     with_col_expr:
-      - coalesce(measurement_datetime, measurement_date) AS known_at
       - coalesce(c_vocabulary_id, CASE WHEN measurement_concept_id <> 0 THEN 'CONCEPT' ELSE 'SOURCE' END) AS vocabulary
       - coalesce(c_concept_code, nullif(measurement_concept_id::BIGINT, 0)::TEXT, measurement_source_value::TEXT) AS item
       - &unit_code coalesce(u_concept_code, nullif(unit_concept_id::BIGINT, 0)::TEXT, unit_source_value::TEXT) AS unit
-      - pl.coalesce(pl.col("value_as_number").cast(str), pl.col("value_source_value").str.extract("^ *([<>]=? *-?[0-9]*[.]?[0-9]+) *$")).alias("result")
+      - pl.coalesce(pl.col("value_as_number").cast(str), pl.col("value_source_value").str.extract("^ *((?:[<>]=? *)?-?[0-9]*[.]?[0-9]+) *$")).alias("result")
       - >-
         coalesce(
           CASE operator_concept_id::BIGINT WHEN 4171756 THEN '<' WHEN 4171754 THEN '<=' WHEN 4172704 THEN '>' WHEN 4171755 THEN '>=' END,
           a_concept_name,
           nullif(value_as_concept_id::BIGINT, 0)::TEXT,
           CASE
-            WHEN regexp_matches(value_source_value, '^ *[<>]=? *-?[0-9]*[.]?[0-9]+ *$') THEN rtrim(ltrim(value_source_value), ' -.0123456789')
+            WHEN regexp_matches(value_source_value, '^ *([<>]=? *)?-?[0-9]*[.]?[0-9]+ *$') THEN nullif(trim(value_source_value, ' -.0123456789'), '')
             WHEN value_as_number IS NULL THEN nullif(value_source_value::TEXT, '')
           END
         ) AS answer
@@ -217,12 +225,13 @@ entries:
     numeric_value: result
     text_value: answer
     hierarchy: {<<: *is_a, column: measurement_concept_id}
-  - <<: *timed
+  - <<: *coded
     table: observation
     optional_columns: [observation_datetime, observation_date, observation_source_value, value_as_number, value_as_concept_id, value_as_string, value_source_value, unit_concept_id, unit_source_value]
     augmentation_tables: [{<<: *concept, left_key: observation_concept_id}, *unit, *answer]
+    time: observation_datetime
+    fallback_date: observation_date
     with_col_expr:
-      - coalesce(observation_datetime, observation_date) AS known_at
       - coalesce(c_vocabulary_id, CASE WHEN observation_concept_id <> 0 THEN 'CONCEPT' ELSE 'SOURCE' END) AS vocabulary
       - coalesce(c_concept_code, nullif(observation_concept_id::BIGINT, 0)::TEXT, observation_source_value::TEXT) AS item
       - *unit_code
@@ -234,12 +243,13 @@ entries:
     hierarchy: {<<: *is_a, column: observation_concept_id}
 
   # Moves within a visit, such as to intensive care. Many exports only repeat the visit here.
-  - <<: *timed
+  - <<: *coded
     table: visit_detail
     optional_columns: [visit_detail_start_datetime, visit_detail_start_date, visit_detail_source_value]
     augmentation_tables: [{<<: *concept, left_key: visit_detail_concept_id}]
+    time: visit_detail_start_datetime
+    fallback_date: visit_detail_start_date
     with_col_expr:
-      - coalesce(visit_detail_start_datetime, visit_detail_start_date) AS known_at
       - coalesce(c_vocabulary_id, CASE WHEN visit_detail_concept_id <> 0 THEN 'CONCEPT' ELSE 'SOURCE' END) AS vocabulary
       - coalesce(c_concept_code, nullif(visit_detail_concept_id::BIGINT, 0)::TEXT, visit_detail_source_value::TEXT) AS item
     prefix: TRANSFER_TO
