@@ -19,6 +19,7 @@ from tests.object_storage.servers import project_of, put, upload
 from tests.project.hospitals import build, snapshot, stale, write_dataset
 from tokenloom import TokenloomError
 from tokenloom.io import object_stores
+from tokenloom.project.status import Freshness
 from tokenloom.sources.meds.exporting import export_folder
 from tokenloom.support.compute import Compute
 from tokenloom.text.documents import source_files
@@ -175,6 +176,21 @@ def test_an_object_of_the_same_size_and_second_is_noticed_and_observed(client, p
         assert versions(instance, "event_files") != before
     assert build(project) == ["meds[a]"]
     assert values(project) == [6, 70]
+
+
+def test_a_check_lists_each_folder_once_and_the_next_sees_a_new_object(
+    client, proxy, prefix, project, tmp_path
+):
+    build(project)
+    [step] = (each for each in project._pipeline.steps if each.name == "meds")
+    proxy.queries.clear()
+    assert Freshness(project._pipeline.hashes).why_stale(step) == []
+    listed = [query["prefix"] for query in proxy.queries if "prefix" in query]
+    assert f"{prefix}/" in listed
+    assert len(listed) == len(set(listed))
+    part = (tmp_path / "raw/icu/vitals/test=heart%20rate/part-0.parquet").read_bytes()
+    put(client, f"{prefix}/icu/vitals/test=new/part-0.parquet", part)
+    assert list(stale(project)) == ["meds[a]"]
 
 
 def test_a_refusal_fails_its_own_steps_and_loses_nothing(prefix, tmp_path, monkeypatch, run):  # noqa: F811

@@ -9,7 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
-from tokenloom.io.object_storage import SourcePath, map_files
+from tokenloom.io.object_storage import SourcePath, listing_once, map_files
 from tokenloom.io.publishing import Staging, publish, temporary_folder
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
@@ -42,7 +42,7 @@ class Job:
     ) -> None:
         self._folder, self._sources = folder, sources
         self._resume_key, self._name = resume_key, name
-        self._stamps = _stamps(sources())
+        self._stamps = _stamps(sources)
 
     @contextmanager
     def run(self, compute: Compute) -> Iterator[tuple[Staging, Compute]]:
@@ -69,7 +69,7 @@ class Job:
         # A new link or mode moves the status time and leaves the contents, so it is not compared.
         before, now = (
             {(str(path), stamp.size, stamp.modified) for path, stamp in stamps.items()}
-            for stamps in (self._stamps, _stamps(self._sources()))
+            for stamps in (self._stamps, _stamps(self._sources))
         )
         if changed := before ^ now:
             raise TokenloomError(
@@ -84,8 +84,9 @@ class _Stamp(NamedTuple):
     status_changed: int  # moves at any write, even one that sets the other time back
 
 
-def _stamps(paths: Iterable[SourcePath]) -> dict[SourcePath, _Stamp]:
-    return {path: stamp for path, stamp in map_files(_stamped, paths) if stamp}
+def _stamps(sources: Callable[[], Iterable[SourcePath]]) -> dict[SourcePath, _Stamp]:
+    with listing_once():
+        return {path: stamp for path, stamp in map_files(_stamped, sources()) if stamp}
 
 
 def _stamped(path: SourcePath) -> tuple[SourcePath, _Stamp | None]:

@@ -15,6 +15,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
@@ -108,10 +109,16 @@ class ObjectPath:
 
     def iterdir(self) -> list[Self]:
         """List a folder. Any other path has nothing in it."""
-        from pyarrow import fs
-
         if self._listed_as == "file":
             return []
+        listings = _LISTINGS.get({})
+        if self not in listings:
+            listings[self] = self._list()
+        return [self._at(self.key / name, kind) for name, kind in listings[self].items()]
+
+    def _list(self) -> dict[str, Kind]:
+        from pyarrow import fs
+
         # Of Google's subfolders, Arrow otherwise lists only those that an object marks.
         selector = fs.FileSelector(self._in_store, allow_not_found=True, recursive=self._is_google)
         with explaining_failures(self, self.scheme):
@@ -128,7 +135,7 @@ class ObjectPath:
                 kinds[name] = "folder"
             else:  # some tools mark a folder with an empty object of the same name
                 kinds.setdefault(name, "file")
-        return [self._at(self.key / name, kind) for name, kind in kinds.items()]
+        return kinds
 
     def version(self) -> str:
         """Give a digest of the store's mark for the object as it is now. No data is downloaded."""
@@ -221,6 +228,18 @@ class ObjectPath:
 
 SourcePath = Path | ObjectPath
 """A file or folder that is only read, on disk or in a bucket."""
+
+_LISTINGS = ContextVar[dict[ObjectPath, dict[str, Kind]]]("listings")
+
+
+@contextmanager
+def listing_once() -> Iterator[None]:
+    """Within the block, ask a store once for each folder, however many tables are sought in it."""
+    token = _LISTINGS.set({})
+    try:
+        yield
+    finally:
+        _LISTINGS.reset(token)
 
 
 def is_url(typed: str) -> bool:

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Literal
 
-from tokenloom.io.object_storage import map_files
+from tokenloom.io.object_storage import listing_once, map_files
 from tokenloom.project.location import state_folder
 from tokenloom.project.manifest import NOT_BUILT, FileHashes, Manifest, fingerprint, read_manifest
 from tokenloom.project.stage import Step
@@ -76,7 +76,8 @@ class Freshness:
 
     def _sources(self, step: Step) -> dict[str, str]:
         try:
-            paths = step.sources()
+            with listing_once():
+                paths = step.sources()
             hashes = list(map_files(self._hashes.of, paths.values()))
         except StorageError as error:  # the steps that do not need this store go on
             self._store_failures[step] = error
