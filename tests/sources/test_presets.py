@@ -9,7 +9,8 @@ from polars.testing import assert_frame_equal
 from tokenloom.events.settings import TokenizerSettings
 from tokenloom.sources.accounting import Report
 from tokenloom.sources.collating.jobs import collate_folder
-from tokenloom.sources.config import load_collation
+from tokenloom.sources.config import PRESETS, load_collation
+from tokenloom.sources.expressions import parse_expression
 from tokenloom.support.compute import Compute
 
 DERIVED = ("_converted", "_processed", "_sofa")
@@ -83,6 +84,14 @@ def eicu(shared, tmp_path_factory):
 def test_every_prefix_has_a_place_in_the_default_ordering(preset):
     prefixes = {entry.prefix for entry in load_collation(preset).entries}
     assert prefixes <= set(TokenizerSettings().ordering)
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_no_expression_of_a_preset_needs_its_whole_table_in_memory(preset):
+    for entry in load_collation(preset).entries:
+        for table in (entry, *entry.augmentation_tables):
+            for text in (*table.filter_expr, *table.with_col_expr):
+                assert parse_expression(text).row_wise, text
 
 
 @pytest.mark.slow

@@ -59,10 +59,10 @@ entries:
     with_col_expr:
       - &stored greatest(charttime::TIMESTAMP, storetime::TIMESTAMP) AS stored
       - >-
-        pl.coalesce(pl.col("valuenum").cast(str), pl.coalesce(pl.col("value").cast(str).replace(["___", ""], None), pl.col("comments").cast(str))
-        .str.extract("^ *([<>]=? *-?[0-9]*[.]?[0-9]+) *(?:$|[*]?[.](?: |$))")).alias("number")
+        pl.coalesce(pl.col("valuenum").cast(str), pl.coalesce(pl.when(~pl.col("value").cast(str).is_in(["___", ""])).then(pl.col("value").cast(str)),
+        pl.col("comments").cast(str)).str.extract("^ *([<>]=? *-?[0-9]*[.]?[0-9]+) *(?:$|[*]?[.](?: |$))")).alias("number")
       - >-
-        pl.when(pl.col("valuenum").is_null()).then(pl.coalesce(pl.col("value").cast(str).replace(["___", ""], None),
+        pl.when(pl.col("valuenum").is_null()).then(pl.coalesce(pl.when(~pl.col("value").cast(str).is_in(["___", ""])).then(pl.col("value").cast(str)),
         pl.col("comments").str.extract("^([^_]{1,24}?) *[*]?[.](?: |$)"))).alias("words")
     prefix: LAB
     code: [itemid, valueuom]
