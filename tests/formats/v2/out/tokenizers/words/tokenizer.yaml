@@ -1,5 +1,5 @@
 format_version: 1
-created_dttm: '2026-12-26T20:03:56+00:00'
+created_dttm: '2026-12-30T06:53:43+00:00'
 is_training: true
 cfg:
   n_bins: 2
