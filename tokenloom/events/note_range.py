@@ -33,6 +33,7 @@ def with_notes(learned: Learned, pieces: Sequence[str], max_tokens: int) -> Lear
         (*lookup.words, *words),
         lookup.counts and (*lookup.counts, *uncounted),
         lookup.subjects and (*lookup.subjects, *uncounted),
+        lookup.text_lengths and (*lookup.text_lengths, *uncounted),
     )
     notes = NoteRange(len(lookup), len(pieces), fingerprint, max_tokens)
     return replace(learned, lookup=wider, notes=notes)
