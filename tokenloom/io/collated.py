@@ -75,29 +75,67 @@ def events_schema(id_type: pa.DataType, time_type: pa.DataType) -> pa.Schema:
     return pa.schema(zip(REQUIRED_COLUMNS + OPTIONAL_COLUMNS, kinds, strict=True))
 
 
-class EventsFile:
-    """A Parquet file of events, read with the standard columns whatever its own spelling."""
+class EventColumns:
+    """Finds and checks the columns of a table of events. `path` names the table in errors."""
 
-    def __init__(self, path: SourcePath) -> None:
+    def __init__(self, path: SourcePath, schema: pa.Schema) -> None:
         self.path = path
-        with parquet.opened(path) as file:
-            self._metadata, schema = file.metadata, file.schema_arrow
-        refuse_newer(path, self._metadata.metadata)
-        self.footer: dict[bytes, bytes] = self._metadata.metadata or {}
-        self.rows: int = self._metadata.num_rows
-        groups = map(self._metadata.row_group, range(self._metadata.num_row_groups))
-        self.row_groups: list[int] = [group.num_rows for group in groups]
         self.columns = find_columns(path, schema.names, REQUIRED_COLUMNS, OPTIONAL_COLUMNS)
         kinds = {name: schema.field(column).type for name, column in self.columns.items()}
         self.id_type = parquet.id_type(path, "subject_id", kinds["subject_id"])
         self.time_type = parquet.time_type(path, "time", kinds["time"])
         self._check_types(kinds)
         self._kinds = kinds
+
+    def _check_types(self, kinds: dict[str, pa.DataType]) -> None:
+        for name, kind in kinds.items():
+            # An empty column arrives with any type, so text for numbers is refused on reading.
+            readable = parquet.is_text(kind) or parquet.is_number(kind) or kind == pa.bool_()
+            if name != "time" and not (readable or pa.types.is_null(kind)):
+                wanted = "numbers" if name == "numeric_value" else "text"
+                raise parquet.wrong_type(self.path, name, kind, wanted)
+
+    def standardize(self, table: pa.Table) -> pa.Table:
+        """Give a table the five columns, each in one chunk, with all text dictionary-encoded."""
+        found = {name: parquet.one_chunk(table[column]) for name, column in self.columns.items()}
+        absent = pa.nulls(table.num_rows)
+        subjects = found["subject_id"]
+        if not parquet.is_text(subjects.type):
+            subjects = parquet.as_ids(self.path, "subject_id", subjects)
+        return pa.table(
+            {
+                "subject_id": _encoded(subjects),
+                "time": found["time"].cast(self.time_type),
+                "code": self._text("code", found["code"]),
+                "numeric_value": parquet.as_values(self.path, found.get("numeric_value", absent)),
+                "text_value": self._text("text_value", found.get("text_value", absent)),
+            }
+        )
+
+    def _text(self, name: str, values: pa.Array) -> pa.DictionaryArray:
+        if pa.types.is_floating(values.type):
+            # Whole numbers are spelled without ".0"; any other float has lost its spelling.
+            values = parquet.as_ids(self.path, name, values)
+        return _encoded(values if parquet.is_text(values.type) else values.cast(pa.string()))
+
+
+class EventsFile(EventColumns):
+    """A Parquet file of events, read with the standard columns whatever its own spelling."""
+
+    def __init__(self, path: SourcePath) -> None:
+        with parquet.opened(path) as file:
+            self._metadata, schema = file.metadata, file.schema_arrow
+        refuse_newer(path, self._metadata.metadata)
+        super().__init__(path, schema)
+        self.footer: dict[bytes, bytes] = self._metadata.metadata or {}
+        self.rows: int = self._metadata.num_rows
+        groups = map(self._metadata.row_group, range(self._metadata.num_row_groups))
+        self.row_groups: list[int] = [group.num_rows for group in groups]
         self._unused = [name for name in schema.names if name not in self.columns.values()]
         self._text_columns = [
             self.columns[name]
             for name in _DICTIONARY_COLUMNS
-            if name in kinds and parquet.is_text(kinds[name])
+            if name in self._kinds and parquet.is_text(self._kinds[name])
         ]
 
     @property
@@ -124,44 +162,14 @@ class EventsFile:
         return notices
 
     def read(self, row_groups: Sequence[int], most_rows: int = 1 << 20) -> Iterator[pa.Table]:
-        """Yield tables of the five columns, each in one chunk, with all text dictionary-encoded."""
+        """Yield the rows as `standardize` gives them."""
         columns = list(self.columns.values())
         with parquet.opened(self.path, self._metadata, self._text_columns) as file:
             if sum(self.row_groups[index] for index in row_groups) <= most_rows:
-                yield self._canonical(file.read_row_groups(row_groups, columns, use_threads=False))
+                yield self.standardize(file.read_row_groups(row_groups, columns, use_threads=False))
                 return
             for batch in file.iter_batches(most_rows, row_groups, columns, use_threads=False):
-                yield self._canonical(pa.table(batch))
-
-    def _check_types(self, kinds: dict[str, pa.DataType]) -> None:
-        for name, kind in kinds.items():
-            # An empty column arrives with any type, so text for numbers is refused on reading.
-            readable = parquet.is_text(kind) or parquet.is_number(kind) or kind == pa.bool_()
-            if name != "time" and not (readable or pa.types.is_null(kind)):
-                wanted = "numbers" if name == "numeric_value" else "text"
-                raise parquet.wrong_type(self.path, name, kind, wanted)
-
-    def _canonical(self, table: pa.Table) -> pa.Table:
-        found = {name: parquet.one_chunk(table[column]) for name, column in self.columns.items()}
-        absent = pa.nulls(table.num_rows)
-        subjects = found["subject_id"]
-        if not parquet.is_text(subjects.type):
-            subjects = parquet.as_ids(self.path, "subject_id", subjects)
-        return pa.table(
-            {
-                "subject_id": _encoded(subjects),
-                "time": found["time"].cast(self.time_type),
-                "code": self._text("code", found["code"]),
-                "numeric_value": parquet.as_values(self.path, found.get("numeric_value", absent)),
-                "text_value": self._text("text_value", found.get("text_value", absent)),
-            }
-        )
-
-    def _text(self, name: str, values: pa.Array) -> pa.DictionaryArray:
-        if pa.types.is_floating(values.type):
-            # Whole numbers are spelled without ".0"; any other float has lost its spelling.
-            values = parquet.as_ids(self.path, name, values)
-        return _encoded(values if parquet.is_text(values.type) else values.cast(pa.string()))
+                yield self.standardize(pa.table(batch))
 
 
 def _encoded(values: pa.Array) -> pa.DictionaryArray:

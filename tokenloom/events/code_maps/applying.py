@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from tokenloom.events.code_maps.rules import CodeMap, Rule
 from tokenloom.io import parquet_input as parquet
-from tokenloom.io.collated import SOURCE_KEY, VERSION_FOOTER, Collated, EventsFile
+from tokenloom.io.collated import SOURCE_KEY, VERSION_FOOTER, Collated, EventColumns, EventsFile
 from tokenloom.io.publishing import publish, temporary_folder
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError, nearest
@@ -57,7 +57,7 @@ def apply_code_map(
     rules = code_map.rules
     with publish(out.parent) as staging:
         found = _recode(events, staging.path(out.name), rules, compute)
-        _refuse_overflows(code_map, events, found)
+        _refuse_overflows(code_map, events.name, found.overflows)
     by_rule = list(zip(rules, found.events.tolist(), found.values.tolist(), strict=True))
     counts = {
         "code_map_rules": len(rules),
@@ -74,6 +74,21 @@ def apply_code_map(
     notices = [Notice("nothing_to_convert", len(no_values), message)] if no_values else []
     absent = [rule for rule, rows, _ in by_rule if not rows]
     return counts, notices + _absent_codes(code_map, absent, found.codes)
+
+
+class TableMapper:
+    """Applies a code map to tables in memory, as `apply_code_map` does to a file."""
+
+    def __init__(self, code_map: CodeMap) -> None:
+        self._code_map, self._by_rule = code_map, _rule_arrays(code_map.rules)
+
+    def apply(self, events: pa.Table, source: EventColumns) -> pa.Table:
+        """Map a table that has at least one row. `source` describes its columns."""
+        schema = _with_dictionaries(_new_schema(events.schema, source.columns))
+        (batch,) = events.combine_chunks().to_batches()
+        batch, (_, _, overflows), _ = _recode_batch(source, schema, self._by_rule, batch)
+        _refuse_overflows(self._code_map, str(source.path), overflows)
+        return pa.Table.from_batches([batch])
 
 
 def merged_codes(recoded: Path) -> set[str]:
@@ -116,7 +131,7 @@ def _recode(events: Path, out: Path, rules: Sequence[Rule], compute: Compute) ->
         stored = file.schema_arrow
     plain = _new_schema(stored, source.columns)
     texts = [field.name for field in plain if field.type == pa.string()]
-    encoded = pa.schema(f.with_type(_ENCODED) if f.name in texts else f for f in plain)
+    encoded = _with_dictionaries(plain)
     counts, codes, done = np.zeros((3, len(by_rule.codes)), np.int64), set[str](), 0
     batches = _batches(source, [f.name for f in stored if parquet.is_text(f.type)], compute)
     with pq.ParquetWriter(
@@ -148,6 +163,10 @@ def _new_schema(stored: pa.Schema, columns: dict[str, str]) -> pa.Schema:
     return pa.schema(field.with_type(kind(field)) for field in stored)
 
 
+def _with_dictionaries(schema: pa.Schema) -> pa.Schema:
+    return pa.schema(f.with_type(_ENCODED) if f.type == pa.string() else f for f in schema)
+
+
 def _batches(source: EventsFile, texts: list[str], compute: Compute) -> Iterator[pa.RecordBatch]:
     with parquet.opened(source.path, dictionaries=texts) as file:
         for group in range(file.num_row_groups):
@@ -155,7 +174,7 @@ def _batches(source: EventsFile, texts: list[str], compute: Compute) -> Iterator
 
 
 def _recode_batch(
-    source: EventsFile, schema: pa.Schema, by_rule: _RuleArrays, batch: pa.RecordBatch
+    source: EventColumns, schema: pa.Schema, by_rule: _RuleArrays, batch: pa.RecordBatch
 ) -> tuple[pa.RecordBatch, NDArray[np.int64], pa.Array]:
     """Apply the rules to a batch. Also returns the counts by rule, and the batch's codes."""
     columns, no_rule = batch.columns, len(by_rule.codes)
@@ -241,11 +260,10 @@ def _absent_codes(code_map: CodeMap, absent: list[Rule], codes: set[str]) -> lis
     return [Notice("absent_mapped_codes", len(absent), message, needs_action=bool(typos))]
 
 
-def _refuse_overflows(code_map: CodeMap, events: Path, found: _RuleCounts) -> None:
-    codes = [rule.code for rule in code_map.rules]
-    too_large = [code for code, rows in zip(codes, found.overflows, strict=True) if rows]
+def _refuse_overflows(code_map: CodeMap, events: str, overflows: NDArray[np.int64]) -> None:
+    too_large = [code_map.rules[at].code for at in np.flatnonzero(overflows)]
     mistakes = [
-        f'{code_map.where(code)}: values of "{code}" in {events.name} would become too large to '
+        f'{code_map.where(code)}: values of "{code}" in {events} would become too large to '
         "store. Correct the scale or offset."
         for code in too_large[:_MISTAKES_NAMED]
     ]
