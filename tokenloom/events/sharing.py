@@ -1,6 +1,6 @@
 """Making a tokenizer safe to share, by removing what was learned from only a few subjects."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
@@ -26,7 +26,7 @@ class Shared:
 
 
 def share(learned: Learned, min_subjects: int, origin: str) -> Shared:
-    """Withhold the words, bins and counts that come from fewer than `min_subjects` subjects.
+    """Withhold the words, bins, counts and medians of fewer than `min_subjects` subjects.
 
     Every word that stays keeps its token, so a model trained with the original still fits.
     """
@@ -43,8 +43,9 @@ def share(learned: Learned, min_subjects: int, origin: str) -> Shared:
     if not settings.fused and len(bins) < len(learned.bins):
         # Unfused, Q0 is a known word, so every value of a code that lost its breaks would read low.
         settings = settings.model_copy(update={"bin_codes_without_breaks": False})
+    gaps = _common_gaps(learned, min_subjects)
     return Shared(
-        Learned(settings, bins, lookup, learned.created_dttm),
+        Learned(settings, bins, lookup, learned.created_dttm, gaps=gaps),
         withheld_words=len(gone),
         withheld_events=sum(counts[token] for token in gone) / max(sum(counts), 1),
         dropped_codes=len(learned.bins) - len(bins),
@@ -71,7 +72,22 @@ def _common_words(lookup: Lookup, settings: TokenizerSettings, min_subjects: int
         word if common[token] or word in fixed else f"{reserved.WITHHELD_PREFIX}{token}"
         for token, word in enumerate(lookup.words)
     )
-    return Lookup(tuple(words), lookup.counts and if_common(lookup.counts), if_common(subjects))
+    shared = Lookup(tuple(words), lookup.counts and if_common(lookup.counts), if_common(subjects))
+    if lookup.text_lengths is None:
+        return shared
+    pairs = zip(lookup.text_lengths, common, strict=True)
+    return replace(shared, text_lengths=tuple(length if kept else None for length, kept in pairs))
+
+
+def _common_gaps(learned: Learned, min_subjects: int) -> dict[str, int]:
+    """Keep the median gaps of the spacers that enough subjects have."""
+    lookup, prefix = learned.lookup, reserved.SPACER_PREFIX + reserved.PREFIX_END
+    assert lookup.subjects is not None
+    return {
+        label: gap
+        for label, gap in learned.gaps.items()
+        if (lookup.subjects[lookup.token(prefix + label)] or 0) >= min_subjects
+    }
 
 
 def _common_bins(bins: Bins, settings: TokenizerSettings, min_subjects: int) -> tuple[Bins, int]:
@@ -94,7 +110,11 @@ def _common_bins(bins: Bins, settings: TokenizerSettings, min_subjects: int) -> 
         )
         subjects.append(np.where(small, WITHHELD, _rounded(in_bin, min_subjects)))
     code_subjects = [_rounded(bins.code_subjects[n], min_subjects) for n in kept]
-    return Bins([bins.codes[n] for n in kept], breaks, counts, subjects, code_subjects), merged
+    medians = bins.medians and [
+        np.where(bins.subjects[n] >= min_subjects, bins.medians[n], np.float32("nan")) for n in kept
+    ]
+    codes = [bins.codes[n] for n in kept]
+    return Bins(codes, breaks, counts, subjects, code_subjects, medians), merged
 
 
 def _rounded(count: Count, step: int) -> Count:

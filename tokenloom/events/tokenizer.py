@@ -179,8 +179,10 @@ class Tokenizer:
             if self._bins is None:
                 self.get_bins(pt)
             assert self._bins is not None
-            words = steps.get_lookup(frames.training_events(pt, self._dataset()), self.cfg)
-            self._learned = Learned(self.cfg, self._bins, frames.to_lookup(words))
+            training = frames.training_events(pt, self._dataset())
+            words = steps.get_lookup(training, self.cfg)
+            lookup = frames.with_text_lengths(frames.to_lookup(words), training)
+            self._learned = Learned(self.cfg, self._bins, lookup)
         return frames.lookup_frame(self._require_learned().lookup)
 
     def get_priority(self) -> pl.DataFrame:

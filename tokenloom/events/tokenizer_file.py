@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import yaml
 from numpy.typing import NDArray
 from pydantic import RootModel
@@ -21,6 +23,7 @@ from tokenloom.events.learned import WITHHELD, Bins, Learned, Lookup, NoteRange
 from tokenloom.events.note_range import check_range
 from tokenloom.events.settings import TokenizerSettings, as_saved, bins_of
 from tokenloom.events.tokenizer_tables import (
+    PACKED,
     NotAsWrittenError,
     optional_counts,
     read_tables,
@@ -34,7 +37,7 @@ from tokenloom.support.errors import TokenloomError, TokenloomWarning
 
 FORMAT_VERSION = 1
 
-_TABLES = ("lookup", "counts", "bins", "bin_counts", "subjects")
+_TABLES = ("lookup", "counts", "bins", "bin_counts", *PACKED)
 _DEEPEST_SETTING = 16
 _IF_EDITED = "If it was edited or pasted, look for a tab, a non-breaking space or a ``` line."
 _NO_COUNT = "-"
@@ -75,7 +78,7 @@ def to_yaml(learned: Learned, is_training: bool) -> str:
     ]
     if bins.counts is not None:
         parts.append(_table("bin_counts", codes, map(_counts, bins.counts)))
-    parts.append(_subjects_section(learned))
+    parts += [_decoding_section(learned), _subjects_section(learned)]
     if lookup.counts is not None:
         parts.append(_table("counts", words, ("null" if n is None else n for n in lookup.counts)))
     return "".join([*parts, _table("lookup", words, range(len(words)))])
@@ -94,7 +97,7 @@ def read_as_written(text: str | bytes, origin: str) -> Learned:
     sections = _read_sections(tables.rest, origin)
     _require_sections(sections, "cfg", "created_dttm")
     settings = _read_settings(sections)
-    if sections.tables.keys() - {"subjects"} or _find_misfit(tables.bins, settings):
+    if sections.tables.keys() - set(PACKED) or _find_misfit(tables.bins, settings):
         raise NotAsWrittenError
     return _assemble(sections, settings, tables.bins, tables.lookup)
 
@@ -109,10 +112,7 @@ def read_any_yaml(text: str | bytes, origin: str) -> Learned:
 
 
 def _subjects_section(learned: Learned) -> str:
-    """Write the subject counts: words by token, codes in byte order, and bins code by code.
-
-    Each list is one string, because cocoa refuses a file of more than 10,000 YAML nodes.
-    """
+    """Write the subject counts: words by token, codes in byte order, and bins code by code."""
     bins, words = learned.bins, learned.lookup.subjects
     if words is None or bins.subjects is None or bins.code_subjects is None:
         return ""
@@ -122,7 +122,25 @@ def _subjects_section(learned: Learned) -> str:
         "codes": _join_counts(bins.code_subjects),
         "bins": _join_counts(by_bin),
     }
-    return "subjects:\n" + "".join(f'  {name}: "{text}"\n' for name, text in lists.items())
+    return _packed("subjects", lists)
+
+
+def _decoding_section(learned: Learned) -> str:
+    """Write what only `to_events` needs: bins code by code, rising spacers, and words by token."""
+    lists = {}
+    if learned.bins.medians:
+        medians = pa.array(np.concatenate(learned.bins.medians), from_pandas=True)
+        texts = medians.cast(pa.string()).fill_null(_NO_COUNT)  # the shortest that read back equal
+        lists["bin_medians"] = " ".join(texts.to_pylist())
+    if learned.gaps:
+        lists["spacer_medians"] = _join_counts(map(learned.gaps.get, learned.settings.spacers))
+    if learned.lookup.text_lengths:
+        lists["text_lengths"] = _join_counts(learned.lookup.text_lengths)
+    return _packed("decoding", lists) if lists else ""
+
+
+def _packed(section: str, lists: dict[str, str]) -> str:
+    return f"{section}:\n" + "".join(f'  {name}: "{text}"\n' for name, text in lists.items())
 
 
 def _join_counts(counts: Iterable[int | None]) -> str:
@@ -268,7 +286,7 @@ def _assemble(
     created = str(sections.values["created_dttm"])
     learned = Learned(settings, bins, lookup, created, _read_notes(sections))
     check_range(learned, sections.origin)
-    return _with_subjects(learned, sections)
+    return _with_decoding(_with_subjects(learned, sections), sections)
 
 
 def _read_settings(sections: _Sections) -> TokenizerSettings:
@@ -377,7 +395,7 @@ def _read_breaks(sections: _Sections, entry: _TableEntry) -> NDArray[np.float32]
 def _with_subjects(learned: Learned, sections: _Sections) -> Learned:
     if "subjects" not in sections.tables:
         return learned
-    offsets = offsets_of(np.fromiter(map(len, learned.bins.breaks), np.int64) + 1)
+    offsets = offsets_of(learned.bins.sizes + 1)
     subjects = optional_counts(_split_counts(sections, "words", len(learned.lookup)))
     bins = replace(
         learned.bins,
@@ -391,12 +409,52 @@ def _split_counts(sections: _Sections, name: str, size: int) -> NDArray[np.int64
     entry = sections.tables["subjects"].get(name)
     if entry is None:
         raise TokenloomError(f'{sections.origin}: subjects lacks "{name}". Remove all of subjects.')
-    counts = str(entry.value).split()
+    try:
+        return _parse_counts(str(entry.value), size)
+    except ValueError:
+        problem = f"must hold {size:,} counts; after an edit, remove all of subjects"
+        raise sections.error(entry, problem) from None
+
+
+def _with_decoding(learned: Learned, sections: _Sections) -> Learned:
+    """Add the medians and the lengths of texts. No token rests on them, so a misfit only warns."""
+    lists = {name: str(entry.value) for name, entry in sections.tables.get("decoding", {}).items()}
+    bins, lookup, labels, gaps = learned.bins, learned.lookup, learned.settings.spacers, {}
+    try:
+        if "bin_medians" in lists:
+            offsets = offsets_of(bins.sizes + 1)
+            medians = _parse_floats(lists["bin_medians"], int(offsets[-1]))
+            bins = replace(bins, medians=split_at(medians, offsets))
+        if "spacer_medians" in lists:
+            minutes = _parse_counts(lists["spacer_medians"], len(labels)).tolist()
+            gaps = {label: n for label, n in zip(labels, minutes, strict=True) if n != WITHHELD}
+        if "text_lengths" in lists:
+            lengths = _parse_counts(lists["text_lengths"], len(lookup))
+            lookup = replace(lookup, text_lengths=optional_counts(lengths))
+    except ValueError:
+        message = (
+            f"{sections.origin}: decoding does not fit the bins, spacers and words, so to_events "
+            "will use their bounds and no medians. After an edit, remove all of decoding."
+        )
+        warnings.warn(message, TokenloomWarning, stacklevel=2)
+        return learned
+    return replace(learned, bins=bins, lookup=lookup, gaps=gaps)
+
+
+def _parse_floats(text: str, size: int) -> NDArray[np.float32]:
+    """Read `size` numbers, with NaN for `-`, or raise ValueError."""
+    texts = pa.array(text.split(), pa.string())
+    if len(texts) != size:
+        raise ValueError
+    return np.array(pc.if_else(pc.equal(texts, _NO_COUNT), "nan", texts).cast(pa.float32()))
+
+
+def _parse_counts(text: str, size: int) -> NDArray[np.int64]:
+    """Read `size` whole numbers, with WITHHELD for `-`, or raise ValueError."""
+    counts = text.split()
     distinct = set(counts)
     if len(counts) != size or not all(map(_COUNT.fullmatch, distinct)):
-        raise sections.error(
-            entry, f"must hold {size:,} counts; after an edit, remove all of subjects"
-        )
+        raise ValueError
     numbers = {count: WITHHELD if count == _NO_COUNT else int(count) for count in distinct}
     return np.fromiter(map(numbers.__getitem__, counts), np.int64, size)
 

@@ -30,10 +30,13 @@ _BREAK = r"-?(?:\d{1,20}\.\d{1,24}(?:e[-+]\d\d)?|\.inf)"
 _VALUES = {  # in the order of the file
     "bins": rf"\[(?:{_BREAK}(?:, {_BREAK})*)?\]",
     "bin_counts": rf"\[{_COUNT}(?:, {_COUNT})*\]",
+    "decoding": r'"[-+.0-9e ]*"',
     "subjects": r'"[-0-9 ]*"',
     "counts": _COUNT,
     "lookup": _TOKEN,
 }
+# Each of their lists is one string, because cocoa refuses a file of more than 10,000 YAML nodes.
+PACKED = ("decoding", "subjects")
 # No line of it can end the mapping that the tables continue.
 _HEADER = re.compile(rb"format_version: [ -~]*\n(?:[ #a-z][ -~]*\n|\n)*")
 _LONGEST_PLAIN_KEY = 1020  # bytes, of the 1,024 that YAML allows without a "?"
@@ -53,13 +56,14 @@ class Tables:
 
 
 def read_tables(text: bytes) -> Tables:
-    """Read the tables without their subjects, or raise `NotAsWrittenError`."""
+    """Read the tables that have a row per code or word, or raise `NotAsWrittenError`."""
     header, sections = _cut_sections(text)
     _require(_HEADER.fullmatch(header) and {"bins", "lookup"} <= sections.keys())
     rest = header
-    if (subjects := sections.pop("subjects", None)) is not None:
-        _require_rows(subjects, "[a-z]+", _VALUES["subjects"])
-        rest += b"subjects:\n" + subjects
+    for name in PACKED:
+        if (body := sections.pop(name, None)) is not None:
+            _require_rows(body, "[a-z_]+", _VALUES[name])
+            rest += f"{name}:\n".encode() + body
     rows = {name: _split_rows(body, _VALUES[name]) for name, body in sections.items()}
     return Tables(
         _bins(rows["bins"], rows.get("bin_counts")),

@@ -25,6 +25,7 @@ from tokenloom.events.engine.reading import (
     spill_name,
 )
 from tokenloom.events.engine.scan import ScannedDataset, pool, scan
+from tokenloom.events.engine.text_lengths import with_text_lengths
 from tokenloom.events.engine.timelines import write_shards
 from tokenloom.events.engine.vocabulary import learn_words
 from tokenloom.events.engine.word_table import WordTable, build_word_table
@@ -237,7 +238,9 @@ def _learn_words(
 ) -> Learned:
     planned = [(each.dataset, each.shards) for each in binned]
     event_types, words = binned[0].event_types, binned[0].word_table
-    return learn_words(planned, event_types, words, bins, settings, compute, order_store)
+    learned = learn_words(planned, event_types, words, bins, settings, compute, order_store)
+    lookup = with_text_lengths(learned.lookup, binned[0].code_texts, event_types, words)
+    return replace(learned, lookup=lookup)
 
 
 def _order_fits(dataset: ScannedDataset, settings: TokenizerSettings, compute: Compute) -> bool:

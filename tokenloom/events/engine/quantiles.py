@@ -1,11 +1,11 @@
-"""Exact quantile breaks for all codes at once. Equals the reference step `get_breaks`.
+"""Exact breaks and bin medians for all codes at once. Equals the reference's `learn_bins`.
 
 Each chunk gives a histogram: its distinct (code, value) keys in order, with counts. Since the size
 of every code is then known, so is the rank of every break among all keys. The histograms are
 merged one range of keys at a time, so a code of any size fits in memory.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -26,6 +26,9 @@ from tokenloom.support.compute import Compute
 
 _LEAST_STRIDE = 256  # bounds the sample where there are thousands of chunks
 
+_AtRanks = Callable[[Ints], list[NDArray[Any]]]
+"""Takes rising ranks, and gives each one's key, and the count of values below it and up to it."""
+
 
 @dataclass(frozen=True)
 class _Histogram:
@@ -41,7 +44,7 @@ def learn_breaks(
     settings: TokenizerSettings,
     compute: Compute,
 ) -> Bins:
-    """Learn each numeric code's breaks from the training subjects' finite values."""
+    """Learn each numeric code's breaks and medians from the training subjects' finite values."""
     chunks = sum(len(dataset.chunks) for dataset in datasets)
     stride = max(compute.rows_per_task // max(chunks, 1), min(compute.rows_per_task, _LEAST_STRIDE))
     histograms, samples = [], []
@@ -54,7 +57,7 @@ def learn_breaks(
             sizes[own["codes"][:]] += own["sizes"][:]
     numeric = np.flatnonzero(sizes)
     if not len(numeric):
-        return Bins([], [], [])
+        return Bins([], [], [], medians=[])
 
     names = code_texts.codes.take(numeric).to_pylist()
     rules = bins_of(settings, names)
@@ -62,7 +65,8 @@ def learn_breaks(
     n_bins = np.array([rule if isinstance(rule, int) else 1 for rule in rules])
     # A regular sample cuts the keys into ranges, of which none holds twice its share.
     cuts = np.unique(np.sort(np.concatenate(samples))[:: compute.rows_per_task // stride][1:])
-    keys, below = _quantiles(histograms, cuts, ranks, n_bins, settings.tie_aware_bins, compute)
+    at_ranks = _rank_finder(histograms, cuts, compute)
+    keys, below = _quantiles(at_ranks, ranks, n_bins, settings.tie_aware_bins)
     fixed = [
         value_keys.pack(np.full(len(rule), code), np.array(rule, np.float32) + np.float32(0))
         for code, rule in zip(numeric, rules, strict=True)
@@ -77,22 +81,22 @@ def learn_breaks(
     firsts = all_keys[order].searchsorted(numeric.astype(np.uint64) << np.uint64(32))
     breaks = np.split(value_keys.unpack_values(all_keys[order]), firsts[1:])
     bin_starts = np.insert(np.concatenate(below)[order], firsts, ranks[:-1])
-    per_bin = np.split(
-        np.diff(bin_starts, append=ranks[-1]), firsts[1:] + np.arange(1, len(firsts))
-    )
+    bin_sizes = np.diff(bin_starts, append=ranks[-1])
+    middles = np.full(len(bin_sizes), np.nan, np.float32)
+    middle_ranks = (bin_starts + (bin_sizes - 1) // 2)[bin_sizes > 0]
+    middles[bin_sizes > 0] = value_keys.unpack_values(at_ranks(middle_ranks)[0])
+
+    first_bins = firsts[1:] + np.arange(1, len(firsts))
     by_name = sorted(range(len(names)), key=names.__getitem__)
-    return Bins(sorted(names), [breaks[at] for at in by_name], [per_bin[at] for at in by_name])
+    breaks, counts, medians = (
+        [by_code[at] for at in by_name]
+        for by_code in (breaks, np.split(bin_sizes, first_bins), np.split(middles, first_bins))
+    )
+    return Bins(sorted(names), breaks, counts, medians=medians)
 
 
-def _quantiles(
-    histograms: list[_Histogram],
-    cuts: Keys,
-    code_ranks: Ints,
-    n_bins: Ints,
-    tie_aware: bool,
-    compute: Compute,
-) -> tuple[list[Keys], list[Ints]]:
-    """Find the breaks' keys, and the count below each. Code c starts at rank `code_ranks[c]`."""
+def _rank_finder(histograms: list[_Histogram], cuts: Keys, compute: Compute) -> _AtRanks:
+    """Cut the histograms into ranges of keys, and return the function that searches those."""
     bounds = np.array([0, *cuts.tolist(), np.iinfo(np.uint64).max], np.uint64)
     positions, firsts = (
         np.empty((len(bounds), len(histograms)), np.int32),
@@ -114,6 +118,13 @@ def _quantiles(
         keys, below, up_to = (np.concatenate(parts) for parts in zip(*found, strict=True))
         return [keys, below + before, up_to + before]
 
+    return at_ranks
+
+
+def _quantiles(
+    at_ranks: _AtRanks, code_ranks: Ints, n_bins: Ints, tie_aware: bool
+) -> tuple[list[Keys], list[Ints]]:
+    """Find the breaks' keys, and the count below each. Code c starts at rank `code_ranks[c]`."""
     code = np.repeat(np.arange(len(n_bins)), n_bins - 1)
     starts, ends = code_ranks[code], code_ranks[code + 1]
     shares = arrays.ranges(np.ones_like(n_bins), n_bins - 1) / n_bins[code]

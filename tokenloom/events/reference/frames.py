@@ -1,5 +1,7 @@
 """The Polars frames that the reference steps take and give, to and from files and tokenizers."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pyarrow as pa
@@ -111,7 +113,7 @@ def bins_frame(bins: Bins, n_bins: int) -> pl.DataFrame:
 
 
 def learn_bins(training: pl.LazyFrame, settings: TokenizerSettings) -> Bins:
-    """The steps' breaks, with the values and subjects that each code and bin rests on."""
+    """The steps' breaks, with each bin's median, and the values and subjects that it rests on."""
     by_code = steps.get_breaks(training, settings)
     codes = list(by_code)
     # Adding zero turns an edge of -0.0 into 0.0.
@@ -122,11 +124,35 @@ def learn_bins(training: pl.LazyFrame, settings: TokenizerSettings) -> Bins:
         {code: np.zeros(len(by_code[code]) + 1, np.int64) for code in codes} for _ in range(2)
     )
     people = steps.subject.n_unique()
-    for code, label, *sizes in binned.group_by("code", "binned_value").agg(pl.len(), people).rows():
+    medians = {code: np.full(len(by_code[code]) + 1, np.nan, np.float32) for code in codes}
+    lower_median = steps.value.sort().get((pl.len() - 1) // 2)
+    by_bin = binned.group_by("code", "binned_value").agg(pl.len(), people, lower_median)
+    for code, label, *found in by_bin.rows():
         index = int(label.removeprefix("Q"))
-        counts[code][index], subjects[code][index] = sizes
+        counts[code][index], subjects[code][index], medians[code][index] = found
     of_codes = binned.group_by("code").agg(people).sort("code")["subject_id"].to_list()
-    return Bins(codes, breaks, list(counts.values()), list(subjects.values()), of_codes)
+    return Bins(
+        codes,
+        breaks,
+        list(counts.values()),
+        list(subjects.values()),
+        of_codes,
+        list(medians.values()),
+    )
+
+
+def with_text_lengths(lookup: Lookup, training: pl.LazyFrame) -> Lookup:
+    """Give each word the length of the text that it ends in, as training events spell it.
+
+    Where different events are spelled alike, the shortest text holds, and no text is shortest.
+    """
+    length = pl.col("text_value").str.len_chars().cast(pl.Int64).fill_null(-1)
+    last = training.select(steps.word.list.last(), length=length)
+    others = training.select(steps.word.list.head(steps.word.list.len() - 1))
+    others = others.explode("to_tokenize").with_columns(length=pl.lit(-1, pl.Int64))
+    shortest = pl.concat([last, others]).group_by(steps.word).agg(pl.col("length").min())
+    lengths = dict(shortest.filter(pl.col("length") >= 0, steps.word != "UNK").collect().rows())
+    return replace(lookup, text_lengths=tuple(map(lengths.get, lookup.words)))
 
 
 def lookup_frame(lookup: Lookup) -> pl.DataFrame:

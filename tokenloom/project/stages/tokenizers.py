@@ -181,6 +181,7 @@ BINS = Stage(
         "code": "What happened. Its prefix is the part before the first `//`.",
         "breaks": "The cut points between the code's bins.",
         "counts": "The training values in each bin.",
+        "medians": "The median of each bin's training values.",
     },
     checks=[
         StageCheck(
