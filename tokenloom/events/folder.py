@@ -13,7 +13,7 @@ from tokenloom.events.code_maps.rules import CodeMap
 from tokenloom.events.engine.jobs import read_binned, tokenize_to, write_binned
 from tokenloom.events.learned import Learned
 from tokenloom.events.provenance import recording_sources
-from tokenloom.events.settings import TokenizerSettings, identity
+from tokenloom.events.settings import TokenizerSettings, in_use
 from tokenloom.events.stored import TIMELINES_FILE, TOKENIZER_FILE, Footer, Summary, require_made_by
 from tokenloom.events.tokenizer_file import from_yaml, read_tokenizer, write_tokenizer
 from tokenloom.events.transfer import report as files
@@ -53,13 +53,18 @@ def tokenize_folder(
             "it under another name, and give that file."
         )
     source, learns = Collated.in_folder(folder), not isinstance(tokenizer, Learned)
-    recipe = tokenizer.fingerprint if isinstance(tokenizer, Learned) else identity(tokenizer)
+    recipe = tokenizer.fingerprint if isinstance(tokenizer, Learned) else in_use(tokenizer)
     key = [recipe, code_map and repr(code_map.rules)]
-    job = Job(folder, lambda: [source.events, source.splits], resume_key=key)
+    inputs = [source.events, source.splits]
+    settings = tokenizer.settings if isinstance(tokenizer, Learned) else tokenizer
+    uses_parents = settings.fall_back_to_parents
+    if uses_parents and source.descriptions_file.exists():
+        inputs.append(source.descriptions_file)
+    job = Job(folder, lambda: inputs, resume_key=key)
     with (
         job.run(compute) as (staging, compute),
         recording_sources(source, code_map, learns) as provenance,
-        mapped(source, code_map, folder, compute) as (dataset, notices),
+        mapped(source, code_map, folder, compute, with_parents=uses_parents) as (dataset, notices),
     ):
         path = staging.path(TIMELINES_FILE)
         if isinstance(tokenizer, Learned):

@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import islice, pairwise
+from itertools import islice, pairwise, takewhile
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -18,7 +18,17 @@ from pydantic import (
 from tokenloom.config.overrides import apply_overrides, merge, override_keys
 from tokenloom.config.settings import Integer, Number, Settings, parse_settings, read_config
 from tokenloom.events.patterns import has_wildcard, rules_for
-from tokenloom.events.words import BEGIN, CLOCK_PREFIX, END, PREFIX_END, SPACER_PREFIX, UNKNOWN
+from tokenloom.events.words import (
+    AGE_PREFIX,
+    AGE_WORDS,
+    BEGIN,
+    CLOCK_PREFIX,
+    END,
+    PREFIX_END,
+    SPACER_PREFIX,
+    UNKNOWN,
+)
+from tokenloom.support.errors import TokenloomError
 
 MAX_BINS = 1000
 MAX_PARTS = 8
@@ -26,6 +36,7 @@ MAX_WILDCARDS = 1000
 _FLOAT32 = Annotated[Number, Field(ge=-3.4e38, le=3.4e38)]
 _OWN_WORDS = (BEGIN, END, UNKNOWN)
 _OWN_PREFIXES = (CLOCK_PREFIX + PREFIX_END, SPACER_PREFIX + PREFIX_END)
+_AGES = frozenset(AGE_WORDS)
 
 
 def _rising(values: tuple[float, ...]) -> tuple[float, ...]:
@@ -71,28 +82,11 @@ _Lengths = Annotated[tuple[Annotated[Integer, Field(ge=1)], ...], AfterValidator
 Cuts = Annotated[_Lengths | str, BeforeValidator(_some_cuts)]
 
 
-def parts_of(codes: Sequence[str], rules: Mapping[str, tuple[int, ...] | str]) -> list[list[str]]:
-    """For each code, the words that go before an event's own, if the code is hierarchical."""
-    cuts = zip(codes, rules_for(codes, rules), strict=True)
-    return [_broader_codes(code, cut_at) if cut_at else [] for code, cut_at in cuts]
-
-
-def _broader_codes(code: str, cut_at: tuple[int, ...] | str) -> list[str]:
-    """The broader codes that a hierarchical code belongs to, the broadest first."""
-    if code in _OWN_WORDS or code.startswith(_OWN_PREFIXES):
-        return []
-    start = code.index(PREFIX_END) + len(PREFIX_END) if PREFIX_END in code else 0
-    if isinstance(cut_at, str):
-        ends = (at for at in range(start + 1, len(code)) if code.startswith(cut_at, at))
-    else:
-        ends = (start + length for length in cut_at if start + length < len(code))
-    # The first three letters of EOSINOPHILS must not end a timeline.
-    return [code[:end] for end in islice(ends, MAX_PARTS) if code[:end] not in _OWN_WORDS]
-
-
 Config = Path | str | Mapping[str, Any] | None
 
-MAX_CLOCKS = 1_000_000  # tokens per subject
+PRESETS = ("whole_patient",)
+
+MAX_CLOCKS = MAX_SPACERS = 1_000_000  # tokens per subject
 
 _ORDERING = (
     "BOS", "TIME", "CLCK", "AGE", "SEX", "RACE", "ETHN", "ADMN", "XFR-OUT", "XFR-IN", "MED-CTS",
@@ -119,6 +113,7 @@ _SPACERS: dict[str, float] = {
     "6mt+": _HALF_YEAR,
 }
 
+_ORIGIN = "code_parts_from"
 _BY_PATTERN = ("bins_by_code", "value_ranges", "code_parts")
 # Always saved. Any other is left out at its default, so that older releases can read the file.
 _COCOA_SETTINGS = (
@@ -155,6 +150,50 @@ class TokenizerSettings(Settings):
     bin_codes_without_breaks: bool = True
     fall_back_to_code: bool = False
     code_parts: dict[str, Cuts] = Field(default_factory=dict)
+    code_parts_from: Literal["first", "last"] = "last"
+
+    insert_age: bool = False
+    repeat_spacers: bool = False
+    complete_vocabulary: bool = False
+    max_vocab_size: Annotated[Integer, Field(ge=1)] | None = None
+    fall_back_to_parents: bool = False
+
+    @property
+    def clock_words(self) -> list[str]:
+        hours = self.clocks if self.insert_clocks else ()
+        return [f"{CLOCK_PREFIX}{PREFIX_END}{hour:02d}" for hour in hours]
+
+    @property
+    def spacer_words(self) -> list[str]:
+        labels = self.spacers if self.insert_spacers else {}
+        return [f"{SPACER_PREFIX}{PREFIX_END}{label}" for label in labels]
+
+    @property
+    def fixed_words(self) -> list[str]:
+        """The words that the lookup has whatever training sees."""
+        times = [*self.clock_words, *self.spacer_words] if self.complete_vocabulary else []
+        return [*_OWN_WORDS, *(AGE_WORDS if self.insert_age else ()), *times]
+
+    @property
+    def prefix_order(self) -> list[str]:
+        """`ordering`. If it lacks them, spacers come first, and ages after them and clocks."""
+        order = list(self.ordering)
+        if SPACER_PREFIX not in order:
+            order.insert(0, SPACER_PREFIX)
+        if self.insert_age and AGE_PREFIX not in order:
+            leading = takewhile((BEGIN, SPACER_PREFIX, CLOCK_PREFIX).__contains__, order)
+            order.insert(len(list(leading)), AGE_PREFIX)
+        return order
+
+    @property
+    def falls_back(self) -> bool:
+        """Whether an event may take another word's token."""
+        return self.fall_back_to_code or self.fall_back_to_parents
+
+    def inserts(self, word: str) -> bool:
+        """Whether the word is the tokenizer's own: UNK, an end, a clock, a spacer or an age."""
+        is_age = self.insert_age and word in _AGES
+        return is_age or word in _OWN_WORDS or word.startswith(_OWN_PREFIXES)
 
     @field_validator(*_BY_PATTERN)
     @classmethod
@@ -205,6 +244,15 @@ class TokenizerSettings(Settings):
             raise ValueError(
                 "fall_back_to_code needs fused words. Unfused, a code is a word anyway."
             )
+        if self.repeat_spacers and not self.insert_spacers:
+            raise ValueError("repeat_spacers needs insert_spacers. Turn both on, or both off.")
+        if self.repeat_spacers and ((bound := max(self.spacers.values())) < 1 or bound % 1):
+            raise ValueError(
+                f"repeat_spacers repeats the last spacer, whose bound is {bound:g}. "
+                "Give it a whole number of minutes, 1 or more."
+            )
+        if self.max_vocab_size and self.max_vocab_size < len(self.fixed_words):
+            raise ValueError(too_small_a_vocabulary(self.max_vocab_size, len(self.fixed_words)))
         return self
 
     @field_serializer("clocks", when_used="json")
@@ -214,6 +262,40 @@ class TokenizerSettings(Settings):
     @field_serializer("spacers")
     def _keep_whole_minutes(self, spacers: dict[str, float]) -> dict[str, Any]:
         return dict(spacers)
+
+
+def too_small_a_vocabulary(size: int, needed: int) -> str:
+    return (
+        f"max_vocab_size is {size:,}, but UNK, BOS, EOS and any ages, clocks and spacers alone "
+        f"take {needed:,} words. Raise it well above that, to leave room for events."
+    )
+
+
+def parts_of(codes: Sequence[str], settings: TokenizerSettings) -> list[list[str]]:
+    """For each code, the words that go before an event's own, if the code is hierarchical.
+
+    >>> parts_of(["DX//10//E1165", "HR"], TokenizerSettings(code_parts={"DX//*": (1, 3)}))
+    [['DX//10//E', 'DX//10//E11'], []]
+    """
+    cuts = zip(codes, rules_for(codes, settings.code_parts), strict=True)
+    return [_broader_codes(code, cut_at, settings) if cut_at else [] for code, cut_at in cuts]
+
+
+def _broader_codes(
+    code: str, cut_at: tuple[int, ...] | str, settings: TokenizerSettings
+) -> list[str]:
+    """The broader codes that a hierarchical code belongs to, the broadest first."""
+    if settings.inserts(code):
+        return []
+    from_last = settings.code_parts_from == "last" and not isinstance(cut_at, str)
+    found = code.rfind(PREFIX_END) if from_last else code.find(PREFIX_END)
+    start = found + len(PREFIX_END) if found >= 0 else 0
+    if isinstance(cut_at, str):
+        ends = (at for at in range(start + 1, len(code)) if code.startswith(cut_at, at))
+    else:
+        ends = (start + length for length in cut_at if start + length < len(code))
+    # The first three letters of EOSINOPHILS must not end a timeline, nor AGE//45y be an age.
+    return [code[:end] for end in islice(ends, MAX_PARTS) if not settings.inserts(code[:end])]
 
 
 def bins_of(settings: TokenizerSettings, codes: Iterable[str]) -> list[int | tuple[float, ...]]:
@@ -234,12 +316,28 @@ def unmatched_patterns(settings: TokenizerSettings, codes: Sequence[str]) -> lis
 def as_saved(settings: TokenizerSettings) -> dict[str, Any]:
     """cocoa's settings, and those of ours that are in use."""
     changed = settings.model_dump(mode="json", exclude_defaults=True)
-    saved = settings.model_dump(mode="json")
-    return {key: value for key, value in saved.items() if key in changed or key in _COCOA_SETTINGS}
+    kept = {*changed, *_COCOA_SETTINGS, *([_ORIGIN] if _cuts_by_length(settings) else [])}
+    return {key: value for key, value in settings.model_dump(mode="json").items() if key in kept}
+
+
+def as_loaded(settings: TokenizerSettings) -> TokenizerSettings:
+    """Give a saved tokenizer its own cuts. Files that do not say counted from the first `//`."""
+    if _cuts_by_length(settings) and _ORIGIN not in settings.model_fields_set:
+        return settings.model_copy(update={_ORIGIN: "first"})
+    return settings
+
+
+def _cuts_by_length(settings: TokenizerSettings) -> bool:
+    return not all(isinstance(cuts, str) for cuts in settings.code_parts.values())
 
 
 def identity(settings: TokenizerSettings) -> dict[str, Any]:
-    """For fingerprints. Patterns keep their order, since the first that matches holds.
+    """For a tokenizer's fingerprint, whose words already show where its codes were cut."""
+    return {key: value for key, value in in_use(settings).items() if key != _ORIGIN}
+
+
+def in_use(settings: TokenizerSettings) -> dict[str, Any]:
+    """For telling settings apart. Patterns keep their order, since the first that matches holds.
 
     Defaults are left out, so that a release which adds a setting moves no fingerprint.
     """
@@ -252,6 +350,7 @@ def load_settings(
 ) -> TokenizerSettings:
     """The defaults, changed by a config, then by keywords, then by overrides.
 
+    The config is a YAML file, a mapping or a preset's name.
     As in cocoa, the `spacers` of a config replace the default ones, while those of a keyword or
     an override are added to them.
     """
@@ -270,9 +369,23 @@ def _combine(
     base: TokenizerSettings, config: Config, overrides: Sequence[str], keywords: Mapping[str, Any]
 ) -> tuple[TokenizerSettings, set[str]]:
     """The resulting settings, and the keys that the user gave."""
-    configured, origin, source = read_config(
-        config, "tokenizer settings", "n_bins: 10", bool(overrides or keywords)
-    )
+    changed, preset = bool(overrides or keywords), _preset_named(config)
+    if preset:
+        config = Path(__file__).with_name("presets") / f"{preset}.yaml"
+    configured, origin, source = read_config(config, "tokenizer settings", "n_bins: 10", changed)
+    if preset:
+        origin, source = f"preset {preset}" + " with overrides" * changed, None
     data = apply_overrides(merge({**base.model_dump(), **configured}, keywords), overrides)
     given = {*configured, *keywords, *(override_keys(override)[0] for override in overrides)}
     return parse_settings(TokenizerSettings, data, origin, source), given
+
+
+def _preset_named(config: Config) -> str | None:
+    """The preset that a config names, if it does."""
+    if not isinstance(config, str | Path):
+        return None
+    if (name := str(config).lower()) in PRESETS:
+        return name
+    if not (path := Path(config).expanduser()).suffix and not path.exists():
+        raise TokenloomError(f"{path}: no such file or preset. The preset is {PRESETS[0]}.")
+    return None

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from tokenloom.events import words as reserved
 from tokenloom.events.learned import WITHHELD, Bins, Learned, Lookup
 from tokenloom.events.settings import TokenizerSettings, bins_of
+from tokenloom.events.word_choice import bin_words
 from tokenloom.support.errors import TokenloomError
 
 Count = TypeVar("Count", int, NDArray[np.int64])
@@ -35,8 +36,8 @@ def share(learned: Learned, min_subjects: int, origin: str) -> Shared:
             f"{origin} does not say how many subjects its words rest on, as files from cocoa and "
             "their extensions do not. Learn it again with `tokenloom tokenize`, then share that."
         )
-    lookup = _common_words(learned.lookup, learned.settings, min_subjects)
     bins, merged = _common_bins(learned.bins, learned.settings, min_subjects)
+    lookup = _common_words(learned.lookup, bins, learned.settings, min_subjects)
     counts = [count or 0 for count in learned.lookup.counts or [0] * len(lookup)]
     gone = [n for n, word in enumerate(lookup.words) if word != learned.lookup.words[n]]
     settings = learned.settings
@@ -53,12 +54,17 @@ def share(learned: Learned, min_subjects: int, origin: str) -> Shared:
     )
 
 
-def _common_words(lookup: Lookup, settings: TokenizerSettings, min_subjects: int) -> Lookup:
+def _common_words(
+    lookup: Lookup, bins: Bins, settings: TokenizerSettings, min_subjects: int
+) -> Lookup:
     """Replace each rare word with a numbered placeholder, and round the other words' counts."""
     # These come from the settings, and not from anyone's record.
-    fixed = {reserved.UNKNOWN, reserved.BEGIN, reserved.END}
+    fixed = set(settings.fixed_words)
     fixed |= {f"{reserved.CLOCK_PREFIX}{reserved.PREFIX_END}{h:02d}" for h in settings.clocks}
     fixed |= {f"{reserved.SPACER_PREFIX}{reserved.PREFIX_END}{s}" for s in settings.spacers}
+    if settings.complete_vocabulary:  # and these from the breaks that are shared
+        for code, breaks in zip(bins.codes, bins.breaks, strict=True):
+            fixed.update(bin_words(code, len(breaks) + 1, settings))
     subjects = lookup.subjects or ()
     common = [(count or 0) >= min_subjects for count in subjects]
 

@@ -15,6 +15,7 @@ from tokenloom.events import tokenizer_file
 from tokenloom.events.engine import jobs
 from tokenloom.events.folder import tokenize_folder
 from tokenloom.events.learned import Bins, Learned
+from tokenloom.events.parents import Parents, read_parents
 from tokenloom.events.reference import frames, steps
 from tokenloom.events.settings import TokenizerSettings, ignored_settings, load_settings
 from tokenloom.events.stored import TIMELINES_FILE, Summary, require_made_by
@@ -180,9 +181,11 @@ class Tokenizer:
                 self.get_bins(pt)
             assert self._bins is not None
             training = frames.training_events(pt, self._dataset())
-            words = steps.get_lookup(training, self.cfg)
+            words = steps.get_lookup(training, self._bins, self.cfg, self._read_parents())
             lookup = frames.with_text_lengths(frames.to_lookup(words), training)
-            self._learned = Learned(self.cfg, self._bins, lookup)
+            self._learned = Learned(
+                self.cfg, self._bins, lookup, gaps=steps.get_gaps(training, self.cfg)
+            )
         return frames.lookup_frame(self._require_learned().lookup)
 
     def get_priority(self) -> pl.DataFrame:
@@ -197,7 +200,9 @@ class Tokenizer:
         end_times = None
         if self.cfg.include_hours_to_end_time:
             end_times = frames.read_end_times(self._dataset())
-        tokens = steps.add_tokens(frames.with_standard_types(pt), lookup, self.cfg)
+        tokens = steps.add_tokens(
+            frames.with_standard_types(pt), lookup, self.cfg, self._read_parents()
+        )
         return steps.tokenize_data(tokens, end_times, self.cfg)
 
     # Saving and loading.
@@ -258,6 +263,9 @@ class Tokenizer:
 
     def _dataset(self) -> Collated:
         return Collated.in_folder(self._folder())
+
+    def _read_parents(self) -> Parents:
+        return read_parents(self._dataset(), self.cfg) if self.cfg.fall_back_to_parents else {}
 
     def _recipe(self) -> TokenizerSettings | Learned:
         return self.cfg if self.is_training else self._require_learned()

@@ -21,7 +21,7 @@ from tokenloom.config.settings import parse_settings
 from tokenloom.config.yaml_files import parse_yaml
 from tokenloom.events.learned import WITHHELD, Bins, Learned, Lookup, NoteRange
 from tokenloom.events.note_range import check_range
-from tokenloom.events.settings import TokenizerSettings, as_saved, bins_of
+from tokenloom.events.settings import TokenizerSettings, as_loaded, as_saved, bins_of
 from tokenloom.events.tokenizer_tables import (
     PACKED,
     NotAsWrittenError,
@@ -292,7 +292,7 @@ def _assemble(
 def _read_settings(sections: _Sections) -> TokenizerSettings:
     saved, origin = sections.values["cfg"], f"{sections.origin}, cfg"
     if "format_version" in sections.values or not isinstance(saved, dict):
-        return parse_settings(TokenizerSettings, saved, origin)
+        return as_loaded(parse_settings(TokenizerSettings, saved, origin))
     # cocoa saves any key it was given, and was unfused before it had the setting.
     if foreign := [str(key) for key in saved if key not in TokenizerSettings.model_fields]:
         message = (

@@ -21,14 +21,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tokenloom.events.ages import find_ages
 from tokenloom.events.patterns import rules_for
 from tokenloom.events.settings import TokenizerSettings
+from tokenloom.events.words import AGE_WORDS, BIRTH
 from tokenloom.io.parquet_input import one_chunk
+from tokenloom.support.arrays import NO_TIME, filled
 
 Anomalies = dict[str, Counter[str]]
 """Counts of events by kind of flaw, and then by code."""
 
 Transform = Callable[[pa.Table, TokenizerSettings, Anomalies], pa.Table]
+
+_AGES = pa.array(AGE_WORDS)
 
 
 def drop_implausible(
@@ -53,8 +58,41 @@ def drop_implausible(
     return events.set_column(at, "numeric_value", pc.if_else(outside, None, values))
 
 
+def insert_ages(events: pa.Table, settings: TokenizerSettings, anomalies: Anomalies) -> pa.Table:
+    """Replace the births by an age at each subject's first time in each year of life."""
+    subjects, times, codes = (one_chunk(events[name]) for name in ("subject_id", "time", "code"))
+    is_birth = codes.indices.to_numpy() == codes.dictionary.index(BIRTH).as_py()
+    ticks = filled(times.view(pa.int64()), NO_TIME)
+    ages = find_ages(subjects.to_numpy(), ticks, is_birth, times.type)
+    anomalies |= {kind: Counter({BIRTH: count}) for kind, count in ages.odd.items() if count}
+
+    known = pa.concat_arrays([codes.dictionary, _AGES.cast(codes.dictionary.type)])
+    known = known.dictionary_encode()  # the codes keep their numbers
+    of_age = known.indices.to_numpy()[len(codes.dictionary) :]
+    added = {
+        "subject_id": pa.array(ages.subjects, subjects.type),
+        "time": pa.array(ages.times).view(times.type),
+        "code": pa.array(of_age.take(ages.years, mode="clip"), codes.indices.type),
+    }
+    # Each age goes before a row of its subject, so that the subject's rows stay together.
+    rows = np.insert(np.arange(len(events)), ages.rows, len(events) + np.arange(len(ages.rows)))
+    rows = pa.array(rows[np.insert(~is_birth, ages.rows, True)])
+    columns = {}
+    for name in events.column_names:
+        column = one_chunk(events[name])
+        is_encoded = isinstance(column, pa.DictionaryArray)
+        own = column.indices if is_encoded else column
+        new = added[name] if name in added else pa.nulls(len(ages.rows), own.type)
+        columns[name] = pa.concat_arrays([own, new]).take(rows)
+        if is_encoded:
+            words = known.dictionary if name == "code" else column.dictionary
+            columns[name] = pa.DictionaryArray.from_arrays(columns[name], words, safe=False)
+    return pa.table(columns)
+
+
 # Each transform under the setting that turns it on, in the order in which they run.
 TRANSFORMS: dict[str, Transform] = {
+    "insert_age": insert_ages,
     "value_ranges": drop_implausible,
 }
 

@@ -7,7 +7,12 @@ BIRTH = "MEDS_BIRTH"
 DEATH = "MEDS_DEATH"
 CLOCK_PREFIX = "CLCK"
 SPACER_PREFIX = "TIME"
+AGE_PREFIX = "AGE"
 PREFIX_END = "//"
+# By completed years. The last stands for all later ones, as HIPAA's safe harbour groups them.
+AGE_WORDS = tuple(f"{AGE_PREFIX}{PREFIX_END}{years}" for years in (*range(90), "90+"))
+# A regular expression for the words that give a timeline its shape, and stay however rare they are.
+STRUCTURAL_WORDS = rf"^(({BEGIN}|{END})$|({CLOCK_PREFIX}|{SPACER_PREFIX}){PREFIX_END})"
 # In a shared tokenizer, a word that was left out keeps its token under this prefix.
 WITHHELD_PREFIX = "WITHHELD//"
 

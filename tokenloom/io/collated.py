@@ -44,18 +44,41 @@ class Collated:
     def in_folder(cls, folder: Path) -> "Collated":
         return cls(*collated_files(folder))
 
+    @property
+    def descriptions_file(self) -> Path:
+        return self.events.with_name(DESCRIPTIONS_FILE)
+
     def descriptions(self) -> dict[str, str]:
-        """Read the description of each code that has one, from the file beside the events."""
-        path = self.events.with_name(DESCRIPTIONS_FILE)
-        if not path.exists():
+        """Read the description of each code that has one."""
+        if (table := self._described("description")) is None:
             return {}
+        codes, texts = (column.to_pylist() for column in table.columns)
+        return {code: str(text) for code, text in zip(codes, texts, strict=True) if text}
+
+    def parent_codes(self) -> pa.Table | None:
+        """Read each described `code` with its list of `parent_codes`, if there is that column."""
+        if (table := self._described("parent_codes")) is None:
+            return None
+        lists, kind = table["parent_codes"], pa.large_list(pa.large_string())
+        try:
+            lists = (pa.nulls(len(lists)) if lists.null_count == len(lists) else lists).cast(kind)
+        except pa.ArrowException:
+            path = self.descriptions_file
+            raise parquet.wrong_type(path, "parent_codes", lists.type, "lists of codes") from None
+        return table.set_column(1, "parent_codes", lists)
+
+    def _described(self, column: str) -> pa.Table | None:
+        """Read `code` and this column from the descriptions beside the events, if they have it."""
+        path = self.descriptions_file
+        if not path.exists():
+            return None
         table = parquet.read_whole(path)
         refuse_newer(path, table.schema.metadata)
-        found = find_columns(path, table.column_names, ["code"], ["description"])
-        if "description" not in found:
-            return {}
-        codes, texts = (table[found[name]].to_pylist() for name in ("code", "description"))
-        return {code: str(text) for code, text in zip(codes, texts, strict=True) if text}
+        found = find_columns(path, table.column_names, ["code"], [column])
+        if column not in found:
+            return None
+        codes = table[found["code"]].cast(pa.large_string())
+        return pa.table({"code": codes, column: table[found[column]]})
 
 
 def collated_files(folder: Folder) -> tuple[Folder, Folder]:

@@ -5,10 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import polars as pl
-
-from tokenloom.events.code_maps.applying import apply_code_map
-from tokenloom.events.code_maps.rules import CodeMap, read_code_map
+from tokenloom.events.code_maps.applying import apply_code_map, map_descriptions
+from tokenloom.events.code_maps.rules import read_code_map
 from tokenloom.io.collated import EVENTS_FILE
 from tokenloom.io.object_storage import SourcePath
 from tokenloom.io.publishing import Staging
@@ -47,22 +45,11 @@ class _MappedSource(Source):
         events = staging.path(EVENTS_FILE)
         counts, notices = apply_code_map(code_map, events, events, compute)
         if DESCRIPTIONS_FILE in staging.names:
-            _map_descriptions(code_map, staging.path(DESCRIPTIONS_FILE))
+            path = staging.path(DESCRIPTIONS_FILE)
+            write_descriptions(map_descriptions(code_map, read_descriptions(path)), path)
         return replace(
             written, counts={**written.counts, **counts}, notices=[*written.notices, *notices]
         )
 
     def write_splits(self, target: Path, previous: Path, compute: Compute) -> Sequence[Notice]:
         return self.source.write_splits(target, previous, compute)
-
-
-def _map_descriptions(code_map: CodeMap, path: Path) -> None:
-    """Rename the described codes. Of merged codes, the one that keeps its name gives the text."""
-    names = {rule.code: rule.new_code for rule in code_map.rules}
-    renamed = pl.col("code").replace(names)
-    described = read_descriptions(path).sort(renamed != pl.col("code"), "code")
-    merged = described.with_columns(renamed).unique("code", keep="first")
-    parents = pl.col("parent_codes").list.eval(pl.element().replace(names).drop_nulls())
-    # A code that was merged into its parent is not its own parent.
-    others = parents.list.set_difference(pl.concat_list("code"))
-    write_descriptions(merged.with_columns(others).sort("code"), path)

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +23,9 @@ from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError, nearest
 from tokenloom.support.notices import Notice, first_few, plural
 
+if TYPE_CHECKING:
+    import polars as pl
+
 _MERGED_KEY = b"tokenloom.merged_codes"
 _ENCODED = pa.dictionary(pa.int32(), pa.string())
 _DIGITS = 6  # that a float32 always holds
@@ -31,7 +35,12 @@ _MOST_SPELL_CHECKED = 25  # absent codes; each is compared with every code of th
 
 @contextmanager
 def mapped(
-    dataset: Collated, code_map: CodeMap | None, beside: Path, compute: Compute
+    dataset: Collated,
+    code_map: CodeMap | None,
+    beside: Path,
+    compute: Compute,
+    *,
+    with_parents: bool = False,
 ) -> Iterator[tuple[Collated, list[Notice]]]:
     """Yield the dataset with the map applied, if there is one, and the map's notices.
 
@@ -43,11 +52,31 @@ def mapped(
     with temporary_folder(beside) as scratch:
         events = scratch / dataset.events.name
         _, notices = apply_code_map(code_map, dataset.events, events, compute)
+        copy = Collated(events, dataset.splits)
+        if with_parents and (parents := dataset.parent_codes()):
+            import polars as pl
+
+            renamed = map_descriptions(code_map, pl.DataFrame(parents))
+            pq.write_table(renamed.to_arrow(), copy.descriptions_file)
         try:
-            yield Collated(events, dataset.splits), notices
+            yield copy, notices
         except TokenloomError as error:
             message = error.shareable.replace(str(events), str(dataset.events))
             raise TokenloomError(message, error.private) from error
+
+
+def map_descriptions(code_map: CodeMap, described: "pl.DataFrame") -> "pl.DataFrame":
+    """Rename the described codes. Of merged codes, the one that keeps its name gives the row."""
+    import polars as pl
+
+    names = {rule.code: rule.new_code for rule in code_map.rules}
+    renamed = pl.col("code").replace(names)
+    described = described.sort(renamed != pl.col("code"), "code", maintain_order=True)
+    merged = described.with_columns(renamed).unique("code", keep="first")
+    parents = pl.col("parent_codes").list.eval(pl.element().replace(names).drop_nulls())
+    # A code that was merged into its parent is not its own parent.
+    others = parents.list.set_difference(pl.concat_list("code"))
+    return merged.with_columns(others).sort("code")
 
 
 def apply_code_map(

@@ -10,8 +10,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from tokenloom.events.engine.chunks import EventChunk
 from tokenloom.events.engine.code_texts import CodeTexts
@@ -36,8 +34,12 @@ class EventTypes:
     bin: Ints
     index_in_bins: Ints  # of the type's code, or -1
     events: Ints
-    training_events: Ints
+    training_by_dataset: list[Ints]
     values_without_breaks: Counter[str]
+
+    @property
+    def training_events(self) -> Ints:
+        return np.asarray(np.sum(self.training_by_dataset, axis=0))
 
 
 @dataclass(frozen=True)
@@ -58,21 +60,24 @@ def bin_values(
 ) -> tuple[list[ScannedDataset], EventTypes]:
     """Return the datasets with `type_keys` in each chunk, and the event types that occur."""
     breaks = _lay_out(bins, code_texts)
-    counts = np.zeros(2 * breaks.first_key[-1], np.int64)
-    binned = []
+    totals = np.zeros(breaks.first_key[-1], np.int64)
+    binned, training = [], []
     for dataset in datasets:
-        chunks = []
+        chunks, counts = [], np.zeros(2 * len(totals), np.int64)
         work = partial(_bin_chunk, breaks, dataset.subject_index.trains)
         results = compute.spread("Binning values", work, dataset.chunks)
         for chunk, own in zip(dataset.chunks, results, strict=True):
             chunks.append(chunk.with_columns({"type_keys": own["type_keys"]}))
             counts[own["cells"][:]] += own["counts"][:]
         binned.append(replace(dataset, chunks=chunks))
+        totals += counts[::2] + counts[1::2]
+        trained = np.flatnonzero(counts[1::2])
+        training.append((trained, counts[1::2][trained]))
 
-    keys = np.flatnonzero(counts[::2] + counts[1::2])
-    others, training_events = counts.reshape(-1, 2)[keys].T
-    events, of_key = others + training_events, np.zeros(breaks.first_key[-1], np.int64)
+    keys = np.flatnonzero(totals)
+    events, of_key = totals[keys], np.zeros(len(totals), np.int64)
     of_key[keys] = np.arange(len(keys))
+    training_events = [arrays.totals(of_key[own], sizes, len(keys)) for own, sizes in training]
     code_text = breaks.first_key.searchsorted(keys, "right") - 1
     slot = keys - breaks.first_key[code_text]
     unbroken = (slot > 0) & (breaks.row_of_code_text[code_text] == 0)
@@ -86,14 +91,8 @@ def bin_values(
 
 
 def _lay_out(bins: Bins, code_texts: CodeTexts) -> _Breaks:
-    sizes = np.array([len(breaks) for breaks in bins.breaks], np.int64)
-    width = 1 << int(sizes.max(initial=0)).bit_length()
-    table = np.full((len(bins) + 1, width), np.inf, np.float32)
-    if len(bins):
-        table[1:][np.arange(width) < sizes[:, None]] = np.concatenate(bins.breaks)
-    known = pc.index_in(code_texts.codes, value_set=pa.array(bins.codes, code_texts.codes.type))
-    rows = (arrays.filled(known, -1).astype(np.int64) + 1)[code_texts.code]
-    return _Breaks(table, rows, arrays.offsets_of(np.append(0, sizes)[rows] + 2))
+    rows = (bins.indices(code_texts.codes) + 1)[code_texts.code]
+    return _Breaks(bins.padded, rows, arrays.offsets_of(np.append(0, bins.sizes)[rows] + 2))
 
 
 def _bin_chunk(breaks: _Breaks, trains: Mask, chunk: EventChunk) -> Mapping[str, Column]:

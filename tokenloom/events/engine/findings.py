@@ -1,6 +1,7 @@
 """What the passes found in a dataset: notices, and the faults that stop a run."""
 
 from collections import Counter
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -13,9 +14,10 @@ from tokenloom.events.engine.scan import ScannedDataset
 from tokenloom.events.engine.word_table import NO_WORD, WordTable
 from tokenloom.events.learned import Learned
 from tokenloom.events.settings import unmatched_patterns
+from tokenloom.events.stored import SplitSummary
 from tokenloom.events.words import BIRTH
 from tokenloom.io import time_checks
-from tokenloom.io.collated import TRAINING_SPLIT
+from tokenloom.io.collated import DESCRIPTIONS_FILE, TRAINING_SPLIT
 from tokenloom.io.free_text import MANY_TEXTS, SHORT_TEXT_CHARACTERS
 from tokenloom.io.time_checks import (
     BIRTH_OR_DEATH_IN_ANY_SPELLING,
@@ -98,6 +100,20 @@ _ABOUT_EVENTS = {
     "nan_values": ("Gave no bin to {} whose value is NaN", ""),
     "out_of_range": ("Dropped the value of {}, as it is outside value_ranges", ""),
 }
+# The same for the subjects that `insert_age` counts.
+_ABOUT_AGES = {
+    "no_birth": (
+        f"Gave no age to {{}} with no timed {BIRTH}.",
+        f"Give each subject a {BIRTH} event, or set insert_age=false.",
+    ),
+    "several_births": (
+        f"Counted the age of {{}} from the earliest of several {BIRTH} dates.",
+        "Keep one birth for each, and check that no two people share an id.",
+    ),
+    "events_before_birth": ("Gave no age before the day of birth to {} with earlier events.", ""),
+    "only_a_birth": (f"Made no timeline for {{}} with no event but {BIRTH}.", ""),
+}
+UNSEEN_SPACERS = "unseen_spacers"
 
 
 def refuse_reserved_words(dataset: ScannedDataset, fused: bool) -> None:
@@ -116,7 +132,9 @@ def require_training_events(dataset: ScannedDataset) -> None:
     if dataset.spans.events[dataset.subject_index.trains].any():
         return
     source, found = dataset.source, ""
-    if not dataset.spans.events.any():
+    if dataset.had_events[dataset.subject_index.trains].any():
+        cause = f"They have only {BIRTH}, which gives no token with insert_age."
+    elif not dataset.had_events.any():
         cause = "It has no row with both a subject and a code."
     elif dataset.subject_index.trains.any():
         cause = f"Check that its subject ids are spelled as in {source.splits}."
@@ -145,8 +163,7 @@ def require_calendar_times(dataset: ScannedDataset) -> None:
 
 def dataset_notices(dataset: ScannedDataset) -> list[Notice]:
     """Report the odd events and subjects that were found while reading."""
-    spans = dataset.spans
-    has_events = spans.events > 0
+    has_events = dataset.had_events
     splits = dataset.subject_index.subjects["split"]
     has_split = splits.is_valid().to_numpy()
     like_train = pc.match_substring(splits, TRAINING_SPLIT).fill_null(False).to_numpy()
@@ -167,10 +184,14 @@ def dataset_notices(dataset: ScannedDataset) -> list[Notice]:
             'Spell it "train" to learn from them, or give it a name without that word.',
         ),
     }
+    for kind, about in _ABOUT_AGES.items():
+        about_subjects[kind] = (dataset.anomalies.get(kind, Counter()).total(), *about)
     notices = list(dataset.file_notices)
     for kind, (template, remedy) in _ABOUT_EVENTS.items():
         notices += _about_events(kind, dataset.anomalies.get(kind), template, remedy)
-    for kind in sorted(dataset.anomalies.keys() - {*_ABOUT_EVENTS, "impossible_times"}):
+    for kind in sorted(
+        dataset.anomalies.keys() - {*_ABOUT_EVENTS, *_ABOUT_AGES, "impossible_times"}
+    ):
         template = f"Counted {{}} as {kind.replace('_', ' ')}"
         notices += _about_events(kind, dataset.anomalies[kind], template, "")
     notices += [
@@ -218,9 +239,78 @@ def word_notices(
         notices.append(_notice("unmatched_patterns", len(idle), found, remedy if mistaken else ""))
     return (
         notices
+        + _fallen_to_ancestors(code_texts, event_types, word_table, learned)
         + _misspelled_life_events(code_texts, event_types)
         + _free_text(code_texts, event_types, word_table, learned)
     )
+
+
+def missing_spacers(learned: Learned, datasets: Sequence[ScannedDataset]) -> list[Notice]:
+    """Warn of the spacers that a new lookup lacks, and that data like its own could have."""
+    settings, longest = learned.settings, np.inf
+    # Clocks cut every gap short, but for the one after a birth.
+    births = any((each.spans.birth != LATEST_TIME).any() for each in datasets)
+    if settings.insert_clocks and settings.clocks and not births:
+        longest = 60 * np.diff(settings.clocks, append=settings.clocks[0] + 24).max()
+    bounds = zip(settings.spacer_words, settings.spacers.values(), strict=False)
+    possible = [word for word, bound in bounds if bound < longest]
+    return _about_spacers(possible, learned, "Such a gap will be UNK.")
+
+
+def unknown_spacers(
+    event_types: EventTypes,
+    word_table: WordTable,
+    learned: Learned,
+    splits: Mapping[str, SplitSummary],
+) -> list[Notice]:
+    """Warn of the spacers that the lookup lacks, if the timelines have an unknown one."""
+    words = learned.settings.spacer_words
+    if all(map(learned.lookup.token, words)):
+        return []
+    unknown = (word_table.tokens(learned.lookup) == 0).sum(axis=1)
+    count = sum(split.unknown_tokens for split in splits.values())
+    count -= int(unknown[word_table.rank_of_type] @ event_types.events)
+    what = "gaps or clocks" if unknown[word_table.rank_of_clock].any() else "gaps"
+    return (
+        _about_spacers(words, learned, f"Of the {what} here, {count:,} got UNK.") if count else []
+    )
+
+
+def _about_spacers(words: list[str], learned: Learned, outcome: str) -> list[Notice]:
+    missing = [word for word in words if not learned.lookup.token(word)]
+    found = f"Training never saw {plural(len(missing), 'spacer')}: {first_few(missing)}. {outcome}"
+    remedy = "To give every spacer a token, learn with complete_vocabulary=true."
+    return [_notice(UNSEEN_SPACERS, len(missing), found, remedy)] if missing else []
+
+
+def outgrown_size(extended: Learned) -> list[Notice]:
+    """Note that an extension has more words than the size that its base was given."""
+    size, words = extended.settings.max_vocab_size, len(extended.lookup)
+    found = (
+        f"The extended tokenizer has {words:,} words. max_vocab_size limits what the base and the "
+        "extension each learn, and not their sum."
+    )
+    return (
+        [_notice("over_max_vocab_size", words - size, found, "")] if size and words > size else []
+    )
+
+
+def _fallen_to_ancestors(
+    code_texts: CodeTexts, event_types: EventTypes, word_table: WordTable, learned: Learned
+) -> list[Notice]:
+    """Count the events that took an ancestor's token, or warn that none could."""
+    if not learned.settings.fall_back_to_parents:
+        return []
+    if not len(word_table.ancestors.values):
+        found = "fall_back_to_parents has no effect here, since no code has a parent."
+        remedy = (
+            f"Put a {DESCRIPTIONS_FILE} with code and parent_codes beside the events, or learn "
+            "with fall_back_to_parents=false."
+        )
+        return [_notice("no_parent_codes", 1, found, remedy)]
+    fell = word_table.takes_ancestor(learned.lookup)[word_table.rank_of_type]
+    counts = code_texts.count_by_code(event_types.code_text[fell], event_types.events[fell])
+    return _about_events("fell_back_to_parents", counts, "Gave an ancestor's token to {}", "")
 
 
 def _misspelled_life_events(code_texts: CodeTexts, event_types: EventTypes) -> list[Notice]:

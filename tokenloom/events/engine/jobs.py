@@ -15,7 +15,7 @@ from tokenloom.events.engine import findings
 from tokenloom.events.engine.binning import EventTypes, bin_values
 from tokenloom.events.engine.clocks import expected_clocks
 from tokenloom.events.engine.code_texts import CodeTexts
-from tokenloom.events.engine.planning import ShardPlan, plan_shards, transform
+from tokenloom.events.engine.planning import ShardPlan, expected_repeats, plan_shards, transform
 from tokenloom.events.engine.quantiles import learn_breaks
 from tokenloom.events.engine.reading import (
     EventBatches,
@@ -29,8 +29,9 @@ from tokenloom.events.engine.text_lengths import with_text_lengths
 from tokenloom.events.engine.timelines import write_shards
 from tokenloom.events.engine.vocabulary import learn_words
 from tokenloom.events.engine.word_table import WordTable, build_word_table
-from tokenloom.events.learned import Bins, Learned, with_new_codes, with_new_words
-from tokenloom.events.settings import TokenizerSettings, identity
+from tokenloom.events.learned import Bins, Learned, with_new_codes, with_new_gaps, with_new_words
+from tokenloom.events.parents import Parents, read_parents
+from tokenloom.events.settings import TokenizerSettings, in_use
 from tokenloom.events.stored import Footer, SplitSummary, Summary
 from tokenloom.events.transforms import transforms_in_use
 from tokenloom.io.collated import Collated, EventsFile, read_splits
@@ -69,7 +70,7 @@ def learn_bins(
 def learn_lookup(
     datasets: Sequence[Collated], settings: TokenizerSettings, bins: Bins, compute: Compute
 ) -> tuple[Learned, list[Notice]]:
-    """Learn the words. There are no notices: those about words come with the timelines."""
+    """Learn the words. The notices about a dataset's own words come with its timelines."""
     binned = _bin(*_read(datasets, settings, compute, to_learn=True), bins, settings, compute)
     # A dataset's own timelines are mostly the next to be asked for.
     shares = len(datasets) == 1 and _can_share(binned[0], compute)
@@ -77,7 +78,7 @@ def learn_lookup(
     learned = _learn_words(binned, bins, settings, compute, SpillStore() if keeps_order else None)
     if shares:
         _share(binned[0], bins, settings, compute)
-    return learned, []
+    return learned, findings.missing_spacers(learned, [each.dataset for each in binned])
 
 
 def extend_bins(
@@ -92,10 +93,11 @@ def extend_lookup(
     base: Learned, datasets: Sequence[Collated], bins: Bins, compute: Compute
 ) -> tuple[Learned, list[Notice]]:
     """Append to a tokenizer's words those that only these datasets have."""
-    new, notices = learn_lookup(datasets, base.settings, bins, compute)
+    new, _ = learn_lookup(datasets, base.settings, bins, compute)
     lookup = with_new_words(base.lookup, new.lookup)
     bins = with_new_codes(base.bins, new.bins)
-    return Learned(base.settings, bins, lookup, notes=base.notes), notices
+    extended = Learned(base.settings, bins, lookup, notes=base.notes, gaps=with_new_gaps(base, new))
+    return extended, findings.outgrown_size(extended)
 
 
 def read_binned(dataset: Collated, learned: Learned, compute: Compute) -> BinnedDataset:
@@ -141,7 +143,8 @@ def write_binned(
     notices += findings.word_notices(
         binned.code_texts, binned.event_types, binned.word_table, learned
     )
-    return Summary(int(dataset.spans.events.sum()), len(learned.lookup), splits, notices)
+    notices += findings.unknown_spacers(binned.event_types, binned.word_table, learned, splits)
+    return Summary(int(dataset.events_read.sum()), len(learned.lookup), splits, notices)
 
 
 def write_timelines(
@@ -175,6 +178,8 @@ def tokenize_to(
     learned = _learn_words(binned, bins, tokenizer, compute, store)
     summary = write_binned(binned[0], learned, path, compute, provenance)
     summary.notices.extend(bins.notices())
+    if not any(notice.kind == findings.UNSEEN_SPACERS for notice in summary.notices):
+        summary.notices.extend(findings.missing_spacers(learned, [scanned]))
     return learned, summary
 
 
@@ -220,13 +225,17 @@ def _bin(
     settings: TokenizerSettings,
     compute: Compute,
 ) -> list[BinnedDataset]:
-    """Bin the datasets together, so that they share their event types and their word table."""
+    """Bin the datasets together, so that they share their event types."""
     datasets, event_types = bin_values(datasets, code_texts, bins, settings, compute)
-    words = build_word_table(event_types, code_texts, settings)
-    return [
-        BinnedDataset(each, code_texts, event_types, words, plan_shards(each, settings, compute))
-        for each in datasets
-    ]
+    binned: list[BinnedDataset] = []
+    previous: Parents | None = None
+    for dataset in datasets:
+        # Each follows its own parents, so only then do they need word tables of their own.
+        if (parents := read_parents(dataset.source, settings)) != previous:
+            words, previous = build_word_table(event_types, code_texts, settings, parents), parents
+        shards = plan_shards(dataset, settings, compute)
+        binned.append(BinnedDataset(dataset, code_texts, event_types, words, shards))
+    return binned
 
 
 def _learn_words(
@@ -236,9 +245,9 @@ def _learn_words(
     compute: Compute,
     order_store: SpillStore | None,
 ) -> Learned:
-    planned = [(each.dataset, each.shards) for each in binned]
+    planned = [(each.dataset, each.shards, each.word_table) for each in binned]
     event_types, words = binned[0].event_types, binned[0].word_table
-    learned = learn_words(planned, event_types, words, bins, settings, compute, order_store)
+    learned = learn_words(planned, event_types, bins, settings, compute, order_store)
     lookup = with_text_lengths(learned.lookup, binned[0].code_texts, event_types, words)
     return replace(learned, lookup=lookup)
 
@@ -246,7 +255,8 @@ def _learn_words(
 def _order_fits(dataset: ScannedDataset, settings: TokenizerSettings, compute: Compute) -> bool:
     """Whether all ordered shards fit in memory. Long timelines have far more clocks than events."""
     clocks = expected_clocks(dataset, settings.clocks).sum() if settings.insert_clocks else 0
-    size = dataset.spans.events.sum() * _BYTES_PER_EVENT + clocks * _BYTES_PER_CLOCK
+    repeats = expected_repeats(dataset, settings).sum() if settings.repeat_spacers else 0
+    size = dataset.spans.events.sum() * _BYTES_PER_EVENT + (clocks + repeats) * _BYTES_PER_CLOCK
     return bool(size <= compute.spare_memory)
 
 
@@ -270,7 +280,10 @@ def _share(
 
 def _key(source: Collated, bins: Bins, settings: TokenizerSettings) -> Hashable:
     """Identify a binned dataset by all that decides it."""
-    digest = hashlib.sha256(repr((identity(settings), list(bins.codes))).encode())
+    digest = hashlib.sha256(repr((in_use(settings), list(bins.codes))).encode())
     for breaks in bins.breaks:
         digest.update(np.append(breaks, np.nan).tobytes())
-    return source, file_identity(source.events), file_identity(source.splits), digest.digest()
+    files = [source.events, source.splits]
+    if settings.fall_back_to_parents and source.descriptions_file.exists():
+        files.append(source.descriptions_file)
+    return source, *map(file_identity, files), digest.digest()

@@ -21,7 +21,8 @@ from tokenloom.events.engine.code_texts import CodeTexts
 from tokenloom.events.engine.reading import EncodedBatch, collect, keep_batch
 from tokenloom.events.engine.scan import ScannedDataset
 from tokenloom.events.engine.value_keys import NO_VALUE_BITS
-from tokenloom.events.settings import TokenizerSettings
+from tokenloom.events.settings import MAX_SPACERS, TokenizerSettings
+from tokenloom.events.spacers import too_many_spacers
 from tokenloom.events.transforms import apply_transforms, transforms_in_use
 from tokenloom.io.spill import Column
 from tokenloom.support import arrays
@@ -68,8 +69,21 @@ def plan_shards(
     rows = dataset.spans.events
     if settings.insert_clocks:
         rows = rows + expected_clocks(dataset, settings.clocks)
+    if settings.repeat_spacers:
+        rows = rows + expected_repeats(dataset, settings)
     _warn_of_a_huge_subject(int(rows.max(initial=0)), settings, compute)
     return _plan(dataset, rows, compute)
+
+
+def expected_repeats(dataset: ScannedDataset, settings: TokenizerSettings) -> Ints:
+    """Give the most times that each subject's last spacer can repeat. Refuse too many."""
+    minute, spans = 60 * arrays.ticks_per_second(dataset.time_type), dataset.spans
+    minutes = np.maximum(spans.last // minute - spans.first // minute, 0)
+    repeats: Ints = minutes // int(max(settings.spacers.values()))
+    if (repeats > MAX_SPACERS).any():
+        subject = dataset.subject_index.subjects["subject_id"][int(repeats.argmax())]
+        raise too_many_spacers(f'The subject is "{subject}".')
+    return repeats
 
 
 def transform(

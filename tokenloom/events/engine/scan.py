@@ -21,6 +21,7 @@ from tokenloom.io.collated import Collated
 from tokenloom.io.parquet_input import one_chunk
 from tokenloom.io.spill import SpillStore, read_table
 from tokenloom.support import arrays
+from tokenloom.support.arrays import Ints, Mask
 from tokenloom.support.compute import Compute
 from tokenloom.support.notices import Notice
 
@@ -32,6 +33,7 @@ class ScannedDataset:
     source: Collated
     time_type: pa.DataType
     subjects_with_split: int
+    events_read: Ints  # by subject, before any transform
     subject_index: SubjectIndex
     spans: SubjectSpans
     anomalies: Anomalies
@@ -40,6 +42,10 @@ class ScannedDataset:
     chunks: list[EventChunk]
     spill: SpillStore  # for what the later passes compute
     name: str  # identifies its contents in the spill store
+
+    @property
+    def had_events(self) -> Mask:
+        return self.events_read > 0
 
 
 def scan(
@@ -64,12 +70,14 @@ def scan(
         if not (found := [ids for ids in results if isinstance(ids, pa.Array)]):
             break
         unlisted = pa.chunked_array(found).unique()
+    spans = SubjectSpans.of(results, len(index))
     return ScannedDataset(
         source,
         events.time_type,
         len(splits) - splits["split"].null_count,
+        spans.events,
         index,
-        SubjectSpans.of(results, len(index)),
+        spans,
         reading.anomalies,
         reading.reserved_words,
         events.notices(),

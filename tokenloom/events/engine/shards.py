@@ -16,6 +16,7 @@ from tokenloom.events.engine.scan import ScannedDataset
 from tokenloom.events.engine.value_keys import NO_VALUE
 from tokenloom.events.engine.word_table import WordTable
 from tokenloom.events.settings import TokenizerSettings
+from tokenloom.events.spacers import find_spacers
 from tokenloom.support import arrays
 from tokenloom.support.arrays import NO_TIME, Floats, Ints
 from tokenloom.support.errors import TokenloomError
@@ -106,7 +107,7 @@ class OrderedShard:
 def order_shard(
     dataset: ScannedDataset, word_table: WordTable, settings: TokenizerSettings, plan: ShardPlan
 ) -> OrderedShard:
-    """Sort a shard's events, ends and clocks, and then put a spacer after each gap."""
+    """Sort a shard's events, ends and clocks, and then put the spacers after each gap."""
     if plan.ordered:
         return OrderedShard(**{name: column[:] for name, column in plan.ordered.items()})
     bits, second = word_table.end.bit_length(), arrays.ticks_per_second(dataset.time_type)
@@ -124,14 +125,14 @@ def order_shard(
     ranks = keys.astype(word_table.rank_of_key.dtype)
     ranks &= (1 << bits) - 1
     if len(word_table.rank_of_spacer):
-        spaced, labels = _spacers(moments, openings, settings, second)
+        spaced, labels, _ = find_spacers(gap_minutes(moments, openings, second), settings)
         spacers, rows = word_table.rank_of_spacer[labels], firsts[spaced]
         # Unless `ordering` puts something before them, spacers are first at their time.
         if word_table.rank_of_spacer.max() >= _least_other_rank(word_table):
             rows = keys.searchsorted(positions[spaced] << bits | spacers)
         ranks = np.insert(ranks, rows, spacers)
         values = np.insert(values, rows, NO_VALUE) if len(values) else values
-        sizes[spaced] += 1
+        np.add.at(sizes, spaced, np.int32(1))
     lengths = np.add.reduceat(sizes, openings[:-1], dtype=np.int64)
     return OrderedShard(lengths, ranks, moments, sizes, values)
 
@@ -190,17 +191,12 @@ def _sort_with_values(keys: Ints, values: Floats) -> tuple[Ints, Floats]:
     return keys, value_keys.unpack_values(tied)
 
 
-def _spacers(
-    moments: Ints, openings: Ints, settings: TokenizerSettings, second: int
-) -> tuple[Ints, Ints]:
-    """Find the moments that follow a gap, and the index of each gap's spacer."""
+def gap_minutes(moments: Ints, openings: Ints, second: int) -> Ints:
+    """Give the whole minutes since the subject's previous moment, or -1 if there is none."""
     # Unsigned, as a gap of three centuries overflows signed nanoseconds.
     times = moments.view(np.uint64)
-    minutes = (np.diff(times, prepend=times[:1]) // np.uint64(60 * second)).view(np.int64)
-    bounds = np.array(list(settings.spacers.values()))
-    is_spaced = minutes >= bounds[0]
+    minutes: Ints = (np.diff(times, prepend=times[:1]) // np.uint64(60 * second)).view(np.int64)
     # A subject's untimed position and its first time have no gap before them.
-    is_spaced[openings[:-1]] = False
-    is_spaced[np.minimum(openings[:-1] + 1, openings[1:] - 1)] = False
-    spaced = np.flatnonzero(is_spaced)
-    return spaced, bounds[1:].searchsorted(minutes[spaced], "left")
+    minutes[openings[:-1]] = -1
+    minutes[np.minimum(openings[:-1] + 1, openings[1:] - 1)] = -1
+    return minutes

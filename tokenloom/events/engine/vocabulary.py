@@ -1,8 +1,10 @@
 """Counting the training subjects' words. Equals the reference step `get_lookup`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,14 +15,21 @@ from tokenloom.events.engine.binning import NO_BIN, EventTypes
 from tokenloom.events.engine.clocks import count_clocks
 from tokenloom.events.engine.planning import ShardPlan
 from tokenloom.events.engine.scan import ScannedDataset
-from tokenloom.events.engine.shards import order_shard
+from tokenloom.events.engine.shards import OrderedShard, gap_minutes, order_shard
 from tokenloom.events.engine.word_table import NO_WORD, WordTable
 from tokenloom.events.learned import Bins, Learned, Lookup
 from tokenloom.events.settings import TokenizerSettings
+from tokenloom.events.spacers import find_spacers
+from tokenloom.events.word_choice import choose_words, keeps_common_words
+from tokenloom.io.parquet_input import one_chunk
 from tokenloom.io.spill import Column, SpillStore
 from tokenloom.support import arrays
-from tokenloom.support.arrays import Ints
+from tokenloom.support.arrays import Ints, Mask
 from tokenloom.support.compute import Compute
+
+_MOST_PAIRS = 1 << 20  # of a subject and an ancestor, held at once
+
+_SHORT_GAP = 1 << 16  # minutes; most gaps are shorter, and are counted without sorting
 
 
 @dataclass(frozen=True)
@@ -36,10 +45,29 @@ class _CountIndices:
     bins: int
 
 
+class _Gaps(NamedTuple):
+    """The distinct lengths of training gaps in minutes, and how many have each."""
+
+    minutes: Ints
+    counts: Ints
+
+
+_NO_GAPS = _Gaps(np.zeros(0, np.int64), np.zeros(0, np.int64))
+_ShardCounts = tuple[list[Ints], _Gaps, Mapping[str, Column] | None]
+
+
+class _Counts(NamedTuple):
+    """What one dataset's training subjects have."""
+
+    words: pa.Table  # `word` in byte order, its `count` and its `subjects`
+    code_subjects: Ints
+    bin_subjects: Ints
+    gaps: _Gaps
+
+
 def learn_words(
-    datasets: Sequence[tuple[ScannedDataset, list[ShardPlan]]],
+    datasets: Sequence[tuple[ScannedDataset, list[ShardPlan], WordTable]],
     event_types: EventTypes,
-    word_table: WordTable,
     bins: Bins,
     settings: TokenizerSettings,
     compute: Compute,
@@ -51,28 +79,58 @@ def learn_words(
     """
     bin_offsets = arrays.offsets_of(np.array([len(each) + 1 for each in bins.breaks], np.int64))
     code = np.where(event_types.bin == NO_BIN, -1, event_types.index_in_bins)
-    indices = _CountIndices(
-        event_types.of_key,
-        word_table.counted_words,
-        code,
-        np.where(code < 0, -1, bin_offsets[code] + event_types.bin),
-        np.append(word_table.rank_of_clock, word_table.rank_of_spacer),
-        len(bins),
-        int(bin_offsets[-1]),
+    found = []
+    for (dataset, shards, table), events in zip(
+        datasets, event_types.training_by_dataset, strict=True
+    ):
+        indices = _CountIndices(
+            event_types.of_key,
+            table.counted_words,
+            code,
+            np.where(code < 0, -1, bin_offsets[code] + event_types.bin),
+            np.append(table.rank_of_clock, table.rank_of_spacer),
+            len(bins),
+            int(bin_offsets[-1]),
+        )
+        count = partial(_count_shard, dataset, table, settings, indices, order_store)
+        results = compute.spread("Counting words", count, shards)
+        found.append(_add_up(zip(shards, results, strict=True), table, indices, events))
+
+    words = found[0].words
+    if len(found) > 1:
+        words = pa.concat_tables(each.words for each in found).group_by("word", use_threads=False)
+        words = words.aggregate([("count", "sum"), ("subjects", "sum")]).sort_by("word")
+        words = words.rename_columns({"count_sum": "count", "subjects_sum": "subjects"})
+    bins = replace(
+        bins,
+        subjects=np.split(np.sum([each.bin_subjects for each in found], 0), bin_offsets[1:])[:-1],
+        code_subjects=np.sum([each.code_subjects for each in found], 0).tolist(),
     )
+    gaps = _median_gaps(_merged([each.gaps for each in found]), settings)
+    return Learned(settings, bins, _lookup(words, bins, settings), gaps=gaps)
+
+
+def _add_up(
+    results: Iterable[tuple[ShardPlan, _ShardCounts]],
+    word_table: WordTable,
+    indices: _CountIndices,
+    training_events: Ints,
+) -> _Counts:
+    """Add up the counts of a dataset's shards, and count its words from those of its types."""
     sizes = (len(indices.time_ranks), len(word_table.words), indices.codes, indices.bins)
     time_counts, subjects, code_subjects, bin_subjects = totals = [
         np.zeros(n, np.int64) for n in sizes
     ]
-    for dataset, shards in datasets:
-        count = partial(_count_shard, dataset, word_table, settings, indices, order_store)
-        results = compute.spread("Counting words", count, shards)
-        for plan, (counted, ordered) in zip(shards, results, strict=True):
-            plan.ordered = ordered
-            for total, more in zip(totals, counted, strict=False):
-                total += more
+    gaps = [_NO_GAPS]
+    for plan, (counted, own_gaps, ordered) in results:
+        plan.ordered = ordered
+        gaps.append(own_gaps)
+        if sum(len(each.counts) for each in gaps) > 2 * len(gaps[0].counts) + _SHORT_GAP:
+            gaps = [_merged(gaps)]
+        for total, more in zip(totals, counted, strict=False):
+            total += more
 
-    by_rank = arrays.totals(word_table.rank_of_type, event_types.training_events, len(word_table))
+    by_rank = arrays.totals(word_table.rank_of_type, training_events, len(word_table))
     # An event can be spelled like a clock. Only counts from ordered timelines include such events.
     if len(word_table.rank_of_spacer):
         by_rank[indices.time_ranks] = 0
@@ -80,21 +138,29 @@ def learn_words(
     by_rank[[word_table.begin, word_table.end]] = subjects[word_table.spelling[word_table.begin, 0]]
     rank, part = np.nonzero(indices.words_of_rank != NO_WORD)
     counts = arrays.totals(indices.words_of_rank[rank, part], by_rank[rank], len(word_table.words))
-    by_code = np.split(bin_subjects, bin_offsets[1:])[:-1]
-    bins = replace(bins, subjects=[*by_code], code_subjects=code_subjects.tolist())
-    return Learned(settings, bins, _lookup(word_table.words, counts, subjects, settings))
+    ancestors, offsets = word_table.ancestors
+    by_code = arrays.totals(word_table.code_of_rank, by_rank, len(offsets) - 1)
+    np.add.at(counts, ancestors, np.repeat(by_code, np.diff(offsets)))
+    words = pa.table({"word": word_table.words, "count": counts, "subjects": subjects})
+    return _Counts(words.filter(counts > 0), code_subjects, bin_subjects, _merged(gaps))
 
 
-def _lookup(words: pa.Array, counts: Ints, subjects: Ints, settings: TokenizerSettings) -> Lookup:
-    frequent = (counts >= settings.min_training_ct) & (subjects >= settings.min_training_subjects)
-    kept = pc.and_(
-        pc.or_(pa.array(frequent), _is_exempt(words)), pc.not_equal(words, reserved.UNKNOWN)
+def _lookup(seen: pa.Table, bins: Bins, settings: TokenizerSettings) -> Lookup:
+    words, counts, subjects = (seen[name] for name in ("word", "count", "subjects"))
+    frequent = pc.and_(
+        pc.greater_equal(counts, settings.min_training_ct),
+        pc.greater_equal(subjects, settings.min_training_subjects),
     )
-    kept = kept.to_numpy(zero_copy_only=False) & (counts > 0)
+    exempt = pc.match_substring_regex(words, reserved.STRUCTURAL_WORDS)
+    kept = seen.filter(pc.and_(pc.or_(frequent, exempt), pc.not_equal(words, reserved.UNKNOWN)))
+    chosen = kept["word"].to_pylist()
+    if not keeps_common_words(settings):
+        common = dict(zip(chosen, kept["subjects"].to_pylist(), strict=True))
+        chosen = choose_words(common, bins, settings)
+        kept = seen.take(pc.index_in(pa.array(chosen, words.type), one_chunk(words)))
     return Lookup(
-        (reserved.UNKNOWN, *words.filter(kept).to_pylist()),
-        (None, *counts[kept].tolist()),
-        (None, *subjects[kept].tolist()),
+        (reserved.UNKNOWN, *chosen),
+        *((None, *kept[name].fill_null(0).to_numpy().tolist()) for name in ("count", "subjects")),
     )
 
 
@@ -105,12 +171,12 @@ def _count_shard(
     indices: _CountIndices,
     order_store: SpillStore | None,
     plan: ShardPlan,
-) -> tuple[list[Ints], Mapping[str, Column] | None]:
+) -> _ShardCounts:
     """Count a shard's training clocks and spacers, and its subjects by word, code and bin."""
     shard = plan.subjects
     trains = dataset.subject_index.trains[shard]
     if not trains.any():
-        return [], None
+        return [], _NO_GAPS, None
     width = len(word_table.rank_of_type)
     members, lengths = plan.stretches(dataset)
     # The other subjects' events all go to one last subject, whose pairs are then cut off.
@@ -128,13 +194,14 @@ def _count_shard(
         *(np.full(len(everyone), end) for end in (word_table.begin, word_table.end)),
     ]
     time_counts: Ints = np.zeros(0, np.int64)
-    kept = None
+    kept, gaps = None, _NO_GAPS
     if kinds := len(indices.time_ranks):
         counts: Ints
         if len(word_table.rank_of_spacer):  # these exist only in ordered timelines
             ordered = order_shard(dataset, word_table, settings, plan)
             if order_store:
                 kept = order_store.keep(f"{plan.name}-ordered", **vars(ordered))
+            gaps = _count_gaps(ordered, trains, arrays.ticks_per_second(dataset.time_type))
             kind_of_rank = np.full(len(word_table), kinds, np.min_scalar_type(kinds))
             kind_of_rank[indices.time_ranks] = np.arange(kinds)
             cells = np.repeat(np.arange(len(shard)) * (kinds + 1), ordered.lengths)
@@ -146,13 +213,81 @@ def _count_shard(
         rank_owners.append(everyone[having])
         ranks.append(indices.time_ranks[kind])
         time_counts = counts[everyone, :kinds].sum(axis=0)
-    words = indices.words_of_rank[np.concatenate(ranks)]
-    return [
-        time_counts,
-        _subjects_of_each(np.concatenate(rank_owners)[:, None], words, len(word_table.words)),
-        _subjects_of_each(owners, indices.code_of_type[event_types], indices.codes),
-        _subjects_of_each(owners, indices.bin_of_type[event_types], indices.bins),
-    ], kept
+    return (
+        [
+            time_counts,
+            _subjects_of_words(
+                np.concatenate(rank_owners), np.concatenate(ranks), word_table, indices
+            ),
+            _subjects_of_each(owners, indices.code_of_type[event_types], indices.codes),
+            _subjects_of_each(owners, indices.bin_of_type[event_types], indices.bins),
+        ],
+        gaps,
+        kept,
+    )
+
+
+def _count_gaps(shard: OrderedShard, trains: Mask, second: int) -> _Gaps:
+    openings = arrays.offsets_of(shard.sizes).searchsorted(arrays.offsets_of(shard.lengths))
+    minutes = gap_minutes(shard.moments, openings, second)
+    minutes = minutes[np.repeat(trains, np.diff(openings)) & (minutes >= 0)]
+    short = np.bincount(np.minimum(minutes, _SHORT_GAP))[:_SHORT_GAP]
+    long, counts = np.unique(minutes[minutes >= _SHORT_GAP], return_counts=True)
+    return _Gaps(np.append(np.flatnonzero(short), long), np.append(short[short > 0], counts))
+
+
+def _merged(gaps: list[_Gaps]) -> _Gaps:
+    minutes, counts = map(np.concatenate, zip(*gaps, strict=True))
+    minutes, groups = np.unique(minutes, return_inverse=True)
+    return _Gaps(minutes, arrays.totals(groups, counts, len(minutes)))
+
+
+def _median_gaps(gaps: _Gaps, settings: TokenizerSettings) -> dict[str, int]:
+    """For the label of each spacer in training, find the lower median of its minutes."""
+    if not settings.insert_spacers:
+        return {}
+    which, labels, minutes = find_spacers(gaps.minutes, settings)
+    medians = {}
+    for index, label in enumerate(settings.spacers):
+        if len(own := np.flatnonzero(labels == index)):
+            own = own[np.argsort(minutes[own])]
+            up_to = gaps.counts[which[own]].cumsum()
+            medians[label] = int(minutes[own[up_to.searchsorted((up_to[-1] + 1) // 2)]])
+    return medians
+
+
+def _subjects_of_words(
+    owners: Ints, ranks: Ints, word_table: WordTable, indices: _CountIndices
+) -> Ints:
+    """Count the distinct owners of each word, given the ranks that each owner has."""
+    words, size = indices.words_of_rank[ranks], len(word_table.words)
+    ancestors, offsets = word_table.ancestors
+    if not len(ancestors):
+        return _subjects_of_each(owners[:, None], words, size)
+
+    # The words that are ancestors are counted apart, a few owners at a time: a code may have
+    # hundreds. `narrow` numbers them, and its last entry is for NO_WORD.
+    above, ancestors = arrays.renumber(ancestors, size)
+    narrow = np.full(size + 1, -1)
+    narrow[above] = np.arange(len(above))
+    subjects = _subjects_of_each(owners[:, None], words, size)
+    subjects[above] = 0
+    row, part = np.nonzero(narrow[words] >= 0)
+    own_owners, own_words = owners[row], narrow[words[row, part]]
+    codes, depths = word_table.code_of_rank[ranks], np.diff(offsets)
+    row = np.flatnonzero(depths[codes])
+    owners, codes = owners[row], codes[row]
+    load = arrays.totals(
+        owners, depths[codes], int(own_owners.max(initial=owners.max(initial=0))) + 1
+    )
+    firsts = np.flatnonzero(arrays.changes(load.cumsum() // _MOST_PAIRS)).tolist()
+    for first, end in pairwise([*firsts, len(load)]):
+        own, below = ((each >= first) & (each < end) for each in (own_owners, owners))
+        lengths = depths[codes[below]]
+        who = np.append(own_owners[own], np.repeat(owners[below], lengths)) - first
+        what = np.append(own_words[own], ancestors[arrays.ranges(offsets[codes[below]], lengths)])
+        subjects[above] += _subjects_of_each(who, what, len(above))
+    return subjects
 
 
 def _subjects_of_each(owners: Ints, things: Ints, size: int) -> Ints:
@@ -161,7 +296,7 @@ def _subjects_of_each(owners: Ints, things: Ints, size: int) -> Ints:
     >>> _subjects_of_each(np.array([0, 0, 1, 1]), np.array([2, 2, 2, -1]), 3).tolist()
     [0, 0, 2]
     """
-    width, rows = size + 1, int(owners.max()) + 1
+    width, rows = size + 1, int(owners.max(initial=0)) + 1
     keys = (owners * width + things + 1).ravel()
     if rows * width > 16 * len(keys):
         return np.bincount(arrays.distinct(keys, rows * width) % width, minlength=width)[1:]
@@ -169,10 +304,3 @@ def _subjects_of_each(owners: Ints, things: Ints, size: int) -> Ints:
     present.ravel()[keys] = 1
     counts: Ints = present.sum(axis=0, dtype=np.int32)
     return counts[1:]
-
-
-def _is_exempt(words: pa.Array) -> pa.Array:
-    """Flag the words that give a timeline its shape, which stay however rare they are."""
-    ends = f"{reserved.BEGIN}|{reserved.END}"
-    times = f"{reserved.CLOCK_PREFIX}|{reserved.SPACER_PREFIX}"
-    return pc.match_substring_regex(words, f"^(({ends})$|({times}){reserved.PREFIX_END})")

@@ -11,8 +11,12 @@ from itertools import pairwise
 
 import polars as pl
 
+from tokenloom.events.learned import Bins
+from tokenloom.events.parents import Parents, ancestors
 from tokenloom.events.patterns import rules_for
-from tokenloom.events.settings import MAX_CLOCKS, TokenizerSettings, bins_of, parts_of
+from tokenloom.events.settings import MAX_CLOCKS, MAX_SPACERS, TokenizerSettings, bins_of, parts_of
+from tokenloom.events.spacers import too_many_spacers
+from tokenloom.events.word_choice import choose_words
 from tokenloom.support.errors import TokenloomError
 
 ENDS = ["BOS", "EOS"]
@@ -91,21 +95,48 @@ def insert_time_spacers(events: pl.LazyFrame, settings: TokenizerSettings) -> pl
     """`TIME//label` at the end of each long enough gap between a subject's distinct times."""
     if not settings.insert_spacers:
         return events
-    labels = {index: f"TIME//{label}" for index, label in enumerate(settings.spacers)}
+    spacers = _spacers(events, settings).drop("gap")
+    return pl.concat([events, spacers], how="diagonal")
+
+
+def _spacers(events: pl.LazyFrame, settings: TokenizerSettings) -> pl.LazyFrame:
+    """A row for each spacer, with the minutes that it stands for in `gap`."""
+    labels = dict(enumerate(settings.spacer_words))
     smallest, *later = settings.spacers.values()
     gap = pl.col("gap")
     exceeded = pl.sum_horizontal(pl.lit(0), *(gap > bound for bound in later))
+    label = exceeded.replace_strict(labels, return_dtype=pl.String)
     elapsed = _nanoseconds(time) - _nanoseconds(time.shift().over(subject))
-    spacers = (
+    gaps = (
         events.select(subject, time)
         .drop_nulls()
         .unique()
         .sort(subject, time)
         .with_columns(gap=(elapsed // (60 * 10**9)).cast(pl.Int64))
-        .filter(gap >= smallest)
-        .select(subject, time, code=exceeded.replace_strict(labels, return_dtype=pl.String))
     )
-    return pl.concat([events, spacers], how="diagonal")
+    if not settings.repeat_spacers:
+        return gaps.filter(gap >= smallest).with_columns(code=label)
+    longest = int(max(settings.spacers.values()))
+    if not gaps.filter(gap.sum().over(subject) // longest > MAX_SPACERS).collect().is_empty():
+        raise too_many_spacers()
+    repeats = (
+        gaps.filter(gap > longest)
+        .with_columns(gap=pl.lit(longest, pl.Int64).repeat_by(gap // longest))
+        .explode("gap")
+        .with_columns(code=pl.lit(settings.spacer_words[-1]))
+    )
+    rests = gaps.with_columns(gap=pl.when(gap > longest).then(gap % longest).otherwise(gap))
+    return pl.concat([repeats, rests.filter(gap >= smallest).with_columns(code=label)])
+
+
+def get_gaps(training: pl.LazyFrame, settings: TokenizerSettings) -> dict[str, int]:
+    """For the label of each spacer in training, the lower median of its minutes."""
+    if not settings.insert_spacers:
+        return {}
+    lower_median = pl.col("gap").sort().get((pl.len() - 1) // 2)
+    medians = dict(_spacers(training, settings).group_by(code).agg(lower_median).collect().rows())
+    labels = zip(settings.spacers, settings.spacer_words, strict=True)
+    return {label: medians[spacer] for label, spacer in labels if spacer in medians}
 
 
 def get_priority(settings: TokenizerSettings) -> pl.DataFrame:
@@ -136,7 +167,7 @@ def tokenize_data(
 
 
 def _in_timeline_order(events: pl.LazyFrame, settings: TokenizerSettings) -> pl.LazyFrame:
-    priority = get_priority(settings)
+    places = {prefix: place for place, prefix in enumerate(settings.prefix_order)}
     section = (
         pl.when(code == "BOS").then(0)
         .when(code == "EOS").then(3)
@@ -144,13 +175,12 @@ def _in_timeline_order(events: pl.LazyFrame, settings: TokenizerSettings) -> pl.
         .otherwise(2)
     )  # fmt: skip
     prefix = code.str.split("//").list.first()
-    unlisted = pl.when(prefix == "TIME").then(-math.inf).otherwise(math.inf)
-    place = prefix.replace_strict(
-        priority["code_type"], priority["priority"], default=unlisted, return_dtype=pl.Float64
-    )
-    # Events that are spelled alike get different tokens only by falling back to their codes.
-    spelling = [word, code] if settings.fall_back_to_code else [word]
-    return events.sort(subject, section, time, place, *spelling, value)
+    place = prefix.replace_strict(places, default=len(places), return_dtype=pl.Int64)
+    # The repeated spacer goes before the remainder's.
+    repeats = [code != settings.spacer_words[-1]] if settings.repeat_spacers else []
+    # Events that are spelled alike get different tokens only by falling back.
+    spelling = [word, code] if settings.falls_back else [word]
+    return events.sort(subject, section, time, place, *repeats, *spelling, value)
 
 
 def _with_hours_to_end_time(tokens: pl.LazyFrame, end_times: pl.LazyFrame) -> pl.LazyFrame:
@@ -229,44 +259,61 @@ def get_pretokenized(events: pl.LazyFrame, settings: TokenizerSettings) -> pl.La
     parts = pl.concat_list("code", "binned_value", "text_value").list.drop_nulls()
     words = pl.concat_list(parts.list.join("_")) if settings.fused else parts
     if settings.code_parts:
-        broader = per_code(events, lambda codes: parts_of(codes, settings.code_parts), pl.String)
+        broader = per_code(events, lambda codes: parts_of(codes, settings), pl.String)
         words = pl.concat_list(broader, words)
     return events.with_columns(to_tokenize=words)
 
 
-def get_lookup(training: pl.LazyFrame, settings: TokenizerSettings) -> pl.DataFrame:
-    """`UNK` as token 0, then the training words that are common enough, in byte order."""
+def get_lookup(
+    training: pl.LazyFrame, bins: Bins, settings: TokenizerSettings, parents: Parents
+) -> pl.DataFrame:
+    """`UNK` as token 0, then the words chosen from the common ones of training, in byte order."""
     seen = training.select(subject, word).explode("to_tokenize")
     if settings.fall_back_to_code:
         codes = training.filter(word.list.last() != code).select(subject, to_tokenize=code)
         seen = pl.concat([seen, codes])
+    if parents:
+        above = training.select(subject, to_tokenize=_ancestors(training, parents))
+        seen = pl.concat([seen, above.filter(word.list.len() > 0).explode("to_tokenize")])
+    counts = seen.group_by(word).agg(count=pl.len(), subjects=subject.n_unique()).collect()
     exempt = word.is_in(ENDS) | word.str.starts_with("CLCK//") | word.str.starts_with("TIME//")
     frequent = pl.col("count") >= settings.min_training_ct
     widespread = pl.col("subjects") >= settings.min_training_subjects
-    words = (
-        seen.group_by(word)
-        .agg(count=pl.len(), subjects=subject.n_unique())
-        .filter(word != "UNK", exempt | (frequent & widespread))
-        .sort(word)
+    common = counts.filter(word != "UNK", exempt | (frequent & widespread))
+    chosen = choose_words(dict(common.select(word, "subjects").rows()), bins, settings)
+    words = pl.DataFrame({"to_tokenize": chosen}).join(
+        counts, on="to_tokenize", how="left", maintain_order="left"
     )
-    return (
-        pl.concat([pl.LazyFrame({"to_tokenize": ["UNK"]}), words], how="diagonal")
-        .with_row_index("token")
-        .collect()
-    )
+    unknown = pl.DataFrame({"to_tokenize": ["UNK"]})
+    return pl.concat([unknown, words.fill_null(0)], how="diagonal").with_row_index("token")
+
+
+def _ancestors(events: pl.LazyFrame, parents: Parents) -> pl.Expr:
+    return per_code(events, lambda codes: [ancestors(each, parents) for each in codes], pl.String)
 
 
 def add_tokens(
-    events: pl.LazyFrame, lookup: pl.DataFrame, settings: TokenizerSettings
+    events: pl.LazyFrame, lookup: pl.DataFrame, settings: TokenizerSettings, parents: Parents
 ) -> pl.LazyFrame:
-    """`token` lists each event's tokens. An unknown fused word may take its code's."""
+    """`token` lists each event's tokens.
+
+    If the word with its code is unknown, the bare code or the nearest known ancestor may stand in.
+    """
 
     def token_of(words: pl.Expr) -> pl.Expr:
         known, tokens = lookup["to_tokenize"], lookup["token"]
         return words.replace_strict(known, tokens, default=0, return_dtype=pl.UInt32)
 
     tokens = word.list.eval(token_of(pl.element()))
-    if settings.fall_back_to_code:
-        broader, own = tokens.list.head(word.list.len() - 1), tokens.list.last()
-        tokens = pl.concat_list(broader, pl.when(own == 0).then(token_of(code)).otherwise(own))
+    if settings.falls_back:
+        after = pl.sum_horizontal(pl.col("binned_value", "text_value").is_not_null())
+        own = word.list.len() - 1 - (0 if settings.fused else after)
+        candidates = pl.concat_list(
+            word.list.get(own),
+            *([code] if settings.fall_back_to_code else []),
+            *([_ancestors(events, parents)] if parents else []),
+        )
+        known = candidates.list.eval(token_of(pl.element())).list.filter(pl.element() != 0)
+        first = known.list.first().fill_null(0)
+        tokens = pl.concat_list(tokens.list.head(own), first, tokens.list.slice(own + 1))
     return events.with_columns(token=tokens)

@@ -28,11 +28,15 @@ _NO_PREFIX = "(no prefix)"
 
 @dataclass(frozen=True)
 class CodeCounts:
-    """The target's counts for each of `codes`. `used` alone has an entry per token instead."""
+    """The target's counts for each of `codes`. `used` alone has an entry per token instead.
+
+    `own_tokens` counts the events with no unknown token, apart from those that took an ancestor's.
+    """
 
     codes: list[str]
     events: Ints
     unknown_events: Ints
+    own_tokens: Ints
     tokens: Ints
     unknown_tokens: Ints
     values: Ints  # that got a bin
@@ -45,10 +49,12 @@ def count_codes(binned: BinnedDataset, learned: Learned, tokens: Ints) -> CodeCo
     """Count each code's events, tokens and values. `tokens` has those of each word table rank."""
     event_types, codes = binned.event_types, binned.code_texts.codes.to_pylist()
     code = binned.code_texts.code[event_types.code_text]
-    of_type = tokens[binned.word_table.rank_of_type]
+    word_table = binned.word_table
+    of_type = tokens[word_table.rank_of_type]
     widths, unknown = _sizes(of_type).T
-    weights = (1, unknown > 0, widths, unknown, event_types.bin != NO_BIN)
-    events, unknown_events, all_tokens, unknown_tokens, values = (
+    own = (unknown == 0) & ~word_table.takes_ancestor(learned.lookup)[word_table.rank_of_type]
+    weights = (1, unknown > 0, own, widths, unknown, event_types.bin != NO_BIN)
+    events, unknown_events, own_tokens, all_tokens, unknown_tokens, values = (
         arrays.totals(code, event_types.events * weight, len(codes)) for weight in weights
     )
     outside = binned.dataset.anomalies.get("out_of_range", Counter[str]())
@@ -57,8 +63,21 @@ def count_codes(binned: BinnedDataset, learned: Learned, tokens: Ints) -> CodeCo
     indices[code] = event_types.index_in_bins
     used = np.zeros(len(learned.lookup), np.bool_)
     used[of_type[of_type > 0]] = True
+    used[learned.lookup.tokens(word_table.words.take(np.unique(word_table.ancestors.values)))] = (
+        True
+    )
+    used[0] = False
     return CodeCounts(
-        codes, events, unknown_events, all_tokens, unknown_tokens, values, dropped, indices, used
+        codes,
+        events,
+        unknown_events,
+        own_tokens,
+        all_tokens,
+        unknown_tokens,
+        values,
+        dropped,
+        indices,
+        used,
     )
 
 

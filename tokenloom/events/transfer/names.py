@@ -51,6 +51,8 @@ def source_codes(learned: Learned, counts: CodeCounts) -> SourceCodes:
     numeric, ours = set(learned.bins.codes), set(counts.codes)
     words = pa.array(learned.lookup.words, pa.large_string())
     is_code = pc.invert(pc.match_substring_regex(words, _NOT_CODES))
+    if learned.settings.insert_age:
+        is_code = pc.and_not(is_code, pc.is_in(words, pa.array(reserved.AGE_WORDS, words.type)))
     if learned.notes:
         is_code = pc.and_(is_code, pa.array(~learned.notes.holds(np.arange(len(words)))))
     if learned.settings.fused:
@@ -59,7 +61,7 @@ def source_codes(learned: Learned, counts: CodeCounts) -> SourceCodes:
         is_code = pc.and_(is_code, pc.match_substring(words, reserved.PREFIX_END))
     names = set(words.filter(is_code).unique().to_pylist())
     shared = ours & (numeric | names | set(learned.lookup.words))
-    shared |= {counts.codes[at] for at in np.flatnonzero(counts.unknown_events < counts.events)}
+    shared |= {counts.codes[at] for at in np.flatnonzero(counts.own_tokens)}
     others = names - shared - numeric - set(words.filter(counts.used).unique().to_pylist())
     if learned.settings.fused:
         others = {name for name in others if not _extends(name, numeric, shared)}

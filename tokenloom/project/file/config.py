@@ -6,11 +6,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, create_model, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    create_model,
+    field_validator,
+    model_validator,
+)
 
 from tokenloom.config.settings import Integer, Settings
 from tokenloom.config.values import ProjectPath, parse_cron, parse_size
-from tokenloom.events.settings import TokenizerSettings, load_settings
+from tokenloom.events.settings import PRESETS, TokenizerSettings, load_settings
 from tokenloom.events.transfer.report import Thresholds
 from tokenloom.io.object_storage import SourcePath
 from tokenloom.project.file.outline import (
@@ -87,6 +94,12 @@ class Extends:
 class TokenizerConfig(TokenizerEntry):
     config: TokenizerSettings | ProjectPath | None = None
     transfer: Thresholds | None = None
+
+    @field_validator("config", mode="before")
+    @classmethod
+    def _load_preset(cls, config: object) -> object:
+        is_preset = isinstance(config, str) and config.lower() in PRESETS
+        return load_settings(str(config)) if is_preset else config
 
     @cached_property
     def origin(self) -> TokenizerSettings | Extends | Path:

@@ -114,7 +114,7 @@ tokenizers:
     corpora: The corpora to weave in. Each needs dataset, subject_column, time_column and subwords.
     max_tokens: The most subwords of one note. If left out, 256 or that of a base with notes.
   config:
-    _: The tokenizer's settings, or the path of a YAML file with them.
+    _: The tokenizer's settings, the path of a YAML file with them, or the preset whole_patient.
     n_bins: Quantile bins for each numeric code.
     fused: One word for each event. If false, its code, bin and text are words of their own.
     ordering: Prefixes, in the order that simultaneous events take.
@@ -133,6 +133,12 @@ tokenizers:
     bin_codes_without_breaks: A value whose code had none in training gets Q0. If false, it gets no bin.
     fall_back_to_code: An unknown fused word takes the token of its code.
     code_parts: For each pattern of hierarchical codes, the lengths or the separator at which they are cut.
+    code_parts_from: Whether the lengths in code_parts count from a code's last // or its first.
+    insert_age: Puts AGE//years before the first timed event and the first after each birthday, in place of MEDS_BIRTH.
+    repeat_spacers: A gap past the last bound repeats the last spacer, and then takes the remainder's.
+    complete_vocabulary: Every spacer and clock, and every bin of a known code, has a token, seen in training or not.
+    max_vocab_size: The number of words in the lookup. Those of the most training subjects stay.
+    fall_back_to_parents: An event with no token takes that of its nearest known ancestor, by the dataset's parent_codes.
 
 corpora:
   _: Collections of text by name.

@@ -25,7 +25,7 @@ _MOST_COLLAPSED = 0.2
 
 def _bins_step(pipeline: "Pipeline", key: PartitionKey) -> Step:
     """Quantile cut points for each numeric code, from training subjects only."""
-    from tokenloom.events.settings import TokenizerSettings, identity
+    from tokenloom.events.settings import TokenizerSettings, in_use
     from tokenloom.project.file.config import Extends
     from tokenloom.project.notes import note_corpora
     from tokenloom.project.pinning import ONE_OFF_NOTICES, TokenizerStore, bins_counts, pin
@@ -38,7 +38,7 @@ def _bins_step(pipeline: "Pipeline", key: PartitionKey) -> Step:
     config = pipeline.config.tokenizers[key.name]
     store = TokenizerStore(pipeline.stored("lookup", key.name))
     origin, notes = config.origin, config.notes
-    settings = identity(origin) if isinstance(origin, TokenizerSettings) else {}
+    settings = in_use(origin) if isinstance(origin, TokenizerSettings) else {}
     training = [step for dataset in config.train_on for step in pipeline.dataset_steps(dataset)]
     base = [pipeline.step("lookup", origin.base)] if isinstance(origin, Extends) else []
     # One corpus gives the subwords, so that a pinned tokenizer can take on further ones.

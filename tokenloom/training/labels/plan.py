@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from tokenloom.events import words as reserved
 from tokenloom.events.learned import Learned
+from tokenloom.events.parents import Parents
 from tokenloom.events.patterns import matching
 from tokenloom.io.time_checks import spelling_warnings
 from tokenloom.support.arrays import Mask, ticks_per_second
@@ -19,7 +20,6 @@ from tokenloom.training.labels.search import EventSearch, tokens_are_exact
 from tokenloom.training.labels.settings import DEFAULT_OUTCOMES, MAX_OUTCOMES, Winnowing
 
 _MOST_HINTS = 5  # each compares a pattern with every word
-_INSERTED = tuple(p + reserved.PREFIX_END for p in (reserved.CLOCK_PREFIX, reserved.SPACER_PREFIX))
 
 
 @dataclass(frozen=True)
@@ -50,14 +50,16 @@ def make_plan(
     learned: Learned,
     settings: Winnowing,
     has_origins: bool,
+    parents: Parents,
 ) -> tuple[LabelPlan, list[Notice]]:
     """Match the task's patterns. `found` is the search for its outcomes, then for its trigger."""
     trigger = settings.threshold.first_occurrence
     # The patterns may match the tokenizer's words, and those that the search found in the events.
     token_of, seen = _event_words(learned), set(found.words["word"].unique())
-    exact = tokens_are_exact(learned.settings)
-    # A code may have a token only for its longer words to fall back on.
-    present = sorted({*token_of, *seen} if exact else (token_of.keys() - found.codes) | seen)
+    exact, is_inserted = tokens_are_exact(learned.settings), learned.settings.inserts
+    # A code may have a token only for its longer words or its descendants to fall back on.
+    broader = found.codes.union(*parents.values())
+    present = sorted({*token_of, *seen} if exact else (token_of.keys() - broader) | seen)
     missed_outcomes, missed_triggers = found.near_misses
     outcomes, notices = _outcomes(settings.outcome_tokens, present, missed_outcomes)
     triggers = _triggers(trigger, present, missed_triggers) if trigger else []
@@ -72,7 +74,7 @@ def make_plan(
     words = list(dict.fromkeys([*outcomes, *triggers]))
     word_of_token = np.full(len(learned.lookup), -1, np.int16)
     for index, word in enumerate(words):
-        if word in token_of and (exact or _is_inserted(word)):
+        if word in token_of and (exact or is_inserted(word)):
             word_of_token[token_of[word]] = index
     plan = LabelPlan(
         settings=settings,
@@ -80,16 +82,12 @@ def make_plan(
         outcomes=outcomes,
         words=words,
         is_trigger=np.array([word in triggers for word in words], bool),
-        is_event=np.array([not _is_inserted(word) for word in words], bool),
+        is_event=np.array([not is_inserted(word) for word in words], bool),
         word_of_token=word_of_token,
         end_token=learned.lookup.token(reserved.END),
         has_origins=has_origins,
     )
     return plan, notices
-
-
-def _is_inserted(word: str) -> bool:
-    return word in (reserved.BEGIN, reserved.END) or word.startswith(_INSERTED)
 
 
 def _event_words(learned: Learned) -> dict[str, int]:

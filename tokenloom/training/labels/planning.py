@@ -20,6 +20,7 @@ from tokenloom.events.engine.findings import count_impossible_times
 from tokenloom.events.engine.reading import read_events, shared_reading, spill_name
 from tokenloom.events.engine.scan import ScannedDataset, scan
 from tokenloom.events.learned import Learned
+from tokenloom.events.parents import read_parents
 from tokenloom.io.collated import Collated, EventsFile, read_splits
 from tokenloom.io.parquet_input import id_type, one_chunk, opened
 from tokenloom.io.spill import Column, SpillStore, temporary_store
@@ -120,7 +121,8 @@ def plan_labels(
     born = bool((scanned.spans.birth[numbers[listed.known]] != NEVER).any())
     by_start = threshold.after_start_time_s is not None
     has_origins = by_start or (threshold.duration_s is not None and born)
-    plan, notices = make_plan(found, events.time_type, learned, settings, has_origins)
+    parents = read_parents(dataset, learned.settings)
+    plan, notices = make_plan(found, events.time_type, learned, settings, has_origins, parents)
 
     # 3. Both, by row group.
     timeline, time, word = _by_timeline(found.words, plan, timeline_of)

@@ -46,7 +46,7 @@ class EventSearch:
 
 def tokens_are_exact(settings: TokenizerSettings) -> bool:
     """Whether a token always means that the event had its very word, whatever training saw."""
-    return settings.bin_codes_without_breaks and not settings.fall_back_to_code
+    return settings.bin_codes_without_breaks and not settings.falls_back
 
 
 def search_events(
