@@ -5,6 +5,7 @@ from __future__ import annotations
 import tempfile
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from types import MethodType
 from typing import Any, Concatenate, Generic, ParamSpec
@@ -12,14 +13,17 @@ from typing import Any, Concatenate, Generic, ParamSpec
 import polars as pl
 
 from tokenloom.events import tokenizer_file
+from tokenloom.events.decoding import Decoder
+from tokenloom.events.encoding import DatasetRules, Encoded, Encoder
 from tokenloom.events.engine import jobs
 from tokenloom.events.folder import tokenize_folder
+from tokenloom.events.in_memory import Moment
 from tokenloom.events.learned import Bins, Learned
 from tokenloom.events.parents import Parents, read_parents
 from tokenloom.events.reference import frames, steps
 from tokenloom.events.settings import TokenizerSettings, ignored_settings, load_settings
 from tokenloom.events.stored import TIMELINES_FILE, Summary, require_made_by
-from tokenloom.io.collated import Collated
+from tokenloom.io.collated import DESCRIPTIONS_FILE, Collated
 from tokenloom.io.publishing import publish
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError, TokenloomWarning
@@ -86,6 +90,10 @@ class Tokenizer:
         self._is_training = is_training
         self._bins: Bins | None = None
         self._learned: Learned | None = None
+        self._rules = DatasetRules()
+        # Each with what it was made from. Threads that race to make one make equal ones.
+        self._encoder: tuple[object, Encoder] | None = None
+        self._decoder: tuple[object, Decoder] | None = None
 
     @property
     def cfg(self) -> TokenizerSettings:
@@ -137,6 +145,40 @@ class Tokenizer:
         paths = [Path(each).expanduser() for each in (path, *more)]
         files = [each / TIMELINES_FILE if each.is_dir() else each for each in paths]
         return scan_timelines(files, self._require_learned().fingerprint)
+
+    # One subject in memory, and back.
+
+    def encode(self, events: Any, *, until: Moment | None = None, end: bool = False) -> Encoded:
+        """Tokenize one subject, exactly as a whole run would. Threads may call it at once.
+
+        Args:
+            events: A Polars, pandas or Arrow table, or a list of dicts, with `time`, `code` and
+                any of `numeric_value`, `text_value` and `subject_id`. Rows may be in any order.
+            until: Keep only the tokens up to and including this time.
+            end: Add `EOS`. Leave it off for a timeline that a model is to continue.
+        """
+        made_from = (learned := self._require_learned(), self.processed_data_home)
+        if (made := self._encoder) is None or made[0] != made_from:
+            rules = self._rules
+            if self.processed_data_home is not None:
+                rules = replace(rules, parents=self._read_parents())
+            made = self._encoder = made_from, Encoder(learned, rules)
+        return made[1].encode(events, until, end)
+
+    def to_events(self, tokens: Iterable[int], start: Moment | None = None) -> pl.DataFrame:
+        """Turn tokens, in any order that a model may give them, back into events.
+
+        The columns are `time`, `code`, `numeric_value`, `text_value`, `low` and `high`. A bin
+        gives its training median and its bounds, and a spacer moves time by its training median.
+
+        Args:
+            tokens: One sequence of ids, as a list, an array or a tensor. Padding is skipped.
+            start: The time before the first token. Without it, `time` is the time elapsed.
+        """
+        learned = self._require_learned()
+        if (made := self._decoder) is None or made[0] is not learned:
+            made = self._decoder = learned, Decoder(learned)
+        return made[1].to_events(tokens, start)
 
     # The reference steps one at a time, for inspection.
 
@@ -225,7 +267,12 @@ class Tokenizer:
     @_OnClassOrInstance
     def load(self, path: Path | str, done_training: bool = True) -> Tokenizer:
         """A new tokenizer from a `tokenizer.yaml`, on the same data folder."""
-        return self._restore(tokenizer_file.read_tokenizer(Path(path).expanduser()), done_training)
+        path = Path(path).expanduser()
+        loaded = self._restore(tokenizer_file.read_tokenizer(path), done_training)
+        if loaded.cfg.fall_back_to_parents and path.with_name(DESCRIPTIONS_FILE).exists():
+            beside = read_parents(Collated.in_folder(path.parent), loaded.cfg)
+            loaded._rules = DatasetRules(parents=beside)
+        return loaded
 
     # Words and tokens.
 
@@ -299,3 +346,9 @@ class Tokenizer:
         restored = type(self)(None, self.processed_data_home, is_training=not frozen)
         restored._cfg, restored._bins, restored._learned = learned.settings, learned.bins, learned
         return restored
+
+
+def for_dataset(tokenizer: Tokenizer, rules: DatasetRules) -> Tokenizer:
+    """Make a newly loaded tokenizer's `encode` treat events as those of one dataset."""
+    tokenizer._rules = rules
+    return tokenizer

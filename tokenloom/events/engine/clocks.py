@@ -58,7 +58,7 @@ def _clock_ranges(
     instants = (calendar[:, None] * _DAY + np.array(hours) * 3600).ravel()
     which: Ints = np.tile(np.arange(len(hours)), len(calendar))
     if dataset.time_type.tz not in (None, "UTC"):
-        instants, which = _instants_showing(instants, which, dataset.time_type.tz)
+        instants, which = instants_showing(instants, which, dataset.time_type.tz)
     starts = instants.searchsorted(after, "right")
     counts = np.maximum(instants.searchsorted(until, "right") - starts, 0)
     return instants, which, starts, counts
@@ -71,7 +71,7 @@ def _seconds(dataset: ScannedDataset, subjects: Ints | slice) -> tuple[Ints, Int
     return spans.first_after_birth[subjects] // second, spans.last[subjects] // second
 
 
-def _instants_showing(wall: Ints, which: Ints, zone: str) -> tuple[Ints, Ints]:
+def instants_showing(wall: Ints, which: Ints, zone: str) -> tuple[Ints, Ints]:
     """Turn wall times into sorted instants: none for a skipped hour, and two for a repeated one."""
     # Polars' zone rules, not Arrow's, which stop following daylight saving after 2037.
     import polars as pl

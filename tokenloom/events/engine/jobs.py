@@ -9,7 +9,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 
 from tokenloom.events.engine import findings
 from tokenloom.events.engine.binning import EventTypes, bin_values
@@ -18,7 +17,6 @@ from tokenloom.events.engine.code_texts import CodeTexts
 from tokenloom.events.engine.planning import ShardPlan, expected_repeats, plan_shards, transform
 from tokenloom.events.engine.quantiles import learn_breaks
 from tokenloom.events.engine.reading import (
-    EventBatches,
     Reading,
     read_events,
     shared_reading,
@@ -112,18 +110,6 @@ def read_binned(dataset: Collated, learned: Learned, compute: Compute) -> Binned
         if _can_share(binned, compute):
             _share(binned, bins, settings, compute)
     return binned
-
-
-def bin_batches(
-    events: EventBatches, splits: pa.Table, learned: Learned, compute: Compute
-) -> BinnedDataset:
-    """Like `read_binned`, for batches from anywhere. All is held in memory."""
-    name = Path(str(events.path))  # only messages use it
-    source, settings, spill = Collated(name, name), learned.settings, SpillStore()
-    reading = read_events(events, spill, "", compute)
-    scanned = scan(source, events, reading, splits, settings.shuffle_rows, spill, "", compute)
-    dataset, code_texts = _prepare(scanned, reading, settings, compute)
-    return _bin([dataset], code_texts, learned.bins, settings, compute)[0]
 
 
 def write_binned(

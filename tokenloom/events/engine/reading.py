@@ -6,11 +6,11 @@ A reading depends on the file alone, and no later pass changes it. So the steps 
 import hashlib
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -22,12 +22,10 @@ from tokenloom.events.engine.code_texts import CodeTextNumbering, CodeTexts
 from tokenloom.events.transforms import Anomalies
 from tokenloom.events.words import BEGIN, END
 from tokenloom.io.collated import EventsFile
-from tokenloom.io.object_storage import SourcePath
 from tokenloom.io.parquet_input import one_chunk
 from tokenloom.io.publishing import published_path
 from tokenloom.io.spill import Column, SpillStore, read_table
 from tokenloom.support.compute import Compute
-from tokenloom.support.notices import Notice
 from tokenloom.support.run_cache import FileIdentity, file_identity
 
 _LAYOUT = 4  # of stored batches. Raise it when they change, so that no run resumes from older ones.
@@ -35,19 +33,6 @@ _BYTES_PER_EVENT = 16  # a time, a value and a code-text
 
 EncodedBatch = Mapping[str, Column]
 """What `chunks.encode_events` gives, and a JSON `report`. Without events, it has only that."""
-
-
-class EventBatches(Protocol):
-    """Events in groups of rows, as `io.collated.EventsFile` gives them."""
-
-    path: SourcePath
-    id_type: pa.DataType
-    time_type: pa.DataType
-    row_groups: list[int]  # their sizes
-
-    def read(self, row_groups: Sequence[int], most_rows: int) -> Iterator[pa.Table]: ...
-
-    def notices(self) -> list[Notice]: ...
 
 
 @dataclass(frozen=True)
@@ -60,7 +45,7 @@ class Reading:
     reserved_words: dict[str, tuple[str, int]]  # by column, the first BOS or EOS and its row
 
 
-def read_events(events: EventBatches, spill: SpillStore, name: str, compute: Compute) -> Reading:
+def read_events(events: EventsFile, spill: SpillStore, name: str, compute: Compute) -> Reading:
     """Decode the events. Batches that an interrupted run left under `name` are not read again."""
     read = partial(_read_task, events, 2 * compute.rows_per_task, spill, name)
     results = compute.spread("Reading events", read, _tasks(events, compute.rows_per_task))
@@ -128,7 +113,7 @@ def _report(batch: EncodedBatch) -> dict[str, Any]:
     return dict(json.loads(batch["report"][:].tobytes()))
 
 
-def _tasks(events: EventBatches, rows_per_task: int) -> list[tuple[int, list[int]]]:
+def _tasks(events: EventsFile, rows_per_task: int) -> list[tuple[int, list[int]]]:
     """Group neighbouring row groups into tasks, each with the number of its first row."""
     tasks: dict[int, tuple[int, list[int]]] = {}
     first_row = 0
@@ -140,7 +125,7 @@ def _tasks(events: EventBatches, rows_per_task: int) -> list[tuple[int, list[int
 
 
 def _read_task(
-    events: EventBatches, most_rows: int, spill: SpillStore, name: str, task: tuple[int, list[int]]
+    events: EventsFile, most_rows: int, spill: SpillStore, name: str, task: tuple[int, list[int]]
 ) -> list[EncodedBatch]:
     """Read and encode some row groups, unless an earlier run finished them."""
     first_row, row_groups = task
@@ -154,7 +139,7 @@ def _read_task(
     row, batches = first_row, []
     for table in events.read(row_groups, most_rows):
         columns, anomalies = _encode(table)
-        report = {"rows": len(table), "reserved_words": _reserved_words(table, row)}
+        report = {"rows": len(table), "reserved_words": find_reserved_words(table, row)}
         batches.append(keep_batch(spill, f"{name}-{row}", columns, anomalies=anomalies, **report))
         row += len(table)
     return batches
@@ -178,7 +163,7 @@ def _encode(events: pa.Table) -> tuple[dict[str, Any], Anomalies]:
     return columns | {"ids": pa.table({"id": ids.take(firsts)})}, anomalies
 
 
-def _reserved_words(events: pa.Table, first_row: int) -> dict[str, tuple[str, int]]:
+def find_reserved_words(events: pa.Table, first_row: int) -> dict[str, tuple[str, int]]:
     """Find a code and a text that are spelled as a timeline's end, each with its row from 1."""
     found: dict[str, tuple[str, int]] = {}
     for column in ("code", "text_value"):

@@ -15,9 +15,9 @@ from tokenloom.events.engine.chunks import (
     index_subjects,
 )
 from tokenloom.events.engine.code_texts import CodeTextNumbering, CodeTexts
-from tokenloom.events.engine.reading import EventBatches, Reading
+from tokenloom.events.engine.reading import Reading
 from tokenloom.events.transforms import Anomalies
-from tokenloom.io.collated import Collated
+from tokenloom.io.collated import Collated, EventsFile
 from tokenloom.io.parquet_input import one_chunk
 from tokenloom.io.spill import SpillStore, read_table
 from tokenloom.support import arrays
@@ -50,7 +50,7 @@ class ScannedDataset:
 
 def scan(
     source: Collated,
-    events: EventBatches,
+    events: EventsFile,
     reading: Reading,
     splits: pa.Table,
     shuffle: bool,

@@ -14,7 +14,7 @@ from tokenloom.events.engine.scan import ScannedDataset
 from tokenloom.events.engine.shards import OrderedShard, order_shard
 from tokenloom.events.engine.value_keys import NO_VALUE_BITS
 from tokenloom.events.engine.word_table import NO_WORD, WordTable
-from tokenloom.events.learned import Learned
+from tokenloom.events.learned import Learned, Lookup
 from tokenloom.events.settings import TokenizerSettings
 from tokenloom.events.stored import NO_SPLIT, SplitSummary
 from tokenloom.io.parquet_input import time_type
@@ -28,11 +28,16 @@ from tokenloom.support.errors import TokenloomError
 
 
 @dataclass(frozen=True)
-class _RankTokens:
+class RankTokens:
     """Rank r has `widths[r]` tokens, in row r of `tokens`."""
 
     tokens: Ints
     widths: Ints
+
+    @classmethod
+    def of(cls, word_table: WordTable, lookup: Lookup) -> "RankTokens":
+        tokens = word_table.tokens(lookup)
+        return cls(tokens.astype(np.uint32), (tokens != NO_WORD).sum(axis=1, dtype=np.uint8))
 
 
 def write_shards(
@@ -49,10 +54,7 @@ def write_shards(
     schema = _schema(dataset, settings).with_metadata(
         stored.footer_for(learned.fingerprint) | provenance
     )
-    tokens = word_table.tokens(learned.lookup)
-    rank_tokens = _RankTokens(
-        tokens.astype(np.uint32), (tokens != NO_WORD).sum(axis=1, dtype=np.uint8)
-    )
+    rank_tokens = RankTokens.of(word_table, learned.lookup)
     end_times = _end_times(dataset) if settings.include_hours_to_end_time else None
     make = partial(_make_timelines, dataset, word_table, rank_tokens, settings, end_times)
     encode = partial(_encode_shard, make, dataset.spill, schema, learned.fingerprint)
@@ -104,14 +106,14 @@ def _schema(dataset: ScannedDataset, settings: TokenizerSettings) -> pa.Schema:
 def _make_timelines(
     dataset: ScannedDataset,
     word_table: WordTable,
-    rank_tokens: _RankTokens,
+    rank_tokens: RankTokens,
     settings: TokenizerSettings,
     end_times: pa.Array | None,
     plan: ShardPlan,
 ) -> tuple[list[pa.Array], Ints, Ints]:
     """Make a shard's columns, and count each timeline's tokens and unknown tokens."""
     subjects = plan.subjects
-    shard, tokens = _to_tokens(order_shard(dataset, word_table, settings, plan), rank_tokens)
+    shard, tokens = to_tokens(order_shard(dataset, word_table, settings, plan), rank_tokens)
     untimed = dataset.spans.last[subjects] == NO_TIME
     no_time = np.repeat(untimed, shard.lengths) if untimed.any() else None
     times = pa.array(np.repeat(shard.moments, shard.sizes), mask=no_time).view(dataset.time_type)
@@ -131,7 +133,7 @@ def _make_timelines(
     )
 
 
-def _to_tokens(shard: OrderedShard, rank_tokens: _RankTokens) -> tuple[OrderedShard, Ints]:
+def to_tokens(shard: OrderedShard, rank_tokens: RankTokens) -> tuple[OrderedShard, Ints]:
     """Expand a shard to one row per token, and give those tokens."""
     most_words = rank_tokens.tokens.shape[1]
     if most_words == 1:
