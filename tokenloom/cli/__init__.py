@@ -33,3 +33,6 @@ def main() -> None:
             raise
         print("Interrupted.", file=sys.stderr)
         sys.exit(_INTERRUPTED)
+    finally:
+        # Python would search every library's objects for garbage on its way out, for up to a second.
+        gc.freeze()

@@ -10,6 +10,7 @@ import json
 import os
 import uuid
 from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -48,6 +49,24 @@ class Staging:
     def retire(self, *names: str) -> None:
         """Remove these old files in the same change, unless new ones take their place."""
         self.outdated.extend(names)
+
+    def hash_files(self) -> list[tuple[str, int, str]]:
+        """Give the relative path, size and hash of each staged file, also within folders."""
+        paths = [
+            path
+            for staged in map(self.path, self.names)
+            for path in (sorted(staged.rglob("*")) if staged.is_dir() else [staged])
+            if not path.is_dir()
+        ]
+        with ThreadPoolExecutor(2) as pool:
+            # The commit must wait for the disk anyway, which takes as long as hashing.
+            flushed = pool.map(_flush, paths)
+            hashes = [
+                (path.relative_to(self._scratch).as_posix(), path.stat().st_size, hash_file(path))
+                for path in paths
+            ]
+            list(flushed)
+        return hashes
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from filelock import FileLock
 
 from tokenloom.config.settings import parse_settings
 from tokenloom.io.jobs import Job
-from tokenloom.io.publishing import Staging, clear_staging, hash_file
+from tokenloom.io.publishing import Staging, clear_staging
 from tokenloom.project.file.config import ComputeEntry
 from tokenloom.project.manifest import (
     FORMAT_VERSION,
@@ -241,12 +241,7 @@ def _build_and_commit(
 def _record_files(staging: Staging) -> dict[str, FileRecord]:
     """A folder is recorded file by file, so that the loss of any one shows."""
     return {
-        path.relative_to(staged.parent).as_posix(): FileRecord(
-            size=path.stat().st_size, sha256=hash_file(path)
-        )
-        for staged in map(staging.path, staging.names)
-        for path in (sorted(staged.rglob("*")) if staged.is_dir() else [staged])
-        if not path.is_dir()
+        name: FileRecord(size=size, sha256=sha256) for name, size, sha256 in staging.hash_files()
     }
 
 
