@@ -20,7 +20,7 @@ from tokenloom.support.errors import TokenloomError
 from tokenloom.text import PreprocessBundle, load_bundle
 from tokenloom.training.dataset import TimelineDataset
 
-_DATASET_OPTIONS = ("split", "window", "stride", "pad_token")
+_DATASET_OPTIONS = ("split", "window", "stride", "pad_token", "pack", "repeat_static", "format")
 
 
 class ProjectIOManager(dg.ConfigurableIOManager):

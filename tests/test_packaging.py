@@ -35,7 +35,7 @@ def imported_libraries():
 
 
 def test_the_libraries_declared_are_those_imported():
-    optional = (EXTRAS[extra] for extra in EXTRAS.keys() - {"benchmarks", "dev"})
+    optional = (EXTRAS[extra] for extra in EXTRAS.keys() - {"benchmarks", "dev", "examples"})
     declared = names(PROJECT["dependencies"]).union(*map(names, optional))
     assert declared == imported_libraries() | USED_WITHOUT_IMPORT
 

@@ -7,10 +7,13 @@ import polars as pl
 import pyarrow.parquet as pq
 
 from tokenloom.assets.launch import launch
+from tokenloom.events.code_maps.rules import read_code_map
+from tokenloom.events.encoding import DatasetRules
+from tokenloom.events.parents import read_parents
 from tokenloom.events.stored import TIMELINES_FILE, TOKENIZER_FILE
-from tokenloom.events.tokenizer import Tokenizer
+from tokenloom.events.tokenizer import Tokenizer, for_dataset
 from tokenloom.events.transfer.report import read_transfer_report
-from tokenloom.io.collated import EVENTS_FILE, SPLITS_FILE
+from tokenloom.io.collated import EVENTS_FILE, SPLITS_FILE, Collated, EventsFile
 from tokenloom.io.versions import refuse_newer
 from tokenloom.project.file.outline import labels_name, pair_name
 from tokenloom.project.location import PROJECT_FILE
@@ -22,7 +25,7 @@ from tokenloom.sources.accounting import REPORT_FILE, read_report
 from tokenloom.support.errors import TokenloomError, suggest
 from tokenloom.text import PreprocessBundle, load_bundle
 from tokenloom.text.stored import DOCUMENTS_FILE
-from tokenloom.training.dataset import TimelineDataset
+from tokenloom.training.dataset import Format, TimelineDataset
 from tokenloom.training.labels.files import INFERENCE_SUFFIX, LABELS_FILE
 from tokenloom.training.notes.tracing import Trace, trace
 from tokenloom.views.query import run_query
@@ -85,8 +88,20 @@ class Project:
             raise TokenloomError(f'"{dataset}" was collated already, so it has no {REPORT_FILE}.')
         return read_report(path)
 
-    def tokenizer(self, name: str) -> Tokenizer:
-        return Tokenizer().load(self._stored("lookup", name) / TOKENIZER_FILE)
+    def tokenizer(self, name: str, dataset: str | None = None) -> Tokenizer:
+        """A frozen tokenizer. Its `encode` uses the dataset's code map, parent codes and zone."""
+        tokenizer = Tokenizer().load(self._stored("lookup", name) / TOKENIZER_FILE)
+        if dataset is None:
+            return tokenizer
+        self._config.require("dataset", dataset, self._config.datasets)
+        settings, code_map = tokenizer.cfg, self._config.datasets[dataset].code_map
+        parents, zone = None, None
+        # A server may have the tokenizer and no patient data, so events are asked for only in need.
+        if settings.fall_back_to_parents or settings.insert_clocks or settings.insert_age:
+            stored = Collated.in_folder(self._stored("meds", dataset))
+            parents, zone = read_parents(stored, settings), EventsFile(stored.events).time_type.tz
+        rules = DatasetRules(read_code_map(code_map) if code_map else None, parents, zone)
+        return for_dataset(tokenizer, rules)
 
     def timelines(self, dataset: str, tokenizer: str | None = None) -> pl.LazyFrame:
         return _scan(self._of_pair("tokens_times", dataset, tokenizer) / TIMELINES_FILE)
@@ -109,9 +124,21 @@ class Project:
         window: int | None = None,
         stride: int | None = None,
         pad_token: int = 0,
+        pack: bool = False,
+        repeat_static: bool = False,
+        format: Format = "tokenloom",
     ) -> TimelineDataset:
-        folder = self._of_pair("training_export", dataset, tokenizer)
-        return TimelineDataset(folder, split, window=window, stride=stride, pad_token=pad_token)
+        """One split of the pair's export. The options are those of `TimelineDataset`."""
+        return TimelineDataset(
+            self._of_pair("training_export", dataset, tokenizer),
+            split,
+            window=window,
+            stride=stride,
+            pad_token=pad_token,
+            pack=pack,
+            repeat_static=repeat_static,
+            format=format,
+        )
 
     def labels(self, task: str, dataset: str, tokenizer: str | None = None) -> pl.LazyFrame:
         """A row for each outcome of each subject who reaches the task's prediction time."""

@@ -81,6 +81,14 @@ def test_tensors(stored):
     assert train[0]["times"][0] == FIRST_EVENT.timestamp() * 1e6
 
 
+@pytest.mark.parametrize("release", RELEASES[1:], ids=lambda release: release.name)
+def test_tensors_with_numeric_values(release):
+    values = TimelineDataset(release / "tensors_with_values")[0]["numeric_values"]
+    timelines = pl.read_parquet(release / "imported/tokens_times.parquet")
+    assert pl.Series(values).fill_nan(None).equals(timelines["numeric_values"][0])
+    assert timelines["numeric_values"][0].count() == 2
+
+
 def test_a_meds_folder(stored):
     tokenloom("import-meds meds -p again", stored)
     columns = ["subject_id", "code", "numeric_value"]

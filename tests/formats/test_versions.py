@@ -13,6 +13,8 @@ from tokenloom import Project, TokenloomError
 from tokenloom.io.versions import VERSION_KEY
 from tokenloom.text import load_bundle
 
+LIBRARY_FILES = ("tokenizer.json", "tokenizer_config.json")  # in Hugging Face's formats
+
 
 def layout(folder):
     """Each file's columns and footer keys, or the keys at its top."""
@@ -23,7 +25,7 @@ def layout(folder):
             marks = [key.decode() for key in pq.read_metadata(path).metadata or {}]
             columns = [f"{field.name}: {field.type}" for field in pq.read_schema(path)]
             found[name] = columns + sorted(key for key in marks if key.startswith("tokenloom."))
-        elif path.suffix == ".json" and path.name != "tokenizer.json":
+        elif path.suffix == ".json" and path.name not in LIBRARY_FILES:
             found[name] = sorted(json.loads(path.read_bytes()))
     return found
 

@@ -23,6 +23,8 @@ COMMANDS = [
     "tokenize -p transferred -t processed/tokenizer.yaml --code-map code_map.csv",
     "export-meds -p transferred -o meds",
     "import-meds meds -p imported",
+    "tokenize -p imported n_bins=2 include_numeric_values=true",
+    "export -p imported -o tensors_with_values",
     "bundle notes.jsonl -o word_bundle",
     "bundle notes.jsonl -o subword_bundle -c text.yaml",
     "run",

@@ -7,9 +7,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from tokenloom import TokenloomError
 from tokenloom.io.parquet_input import plain_type
 from tokenloom.io.parquet_joining import join_parts
-from tokenloom.io.parquet_pages import encode_part
+from tokenloom.io.parquet_pages import encode_part, read_lists
 
 NUMBERS = [pa.bool_(), pa.uint32(), pa.int64(), pa.float32(), pa.float64(), pa.int8()]
 KINDS = [*NUMBERS, pa.timestamp("us"), pa.timestamp("ms"), pa.timestamp("s"), pa.string()]
@@ -50,6 +51,34 @@ def test_every_kind_of_column_reads_back_as_if_arrow_had_written_it(tmp_path, ro
     with duckdb.connect() as database:
         found, expected = (database.read_parquet(str(p)).fetchall() for p in (ours, theirs))
     assert found == expected
+
+
+@pytest.mark.parametrize("rows", [4, 11, 300])
+def test_lists_are_read_as_arrow_reads_them_whoever_wrote_them(tmp_path, rows):
+    table, ours, theirs = random_table(rows), tmp_path / "ours", tmp_path / "theirs"
+    table = table.select([field.name for field in table.schema if pa.types.is_list(field.type)])
+    pq.write_table(table, theirs, compression="zstd", use_dictionary=False, row_group_size=rows - 3)
+    parts = [encode_part(each, "zstd") for each in (table[:3], table[3:])]
+    join_parts(map(memoryview, parts), table.schema, ours)
+    for path in (ours, theirs):
+        metadata, expected = pq.read_metadata(path), pq.read_table(path)
+        groups = range(metadata.num_row_groups)
+        for name in table.column_names:
+            found = [read_lists(path, metadata, group, name) for group in groups]
+            assert pa.chunked_array(found).equals(expected[name])
+
+
+def test_our_own_lists_are_read_without_arrow_and_damage_is_reported(tmp_path, monkeypatch):
+    table, path = pa.table({"tokens": [[1, 2], [3]]}), tmp_path / "ours"
+    join_parts([memoryview(encode_part(table, "zstd"))], table.schema, path)
+    metadata, whole = pq.read_metadata(path), path.read_bytes()
+    with monkeypatch.context() as patch:
+        patch.delattr(pq.ParquetFile, "read_row_group")
+        assert read_lists(path, metadata, 0, "tokens").to_pylist() == [[1, 2], [3]]
+    for start in (4, whole.index(b"\x28\xb5\x2f\xfd")):  # the page's header, and zstd's
+        path.write_bytes(whole[:start] + b"\xff" * 8 + whole[start + 8 :])
+        with pytest.raises(TokenloomError, match="cannot be read as Parquet"):
+            read_lists(path, metadata, 0, "tokens")
 
 
 def test_dictionaries_and_statistics_are_kept(tmp_path):

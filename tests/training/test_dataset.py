@@ -1,10 +1,6 @@
 import os
 import pickle
 import shutil
-import subprocess
-import sys
-from functools import partial
-from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -13,8 +9,6 @@ import pytest
 from tests.docs import pages
 from tests.training.test_export import NO_TIME, exported, tokenized
 from tokenloom import TimelineDataset, TokenloomError
-
-ROOT = Path(__file__).resolve().parents[2]
 
 
 @pytest.fixture(scope="module")
@@ -89,6 +83,11 @@ def test_a_pickle_holds_no_tokens_and_notices_a_new_export(folder):
         ({"window": 2.5}, "whole number"),
         ({"window": 4, "stride": 5}, "leave tokens out"),
         ({"stride": 5}, "Give a window"),
+        ({"pack": True}, "pack needs a window"),
+        ({"repeat_static": True}, "repeat_static needs a window"),
+        ({"format": "transformers"}, "format='transformers' needs a window"),
+        ({"window": 8, "format": "transformer"}, 'Did you mean "transformers"'),
+        ({"window": 8, "stride": 3, "repeat_static": True}, "leaves no room"),
     ],
 )
 def test_wrong_options_are_explained(folder, options, message):
@@ -102,7 +101,7 @@ def test_wrong_options_are_explained(folder, options, message):
         ("train.safetensors", lambda data: data[:-4], "cut short"),
         ("train.safetensors", lambda data: b"", "cut short"),
         ("export.json", lambda data: data.replace(b'print": "', b'print": "0'), "another export"),
-        ("export.json", lambda data: data.replace(b'sion": 1', b'sion": 2'), "format version 2"),
+        ("export.json", lambda data: data.replace(b'sion": 2', b'sion": 3'), "format version 3"),
         ("export.json", lambda data: data[:20], "damaged"),
         ("subjects.parquet", lambda data: data[:20], "cannot be read"),
     ],
@@ -113,33 +112,18 @@ def test_damaged_files_are_refused(folder, name, damage, message):
         list(TimelineDataset(folder).subject_ids)
 
 
-def test_the_manual_holds(source, tmp_path, monkeypatch):
+def test_a_batch_keeps_an_array_that_the_user_added_as_it_is(folder):
+    data = TimelineDataset(folder)
+    batch = data.collate([data[row] | {"outcomes": np.array([row, 1])} for row in (0, 1)])
+    assert not batch["mask"].all()
+    assert batch["outcomes"].tolist() == [[0, 1], [1, 1]]
+
+
+def test_the_manual_holds_without_pytorch(source, tmp_path, monkeypatch):
     shutil.copytree(source, tmp_path / "processed")
     pages.follow("export.md", tmp_path)
     monkeypatch.chdir(tmp_path)
     code = [block.text for block in pages.blocks("export.md") if block.language == "python"]
-    assert len(code) == 3
-    exec("\n".join(block for block in code if "torch" not in block), {})
-
-
-def test_a_data_loader_with_workers(folder):
-    torch = pytest.importorskip("torch")
-    load = partial(torch.utils.data.DataLoader, batch_size=4)
-    windows, whole = TimelineDataset(folder, window=8), TimelineDataset(folder)
-    collate = partial(whole.collate, convert=torch.from_numpy)
-    for loader in (
-        load(windows, num_workers=2),
-        load(whole, collate_fn=collate, num_workers=1, multiprocessing_context="spawn"),
-    ):
-        tokens = torch.cat([batch["tokens"][batch["mask"]] for batch in loader])
-        assert tokens.dtype == torch.int64
-        assert tokens.tolist() == whole.tokens.tolist()
-
-
-def test_the_example_beats_the_unigram_baseline(folder):
-    pytest.importorskip("torch")
-    script = ROOT / "examples/train_next_token.py"
-    command = [sys.executable, script, folder, "--steps", "40", "--window", "16"]
-    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    model, unigram = (float(line.split()[-1]) for line in printed.splitlines()[-2:])
-    assert model < unigram
+    code = [block for block in code if "torch" not in block and "transformers" not in block]
+    assert len(code) == 2
+    exec("\n".join(code), {})

@@ -1,9 +1,11 @@
 import json
 import shutil
 from datetime import datetime, timedelta
+from pathlib import Path
 
 import numpy as np
 import polars as pl
+import pyarrow.parquet as pq
 import pytest
 import tokenizers
 from safetensors import safe_open
@@ -22,7 +24,7 @@ from tokenloom.training.folder import export_folder
 NO_TIME = np.iinfo(np.int64).min
 
 
-def tokenized(folder, splits, events=None, rows_per_task=8, **options):
+def tokenized(folder, splits, events=None, rows_per_task=8, overrides=(), **options):
     """Subject number n of `splits` has n + 1 events, unless `events` are given."""
     events = events or [
         event(f"LAB//{(n + hour) % 5}", after(hours=hour, days=n), subject=subject)
@@ -30,7 +32,7 @@ def tokenized(folder, splits, events=None, rows_per_task=8, **options):
         for hour in range(n + 1)
     ]
     write(folder, events, splits, **options)
-    tokenize_folder(folder, load_settings(None, []), Compute(rows_per_task=rows_per_task))
+    tokenize_folder(folder, load_settings(None, overrides), Compute(rows_per_task=rows_per_task))
     return folder
 
 
@@ -74,7 +76,7 @@ def test_interleaved_splits_over_many_row_groups(tmp_path, options):
     assert json.loads((target / "export.json").read_text())["time_zone"] == options.get("zone")
     with safe_open(target / "train.safetensors", "numpy") as file:
         assert file.metadata() == {
-            "tokenloom.format_version": "1",
+            "tokenloom.format_version": "2",
             "tokenloom.tokenizer": Tokenizer().load(folder / "tokenizer.yaml").fingerprint,
             "tokenloom.split": "train",
         }
@@ -89,6 +91,43 @@ def test_missing_and_early_times_are_kept(tmp_path, unit):
     assert_holds_the_timelines(target, folder)
     assert set(TimelineDataset(target, "held_out")[0]["times"]) == {NO_TIME}
     assert TimelineDataset(target)[0]["times"].view("M8[us]")[[0, -1]].tolist() == [early, NOON]
+
+
+def test_numeric_values_are_exported_if_the_timelines_have_them(tmp_path):
+    events = [event("A", value=1.5), event("B"), event("A", value=-2, subject="b")]
+    folder = tokenized(tmp_path / "data", None, events, overrides=["include_numeric_values=true"])
+    target, nan = exported(folder), np.nan
+    stored = load_file(target / "held_out.safetensors")["numeric_values"]
+    np.testing.assert_array_equal(stored, np.float32([nan, -2, nan]), strict=True)
+    item = TimelineDataset(target, window=5)[0]
+    np.testing.assert_equal(item["numeric_values"], [nan, 1.5, nan, nan, nan])
+    assert_holds_the_timelines(target, folder)
+
+    exported(tokenized(tmp_path / "data", None, events))
+    assert set(TimelineDataset(target)[0]) == {"tokens", "times", "mask", "subject", "start"}
+
+
+def test_timelines_that_another_program_rewrote_give_the_same_export(tmp_path):
+    folder = tokenized(tmp_path / "data", {f"s{n}": ["train", "tuning"][n % 2] for n in range(9)})
+    before, path = contents(exported(folder)), folder / "tokens_times.parquet"
+    table = pq.read_table(path).replace_schema_metadata(pq.read_metadata(path).metadata)
+    pq.write_table(table, path, compression="zstd", use_dictionary=False, row_group_size=4)
+    assert contents(exported(folder)) == before
+
+
+def test_a_released_export_is_replaced_but_not_a_config_that_the_user_gave_it(tmp_path):
+    released = Path(__file__).parents[1] / "formats/v1"
+    folder = shutil.copytree(released / "processed", tmp_path / "data")
+    target = shutil.copytree(released / "tensors", tmp_path / "export")
+    assert len(TimelineDataset(target, window=9, pack=True, repeat_static=True)) == 1
+    (target / "tokenizer_config.json").write_text("mine")
+    with pytest.raises(TokenloomError, match="not part of an earlier export"):
+        exported(folder)
+    (target / "tokenizer_config.json").unlink()
+    words = [
+        (own / "tokenizer.json").read_text() for own in (released / "tensors", exported(folder))
+    ]
+    assert words[0] == words[1]
 
 
 def test_subjects_without_a_split_are_kept_and_counted(tmp_path, run):  # noqa: F811
@@ -173,3 +212,7 @@ def test_a_projects_export_follows_its_splits(tmp_path):
     build(project)
     assert {path.stem for path in target.glob("*.safetensors")} == {"train", "tuning"}
     assert TimelineDataset(target).fingerprint == project.tokenizer("a").fingerprint
+    options = {"window": 16, "pack": True, "repeat_static": True, "format": "transformers"}
+    np.testing.assert_equal(
+        list(project.training_export("a", **options)), list(TimelineDataset(target, **options))
+    )

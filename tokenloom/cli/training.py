@@ -76,7 +76,7 @@ def export(
     memory: MemoryOption = None,
     cluster: ClusterOption = None,
 ) -> None:
-    """Write timelines as tensors for training, with a tokenizer.json."""
+    """Write timelines as tensors for training, with a tokenizer for transformers."""
     from tokenloom.training.folder import export_folder
 
     with computing(threads, memory, cluster) as compute:

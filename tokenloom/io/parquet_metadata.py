@@ -16,7 +16,7 @@ PAGE_OFFSETS = (9, 10, 11)
 
 def pages_and_footer(file: memoryview) -> tuple[memoryview, Struct]:
     end = len(file) - 8 - int.from_bytes(file[-8:-4], "little")
-    return file[len(MAGIC) : end], _decode_value(STRUCT, io.BytesIO(file[end:-8]))
+    return file[len(MAGIC) : end], decode_value(STRUCT, io.BytesIO(file[end:-8]))
 
 
 def file_ending(footer: Struct) -> bytes:
@@ -25,20 +25,20 @@ def file_ending(footer: Struct) -> bytes:
     return encoded + len(encoded).to_bytes(4, "little") + MAGIC
 
 
-def _decode_value(kind: int, source: io.BytesIO) -> Any:
+def decode_value(kind: int, source: io.BytesIO) -> Any:
     if kind in (I16, I32, I64):
         number = _read_varint(source)
         return (number >> 1) ^ -(number & 1)
     if kind == LIST:
         size, inner = divmod(source.read(1)[0], 16)
         size = _read_varint(source) if size == 15 else size
-        return inner, [_decode_value(inner, source) for _ in range(size)]
+        return inner, [decode_value(inner, source) for _ in range(size)]
     if kind == STRUCT:
         struct, field = {}, 0
         while header := source.read(1)[0]:
             step, inner = divmod(header, 16)
-            field = field + step if step else _decode_value(I16, source)
-            struct[field] = inner, None if inner in (TRUE, FALSE) else _decode_value(inner, source)
+            field = field + step if step else decode_value(I16, source)
+            struct[field] = inner, None if inner in (TRUE, FALSE) else decode_value(inner, source)
         return struct
     sizes = {TRUE: 1, FALSE: 1, BYTE: 1, DOUBLE: 8}
     return source.read(_read_varint(source) if kind == BINARY else sizes[kind])

@@ -3,9 +3,13 @@
 Beside its values, a page has "levels", which mark nulls and the starts of lists. Arrow works them
 out value by value, and that takes three quarters of its time. Here they come from a column's
 bitmap and offsets, and each column is one page. Arrow still encodes every other kind of column.
+
+`read_lists` takes the same short cut back, for the lists that were encoded here.
 """
 
+import io
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -13,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from tokenloom.io.parquet_input import one_chunk
+from tokenloom.io.parquet_input import one_chunk, opened
 from tokenloom.io.parquet_metadata import (
     BINARY,
     COLUMN_METADATA,
@@ -27,6 +31,7 @@ from tokenloom.io.parquet_metadata import (
     ROWS,
     STRUCT,
     Struct,
+    decode_value,
     encode_value,
     file_ending,
     pages_and_footer,
@@ -96,6 +101,56 @@ def as_part(chunks: Sequence[ColumnChunk], rows: int) -> bytes:
     return b"".join([MAGIC, *pages, file_ending(footer)])
 
 
+def read_lists(path: Path, metadata: pq.FileMetaData, group: int, name: str) -> pa.Array:
+    """Read one row group's column of lists. Arrow reads any that `_encode` did not write."""
+    with opened(path, metadata) as file:
+        row_group, kind = metadata.row_group(group), file.schema_arrow.field(name).type
+        for index in range(row_group.num_columns):
+            chunk, described = row_group.column(index), metadata.schema.column(index)
+            is_plain = not chunk.has_dictionary_page and chunk.compression == "ZSTD"
+            is_ours = is_plain and described.max_definition_level == 3
+            if is_ours and chunk.path_in_schema == f"{name}.list.element":
+                with path.open("rb") as raw:
+                    raw.seek(chunk.data_page_offset)
+                    pages = raw.read(chunk.total_compressed_size)
+                found = _decode_lists(pages, chunk.num_values, kind)
+                if found is not None and len(found) == row_group.num_rows:
+                    return found
+        return one_chunk(file.read_row_group(group, [name], use_threads=False)[name])
+
+
+def _decode_lists(pages: bytes, count: int, kind: pa.DataType) -> pa.Array | None:
+    """Decode a page of `count` numbers in lists, none null or empty. Any other page gives None."""
+    item = kind.value_type
+    if not pa.types.is_list(kind) or _physical_type(item) is None or item == pa.bool_():
+        return None
+    source = io.BytesIO(pages)
+    try:
+        header = decode_value(STRUCT, source)
+    except (IndexError, KeyError):  # damaged, which Arrow will report
+        return None
+    # All but the repetition levels themselves is known in advance, and is checked.
+    groups = (count + 7) // 8
+    run = varint(groups << 1 | 1)
+    opening = (len(run) + groups).to_bytes(4, "little") + run
+    defined = _with_length(_repeated(3, count))
+    values_at = len(opening) + groups + len(defined)
+    size = values_at + count * item.byte_width
+    sizes = {2: (I32, size), 3: (I32, len(pages) - source.tell())}
+    if header != _data_header(count, _PLAIN) | sizes:
+        return None
+    plain = pa.decompress(memoryview(pages)[source.tell() :], size, "zstd")
+    levels = plain[:values_at].to_pybytes()
+    if not (levels.startswith(opening) and levels.endswith(defined)):
+        return None
+    packed = np.frombuffer(levels, np.uint8, groups, len(opening))
+    starts = np.flatnonzero(np.unpackbits(~packed, count=count, bitorder="little").view(bool))
+    # A copy, since Arrow wants its values aligned.
+    aligned = np.frombuffer(plain, np.uint8, offset=values_at).copy()
+    values = pa.Array.from_buffers(item, count, [None, pa.py_buffer(aligned)])
+    return pa.ListArray.from_arrays(pa.array(np.append(starts, count), pa.int32()), values, kind)
+
+
 def _moved(metadata: Struct, by: int) -> Struct:
     offsets = (field for field in PAGE_OFFSETS if field in metadata)
     return metadata | {field: (I64, metadata[field][1] + by) for field in offsets}
@@ -155,9 +210,8 @@ def _encode(name: str, column: pa.Array, codec: Codec) -> ColumnChunk:
         kind, encoding, encoded = _TEXT, _RLE_DICTIONARY, _index_bytes(values, len(dictionary))
         described = (STRUCT, {1: (I32, len(dictionary)), 2: (I32, _PLAIN)})
         pages = [_page({1: (I32, 2), 7: described}, _text_bytes(dictionary), codec)]
-    described = (STRUCT, {1: (I32, count), 2: (I32, encoding), 3: (I32, _RLE), 4: (I32, _RLE)})
     plain = b"".join([*map(_with_length, levels), encoded])
-    pages.append(_page({1: (I32, 0), 5: described}, plain, codec))
+    pages.append(_page(_data_header(count, encoding), plain, codec))
     sizes = [len(page.header) + len(page.stored) for page in pages]
     metadata: Struct = {
         1: (I32, kind),
@@ -172,6 +226,11 @@ def _encode(name: str, column: pa.Array, codec: Codec) -> ColumnChunk:
     if dictionary is not None:
         metadata[_DICTIONARY_OFFSET] = (I64, 0)
     return ColumnChunk([each for page in pages for each in (page.header, page.stored)], metadata)
+
+
+def _data_header(count: int, encoding: int) -> Struct:
+    described = {1: (I32, count), 2: (I32, encoding), 3: (I32, _RLE), 4: (I32, _RLE)}
+    return {1: (I32, 0), 5: (STRUCT, described)}
 
 
 class _Page(NamedTuple):

@@ -1,33 +1,52 @@
-"""Reading an export for training, as whole timelines or fixed windows."""
+"""Reading an export for training, as whole timelines or fixed windows.
+
+`windows.py` chooses the spans of each item. This module reads them, and assembles the item.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokenloom.support.errors import TokenloomError, suggest
 from tokenloom.training.export_format import NO_TIME, SUBJECTS_FILE, map_tensors, read_index
+from tokenloom.training.static_tokens import StaticTokens
+from tokenloom.training.windows import Layout, Span, WholeTimelines, Windows
 
 Item = dict[str, Any]
+Format = Literal["tokenloom", "transformers"]
+
+_NO_LOSS = -100  # the label that PyTorch's losses ignore
+_LEAST_STATIC_STRIDE = 4  # BOS and an age, in half of it
+# What pads each array of an item, apart from the tokens and positions.
+_FILLS = {"times": NO_TIME, "numeric_values": np.nan, "mask": False, "loss_mask": False}
 
 
 class TimelineDataset:
-    """One split of an export, read through a memory map, as a dataset for PyTorch's `DataLoader`.
+    """One split of an export, read through a memory map, for a `DataLoader` or a `Trainer`.
 
     Args:
         folder: A folder that `tokenloom export` wrote.
         split: The split to read. None gives the subjects that have no split.
         window: The tokens in each item, padded on the right. By default an item is a timeline.
         stride: The tokens from one window's start to the next. At most `window`, the default.
+            For `transformers` the default is one less, so that every token is predicted once.
         pad_token: The token that pads windows and batches. `mask` is false there.
+        pack: Whether several subjects may share a window, in place of padding.
+        repeat_static: Whether a timeline's later windows start with `BOS`, the subject's static
+            tokens and its current age.
+        format: With "transformers", an item holds the arguments of a causal language model.
 
     Example:
         data = TimelineDataset("export", window=512)
         loader = DataLoader(data, batch_size=32, collate_fn=data.collate)
+
+        data = TimelineDataset("export", window=512, pack=True, format="transformers")
+        Trainer(model, train_dataset=data).train()
     """
 
     def __init__(
@@ -38,8 +57,11 @@ class TimelineDataset:
         window: int | None = None,
         stride: int | None = None,
         pad_token: int = 0,
+        pack: bool = False,
+        repeat_static: bool = False,
+        format: Format = "tokenloom",
     ) -> None:
-        _check_windows(window, stride)
+        stride = _checked_stride(window, stride, pack, repeat_static, format)
         self._folder = Path(folder).expanduser().resolve()
         self._index = read_index(self._folder)
         entries = {entry.split: entry for entry in self._index.splits}
@@ -49,13 +71,16 @@ class TimelineDataset:
                 f"{suggest(str(split), [name for name in entries if name])}"
             )
         self._entry = entries[split]
-        self._window, self._stride, self._pad_token = window, stride or window or 0, pad_token
+        self._window, self._pad_token, self._pack, self._format = window, pad_token, pack, format
         self._opened_mtime = self._mtime()
         lengths = np.diff(self._tensors["offsets"])
-        items = np.ones_like(lengths)
+        self._static: StaticTokens | None = None
+        self._layout: Layout = WholeTimelines(lengths)
         if window:
-            items += -(-np.maximum(lengths - window, 0) // self._stride)
-        self._first_items = np.append(0, items).cumsum()
+            if repeat_static:
+                self._static = StaticTokens(self._tensors, self._index, stride // 2)
+            reserved = self._static.reserved if self._static else np.zeros_like(lengths)
+            self._layout = Windows(lengths, window, stride, reserved, pack)
 
     @property
     def vocab_size(self) -> int:
@@ -92,23 +117,14 @@ class TimelineDataset:
         return list(own["subject_id"].to_pylist())
 
     def __len__(self) -> int:
-        return int(self._first_items[-1])
+        return len(self._layout)
 
     def __getitem__(self, index: int) -> Item:
-        """Read an item: `tokens`, `times`, `mask`, `subject`, and its `start` in the timeline."""
-        index = range(len(self))[index]
-        subject = int(self._first_items.searchsorted(index, "right")) - 1
-        start = int(index - self._first_items[subject]) * self._stride
-        first, end = self._tensors["offsets"][subject : subject + 2].tolist()
-        span = slice(first + start, min(first + start + self._window, end) if self._window else end)
-        item = {
-            "tokens": self._tensors["tokens"][span].astype(np.int64),
-            "times": self._tensors["times"][span].copy(),
-            "mask": np.ones(span.stop - span.start, bool),
-            "subject": subject,
-            "start": start,
-        }
-        return self._padded(item, self._window) if self._window else item
+        """Read an item. docs/export.md lists its keys."""
+        item = self._assemble(self._layout.spans(range(len(self))[index]))
+        if self._window:
+            item = self._padded(item, self._window)
+        return self._for_transformers(item) if self._format == "transformers" else item
 
     def collate(
         self, items: Sequence[Item], convert: Callable[[NDArray[Any]], Any] = np.asarray
@@ -119,9 +135,13 @@ class TimelineDataset:
             items: Items of this dataset.
             convert: Applied to each array of the batch. `torch.from_numpy` gives tensors.
         """
-        longest = max(len(item["tokens"]) for item in items)
-        padded = [self._padded(item, longest) for item in items]
-        return {name: convert(np.stack([item[name] for item in padded])) for name in padded[0]}
+        if self._format == "tokenloom":
+            longest = max(len(item["tokens"]) for item in items)
+            items = [self._padded(item, longest) for item in items]
+        batch = {name: convert(np.stack([item[name] for item in items])) for name in items[0]}
+        if self._pack and self._format == "transformers":
+            batch["use_cache"] = False  # with a cache, models ignore the boundaries
+        return batch
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave the tensors out of a pickle, so that each loader process maps the file itself."""
@@ -133,14 +153,57 @@ class TimelineDataset:
         self._require_unchanged()
         return tensors
 
+    def _assemble(self, spans: list[Span]) -> Item:
+        """Join the spans, each after the tokens that are repeated for it."""
+        pieces = [self._read(span) for span in spans]
+        if not self._pack:
+            return pieces[0] | {"subject": spans[0].subject, "start": spans[0].start}
+        sizes = [len(piece["tokens"]) for piece in pieces]
+        return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]} | {
+            "subject": np.repeat([span.subject for span in spans], sizes),
+            "start": np.repeat([span.start for span in spans], sizes),
+            "positions": np.concatenate([np.arange(size) for size in sizes]),
+        }
+
+    def _read(self, span: Span) -> Item:
+        first = int(self._tensors["offsets"][span.subject])
+        own = slice(first + span.start, first + span.stop)
+        repeated = np.zeros(0, np.int64)
+        if self._static:
+            repeated = first + self._static.before(span, self.tokens[first : own.stop])
+        piece = {
+            name: np.concatenate([tensor[repeated], tensor[own]])
+            for name, tensor in self._tensors.items()
+            if name != "offsets"
+        }
+        piece["tokens"] = piece["tokens"].astype(np.int64)
+        piece["mask"] = np.ones(len(piece["tokens"]), bool)
+        if self._pack or self._static or self._format == "transformers":
+            # A span's first token does not follow the one before it here, so it is no target.
+            piece["loss_mask"] = piece["mask"].copy()
+            piece["loss_mask"][: len(repeated) + 1] = False
+        return piece
+
     def _padded(self, item: Item, length: int) -> Item:
         if not (missing := length - len(item["tokens"])):
             return item
-        fills = {"tokens": self._pad_token, "times": NO_TIME, "mask": False}
+        fills: Item = _FILLS | {"tokens": self._pad_token}
+        if self._pack:
+            # Padding has positions of its own, so that it counts as one more sequence.
+            fills |= {"subject": -1, "start": -1, "positions": np.arange(missing)}
         return item | {
             name: np.append(item[name], np.full(missing, fill, item[name].dtype))
             for name, fill in fills.items()
+            if name in item
         }
+
+    def _for_transformers(self, item: Item) -> Item:
+        labels = np.where(item["loss_mask"], item["tokens"], _NO_LOSS)
+        inputs = {"input_ids": item["tokens"], "labels": labels}
+        if self._pack:
+            # Models find the boundaries where positions restart, but only if they get no mask.
+            return inputs | {"position_ids": item["positions"]}
+        return inputs | {"attention_mask": item["mask"].astype(np.int64)}
 
     def _mtime(self) -> int | None:
         path = self._folder / self._entry.file
@@ -154,7 +217,12 @@ class TimelineDataset:
             )
 
 
-def _check_windows(window: int | None, stride: int | None) -> None:
+def _checked_stride(
+    window: int | None, stride: int | None, pack: bool, repeat_static: bool, format: str
+) -> int:
+    """Refuse options that do not fit together, and return the stride, or 0 with no window."""
+    if format not in get_args(Format):
+        raise TokenloomError(f"There is no format {format!r}. {suggest(format, get_args(Format))}")
     for name, value in (("window", window), ("stride", stride)):
         if value is not None and not (isinstance(value, Integral) and int(value) > 0):
             raise TokenloomError(f"{name} is {value!r}. Give a whole number of tokens, 1 or more.")
@@ -163,3 +231,16 @@ def _check_windows(window: int | None, stride: int | None) -> None:
             f"stride is {stride} and window is {window}, which would leave tokens out. "
             "Give a window at least as long as the stride."
         )
+    for_transformers = format == "transformers"
+    if window is None:
+        if pack or repeat_static or for_transformers:
+            option = "pack" if pack else "repeat_static" if repeat_static else f"format={format!r}"
+            raise TokenloomError(f"{option} needs a window. Give the model's context length.")
+        return 0
+    stride = stride or max(window - for_transformers, 1)
+    if repeat_static and stride < _LEAST_STATIC_STRIDE:
+        raise TokenloomError(
+            f"A stride of {stride} leaves no room for repeat_static. "
+            f"Give a window and a stride of {_LEAST_STATIC_STRIDE} or more."
+        )
+    return stride

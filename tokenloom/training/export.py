@@ -1,29 +1,34 @@
 """Writing timelines as flat tensors, one safetensors file for each split."""
 
+import json
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
 from tokenloom.events.learned import Learned, Lookup
 from tokenloom.events.stored import footer_for, require_made_by
+from tokenloom.events.words import AGE_WORDS, BEGIN, END, UNKNOWN
 from tokenloom.io.collated import MAX_SPLITS, read_splits
 from tokenloom.io.parquet_input import opened
+from tokenloom.io.parquet_pages import read_lists
 from tokenloom.io.publishing import Staging
-from tokenloom.support.arrays import Ints, offsets_of
+from tokenloom.support.arrays import Ints, list_offsets, offsets_of
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice, plural
 from tokenloom.training import export_format as files
 from tokenloom.training.export_format import DTYPES, ExportIndex, SplitEntry
 
-_Part = tuple[int, str, Ints]  # a split's index, a tensor's name, and more of its values
+_Part = tuple[int, str, NDArray[Any]]  # a split's index, a tensor's name, and more of its values
 
 
 @dataclass(frozen=True)
@@ -70,12 +75,10 @@ def write_export(
     metadata = pq.read_metadata(timelines)
     schema, groups = metadata.schema.to_arrow_schema(), range(metadata.num_row_groups)
 
-    def read(group: int, columns: list[str]) -> pa.Table:
-        with opened(timelines, metadata) as file:
-            return file.read_row_group(group, columns, use_threads=False)
-
     def measure(group: int) -> tuple[pa.Array, Ints]:
-        ids, tokens = read(group, ["subject_id", "tokens"]).columns
+        with opened(timelines, metadata) as file:
+            ids = file.read_row_group(group, ["subject_id"], use_threads=False)["subject_id"]
+        tokens = read_lists(timelines, metadata, group, "tokens")
         return ids.combine_chunks(), pc.list_value_length(tokens).to_numpy()
 
     measured = list(compute.map("Measuring timelines", measure, groups))
@@ -83,6 +86,7 @@ def write_export(
     lengths = np.concatenate([np.zeros(0, np.int64), *(lengths for _, lengths in measured)])
     names, split_indices = _assign_splits(ids, splits)
     rows = [np.flatnonzero(split_indices == split) for split in range(len(names))]
+    ages = AGE_WORDS if learned.settings.insert_age else ()
     index = ExportIndex(
         format_version=files.FORMAT_VERSION,
         tokenizer_fingerprint=learned.fingerprint,
@@ -97,14 +101,24 @@ def write_export(
             )
             for name, own in zip(names, rows, strict=True)
         ],
+        has_numeric_values="numeric_values" in schema.names,
+        age_tokens=[*filter(None, map(learned.lookup.token, ages))],
+        note_start_token=learned.notes.opening if learned.notes else None,
     )
     ends = np.cumsum([len(ids) for ids, _ in measured], dtype=np.int64)
     splits_of_group = np.split(split_indices, ends)
-    parts = compute.map(
-        "Writing tensors",
-        lambda group: _flatten(read(group, ["tokens", "times"]), splits_of_group[group]),
-        groups,
-    )
+
+    def flatten(group: int) -> list[_Part]:
+        return [
+            (split, name, values)
+            for name in index.tensors
+            if name != "offsets"
+            for split, values in _flatten(
+                read_lists(timelines, metadata, group, name), splits_of_group[group]
+            )
+        ]
+
+    parts = compute.map("Writing tensors", flatten, groups)
     _write_tensors(chain.from_iterable(parts), [lengths[own] for own in rows], index, staging)
 
     ranks = np.empty(len(split_indices), np.int64)
@@ -121,6 +135,7 @@ def write_export(
     )
     pq.write_table(subjects, staging.path(files.SUBJECTS_FILE), compression="zstd")
     staging.path(files.VOCABULARY_FILE).write_text(_tokenizer_json(learned.lookup), "utf-8")
+    staging.path(files.TRANSFORMERS_FILE).write_text(_transformers_json(learned.lookup), "utf-8")
     staging.path(files.INDEX_FILE).write_text(index.model_dump_json(indent=2) + "\n", "utf-8")
     return ExportSummary(index)
 
@@ -154,26 +169,29 @@ def _write_tensors(
             cursors[split][name] += outputs[split].write(values.data)
 
 
-def _flatten(timelines: pa.Table, split_indices: Ints) -> list[_Part]:
-    """Join the timelines of each split end to end.
+def _flatten(lists: pa.Array, split_indices: Ints) -> list[tuple[int, NDArray[Any]]]:
+    """Join the lists of each split end to end, in the type that an export stores.
 
-    >>> times = pa.array([[5, 6], [7], [8]], pa.list_(pa.timestamp("us")))
-    >>> timelines = pa.table({"tokens": [[1, 2], [3], [4]], "times": times})
-    >>> for split, name, values in _flatten(timelines, np.array([0, 1, 0])):
-    ...     print(split, name, values)
-    0 tokens [1 2 4]
-    0 times [5 6 8]
-    1 tokens [3]
-    1 times [7]
+    >>> tokens = pa.array([[1, 2], [3], [4]], pa.list_(pa.uint32()))
+    >>> [(split, own.tolist()) for split, own in _flatten(tokens, np.array([0, 1, 0]))]
+    [(0, [1, 2, 4]), (1, [3])]
     """
+    # NumPy turns a missing value into NaN, and a missing time into NaT, which is NO_TIME.
+    values = lists.flatten().to_numpy(zero_copy_only=False)
+    if values.dtype.kind == "M":
+        values = values.astype("datetime64[us]", copy=False).view(DTYPES["times"])
+    elif values.dtype.kind == "f":
+        values = values.astype(DTYPES["numeric_values"], copy=False)
+    else:
+        values = values.astype("<u4", copy=False).view(DTYPES["tokens"])
+    # Arrow filters lists value by value, but copies a string of bytes whole.
+    buffers = [None, pa.py_buffer(list_offsets(lists) * values.itemsize), pa.py_buffer(values)]
+    rows = pa.Array.from_buffers(pa.large_binary(), len(lists), buffers)
     parts = []
     for split in np.unique(split_indices).tolist():
-        own = timelines.filter(split_indices == split)
-        tokens = pc.list_flatten(own["tokens"]).to_numpy()
-        # NumPy turns a missing time into NaT, which stays NO_TIME in any unit.
-        times = pc.list_flatten(own["times"]).to_numpy().astype("datetime64[us]", copy=False)
-        parts.append((split, "tokens", tokens.astype(DTYPES["tokens"])))
-        parts.append((split, "times", times.view(DTYPES["times"])))
+        own = rows.filter(split_indices == split)
+        count = own.total_values_length // values.itemsize
+        parts.append((split, np.frombuffer(own.buffers()[2], values.dtype, count)))
     return parts
 
 
@@ -188,3 +206,25 @@ def _tokenizer_json(lookup: Lookup) -> str:
 
     vocabulary = {word: token for token, word in enumerate(lookup.words)}
     return str(Tokenizer(WordLevel(vocabulary, unk_token=lookup.words[0])).to_str(pretty=True))
+
+
+def _transformers_json(lookup: Lookup) -> str:
+    """Write the `tokenizer_config.json` from which `AutoTokenizer` learns the special tokens."""
+    # No word is for padding, so `transformers` gives this one the id after the last word's.
+    padding = "[PAD]"
+    while lookup.token(padding):
+        padding = f"[{padding}]"
+    config = {
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "unk_token": UNKNOWN,
+        "bos_token": BEGIN,
+        "eos_token": END,
+        "pad_token": padding,
+        # Or UNK would be found inside LAB//220001//UNK, and cut it. Whole words are still found.
+        "split_special_tokens": True,
+        "clean_up_tokenization_spaces": False,
+        # With "attention_mask" listed, a Trainer that is given this tokenizer would add a mask of
+        # ones to packed windows, and models would then attend from one subject to another.
+        "model_input_names": ["input_ids"],
+    }
+    return json.dumps(config, indent=2) + "\n"

@@ -15,10 +15,11 @@ from tokenloom.io.publishing import finish_commit
 from tokenloom.io.versions import VERSION_KEY, check_version
 from tokenloom.support.errors import TokenloomError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 2 adds tokenizer_config.json, and may hold numeric_values
 INDEX_FILE = "export.json"
 SUBJECTS_FILE = "subjects.parquet"
 VOCABULARY_FILE = "tokenizer.json"
+TRANSFORMERS_FILE = "tokenizer_config.json"
 NO_TIME = np.iinfo(np.int64).min  # NumPy's NaT; not imported, so that training loads no Arrow
 
 # Widest first, so that each tensor starts at a multiple of its width.
@@ -26,6 +27,7 @@ DTYPES: dict[str, np.dtype[Any]] = {
     "offsets": np.dtype("<i8"),
     "times": np.dtype("<i8"),
     "tokens": np.dtype("<i4"),
+    "numeric_values": np.dtype("<f4"),
 }
 _SIZE_BYTES = 8
 _PLAIN_NAME = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)$)[a-z0-9][a-z0-9_-]{0,63}")
@@ -49,6 +51,21 @@ class ExportIndex(_VersionOnly, frozen=True):
     vocab_size: int
     time_zone: str | None
     splits: list[SplitEntry]
+    has_numeric_values: bool = False
+    age_tokens: list[int] = []  # those of `insert_age`
+    note_start_token: int | None = None
+
+    @property
+    def tensors(self) -> list[str]:
+        """The names of the tensors in each split's file, in order."""
+        return [name for name in DTYPES if name != "numeric_values" or self.has_numeric_values]
+
+    @property
+    def files(self) -> list[str]:
+        """The names of all of the export's files."""
+        added = [TRANSFORMERS_FILE] if self.format_version >= 2 else []
+        tensors = [entry.file for entry in self.splits]
+        return [*tensors, *added, SUBJECTS_FILE, VOCABULARY_FILE, INDEX_FILE]
 
 
 def file_name(split: str | None) -> str:
@@ -91,7 +108,7 @@ def write_header(file: BinaryIO, entry: SplitEntry, index: ExportIndex) -> dict[
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % _SIZE_BYTES)
     file.write(len(text).to_bytes(_SIZE_BYTES, "little") + text)
-    return {name: file.tell() + header[name]["data_offsets"][0] for name in DTYPES}
+    return {name: file.tell() + header[name]["data_offsets"][0] for name in index.tensors}
 
 
 def map_tensors(folder: Path, entry: SplitEntry, index: ExportIndex) -> Mapping[str, NDArray[Any]]:
@@ -100,7 +117,7 @@ def map_tensors(folder: Path, entry: SplitEntry, index: ExportIndex) -> Mapping[
     try:
         data = np.asarray(np.memmap(path, np.uint8, "r"))
         start = _SIZE_BYTES + int.from_bytes(data[:_SIZE_BYTES].tobytes(), "little")
-        whole = len(data) == start + header["tokens"]["data_offsets"][1]
+        whole = len(data) == start + header[index.tensors[-1]]["data_offsets"][1]
         matches = whole and json.loads(data[_SIZE_BYTES:start].tobytes()) == header
     except (FileNotFoundError, ValueError):
         matches = False
@@ -110,8 +127,8 @@ def map_tensors(folder: Path, entry: SplitEntry, index: ExportIndex) -> Mapping[
             "Copy the whole folder again, or export again."
         )
     return {
-        name: data[start:][slice(*header[name]["data_offsets"])].view(dtype)
-        for name, dtype in DTYPES.items()
+        name: data[start:][slice(*header[name]["data_offsets"])].view(DTYPES[name])
+        for name in index.tensors
     }
 
 
@@ -123,8 +140,10 @@ def _header(entry: SplitEntry, index: ExportIndex) -> dict[str, Any]:
     }
     header: dict[str, Any] = {"__metadata__": metadata}
     end = 0
-    for name, dtype in DTYPES.items():
+    for name in index.tensors:
+        dtype = DTYPES[name]
         length = entry.subjects + 1 if name == "offsets" else entry.tokens
         span = [end, end := end + length * dtype.itemsize]
-        header[name] = {"dtype": f"I{dtype.itemsize * 8}", "shape": [length], "data_offsets": span}
+        kind = f"{dtype.kind.upper()}{dtype.itemsize * 8}"
+        header[name] = {"dtype": kind, "shape": [length], "data_offsets": span}
     return header

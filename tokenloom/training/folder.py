@@ -46,9 +46,10 @@ def winnow_folder(
     job = Job(output, lambda: [folder / name for name in _TOKENIZED_FILES])
     # Some labels are read from the events, which must be those behind the timelines.
     changes = require_same_events(timelines, footer, source, code_map)
+    uses_parents = learned.settings.fall_back_to_parents
     with (
         job.run(compute) as (staging, compute),
-        mapped(source, code_map, output, compute) as (dataset, _),
+        mapped(source, code_map, output, compute, with_parents=uses_parents) as (dataset, _),
     ):
         labelled = write_labels(dataset, timelines, learned, settings, staging, compute)
         # The file of a split that is no longer listed would pass for one of these.
@@ -85,7 +86,4 @@ def export_folder(
 
 def _earlier_files(target: Path) -> list[str]:
     finish_commit(target)
-    if not (target / files.INDEX_FILE).exists():
-        return []
-    tensors = [entry.file for entry in files.read_index(target).splits]
-    return [*tensors, files.SUBJECTS_FILE, files.VOCABULARY_FILE, files.INDEX_FILE]
+    return files.read_index(target).files if (target / files.INDEX_FILE).exists() else []

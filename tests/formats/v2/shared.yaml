@@ -1,5 +1,5 @@
 format_version: 1
-created_dttm: '2026-12-30T06:53:24+00:00'
+created_dttm: '2026-12-31T00:14:58+00:00'
 is_training: false
 cfg:
   n_bins: 2
@@ -60,6 +60,9 @@ bins:
   "LAB-RES//creatinine": [-.inf]
 bin_counts:
   "LAB-RES//creatinine": [null, null]
+decoding:
+  bin_medians: "- 1.4"
+  text_lengths: "- - - - - - -"
 subjects:
   words: "- 2 - - 2 - 2"
   codes: "2"

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def _export_step(pipeline: "Pipeline", key: PartitionKey) -> Step:
-    """Each split's timelines as tensors, with a `tokenizer.json`."""
+    """Each split's timelines as tensors, with a tokenizer for `transformers`."""
     from tokenloom.training.export import write_export
 
     timelines = pipeline.step("tokens_times", key.name)
@@ -57,7 +57,7 @@ def _labels_step(pipeline: "Pipeline", key: PartitionKey) -> Step:
 
 TRAINING_EXPORT = Stage(
     name="training_export",
-    version=1,
+    version=2,
     partitions="pairs",
     folder="exports/{}",
     main_file="subjects.parquet",

@@ -1,5 +1,5 @@
 format_version: 1
-created_dttm: '2026-12-30T06:53:24+00:00'
+created_dttm: '2026-12-31T00:14:58+00:00'
 is_training: true
 cfg:
   n_bins: 2
@@ -60,6 +60,9 @@ bins:
   "LAB-RES//creatinine": [1.399999976158142]
 bin_counts:
   "LAB-RES//creatinine": [1, 2]
+decoding:
+  bin_medians: "0.8 1.4"
+  text_lengths: "- - - - - - -"
 subjects:
   words: "- 2 1 1 2 1 2"
   codes: "2"

@@ -1,0 +1,85 @@
+format_version: 1
+created_dttm: '2026-12-31T00:15:05+00:00'
+is_training: true
+cfg:
+  n_bins: 2
+  fused: true
+  ordering:
+  - BOS
+  - TIME
+  - CLCK
+  - AGE
+  - SEX
+  - RACE
+  - ETHN
+  - ADMN
+  - XFR-OUT
+  - XFR-IN
+  - MED-CTS
+  - MED-INT
+  - LAB-ORD
+  - LAB-RES
+  - CODE
+  - VTL
+  - ASMT
+  - RESP
+  - POSN
+  - CRRT
+  - SOFA
+  - DSCG
+  - LABEL
+  - EOS
+  insert_clocks: false
+  clocks:
+  - '00'
+  - '04'
+  - 08
+  - '12'
+  - '16'
+  - '20'
+  insert_spacers: false
+  spacers:
+    5m-15m: 5
+    15m-1h: 15
+    1h-2h: 60
+    2h-6h: 120
+    6h-12h: 360
+    12h-1d: 720
+    1d-3d: 1440
+    3d-1w: 4320
+    1w-2w: 10080
+    2w-1mt: 20160
+    1mt-3mt: 43200
+    3mt-6mt: 131490
+    6mt+: 262980
+  min_training_ct: 0
+  include_numeric_values: true
+  include_hours_to_end_time: false
+  shuffle_rows: false
+bins:
+  "LAB-RES//crea": [1.399999976158142]
+bin_counts:
+  "LAB-RES//crea": [1, 2]
+decoding:
+  bin_medians: "0.8 1.4"
+  text_lengths: "- - - - - - -"
+subjects:
+  words: "- 2 1 1 2 1 2"
+  codes: "2"
+  bins: "1 2"
+counts:
+  "UNK": null
+  "BOS": 2
+  "DSCG//expired": 1
+  "DSCG//home": 1
+  "EOS": 2
+  "LAB-RES//crea_Q0": 1
+  "LAB-RES//crea_Q1": 2
+lookup:
+  "UNK": 0
+  "BOS": 1
+  "DSCG//expired": 2
+  "DSCG//home": 3
+  "EOS": 4
+  "LAB-RES//crea_Q0": 5
+  "LAB-RES//crea_Q1": 6
