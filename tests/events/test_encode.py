@@ -84,10 +84,16 @@ def as_frame(records):
     return pl.DataFrame(records, infer_schema_length=None)
 
 
+def as_pandas(records):
+    # Not in `dev`: where pandas is installed, Arrow imports it in every process that tests start.
+    pytest.importorskip("pandas")
+    return as_frame(records).to_pandas()
+
+
 FORMS = {
     "dicts": list,
     "dicts from JSON": lambda rows: [r | {"time": r["time"] and str(r["time"])} for r in rows],
-    "dicts from pandas": lambda rows: as_frame(rows).to_pandas().to_dict("records"),
+    "dicts from pandas": lambda rows: as_pandas(rows).to_dict("records"),
     "Polars": as_frame,
     "lazy Polars": lambda rows: as_frame(rows).lazy(),
     "other spellings": lambda rows: as_frame(rows).rename(str.upper).with_columns(ward=[1]),
@@ -96,9 +102,9 @@ FORMS = {
         part.to_arrow() for part in as_frame(rows).iter_slices(1)
     ),
     "Arrow batch": lambda rows: as_frame(rows).to_arrow().to_batches()[0],
-    "pandas": lambda rows: as_frame(rows).to_pandas().set_axis([7, 7, 3]),
-    "pandas objects": lambda rows: as_frame(rows).to_pandas().astype(object),
-    "pandas nullable": lambda rows: as_frame(rows).to_pandas().convert_dtypes(),
+    "pandas": lambda rows: as_pandas(rows).set_axis([7, 7, 3]),
+    "pandas objects": lambda rows: as_pandas(rows).astype(object),
+    "pandas nullable": lambda rows: as_pandas(rows).convert_dtypes(),
     "categories of other subjects": lambda rows: as_frame(rows).with_columns(
         pl.col("code").cast(pl.Enum(["BOS", "HR", "SEX"])),
         subject_id=pl.lit("b", pl.Enum(["a", "b"])),
@@ -274,8 +280,10 @@ def test_parents_come_from_beside_the_file_and_their_absence_warns(tmp_path):
     loaded, new = Tokenizer.load(tmp_path / "tokenizer.yaml"), [{"time": NOON, "code": "DX//E119"}]
     (tmp_path / "code_descriptions.parquet").unlink()
     assert words(loaded, new) == ["BOS", "DX//E11"]
-    with pytest.warns(TokenloomWarning, match="no parent codes"):
-        assert words(Tokenizer.load(tmp_path / "tokenizer.yaml"), new) == ["BOS", "UNK"]
+    for home in (None, tmp_path):
+        loaded = Tokenizer(None, home).load(tmp_path / "tokenizer.yaml")
+        with pytest.warns(TokenloomWarning, match="no parent codes"):
+            assert words(loaded, new) == ["BOS", "UNK"]
 
 
 @pytest.mark.slow

@@ -28,6 +28,7 @@ OPTIONS = {
     "fall_back_to_code": True,
     "code_parts": {"D//*": [1]},
 }
+SIZED = {"insert_spacers": True, "complete_vocabulary": True, "max_vocab_size": 40, "n_bins": 4}
 
 
 def learn(folders, **settings):
@@ -69,7 +70,9 @@ def site(number, name):
     return events, {name(n): "held_out" if n == number else "train" for n in range(4)}
 
 
-@pytest.mark.parametrize("settings", [{}, {"fused": False, **TIMED}, OPTIONS | TIMED], ids=str)
+@pytest.mark.parametrize(
+    "settings", [{}, {"fused": False, **TIMED}, OPTIONS | TIMED, SIZED], ids=str
+)
 @pytest.mark.parametrize(
     ("name", "form", "zone"),
     [

@@ -12,7 +12,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
-from tests.events.tiny import by_steps
+from tests.events.tiny import by_steps, write_parents
 from tokenloom import Tokenizer
 from tokenloom.events import tokenizer_file
 from tokenloom.events.engine import jobs
@@ -41,9 +41,13 @@ TICKS_PER_SECOND = {"ms": 10**3, "us": 10**6, "ns": 10**9}
 SUBJECTS = [9, 10, -1, 2**53 + 1, 100, 7]
 CODES = ["VTL//a", "VTL//a", "VTL//a_Q1", "VTL//a!", "VTL", "SEX//é", "SEX//z", "cam", "cam_yes"]
 CODES += ["MEDS_BIRTH", "UNK", "TIME//5m-15m", "CLCK//01", "EOS//x", "BOS//x", "//", "Q1", None, ""]
+CODES += ["AGE//1", "TIME//hour", "TIME//6mt+"]
 TEXTS = [None, None, None, None, "yes", "", "Q1", "Q1_yes", "UNK", "A", "TIME//x", "é"]
 VALUES = [None, None, 0.0, -0.0, 0.1, 1, 2, -1, 1e-45, 3e38, math.nan, math.inf, -math.inf]
 SECONDS = [None, 0, 0, 0, 299, 300, 900, 960, 1800, -1800, 3600, -3600, 86_400, -86_400]
+# Births, in days before the moment, so that some birthdays fall among the events.
+BIRTHS = [None, -1, 0, 365, 366, 1461, 1462, 32_872, 32_873]
+ANCESTORS = ["P", "Q", "VTL//a", "VTL", "cam", "cam_yes", "Q1", "EOS", "UNK", "AGE//1"]
 
 
 def rows_of(subjects, min_size=0):
@@ -75,14 +79,24 @@ class Data:
     event_ids: pl.DataType
     split_ids: pl.DataType
     row_group_size: int
+    births: tuple = ()  # of subject and days
+    parents: dict | None = None
 
     def write(self, folder):
         zone, instant = self.moment
         origin = int((datetime.fromisoformat(instant) - datetime(1970, 1, 1)).total_seconds())
         scale, time_type = TICKS_PER_SECOND[self.unit], pl.Datetime(self.unit, zone)
+        births = [
+            (subject, days and -86_400 * days, 0, "MEDS_BIRTH", None, None)
+            for subject, days in self.births
+        ]
         rows = [
             (subject, None if seconds is None else (origin + seconds) * scale + ticks, *rest)
-            for subject, seconds, ticks, *rest in [(9, 0, 0, "cam", None, None), *self.rows]
+            for subject, seconds, ticks, *rest in [
+                (9, 0, 0, "cam", None, None),
+                *self.rows,
+                *births,
+            ]
         ]
         schema = {"subject_id": pl.Int64, "time": pl.Int64, "code": pl.String}
         schema |= {"numeric_value": pl.Float64, "text_value": pl.String}
@@ -98,7 +112,7 @@ class Data:
         pl.DataFrame(splits).cast(
             {"subject_id": self.split_ids, "end_time": time_type}
         ).write_parquet(folder / "subject_splits.parquet")
-        return folder
+        return folder if self.parents is None else write_parents(folder, self.parents)
 
 
 ids = st.sampled_from([pl.String(), pl.Int64()])
@@ -110,6 +124,13 @@ datasets = st.builds(
     ids,
     ids,
     st.sampled_from([3, 11, 1000]),
+    st.lists(st.tuples(st.sampled_from(SUBJECTS), st.sampled_from(BIRTHS)), max_size=8).map(tuple),
+    st.dictionaries(
+        st.sampled_from([*ANCESTORS, *filter(None, CODES)]),
+        st.lists(st.sampled_from(ANCESTORS), min_size=1, max_size=2),
+        min_size=6,
+    )
+    | st.none(),
 )
 
 
@@ -127,6 +148,11 @@ options = st.fixed_dictionaries(
         "bin_codes_without_breaks": st.booleans(),
         "fall_back_to_code": st.booleans(),
         "code_parts": st.just({}) | by_pattern([1], [1, 2, 3], "_", "a", "-"),
+        "insert_age": st.booleans(),
+        "repeat_spacers": st.booleans(),
+        "complete_vocabulary": st.booleans(),
+        "fall_back_to_parents": st.booleans(),
+        "max_vocab_size": st.sampled_from([None, None, 1, 3, 8, 20]),  # see `consistent`
     }
 )
 cocoas_settings = st.fixed_dictionaries(
@@ -143,16 +169,35 @@ cocoas_settings = st.fixed_dictionaries(
     },
     optional={
         "ordering": st.lists(
-            st.sampled_from(["EOS", "VTL", "TIME", "cam", "CLCK", "BOS"]), unique=True, min_size=1
+            st.sampled_from(["EOS", "VTL", "TIME", "cam", "CLCK", "BOS", "AGE"]),
+            unique=True,
+            min_size=1,
         ),
         "spacers": st.sampled_from([{"any": 0, "hour": 60}, {"z": 4.5, "y": 15.5}, {"one": 30}]),
     },
 )
-configs = st.builds(
-    lambda config, ours: config | ours | ({"fused": True} if ours.get("fall_back_to_code") else {}),
-    cocoas_settings,
-    options | st.just({}),
-)
+
+
+def consistent(cocoas, ours):
+    """Join the settings, and give each what it needs."""
+    config = cocoas | ours
+    if config.get("fall_back_to_code"):
+        config["fused"] = True
+    if config.get("repeat_spacers"):
+        config["insert_spacers"] = True
+        if 15.5 in config.get("spacers", {}).values():
+            config["spacers"] = {"z": 4.5, "y": 15.5, "day": 1440}
+        if not config.get("insert_age"):  # or a lifetime would take a million spacers
+            config["spacers"] = {"z": 4.5, "hour": 60, "day": 1440}
+    if room := config.get("max_vocab_size"):
+        settings = load_settings(config | {"max_vocab_size": None})
+        shaping = {*settings.fixed_words, *settings.clock_words, *settings.spacer_words}
+        # Events may be spelled like clocks and spacers, and those words stay too.
+        config["max_vocab_size"] = len(shaping) + room + 12
+    return config
+
+
+configs = st.builds(consistent, cocoas_settings, st.one_of(options, options, st.just({})))
 computes = st.builds(
     Compute,
     threads=st.sampled_from([1, 2]),
@@ -230,6 +275,10 @@ def test_neither_row_order_nor_compute_changes_anything(data, config, compute, o
 @given(datasets, rows_of(SUBJECTS[3:]), configs, computes)
 def test_subjects_outside_training_never_change_bins_or_lookup(data, others, config, compute):
     training = [row for row in data.rows if row[0] in SUBJECTS[:3]]
-    changed = replace(data, rows=others + training)
+    births = tuple(birth for birth in data.births if birth[0] in SUBJECTS[:3])
+    # A dataset describes the codes that occur in it, so held-out subjects add to its parents.
+    parents = data.parents and data.parents | {"held-out": ["P", "R"]}
+    others = [*others, (SUBJECTS[4], 0, 0, "held-out", None, None)]
+    changed = replace(data, rows=others + training, births=births, parents=parents)
     learned = [tokenize(each, load_settings(config), compute)[0] for each in (data, changed)]
     assert saved(learned[0]) == saved(learned[1])

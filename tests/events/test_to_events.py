@@ -274,18 +274,33 @@ def test_medians_that_an_edit_outdated_are_not_used(fused):
 
 
 @pytest.mark.slow
-def test_the_mimic_patients_come_back_from_their_tokens(shared, tmp_path):
+def test_the_mimic_patients_come_back_and_held_out_ones_teach_nothing(shared, tmp_path):
     tokenloom(f"collate -c mimic_iv -r {(shared / 'data/mimic_iv_demo').as_posix()} -p .", tmp_path)
-    trained = Tokenizer("whole_patient", tmp_path, include_numeric_values=True)
-    timelines = trained.get_all().collect()
-    tokenizer = Tokenizer(None, tmp_path).from_yaml(trained.to_yaml())
+    tokenloom("tokenize -p . -c whole_patient include_numeric_values=true", tmp_path)
+    tokenizer = Tokenizer.load(tmp_path / "tokenizer.yaml")
     truth = pl.read_parquet(tmp_path / "meds.parquet")
+    check_mimic_round_trip(tokenizer, truth, tokenizer.read_timelines(tmp_path).collect())
+
+    training = pl.read_parquet(tmp_path / "subject_splits.parquet").filter(split="train")
+    assert training.height < 100
+    truth.join(training, "subject_id", "semi").write_parquet(tmp_path / "meds.parquet")
+    alone = Tokenizer("whole_patient", tmp_path, include_numeric_values=True)
+    alone.get_all()
+    texts = [re.sub("(created_dttm|is_training).*", "", t.to_yaml()) for t in (alone, tokenizer)]
+    assert texts[0].splitlines() == texts[1].splitlines()
+
+
+def check_mimic_round_trip(tokenizer, truth, timelines):
+    """`encode` gives each timeline, and `to_events` its codes, values and length in time."""
     patients = truth.partition_by("subject_id", as_dict=True)
     gives_event = ~tokenizer.lookup["to_tokenize"].str.contains("^(BOS$|EOS$|TIME//)").to_numpy()
     found = []
     for subject, tokens in timelines.select("subject_id", "tokens").rows():
         encoded = tokenizer.encode(patients[subject,], end=True)
         assert encoded.tokens.tolist() == tokens
+        until = encoded.times[len(tokens) // 2]
+        past = tokenizer.encode(patients[subject,], until=until)
+        assert past.tokens.tolist() == tokens[: np.count_nonzero(encoded.times[:-1] <= until)]
         own = gives_event[tokens]
         found.append(
             tokenizer.to_events(tokens, encoded.times[0]).with_columns(

@@ -38,6 +38,13 @@ def write_splits(folder, splits, **columns):
     frame.write_parquet(folder / "subject_splits.parquet")
 
 
+def write_parents(folder, parents):
+    columns = {"code": list(parents), "parent_codes": list(parents.values())}
+    frame = pl.DataFrame(columns, {"code": pl.String, "parent_codes": pl.List(pl.String)})
+    frame.write_parquet(folder / "code_descriptions.parquet")
+    return folder
+
+
 def by_steps(tokenizer):
     events = tokenizer.add_clocks(tokenizer.add_ends(tokenizer.get_data()))
     events = tokenizer.insert_time_spacers(tokenizer.bin_data(events))

@@ -30,7 +30,12 @@ def tokenize(
     overrides: OverridesArgument = None,
     config: Annotated[
         Path | None,
-        path_option("-c", "--tokenization-config", metavar="FILE", help="A YAML file of settings."),
+        path_option(
+            "-c",
+            "--tokenization-config",
+            metavar="FILE",
+            help="A YAML file of settings, or the preset whole_patient.",
+        ),
     ] = None,
     saved: Annotated[
         Path | None,

@@ -56,10 +56,10 @@ def find_ages(subjects: Ints, times: Ints, is_birth: Mask, time_type: pa.DataTyp
     years = (_dates(times, time_type) - born[owners]) // _YEAR
     ageless = np.unique(owners[years < 0])
     odd = {
-        "no_birth": np.count_nonzero(born[ageless] == _UNBORN),
-        "events_before_birth": np.count_nonzero(born[ageless] != _UNBORN),
+        "no_birth": int(np.count_nonzero(born[ageless] == _UNBORN)),
+        "events_before_birth": int(np.count_nonzero(born[ageless] != _UNBORN)),
         "several_births": len(np.unique(subjects[births][birth_dates != born[subjects[births]]])),
-        "only_a_birth": np.count_nonzero(has_birth & ~has_event),
+        "only_a_birth": int(np.count_nonzero(has_birth & ~has_event)),
     }
     if len(ageless):
         rows, owners, times, years = (each[years >= 0] for each in (rows, owners, times, years))
@@ -70,7 +70,6 @@ def find_ages(subjects: Ints, times: Ints, is_birth: Mask, time_type: pa.DataTyp
     np.minimum.at(first, group, times)
     at_first = np.flatnonzero(times == first[group])
     first_rows[group[at_first]] = rows[at_first]
-    odd = {kind: int(count) for kind, count in odd.items()}
     return Ages(found // width, first, found % width, first_rows, odd)
 
 

@@ -167,7 +167,7 @@ class Encoder:
         times = np.repeat(shard.moments, shard.sizes)
         if dataset.spans.last[0] == NO_TIME:
             times[:] = NO_TIME  # which is NumPy's NaT
-        return tokens, times, shard.values
+        return np.asarray(tokens, np.uint32), times, shard.values
 
     def _warn(self, notices: list[Notice], tokens: Ints) -> None:
         messages = [notice.message for notice in notices if notice.needs_action]

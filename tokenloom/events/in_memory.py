@@ -120,6 +120,9 @@ def _one_kind_of_time(values: list[Any], needs_zone: bool) -> list[Any]:
     times = values
     if not set(map(type, values)) <= {dt.datetime, type(None)}:
         times = [None if each != each else _as_datetime(each) for each in values]  # NaN and NaT
+        kinds = set(map(type, times)) - {type(None)}
+        if len({issubclass(kind, dt.datetime | np.datetime64) for kind in kinds}) > 1:
+            raise TypeError("Times are mixed with other values.")  # a number would be 1970
     zones = {getattr(each, "tzinfo", None) for each in times if each is not None}
     if len(zones) > 1 and None in zones:
         raise TokenloomError(

@@ -34,7 +34,7 @@ def find_spacers(minutes: Ints, settings: TokenizerSettings) -> tuple[Ints, Ints
     sizes = np.ones(len(gaps), np.int64)
     sizes[long] = repeats + has_rest
     minutes[long] = longest
-    gaps, labels, minutes = (np.repeat(each, sizes) for each in (gaps, labels, minutes))
+    gaps, labels, minutes = gaps.repeat(sizes), labels.repeat(sizes), minutes.repeat(sizes)
     ends, rest = sizes.cumsum()[long[has_rest]] - 1, rest[has_rest]
     labels[ends], minutes[ends] = bounds[1:].searchsorted(rest, "left"), rest
     return gaps, labels, minutes

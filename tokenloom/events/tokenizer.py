@@ -68,9 +68,9 @@ class _OnClassOrInstance(Generic[Arguments]):
 class Tokenizer:
     """Turns the collated events in `processed_data_home` into token timelines.
 
-    `tokenization_cfg` is a YAML file or a mapping of settings. Keywords change it, and then
-    `overrides`, written as for the command. A training tokenizer learns afresh on each run. One
-    made by `load` or `from_yaml` is frozen.
+    `tokenization_cfg` is a YAML file, a mapping of settings or a preset's name. Keywords change
+    it, and then `overrides`, written as for the command. A training tokenizer learns afresh on
+    each run. One made by `load` or `from_yaml` is frozen.
     """
 
     def __init__(
@@ -160,7 +160,10 @@ class Tokenizer:
         made_from = (learned := self._require_learned(), self.processed_data_home)
         if (made := self._encoder) is None or made[0] != made_from:
             rules = self._rules
-            if self.processed_data_home is not None:
+            if (
+                self.processed_data_home is not None
+                and (self._folder() / DESCRIPTIONS_FILE).exists()
+            ):
                 rules = replace(rules, parents=self._read_parents())
             made = self._encoder = made_from, Encoder(learned, rules)
         return made[1].encode(events, until, end)

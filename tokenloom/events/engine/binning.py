@@ -34,7 +34,7 @@ class EventTypes:
     bin: Ints
     index_in_bins: Ints  # of the type's code, or -1
     events: Ints
-    training_by_dataset: list[Ints]
+    training_by_dataset: Sequence[Ints]
     values_without_breaks: Counter[str]
 
     @property

@@ -167,7 +167,7 @@ def dataset_notices(dataset: ScannedDataset) -> list[Notice]:
     splits = dataset.subject_index.subjects["split"]
     has_split = splits.is_valid().to_numpy()
     like_train = pc.match_substring(splits, TRAINING_SPLIT).fill_null(False).to_numpy()
-    about_subjects = {
+    about_subjects: dict[str, tuple[int | np.integer, str, str]] = {
         "subjects_without_split": (
             np.count_nonzero(has_events & ~has_split),
             "Tokenized {} with no split, and learned nothing from them.",

@@ -88,11 +88,13 @@ def learn_breaks(
 
     first_bins = firsts[1:] + np.arange(1, len(firsts))
     by_name = sorted(range(len(names)), key=names.__getitem__)
-    breaks, counts, medians = (
-        [by_code[at] for at in by_name]
-        for by_code in (breaks, np.split(bin_sizes, first_bins), np.split(middles, first_bins))
+    counts, medians = np.split(bin_sizes, first_bins), np.split(middles, first_bins)
+    return Bins(
+        sorted(names),
+        [breaks[at] for at in by_name],
+        [counts[at] for at in by_name],
+        medians=[medians[at] for at in by_name],
     )
-    return Bins(sorted(names), breaks, counts, medians=medians)
 
 
 def _rank_finder(histograms: list[_Histogram], cuts: Keys, compute: Compute) -> _AtRanks:

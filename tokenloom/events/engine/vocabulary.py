@@ -247,13 +247,13 @@ def _median_gaps(gaps: _Gaps, settings: TokenizerSettings) -> dict[str, int]:
     if not settings.insert_spacers:
         return {}
     which, labels, minutes = find_spacers(gaps.minutes, settings)
-    medians = {}
-    for index, label in enumerate(settings.spacers):
-        if len(own := np.flatnonzero(labels == index)):
-            own = own[np.argsort(minutes[own])]
-            up_to = gaps.counts[which[own]].cumsum()
-            medians[label] = int(minutes[own[up_to.searchsorted((up_to[-1] + 1) // 2)]])
-    return medians
+    order = np.lexsort((minutes, labels))
+    below = arrays.offsets_of(gaps.counts[which[order]])
+    edges = below[labels[order].searchsorted(np.arange(len(settings.spacers) + 1))]
+    seen = np.flatnonzero(np.diff(edges))
+    middles = below.searchsorted((edges[seen] + edges[seen + 1] - 1) // 2, "right") - 1
+    names = list(settings.spacers)
+    return {names[at]: int(gap) for at, gap in zip(seen, minutes[order[middles]], strict=True)}
 
 
 def _subjects_of_words(
