@@ -16,10 +16,12 @@ DATA = harness.SHARED / "data"
 PROJECT = {
     "datasets": {
         "clif": {"collated": str(DATA / "clif_demo" / "collated")},
+        "meds": {"meds": str(DATA / "meds_demo")},
         "mimic": {"tables": str(DATA / "mimic_iv_demo"), "collation": "mimic_iv"},
     },
     "tokenizers": {
         "clif": {"train_on": ["clif"]},
+        "meds": {"train_on": ["meds"], "config": "whole_patient"},
         "mimic": {"train_on": ["mimic"], "config": "whole_patient"},
     },
 }
@@ -38,7 +40,7 @@ def main() -> None:
         project.run()
         rows = [
             measure(project, name, window, *options)
-            for name in ("clif", "mimic")
+            for name in PROJECT["datasets"]
             for window in args.windows
             for options in OPTIONS
         ]
@@ -55,6 +57,7 @@ def measure(
     began = time.perf_counter()
     real = sum(int(data[item]["mask"].sum()) for item in range(len(data)))
     seconds = time.perf_counter() - began
+    least = -(-real // window)
     return {
         "dataset": name,
         "window": f"{window:,}",
@@ -62,6 +65,7 @@ def measure(
         "repeat_static": str(repeat_static),
         "windows": f"{len(data):,}",
         "padding": f"{1 - real / (len(data) * window):.2%}",
+        "least possible": f"{1 - real / (least * window):.2%}",
         "million tokens a second": f"{real / seconds / 1e6:.0f}",
     }
 

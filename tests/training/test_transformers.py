@@ -35,7 +35,9 @@ def transformers(torch):
 
 @pytest.fixture(scope="module")
 def torch():
-    return pytest.importorskip("torch")
+    torch = pytest.importorskip("torch")
+    torch.set_num_threads(1)  # its idle threads spin, which slows the tests that run beside these
+    return torch
 
 
 @pytest.fixture(scope="module")
@@ -129,7 +131,10 @@ def test_a_subject_changes_no_logit_of_its_neighbours(
 
 
 @pytest.mark.parametrize("repeat_static", [False, True])
-def test_packed_windows_have_the_loss_of_separate_ones(transformers, torch, folder, repeat_static):
+def test_packed_windows_that_are_not_cut_have_the_loss_of_separate_ones(
+    transformers, torch, folder, monkeypatch, repeat_static
+):
+    monkeypatch.setattr("tokenloom.training.windows.MOST_PADDING", 1)
     both = [windows(folder, pack=pack, repeat_static=repeat_static) for pack in (True, False)]
     model = small_model(transformers, "gpt2", both[0].vocab_size).eval()
     packed, apart = (model(**data.collate(list(data), torch.from_numpy)).loss for data in both)

@@ -113,7 +113,10 @@ def test_a_note_of_the_first_time_is_not_repeated(tmp_path):
 
 @pytest.mark.parametrize("repeat_static", [False, True])
 @pytest.mark.parametrize(("window", "stride"), [(8, None), (12, 7), (64, None)])
-def test_packing_only_moves_windows_together(folder, window, stride, repeat_static):
+def test_packing_without_cuts_only_moves_windows_together(
+    folder, monkeypatch, window, stride, repeat_static
+):
+    monkeypatch.setattr("tokenloom.training.windows.MOST_PADDING", 1)
     options = {"window": window, "stride": stride, "repeat_static": repeat_static}
     plain = TimelineDataset(folder, **options)
     packed = pickle.loads(pickle.dumps(TimelineDataset(folder, pack=True, pad_token=5, **options)))
@@ -130,10 +133,12 @@ def test_packing_only_moves_windows_together(folder, window, stride, repeat_stat
         np.testing.assert_equal(batch[name][~batch["mask"]], fill)
 
 
-@pytest.mark.parametrize("pack", [False, True])
+@pytest.mark.parametrize(("window", "pack"), [(9, False), (9, True), (21, True), (40, True)])
 @pytest.mark.parametrize("repeat_static", [False, True])
-def test_transformers_predicts_each_token_once_from_the_one_before_it(folder, pack, repeat_static):
-    options = {"window": 9, "pack": pack, "repeat_static": repeat_static}
+def test_transformers_predicts_each_token_once_from_the_one_before_it(
+    folder, window, pack, repeat_static
+):
+    options = {"window": window, "pack": pack, "repeat_static": repeat_static}
     data = TimelineDataset(folder, format="transformers", **options)
     batch = data.collate(list(data))
     targets = batch["labels"][:, 1:] != -100
@@ -144,7 +149,18 @@ def test_transformers_predicts_each_token_once_from_the_one_before_it(folder, pa
     assert targets.any(axis=1).all()
 
 
-@settings(max_examples=60)
+@pytest.mark.parametrize(
+    ("shortest", "longest", "is_cut"), [(10, 30_000, False), (4200, 4300, True), (5000, 9000, True)]
+)
+def test_spans_are_cut_only_to_keep_the_padding_low(shortest, longest, is_cut):
+    lengths, reserved = np.random.default_rng(0).integers(shortest, longest, 500), np.full(500, 3)
+    packed, plain = (Windows(lengths, 8192, 8191, reserved, pack) for pack in (True, False))
+    spans = [span for item in range(len(packed)) for span in packed.spans(item)]
+    assert sum(span.stop - span.start for span in spans) > 0.979 * 8192 * len(packed)
+    assert (len(spans) > len(plain)) == is_cut
+
+
+@settings(max_examples=200)
 @given(st.lists(st.tuples(st.integers(1, 60), st.integers(0, 2))), st.integers(4, 20), st.data())
 def test_windows_fit_and_leave_nothing_out(subjects, window, data):
     lengths, reserved = np.array(subjects, np.int64).reshape(-1, 2).T
@@ -152,6 +168,7 @@ def test_windows_fit_and_leave_nothing_out(subjects, window, data):
     layout = Windows(lengths, window, stride, reserved, pack)
     items = [layout.spans(item) for item in range(len(layout))]
     for spans in items:
+        assert len({span.subject for span in spans}) == len(spans)
         assert sum(s.stop - s.start + reserved[s.subject] * (s.start > 0) for s in spans) <= window
     reached = {}
     for subject, start, stop in sorted(span for spans in items for span in spans):
