@@ -41,7 +41,7 @@ def test_the_examples_tokenize_transfer_and_share(tmp_path, monkeypatch, capsys)
     folder = write(tmp_path / "data/processed", events, dict.fromkeys(subjects, "train"))
     shutil.copytree(folder, tmp_path / "data/other")
     monkeypatch.chdir(tmp_path)
-    for page in ("events.md", "sharing.md"):
+    for page in ("events.md", "one-patient.md", "sharing.md"):
         pages.follow(page, tmp_path)
         exec("".join(block.text for block in pages.blocks(page) if block.language == "python"), {})
     assert "['BOS', 'HR_Q0', 'RARE', 'EOS']" in capsys.readouterr().out

@@ -14,7 +14,7 @@ _UNBORN = 10**9  # later than any such date
 
 
 class Ages(NamedTuple):
-    """The age tokens: for each, its subject, time and completed years, and a row at that time.
+    """The age tokens: for each, its subject, time and completed years.
 
     `odd` counts the subjects of each kind whose ages are missing or in doubt.
     """
@@ -22,7 +22,6 @@ class Ages(NamedTuple):
     subjects: Ints
     times: Ints
     years: Ints
-    rows: Ints
     odd: dict[str, int]
 
 
@@ -35,8 +34,8 @@ def find_ages(subjects: Ints, times: Ints, is_birth: Mask, time_type: pa.DataTyp
     >>> days = np.array(["2000-02-29", "2001-02-28", "2001-03-01", "2001-07-01"], "M8[s]")
     >>> is_birth = np.array([True, False, False, False])
     >>> ages = find_ages(np.zeros(4, int), days.view(np.int64), is_birth, pa.timestamp("s"))
-    >>> ages.rows.tolist(), ages.years.tolist()
-    ([1, 2], [0, 1])
+    >>> ages.times.view("M8[s]").astype("M8[D]").astype(str).tolist(), ages.years.tolist()
+    (['2001-02-28', '2001-03-01'], [0, 1])
     """
     size = int(subjects.max()) + 1
     births = np.flatnonzero(is_birth)
@@ -62,15 +61,13 @@ def find_ages(subjects: Ints, times: Ints, is_birth: Mask, time_type: pa.DataTyp
         "only_a_birth": int(np.count_nonzero(has_birth & ~has_event)),
     }
     if len(ageless):
-        rows, owners, times, years = (each[years >= 0] for each in (rows, owners, times, years))
+        owners, times, years = (each[years >= 0] for each in (owners, times, years))
 
     width = int(years.max(initial=0)) + 1
     found, group = arrays.renumber(owners * width + years, size * width)
-    first, first_rows = np.full(len(found), LATEST_TIME), np.zeros(len(found), np.int64)
+    first = np.full(len(found), LATEST_TIME)
     np.minimum.at(first, group, times)
-    at_first = np.flatnonzero(times == first[group])
-    first_rows[group[at_first]] = rows[at_first]
-    return Ages(found // width, first, found % width, first_rows, odd)
+    return Ages(found // width, first, found % width, odd)
 
 
 def _dates(times: Ints, time_type: pa.DataType) -> Ints:

@@ -74,16 +74,13 @@ def insert_ages(events: pa.Table, settings: TokenizerSettings, anomalies: Anomal
         "time": pa.array(ages.times).view(times.type),
         "code": pa.array(of_age.take(ages.years, mode="clip"), codes.indices.type),
     }
-    # Each age goes before a row of its subject, so that the subject's rows stay together.
-    rows = np.insert(np.arange(len(events)), ages.rows, len(events) + np.arange(len(ages.rows)))
-    rows = pa.array(rows[np.insert(~is_birth, ages.rows, True)])
-    columns = {}
+    kept, columns = pa.array(~is_birth), {}
     for name in events.column_names:
         column = one_chunk(events[name])
         is_encoded = isinstance(column, pa.DictionaryArray)
         own = column.indices if is_encoded else column
-        new = added[name] if name in added else pa.nulls(len(ages.rows), own.type)
-        columns[name] = pa.concat_arrays([own, new]).take(rows)
+        new = added[name] if name in added else pa.nulls(len(ages.years), own.type)
+        columns[name] = pa.concat_arrays([own.filter(kept), new])
         if is_encoded:
             words = known.dictionary if name == "code" else column.dictionary
             columns[name] = pa.DictionaryArray.from_arrays(columns[name], words, safe=False)
