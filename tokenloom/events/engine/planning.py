@@ -72,7 +72,7 @@ def plan_shards(
     if settings.repeat_spacers:
         rows = rows + expected_repeats(dataset, settings)
     _warn_of_a_huge_subject(int(rows.max(initial=0)), settings, compute)
-    return _plan(dataset, rows, compute)
+    return cut_into_shards(dataset, rows, compute)
 
 
 def expected_repeats(dataset: ScannedDataset, settings: TokenizerSettings) -> Ints:
@@ -93,7 +93,7 @@ def transform(
     if not transforms_in_use(settings):
         return dataset, code_texts
     work = partial(_transform_shard, dataset, code_texts, settings)
-    shards = _plan(dataset, dataset.spans.events, compute)
+    shards = cut_into_shards(dataset, dataset.spans.events, compute)
     batches = compute.spread("Transforming events", work, shards)
     result = collect(batches, dataset.spill, name := f"{dataset.name}-transformed")
     spans = SubjectSpans.of(result.chunks, len(dataset.subject_index))
@@ -102,7 +102,8 @@ def transform(
     return changed, result.code_texts
 
 
-def _plan(dataset: ScannedDataset, rows: Ints, compute: Compute) -> list[ShardPlan]:
+def cut_into_shards(dataset: ScannedDataset, rows: Ints, compute: Compute) -> list[ShardPlan]:
+    """Cut the subjects that have events into shards, given how many `rows` each one costs."""
     subjects, rows_per_shard = np.flatnonzero(dataset.spans.events), compute.rows_per_task
     if not len(subjects):
         return []
