@@ -41,6 +41,19 @@ def having(**subjects):
 # Ages
 
 
+def test_ages_hold_through_pooling_and_extending(tmp_path):
+    young = [born("2000-01-01"), on("2020-06-01")]
+    old = [born("1950-01-01", "b"), on("2020-06-01", "y", "b"), on("2021-06-01", "y", "b")]
+    home, away = write(tmp_path / "home", young, TRAIN), write(tmp_path / "away", old, TRAIN)
+    base = learn([home], insert_age=True)
+    extended = extend(base, away)
+    assert words(base, away) == {"b": ["AGE//70", "UNK", "AGE//71", "UNK"]}
+    assert extended.lookup.words == (*base.lookup.words, "y")
+    for learned in (extended, learn([home, away], insert_age=True)):
+        assert words(learned, home) == {"a": ["AGE//20", "x"]}
+        assert words(learned, away) == {"b": ["AGE//70", "y", "AGE//71", "y"]}
+
+
 @pytest.mark.parametrize(
     ("births", "days", "expected"),
     [
