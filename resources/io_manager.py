@@ -20,7 +20,10 @@ from tokenloom.support.errors import TokenloomError
 from tokenloom.text import PreprocessBundle, load_bundle
 from tokenloom.training.dataset import TimelineDataset
 
-_DATASET_OPTIONS = ("split", "window", "stride", "pad_token", "pack", "repeat_static", "format")
+_DATASET_OPTIONS = (
+    *("split", "window", "stride", "pad_token", "pack", "repeat_static", "format"),
+    *("task", "outcome"),
+)
 
 
 class ProjectIOManager(dg.ConfigurableIOManager):
@@ -56,7 +59,8 @@ class ProjectIOManager(dg.ConfigurableIOManager):
                 "TimelineDataset of training_export applies. Read that, or remove the metadata "
                 "and filter by subject_splits."
             )
-        loaders = _loaders(STAGES[name], options)
+        project = Pipeline(self.folder)
+        loaders = _loaders(STAGES[name], options, project)
         load = loaders.get(loaded_as)
         if load is None:
             raise TokenloomError(
@@ -70,7 +74,6 @@ class ProjectIOManager(dg.ConfigurableIOManager):
                 f"This asset reads {len(partitions)} partitions of {name}. Annotate the argument "
                 f"with dict[str, {wanted.__name__}], or give the asset the same partitions."
             )
-        project = Pipeline(self.folder)
         loaded = {
             partition: load(readable_folder(project.step(name, partition), project.hashes))
             for partition in partitions
@@ -78,7 +81,9 @@ class ProjectIOManager(dg.ConfigurableIOManager):
         return loaded if is_dict else loaded[partitions[0]]
 
 
-def _loaders(stage: Stage, options: Mapping[str, Any]) -> dict[type, Callable[[Path], object]]:
+def _loaders(
+    stage: Stage, options: Mapping[str, Any], project: Pipeline
+) -> dict[type, Callable[[Path], object]]:
     """The types that an asset can be loaded as, each with the call that reads its folder."""
     loaders: dict[type, Callable[[Path], object]] = {}
     if (table := stage.main_file).endswith(".parquet"):
@@ -88,10 +93,20 @@ def _loaders(stage: Stage, options: Mapping[str, Any]) -> dict[type, Callable[[P
     if stage.name == "lookup":
         loaders[Tokenizer] = lambda folder: Tokenizer().load(folder / TOKENIZER_FILE)
     if stage.name == "training_export":
-        loaders[TimelineDataset] = lambda folder: TimelineDataset(folder, **options)
+        loaders[TimelineDataset] = lambda folder: _open_export(folder, project, **options)
     if stage.name in ("word_bundle", "subword_bundle"):
         loaders[PreprocessBundle] = load_bundle
     return loaders | {Path: lambda folder: folder}
+
+
+def _open_export(
+    folder: Path, project: Pipeline, task: str | None = None, **options: Any
+) -> TimelineDataset:
+    """Open a pair's export, which is in a folder of the pair's name, with any task's labels."""
+    if task is not None:
+        step = project.step("labels", f"{task}/{folder.name}")
+        options["labels"] = readable_folder(step, project.hashes)
+    return TimelineDataset(folder, **options)
 
 
 def _scan(path: Path) -> pl.LazyFrame:

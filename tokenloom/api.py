@@ -127,8 +127,17 @@ class Project:
         pack: bool = False,
         repeat_static: bool = False,
         format: Format = "tokenloom",
+        task: str | None = None,
+        outcome: str | None = None,
     ) -> TimelineDataset:
-        """One split of the pair's export. The options are those of `TimelineDataset`."""
+        """One split of the pair's export. The options are those of `TimelineDataset`.
+
+        With `task`, there is an item for each of that task's labels.
+        """
+        labels = None
+        if task is not None:
+            tokenizer = self._tokenizer_of_task(task, dataset, tokenizer)
+            labels = self._of_task(task, dataset, tokenizer)
         return TimelineDataset(
             self._of_pair("training_export", dataset, tokenizer),
             split,
@@ -138,10 +147,12 @@ class Project:
             pack=pack,
             repeat_static=repeat_static,
             format=format,
+            labels=labels,
+            outcome=outcome,
         )
 
     def labels(self, task: str, dataset: str, tokenizer: str | None = None) -> pl.LazyFrame:
-        """A row for each outcome of each subject who reaches the task's prediction time."""
+        """A row for each of the task's predictions, and with a `config`, for each outcome."""
         return _scan(self._of_task(task, dataset, tokenizer) / LABELS_FILE)
 
     def for_inference(
@@ -186,11 +197,14 @@ class Project:
         return self._stored(name, pair_name(dataset, tokenizer or _only(applied, dataset)))
 
     def _of_task(self, task: str, dataset: str, tokenizer: str | None) -> Path:
+        chosen = self._tokenizer_of_task(task, dataset, tokenizer)
+        return self._stored("labels", labels_name(task, dataset, chosen))
+
+    def _tokenizer_of_task(self, task: str, dataset: str, tokenizer: str | None) -> str:
         self._config.require("task", task, self._config.tasks)
         pairs = [(d, t) for name, d, t in self._config.labelled if name == task]
         self._config.require(f"labels of {task} for", dataset, dict(pairs))
-        chosen = tokenizer or _only([t for d, t in pairs if d == dataset], dataset)
-        return self._stored("labels", labels_name(task, dataset, chosen))
+        return tokenizer or _only([t for d, t in pairs if d == dataset], dataset)
 
 
 def _only(tokenizers: list[str], dataset: str) -> str:

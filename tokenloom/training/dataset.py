@@ -1,13 +1,15 @@
-"""Reading an export for training, as whole timelines or fixed windows.
+"""Reading an export for training, as whole timelines, fixed windows or the pasts of labels.
 
-`windows.py` chooses the spans of each item. This module reads them, and assembles the item.
+`windows.py` or `labelled_pasts.py` chooses the spans of each item. This module reads them, and
+assembles the item.
 """
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from numbers import Integral
+from os import PathLike
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +18,11 @@ from tokenloom.support.errors import TokenloomError, suggest
 from tokenloom.training.export_format import NO_TIME, SUBJECTS_FILE, map_tensors, read_index
 from tokenloom.training.static_tokens import StaticTokens
 from tokenloom.training.windows import Layout, Span, WholeTimelines, Windows
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from tokenloom.training.labelled_pasts import LabelledPasts
 
 Item = dict[str, Any]
 Format = Literal["tokenloom", "transformers"]
@@ -39,7 +46,11 @@ class TimelineDataset:
         pack: Whether several subjects may share a window, in place of padding.
         repeat_static: Whether a timeline's later windows start with `BOS`, the subject's static
             tokens and its current age.
-        format: With "transformers", an item holds the arguments of a causal language model.
+        format: With "transformers", an item holds the arguments of a causal language model, or
+            with `labels` those of a sequence classifier.
+        labels: A `labels.parquet` that was made from the same timelines, or its folder. An item
+            is then the last `window` tokens of a label's past, with `label` and `prediction_time`.
+        outcome: The outcome to take from `labels`, if it has several, as those of `winnow` can.
 
     Example:
         data = TimelineDataset("export", window=512)
@@ -47,6 +58,8 @@ class TimelineDataset:
 
         data = TimelineDataset("export", window=512, pack=True, format="transformers")
         Trainer(model, train_dataset=data).train()
+
+        data = TimelineDataset("export", window=512, labels="icu_death/labels.parquet")
     """
 
     def __init__(
@@ -60,7 +73,11 @@ class TimelineDataset:
         pack: bool = False,
         repeat_static: bool = False,
         format: Format = "tokenloom",
+        labels: Path | str | None = None,
+        outcome: str | None = None,
     ) -> None:
+        _check_label_options(labels, outcome, stride, pack)
+        stride = stride if labels is None else window
         stride = _checked_stride(window, stride, pack, repeat_static, format)
         self._folder = Path(folder).expanduser().resolve()
         self._index = read_index(self._folder)
@@ -76,9 +93,21 @@ class TimelineDataset:
         lengths = np.diff(self._tensors["offsets"])
         self._static: StaticTokens | None = None
         self._layout: Layout = WholeTimelines(lengths)
-        if window:
-            if repeat_static:
-                self._static = StaticTokens(self._tensors, self._index, stride // 2)
+        self._pasts: LabelledPasts | None = None
+        if repeat_static:
+            self._static = StaticTokens(self._tensors, self._index, stride // 2)
+        if labels is not None:
+            from tokenloom.training import labelled_pasts
+
+            path = Path(labels).expanduser()
+            self._pasts = labelled_pasts.LabelledPasts(
+                path, outcome, self._folder, split, self._tensors
+            )
+            self._require_unchanged()
+            if format == "transformers":
+                # A classifier finds the last token by the padding's id, and 0 is a real token.
+                self._pad_token = pad_token or self.vocab_size
+        elif window:
             reserved = self._static.reserved if self._static else np.zeros_like(lengths)
             self._layout = Windows(lengths, window, stride, reserved, pack)
 
@@ -116,12 +145,28 @@ class TimelineDataset:
             )
         return list(own["subject_id"].to_pylist())
 
+    @property
+    def labels(self) -> "pl.DataFrame | None":
+        """The rows of `labels.parquet` behind the items, in their order. None without labels."""
+        import polars as pl
+
+        return None if self._pasts is None else pl.DataFrame(self._pasts.rows)
+
+    @property
+    def classes(self) -> list[str] | None:
+        """The sorted values of categorical labels. An item's `label` is an index into this list."""
+        return None if self._pasts is None else self._pasts.classes
+
     def __len__(self) -> int:
-        return len(self._layout)
+        return len(self._layout if self._pasts is None else self._pasts)
 
     def __getitem__(self, index: int) -> Item:
         """Read an item. docs/export.md lists its keys."""
-        item = self._assemble(self._layout.spans(range(len(self))[index]))
+        index = range(len(self))[index]
+        if self._pasts is None:
+            item = self._assemble(self._layout.spans(index))
+        else:
+            item = self._labelled(self._pasts, index)
         if self._window:
             item = self._padded(item, self._window)
         return self._for_transformers(item) if self._format == "transformers" else item
@@ -165,6 +210,16 @@ class TimelineDataset:
             "positions": np.concatenate([np.arange(size) for size in sizes]),
         }
 
+    def _labelled(self, pasts: "LabelledPasts", index: int) -> Item:
+        """Read as much of a label's past as fits in the window, from its end."""
+        span = pasts.past(index, self._tensors)
+        if self._window and span.stop > self._window:
+            reserved = int(self._static.reserved[span.subject]) if self._static else 0
+            span = span._replace(start=span.stop - self._window + reserved)
+        item = self._assemble([span]) | {"prediction_time": pasts.times[index]}
+        item.pop("loss_mask", None)
+        return item if pasts.values is None else item | {"label": pasts.values[index]}
+
     def _read(self, span: Span) -> Item:
         first = int(self._tensors["offsets"][span.subject])
         own = slice(first + span.start, first + span.stop)
@@ -198,8 +253,11 @@ class TimelineDataset:
         }
 
     def _for_transformers(self, item: Item) -> Item:
-        labels = np.where(item["loss_mask"], item["tokens"], _NO_LOSS)
-        inputs = {"input_ids": item["tokens"], "labels": labels}
+        inputs = {"input_ids": item["tokens"]}
+        if self._pasts is None:
+            inputs["labels"] = np.where(item["loss_mask"], item["tokens"], _NO_LOSS)
+        elif "label" in item:
+            inputs["labels"] = item["label"]
         if self._pack:
             # Models find the boundaries where positions restart, but only if they get no mask.
             return inputs | {"position_ids": item["positions"]}
@@ -215,6 +273,22 @@ class TimelineDataset:
                 f"{self._folder} was exported again after this dataset was opened. Open it again, "
                 "or train on a copy of the folder."
             )
+
+
+def _check_label_options(
+    labels: object, outcome: str | None, stride: int | None, pack: bool
+) -> None:
+    if labels is None:
+        if outcome is not None:
+            raise TokenloomError("outcome chooses among labels. Give labels, or a task, with it.")
+    elif not isinstance(labels, str | PathLike):
+        raise TokenloomError(
+            f"labels is a {type(labels).__name__}. Give the path of a labels.parquet; "
+            "save a filtered table as Parquet first."
+        )
+    elif pack or stride is not None:
+        option = "pack" if pack else "stride"
+        raise TokenloomError(f"Each label is one item, so {option} does not apply. Leave it out.")
 
 
 def _checked_stride(

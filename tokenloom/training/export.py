@@ -71,7 +71,7 @@ def write_export(
 
     It reads them twice, since a file's header gives its sizes: once to measure, and once to copy.
     """
-    require_made_by(timelines, learned.fingerprint)
+    footer = require_made_by(timelines, learned.fingerprint)
     metadata = pq.read_metadata(timelines)
     schema, groups = metadata.schema.to_arrow_schema(), range(metadata.num_row_groups)
 
@@ -131,7 +131,8 @@ def write_export(
             "row": ranks,
             "length": lengths,
         },
-        metadata=footer_for(learned.fingerprint),
+        # Labels that were made from these timelines have the same footer.
+        metadata=dict(sorted((footer | footer_for()).items())),
     )
     pq.write_table(subjects, staging.path(files.SUBJECTS_FILE), compression="zstd")
     staging.path(files.VOCABULARY_FILE).write_text(_tokenizer_json(learned.lookup), "utf-8")

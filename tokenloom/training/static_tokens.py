@@ -31,6 +31,7 @@ class StaticTokens:
         limit = most - self._ages
         counts = _count_static(tensors, ends_static, limit + 1)
         self._counts = np.minimum(counts, limit)
+        self.reserved = self._counts + self._ages  # by subject, the most that `before` gives
         # A timeline that fits in one stride has no later window to lose them in.
         if cut := np.count_nonzero((counts > limit) & (np.diff(tensors["offsets"]) > 2 * most)):
             warnings.warn(
@@ -41,22 +42,27 @@ class StaticTokens:
                 stacklevel=3,
             )
 
-    @property
-    def reserved(self) -> Ints:
-        """For each subject, the most tokens that `before` gives."""
-        return self._counts + self._ages
-
     def before(self, span: Span, timeline: NDArray[np.int32]) -> Ints:
         """List the positions in `timeline` of the tokens to repeat. All are before the span."""
         static = np.arange(min(self._counts[span.subject], span.start))
-        stop, size = span.start, 1024
-        # The last age is mostly near, so search backwards in growing steps.
-        while self._ages and stop:
-            start = max(stop - size, 0)
-            if len(ages := np.flatnonzero(self._is_age.take(timeline[start:stop]))):
-                return np.append(static, start + ages[-1])
-            stop, size = start, 4 * size
-        return static
+        age = last_position(self._is_age, timeline[: span.start]) if self._ages else -1
+        return np.append(static, age) if age >= 0 else static
+
+
+def last_position(is_wanted: NDArray[np.bool_], tokens: NDArray[np.int32]) -> int:
+    """Find the last of `tokens` that `is_wanted` flags, or -1.
+
+    >>> last_position(np.array([False, True]), np.array([1, 0, 1, 0]))
+    2
+    """
+    # It is mostly near the end, so search backwards in growing steps.
+    stop, size = len(tokens), 1024
+    while stop:
+        start = max(stop - size, 0)
+        if len(found := np.flatnonzero(is_wanted.take(tokens[start:stop]))):
+            return start + int(found[-1])
+        stop, size = start, 4 * size
+    return -1
 
 
 def _count_static(
