@@ -99,6 +99,18 @@ def test_an_export_is_the_training_split_unless_the_metadata_says_otherwise(proj
     assert (held_out.subject_ids, len(held_out[0]["tokens"])) == (["p2"], 9)
 
 
+def test_an_export_has_an_item_for_each_label_of_the_task_in_its_metadata(tmp_path):
+    config = {"outcome_tokens": ["LAB//*"], "threshold": {"duration_s": 1}}
+    build(project := write_project(tmp_path, tasks={"soon": {"config": config}}))
+    outcome = project.labels("soon", "a").collect()["outcome"][0]
+    export = (project, "training_export", TimelineDataset, "pairs", "a@a")
+    items = loaded(*export, task="soon", outcome=outcome)
+    rows = project.labels("soon", "a").filter(split="train", outcome=outcome).collect()
+    assert [item["label"] for item in items] == rows["value"].to_list() != []
+    with pytest.raises(dg.Failure, match="soon"):
+        loaded(*export, task="son")
+
+
 @pytest.mark.parametrize("asset", ["tokens_times", "training_export"])
 def test_a_split_that_would_not_be_applied_is_refused(project, asset):
     with pytest.raises(dg.Failure, match="metadata split, which only a TimelineDataset"):
