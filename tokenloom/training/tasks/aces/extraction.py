@@ -119,6 +119,21 @@ class Extraction:
                 'Add "index_timestamp: end" to the window that the model may see.'
             )
             notices.append(Notice("no_index_timestamp", total, message))
+        for name in (step.empties for step in task.steps if isinstance(step, Search)):
+            if count := doubts[f"empty {name}"]:
+                message = (
+                    f'The window "{name}" holds nothing in {plural(count, "prediction")}, as in '
+                    "ACES: the event that bounds it lies exactly at its other end, which is not "
+                    "inclusive. To count that event, make both ends inclusive. To look past it, "
+                    'move the other end by a second, as in "trigger + 1s".'
+                )
+                notices.append(Notice("empty_windows", count, message))
+        if task.aces_swaps_ends and total:
+            message = (
+                "The prediction times differ from those of ACES 0.7.3, which takes the wrong end "
+                'of a window such as "start: end - 24h" for its index_timestamp.'
+            )
+            notices.append(Notice("differs_from_aces", total, message, needs_action=False))
         if count := doubts["repeated"]:
             message = (
                 f"The subject and time of {plural(count, 'prediction')} repeat those of another, "
@@ -189,7 +204,8 @@ class _Triggers:
                 "Round it to whole seconds."
             )
         times = self._moments.times[self._anchors[point.anchor]]
-        return np.clip(times, NO_TIME - min(ticks, 0), LATEST_TIME - max(ticks, 0)) + ticks
+        held: Ints = np.clip(times, NO_TIME - min(ticks, 0), LATEST_TIME - max(ticks, 0))
+        return held + ticks
 
     def _first_from(self, point: Point, inclusive: bool) -> Ints:
         if not point.offset:
@@ -240,6 +256,11 @@ def _run_shard(
         )
     distinct = np.count_nonzero(arrays.changes(subjects) | arrays.changes(times))
     doubts, columns = Counter(repeated=len(times) - int(distinct)), {}
+    searches = (step for step in task.steps if isinstance(step, Search))
+    for anchor, step in enumerate(searches, 1):
+        if step.empties:
+            at_origin = triggers.times(Point(anchor)) == triggers.times(step.origin)
+            doubts[f"empty {step.empties}"] = int(at_origin.sum())
     if task.label:
         window = task.label.window
         occurred, outcome_times = triggers.outcomes(task.label)
@@ -263,4 +284,5 @@ def _run_shard(
 
 def _seconds_between(start: Ints, end: Ints, second: int) -> NDArray[np.float64]:
     # Whole seconds apart from the rest, since a difference of nanoseconds can overflow.
-    return (end // second - start // second) + (end % second - start % second) / second
+    whole: Ints = end // second - start // second
+    return np.asarray(whole + (end % second - start % second) / second, np.float64)

@@ -131,8 +131,10 @@ class ShardPredicates:
         A plain predicate counts each of its events. Any other counts a moment once.
         """
         predicate = self._task.predicates.get(name)
-        plain = isinstance(predicate, Plain)
-        at = self._moments_of_events(predicate) if plain else self.holds_at(name)  # type: ignore[arg-type]
+        if isinstance(predicate, Plain):
+            at = self._moments_of_events(predicate)
+        else:
+            at = self.holds_at(name)
         return arrays.offsets_of(np.bincount(at, minlength=len(self.moments)))
 
     def _moments_of_events(self, predicate: Plain) -> Ints:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from pydantic import create_model
 
@@ -42,8 +42,6 @@ _MAX_OFFSET = MAX_YEARS * 36_525 * 864_000_000  # in microseconds
 _PLACEHOLDER = "???"
 _DEMOGRAPHICS = "patient_demographics"
 
-Entry = TypeVar("Entry", PlainEntry, DerivedEntry)
-
 
 def read_task(task_path: Path, predicates_path: Path | None = None) -> AcesTask:
     """Read and check a task. An entry of the predicates file replaces the task's of that name."""
@@ -59,12 +57,20 @@ def read_task(task_path: Path, predicates_path: Path | None = None) -> AcesTask:
     if name := windows.the_one_with("label"):
         place = windows.place.at(name, "label")
         label = Label(windows.resolved[name], predicates.use(task.windows[name].label or "", place))
+    swapped = False
     if name := windows.the_one_with("index_timestamp"):
-        window = windows.resolved[name]
-        at_start = task.windows[name].index_timestamp == "start"
-        prediction_time = window.start if at_start else window.end
-    steps = tuple(windows.steps)
-    return AcesTask(predicates.used, predicates.static, trigger, steps, label, prediction_time)
+        window, entry = windows.resolved[name], task.windows[name]
+        prediction_time = window.start if entry.index_timestamp == "start" else window.end
+        swapped = bool(entry.start and entry.start.is_internal and entry.start.offset)
+    return AcesTask(
+        predicates.used,
+        predicates.static,
+        trigger,
+        tuple(windows.steps),
+        label,
+        prediction_time,
+        swapped,
+    )
 
 
 def _read_file(model: type[Model], path: Path, example: str) -> Model:
@@ -92,7 +98,7 @@ class _Definition(NamedTuple):
     place: _Place
     content: Any
 
-    def parse(self, model: type[Entry]) -> Entry:
+    def parse(self, model: type[Model]) -> Model:
         section, name = self.place.keys
         if _has_placeholder(self.content):
             raise self.place.error(
@@ -105,7 +111,7 @@ class _Definition(NamedTuple):
         fields: dict[str, Any] = {section: dict[str, model]}  # type: ignore[valid-type]
         path, content = self.place.path, {section: {name: self.content}}
         parsed = parse_settings(create_model("File", **fields), content, str(path), path)
-        entry: Entry = getattr(parsed, section)[name]
+        entry: Model = getattr(parsed, section)[name]
         return entry
 
 
@@ -230,11 +236,13 @@ class _Windows:
                 raise place.at(tied_key).error(f'there is no window "{tied.window}". {hint}')
             other = self._resolve(tied.window, (*within, name))
             origin = other.start if tied.point == "start" else other.end
-        near = self._move(origin, tied, False, place.at(tied_key))
+        near = self._move(origin, tied, place.at(tied_key))
+        # As in ACES, the end that is searched for decides whether it may coincide with the other.
+        inclusive = entry.end_inclusive if forwards else entry.start_inclusive
+        empties = name if free and entry.start_inclusive != entry.end_inclusive else None
         edge = RECORD_END if forwards else RECORD_START
         free = free or Boundary(None, tied_key, predicate=edge, forwards=forwards)
-        inclusive = entry.start_inclusive if forwards else entry.end_inclusive
-        far = self._move(near, free, inclusive, place.at(free_key))
+        far = self._move(near, free, place.at(free_key), inclusive, empties)
 
         start, end = (near, far) if forwards else (far, near)
         window = Window(name, start, end, entry.start_inclusive, entry.end_inclusive)
@@ -245,7 +253,14 @@ class _Windows:
         self.resolved[name] = window
         return window
 
-    def _move(self, origin: Point, boundary: Boundary, inclusive: bool, place: _Place) -> Point:
+    def _move(
+        self,
+        origin: Point,
+        boundary: Boundary,
+        place: _Place,
+        inclusive: bool = False,
+        empties: str | None = None,
+    ) -> Point:
         """Give the point that `boundary` makes of `origin`, and add its search to the steps."""
         if boundary.predicate is None:
             if abs(offset := origin.offset + boundary.offset) > _MAX_OFFSET:
@@ -255,7 +270,9 @@ class _Windows:
         _, window, key = place.keys
         which = "next" if boundary.forwards else "previous"
         description = f"{window} {key}s at the {which} {predicate}"
-        self.steps.append(Search(description, origin, predicate, boundary.forwards, inclusive))
+        self.steps.append(
+            Search(description, origin, predicate, boundary.forwards, inclusive, empties)
+        )
         return Point(sum(isinstance(step, Search) for step in self.steps))
 
 

@@ -69,6 +69,8 @@ class Search:
     predicate: str
     forwards: bool
     inclusive: bool
+    # The window that would be empty if that happened, since it leaves out `origin`.
+    empties: str | None = None
 
 
 @dataclass(frozen=True)
@@ -100,6 +102,7 @@ class AcesTask:
     steps: tuple[Search | Count, ...]
     label: Label | None
     prediction_time: Point | None  # None if no window has an `index_timestamp`
+    aces_swaps_ends: bool  # whether ACES 0.7.3 would take the other end of that window
 
     @property
     def fingerprint(self) -> str:
