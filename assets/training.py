@@ -7,7 +7,7 @@ from tokenloom.assets.timelines import TOKENIZE
 
 _LABEL = Job(
     "label_timelines",
-    "Cut one pair's timelines at a task's prediction time, and label what follows.",
+    "Find a task's prediction times in one pair's timelines, and label each.",
 )
 _INPUTS = ObservedInputs(
     "training_inputs", "training", "The settings and data behind an export or a task's labels."
@@ -22,7 +22,7 @@ def training_assets(project: ProjectGraph) -> list[dg.AssetsDefinition]:
 
     @dg.asset(**project.options("labels", _LABEL, _INPUTS), kinds={"parquet"})
     def labels(context: dg.AssetExecutionContext) -> Result:
-        """Each subject's past tokens at the cut, and the outcomes after it."""
+        """A task's labels, each with the number of tokens before its prediction time."""
         return project.materialize(context)
 
     return [training_export, labels]

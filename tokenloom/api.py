@@ -27,6 +27,7 @@ from tokenloom.text import PreprocessBundle, load_bundle
 from tokenloom.text.stored import DOCUMENTS_FILE
 from tokenloom.training.dataset import Format, TimelineDataset
 from tokenloom.training.labels.files import INFERENCE_SUFFIX, LABELS_FILE
+from tokenloom.training.labels.settings import Winnowing
 from tokenloom.training.notes.tracing import Trace, trace
 from tokenloom.views.query import run_query
 
@@ -160,10 +161,14 @@ class Project:
     ) -> pl.LazyFrame:
         """A row for each labelled subject of the split, with the timeline cut in two."""
         folder = self._of_task(task, dataset, tokenizer)
+        if not isinstance(settings := self._config.tasks[task], Winnowing):
+            raise TokenloomError(
+                f'The task "{task}" may label a subject many times, so it stores no copies of the '
+                "timelines. Use labels(), with its past_tokens, or training_export(task=...)."
+            )
         path = folder / f"{split}{INFERENCE_SUFFIX}"
         if not path.is_file():
-            splits = self._config.tasks[task].splits
-            stored = [s for s in splits if (folder / f"{s}{INFERENCE_SUFFIX}").is_file()]
+            stored = [s for s in settings.splits if (folder / f"{s}{INFERENCE_SUFFIX}").is_file()]
             raise TokenloomError(f'{folder} has no split "{split}". {suggest(split, stored)}')
         return _scan(path)
 

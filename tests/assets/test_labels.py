@@ -98,11 +98,27 @@ def test_the_view_has_the_labels_on_the_datasets_clock_in_the_file_too(ran):
     query = "FROM labels ORDER BY subject_id"
     cut, in_utc = datetime(2020, 1, 2), datetime(2020, 1, 2, 6)
     expected = [
-        ("day", "a", "a", stay, STAYS[stay][0], "DSCG//expired", cut, *label, in_utc, False)
-        for stay, *label in [
-            ("stay-dies", True, False, 6 * 3600),
-            ("stay-dies-late", False, False, None),
-            ("stay-leaves", False, True, None),
+        (
+            "day",
+            "a",
+            "a",
+            stay,
+            STAYS[stay][0],
+            "DSCG//expired",
+            cut,
+            *label,
+            in_utc,
+            False,
+            2,
+            hours * 3600,
+            None,
+            None,
+            None,
+        )
+        for stay, *label, hours in [
+            ("stay-dies", True, False, 6 * 3600, 6),
+            ("stay-dies-late", False, False, None, 24),
+            ("stay-leaves", False, True, None, 16),
         ]
     ]
     assert ran[0].sql(query).rows() == ask_the_file(ran[0], query) == expected

@@ -37,6 +37,17 @@ def test_whole_patients_go_in_with_the_name_of_a_preset(shared, tmp_path):
     pages.follow("whole-patients.md", tmp_path)
 
 
+def test_the_example_tasks_run_on_a_folder_and_in_a_project(shared, tmp_path):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/mimic-iv").symlink_to(shared / "data/mimic_iv_demo")
+    shutil.copytree(pages.DOCS.parent / "examples/tasks", tmp_path / "tasks")
+    pages.follow("tasks.md", tmp_path)
+    by_folder = pl.read_parquet(tmp_path / "readmitted/labels.parquet")
+    by_project = Project.load(tmp_path).labels("outside", "mimic").collect()
+    shared_columns = ["subject_id", "split", "prediction_time", "value"]
+    assert by_project[shared_columns].equals(by_folder[shared_columns])
+
+
 def test_a_page_that_shows_what_is_not_printed_fails(tmp_path):
     page = tmp_path / "page.md"
     page.write_text('```sh\npython -c "print(1 + 1)"\n```\n\n```text\n3\n```\n')

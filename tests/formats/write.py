@@ -17,6 +17,7 @@ COMMANDS = [
     "collate -c collation.yaml -r raw -p processed",
     "tokenize -p processed n_bins=2",
     "winnow -c winnowing.yaml -p processed",
+    "label -p processed -o task_labels --labels processed/meds_labels",
     "export -p processed -o tensors",
     "share processed/tokenizer.yaml --min-subjects 2 -o shared.yaml",
     "collate -c collation.yaml -r other -p transferred",

@@ -1,4 +1,6 @@
 import re
+import shutil
+from pathlib import Path
 
 import pytest
 
@@ -115,6 +117,7 @@ def test_the_template_is_valid_with_its_examples_switched_on(tmp_path):
     path = tmp_path / "new" / "tokenloom.yaml"
     assert Project.load(path.parent)._config.pairs == [("my_hospital", "my_hospital")]
     path.write_text(switched_on(path.read_text()))
+    shutil.copytree(Path(__file__).parents[2] / "examples/tasks", path.parent / "tasks")
     project = Project.load(path.parent)
     assert [name for _, name in project._pipeline.config.pairs] == [
         "my_tokenizer",

@@ -74,8 +74,8 @@ def test_a_record_that_ends_early_is_censored_unless_the_outcome_came(tmp_path):
     tokenized(tmp_path, stay(HR=0, DEAD=25) + stay("b", HR=[0, 26]))
     labelled = winnow(tmp_path, 6 * HOUR)
     assert pl.read_parquet(tmp_path / "labels.parquet").rows() == [
-        ("a", "train", "DEAD", after(hours=24), True, False, HOUR, False),
-        ("b", "held_out", "DEAD", after(hours=24), False, True, None, False),
+        ("a", "train", "DEAD", after(hours=24), True, False, HOUR, False, 2, HOUR),
+        ("b", "held_out", "DEAD", after(hours=24), False, True, None, False, 2, 2 * HOUR),
     ]
     assert (row(tmp_path)["censored"], row(tmp_path, "held_out")["censored"]) == (False, True)
     assert "| DEAD | 1 (100.0%) | 0 | 0 (0.0%), 1 censored |" in labelled.markdown()

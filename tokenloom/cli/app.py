@@ -13,7 +13,7 @@ from tokenloom.cli.pipeline import pipeline
 from tokenloom.cli.project import init, run, status, ui
 from tokenloom.cli.queries import show, sql
 from tokenloom.cli.sources import collate, export_meds, import_meds
-from tokenloom.cli.training import export, winnow
+from tokenloom.cli.training import export, label, winnow
 from tokenloom.cli.tuning import tune
 
 # Each command, with the examples that end its help.
@@ -35,6 +35,10 @@ COMMANDS: dict[Callable[..., None], list[str]] = {
     ],
     export: ["-p data/processed -o data/tensors"],
     winnow: ["-p data/processed -c winnowing.yaml horizon_after_threshold_s=172800"],
+    label: [
+        "-p data/processed -o data/icu_death --aces icu_death.yaml --predicates mimic.yaml",
+        "-p data/processed -o data/outside --labels data/meds_labels",
+    ],
     pipeline: ["--collation-config clif -r data/clif -p data/processed tokenization.n_bins=5"],
     share: ["data/processed/tokenizer.yaml --min-subjects 11 -o shared-tokenizer.yaml"],
     import_meds: ["data/meds -p data/processed"],

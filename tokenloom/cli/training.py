@@ -1,7 +1,9 @@
-"""The commands that prepare a folder of timelines for a model: winnow and export."""
+"""The commands that prepare a folder of timelines for a model: winnow, label and export."""
 
 from pathlib import Path
 from typing import Annotated
+
+import typer
 
 from tokenloom.cli.console import report, say
 from tokenloom.cli.options import (
@@ -14,6 +16,12 @@ from tokenloom.cli.options import (
     path_option,
     verbose_option,
 )
+from tokenloom.support.errors import TokenloomError
+
+CodeMapOption = Annotated[
+    Path | None,
+    path_option("--code-map", metavar="FILE", help="The code map that tokenize was given."),
+]
 
 
 def winnow(
@@ -29,10 +37,7 @@ def winnow(
             "-o", "--output-home", metavar="DIR", help="Write here, with copies of the inputs."
         ),
     ] = None,
-    code_map: Annotated[
-        Path | None,
-        path_option("--code-map", metavar="FILE", help="The code map that tokenize was given."),
-    ] = None,
+    code_map: CodeMapOption = None,
     verbose: Annotated[bool, verbose_option("Also show the settings in force.")] = False,
     threads: ThreadsOption = None,
     memory: MemoryOption = None,
@@ -59,6 +64,60 @@ def winnow(
     say(labelled.describe())
     report(labelled.notices)
     say(f"Wrote <split>_for_inference.parquet, labels.parquet and meds_labels/ in {output}")
+
+
+def label(
+    folder: TokenizedFolderOption,
+    output: Annotated[
+        Path,
+        path_option(
+            "-o",
+            "--output",
+            metavar="DIR",
+            help="The folder to write into. Earlier labels there are replaced.",
+        ),
+    ],
+    aces: Annotated[
+        Path | None, path_option("--aces", metavar="FILE", help="An ACES task file.")
+    ] = None,
+    predicates: Annotated[
+        Path | None,
+        path_option("--predicates", metavar="FILE", help="This dataset's predicates for --aces."),
+    ] = None,
+    labels: Annotated[
+        str | None,  # since a Path would fold a URL's two slashes
+        typer.Option("--labels", metavar="PATH", help="A MEDS label file, or a folder of them."),
+    ] = None,
+    code_map: CodeMapOption = None,
+    threads: ThreadsOption = None,
+    memory: MemoryOption = None,
+    cluster: ClusterOption = None,
+) -> None:
+    """Label timelines by an ACES task or MEDS labels, any number of times each.
+
+    Writes labels.parquet and meds_labels/, and shows the prevalence by split.
+    """
+    if bool(aces) == bool(labels):
+        raise TokenloomError("Give exactly one of --aces and --labels.")
+    if predicates and not aces:
+        raise TokenloomError("--predicates goes with --aces only. Remove it.")
+
+    from tokenloom.events.code_maps.rules import read_code_map
+    from tokenloom.io.object_storage import source_path
+    from tokenloom.training.folder import label_folder
+    from tokenloom.training.tasks.aces import read_task
+    from tokenloom.training.tasks.label_files import LabelFiles
+
+    path = aces or source_path(labels or "")
+    task = read_task(aces, predicates) if aces else LabelFiles(path)
+    named = path.resolve() if isinstance(path, Path) and path.name in ("", "..") else path
+    name = named.name if named.is_dir() else named.name.removesuffix(named.suffix)
+    rules = read_code_map(code_map) if code_map else None
+    with computing(threads, memory, cluster) as compute:
+        labelled = label_folder(folder, task, name, output, compute, rules)
+    say(labelled.describe())
+    report(labelled.notices_with_ids())
+    say(f"Wrote labels.parquet and meds_labels/ in {output}")
 
 
 def export(

@@ -58,8 +58,10 @@ datasets:
 #     train_tokenizer: {model: bpe, vocab_size: 8000}  # its own, in place of subword.source
 #     config: {cleaning_profile: subword_cooperative}  # the default would turn 0.5 into 05
 
-# Outcomes to predict. Each timeline is cut at a prediction time, and labelled by what follows.
+# Outcomes to predict. An ACES task or MEDS labels may label a subject many times, and a config once.
 # tasks:
+#   icu_death: {aces: tasks/icu_mortality.yaml, predicates: tasks/mimic_iv.yaml}
+#   outside: {labels: data/labels}  # a MEDS label file, or a folder of them
 #   first_day:
 #     timelines: [my_hospital@my_tokenizer]  # dataset@tokenizer; all of them if left out
 #     config:  # or the path of a YAML file with these settings

@@ -91,6 +91,20 @@ def ranges(starts: Ints, lengths: Ints) -> NDArray[np.int64]:
     return joined
 
 
+def first_above(values: Ints, wanted: Ints, low: Ints, high: Ints) -> Ints:
+    """Find the first of each sorted `values[low:high]` that is above `wanted`, or else `high`.
+
+    >>> times = np.array([1, 5, 9, 2, 4])
+    >>> first_above(times, np.array([5, 7]), np.array([0, 3]), np.array([2, 4])).tolist()
+    [2, 4]
+    """
+    while (searching := low < high).any():
+        middle = (low + high) // 2
+        onward = searching & (values[middle] <= wanted)
+        low, high = np.where(onward, middle + 1, low), np.where(onward, high, middle)
+    return low
+
+
 def totals(groups: Ints, weights: Ints, size: int) -> NDArray[np.int64]:
     """Sum the weights of each group. Groups are numbered below `size`."""
     summed = np.zeros(size, np.int64)

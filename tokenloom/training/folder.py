@@ -1,4 +1,4 @@
-"""Labelling and exporting a tokenized folder, for `tokenloom winnow` and `tokenloom export`."""
+"""Labelling and exporting a tokenized folder, for the commands winnow, label and export."""
 
 import shutil
 from pathlib import Path
@@ -10,19 +10,24 @@ from tokenloom.events.provenance import changes_since, require_same_events
 from tokenloom.events.stored import TIMELINES_FILE, TOKENIZER_FILE
 from tokenloom.io.collated import EVENTS_FILE, SPLITS_FILE, Collated
 from tokenloom.io.jobs import Job
+from tokenloom.io.object_storage import is_inside
 from tokenloom.io.publishing import finish_commit
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice
 from tokenloom.training import export_format as files
 from tokenloom.training.export import ExportSummary, write_export
-from tokenloom.training.labels.files import label_files
+from tokenloom.training.labels.files import FLAGGED_FILE, LABELS_FILE, MEDS_FOLDER, label_files
 from tokenloom.training.labels.jobs import write_labels
 from tokenloom.training.labels.report import LabelSummary
 from tokenloom.training.labels.settings import Winnowing
+from tokenloom.training.tasks.aces import AcesTask
+from tokenloom.training.tasks.jobs import write_task_labels
+from tokenloom.training.tasks.label_files import LabelFiles
+from tokenloom.training.tasks.report import TaskSummary
 
 _TOKENIZED_FILES = (EVENTS_FILE, SPLITS_FILE, TIMELINES_FILE, TOKENIZER_FILE)
-_WINNOW_IN_A_PROJECT = (
+_LABELS_IN_A_PROJECT = (
     "Add a task under `tasks` in its tokenloom.yaml, and `tokenloom run` writes the labels into "
     "labels/ of its output folder."
 )
@@ -40,7 +45,7 @@ def winnow_folder(
     code_map: CodeMap | None = None,
 ) -> LabelSummary:
     """Cut and label the timelines. Another `output` gets copies of the inputs, to stand alone."""
-    learned, footer = read_folder_tokenizer(folder, _WINNOW_IN_A_PROJECT)
+    learned, footer = read_folder_tokenizer(folder, _LABELS_IN_A_PROJECT)
     source, timelines = Collated.in_folder(folder), folder / TIMELINES_FILE
     output = output or folder
     job = Job(output, lambda: [folder / name for name in _TOKENIZED_FILES])
@@ -60,6 +65,44 @@ def winnow_folder(
             labelled.notices.extend(keep_previous_tokenizer(output, staging, learned.fingerprint))
     labelled.notices[:0] = changes
     return labelled
+
+
+def label_folder(
+    folder: Path,
+    task: AcesTask | LabelFiles,
+    name: str,
+    output: Path,
+    compute: Compute,
+    code_map: CodeMap | None = None,
+) -> TaskSummary:
+    """Index a task's labels into the timelines, and write them to `output` under this `name`."""
+    learned, footer = read_folder_tokenizer(folder, _LABELS_IN_A_PROJECT)
+    source, timelines = Collated.in_folder(folder), folder / TIMELINES_FILE
+    if isinstance(task, LabelFiles):
+        _refuse_overlap(task, output)
+    own_files = task.sources if isinstance(task, LabelFiles) else dict
+    job = Job(
+        output, lambda: [*(folder / each for each in _TOKENIZED_FILES), *own_files().values()]
+    )
+    changes = require_same_events(timelines, footer, source, code_map)
+    with (
+        job.run(compute) as (staging, compute),
+        mapped(source, code_map, output, compute, with_parents=False) as (dataset, _),
+    ):
+        labelled = write_task_labels(dataset, timelines, learned, task, name, staging, compute)
+        # Those of an earlier task would pass for this one's.
+        staging.retire(*label_files(output))
+    labelled.notices[:0] = changes
+    return labelled
+
+
+def _refuse_overlap(task: LabelFiles, output: Path) -> None:
+    """Refuse to replace the labels that are read, or to write where a second run would read."""
+    written = [output / name for name in (LABELS_FILE, FLAGGED_FILE, MEDS_FOLDER)]
+    if is_inside(output, task.path) or any(is_inside(task.path, path) for path in written):
+        raise TokenloomError(
+            f"{task.path} overlaps what would be written in {output}. Give another folder to -o."
+        )
 
 
 def export_folder(

@@ -153,8 +153,12 @@ def _tokens(file: ParquetFile, pair: Partition) -> str:
 
 def _labels(file: ParquetFile, _: Partition) -> str:
     zone = file.zone("prediction_time")
+    # Files of the first release have none of these, and those of `winnow` only some.
+    optional = ", ".join(
+        f"{file.column(each.name)} AS {each.name}" for each in _LATER_LABEL_COLUMNS
+    )
     return f"""
-        SELECT subject_id, split, outcome, value, censored, seconds_to_outcome, in_past,
+        SELECT subject_id, split, outcome, value, censored, seconds_to_outcome, in_past, {optional},
             {zone.wall("stored.prediction_time")} AS prediction_time,
             {zone.utc("stored.prediction_time")} AS prediction_time_utc
         FROM {file.rows} AS stored"""
@@ -297,21 +301,31 @@ EVENT_VIEWS = (
 )
 
 
+_LATER_LABEL_COLUMNS = (
+    ViewColumn("past_tokens", "BIGINT", "A model may see the tokens whose position is below this."),
+    ViewColumn(
+        "follow_up_seconds", "DOUBLE", "From the cut to the outcome, or else to follow-up's end."
+    ),
+    ViewColumn("integer_value", "BIGINT", "The label, if it is a whole number."),
+    ViewColumn("float_value", "FLOAT", "The label, if it is any number."),
+    ViewColumn("categorical_value", "VARCHAR", "The label, if it is a class."),
+)
+
 LABEL_VIEWS = (
     View(
         name="labels",
-        comment="An outcome of a subject who reaches a task's prediction time.",
+        comment="A label: an outcome of a subject, at one of a task's prediction times.",
         columns=(
             ViewColumn("task", "VARCHAR", "The task's name in the project file."),
             DATASET,
             TOKENIZER,
             SUBJECT,
             ViewColumn("split", "VARCHAR", "The subject's split."),
-            ViewColumn("outcome", "VARCHAR", "A word that the task's outcome_tokens match."),
-            ViewColumn("prediction_time", "TIMESTAMP", "The cut, on the dataset's own wall clock."),
             ViewColumn(
-                "value", "BOOLEAN", "Whether the outcome follows the cut, within the horizon."
+                "outcome", "VARCHAR", "The task's name, or a word that its outcome_tokens match."
             ),
+            ViewColumn("prediction_time", "TIMESTAMP", "The cut, on the dataset's own wall clock."),
+            ViewColumn("value", "BOOLEAN", "The label, if it is true or false."),
             ViewColumn(
                 "censored",
                 "BOOLEAN",
@@ -328,6 +342,7 @@ LABEL_VIEWS = (
             ViewColumn(
                 "in_past", "BOOLEAN", "Whether the subject already had the outcome at the cut."
             ),
+            *_LATER_LABEL_COLUMNS,
         ),
         partitions=_labelled,
         file="labels.parquet",

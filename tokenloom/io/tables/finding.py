@@ -107,6 +107,11 @@ def is_parquet(path: SourcePath) -> bool:
     return bool(re.fullmatch(_PARQUET, path.suffix[1:].lower()))
 
 
+def is_table_file(path: SourcePath) -> bool:
+    """Whether a file is named as a table in any format that can be read."""
+    return bool(_TABLE_SUFFIX.search(path.name)) and not _NOT_DATA.fullmatch(path.name)
+
+
 def is_workbook(path: SourcePath) -> bool:
     return bool(re.fullmatch(_WORKBOOK, path.suffix[1:].lower()))
 

@@ -41,6 +41,8 @@ from tokenloom.text.documents.subjects import SubjectColumns
 from tokenloom.text.subword_options import SubwordOptions, with_paths_from
 from tokenloom.text.training import TrainingSettings
 from tokenloom.training.labels.settings import Winnowing, load_winnowing
+from tokenloom.training.tasks.aces import AcesTask, read_task
+from tokenloom.training.tasks.label_files import LabelFiles
 
 SOURCES: tuple[type[Source], ...] = (TablesSource, MedsSource, CollatedSource)
 """Every kind of source that a dataset can have."""
@@ -179,6 +181,13 @@ class CorpusConfig(CorpusEntry):
 class TaskConfig(TaskEntry):
     config: Winnowing | ProjectPath | None = None
 
+    def load(self) -> Winnowing | AcesTask | LabelFiles:
+        if self.aces:
+            return read_task(self.aces, self.predicates)
+        if self.labels:
+            return LabelFiles(self.labels)
+        return self.config if isinstance(self.config, Winnowing) else load_winnowing(self.config)
+
 
 def _budget(typed: object) -> int:
     try:
@@ -224,11 +233,8 @@ class ProjectConfig(Outline):
         return self._complete(self.declared_tokenizers, TokenizerConfig)
 
     @cached_property
-    def tasks(self) -> Mapping[str, Winnowing]:
-        return {
-            name: task.config if isinstance(task.config, Winnowing) else load_winnowing(task.config)
-            for name, task in self.declared_tasks.items()
-        }
+    def tasks(self) -> Mapping[str, Winnowing | AcesTask | LabelFiles]:
+        return {name: task.load() for name, task in self.declared_tasks.items()}
 
     @property
     def compute(self) -> ComputeEntry:

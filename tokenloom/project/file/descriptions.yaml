@@ -216,10 +216,13 @@ corpora:
       apply_tokenization_view: Offsets index the text as the tokenizer normalises it. If false, the cleaned text.
 
 tasks:
-  _: Outcomes to predict, by name.
+  _: Outcomes to predict, by name. Each has one of aces, labels and config.
+  aces: The path of an ACES task file, which may give a subject any number of labels.
+  predicates: The path of this dataset's predicates for that file.
+  labels: A MEDS label file, or a folder of them. It may be an s3://, gs:// or az:// URL.
   timelines: The timelines to label, each as dataset@tokenizer. All of them if left out.
   config:
-    _: The outcomes, cut and horizon, or the path of a YAML file with them.
+    _: The outcomes, horizon and one cut for each subject, or the path of a YAML file with them.
     outcome_tokens: Words, or patterns with * and ?. Each word that matches is an outcome.
     horizon_after_threshold_s: For how many seconds from the cut an outcome counts.
     splits: The splits to label.

@@ -142,7 +142,22 @@ class CorpusEntry(InProject):
 
 class TaskEntry(Settings):
     config: Any = None
+    aces: ProjectPath | None = None
+    predicates: ProjectPath | None = None
+    labels: SourceFolder | None = None
     timelines: Names | None = None
+
+    @model_validator(mode="after")
+    def _check_keys_fit(self) -> Self:
+        given = [key for key in ("config", "aces", "labels") if getattr(self, key) is not None]
+        if len(given) > 1:
+            raise ValueError(f"{' and '.join(given)} each define a whole task. Keep one")
+        if self.predicates and not self.aces:
+            raise ValueError("predicates goes with aces, the task's file. Name that, or remove it")
+        # Otherwise a key whose path was forgotten would give the default task.
+        if not given and (blank := self.model_fields_set & {"aces", "labels"}):
+            raise ValueError(f"{min(blank)} is empty. Give it a path, or remove it")
+        return self
 
 
 Tokenizer = TypeVar("Tokenizer", bound=TokenizerEntry)
@@ -367,6 +382,18 @@ def _overlap_problems(project: Outline) -> Iterator[str]:
             yield (
                 f"corpora.{name}.source: {source} overlaps the outputs, which a run would read "
                 "as documents. Move the data, or choose another output."
+            )
+    for name, task in project.declared_tasks.items():
+        if isinstance(task.labels, Path) and (
+            output.is_relative_to(task.labels)
+            or any(
+                task.labels.is_relative_to(output / "labels" / t) for t in project.declared_tasks
+            )
+            or task.labels == output / "labels"
+        ):
+            yield (
+                f"tasks.{name}.labels: {task.labels} overlaps the labels that a run writes. "
+                "Copy it elsewhere, or choose another output."
             )
     written = [output / part for part in ("datasets", "tokenizers", "timelines")]
     for key, path in project.input_paths().items():

@@ -29,16 +29,29 @@ def _export_step(pipeline: "Pipeline", key: PartitionKey) -> Step:
 
 
 def _labels_step(pipeline: "Pipeline", key: PartitionKey) -> Step:
-    """Each subject's past tokens at the cut, and the outcomes after it."""
+    """A task's labels, each with the number of tokens before its prediction time."""
     from tokenloom.training.labels.jobs import write_labels
+    from tokenloom.training.labels.report import LabelSummary
+    from tokenloom.training.labels.settings import Winnowing
+    from tokenloom.training.tasks.aces import AcesTask
+    from tokenloom.training.tasks.jobs import write_task_labels
+    from tokenloom.training.tasks.label_files import LabelFiles
+    from tokenloom.training.tasks.report import TaskSummary
 
-    settings = pipeline.config.tasks[key.task]
+    task = pipeline.config.tasks[key.task]
+    settings = task.model_dump(mode="json") if isinstance(task, Winnowing) else {}
+    if isinstance(task, AcesTask):  # by its meaning, so that a new comment builds nothing
+        settings = {"aces": task.fingerprint}
     timelines = pipeline.step("tokens_times", pair_name(key.dataset, key.tokenizer))
 
     def build(staging: Staging, compute: Compute) -> StepResult:
         learned, path = pipeline.stored_tokenizer(key.tokenizer), timelines.file
-        with pipeline.stored_datasets([key.dataset]) as (stored,):
-            labelled = write_labels(stored, path, learned, settings, staging, compute)
+        labelled: LabelSummary | TaskSummary
+        with pipeline.stored_datasets([key.dataset]) as (data,):
+            if isinstance(task, Winnowing):
+                labelled = write_labels(data, path, learned, task, staging, compute)
+            else:
+                labelled = write_task_labels(data, path, learned, task, key.task, staging, compute)
         findings = Findings(
             summary=labelled.markdown(), flagged=[], checks=[], prevalence=labelled.describe()
         )
@@ -49,7 +62,8 @@ def _labels_step(pipeline: "Pipeline", key: PartitionKey) -> Step:
         key.name,
         pipeline.output,
         build,
-        settings=settings.model_dump(mode="json"),
+        sources=task.sources if isinstance(task, LabelFiles) else dict,
+        settings=settings,
         upstream=[*pipeline.dataset_steps(key.dataset), timelines],
         read_with=[timelines],
     )
@@ -72,7 +86,7 @@ TRAINING_EXPORT = Stage(
 
 LABELS = Stage(
     name="labels",
-    version=2,
+    version=3,
     partitions="tasks",
     folder="labels/{}",
     main_file="labels.parquet",
@@ -80,12 +94,17 @@ LABELS = Stage(
     columns={
         "subject_id": "Whose timeline this belongs to.",
         "split": "Only `train` is learned from.",
-        "outcome": "A word that the task's `outcome_tokens` match.",
+        "outcome": "The task's name, or a word that its `outcome_tokens` match.",
         "prediction_time": "The cut between the subject's past and future.",
-        "value": "Whether the outcome follows the cut, within the horizon.",
+        "value": "The label, if it is true or false.",
         "censored": "Whether follow-up ends before the horizon does, without the outcome.",
         "seconds_to_outcome": "From the cut to the outcome, if it follows.",
         "in_past": "Whether the subject already had the outcome at the cut.",
+        "past_tokens": "How many of the timeline's tokens a model may see.",
+        "follow_up_seconds": "From the cut to the outcome, or else to the end of follow-up.",
+        "integer_value": "The label, if it is a whole number.",
+        "float_value": "The label, if it is any number.",
+        "categorical_value": "The label, if it is a class.",
     },
     views="labelled",
 )

@@ -14,6 +14,7 @@ from tokenloom.training.labels.bounds import DAY_S, NEVER, is_midnight
 from tokenloom.training.labels.plan import LabelPlan
 
 NO_SPLIT = -1
+LONG_RECORD_YEARS = 2  # A stay, even with a year's follow-up for death, is shorter.
 _EARLY_S = 3600  # Triage and registration come this long before admission, and move a cut little.
 
 
@@ -76,6 +77,7 @@ class Cut:
     in_past: Mask
     wait: Ints  # from the cut to the first outcome within the horizon, or NEVER: a false label
     censored: Mask  # the label is false, but follow-up ends before the horizon does
+    followed: Ints  # from the cut to the end of follow-up or of the horizon, whichever is first
 
     def only(self, timelines: Ints) -> "Cut":
         return Cut(*(values.take(timelines, axis=0) for values in vars(self).values()))
@@ -92,6 +94,7 @@ class CutStatistics:
     # it, and those of them who are cut at or before it.
     early_starts: Ints
     no_start: int
+    long_records: int  # labelled subjects who are cut by time, and followed for years
 
     def __add__(self, other: "CutStatistics") -> "CutStatistics":
         return CutStatistics(*map(operator.add, vars(self).values(), vars(other).values()))
@@ -138,6 +141,7 @@ def cut_batch(batch: TimelineBatch, records: Records, plan: LabelPlan) -> tuple[
     followed_until = np.minimum(batch.last, np.minimum(death, end))
     ends_early = followed_until - cut < (0 if seconds is None else horizon)
     censored = ends_early[:, None] & (wait == NEVER)
+    followed = np.clip(followed_until - cut, 0, horizon)
 
     # 4. For the warnings: a bare date reads as midnight, so on a boundary's day it is a guess.
     midnight, day = is_midnight(times, plan.time_type), plan.ticks(DAY_S)
@@ -153,9 +157,12 @@ def cut_batch(batch: TimelineBatch, records: Records, plan: LabelPlan) -> tuple[
     no_start = int((wanted & (records.origin == NEVER)).sum()) if plan.has_origins else 0
     starts_known = labelled & (records.start != NEVER)
     early_starts = _count_early_starts(cut[starts_known], records.start[starts_known], plan)
+    origin = records.origin if plan.has_origins else batch.first
+    is_long = followed_until - plan.ticks(LONG_RECORD_YEARS * 365 * DAY_S) > origin
+    long_records = 0 if by_trigger else int((labelled & is_long).sum())
     return (
-        Cut(labelled, ended, cut, *past_and_future, in_past, wait, censored),
-        CutStatistics(word_counts, early_starts, no_start),
+        Cut(labelled, ended, cut, *past_and_future, in_past, wait, censored, followed),
+        CutStatistics(word_counts, early_starts, no_start, long_records),
     )
 
 

@@ -8,6 +8,7 @@ from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice, first_few
 
 LABELS_FILE = "labels.parquet"
+FLAGGED_FILE = "flagged_labels.parquet"
 MEDS_FOLDER = "meds_labels"
 INFERENCE_SUFFIX = "_for_inference.parquet"
 
@@ -16,7 +17,8 @@ _DECIDE_TIMELINES = (TOKENIZER_KEY, EVENTS_KEY, CODE_MAP_KEY)
 
 def label_files(folder: Path) -> dict[str, Footer]:
     """List the label files that we wrote in a folder, each with its timelines' footer."""
-    paths = sorted([*folder.glob(LABELS_FILE), *folder.glob(f"*{INFERENCE_SUFFIX}")])
+    patterns = (LABELS_FILE, FLAGGED_FILE, f"*{INFERENCE_SUFFIX}")
+    paths = sorted(path for pattern in patterns for path in folder.glob(pattern))
     return {path.name: footer for path in paths if (footer := _our_footer(path))}
 
 
@@ -30,7 +32,7 @@ def stale_labels(folder: Path) -> list[Notice]:
     ]
     message = (
         f"Stale labels, made from other timelines: {first_few(stale)}. "
-        "Run `tokenloom winnow` again."
+        "Run `tokenloom winnow` again, or `tokenloom label` if that made them."
     )
     return [Notice("stale_labels", len(stale), message)] if stale else []
 

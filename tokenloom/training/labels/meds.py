@@ -22,7 +22,7 @@ from tokenloom.support.notices import Notice
 from tokenloom.training.labels.plan import LabelPlan
 
 OUTCOME_KEY = "tokenloom.outcome"
-_IDS_FILE = "original_subject_ids.parquet"
+IDS_FILE = "original_subject_ids.parquet"
 _GROUP_ROWS = 1 << 20
 
 
@@ -54,6 +54,11 @@ def meds_ids(
     return MedsIds(rows.astype(np.int64) + 1, originals)
 
 
+def as_meds_times(times: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Give times in microseconds with no zone. Those with one become UTC, as exported events do."""
+    return pc.cast(times, options=pc.CastOptions(pa.timestamp("us"), allow_time_truncate=True))
+
+
 def write_meds(
     folder: Path,
     flags: dict[str, list[pa.Table]],
@@ -62,9 +67,7 @@ def write_meds(
     footer: Footer,
 ) -> list[Notice]:
     """Write each split's `flags`: `timeline`, `prediction_time`, and a column per outcome."""
-    # A cast drops the zone and keeps UTC, as in exported events.
-    in_microseconds = pc.CastOptions(pa.timestamp("us"), allow_time_truncate=True)
-    names = _folder_names(plan.outcomes)
+    names = file_names(plan.outcomes)
     # MEDS tools show a model the events at prediction_time, but a cut by time has them as future.
     earlier = pa.scalar(int(plan.settings.threshold.first_occurrence is None), pa.duration("us"))
     folder.mkdir()
@@ -72,7 +75,7 @@ def write_meds(
         (folder / name).mkdir()
     for split, parts in flags.items():
         table = pa.concat_tables(parts).combine_chunks()
-        cuts = pc.cast(table["prediction_time"], options=in_microseconds)
+        cuts = as_meds_times(table["prediction_time"])
         subjects = ids.of_timeline[table["timeline"].to_numpy()]
         shared = pa.table({"subject_id": subjects, "prediction_time": pc.subtract(cuts, earlier)})
         schema = shared.schema.append(pa.field("boolean_value", pa.bool_()))
@@ -88,7 +91,7 @@ def write_meds(
             )
             path = folder / name / f"{split}.parquet"
             join_parts(encoded, schema.with_metadata(footer | {OUTCOME_KEY: word}), path)
-    return [] if ids.originals is None else [_write_originals(folder, ids.originals, footer)]
+    return [] if ids.originals is None else [write_originals(folder, ids.originals, footer)]
 
 
 def _with_values(shared: list[ColumnChunk], values: pa.ChunkedArray) -> memoryview:
@@ -96,19 +99,20 @@ def _with_values(shared: list[ColumnChunk], values: pa.ChunkedArray) -> memoryvi
     return memoryview(as_part(shared + own, len(values)))
 
 
-def _write_originals(folder: Path, originals: pl.Series, footer: Footer) -> Notice:
+def write_originals(folder: Path, originals: pl.Series, footer: Footer) -> Notice:
+    """Write the own id of each numbered subject, and tell of it."""
     numbers = np.arange(1, len(originals) + 1, dtype=np.int64)
     pairs = pl.DataFrame({"subject_id": numbers, "original_subject_id": originals})
-    pairs.write_parquet(folder / _IDS_FILE, metadata=footer)
+    pairs.write_parquet(folder / IDS_FILE, metadata=footer)
     message = (
         "MEDS ids are integers, so the subjects are numbered in the MEDS label files, as "
-        f"export-meds numbers them. {folder.name}/{_IDS_FILE} holds their own ids."
+        f"export-meds numbers them. {folder.name}/{IDS_FILE} holds their own ids."
     )
     return Notice("numbered_subjects", len(originals), message, needs_action=False)
 
 
-def _folder_names(words: list[str]) -> list[str]:
-    """Name a folder for each word. Names that would clash get a digest of the word."""
+def file_names(words: list[str]) -> list[str]:
+    """Name a file or folder for each word. Names that would clash get a digest of the word."""
     names = [re.sub(r"[^A-Za-z0-9-]+", "_", word).strip("_")[:100] for word in words]
     uses = Counter(name.lower() for name in names)
     return [

@@ -97,7 +97,7 @@ def plan_labels(
 ) -> Planned:
     """Read the events and splits. The result is kept in `store`, and all else in `events_store`."""
     events = EventsFile(dataset.events.absolute() if compute.cluster else dataset.events)
-    ids, spans = _read_ids(timelines, events)
+    ids, spans = read_ids(timelines, events)
     threshold, trigger = settings.threshold, settings.threshold.first_occurrence
 
     # 1. The splits file.
@@ -106,7 +106,7 @@ def plan_labels(
     _release_memory()
 
     # 2. The events. `numbers` gives each timeline's subject among theirs.
-    scanned, code_texts = _scan(dataset, events, listed.subjects, events_store, compute)
+    scanned, code_texts = scan_events(dataset, events, listed.subjects, events_store, compute)
     numbers = scanned.subject_index.numbers(ids)
     timeline_of = np.full(len(scanned.subject_index), UNLISTED, np.int32)
     timeline_of[numbers[in_task]] = np.flatnonzero(in_task)
@@ -196,7 +196,7 @@ def _read_subjects(path: Path) -> pa.Table:
     return table
 
 
-def _read_ids(timelines: Path, events: EventsFile) -> tuple[pa.Array, list[slice]]:
+def read_ids(timelines: Path, events: EventsFile) -> tuple[pa.Array, list[slice]]:
     """Read the timelines' ids, and each row group's slice of them. Types must be the events'."""
     with opened(timelines) as file:
         ids = file.read(["subject_id"])["subject_id"].combine_chunks()
@@ -215,7 +215,7 @@ def _read_ids(timelines: Path, events: EventsFile) -> tuple[pa.Array, list[slice
     return ids.cast(events.id_type), spans
 
 
-def _scan(
+def scan_events(
     dataset: Collated, events: EventsFile, subjects: pa.Table, store: SpillStore, compute: Compute
 ) -> tuple[ScannedDataset, CodeTexts]:
     """Take the run's reading of the events, or make one, and number the subjects by their ids."""

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from tokenloom.events.patterns import matching
 from tokenloom.support.arrays import Ints
 from tokenloom.support.notices import Notice, first_few, plural, worst_codes
-from tokenloom.training.labels.cutting import CutStatistics
+from tokenloom.training.labels.cutting import LONG_RECORD_YEARS, CutStatistics
 from tokenloom.training.labels.plan import LabelPlan
 from tokenloom.training.labels.settings import Winnowing
 
-_MANY_EARLY = 0.1  # of the labelled subjects
+_MANY = 0.1  # of the labelled subjects
 
 
 @dataclass(frozen=True)
@@ -53,20 +53,17 @@ class LabelSummary:
         }
 
     def describe(self) -> str:
-        counts, rows = self.counts, self._rows()
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        counts = self.counts
         outside = f"; {self.outside_splits:,} in no listed split" if self.outside_splits else ""
         headline = (
             f"{plural(counts['subjects'], 'subject')} labelled for "
             f"{plural(counts['outcomes'], 'outcome')}; "
             f"{counts['never_reach_cut']:,} never reach the cut{outside}"
         )
-        return "\n".join([headline, *lines])
+        return f"{headline}\n{as_text(self._rows())}"
 
     def markdown(self) -> str:
-        header, *body = ([_escape_markdown(cell) for cell in row] for row in self._rows())
-        return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *body])
+        return as_markdown(self._rows())
 
     def _rows(self) -> list[list[str]]:
         splits = self.splits.values()
@@ -90,6 +87,18 @@ def _prevalence(counts: SplitCounts, index: int) -> str:
     return f"{positive:,}{share}" + "".join(f", {n:,} {what}" for what, n in besides.items() if n)
 
 
+def as_text(rows: list[list[str]]) -> str:
+    """Lay out a table in aligned columns."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def as_markdown(rows: list[list[str]]) -> str:
+    """Lay out a table, whose first row is its header, in Markdown. Its cells stay plain text."""
+    header, *body = ([_escape_markdown(cell) for cell in row] for row in rows)
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *body])
+
+
 def _escape_markdown(cell: str) -> str:
     return "".join(f"\\{c}" if c in "\\`*[]<>|&!~$" else c for c in " ".join(cell.split()))
 
@@ -101,6 +110,7 @@ def cut_notices(
     return [
         *_bare_dates(stats, plan),
         *_early_starts(stats, plan),
+        *_long_records(stats, by_split),
         *_left_out(stats, by_split, plan),
         *_empty_splits(by_split, plan),
     ]
@@ -141,7 +151,7 @@ def _early_starts(stats: CutStatistics, plan: LabelPlan) -> list[Notice]:
     if (duration := plan.settings.threshold.duration_s) is None:
         return []
     known, count, too_soon = stats.early_starts.tolist()
-    if not count or (count < _MANY_EARLY * known and not too_soon):
+    if not count or (count < _MANY * known and not too_soon):
         return []
     message = (
         f"threshold.duration_s counts from the first event, which for {count:,} of "
@@ -150,6 +160,18 @@ def _early_starts(stats: CutStatistics, plan: LabelPlan) -> list[Notice]:
         + f". To count from start_time, set threshold: {{after_start_time_s: {duration:.15g}}}."
     )
     return [Notice("events_before_start", count, message)]
+
+
+def _long_records(stats: CutStatistics, by_split: dict[str, SplitCounts]) -> list[Notice]:
+    """Warn if a cut by time, which suits one stay, is often made in a record of years."""
+    labelled, count = sum(split.labelled for split in by_split.values()), stats.long_records
+    message = (
+        f"The records of {count:,} of {plural(labelled, 'subject')} span over {LONG_RECORD_YEARS} "
+        "years, but a cut by time gives each subject one prediction, counted from the record's "
+        "start and not from any stay. To predict at each admission or discharge, use an ACES task: "
+        "`tokenloom label --aces`, or `aces` under a project's tasks. See docs/tasks.md."
+    )
+    return [Notice("long_records", count, message)] if count and count >= _MANY * labelled else []
 
 
 def _left_out(

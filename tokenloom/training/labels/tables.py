@@ -76,6 +76,7 @@ def labels_table(ids: pa.Array, split: Ints, cut: Cut, plan: LabelPlan) -> pa.Ta
     """
     timeline, outcomes = np.indices(cut.wait.shape, np.int32).reshape(2, -1)
     encoded, splits = pa.DictionaryArray.from_arrays, pa.array(plan.settings.splits, pa.string())
+    followed = np.where(cut.wait == NEVER, cut.followed[:, None], cut.wait)
     return pa.table(
         {
             "subject_id": encoded(timeline, ids) if is_text(ids.type) else ids.take(timeline),
@@ -86,6 +87,8 @@ def labels_table(ids: pa.Array, split: Ints, cut: Cut, plan: LabelPlan) -> pa.Ta
             "censored": cut.censored.ravel(),
             "seconds_to_outcome": _seconds(cut.wait.ravel(), plan),
             "in_past": cut.in_past.ravel(),
+            "past_tokens": cut.past_lengths[timeline].astype(np.int64, copy=False),
+            "follow_up_seconds": _seconds(followed.ravel(), plan),
         }
     )
 

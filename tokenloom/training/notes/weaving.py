@@ -26,6 +26,7 @@ from tokenloom.support.arrays import (
     Ints,
     changes,
     filled,
+    first_above,
     lists,
     offsets_of,
     ranges,
@@ -245,21 +246,7 @@ def _find_insertions(
         notes_before_first_event=int((ticks < event_ticks[begin]).sum()),
     )
     ticks = np.maximum(ticks, event_ticks[begin])
-    return _Insertions(notes, rows, ticks, _first_later(event_ticks, ticks, begin, end)), counts
-
-
-def _first_later(values: Ints, wanted: Ints, low: Ints, high: Ints) -> Ints:
-    """Find the first of each sorted `values[low:high]` that is above `wanted`, or else `high`.
-
-    >>> times = np.array([1, 5, 9, 2, 4])
-    >>> _first_later(times, np.array([5, 7]), np.array([0, 3]), np.array([2, 4])).tolist()
-    [2, 4]
-    """
-    while (searching := low < high).any():
-        middle = (low + high) // 2
-        onward = searching & (values[middle] <= wanted)
-        low, high = np.where(onward, middle + 1, low), np.where(onward, high, middle)
-    return low
+    return _Insertions(notes, rows, ticks, first_above(event_ticks, ticks, begin, end)), counts
 
 
 def _hours_left(

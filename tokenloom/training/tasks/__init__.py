@@ -1,1 +1,9 @@
-"""Prediction tasks with any number of labels for each subject: ACES files and MEDS labels."""
+"""Prediction tasks with any number of labels for each subject: ACES files and MEDS labels.
+
+Start at `jobs.write_task_labels`, which runs these:
+
+1. `aces` finds the task's `predictions` in the events, or `label_files` reads them.
+2. `waiting` keeps them on disk, and hands them back in the order of the timelines.
+3. `indexing` counts the tokens up to each prediction time, and makes the files' rows.
+4. `report` words the prevalence, and `flagged` the warnings.
+"""

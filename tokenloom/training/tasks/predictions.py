@@ -36,7 +36,7 @@ class Predictions:
     """
 
     subjects: Ints  # their numbers in the scanned dataset's `subject_index`
-    times: Ints  # in the events' ticks; a model sees the events up to and including this time
+    times: Ints  # in ticks, by default the events'; a model sees all up to and including it
     # Any of VALUE_COLUMNS and FOLLOW_UP_COLUMNS, or none. One that is left out is null.
     columns: dict[str, pa.Array]
 
