@@ -34,5 +34,5 @@ def main() -> None:
         print("Interrupted.", file=sys.stderr)
         sys.exit(_INTERRUPTED)
     finally:
-        # Python would search every library's objects for garbage on its way out, for up to a second.
+        # Python would otherwise spend up to a second searching for garbage on its way out.
         gc.freeze()
