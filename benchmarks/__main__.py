@@ -20,6 +20,7 @@ RUNS = [
     "text_bundles",
     "text_worst_cases --bytes 2000000",
     "training --copies 100",
+    "aces_tasks",
     "windows",
     "queries",
     "limits",

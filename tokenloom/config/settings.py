@@ -174,6 +174,8 @@ def _cause(error: ErrorDetails, allowed: _AllowedKeys) -> str:
     kind, value = error["type"], error["input"]
     if kind == "extra_forbidden":
         key = error["loc"][-1]
+        if str(key).startswith("\xa0"):
+            return "this line is indented with non-breaking spaces. Use plain ones."
         names = allowed.get((key, id(value)))
         return f"unknown key. {suggest(str(key), names)}" if names else "unknown key."
     if kind == "missing":

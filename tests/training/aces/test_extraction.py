@@ -108,6 +108,13 @@ def test_the_table_counts_each_trigger_under_the_first_constraint_that_it_fails(
     assert extraction.notices() == []
 
 
+def test_the_table_lists_the_end_of_the_record_only_if_it_removed_a_trigger(run):
+    events = [(1, 0, "ADMIT"), (1, 1, "LAB")]
+    assert len(run(events, target(end=None))[1].attrition()) == 1
+    last = run(events, target("trigger + 2h", None))[1].attrition()[-1]
+    assert last == ("target ends at the end of the record", 1, 0)
+
+
 def test_follow_up_ends_at_the_outcome_the_window_the_record_death_or_the_given_end(run):
     events = [(subject, 0, "ADMIT") for subject in range(6)]
     events += [(0, 1, "LAB"), (0, 2, "LAB"), (1, 4, "X"), (2, 3, "X")]
@@ -152,6 +159,9 @@ def test_other_doubts_are_warnings_that_name_their_cause(run):
     assert found["repeated_predictions"].count == 1
     found = notices(run(events, target(has={"leave": "(2,)"}))[1])
     assert '"target has at least 2 leave" removed the last 2' in found["no_trigger_left"].message
+    found = notices(run(events, target(end="start + 6m"), {"lab": {"code": "LEA*"}})[1])
+    assert "write {regex: '^LEA'}" in found["predicates_without_events"].message
+    assert "m means minutes: 6m" in found["minutes_or_months"].message
     assert notices(run(events, {})[1])["no_index_timestamp"].count == 2
 
 

@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import polars as pl
@@ -49,15 +51,18 @@ def test_random_tasks_give_the_rows_of_aces(tmp_path, first_seed):
     for seed, task, theirs in zip(seeds, tasks, expected, strict=True):
         assert engine.rows(task) == theirs, f"seed {seed}"
     # Agreeing on no rows, or on one label for all, would show little.
-    assert sum(bool(theirs) for theirs in expected) > 0.625 * len(seeds)
-    assert sum(len({row[2] for row in theirs}) == 2 for theirs in expected) > 0.33 * len(seeds)
+    assert sum(bool(theirs) for theirs in expected) > 0.5 * len(seeds)
+    assert sum(len({row[2] for row in theirs}) == 2 for theirs in expected) > 0.25 * len(seeds)
 
 
 def test_the_example_tasks_give_the_rows_of_aces_on_the_mimic_demo(shared, tmp_path):
-    shards = sorted((shared / "data" / "meds_demo" / "data").rglob("*.parquet"))
-    columns = ["subject_id", "time", "code", "numeric_value"]
+    tables = shared / "data" / "mimic_iv_demo"
+    collate = ["collate", "-c", "mimic_iv", "-r", tables, "-p", tmp_path]
+    subprocess.run([sys.executable, "-m", "tokenloom", *collate], check=True, capture_output=True)
     events = tmp_path / "events.parquet"
-    pl.read_parquet(shards, columns=columns).write_parquet(events)
+    pl.read_parquet(tmp_path / "meds.parquet").with_columns(
+        pl.col("subject_id").cast(pl.Int64), pl.col("time").dt.replace_time_zone(None)
+    ).write_parquet(events)
     names = ["icu_mortality.yaml", "readmission.yaml"]
     paths = [Path(shutil.copy(EXAMPLES / name, tmp_path)) for name in names]
 

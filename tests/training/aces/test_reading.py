@@ -69,6 +69,12 @@ def test_a_predicates_file_replaces_whole_entries(read, left):
     assert read("\n    code: ADMIT", left, shared) == read()
 
 
+def test_every_unfilled_name_is_listed_with_the_file_that_lacks_it(read):
+    unfilled = ("code: ADMIT\n  death:\n    code: MEDS_DEATH", "code: ???\n  death: ???")
+    with pytest.raises(TokenloomError, match=r'for admit, death\. .*shared.yaml. It has "Admit"'):
+        read(*unfilled, "predicates: {Admit: {code: A}}")
+
+
 def test_a_fault_in_the_predicates_file_is_reported_there(read):
     with pytest.raises(TokenloomError, match=r"shared.yaml, line 3, predicates.admit.cod: unknown"):
         read(predicates="predicates:\n  admit:\n    cod: ADMIT")
@@ -94,6 +100,8 @@ def test_a_fault_in_the_predicates_file_is_reported_there(read):
         ("  death:", "  _ANY_EVENT:", "built in"),
         ("label: death", "label: deth", 'line 15, windows.target.label: there is no predicate "de'),
         ("trigger: admit\n", "", "trigger: this key is required"),
+        (TASK[TASK.index("trigger") :], "", "If this is a predicates file"),
+        ("    index", "\xa0\xa0\xa0\xa0index", "non-breaking spaces"),
         ("windows:", "window:", 'Did you mean "windows"?'),
         ("    end_inclusive: true\n", "", "end_inclusive: this key is required"),
         ("24h", "1 year", "give them in days"),

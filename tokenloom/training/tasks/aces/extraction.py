@@ -1,5 +1,6 @@
 """Running an ACES task on a dataset, shard by shard, and reporting what each step removed."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tokenloom.events.engine.code_texts import CodeTexts
@@ -19,9 +21,20 @@ from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError, nearest
 from tokenloom.support.notices import Notice, first_few, plural
 from tokenloom.training.tasks.aces.moments import ShardPredicates
-from tokenloom.training.tasks.aces.task import AcesTask, Count, Label, Plain, Point, Search, Window
+from tokenloom.training.tasks.aces.task import (
+    RECORD_END,
+    RECORD_START,
+    AcesTask,
+    Count,
+    Label,
+    Plain,
+    Point,
+    Search,
+    Window,
+)
 from tokenloom.training.tasks.predictions import Predictions
 
+_MOST_HINTS = 3
 _MOST_CODES_COMPARED = 20_000  # to suggest one in place of a code that no event has
 
 
@@ -85,7 +98,14 @@ class Extraction:
     def attrition(self) -> list[Removed]:
         """Tabulate the constraints in order. A trigger counts under the first that it fails."""
         removed = -np.diff(self._left, prepend=self._left[0])
-        return list(map(Removed, self._constraints, removed.tolist(), self._left.tolist()))
+        rows = map(Removed, self._constraints, removed.tolist(), self._left.tolist())
+        # A window that runs to an end of the record is rarely a constraint.
+        edges = {
+            step.description
+            for step in self._task.steps
+            if isinstance(step, Search) and step.predicate in (RECORD_START, RECORD_END)
+        }
+        return [row for row in rows if row.removed or row.constraint not in edges]
 
     def notices(self) -> list[Notice]:
         """Warn of what makes the labels mean something else than their author would expect."""
@@ -128,6 +148,12 @@ class Extraction:
                     'move the other end by a second, as in "trigger + 1s".'
                 )
                 notices.append(Notice("empty_windows", count, message))
+        if spans := task.doubtful_spans:
+            message = (
+                f"In a window, m means minutes: {first_few(spans)}. Write min if that is meant, "
+                "or give months in days, such as 30d."
+            )
+            notices.append(Notice("minutes_or_months", len(spans), message))
         if task.aces_swaps_ends and total:
             message = (
                 "The prediction times differ from those of ACES 0.7.3, which takes the wrong end "
@@ -137,8 +163,8 @@ class Extraction:
         if count := doubts["repeated"]:
             message = (
                 f"The subject and time of {plural(count, 'prediction')} repeat those of another, "
-                "since several triggers lead to one time. All are kept, as in ACES. To keep one, "
-                "forbid a further trigger between the trigger and that time, with has."
+                "since several triggers lead to one time. All are kept, as in ACES. Check that "
+                "index_timestamp names the right end. If so, has can forbid a further trigger."
             )
             notices.append(Notice("repeated_predictions", count, message))
         return notices
@@ -151,14 +177,18 @@ class Extraction:
             for name, each in predicates.items()
             if isinstance(each, Plain) and name not in self._found
         ]
-        described = [name for name, _ in missing]
-        if missing and len(self._code_texts.codes) <= _MOST_CODES_COMPARED:
-            known = self._code_texts.codes.drop_null().to_pylist()
-            for index, (name, predicate) in enumerate(missing[:3]):
-                near = predicate.codes and nearest(predicate.codes[0][:200], known)
-                if near and near not in predicate.codes:
-                    described[index] = f'{name} (the nearest code is "{near}")'
-        return described
+        hinted = [name + self._hint(predicate) for name, predicate in missing[:_MOST_HINTS]]
+        return hinted + [name for name, _ in missing[_MOST_HINTS:]]
+
+    def _hint(self, predicate: Plain) -> str:
+        """Suggest what a code that no event has was meant to be."""
+        codes = self._code_texts.codes.drop_null()
+        if not predicate.codes or codes.index(code := predicate.codes[0]).as_py() >= 0:
+            return ""
+        if (start := code.rstrip(".*/")) and pc.starts_with(codes, start).true_count:
+            return f" (for all codes that start so, write {{regex: '^{re.escape(start)}'}})"
+        near = len(codes) <= _MOST_CODES_COMPARED and nearest(code[:200], codes.to_pylist())
+        return f' (the nearest code is "{near}")' if near else ""
 
 
 class _Triggers:
@@ -169,11 +199,13 @@ class _Triggers:
         self._anchors = [predicates.holds_at(trigger).astype(np.int32)]
         self.subjects = self._moments.subjects[self._anchors[0]]
         self.left = [len(self.subjects)]
+        self._last_span: dict[Window, tuple[Ints, Ints]] = {}  # for the window's next constraint
 
     def keep(self, passed: Mask) -> None:
         if not passed.all():
             self._anchors = [anchor[passed] for anchor in self._anchors]
             self.subjects = self.subjects[passed]
+            self._last_span = {}
         self.left.append(len(self.subjects))
 
     def search(self, step: Search) -> None:
@@ -214,8 +246,11 @@ class _Triggers:
 
     def _span(self, window: Window) -> tuple[Ints, Ints]:
         """Give the first moment in each trigger's window, and the one after its last."""
-        first = self._first_from(window.start, window.start_inclusive)
-        return first, np.maximum(first, self._first_from(window.end, not window.end_inclusive))
+        if window not in self._last_span:
+            first = self._first_from(window.start, window.start_inclusive)
+            stop = self._first_from(window.end, not window.end_inclusive)
+            self._last_span = {window: (first, np.maximum(first, stop))}
+        return self._last_span[window]
 
     def _nearest(self, predicate: str, edge: Ints, forwards: bool) -> tuple[Ints, Mask]:
         """Find the predicate's first moment from `edge` on, or its last before, in each subject."""

@@ -9,7 +9,7 @@ from pydantic import create_model
 
 from tokenloom.config.settings import Model, parse_settings, read_config
 from tokenloom.config.yaml_files import find_lines
-from tokenloom.support.errors import TokenloomError, suggest
+from tokenloom.support.errors import TokenloomError, nearest, suggest
 from tokenloom.training.tasks.aces.syntax import (
     Boundary,
     DerivedEntry,
@@ -39,6 +39,7 @@ MAX_CONSTRAINTS = 500
 MAX_YEARS = 200  # from an anchor to a window's end
 
 _MAX_OFFSET = MAX_YEARS * 36_525 * 864_000_000  # in microseconds
+_RECORD_EDGES = {RECORD_START: "start of the record", RECORD_END: "end of the record"}
 _PLACEHOLDER = "???"
 _DEMOGRAPHICS = "patient_demographics"
 
@@ -62,6 +63,8 @@ def read_task(task_path: Path, predicates_path: Path | None = None) -> AcesTask:
         window, entry = windows.resolved[name], task.windows[name]
         prediction_time = window.start if entry.index_timestamp == "start" else window.end
         swapped = bool(entry.start and entry.start.is_internal and entry.start.offset)
+    predicates.require_filled(predicates_path)
+    boundaries = (end for each in task.windows.values() for end in (each.start, each.end) if end)
     return AcesTask(
         predicates.used,
         predicates.static,
@@ -70,6 +73,7 @@ def read_task(task_path: Path, predicates_path: Path | None = None) -> AcesTask:
         label,
         prediction_time,
         swapped,
+        tuple(each.doubtful_span for each in boundaries if each.doubtful_span),
     )
 
 
@@ -100,11 +104,6 @@ class _Definition(NamedTuple):
 
     def parse(self, model: type[Model]) -> Model:
         section, name = self.place.keys
-        if _has_placeholder(self.content):
-            raise self.place.error(
-                f'{_PLACEHOLDER} is not filled in. Define "{name}" under {section} in a '
-                "predicates file, and give that with the task."
-            )
         if isinstance(self.content, str):
             raise self.place.error(f'expected a mapping, such as "code: {self.content[:60]}".')
         # Checked at its own depth, so that a problem is reported with its line.
@@ -131,6 +130,7 @@ class _Predicates:
         self.static: dict[str, Plain] = {}
         self._defined: dict[str, _Definition] = {}
         self._depths: dict[str, int] = {}
+        self._unfilled: dict[str, _Place] = {}
         demographics: dict[str, None] = {}
         for path, file in files:
             for section in ("predicates", _DEMOGRAPHICS):
@@ -142,9 +142,30 @@ class _Predicates:
                         raise place.error("this name is under predicates too. Keep one of them.")
                     self._defined[name] = _Definition(place, content)
             demographics |= dict.fromkeys(file.patient_demographics)
-        for name in demographics:
+        for name in filter(self._is_filled, demographics):
             self._check_room(self._defined[name].place)
             self.static[name] = self._defined[name].parse(PlainEntry).predicate()
+
+    def require_filled(self, predicates_path: Path | None) -> None:
+        """Refuse the task if it uses placeholders, and name them all."""
+        if not self._unfilled:
+            return
+        name, place = next(iter(self._unfilled.items()))
+        remedy = f"Define each under {place.keys[0]} in "
+        if predicates_path is None:
+            remedy += "a predicates file, and give that with the task."
+        else:
+            remedy += f"{predicates_path}."
+            given = [n for n, each in self._defined.items() if each.place.path == predicates_path]
+            if near := nearest(name, set(given) - set(self.used) - set(self._unfilled)):
+                remedy += f' It has "{near}", but names must match exactly.'
+        names = ", ".join(list(self._unfilled)[:30])
+        raise place.error(f"{_PLACEHOLDER} is not filled in for {names}. {remedy}")
+
+    def _is_filled(self, name: str) -> bool:
+        if name not in self._unfilled and _has_placeholder(self._defined[name].content):
+            self._unfilled[name] = self._defined[name].place
+        return name not in self._unfilled
 
     def use(self, name: str, place: _Place) -> str:
         """Check a predicate that the trigger or a window names at `place`, and return its name."""
@@ -167,6 +188,8 @@ class _Predicates:
         if name not in self._defined:
             known = [*self._defined, *SPECIAL_PREDICATES]
             raise place.error(f'there is no predicate "{name[:100]}". {suggest(name[:100], known)}')
+        if not self._is_filled(name):
+            return
         definition = self._defined[name]
         if isinstance(definition.content, dict) and "expr" in definition.content:
             derived = definition.parse(DerivedEntry).expr
@@ -269,7 +292,8 @@ class _Windows:
         predicate = self._predicates.use(boundary.predicate, place)
         _, window, key = place.keys
         which = "next" if boundary.forwards else "previous"
-        description = f"{window} {key}s at the {which} {predicate}"
+        goal = _RECORD_EDGES.get(predicate, f"{which} {predicate}")
+        description = f"{window} {key}s at the {goal}"
         self.steps.append(
             Search(description, origin, predicate, boundary.forwards, inclusive, empties)
         )

@@ -18,6 +18,7 @@ _BOUNDARY = re.compile(r"(?:([\w-]+)\.)?(\w+)\s*(?:(->|<-|\+|-)\s*(.+))?")
 _COUNTS = re.compile(r"\s*([0-9]+|none|null|)\s*,\s*([0-9]+|none|null|)\s*", re.IGNORECASE)
 _EXPRESSION = re.compile(r"(and|or)\s*\(([^()]*)\)", re.IGNORECASE)
 _AMOUNT = re.compile(r"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)\s*([a-zA-Z]+)[\s,]*")
+_MAYBE_MONTHS = re.compile(r"([1-9]|12|18|24|36) ?m")
 _SECONDS = {
     unit: seconds
     for units, seconds in [
@@ -40,6 +41,7 @@ class Boundary(NamedTuple):
     offset: int = 0  # in microseconds
     predicate: str | None = None
     forwards: bool = True
+    doubtful_span: str | None = None
 
     @property
     def is_internal(self) -> bool:
@@ -67,8 +69,8 @@ def parse_duration(typed: str) -> int:
 def parse_boundary(typed: Any) -> Boundary | None:
     """Read a window's start or end. None stands for that end of the record.
 
-    >>> parse_boundary("gap.end <- admission")
-    Boundary(window='gap', point='end', offset=0, predicate='admission', forwards=False)
+    >>> parse_boundary("gap.end <- admission")[:5]
+    ('gap', 'end', 0, 'admission', False)
     """
     if typed is None or (text := _phrase(typed)).lower() in ("none", "null"):
         return None
@@ -83,7 +85,9 @@ def parse_boundary(typed: Any) -> Boundary | None:
     if operator in ("->", "<-"):
         return Boundary(window, point, predicate=rest, forwards=operator == "->")
     offset = parse_duration(rest) if operator else 0
-    return Boundary(window, point, -offset if operator == "-" else offset, None, operator != "-")
+    doubtful = rest if rest and _MAYBE_MONTHS.fullmatch(rest) else None
+    forwards = operator != "-"
+    return Boundary(window, point, offset if forwards else -offset, None, forwards, doubtful)
 
 
 def parse_counts(typed: Any) -> tuple[int, int | None]:
@@ -281,3 +285,13 @@ def _few_windows(windows: Any) -> Any:
 class TaskFile(PredicatesFile):
     trigger: Text
     windows: Annotated[dict[str, WindowEntry], BeforeValidator(_few_windows)] = {}  # noqa: RUF012
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_a_predicates_file(cls, data: Any) -> Any:
+        if "predicates" in data and set(data) <= set(PredicatesFile.model_fields):
+            raise ValueError(
+                "there is no trigger and no window. If this is a predicates file, give it as "
+                "the predicates of a task file"
+            )
+        return data

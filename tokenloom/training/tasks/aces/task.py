@@ -103,6 +103,7 @@ class AcesTask:
     label: Label | None
     prediction_time: Point | None  # None if no window has an `index_timestamp`
     aces_swaps_ends: bool  # whether ACES 0.7.3 would take the other end of that window
+    doubtful_spans: tuple[str, ...]  # such as "6m", which is minutes but may be meant as months
 
     @property
     def fingerprint(self) -> str:
