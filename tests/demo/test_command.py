@@ -103,10 +103,38 @@ def test_the_demo_labels_the_outcomes_that_its_events_have_after_a_day(home, sho
             FROM events
         ), (VALUES ('DSCG//expired'), ('XFR-IN//icu')) AS outcomes(outcome)
         GROUP BY ALL HAVING bool_or(time_utc > cut) ORDER BY ALL""")
-    labels = project.sql("SELECT dataset, subject_id, outcome, value FROM labels ORDER BY ALL")
+    labels = project.sql("""
+        SELECT dataset, subject_id, outcome, value FROM labels
+        WHERE task = 'first_day' ORDER BY ALL""")
     assert labels.rows() == expected.rows()
     assert labels.filter("value").select("dataset", "outcome").n_unique() == 4
     assert re.search(r"first_day/lakeside@lakeside: .* never reach the cut", shown)
+
+
+def test_the_demo_predicts_at_each_high_lactate_before_intensive_care(home, shown):
+    project = Project.load(home / FOLDER)
+    expected = project.sql("""
+        SELECT DISTINCT subject_id, time_utc, coalesce(icu <= time_utc + INTERVAL 24 HOUR, false)
+        FROM (
+            SELECT *, min(time_utc) FILTER (code = 'XFR-IN//icu') OVER stay AS icu,
+                min(time_utc) FILTER (code LIKE 'DSCG//%') OVER stay AS discharge
+            FROM events WHERE dataset = 'lakeside' WINDOW stay AS (PARTITION BY subject_id)
+        )
+        WHERE code = 'LAB-RES//lactate' AND numeric_value >= 2 AND time_utc < least(icu, discharge)
+        ORDER BY ALL""")
+    labels = project.sql("""
+        SELECT subject_id, prediction_time_utc, value FROM labels
+        WHERE task = 'high_lactate' ORDER BY ALL""")
+    assert labels.rows() == expected.rows()
+    assert 0 < labels["value"].mean() < 1
+    assert labels["subject_id"].n_unique() < len(labels)
+    assert re.search(rf"icu_within_a_day.*\b{labels['subject_id'][0]}\b", shown, re.DOTALL)
+
+    items = project.training_export("lakeside", task="high_lactate", window=32)
+    words = project.tokenizer("lakeside")
+    for item in items:
+        last = item["tokens"][item["times"] == item["prediction_time"]]
+        assert any(word.startswith("LAB-RES//lactate") for word in words.decode(last.tolist()))
 
 
 def test_the_suggested_queries_work_as_printed_and_show_both_differences(home, shown):

@@ -125,5 +125,5 @@ def test_the_manual_holds_without_pytorch(source, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     code = [block.text for block in pages.blocks("export.md") if block.language == "python"]
     code = [block for block in code if "torch" not in block and "transformers" not in block]
-    assert len(code) == 2
+    assert len(code) == 3
     exec("\n".join(code), {})

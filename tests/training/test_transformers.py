@@ -191,3 +191,25 @@ def test_the_example_continues_a_held_out_patient(
     assert events["time"].is_sorted()
     assert events["time"].to_numpy()[0] >= made["record"].times[made["known"] - 1]
     assert events["code"][0][:30] in printed
+
+
+def test_the_example_fits_a_classifier_on_every_discharge(
+    transformers, torch, shared, tmp_path, monkeypatch, capsys
+):
+    script = str(pages.DOCS.parent / "examples/classify_stays.py")
+    monkeypatch.setattr(sys, "argv", [script, str(shared / "data/mimic_iv_demo"), str(tmp_path)])
+    made = runpy.run_path(script, run_name="__main__")
+    printed = capsys.readouterr().out
+    assert float(re.search(r"train: \d+ predictions, \d+ positive, AUROC (\S+)", printed)[1]) > 0.8
+    assert re.search(r"held_out: \d+ predictions, \d+ positive, AUROC [01]\.\d\d", printed)
+    labels = made["project"].labels("readmission", "mimic").filter(split="train").collect()
+    assert [item["labels"] for item in made["train"]] == labels["value"].to_list()
+
+    # The model reads its answer at the past's last token, however much padding follows.
+    short = min(made["train"], key=lambda item: item["attention_mask"].sum())
+    length = short["attention_mask"].sum()
+    assert 0 < length < made["WINDOW"]
+    batch = made["train"].collate([short], torch.from_numpy)
+    model = made["model"].eval().cpu()
+    bare = model(batch["input_ids"][:, :length]).logits
+    assert torch.allclose(model(**batch).logits, bare, atol=1e-4)

@@ -68,6 +68,9 @@ def _show_results(outputs: "Outputs") -> None:
     if ("lakeside", "with_notes") in outputs.pairs:
         say("\nUnder the tokenizer with_notes, that note is part of the stay's timeline.\n")
         print_query(outputs, tour.NOTE_IN_A_TIMELINE)
+    if ("high_lactate", "lakeside", "lakeside") in outputs.labelled:
+        say("\nThe ACES task high_lactate.yaml makes a prediction at every high lactate.\n")
+        print_query(outputs, tour.PREDICTIONS_BY_ACES)
 
 
 def _suggest_commands(folder: Path) -> None:

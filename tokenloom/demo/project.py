@@ -44,6 +44,11 @@ NOTE_IN_A_TIMELINE = """
     JOIN documents USING (corpus, document_id, subject_id)
     WHERE tokenizer = 'with_notes' AND subject_id = 'L0001' ORDER BY position LIMIT 5"""
 
+PREDICTIONS_BY_ACES = """
+    SELECT subject_id, prediction_time, past_tokens, value AS icu_within_a_day FROM labels
+    WHERE task = 'high_lactate'
+    ORDER BY subject_id, prediction_time LIMIT 6"""
+
 # Each fits on a line, and holds nothing that a shell expands inside double quotes.
 SUGGESTIONS = {
     "Find the codes that Lakeside has never seen": (
@@ -73,10 +78,10 @@ tokenizers:
   lakeside:
     train_on: [lakeside]
     apply_to: [hillcrest]  # reused as it is, at a hospital it has never seen
-    config: {n_bins: 10, insert_spacers: true}
+    config: {n_bins: 10, insert_spacers: true, complete_vocabulary: true}
   hillcrest:
     train_on: [hillcrest]
-    config: {n_bins: 10, insert_spacers: true}
+    config: {n_bins: 10, insert_spacers: true, complete_vocabulary: true}
   with_notes:
     extends: lakeside  # the same ids for events, and after them the notes' subwords
     train_on: [lakeside]
@@ -100,6 +105,9 @@ tasks:
     config:
       outcome_tokens: [DSCG//expired, XFR-IN//icu]
       threshold: {duration_s: 86400}
+  high_lactate:  # a prediction at every high lactate, from a task file in ACES's language
+    timelines: [lakeside@lakeside]
+    aces: high_lactate.yaml
 """
 
 README = """\
@@ -111,6 +119,7 @@ no clinical reference.
 - `tokenloom.yaml` declares two datasets, a tokenizer for each, and a corpus of notes that is
   split into words and subwords. The tokenizer `with_notes` weaves them into Lakeside's timelines.
 - Its task `first_day` labels each stay with what follows its first 24 hours.
+- `high_lactate.yaml` is an ACES task file, with any number of predictions for each stay.
 - `data/` holds each hospital's raw tables: Lakeside's in Parquet, Hillcrest's in CSV.
 - `data/lakeside_notes.parquet` holds generated clinical notes about Lakeside's stays.
 - `lakeside.yaml` and `hillcrest.yaml` say how those tables become events. A subject is one stay.
@@ -130,7 +139,7 @@ def write_demo(folder: Path) -> None:
     """Write the files of the demo that are missing, and replace none."""
     _refuse_other_uses(folder)
     texts = {MARKER: "format_version: 1\n", "README.md": README, "tokenloom.yaml": PROJECT_FILE}
-    for config in (f"{hospital.name}.yaml" for hospital in HOSPITALS):
+    for config in ("high_lactate.yaml", *(f"{hospital.name}.yaml" for hospital in HOSPITALS)):
         texts[config] = files("tokenloom.demo").joinpath(config).read_text(encoding="utf-8")
     with publish(folder) as staging:
         for name, text in texts.items():
