@@ -77,7 +77,11 @@ class ShardPredicates:
         used, kinds = arrays.renumber(ids, len(code_texts.code))
         times, values = (np.concatenate(plan.rows(dataset, name)) for name in ("times", "values"))
         members, lengths = plan.stretches(dataset)
-        subjects = np.repeat(members.astype(np.int32), lengths)
+        offsets = arrays.offsets_of(lengths)
+
+        def subjects_of(rows: Ints) -> Ints:
+            return np.repeat(members, np.diff(rows.searchsorted(offsets)))
+
         self._task, self._kinds_of = task, _KindMatcher(code_texts, used)
 
         # 1. Static predicates, from the events with no time.
@@ -85,20 +89,25 @@ class ShardPredicates:
         self.demographics: dict[str, Mask] = {}
         for name, predicate in task.demographics.items():
             rows = static[self._matching(predicate, kinds[static], values[static])]
-            self.demographics[name] = np.bincount(subjects[rows], minlength=len(plan.subjects)) > 0
+            self.demographics[name] = (
+                np.bincount(subjects_of(rows), minlength=len(plan.subjects)) > 0
+            )
 
         # 2. The moments that matter: those of a code that the task names, and each record's ends.
         plain = {name: each for name, each in task.predicates.items() if isinstance(each, Plain)}
-        wanted = np.full(len(used), task.uses(ANY_EVENT))
+        wanted = np.zeros(len(used), np.bool_)
         for predicate in plain.values():
             wanted |= self._kinds_of(predicate)
         kept = wanted.take(kinds)
+        if task.uses(ANY_EVENT):  # Then all do, but one of each stretch of events is enough.
+            kept |= arrays.changes(times)
+            kept[offsets[:-1]] = True
         kept[static] = False
         rows = np.flatnonzero(kept)
         first, last = dataset.spans.first[plan.subjects], dataset.spans.last[plan.subjects]
         timed = np.flatnonzero(last != NO_TIME)
         self.moments = Moments(
-            np.concatenate([subjects[rows], timed, timed]),
+            np.concatenate([subjects_of(rows), timed, timed]),
             np.concatenate([times[rows], first[timed], last[timed]]),
         )
         self._kinds, self._values = kinds[rows], values[rows]
