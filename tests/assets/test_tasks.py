@@ -73,6 +73,7 @@ def test_a_task_is_stale_when_its_files_mean_something_else(tmp_path):
     [
         ({"aces": "returns.yaml", "labels": "outside"}, "aces and labels each define"),
         ({"predicates": "codes.yaml"}, "predicates goes with aces"),
+        ({"config": "returns.yaml"}, "this is an ACES task"),
         ({"aces": None}, "aces is empty"),
         ({"aces": "returns.yaml"}, r"\?\?\?"),
         ({"labels": "out/labels/mine/a@a/meds_labels"}, "overlaps"),

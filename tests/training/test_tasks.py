@@ -195,6 +195,18 @@ def test_a_date_is_its_midnight_and_a_time_that_cannot_be_held_is_left_out(tmp_p
     assert warned == {"labels_without_time": 1}
 
 
+def test_dates_among_timed_events_are_warned_of(folder):
+    days = [date(2024, 1, day) for day in range(11, 21)]
+    path = write_labels(folder / "l.parquet", ["a"] * 10, [], prediction_time=days)
+    assert label(folder, path)[1] == {"label_dates": 10}
+
+
+def test_two_tasks_in_one_folder_are_warned_of(folder):
+    for name, subject, hour in [("death", "a", 1), ("other", "b", 1), ("return", "a", 2)]:
+        write_labels(folder / f"l/{name}.parquet", [subject], [hour])
+    assert label(folder, folder / "l")[1] == {"label_files_share_subjects": 2}
+
+
 def test_winnows_meds_labels_come_back_with_the_same_pasts(tmp_path):
     tokenized(
         tmp_path, stay(HR=[0, 24, 30], DEAD=25) + stay("b", HR=[0, 3, 40]), "Asia/Tokyo", "ms"
@@ -206,6 +218,10 @@ def test_winnows_meds_labels_come_back_with_the_same_pasts(tmp_path):
         pl.read_parquet(tmp_path / "labels.parquet")[same].rows(),
         {},
     )
+    again = label_folder(tmp_path, LabelFiles(tmp_path / "out"), "t", tmp_path / "o", Compute())
+    assert again.counts == {"labels": 2, "subjects": 2, "positive_labels": 1}
+    with pytest.raises(TokenloomError, match="indexed already"):
+        label(tmp_path, tmp_path / "labels.parquet")
     winnow(tmp_path, outcome_tokens=["DEAD", "HR"])
     with pytest.raises(TokenloomError, match="several outcomes: DEAD, HR"):
         label(tmp_path, tmp_path / "meds_labels")
@@ -228,7 +244,12 @@ def test_a_folder_may_hold_what_tools_and_people_leave_there(folder):
         (["a", "a"], {"label": [0, 1]}, {"labels_without_values"}),
         (["a", "a"], {"boolean_value": [False, False]}, {"constant_labels"}),
         (["a", "a"], {"boolean_value": [0, 1], "float_val": [0, 1]}, {"ignored_column"}),
-        (["x", "y"], {"boolean_value": [0, 1]}, {"labels_of_unknown_subjects", "no_labels"}),
+        (["a", "a"], {"prediction_time": [None, None]}, {"labels_without_time", "no_labels"}),
+        (
+            ["a", "a"],
+            {"prediction_time": [after(days=9), after(days=400)]},
+            {"labels_long_after_last_event"},
+        ),
     ],
 )
 def test_labels_that_teach_nothing_are_warned_of(folder, subjects, columns, kinds):
@@ -239,6 +260,7 @@ def test_labels_that_teach_nothing_are_warned_of(folder, subjects, columns, kind
 @pytest.mark.parametrize(
     ("columns", "message"),
     [
+        ({"subject_id": ["x"]}, "nothing was written.*\nThe first unknown subjects: x"),
         ({"boolean_value": [2]}, "booleans, or 0 and 1"),
         ({"boolean_value": ["yes"]}, '"boolean_value" holds text'),
         ({"integer_value": [1.5]}, "whole numbers"),
@@ -261,6 +283,8 @@ def test_a_column_that_would_be_misread_is_refused(folder, columns, message):
         ("-o o --labels absent", "does not exist"),
         ("-o o --labels csv", "Parquet files, unlike labels.csv"),
         ("-o o --labels meds.parquet", 'no column "prediction_time"'),
+        ("-o o --labels tokenizer.yaml", "with --aces"),
+        ("-o o --aces l/labels.parquet", "with --labels"),
         ("-o l --labels l/labels.parquet", "overlaps"),
         ("-o l/o --labels l", "overlaps"),
     ],

@@ -99,6 +99,8 @@ def label(
     """
     if bool(aces) == bool(labels):
         raise TokenloomError("Give exactly one of --aces and --labels.")
+    if aces and (aces.is_dir() or aces.suffix.lower() == ".parquet"):
+        raise TokenloomError(f"{aces} is not a YAML file. Give MEDS labels with --labels.")
     if predicates and not aces:
         raise TokenloomError("--predicates goes with --aces only. Remove it.")
 

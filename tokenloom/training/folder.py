@@ -90,6 +90,14 @@ def label_folder(
         mapped(source, code_map, output, compute, with_parents=False) as (dataset, _),
     ):
         labelled = write_task_labels(dataset, timelines, learned, task, name, staging, compute)
+        if (
+            ids := labelled.first_ids.get("labels_of_unknown_subjects")
+        ) and not labelled.total.labels:
+            raise TokenloomError(
+                f"No label is of a subject with a timeline and a split in {folder}, so nothing was "
+                "written. Check that subject_id holds this dataset's ids.",
+                private=f"The first unknown subjects: {', '.join(ids)}.",
+            )
         # Those of an earlier task would pass for this one's.
         staging.retire(*label_files(output))
     labelled.notices[:0] = changes

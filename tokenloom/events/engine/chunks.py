@@ -52,7 +52,7 @@ def index_subjects(splits: pa.Table, unlisted: pa.Array, shuffle: bool) -> Subje
     ids = subjects["subject_id"]
     if ids.type == pa.string() and unlisted.type == pa.int64():
         # Text such as "007" or "A1" is not how any integer id is spelled, so it has no events.
-        subjects = subjects.filter(_spells_int64(ids))
+        subjects = subjects.filter(spells_int64(ids))
     subjects = subjects.set_column(0, "subject_id", subjects["subject_id"].cast(unlisted.type))
     subjects = pa.concat_tables(
         [subjects, pa.table({"subject_id": unlisted})], promote_options="default"
@@ -65,7 +65,8 @@ def index_subjects(splits: pa.Table, unlisted: pa.Array, shuffle: bool) -> Subje
     return SubjectIndex(subjects, trains, sorted_ids, np.argsort(order))
 
 
-def _spells_int64(ids: pa.ChunkedArray) -> pa.ChunkedArray:
+def spells_int64(ids: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Flag the texts that are exactly how some 64-bit integer is written."""
     digits = pc.match_substring_regex(ids, r"^(0|-?[1-9][0-9]{0,18})$")
     numbers = pc.if_else(digits, ids, None).cast(pa.decimal128(19))
     limit = pa.scalar(np.iinfo(np.int64).max).cast(pa.decimal128(19))

@@ -13,7 +13,7 @@ from tokenloom.support.notices import Notice, plural
 
 NEVER = LATEST_TIME  # a time that is unknown, or that does not come
 DAY_S = 86_400
-_ENOUGH_MIDNIGHTS = 10  # Fewer stays may all end at midnight by chance.
+ENOUGH_MIDNIGHTS = 10  # Fewer stays may all end at midnight by chance.
 
 
 def read_bounds(
@@ -46,7 +46,7 @@ def read_bounds(
         notices.append(Notice("unusable_end_time", count, message))
     if (known := end != NEVER).any() and (
         pa.types.is_date(subjects["end_time"].type)
-        or (known.sum() >= _ENOUGH_MIDNIGHTS and is_midnight(end[known], time_type).all())
+        or (known.sum() >= ENOUGH_MIDNIGHTS and is_midnight(end[known], time_type).all())
     ):
         # A bare date of discharge means some time on that day.
         end[known] += DAY_S * ticks_per_second(time_type) - 1

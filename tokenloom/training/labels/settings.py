@@ -47,6 +47,20 @@ class Winnowing(Settings):
     horizon_after_threshold_s: Seconds | None = None
     splits: tuple[str, ...] = ("train", "tuning", "held_out")
 
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_aces(cls, data: Any) -> Any:
+        if (
+            isinstance(data, Mapping)
+            and "trigger" in data
+            and data.keys() & {"predicates", "windows"}
+        ):
+            raise ValueError(
+                "this is an ACES task. Give its file to `tokenloom label --aces`, or in a project "
+                "under aces, in place of config"
+            )
+        return data
+
     @field_validator("outcome_tokens")
     @classmethod
     def _few_patterns(cls, patterns: tuple[str, ...]) -> tuple[str, ...]:

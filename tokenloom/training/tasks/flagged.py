@@ -30,6 +30,8 @@ _REASONS = {
     "where a model has nothing to go by. Check the prediction times, or remove those labels.",
     "labels_after_death": "Kept {} at or after the subject's MEDS_DEATH, which a model would see. "
     "Check the prediction times, or remove those labels.",
+    "labels_long_after_last_event": "Kept {} from over a year after the subject's last event. "
+    "Check that their dates are shifted as the events' are, or remove those labels.",
     "repeated_labels": "Kept {} with the subject and prediction time of another. Check that the "
     "files hold one task, and each of its rows once.",
 }

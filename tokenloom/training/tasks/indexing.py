@@ -12,7 +12,8 @@ from tokenloom.io.parquet_input import one_chunk, opened
 from tokenloom.io.parquet_pages import encode_part, read_lists
 from tokenloom.io.spill import Column, SpillStore
 from tokenloom.support import arrays
-from tokenloom.support.arrays import LATEST_TIME, Ints, Mask
+from tokenloom.support.arrays import LATEST_TIME, NO_TIME, Ints, Mask
+from tokenloom.training.labels.bounds import DAY_S
 from tokenloom.training.labels.cutting import NO_SPLIT
 from tokenloom.training.labels.meds import as_meds_times
 from tokenloom.training.tasks.flagged import flagged_rows
@@ -36,7 +37,7 @@ class IndexPlan:
     splits: list[str]
     value_columns: list[str]  # those that any prediction has a value in
     flags_repeats: bool  # an ACES task warns of those itself
-    # By timeline: `split`, `meds_id`, and the times of `death` and of the `first` after birth.
+    # By timeline: `split`, `meds_id`, and the times `death`, `first` after birth and `last`.
     subjects: Mapping[str, Column]
     store: SpillStore
 
@@ -121,10 +122,13 @@ def index_shard(plan: IndexPlan, shard: Shard) -> IndexedShard:
     meds = _with_schema(columns | in_meds, plan.meds_schema)
 
     kept = split != NO_SPLIT
+    year = 365 * DAY_S * arrays.ticks_per_second(times.type.value_type)
     doubts = {
         "labels_without_value": _lacks_value(meds),
         "labels_before_first_event": until < subject["first"],
         "labels_after_death": until >= subject["death"],
+        "labels_long_after_last_event": (subject["last"] != NO_TIME)
+        & (until - year > subject["last"]),
     }
     if plan.flags_repeats:
         doubts["repeated_labels"] = ~(arrays.changes(timeline) | arrays.changes(ticks))

@@ -67,7 +67,7 @@ def write_task_labels(
             keep = partial(_keep_predictions, scanned, numbers, store, flagged)
             attrition: Sequence[tuple[str, int, int]] = ()
             if isinstance(task, LabelFiles):
-                reader = LabelReader(task, subjects, in_meds, events.time_type, flagged)
+                reader = LabelReader(task, scanned, in_meds, flagged)
                 time_type = reader.time_type
                 batches, counts = keep(reader.predictions(), time_type)
                 notices = reader.notices()
@@ -99,6 +99,7 @@ def write_task_labels(
                 meds_id=in_meds.of_timeline[numbers],
                 death=scanned.spans.death[numbers],
                 first=scanned.spans.first_after_birth[numbers],
+                last=scanned.spans.last[numbers],
             ),
             store=store,
         )
