@@ -17,6 +17,7 @@ from tests.object_storage import servers
 from tests.object_storage.mocks import Proxy, files_in, serving
 from tests.object_storage.servers import project_of, put, upload
 from tests.project.hospitals import build, snapshot, stale, write_dataset
+from tests.training.test_tasks import write_labels
 from tokenloom import TokenloomError
 from tokenloom.io import object_stores
 from tokenloom.project.status import Freshness
@@ -277,3 +278,16 @@ def test_a_cluster_s_workers_read_the_bucket(project, prefix, tmp_path, run):  #
     status, _, errors = run("collate", *arguments, "-p", tmp_path, "--cluster=local", "--threads=1")
     assert (status, "no tasks for a cluster" in errors) == (0, False)
     assert pl.read_parquet(tmp_path / "meds.parquet").equals(project.events("a").collect())
+
+
+def test_a_tasks_label_files_are_read_and_watched_in_a_bucket(client, tmp_path):
+    write_dataset(tmp_path / "data")
+    task = {"labels": f"s3://hospital/{tmp_path.name}/labels"}
+    datasets = {"a": {"collated": str(tmp_path / "data")}}
+    project = project_of(tmp_path / "project", datasets=datasets, tasks={"t": task})
+    for subject in ("p1", "p2"):
+        write_labels(tmp_path / f"up/labels/{subject}.parquet", [subject], [0])
+        upload(client, tmp_path.name, files_in(tmp_path / "up"))
+        assert "labels[t/a@a]" in build(project)
+    assert project.labels("t", "a").collect()["past_tokens"].to_list() == [3, 2]
+    assert stale(project) == {}

@@ -83,7 +83,8 @@ def test_labels_with_a_horizon_equal_a_query_over_the_events(clif, tmp_path, hou
             EXISTS (
                 FROM events p
                 WHERE p.subject_id = s.subject_id AND p.word = outcome AND p.at_us < cut
-            )
+            ),
+            (coalesce(min(at_us), least(ending, cut + $horizon)) - cut) / 1e6
         FROM stays s CROSS JOIN outcomes LEFT JOIN events e
             ON e.subject_id = s.subject_id AND word = outcome AND at_us - cut BETWEEN 0 AND $horizon
         GROUP BY s.subject_id, outcome, cut, ending
@@ -91,7 +92,7 @@ def test_labels_with_a_horizon_equal_a_query_over_the_events(clif, tmp_path, hou
     values = {"events": str(clif / "meds.parquet"), "horizon": hours * 3600 * 10**6}
     values["splits"] = str(clif / "subject_splits.parquet")
     expected = duckdb.connect().execute(query, values).fetchall()
-    labels = pl.read_parquet(tmp_path / "labels.parquet").drop("split")
+    labels = pl.read_parquet(tmp_path / "labels.parquet").drop("split", "past_tokens")
     assert sorted(labels.cast({"prediction_time": pl.Int64}).rows()) == sorted(expected)
     assert "outcomes_without_token" in [notice.kind for notice in labelled.notices]
     wide = inference(tmp_path).select(pl.col("^.*//.*_future$").sum())
