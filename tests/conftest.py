@@ -1,4 +1,5 @@
 import os
+import signal
 from functools import cache
 from pathlib import Path
 
@@ -16,6 +17,9 @@ settings.load_profile("seeded")
 
 
 def pytest_configure(config):
+    # A background job ignores Ctrl-C. Dagster would copy that to SIGTERM, and the processes that
+    # tests start and then stop would inherit both.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # Many tests start a process, and without bytecode each would compile every library again.
     if hasattr(config, "cache") and os.environ.pop("PYTHONDONTWRITEBYTECODE", None):
         os.environ["PYTHONPYCACHEPREFIX"] = str(config.cache.mkdir("bytecode"))
