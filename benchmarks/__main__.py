@@ -18,6 +18,7 @@ RUNS = [
     "collate_tables --csv",
     "collate_joins",
     "text_bundles",
+    "copies",
     "text_worst_cases --bytes 2000000",
     "training --copies 100",
     "aces_tasks",

@@ -112,6 +112,14 @@ def damaged_span(last_ends):
     return make
 
 
+def copied_note(folder, faulty, _):
+    first, second = (" ".join(f"{word}{n}" for n in range(20)) for word in "ab")
+    notes = {"p1": first, "p2": f"{first} again" if faulty else second}
+    write_notes(folder / "data/notes.jsonl", notes, split=["train", "held_out"])
+    build(project := write_corpus_project(folder, split_column="split"), "documents")
+    return project, "n"
+
+
 def unknown_word(folder, faulty, _):
     write_notes(folder / "data/notes.jsonl", {"a": "no cough" if faulty else "no fever", "e": ""})
     write_wordpiece(folder / "vocab.txt")
@@ -141,6 +149,7 @@ FAULTS = {
         # The lookup is UNK, BOS, EOS and two bins, so 5 is the first token outside it.
         (damaged_timeline("tokens", lambda tokens: [*tokens[:-1], 5]), "outside the tokenizer"),
     ],
+    ("documents", "no_copies_of_train"): [(copied_note, "1 of 1 document")],
     ("word_bundle", "bundle_offsets"): SPANS,
     ("subword_bundle", "bundle_offsets"): SPANS,
     ("subword_bundle", "unknown_rate"): [(unknown_word, "50.00%")],

@@ -104,3 +104,19 @@ def test_the_graph_gives_each_corpus_only_the_parents_that_it_has(tmp_path):
         "word_bundle": {"plain", "given", "own"},
         "subword_bundle": {"given", "own"},
     }
+
+
+def test_a_copy_fails_the_check_and_is_listed_in_the_view_but_not_in_dagster(tmp_path):
+    text = " ".join(f"zebrafish{number}" for number in range(20))
+    notes = {"mrn-x71": text, "mrn-x72": text, "mrn-x73": "No complaints."}
+    write_notes(tmp_path / "data/notes.jsonl", notes, split=["train", "tuning", "tuning"])
+    project = write_corpus_project(tmp_path, split_column="split")
+    project.run()
+    assert project.sql("FROM copies").rows() == [("n", "mrn-x72", "tuning", "mrn-x71", 1, True)]
+    history = recorded(project).lower()
+    assert "1 of 1 document outside train" in history
+    assert "mrn-x7" not in history
+    assert "zebrafish" not in history
+
+    build(project := write_corpus_project(tmp_path))  # now without splits
+    assert project.sql("FROM copies").is_empty()

@@ -35,6 +35,7 @@ def bundle(
 
     A text file is one document. JSON Lines, CSV, Parquet and workbooks give one for each row. The
     bundle holds words, or subwords if CONFIG sets subword. Open it with tokenloom.text.load_bundle.
+    With split_column, it warns of the documents outside train that repeat a training document.
     """
     from tokenloom.config.overrides import apply_overrides
     from tokenloom.io.object_storage import source_path

@@ -20,7 +20,7 @@ from tokenloom.io.spill import temporary_store
 from tokenloom.support.arrays import POSITIONS
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
-from tokenloom.support.notices import Notice
+from tokenloom.support.notices import Notice, plural
 from tokenloom.text import stored
 from tokenloom.text.bundles.levels import links_within_documents
 from tokenloom.text.bundles.storage import (
@@ -74,7 +74,11 @@ def bundle_to_folder(
     with job.run(compute) as (staging, working), temporary_store(out) as store:
         parts = encode(batches, config, working, store)
         counts = write_parts(parts, staging, threads=compute.threads)
-    return Result(dict(counts), notices_of(noticed) + _cleaning_notices(config))
+        copies = stage_copies(config, staging, working, listed_in=str(out / stored.COPIES_FILE))
+    return Result(
+        dict(counts) | copies.counts,
+        notices_of(noticed) + copies.notices + _cleaning_notices(config),
+    )
 
 
 def write_documents(
@@ -106,6 +110,31 @@ def write_documents(
             counts["characters"] += int(cleaned.table["raw_length"].to_numpy().sum())
             counts["cleaned_characters"] += int(cleaned.lengths.sum())
     return Result(dict(counts), notices_of(noticed) + (subjects.finish() if subjects else []))
+
+
+def stage_copies(
+    config: PreprocessConfiguration, staging: Staging, compute: Compute, listed_in: str
+) -> Result:
+    """Stage the list of the staged documents that repeat a training document, if there are splits.
+
+    `listed_in` tells the user where to find the list.
+    """
+    staging.retire(stored.COPIES_FILE)
+    if config.split_column is None:
+        return Result({}, [])
+    from tokenloom.text.copies import write_copies  # loads DuckDB
+
+    documents_path = staging.path(stored.DOCUMENTS_FILE)
+    counts = write_copies(documents_path, staging.path(stored.COPIES_FILE), compute)
+    if not (copies := counts["copies"]):
+        return Result(counts, [])
+    message = (
+        f"{plural(copies, 'document')} outside train {'repeats' if copies == 1 else 'repeat'} a "
+        f"training document ({counts['exact_copies']:,} word for word), so a model would be "
+        f"tested on text that it has learned. The pairs are in {listed_in}. Leave these documents "
+        "out of the evaluation, or give each the split of the one that it repeats."
+    )
+    return Result(counts, [Notice("copies_of_training_documents", copies, message)])
 
 
 def write_word_bundle(

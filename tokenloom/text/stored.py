@@ -21,9 +21,17 @@ MANIFEST_FILE = "bundle.json"
 DOCUMENTS_FILE = "documents.parquet"
 VOCABULARY_FILE = "vocabulary.parquet"
 EXTRAS_FILE = "extras.parquet"
+COPIES_FILE = "copies.parquet"
 
 # Those that saving a bundle may write, besides its manifest.
-PARQUET_FILES = (DOCUMENTS_FILE, VOCABULARY_FILE, EXTRAS_FILE, "word.parquet", "subword.parquet")
+PARQUET_FILES = (
+    DOCUMENTS_FILE,
+    VOCABULARY_FILE,
+    EXTRAS_FILE,
+    COPIES_FILE,
+    "word.parquet",
+    "subword.parquet",
+)
 
 _BUNDLE_KEY = "tokenloom.bundle"
 

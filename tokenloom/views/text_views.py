@@ -1,4 +1,4 @@
-"""The views over corpora: their documents, tokens and alignments."""
+"""The views over corpora: their documents, copies, tokens and alignments."""
 
 from collections.abc import Iterator
 
@@ -115,6 +115,26 @@ TEXT_VIEWS = (
         partitions=_corpora,
         file="documents.parquet",
         select=_documents,
+    ),
+    View(
+        name="copies",
+        comment="A document outside train, and the training document that it repeats.",
+        columns=(
+            CORPUS,
+            DOCUMENT,
+            ViewColumn("split", "VARCHAR", "The copy's split, which is not train. It may be NULL."),
+            ViewColumn(
+                "training_document_id", "VARCHAR", "The training document that holds most of it."
+            ),
+            ViewColumn(
+                "overlap", "DOUBLE", "The share of its phrases found there, templates aside."
+            ),
+            ViewColumn(
+                "is_exact", "BOOLEAN", "Whether the words are the same, case and punctuation aside."
+            ),
+        ),
+        partitions=_corpora,
+        file="copies.parquet",
     ),
     View(
         name="text_tokens",

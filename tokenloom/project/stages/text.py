@@ -16,6 +16,7 @@ from tokenloom.project.manifest import Manifest, fingerprint
 from tokenloom.project.stage import PartitionKey, Stage, StageCheck, Step, StepResult, Verdict
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError, ignoring_bad_input
+from tokenloom.support.notices import plural
 
 if TYPE_CHECKING:
     from tokenloom.project.file.config import CorpusConfig
@@ -57,7 +58,8 @@ def _documents_step(pipeline: "Pipeline", key: PartitionKey) -> Step:
             config = config.model_copy(update={"split_column": None})
         subjects = _subject_reader(pipeline, corpus)
         result = jobs.write_documents(corpus.source, config, path, compute, subjects)
-        return StepResult(result.counts, result.notices)
+        copies = jobs.stage_copies(corpus.config, staging, compute, listed_in="the view copies")
+        return StepResult(result.counts | copies.counts, result.notices + copies.notices)
 
     every = config_as_json(corpus.config)
     settings = {name: every[name] for name in (*_READING_KEYS, *CLEANING_KEYS)}
@@ -94,6 +96,18 @@ def _subject_reader(pipeline: "Pipeline", corpus: "CorpusConfig") -> "SubjectRea
         return SubjectReader(corpus.source, corpus.subjects, next(iter(datasets), None))
 
 
+def _no_copies(_: Step, manifest: Manifest) -> Verdict:
+    if "copies" not in manifest.counts:
+        return True, "The corpus has no splits, so nothing was compared."
+    names = ("copies", "exact_copies", "compared_with_train", "too_short_to_compare")
+    copies, exact, compared, too_short = (int(manifest.counts[name]) for name in names)
+    found = (
+        f"Copies of a training document: {copies:,} of {plural(compared, 'document')} outside train"
+    )
+    found += f", {exact:,} of them word for word. The view copies lists them." if copies else "."
+    return not copies, found + (f" Too short to compare: {too_short:,} more." if too_short else "")
+
+
 DOCUMENTS = Stage(
     name="documents",
     version=2,
@@ -110,6 +124,13 @@ DOCUMENTS = Stage(
         "subject_id": "Whom the document is about.",
         "time": "When the document was written, if it has a time.",
     },
+    checks=[
+        StageCheck(
+            "no_copies_of_train",
+            "No document outside `train` repeats a training document, exactly or nearly.",
+            _no_copies,
+        )
+    ],
     views="corpora",
     warns_for_readers=True,
 )
