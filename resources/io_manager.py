@@ -56,7 +56,7 @@ class ProjectIOManager(dg.ConfigurableIOManager):
         if options and loaded_as is not TimelineDataset:
             raise TokenloomError(
                 f"The argument for {name} has the metadata {', '.join(options)}, which only a "
-                "TimelineDataset of training_export applies. Read that, or remove the metadata "
+                "TimelineDataset of an export applies. Read that, or remove the metadata "
                 "and filter by subject_splits."
             )
         project = Pipeline(self.folder)
@@ -92,7 +92,7 @@ def _loaders(
         loaders[pa.Table] = lambda folder: _read_arrow(folder / table)
     if stage.name == "lookup":
         loaders[Tokenizer] = lambda folder: Tokenizer().load(folder / TOKENIZER_FILE)
-    if stage.name == "training_export":
+    if stage.name in ("training_export", "text_export"):
         loaders[TimelineDataset] = lambda folder: _open_export(folder, project, **options)
     if stage.name in ("word_bundle", "subword_bundle"):
         loaders[PreprocessBundle] = load_bundle

@@ -193,6 +193,34 @@ class Project:
             )
         return load_bundle(self._stored(_LEVEL_STEPS[level], corpus))
 
+    def text_export(
+        self,
+        corpus: str,
+        *,
+        split: str | None = "train",
+        window: int | None = None,
+        stride: int | None = None,
+        pad_token: int = 0,
+        pack: bool = False,
+        format: Format = "tokenloom",
+    ) -> TimelineDataset:
+        """One split of the corpus's export. The options are those of `TimelineDataset`."""
+        self._config.require("corpus", corpus, self._config.corpora)
+        if not self._config.corpora[corpus].export:
+            raise TokenloomError(
+                f'{self.folder / PROJECT_FILE}: the corpus "{corpus}" is not exported. '
+                "Give it export: true, and run the project."
+            )
+        return TimelineDataset(
+            self._stored("text_export", corpus),
+            split,
+            window=window,
+            stride=stride,
+            pad_token=pad_token,
+            pack=pack,
+            format=format,
+        )
+
     def _stored(self, name: str, partition: str) -> Path:
         return readable_folder(self._pipeline.step(name, partition), self._pipeline.hashes)
 

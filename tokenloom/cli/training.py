@@ -13,6 +13,7 @@ from tokenloom.cli.options import (
     ThreadsOption,
     TokenizedFolderOption,
     computing,
+    folder_option,
     path_option,
     verbose_option,
 )
@@ -123,7 +124,7 @@ def label(
 
 
 def export(
-    folder: TokenizedFolderOption,
+    folder: Annotated[Path, folder_option("A folder that has been tokenized, or a text bundle.")],
     target: Annotated[
         Path,
         path_option(
@@ -137,7 +138,7 @@ def export(
     memory: MemoryOption = None,
     cluster: ClusterOption = None,
 ) -> None:
-    """Write timelines as tensors for training, with a tokenizer for transformers."""
+    """Write timelines or a text bundle as tensors, with a tokenizer for transformers."""
     from tokenloom.training.folder import export_folder
 
     with computing(threads, memory, cluster) as compute:

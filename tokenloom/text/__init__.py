@@ -9,6 +9,7 @@ paragraphs and documents. One document goes through these modules, in this order
 4. `passes.encoders` cuts it into words (`segmenting`) or `subwords`, and counts them.
 5. `passes.both_passes` drives 3 and 4, then learns the `vocabulary` and gives the final ids.
 6. `bundles` presents the resulting tables (`encoded`) as a `PreprocessBundle`, or saves them.
+7. `inputs` cuts a bundle into windows, tags and chunks for a model.
 """
 
 from tokenloom.text.bundles.access import (
@@ -27,6 +28,9 @@ from tokenloom.text.bundles.corpus import LEVEL_TO_OFFSETS_FIELD, Corpus, valida
 from tokenloom.text.bundles.levels import build_alignments, ensure_lower_levels
 from tokenloom.text.bundles.storage import load_bundle, save_bundle
 from tokenloom.text.config import PreprocessConfiguration
+from tokenloom.text.inputs.chunks import make_chunks
+from tokenloom.text.inputs.tags import spans_to_tags, tags_to_spans
+from tokenloom.text.inputs.windows import TextWindows, make_windows
 from tokenloom.text.preprocessing import (
     clean_documents,
     preprocess_corpus,
@@ -50,6 +54,7 @@ __all__ = [
     "PreprocessBundle",
     "PreprocessConfiguration",
     "SubwordOptions",
+    "TextWindows",
     "Vocabulary",
     "as_callable",
     "build_alignments",
@@ -67,11 +72,15 @@ __all__ = [
     "get_token_ids",
     "load_bundle",
     "load_tokenizer",
+    "make_chunks",
+    "make_windows",
     "preprocess_corpus",
     "preprocess_corpus_streaming",
     "preprocess_corpus_streaming_chunks",
     "preprocess_corpus_streaming_full",
     "save_bundle",
+    "spans_to_tags",
+    "tags_to_spans",
     "train_tokenizer",
     "validate_offsets",
 ]

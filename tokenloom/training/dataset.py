@@ -36,6 +36,8 @@ _FILLS = {"times": NO_TIME, "numeric_values": np.nan, "mask": False, "loss_mask"
 class TimelineDataset:
     """One split of an export, read through a memory map, for a `DataLoader` or a `Trainer`.
 
+    In the export of a bundle, each document stands in place of a subject and its timeline.
+
     Args:
         folder: A folder that `tokenloom export` wrote.
         split: The split to read. None gives the subjects that have no split.
@@ -84,8 +86,13 @@ class TimelineDataset:
         entries = {entry.split: entry for entry in self._index.splits}
         if split not in entries:
             raise TokenloomError(
-                f"{self._folder} has no timelines of the split {split!r}. "
+                f"{self._folder} has no {self._index.noun}s of the split {split!r}. "
                 f"{suggest(str(split), [name for name in entries if name])}"
+            )
+        if self._index.holds_documents and (repeat_static or labels is not None):
+            option = "repeat_static" if repeat_static else "labels"
+            raise TokenloomError(
+                f"{self._folder} holds documents, and {option} is for timelines. Leave it out."
             )
         self._entry = entries[split]
         self._window, self._pad_token, self._pack, self._format = window, pad_token, pack, format
@@ -233,6 +240,8 @@ class TimelineDataset:
         }
         piece["tokens"] = piece["tokens"].astype(np.int64)
         piece["mask"] = np.ones(len(piece["tokens"]), bool)
+        if "times" not in piece:  # documents have none, and none are stored
+            piece["times"] = np.full(len(piece["tokens"]), NO_TIME)
         if self._pack or self._static or self._format == "transformers":
             # A span's first token does not follow the one before it here, so it is no target.
             piece["loss_mask"] = piece["mask"].copy()

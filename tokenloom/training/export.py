@@ -1,9 +1,13 @@
-"""Writing timelines as flat tensors, one safetensors file for each split."""
+"""Writing timelines as flat tensors, one safetensors file for each split.
+
+`text_export.py` writes a bundle's documents with the same functions.
+"""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -15,7 +19,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from tokenloom.events.learned import Learned, Lookup
-from tokenloom.events.stored import footer_for, require_made_by
+from tokenloom.events.stored import Footer, footer_for, require_made_by
 from tokenloom.events.words import AGE_WORDS, BEGIN, END, UNKNOWN
 from tokenloom.io.collated import MAX_SPLITS, read_splits
 from tokenloom.io.parquet_input import opened
@@ -36,32 +40,48 @@ class ExportSummary:
     """What an export wrote, for summaries and warnings."""
 
     index: ExportIndex
+    other_notices: Sequence[Notice] = ()
 
     @property
     def counts(self) -> dict[str, int]:
-        splits = self.index.splits
+        splits, noun = self.index.splits, self.index.noun
         return {
-            "timelines": sum(entry.subjects for entry in splits),
+            f"{noun}s": sum(entry.subjects for entry in splits),
             "tokens": sum(entry.tokens for entry in splits),
             "splits": sum(entry.split is not None for entry in splits),
-            "timelines_without_split": sum(e.subjects for e in splits if e.split is None),
+            f"{noun}s_without_split": sum(e.subjects for e in splits if e.split is None),
         }
 
     @property
     def notices(self) -> list[Notice]:
-        count = self.counts["timelines_without_split"]
-        message = (
-            f"{plural(count, 'timeline')} with no split went into {files.file_name(None)}. "
-            "Give their subjects a split in subject_splits.parquet, or take out their events."
+        noun = self.index.noun
+        count = self.counts[f"{noun}s_without_split"]
+        message = f"{plural(count, noun)} with no split went into {files.file_name(None)}. " + (
+            "Give them a split, or take them out of the source."
+            if self.index.holds_documents
+            else "Give their subjects a split in subject_splits.parquet, or take out their events."
         )
-        return [Notice("exported_without_split", count, message)] if count else []
+        own = [Notice("exported_without_split", count, message)] if count else []
+        return [*own, *self.other_notices]
 
     def describe(self) -> str:
+        noun = self.index.noun
         lines = [
-            f"{entry.file}: {plural(entry.subjects, 'timeline')}, {plural(entry.tokens, 'token')}"
+            f"{entry.file}: {plural(entry.subjects, noun)}, {plural(entry.tokens, 'token')}"
             for entry in self.index.splits
         ]
-        return "\n".join(lines) or "0 timelines"
+        return "\n".join(lines) or plural(0, noun)
+
+
+@dataclass(frozen=True)
+class Sequences:
+    """The timelines or documents to export, which are stored in row groups."""
+
+    ids: pa.ChunkedArray
+    splits: pa.Array | pa.ChunkedArray
+    splits_source: str  # where the splits are from, for a message
+    lengths: Sequence[Ints]  # for each group, each sequence's number of tokens
+    read: Callable[[int, str], pa.Array]  # for a group and a tensor's name, a list per sequence
 
 
 def write_export(
@@ -74,38 +94,61 @@ def write_export(
     footer = require_made_by(timelines, learned.fingerprint)
     metadata = pq.read_metadata(timelines)
     schema, groups = metadata.schema.to_arrow_schema(), range(metadata.num_row_groups)
+    read = partial(read_lists, timelines, metadata)
 
     def measure(group: int) -> tuple[pa.Array, Ints]:
         with opened(timelines, metadata) as file:
             ids = file.read_row_group(group, ["subject_id"], use_threads=False)["subject_id"]
-        tokens = read_lists(timelines, metadata, group, "tokens")
-        return ids.combine_chunks(), pc.list_value_length(tokens).to_numpy()
+        return ids.combine_chunks(), pc.list_value_length(read(group, "tokens")).to_numpy()
 
     measured = list(compute.map("Measuring timelines", measure, groups))
     ids = pa.chunked_array([ids for ids, _ in measured], schema.field("subject_id").type)
-    lengths = np.concatenate([np.zeros(0, np.int64), *(lengths for _, lengths in measured)])
-    names, split_indices = _assign_splits(ids, splits)
-    rows = [np.flatnonzero(split_indices == split) for split in range(len(names))]
+    lengths = [lengths for _, lengths in measured]
+    sequences = Sequences(ids, _splits_of(ids, splits), f'{splits}, column "split"', lengths, read)
     ages = AGE_WORDS if learned.settings.insert_age else ()
     index = ExportIndex(
         format_version=files.FORMAT_VERSION,
         tokenizer_fingerprint=learned.fingerprint,
         vocab_size=len(learned.lookup),
         time_zone=schema.field("times").type.value_type.tz,
-        splits=[
-            SplitEntry(
-                split=name,
-                file=files.file_name(name),
-                subjects=len(own),
-                tokens=int(lengths[own].sum()),
-            )
-            for name, own in zip(names, rows, strict=True)
-        ],
+        splits=[],
         has_numeric_values="numeric_values" in schema.names,
         age_tokens=[*filter(None, map(learned.lookup.token, ages))],
         note_start_token=learned.notes.opening if learned.notes else None,
     )
-    ends = np.cumsum([len(ids) for ids, _ in measured], dtype=np.int64)
+    # Labels that were made from these timelines have the same footer.
+    summary = write_sequences(sequences, index, footer | footer_for(), staging, compute)
+    words = learned.lookup.words
+    write_tokenizer(word_level_json(words, words[0]), _special_words(learned.lookup), staging)
+    return summary
+
+
+def write_sequences(
+    sequences: Sequences, index: ExportIndex, footer: Footer, staging: Staging, compute: Compute
+) -> ExportSummary:
+    """Write the tensors, the list of subjects, and `index` with its splits filled in."""
+    distinct = pc.unique(sequences.splits).sort()
+    if len(distinct) > MAX_SPLITS:
+        raise TokenloomError(
+            f"{sequences.splits_source} gives the {index.noun}s {len(distinct):,} different "
+            f"splits, and an export holds at most {MAX_SPLITS}. Use a few names, such as train "
+            "and held_out."
+        )
+    names = distinct.to_pylist()
+    split_indices = pc.index_in(sequences.splits, value_set=distinct).to_numpy()
+    lengths = np.concatenate([np.zeros(0, np.int64), *sequences.lengths])
+    rows = [np.flatnonzero(split_indices == split) for split in range(len(names))]
+    entries = [
+        SplitEntry(
+            split=name,
+            file=files.file_name(name),
+            subjects=len(own),
+            tokens=int(lengths[own].sum()),
+        )
+        for name, own in zip(names, rows, strict=True)
+    ]
+    index = index.model_copy(update={"splits": entries})
+    ends = np.cumsum([len(own) for own in sequences.lengths], dtype=np.int64)
     splits_of_group = np.split(split_indices, ends)
 
     def flatten(group: int) -> list[_Part]:
@@ -113,12 +156,10 @@ def write_export(
             (split, name, values)
             for name in index.tensors
             if name != "offsets"
-            for split, values in _flatten(
-                read_lists(timelines, metadata, group, name), splits_of_group[group]
-            )
+            for split, values in _flatten(sequences.read(group, name), splits_of_group[group])
         ]
 
-    parts = compute.map("Writing tensors", flatten, groups)
+    parts = compute.map("Writing tensors", flatten, range(len(ends)))
     _write_tensors(chain.from_iterable(parts), [lengths[own] for own in rows], index, staging)
 
     ranks = np.empty(len(split_indices), np.int64)
@@ -126,33 +167,23 @@ def write_export(
         ranks[own] = np.arange(len(own))
     subjects = pa.table(
         {
-            "subject_id": ids,
+            "subject_id": sequences.ids,
             "split": pa.array(names, pa.string()).take(split_indices),
             "row": ranks,
             "length": lengths,
         },
-        # Labels that were made from these timelines have the same footer.
-        metadata=dict(sorted((footer | footer_for()).items())),
+        metadata=dict(sorted(footer.items())),
     )
     pq.write_table(subjects, staging.path(files.SUBJECTS_FILE), compression="zstd")
-    staging.path(files.VOCABULARY_FILE).write_text(_tokenizer_json(learned.lookup), "utf-8")
-    staging.path(files.TRANSFORMERS_FILE).write_text(_transformers_json(learned.lookup), "utf-8")
     staging.path(files.INDEX_FILE).write_text(index.model_dump_json(indent=2) + "\n", "utf-8")
     return ExportSummary(index)
 
 
-def _assign_splits(ids: pa.ChunkedArray, path: Path) -> tuple[list[str | None], Ints]:
-    """Find the names of the splits that have timelines, and each timeline's index among them."""
+def _splits_of(ids: pa.ChunkedArray, path: Path) -> pa.ChunkedArray:
+    """Look up each timeline's split, which is null for a subject that the file lacks."""
     listed = read_splits(path, others=False)
     known = listed["subject_id"].cast(pa.string()).combine_chunks()
-    splits = listed["split"].take(pc.index_in(ids.cast(pa.string()), value_set=known))
-    names = pc.unique(splits).sort()
-    if len(names) > MAX_SPLITS:
-        raise TokenloomError(
-            f'{path}, column "split" gives the timelines {len(names):,} different splits, and an '
-            f"export holds at most {MAX_SPLITS}. Use a few names, such as train and held_out."
-        )
-    return names.to_pylist(), pc.index_in(splits, value_set=names).to_numpy()
+    return listed["split"].take(pc.index_in(ids.cast(pa.string()), value_set=known))
 
 
 def _write_tensors(
@@ -196,8 +227,8 @@ def _flatten(lists: pa.Array, split_indices: Ints) -> list[tuple[int, NDArray[An
     return parts
 
 
-def _tokenizer_json(lookup: Lookup) -> str:
-    """Write the lookup as a Hugging Face `tokenizer.json`.
+def word_level_json(words: Sequence[str], unknown: str | None) -> str:
+    """Write a vocabulary as a Hugging Face `tokenizer.json`.
 
     It has no pre-tokenizer and no special tokens: either would cut up words, which hold any
     character.
@@ -205,27 +236,34 @@ def _tokenizer_json(lookup: Lookup) -> str:
     from tokenizers import Tokenizer
     from tokenizers.models import WordLevel
 
-    vocabulary = {word: token for token, word in enumerate(lookup.words)}
-    return str(Tokenizer(WordLevel(vocabulary, unk_token=lookup.words[0])).to_str(pretty=True))
+    vocabulary = {word: token for token, word in enumerate(words)}
+    return str(Tokenizer(WordLevel(vocabulary, unk_token=unknown)).to_str(pretty=True))
 
 
-def _transformers_json(lookup: Lookup) -> str:
-    """Write the `tokenizer_config.json` from which `AutoTokenizer` learns the special tokens."""
+def write_tokenizer(tokenizer_json: str, settings: Mapping[str, Any], staging: Staging) -> None:
+    """Write the two files that `AutoTokenizer` loads. `settings` names the special tokens."""
+    config = {
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        **settings,
+        "clean_up_tokenization_spaces": False,
+        # With "attention_mask" listed, a Trainer that is given this tokenizer would add a mask of
+        # ones to packed windows, and models would then attend from one subject to another.
+        "model_input_names": ["input_ids"],
+    }
+    staging.path(files.VOCABULARY_FILE).write_text(tokenizer_json, "utf-8")
+    staging.path(files.TRANSFORMERS_FILE).write_text(json.dumps(config, indent=2) + "\n", "utf-8")
+
+
+def _special_words(lookup: Lookup) -> dict[str, Any]:
     # No word is for padding, so `transformers` gives this one the id after the last word's.
     padding = "[PAD]"
     while lookup.token(padding):
         padding = f"[{padding}]"
-    config = {
-        "tokenizer_class": "PreTrainedTokenizerFast",
+    return {
         "unk_token": UNKNOWN,
         "bos_token": BEGIN,
         "eos_token": END,
         "pad_token": padding,
         # Or UNK would be found inside LAB//220001//UNK, and cut it. Whole words are still found.
         "split_special_tokens": True,
-        "clean_up_tokenization_spaces": False,
-        # With "attention_mask" listed, a Trainer that is given this tokenizer would add a mask of
-        # ones to packed windows, and models would then attend from one subject to another.
-        "model_input_names": ["input_ids"],
     }
-    return json.dumps(config, indent=2) + "\n"

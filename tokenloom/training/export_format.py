@@ -54,11 +54,21 @@ class ExportIndex(_VersionOnly, frozen=True):
     has_numeric_values: bool = False
     age_tokens: list[int] = []  # those of `insert_age`
     note_start_token: int | None = None
+    end_of_text_token: int | None = None  # only in the export of a bundle
+
+    @property
+    def holds_documents(self) -> bool:
+        return self.end_of_text_token is not None
+
+    @property
+    def noun(self) -> str:
+        return "document" if self.holds_documents else "timeline"
 
     @property
     def tensors(self) -> list[str]:
         """The names of the tensors in each split's file, in order."""
-        return [name for name in DTYPES if name != "numeric_values" or self.has_numeric_values]
+        optional = {"times": not self.holds_documents, "numeric_values": self.has_numeric_values}
+        return [name for name in DTYPES if optional.get(name, True)]
 
     @property
     def files(self) -> list[str]:

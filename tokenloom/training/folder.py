@@ -1,6 +1,8 @@
 """Labelling and exporting a tokenized folder, for the commands winnow, label and export."""
 
 import shutil
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from tokenloom.events.code_maps.applying import mapped
@@ -11,10 +13,11 @@ from tokenloom.events.stored import TIMELINES_FILE, TOKENIZER_FILE
 from tokenloom.io.collated import EVENTS_FILE, SPLITS_FILE, Collated
 from tokenloom.io.jobs import Job
 from tokenloom.io.object_storage import is_inside
-from tokenloom.io.publishing import finish_commit
+from tokenloom.io.publishing import Staging, finish_commit
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice
+from tokenloom.text.stored import MANIFEST_FILE
 from tokenloom.training import export_format as files
 from tokenloom.training.export import ExportSummary, write_export
 from tokenloom.training.labels.files import FLAGGED_FILE, LABELS_FILE, MEDS_FOLDER, label_files
@@ -33,7 +36,7 @@ _LABELS_IN_A_PROJECT = (
 )
 _EXPORT_IN_A_PROJECT = (
     "`tokenloom run` exports its timelines already, into exports/<dataset>@<tokenizer>/ of its "
-    "output folder."
+    "output folder, and each corpus that has `export: true`."
 )
 
 
@@ -116,15 +119,39 @@ def _refuse_overlap(task: LabelFiles, output: Path) -> None:
 def export_folder(
     folder: Path, target: Path, compute: Compute
 ) -> tuple[ExportSummary, list[Notice]]:
-    """Write the timelines as tensors, and warn if the dataset changed since it was tokenized."""
+    """Write a folder's timelines or bundle as tensors, and return what to tell the user."""
+    if _holds_a_bundle(folder):
+        from tokenloom.training.text_export import write_text_export
+
+        manifest = folder / MANIFEST_FILE
+        exported = _export(partial(write_text_export, folder), [manifest], target, compute)
+        return exported, exported.notices
     learned, footer = read_folder_tokenizer(folder, _EXPORT_IN_A_PROJECT)
-    dataset = Collated.in_folder(folder)
+    dataset, timelines = Collated.in_folder(folder), folder / TIMELINES_FILE
+    write = partial(write_export, timelines, dataset.splits, learned)
+    exported = _export(write, [timelines, dataset.splits], target, compute)
+    return exported, changes_since(footer, dataset) + exported.notices
+
+
+def _holds_a_bundle(folder: Path) -> bool:
+    if not folder.is_dir():
+        return False
+    finish_commit(folder)
+    return (folder / MANIFEST_FILE).exists() and not (folder / TIMELINES_FILE).exists()
+
+
+def _export(
+    write: Callable[[Staging, Compute], ExportSummary],
+    inputs: list[Path],
+    target: Path,
+    compute: Compute,
+) -> ExportSummary:
+    """Put an export in place of the earlier one in `target`, and of no other file."""
     if target.exists() and not target.is_dir():
         raise TokenloomError(f"{target} is a file. Give a folder to export into.")
     earlier = _earlier_files(target)
-    job = Job(target, lambda: [folder / TIMELINES_FILE, dataset.splits])
-    with job.run(compute) as (staging, compute):
-        exported = write_export(folder / TIMELINES_FILE, dataset.splits, learned, staging, compute)
+    with Job(target, lambda: inputs).run(compute) as (staging, compute):
+        exported = write(staging, compute)
         for name in staging.names:
             if name not in earlier and (target / name).exists():
                 raise TokenloomError(
@@ -132,7 +159,7 @@ def export_folder(
                     "Move it, or export into another folder."
                 )
         staging.retire(*earlier)
-    return exported, changes_since(footer, dataset) + exported.notices
+    return exported
 
 
 def _earlier_files(target: Path) -> list[str]:

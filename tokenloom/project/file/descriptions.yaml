@@ -151,6 +151,7 @@ corpora:
   subject_column: The column that says whom each document is about.
   time_column: The column that says when each document was written.
   time_format: How those times are spelled, such as "%d/%m/%Y %H:%M". Found from the values if left out.
+  export: Also writes the corpus's subwords, or else its words, as tensors for training.
   train_tokenizer:
     _: Trains the corpus's own subword tokenizer, in place of subword.source.
     model: The kind of tokenizer.

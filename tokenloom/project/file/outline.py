@@ -122,6 +122,7 @@ class CorpusEntry(InProject):
     time_format: Text | None = None
     declared_config: Any = Field(default=None, alias="config")
     train_tokenizer: Any = None
+    export: bool = False
 
     @property
     def has_subwords(self) -> bool:

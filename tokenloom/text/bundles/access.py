@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from tokenloom.support.arrays import Ints, list_offsets
 from tokenloom.support.errors import TokenloomError
 from tokenloom.text.bundles.bundle import (
+    Origin,
     PreprocessBundle,
     encoded_of,
     level_of,
@@ -18,7 +19,6 @@ from tokenloom.text.bundles.bundle import (
 )
 from tokenloom.text.bundles.corpus import side_by_side
 from tokenloom.text.bundles.levels import add_word_levels, build_alignments, ensure_lower_levels
-from tokenloom.text.encoded import Encoded
 from tokenloom.text.passes.both_passes import with_words
 from tokenloom.text.subword_options import SubwordOptions
 
@@ -39,17 +39,17 @@ def get_raw_spans(bundle: PreprocessBundle, level: str) -> NDArray[np.int32]:
 
 
 def get_covering_units(
-    bundle: PreprocessBundle, level: str, document: int, raw_start: int, raw_end: int
+    bundle: PreprocessBundle, level: str, document: int | str, raw_start: int, raw_end: int
 ) -> Ints:
     """Find the units that overlap a span of a raw document, as indices into the whole level.
 
     Args:
         level: The name of one of the bundle's levels.
-        document: The document's index, from 0.
+        document: The document's id, or its index from 0.
         raw_start, raw_end: The span, in code points. The end is excluded.
     """
     origin = origin_of(level_of(bundle, level))
-    _check_document(document, len(origin.source))
+    document = _index_of(document, origin)
     first, last = origin.units.offsets[document : document + 2]
     if not 0 <= raw_start <= raw_end:
         raise TokenloomError(f"({raw_start}, {raw_end}) is no span: it must run forward from 0.")
@@ -81,24 +81,36 @@ class SubwordMetadata:
     unknown_piece: str | None = None
 
 
-def _check_document(document: int, documents: int) -> None:
-    if not 0 <= document < documents:
-        raise IndexError(f"There is no document {document} among {documents}, counted from 0.")
+def _index_of(document: int | str, origin: Origin) -> int:
+    """Find a document by its id, which is text, or check its index."""
+    if isinstance(document, str):
+        if document not in origin.index_of_id:
+            raise TokenloomError(
+                "The bundle has no document with that id. Its document_ids lists them.",
+                private=f'The id is "{document[:200]}".',
+            )
+        return origin.index_of_id[document]
+    if not 0 <= document < len(origin.source):
+        raise IndexError(
+            f"There is no document {document} among {len(origin.source)}, counted from 0. "
+            "Give an id as text."
+        )
+    return document
 
 
-def get_subword_offsets(bundle: PreprocessBundle, document: int | None = None) -> PerDocument:
+def get_subword_offsets(bundle: PreprocessBundle, document: int | str | None = None) -> PerDocument:
     """Return the (n, 2) spans of the subwords in the metadata's `tokenization_texts`.
 
-    The result has an array for each document or, given the index of one `document`, is its array.
+    The result has an array for each document or, given one `document`'s id or index, is its array.
     It is None if `return_offsets` was off.
     """
-    source, options = _subwords(bundle)
+    origin, options = _subwords(bundle)
     names = ("view_starts", "view_ends") if options.apply_tokenization_view else ("starts", "ends")
-    return _read(source, names, document) if options.return_offsets else None
+    return _read(origin, names, document) if options.return_offsets else None
 
 
 def get_subword_attention_mask(
-    bundle: PreprocessBundle, document: int | None = None
+    bundle: PreprocessBundle, document: int | str | None = None
 ) -> PerDocument:
     """Return ones, as nothing is padded: an array per document, or that of one `document`.
 
@@ -111,25 +123,25 @@ def get_subword_attention_mask(
 
 
 def get_subword_token_type_ids(
-    bundle: PreprocessBundle, document: int | None = None
+    bundle: PreprocessBundle, document: int | str | None = None
 ) -> PerDocument:
     """Return each subword's type id: an array per document, or that of one `document`."""
-    source, options = _subwords(bundle)
-    return _read(source, ("type_ids",), document) if options.return_masks else None
+    origin, options = _subwords(bundle)
+    return _read(origin, ("type_ids",), document) if options.return_masks else None
 
 
 def get_subword_special_tokens_mask(
-    bundle: PreprocessBundle, document: int | None = None
+    bundle: PreprocessBundle, document: int | str | None = None
 ) -> PerDocument:
     """Return 1 for each added special token: an array per document, or that of one `document`."""
-    source, options = _subwords(bundle)
-    return _read(source, ("is_added",), document) if options.return_masks else None
+    origin, options = _subwords(bundle)
+    return _read(origin, ("is_added",), document) if options.return_masks else None
 
 
 def get_subword_metadata(bundle: PreprocessBundle) -> SubwordMetadata:
     """Describe the tokenizer and options that made the subwords of `bundle`."""
-    source, options = _subwords(bundle)
-    viewed = options.apply_tokenization_view
+    origin, options = _subwords(bundle)
+    source, viewed = origin.source, options.apply_tokenization_view
     texts = source.tokens["subword"]["view"] if viewed else source.documents.texts
     return SubwordMetadata(
         **(source.tokenizer or {}),
@@ -141,21 +153,20 @@ def get_subword_metadata(bundle: PreprocessBundle) -> SubwordMetadata:
     )
 
 
-def _subwords(bundle: PreprocessBundle) -> tuple[Encoded, SubwordOptions]:
+def _subwords(bundle: PreprocessBundle) -> tuple[Origin, SubwordOptions]:
     if (name := subword_name(bundle)) is None:
         raise TokenloomError(
             "The bundle has no subword level. Build it with subword=SubwordOptions(source=...)."
         )
-    source = origin_of(bundle.levels[name]).source
-    assert source.config.subword is not None
-    return source, source.config.subword
+    origin = origin_of(bundle.levels[name])
+    assert origin.source.config.subword is not None
+    return origin, origin.source.config.subword
 
 
-def _read(source: Encoded, columns: tuple[str, ...], document: int | None) -> PerDocument:
-    table = source.tokens["subword"]
+def _read(origin: Origin, columns: tuple[str, ...], document: int | str | None) -> PerDocument:
+    table = origin.source.tokens["subword"]
     if document is not None:
-        _check_document(document, len(table))
-        table = table.slice(document, 1)
+        table = table.slice(_index_of(document, origin), 1)
     offsets = list_offsets(table[columns[0]])
     values = side_by_side(table, columns, np.int32 if len(columns) > 1 else np.int8)
     own = values if len(columns) > 1 else values[:, 0]

@@ -8,12 +8,20 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tokenloom.support.arrays import Ints
+from tokenloom.io.collated import TRAINING_SPLIT
+from tokenloom.support.arrays import Ints, Mask
 from tokenloom.support.errors import TokenloomError, suggest
 from tokenloom.text.bundles.corpus import Corpus, Units, find_raw_spans, find_units
-from tokenloom.text.config import PreprocessConfiguration, config_as_json, with_tokenizer_paths
+from tokenloom.text.config import (
+    PreprocessConfiguration,
+    config_as_json,
+    main_level,
+    with_tokenizer_paths,
+)
 from tokenloom.text.encoded import Encoded
 from tokenloom.text.vocabulary import Vocabulary
 
@@ -73,6 +81,11 @@ class Origin:
     @cached_property
     def units(self) -> Units:
         return find_units(self.source, self.level)
+
+    @cached_property
+    def index_of_id(self) -> dict[str, int]:
+        ids = self.source.documents.table["document_id"].to_pylist()
+        return {name: index for index, name in enumerate(ids)}
 
     @cached_property
     def raw_spans(self) -> NDArray[np.int32]:
@@ -158,6 +171,13 @@ class PreprocessBundle:
         ids: list[str] = encoded_of(self).documents.table["document_id"].to_pylist()
         return ids
 
+    @property
+    def splits(self) -> list[str | None]:
+        """Each document's split, or None. Without a `split_column`, all are "train"."""
+        source = encoded_of(self)
+        splits: list[str | None] = splits_of(source.config, source.documents.table).to_pylist()
+        return splits
+
     def __eq__(self, other: object) -> bool:
         return (
             isinstance(other, PreprocessBundle)
@@ -203,6 +223,37 @@ def subword_name(bundle: PreprocessBundle) -> str | None:
     )
 
 
+def main_level_of(bundle: PreprocessBundle) -> LevelBundle:
+    """Return the level whose tokens a model reads: subwords, or else the tokenizer's own."""
+    if not isinstance(bundle, PreprocessBundle):
+        raise TokenloomError(
+            f"This needs a bundle, and got {type(bundle).__name__}. "
+            "Make one with preprocess_corpus, or open one with load_bundle."
+        )
+    return level_of(bundle, subword_name(bundle) or main_level(bundle.metadata.configuration))
+
+
+def splits_of(config: PreprocessConfiguration, documents: pa.Table) -> pa.Array:
+    """Give each document's split. Without a split column, all are learned from."""
+    if config.split_column is None:
+        return pa.repeat(TRAINING_SPLIT, len(documents))
+    return documents["split"].combine_chunks()
+
+
+def in_split(source: Encoded, split: str | None) -> Mask:
+    """Flag the documents of a split, or all for None. A split that has none is refused."""
+    if split is None:
+        return np.ones(len(source), np.bool_)
+    if source.config.split_column is None:
+        raise TokenloomError(
+            f"The bundle has no splits to choose {split!r} from. Build it with a split_column."
+        )
+    splits = splits_of(source.config, source.documents.table)
+    if split not in (names := pc.unique(splits).drop_null().to_pylist()):
+        raise TokenloomError(f"The bundle has no split {split!r}. {suggest(str(split), names)}")
+    return np.asarray(pc.equal(splits, split).fill_null(False), np.bool_)
+
+
 def origin_of(level: LevelBundle) -> Origin:
     if level._origin is None:
         raise TokenloomError(
@@ -217,7 +268,8 @@ def encoded_of(bundle: PreprocessBundle) -> Encoded:
     levels = bundle.levels.loaded.values() or bundle.levels.values()
     if not levels:
         raise TokenloomError("The bundle has no levels.")
-    return max((origin_of(level).source for level in levels), key=lambda each: len(each.tokens))
+    with_text = [level for level in levels if level._origin] or levels
+    return max((origin_of(level).source for level in with_text), key=lambda each: len(each.tokens))
 
 
 def _same_origin(one: LevelBundle, other: LevelBundle) -> bool:

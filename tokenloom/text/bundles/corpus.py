@@ -12,10 +12,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tokenloom.support.arrays import Ints, Ragged, list_offsets, offsets_of
+from tokenloom.support.arrays import Ints, Mask, Ragged, list_offsets, offsets_of
 from tokenloom.support.errors import TokenloomError, suggest
 from tokenloom.text.cleaned import Cleaned
 from tokenloom.text.encoded import Encoded
+from tokenloom.text.segmenting.utf8 import is_ascii, space_mask
 from tokenloom.text.subword_options import LEVELS
 
 LEVEL_TO_OFFSETS_FIELD = MappingProxyType({level: f"{level}_offsets" for level in LEVELS})
@@ -154,6 +155,30 @@ def word_offsets(words: pa.Table, level: str) -> Ints:
 def opens_character(documents: Cleaned) -> NDArray[np.bool_]:
     opens: NDArray[np.bool_] = documents.utf8 & 0b1100_0000 != 0b1000_0000
     return opens
+
+
+def space_characters(documents: Cleaned) -> Mask:
+    """Flag the characters of all the texts, end to end, that are white space."""
+    is_space = space_mask(documents.utf8)
+    return is_space if is_ascii(documents.utf8) else is_space[opens_character(documents)]
+
+
+def without_edge_spaces(documents: Cleaned, units: Units) -> Units:
+    """Narrow spans of the cleaned texts to leave out white space. One with nothing else is empty.
+
+    >>> documents = Cleaned(pa.table({"cleaned": pa.array(["a  b"], pa.large_string())}))
+    >>> units = Units(np.array([0, 1, 2]), np.array([1, 2, 4]), np.array([0, 3]))
+    >>> trimmed = without_edge_spaces(documents, units)
+    >>> trimmed.starts.tolist(), trimmed.ends.tolist()
+    ([0, 1, 3], [1, 1, 4])
+    """
+    is_visible = ~space_characters(documents)
+    visible, before = np.append(np.flatnonzero(is_visible), 0), offsets_of(is_visible.view(np.int8))
+    shifts = offsets_of(documents.lengths)[units.document_of]
+    first, stop = before[units.starts + shifts], before[units.ends + shifts]
+    starts = np.where(first < stop, visible[first] - shifts, units.starts)
+    ends = np.where(first < stop, visible[stop - 1] + 1 - shifts, starts)
+    return Units(starts, ends, units.offsets)
 
 
 def character_of_bytes(documents: Cleaned) -> Ints:

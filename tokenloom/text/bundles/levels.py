@@ -7,7 +7,7 @@ from itertools import combinations
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.support.arrays import Ints, Ragged, offsets_of
+from tokenloom.support.arrays import Ints, Ragged, offsets_of, ranges
 from tokenloom.support.errors import TokenloomError
 from tokenloom.text.bundles.bundle import (
     CrossMap,
@@ -32,6 +32,7 @@ from tokenloom.text.bundles.corpus import (
     validate_offsets,
     word_offsets,
 )
+from tokenloom.text.cleaned import Cleaned
 from tokenloom.text.config import records
 from tokenloom.text.encoded import Encoded
 from tokenloom.text.subword_options import LEVELS
@@ -71,10 +72,48 @@ def rebuild(source: Encoded, levels: Iterable[str], pairs: Iterable[Pair]) -> Pr
 
 
 def ensure_lower_levels(bundle: PreprocessBundle) -> PreprocessBundle:
-    """Add the byte and character levels to `bundle` where they are missing. Return it."""
-    if not all(level in bundle.levels for level in _LOWER_LEVELS):
+    """Add the byte and character levels to `bundle` where they are missing. Return it.
+
+    A bundle of the user's own ids has no text, so its words are spelled out by their vocabulary.
+    """
+    if all(level in bundle.levels for level in _LOWER_LEVELS):
+        return bundle
+    if not bundle.levels or any(_has_text(bundle, level) for level in bundle.levels):
         _add_lower_levels(bundle, encoded_of(bundle))
+        return bundle
+    for lower, upper in (("character", "word"), ("byte", "character")):
+        if lower not in bundle.levels and upper in bundle.levels:
+            bundle.levels[lower] = _spelled_out(bundle.levels[upper], upper, lower)
     return bundle
+
+
+def _has_text(bundle: PreprocessBundle, name: str) -> bool:
+    level = bundle.levels.loaded.get(name)
+    return level is None or level._origin is not None  # only levels with text are made lazily
+
+
+def _spelled_out(level: LevelBundle, name: str, lower: str) -> LevelBundle:
+    """Spell a level's tokens as characters or bytes, with nothing between the tokens."""
+    tokens, strings = level.corpus.token_ids, level.vocabulary.id_to_token_strings
+    if len(odd := tokens[(tokens < 0) | (tokens >= len(strings))]):
+        raise TokenloomError(
+            f'The level "{name}" has the id {odd[0]}, and its vocabulary has only '
+            f"{len(strings):,} strings. Ids count from 0."
+        )
+    if lower == "byte":
+        strings = [string.encode().decode("latin-1") for string in strings]
+    lengths = np.fromiter(map(len, strings), np.int64, len(strings))
+    points = np.frombuffer("".join(strings).encode("utf-32-le"), np.uint32)
+    spelled = points[ranges(offsets_of(lengths)[tokens], lengths[tokens])]
+    present, ids, counts = np.unique(spelled, return_inverse=True, return_counts=True)
+    edges = offsets_of(lengths[tokens])
+    offsets = {lower: _one_each(ids), name: edges}
+    for above in LEVELS[LEVELS.index(name) + 1 :]:
+        if (own := getattr(level.corpus, LEVEL_TO_OFFSETS_FIELD[above])) is not None:
+            validate_offsets(level.corpus, above)
+            offsets[above] = edges[own]
+    corpus = Corpus(ids, **{LEVEL_TO_OFFSETS_FIELD[key]: own for key, own in offsets.items()})
+    return LevelBundle(corpus, Vocabulary(list(map(chr, present.tolist())), counts))
 
 
 def add_word_levels(bundle: PreprocessBundle, source: Encoded) -> None:
@@ -97,16 +136,21 @@ def _add_lower_levels(bundle: PreprocessBundle, source: Encoded) -> None:
 
 def _lower_level(source: Encoded, level: str) -> LevelBundle:
     documents, vocabulary = source.documents, source.vocabularies[level]
-    numbers = documents.utf8 if level == "byte" else documents.code_points()
-    offsets: dict[str, Ints] = {"document": offsets_of(documents.lengths)}
+    tokens, by_document = lower_level_ids(documents, level, vocabulary)
+    offsets = {"document": by_document}
     if records(source.config, level):
-        offsets[level] = _one_each(numbers)
+        offsets[level] = _one_each(tokens)
+    if level == "byte" and records(source.config, "character"):
+        offsets["character"] = np.flatnonzero(np.append(opens_character(documents), True))
+    return LevelBundle(_corpus(source, tokens, offsets), vocabulary, Origin(source, level))
+
+
+def lower_level_ids(documents: Cleaned, level: str, vocabulary: Vocabulary) -> Ragged:
+    """Give the ids of each document's bytes or characters."""
     if level == "byte":
-        offsets["document"] = documents.byte_offsets
-        if records(source.config, "character"):
-            offsets["character"] = np.flatnonzero(np.append(opens_character(documents), True))
-    corpus = _corpus(source, _ids_of_numbers(numbers, vocabulary), offsets)
-    return LevelBundle(corpus, vocabulary, Origin(source, level))
+        return Ragged(_ids_of_numbers(documents.utf8, vocabulary), documents.byte_offsets)
+    ids = _ids_of_numbers(documents.code_points(), vocabulary)
+    return Ragged(ids, offsets_of(documents.lengths))
 
 
 def _ids_of_numbers(numbers: Ints, vocabulary: Vocabulary) -> Ints:
@@ -141,7 +185,9 @@ def build_alignments(
     order = [*LEVELS[:2], subword_name(bundle), *LEVELS[2:]]
     present = [level for level in order if level and level in bundle.levels]
     possible = list(combinations(present, 2))
-    wanted = possible if pairs is None else [p if isinstance(p, str) else tuple(p) for p in pairs]
+    if pairs is None:
+        pairs = [pair for pair in possible if _can_align(bundle, *pair)]
+    wanted = [pair if isinstance(pair, str) else tuple(pair) for pair in pairs]
     for pair in wanted:
         if pair not in possible:
             for name in pair if len(pair) == 2 else ():
@@ -152,6 +198,15 @@ def build_alignments(
             )
     _add_alignments(bundle, [pair for pair in possible if pair in wanted])
     return bundle
+
+
+def _can_align(bundle: PreprocessBundle, fine: str, coarse: str) -> bool:
+    """Tell whether there is text, or else an offset vector, to find the map from."""
+    if _has_text(bundle, fine) and _has_text(bundle, coarse):
+        return True
+    needed = [coarse, fine] if fine in ("sentence", "paragraph") else [coarse]
+    corpus = bundle.levels[fine].corpus
+    return all(getattr(corpus, f"{level}_offsets", None) is not None for level in needed)
 
 
 def _add_alignments(bundle: PreprocessBundle, pairs: Iterable[Pair]) -> None:

@@ -34,6 +34,8 @@ from tokenloom.text.config import (
 )
 from tokenloom.text.encoded import DOCUMENTS_SCHEMA, SCHEMAS, Encoded
 from tokenloom.text.segmenting.utf8 import find_wide, is_ascii, space_mask
+from tokenloom.text.subwords.loading import load_tokenizer
+from tokenloom.text.subwords.tokenizer import SubwordTokenizer
 from tokenloom.text.vocabulary import Vocabulary, training_mask
 
 VOCABULARY_SCHEMA = pa.schema(
@@ -51,6 +53,7 @@ def save_bundle(bundle: PreprocessBundle, path: Path | str) -> None:
     _require_derivable(bundle, source)
     check_replaceable(folder)
     with publish(folder) as staging:
+        staging.retire(stored.COPIES_FILE)  # of the documents that these replace
         write_parts(source.in_batches(), staging, whole=bundle)
 
 
@@ -151,7 +154,7 @@ def load_bundle(path: Path | str) -> PreprocessBundle:
     """Open the bundle in the folder `path`, from `save_bundle`, the command or a project."""
     folder = Path(path).expanduser()
     manifest = read_manifest(folder)
-    documents = Cleaned(stored.read_table(_documents_path(folder, manifest), DOCUMENTS_SCHEMA))
+    documents = Cleaned(stored.read_table(documents_path(folder, manifest), DOCUMENTS_SCHEMA))
     tokens = {
         level: stored.read_table(folder / stored.level_file(level), SCHEMAS[level])
         for level in manifest["tables"]
@@ -180,7 +183,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         own = [stored.level_file(level) for level in SCHEMAS if level in manifest["tables"]]
         own += [stored.VOCABULARY_FILE, *([stored.EXTRAS_FILE] if manifest["extra_arrays"] else [])]
         fingerprints = {folder / name: manifest["bundle"] for name in own}
-        fingerprints[_documents_path(folder, manifest)] = manifest["documents"]
+        fingerprints[documents_path(folder, manifest)] = manifest["documents"]
     for file, fingerprint in fingerprints.items():
         if stored.read_fingerprint(file) != fingerprint:
             raise TokenloomError(
@@ -202,6 +205,23 @@ def configuration_of(folder: Path, manifest: dict[str, Any]) -> PreprocessConfig
         )
     config = PreprocessConfiguration(**settings)
     return with_tokenizer_paths(config, lambda path: Path(normpath(folder.resolve() / path)))
+
+
+def own_tokenizer(
+    config: PreprocessConfiguration, description: Mapping[str, Any] | None
+) -> SubwordTokenizer:
+    """Load the tokenizer that made a bundle's subwords. Refuse one that has changed since."""
+    assert config.subword is not None
+    assert description is not None
+    source, remedy = config.subword.source, "Build the bundle again from its name or its files."
+    if isinstance(source, str) and source.startswith("loaded "):
+        raise TokenloomError(f"The bundle's tokenizer was an object, which is not saved. {remedy}")
+    tokenizer = load_tokenizer(source, config.subword.format)
+    if tokenizer.fingerprint != description["fingerprint"]:
+        raise TokenloomError(
+            f"The tokenizer {tokenizer.source} has changed since the bundle was made. {remedy}"
+        )
+    return tokenizer
 
 
 def _count_part(part: Encoded) -> dict[str, int]:
@@ -303,7 +323,7 @@ class _UnsavedCallable:
         )
 
 
-def _documents_path(folder: Path, manifest: dict[str, Any]) -> Path:
+def documents_path(folder: Path, manifest: dict[str, Any]) -> Path:
     """Locate the documents. In a project, subwords share those of the word bundle above them."""
     home = folder.resolve().parent if manifest["documents_in_parent"] else folder
     return home / stored.DOCUMENTS_FILE

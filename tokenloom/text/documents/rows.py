@@ -6,9 +6,10 @@ Tables and the decoding of text are left to `tokenloom.io.tables`.
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from numbers import Integral
 from typing import NamedTuple
 
 import polars as pl
@@ -134,43 +135,48 @@ def _text_row(
 
 
 def _json_rows(file: SourceFile, columns: DocumentColumns, encoding: str) -> Iterator[DocumentRow]:
-    names: tuple[str, ...] | None = None
-    unseen = list(columns.optional)  # a line may leave these out, but not every line
-    first, first_has_id = None, False
-    position = 0
     with open_text(file.path, encoding) as stream:
-        lines = checked_lines(stream, file.path, encoding, _JSON_LINE_LIMIT)
-        for number, line in enumerate(lines, 1):
-            if not line or line.isspace():
-                continue
-            location = Location(file, number)
-            record = _parse_json(location, line)
-            if tuple(record) != names:  # most lines have the keys of the line before
-                names = tuple(record)
-                text_key = names[_need_column(location, names, columns.text)]
-                id_at = _find_id_column(location, names, columns)
-                found = {name: Header(location, names).position(name) for name in columns.optional}
-                keys = {name: names[at] for name, at in found.items() if at is not None}
-                unseen = [name for name in unseen if name not in keys]
-                if first is None:
-                    first, first_has_id = location, id_at is not None
-                elif first_has_id != (id_at is not None):
-                    raise _no_id(location if first_has_id else first)
-            position += 1
-            text = as_document(location, record[text_key])
-            if id_at is None:
-                name = f"{file.name}:{position}"
-            else:
-                name = _as_id(location, record[names[id_at]])
-            if not keys and not columns.extra:
-                yield DocumentRow(location, name, text)
-                continue
-            values = {column: record[key] for column, key in keys.items()}
-            split = _as_split(location, values.get(columns.split)) if columns.split else None
-            extra = [_as_text(location, values.get(column)) for column in columns.extra]
-            yield DocumentRow(location, name, text, split, extra)
+        lines = enumerate(checked_lines(stream, file.path, encoding, _JSON_LINE_LIMIT), 1)
+        filled = ((Location(file, n), line) for n, line in lines if line and not line.isspace())
+        records = ((location, _parse_json(location, line)) for location, line in filled)
+        yield from record_rows(records, columns, file)
+
+
+def record_rows(
+    records: Iterable[tuple[Location, Mapping[str, object]]],
+    columns: DocumentColumns,
+    file: SourceFile | None = None,
+) -> Iterator[DocumentRow]:
+    """Read the documents in the objects of a JSON Lines file, or in a list of records."""
+    names: tuple[str, ...] | None = None
+    unseen = list(columns.optional)  # a record may leave these out, but not every record
+    first, first_has_id = None, False
+    for position, (location, record) in enumerate(records, 1):
+        if tuple(record) != names:  # most have the keys of the one before
+            names = tuple(record)
+            text_key = names[_need_column(location, names, columns.text)]
+            id_at = _find_id_column(location, names, columns)
+            found = {name: Header(location, names).position(name) for name in columns.optional}
+            keys = {name: names[at] for name, at in found.items() if at is not None}
+            unseen = [name for name in unseen if name not in keys]
+            if first is None:
+                first, first_has_id = location, id_at is not None
+            elif first_has_id != (id_at is not None):
+                raise _no_id(location if first_has_id else first)
+        text = as_document(location, record[text_key])
+        if id_at is None:
+            name = f"{file.name}:{position}" if file else str(location.number)
+        else:
+            name = _as_id(location, record[names[id_at]])
+        if not keys and not columns.extra:
+            yield DocumentRow(location, name, text)
+            continue
+        values = {column: record[key] for column, key in keys.items()}
+        split = _as_split(location, values.get(columns.split)) if columns.split else None
+        extra = [_as_text(location, values.get(column)) for column in columns.extra]
+        yield DocumentRow(location, name, text, split, extra)
     if names is not None and unseen:
-        raise _no_column(file.path, names, unseen[0])
+        raise _no_column(file.path if file else "The list of documents", names, unseen[0])
 
 
 def _parse_json(location: Location, line: str) -> dict[str, object]:
@@ -337,7 +343,7 @@ def _as_id(location: Location, value: object) -> str:
     if isinstance(value, str):
         if name := value.strip():
             return _valid_unicode(location, name)
-    elif type(value) is int:
+    elif isinstance(value, Integral) and not isinstance(value, bool):
         return str(value)
     elif not _is_null(value):
         if isinstance(value, float) and abs(value) < _EXACT_FLOATS:

@@ -1,0 +1,1 @@
+"""A model's inputs from a bundle: `windows` of tokens, their `tags`, and `chunks` of sentences."""
