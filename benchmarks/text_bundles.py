@@ -1,4 +1,4 @@
-"""Time text bundles against Hugging Face `tokenizers`, and measure the memory of streaming.
+"""Time text bundles against `tokenizers` and tokie, and measure the memory of streaming.
 
 Example: python -m benchmarks.text_bundles --megabytes 20 --runs 3 --only bert gpt2
 """
@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
 from benchmarks import harness, text_contenders
@@ -18,13 +19,11 @@ MODELS = {
     "bert": "google-bert/bert-base-uncased",
     "gpt2": "openai-community/gpt2",
     "xlm-roberta": "FacebookAI/xlm-roberta-base",
-    "minilm": "sentence-transformers/all-MiniLM-L6-v2",
-    "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",  # takes the plain path
+    "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
 }
 # Each task, with its subword model if it has one.
 RACES = {"words": None, **MODELS}
 STREAMS = {"stream-words": None, "stream-bert": MODELS["bert"]}
-TOOLS = ("tokenloom", "tokenizers")
 COPIES = 10
 
 
@@ -40,7 +39,7 @@ class Run(harness.Measurement):
     """Its seconds are those of the work alone."""
 
     tokens: int
-    ids_digest: str | None
+    digests: list[str]  # of the subwords' ids, starts and ends
 
 
 def main() -> None:
@@ -59,20 +58,23 @@ def main() -> None:
     if not args.dictionary.is_file():
         sys.exit(f"{args.dictionary} is missing. Install dict-gcide, or give --dictionary.")
 
-    print(harness.describe_machine("tokenloom", "tokenizers", "numpy", "pyarrow"))
+    if not find_spec("tokie"):
+        sys.exit('tokie is not installed. Run: pip install ".[benchmarks]"')
+    print(harness.describe_machine("tokenloom", "tokenizers", "tokie", "numba", "numpy"))
     with tempfile.TemporaryDirectory() as scratch:
         once = prepare(args, 1, Path(scratch))
         print(
             f"{once.megabytes:.1f} MB of {args.dictionary.name} in {once.documents:,} documents. "
-            "Times leave out start-up, loading a tokenizer and, unless streaming, reading the "
-            "documents."
+            "Times leave out start-up, loading a tokenizer and, unless streaming, loading the "
+            "compiled kernels and reading the documents."
         )
         if races := [task for task in RACES if task in args.only]:
             print(
                 f"\nRuns of each: {args.runs}. Words have raw spans. Tokenloom also removes "
                 "punctuation and finds sentences, so word counts differ.\n"
-                "Subwords have ids, offsets and three masks, and the ids must agree. Tokenloom's "
-                "time includes cleaning. The peer's text is cleaned beforehand, in its process.\n"
+                "Subwords have ids, offsets and, but for tokie's, three masks, all in NumPy. "
+                "Tokenloom's time includes cleaning and raw spans. The peers' text is cleaned "
+                "beforehand.\n"
             )
             rows = [row for task in races for row in race(task, once, args.runs)]
             print(harness.markdown_table(rows))
@@ -103,18 +105,19 @@ def run(contender: str, corpus: Corpus, model: str | None) -> Run:
     process = harness.measure(
         [sys.executable, "-m", text_contenders.__name__, contender, corpus.path, report, *models]
     )
-    seconds, tokens, ids_digest = json.loads(report.read_text("utf-8"))
+    seconds, tokens, digests = json.loads(report.read_text("utf-8"))
     print(contender, *models, f"on {corpus.megabytes:.0f} MB: {seconds:.2f} s", file=sys.stderr)
-    return Run(seconds, process.peak_bytes, tokens, ids_digest)
+    return Run(seconds, process.peak_bytes, tokens, digests)
 
 
 def race(task: str, corpus: Corpus, runs: int) -> list[dict[str, str]]:
     model = RACES[task]
     level = "subwords" if model else "words"
+    tools = ["tokenloom", *(["tokie"] if model else []), "tokenizers"]
     # In turn, so that a slow spell of the machine hits all of them.
-    rounds = [[run(f"{tool}_{level}", corpus, model) for tool in TOOLS] for _ in range(runs)]
-    if any(own.ids_digest != theirs.ids_digest for own, theirs in rounds):
-        sys.exit(f"With {model}, Tokenloom's ids differ from those of tokenizers.")
+    rounds = [[run(f"{tool}_{level}", corpus, model) for tool in tools] for _ in range(runs)]
+    if any(own.digests != theirs.digests for own, *_, theirs in rounds):
+        sys.exit(f"With {model}, Tokenloom's ids or offsets differ from those of tokenizers.")
     results = list(zip(*rounds, strict=True))
     peer = harness.median_seconds(results[-1])
     return [
@@ -123,9 +126,18 @@ def race(task: str, corpus: Corpus, runs: int) -> list[dict[str, str]]:
             "tool": tool,
             **describe(corpus, own),
             "times faster": f"{peer / harness.median_seconds(own):.1f}",
+            "equal to tokenizers'": what_agrees(own[0], results[-1][0]),
         }
-        for tool, own in zip(TOOLS, results, strict=True)
+        for tool, own in zip(tools, results, strict=True)
     ]
+
+
+def what_agrees(own: Run, library: Run) -> str:
+    if not own.digests:
+        return ""
+    if own.digests == library.digests:
+        return "ids and offsets"
+    return "ids only" if own.digests[0] == library.digests[0] else "neither"
 
 
 def stream(task: str, corpora: Sequence[Corpus]) -> list[dict[str, str]]:

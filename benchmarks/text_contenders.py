@@ -1,7 +1,8 @@
 """The work that `text_bundles` times, one piece to a process.
 
 A contender imports its libraries and returns its work, so that only the work is timed. The work
-returns the number of tokens that it made, or their ids if its peer must give the same.
+returns the number of tokens that it made or, if its peer must give the same, a function that lists
+their ids, starts and ends.
 """
 
 import gzip
@@ -18,6 +19,7 @@ from typing import Any
 DOCUMENT_CHARACTERS = 2_000
 PROFILE = "subword_cooperative"
 MASKS = ("attention_mask", "type_ids", "special_tokens_mask")
+EDGES = ("starts", "ends")
 
 Work = Callable[[], Any]
 
@@ -52,6 +54,8 @@ def tokenizers_words(corpus: Path) -> Work:
 
 def tokenloom_subwords(corpus: Path, model: str) -> Work:
     from tokenloom import text
+    from tokenloom.text.bundles.bundle import encoded_of
+    from tokenloom.text.subwords import distinct_words  # noqa: F401 (it would load on first use)
 
     documents, config = _read(corpus), _with_subwords(model)
 
@@ -61,7 +65,9 @@ def tokenloom_subwords(corpus: Path, model: str) -> Work:
         text.get_subword_attention_mask(bundle)
         text.get_subword_token_type_ids(bundle)
         text.get_subword_special_tokens_mask(bundle)
-        return text.get_token_ids(bundle, "subword")
+        ids = text.get_token_ids(bundle, "subword")
+        # The offsets above index the normalised text. The library's index the cleaned one.
+        return lambda: [ids, *(encoded_of(bundle).lists("subword", c).values for c in EDGES)]
 
     return work
 
@@ -69,14 +75,34 @@ def tokenloom_subwords(corpus: Path, model: str) -> Work:
 def tokenizers_subwords(corpus: Path, model: str) -> Work:
     from tokenizers import Tokenizer
 
+    cleaned, tokenizer = _cleaned(corpus, model), Tokenizer.from_pretrained(model)
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return lambda: _to_compare(*_into_numpy(tokenizer.encode_batch(cleaned), MASKS))
+
+
+def tokie_subwords(corpus: Path, model: str) -> Work:
+    """tokie gives offsets for one text at a time. Two threads did not make it faster."""
+    import numpy  # noqa: F401
+    import tokie
+    from huggingface_hub import hf_hub_download
+
+    cleaned = _cleaned(corpus, model)
+    tokenizer = tokie.Tokenizer.from_json(hf_hub_download(model, "tokenizer.json"))
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return lambda: _to_compare(*_into_numpy(list(map(tokenizer.encode_with_offsets, cleaned))))
+
+
+def _cleaned(corpus: Path, model: str) -> list[str]:
     from tokenloom.text import clean_documents
 
     config = {"cleaning_profile": PROFILE, "subword": {"source": model}}
-    cleaned = clean_documents(_read(corpus), config)
-    tokenizer = Tokenizer.from_pretrained(model)
-    tokenizer.no_truncation()
-    tokenizer.no_padding()
-    return lambda: _into_numpy(tokenizer.encode_batch(cleaned), MASKS)[0]
+    return clean_documents(_read(corpus), config)
+
+
+def _to_compare(ids: Any, offsets: Any, *_masks: Any) -> Work:
+    return lambda: [ids, *offsets.T]
 
 
 def tokenloom_streaming(corpus: Path, model: str | None = None) -> Work:
@@ -144,6 +170,7 @@ CONTENDERS: dict[str, Callable[..., Work]] = {
         tokenizers_words,
         tokenloom_subwords,
         tokenizers_subwords,
+        tokie_subwords,
         tokenloom_streaming,
     )
 }
@@ -155,7 +182,9 @@ if __name__ == "__main__":
     made = work()
     seconds = time.perf_counter() - started
     if isinstance(made, int):
-        tokens, digest = made, None
+        tokens, digests = made, []
     else:
-        tokens, digest = len(made), hashlib.sha256(made.astype("int32").tobytes()).hexdigest()
-    Path(report).write_text(json.dumps([seconds, tokens, digest]), "utf-8")
+        columns = made()
+        tokens = len(columns[0])
+        digests = [hashlib.sha256(each.astype("int32").tobytes()).hexdigest() for each in columns]
+    Path(report).write_text(json.dumps([seconds, tokens, digests]), "utf-8")

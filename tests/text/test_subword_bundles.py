@@ -1,4 +1,5 @@
 import json
+import unicodedata
 from pathlib import Path
 from unittest.mock import patch
 
@@ -150,6 +151,32 @@ def test_reindexing_follows_the_bundles_rules_and_training_documents(bert, tmp_p
     bundle = tt.preprocess_corpus(path, config)
     assert bundle.levels["subword"].vocabulary.id_to_token_strings == ["<UNK>", "<PAD>", "a", "b"]
     assert tt.get_token_ids(bundle, "subword").tolist() == [3, 2, 3, 2, 0, 0, 0, 2]
+
+
+@pytest.mark.parametrize("model", [BERT, MODELS[2]])
+def test_reindexing_gives_the_tokenizers_special_tokens_the_bundles_ids(hub_tokenizer, model):
+    special = {"unk": "<UNK>", "bos": "<BOS>", "eos": "<EOS>"}
+    rules = {"special_tokens": special, "minimum_token_frequency": 2}
+    config = configured(tt.load_tokenizer(hub_tokenizer(model)), settings=rules, mode="corpus")
+    bundle = tt.preprocess_corpus(["a a"], config)
+    assert pieces(bundle)[::3] == ["<BOS>", "<EOS>"]
+    vocabulary = bundle.levels["subword"].vocabulary
+    assert vocabulary.token_frequencies[vocabulary.special_tokens["bos"]] == 1
+    assert pieces(tt.preprocess_corpus(["a a"], config, vocabulary)) == pieces(bundle)
+
+
+@pytest.mark.parametrize("model", MODELS[:3])
+def test_raw_spans_cover_decomposed_accents(hub_tokenizer, model):
+    notes = [
+        unicodedata.normalize("NFD", each) for each in ("ngủ", "\u0301a ngủ ngon, café 한글 が")
+    ]
+    bundle = tt.preprocess_corpus(notes, configured(hub_tokenizer(model)))
+    for note, spans in zip(
+        notes, per_document(bundle, tt.get_raw_spans(bundle, "subword")), strict=True
+    ):
+        covered = {at for start, end in spans for at in range(start, end)}
+        assert covered >= {at for at in range(1, len(note)) if note[at] != " "}
+        assert spans.max() == len(note)
 
 
 def test_a_supplied_vocabulary_must_be_the_tokenizers_and_keeps_its_frequencies():

@@ -1,3 +1,7 @@
+import json
+import random
+import subprocess
+import sys
 from functools import cache
 from itertools import pairwise
 from unittest.mock import patch
@@ -6,19 +10,32 @@ import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tokenizers import AddedToken, Tokenizer, normalizers, pre_tokenizers, processors
+from tokenizers import (
+    AddedToken,
+    Regex,
+    Tokenizer,
+    models,
+    normalizers,
+    pre_tokenizers,
+    processors,
+    trainers,
+)
 
 from tokenloom import TokenloomError
 from tokenloom import text as tt
-from tokenloom.text.subwords.whole_texts import WholeTextEncoder, cuts_between_words
+from tokenloom.text.subwords.plain_words import PlainWordEncoder
+from tokenloom.text.subwords.whole_texts import WholeTextEncoder
+from tokenloom.text.subwords.word_rules import word_rules
 
 BERT, GPT2 = "google-bert/bert-base-uncased", "openai-community/gpt2"
 XLMR, ROBERTA = "FacebookAI/xlm-roberta-base", "FacebookAI/roberta-base"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WORDS = [
     *("Fever", "it's", "3.5", "mg", "ΟΔΟΣ", "İ", "ß", "ﬁ", "é", "e\u0301", "\u0301", "¨", "한글"),
     *("🩺", "👩\u200d⚕\ufe0f", "发烧", "حمى", "\u0600", "▁", "'", "##", "x" * 101, "\ufffd"),
     *(",", "(", "_", "<", "\u0338", "'ll", "s"),
+    *("hypoxemia", "aaaaa", "ECG", "q", ".", "...", "1", "2024", "²", "٣", "'S", "-", "`", "\n"),
     *(" ", " ", " ", "  ", "\n", "\r\n", "\r", "\t", "\xa0", "\u3000", "\u2028", "\x85", "\u200b"),
 ]
 CONTROLS = ["\x00", "\x01", "\x0b", "\x1c"]
@@ -64,18 +81,80 @@ def added_phrase(library):
     library.add_tokens([AddedToken("St John", lstrip=True)])
 
 
+def llama_3(library, digits=r"\p{N}{1,3}"):
+    """Llama 3's settings, on a vocabulary that is open to all."""
+    pattern = (
+        r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|" + digits + "|"
+        r" ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    )
+    split = pre_tokenizers.Split(Regex(pattern), "isolated")
+    to_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    library.pre_tokenizer = pre_tokenizers.Sequence([split, to_bytes])
+    # Trained on these tests' words, its pieces span every cut that the pattern allows them to.
+    library.model = models.BPE(ignore_merges=True)
+    train(library, initial_alphabet=pre_tokenizers.ByteLevel.alphabet())
+
+
+def qwen(library):
+    llama_3(library, r"\p{N}")
+    library.normalizer = normalizers.NFC()
+
+
+def llama_2(library, by_word=True):
+    """The settings of Llama 2's first files. As there, only runs of spaces have a mark inside."""
+    prepending(library)
+    library.post_processor = None
+    if by_word:
+        library.pre_tokenizer = pre_tokenizers.Split(Regex("▁+[^▁]*"), "isolated")
+    library.model = models.BPE()
+    train(library, limit_alphabet=50)
+    trained = json.loads(library.to_str())["model"]
+    pieces = [*trained["vocab"], "<unk>", *(f"<0x{byte:02X}>" for byte in range(256))]
+    vocab, merges = {p: n for n, p in enumerate(pieces)}, list(map(tuple, trained["merges"]))
+    library.model = models.BPE(vocab, merges, unk_token="<unk>", byte_fallback=True, fuse_unk=True)
+    library.pre_tokenizer = None
+
+
+def mistral(library):
+    llama_2(library)
+    library.normalizer = None
+    library.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
+
+
+def pieces_span_words(library):
+    llama_2(library, by_word=False)
+
+
+def train(library, **options):
+    trainer = trainers.BpeTrainer(vocab_size=1500, show_progress=False, **options)
+    library.train_from_iterator(awkward_texts(300), trainer)
+
+
+def awkward_texts(count):
+    choose = random.Random(0).choices
+    return ["".join(choose(WORDS + [" "] * 9, k=number % 30)) for number in range(count)]
+
+
 T5 = "google-t5/t5-small"
-TUNED = [(model, None) for model in (BERT, GPT2, XLMR, MINILM, ROBERTA)]
+TUNED = [(model, None) for model in (BERT, GPT2, XLMR, MINILM, ROBERTA, SMOL)]
+TUNED += [("new", change) for change in (llama_3, qwen, llama_2, mistral)]
 TUNED += [(BERT, added_word), (GPT2, added_phrase)]
 PLAIN = [(GPT2, prefix_space), (GPT2, trimmed), (BERT, added_phrase)]
 PLAIN += [(T5, first_only), (T5, prepending), (GPT2, trimmed_words)]
+PLAIN += [("new", pieces_span_words)]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def kernels_from_the_first_byte():
+    with patch("tokenloom.text.subwords.hugging_face.BYTES_BEFORE_KERNELS", 0):
+        yield
 
 
 @pytest.fixture(scope="module")
 def pair(hub_tokenizer):
     @cache
     def load(model, change=None):
-        library = hub_tokenizer(model)
+        library = hub_tokenizer(model) if "/" in model else Tokenizer(models.BPE())
         if change:
             change(library := Tokenizer.from_str(library.to_str()))
         return library, tt.load_tokenizer(library)
@@ -93,9 +172,9 @@ def spans(own, at):
 
 
 @pytest.mark.slow
-def test_only_tokenizers_that_split_at_white_space_take_the_tuned_path(pair):
-    assert all(cuts_between_words(pair(*each)[0]) for each in TUNED)
-    assert not any(cuts_between_words(pair(*each)[0]) for each in PLAIN)
+def test_only_tokenizers_whose_pieces_stay_within_words_take_the_tuned_path(pair):
+    assert all(word_rules(pair(*each)[0]) for each in TUNED)
+    assert not any(word_rules(pair(*each)[0]) for each in PLAIN)
 
 
 @pytest.mark.parametrize(("model", "change"), TUNED + PLAIN)
@@ -111,6 +190,32 @@ def test_pieces_equal_the_librarys(pair, model, change, texts, add):
         assert own.is_added[at].tolist() == expected.special_tokens_mask
         if not (model == XLMR and text.startswith(tuple(CONTROLS))):
             assert spans(own, at) == expected.offsets
+
+
+@pytest.mark.parametrize(("model", "change"), TUNED)
+def test_word_by_word_equals_whole_texts_views_included(pair, model, change):
+    library, tokenizer = pair(model, change)
+    texts = pa.array(awkward_texts(400), pa.large_string())
+    own = tokenizer._encode(texts, add_special_tokens=False, with_view=True)
+    expected = WholeTextEncoder(library, model).encode(texts, with_view=True)
+    assert own.ids.tolist() == expected.ids.tolist()
+    assert spans(own, slice(None)) == spans(expected, slice(None))
+    if expected.view:
+        assert own.view.texts == expected.view.texts
+        assert spans(own.view, slice(None)) == spans(expected.view, slice(None))
+
+
+@pytest.mark.parametrize(("model", "change"), [each for each in TUNED if each[1] != added_word])
+def test_the_kernels_encode_made_up_words_as_the_library_does(pair, model, change):
+    library, tokenizer = pair(model, change)
+    choose = random.Random(0).choices
+    words = [" " + "".join(choose("aaaeeissmgxFEq", k=1 + n % 20)) for n in range(1500)]
+    tokenizer._encode(pa.array(["a"], pa.large_string()))
+    with patch.object(WholeTextEncoder, "spans", wraps=WholeTextEncoder(library, "").spans) as spy:
+        own, _ = encoded(tokenizer, [text := "".join(words)], add_special_tokens=False)
+    assert sum(len(call.args[0]) for call in spy.call_args_list) <= 1  # Llama 2's first word
+    expected = library.encode(text, add_special_tokens=False)
+    assert (own.ids.tolist(), spans(own, slice(None))) == (expected.ids, expected.offsets)
 
 
 @pytest.mark.parametrize("model", [BERT, XLMR, MINILM])
@@ -167,11 +272,11 @@ def test_forgetting_words_changes_nothing(pair):
 
 
 def test_little_spare_memory_makes_words_be_forgotten():
-    texts = pa.array([" ".join(f"w{n}" for n in range(80_000))], pa.large_string())
+    texts = pa.array([" ".join(f"w{n}" for n in range(120_000))], pa.large_string())
     tokenizer, again = tt.load_tokenizer("core_bpe_en"), pa.array([" w1"], pa.large_string())
     tokenizer._encode(texts)
     with patch.object(
-        WholeTextEncoder, "spans", autospec=True, side_effect=WholeTextEncoder.spans
+        PlainWordEncoder, "encode", autospec=True, side_effect=PlainWordEncoder.encode
     ) as spy:
         remembered = tokenizer._encode(again, spare_memory=10**9)
         assert not spy.called
@@ -187,6 +292,13 @@ def test_truncation_padding_and_dropout_are_off_in_our_copy_alone(pair):
     library.model.dropout = 0.5
     assert tt.encode_result(library, text).ids == expected
     assert (library.truncation["max_length"], library.model.dropout) == (8, 0.5)
+
+
+@pytest.mark.slow
+def test_the_kernels_are_not_loaded_for_a_little_text():
+    code = "from tokenloom import text; text.encode_result('core_bpe_en', 'No fever.')"
+    code += "; import sys; print('numba' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
 
 
 def test_anything_but_one_text_is_refused(pair):

@@ -17,7 +17,7 @@ from tokenizers.pre_tokenizers import ByteLevel
 
 from tokenloom.support.errors import TokenloomError, TokenloomWarning
 from tokenloom.text.subwords import files, hub
-from tokenloom.text.subwords.loading import load_tokenizer
+from tokenloom.text.subwords.loading import load_tokenizer, tokenizer_files
 
 FILES = {
     "vocab.txt": "[PAD]\n[UNK]\n[CLS]\n[SEP]\nfe\n##ver\n",
@@ -48,15 +48,18 @@ def here(tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def served(tmp_path, monkeypatch):
     """A hub of our own on this machine, with an empty cache. Its one model is org/model."""
-    state = SimpleNamespace(files={}, asked=[], status=None)
+    state = SimpleNamespace(files={}, tags={}, asked=[], status=None)
 
     class Hub(BaseHTTPRequestHandler):
         def answer(self):
             state.asked.append((self.command, self.path, self.headers["User-Agent"]))
-            body = state.files.get(self.path.rpartition("/")[2], "").encode()
+            *_, revision, name = self.path.split("/")
+            body = {"main": state.files, **state.tags}.get(revision, {}).get(name, "").encode()
             status = (200 if body else 404) if self.path.startswith("/org/model/") else 401
             self.send_response(state.status or status)
-            self.send_header("X-Repo-Commit", "a" * 40)
+            self.send_header("X-Repo-Commit", hashlib.sha1(revision.encode()).hexdigest())
+            if revision not in ("main", *state.tags):
+                self.send_header("X-Error-Code", "RevisionNotFound")
             self.send_header("ETag", hashlib.sha256(body).hexdigest())
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
@@ -219,6 +222,17 @@ def test_only_tokenizer_files_are_downloaded_and_only_once(served, name, expecte
     assert served.asked == []
 
 
+def test_a_revision_is_fetched_and_cached_apart_from_main(served):
+    served.files = {"tokenizer.json": FILES["tokenizer.json"]}
+    served.tags = {"v1": {"vocab.txt": FILES["vocab.txt"]}}
+    for _ in range(2):
+        served.asked.clear()
+        assert (ids("org/model"), ids("org/model@v1")) == ([2], WORDPIECE)
+    assert served.asked == []
+    assert [path.name for path in tokenizer_files("org/model@v1")] == ["vocab.txt"]
+    assert tokenizer_files("org/model@v2") == tokenizer_files("core_bpe_en") == []
+
+
 def test_a_partly_cached_model_is_not_mistaken_for_the_whole(served, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
     served.files = FILES
@@ -232,6 +246,9 @@ def test_a_partly_cached_model_is_not_mistaken_for_the_whole(served, monkeypatch
     [
         ("org/absent", None, 'has no model "org/absent" that you may read'),
         ("org/model", None, 'has no model "org/model" with any of these files'),
+        ("org/model@v2", None, '"org/model" has no revision "v2"'),
+        ("org/model@", None, "needs a commit, tag or branch"),
+        ("org/model@../x", None, "needs a commit, tag or branch"),
         ("org/model", 503, r"cannot be reached \(HTTP 503\)"),
     ],
 )

@@ -10,6 +10,7 @@ from itertools import repeat
 
 import numpy as np
 import pyarrow as pa
+import regex
 
 from tokenloom.io.spill import Column, SpillStore
 from tokenloom.support.arrays import POSITIONS, Ints, Mask, Ragged, offsets_of
@@ -20,10 +21,14 @@ from tokenloom.text.encoded import FLAGS, SCHEMAS
 from tokenloom.text.segmenting import Words, split_words
 from tokenloom.text.subword_options import SubwordOptions
 from tokenloom.text.subwords.loading import load_tokenizer
-from tokenloom.text.subwords.tokenizer import SubwordTokenizer
+from tokenloom.text.subwords.tokenizer import PieceSpans, SubwordTokenizer
 from tokenloom.text.vocabulary import Vocabulary, choose_vocabulary, count_training
 
 _FEWEST_TO_MERGE = 1 << 18
+# Accents, and the vowels and final consonants of a decomposed Korean syllable.
+_ATTACHED = regex.compile(r"[\p{M}\uff9e\uff9f\p{HST=V}\p{HST=T}]")
+_FIRST_ATTACHED = 0x300
+_SAME_ROLE = {"bos": "cls", "cls": "bos", "eos": "sep", "sep": "eos"}
 
 
 class SubwordEncoder:
@@ -69,7 +74,7 @@ class SubwordEncoder:
             with_view=options.apply_tokenization_view,
             spare_memory=self._spare_memory,
         )
-        raw = documents.raw_spans(pieces.starts, pieces.ends, pieces.offsets)
+        raw = documents.raw_spans(pieces.starts, _with_accents(documents, pieces), pieces.offsets)
         raw[np.flatnonzero(pieces.is_added)] = 0
         columns = _as_lists(pieces.offsets, pieces.ids, pieces.starts, pieces.ends, *raw.T)
         columns += _as_lists(pieces.offsets, pieces.type_ids, pieces.is_added, kind=FLAGS)
@@ -90,11 +95,59 @@ class SubwordEncoder:
         """Return the vocabulary, and each batch's map to the final ids: None if they stay."""
         if not self._native:
             vocabulary, ids = choose_vocabulary(
-                self._config, self.level, self._strings, self._counts, self._supplied
+                self._config, self.level, self._respelled(), self._counts, self._supplied
             )
             return vocabulary, repeat(ids)
         own = Vocabulary(self._tokenizer.pieces, self._counts, self._tokenizer.special_tokens)
         return own if self._supplied is None else self._supplied, repeat(None)
+
+    def _respelled(self) -> pa.Array:
+        """List the pieces, with the tokenizer's special tokens spelled as the bundle's own are.
+
+        So `<s>`, or else `[CLS]`, gets the id of the bundle's "bos". The unknown piece stays apart
+        from the bundle's "unk", which stands for rare pieces.
+        """
+        pieces, own = list(self._tokenizer.pieces), self._tokenizer.special_tokens
+        spellings = dict(self._config.special_tokens)
+        if given := self._supplied:
+            spellings = {r: given.id_to_token_strings[n] for r, n in given.special_tokens.items()}
+        taken = set(pieces)
+        for role, spelling in spellings.items():
+            other = _SAME_ROLE.get(role, role)
+            token = own.get(role, None if other in spellings else own.get(other))
+            if token is None or role == "unk" or spelling in taken:
+                continue
+            # A supplied vocabulary that lists the piece itself keeps that id for it.
+            if pieces[token] in taken and not (given and pieces[token] in given.token_to_id_map):
+                pieces[token] = spelling
+        return pa.array(pieces, pa.large_string())
+
+
+def _with_accents(documents: Cleaned, pieces: PieceSpans) -> Ints:
+    """Move each piece's end past the accents after it that no piece covers.
+
+    A normalizer that composes or strips an accent leaves it out of the library's offsets.
+    """
+    points = documents.code_points()
+    if points.max(initial=0) < _FIRST_ATTACHED:
+        return pieces.ends
+    attached = np.zeros(points.max() + 1, np.bool_)
+    present = np.flatnonzero(np.bincount(points))
+    attached[present] = [bool(_ATTACHED.match(chr(point))) for point in present.tolist()]
+    if not attached.any():
+        return pieces.ends
+    origins = offsets_of(documents.lengths)
+    starts, ends = (
+        Ragged(e, pieces.offsets).shifted(origins) for e in (pieces.starts, pieces.ends)
+    )
+    size = len(points) + 1
+    covered = np.cumsum(np.bincount(starts, minlength=size) - np.bincount(ends, minlength=size)) > 0
+    left_out = np.append(attached[points], False) & ~covered
+    left_out[origins] = False
+    moved, stops = np.flatnonzero(left_out[ends] & (starts < ends)), np.flatnonzero(~left_out)
+    longer = pieces.ends.copy()
+    longer[moved] += stops[stops.searchsorted(ends[moved])] - ends[moved]
+    return longer
 
 
 def _differences(vocab: Vocabulary | None, tokenizer: SubwordTokenizer) -> Iterator[str]:

@@ -1,11 +1,10 @@
 """The fast path for Hugging Face tokenizers: encode each distinct word once, and cache its pieces.
 
-It equals `WholeTextEncoder` for the tokenizers that `cuts_between_words` accepts. A word here keeps
-the white space before it, so the words of a text, end to end, are that text.
+It equals `WholeTextEncoder` for the tokenizers that have `word_rules`. A new word goes to the
+kernels of `plain_words` if they can encode it, and else to the library.
 """
 
 import re
-from itertools import repeat
 from threading import Lock
 from typing import Any
 
@@ -13,17 +12,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import DTypeLike, NDArray
+from tokenizers import normalizers
 
 from tokenloom.support.arrays import Ints, offsets_of
-from tokenloom.text.cleaned import Cleaned
-from tokenloom.text.segmenting.utf8 import in_code_points, space_mask, strings_between
+from tokenloom.text.segmenting.utf8 import strings_between
+from tokenloom.text.subwords import kernels
+from tokenloom.text.subwords.plain_words import PlainWordEncoder
 from tokenloom.text.subwords.tokenizer import NormalisedView, PieceSpans
-from tokenloom.text.subwords.whole_texts import (
-    CUT_CHARACTERS,
-    WholeTextEncoder,
-    as_documents,
-    cuts_at_punctuation,
-)
+from tokenloom.text.subwords.whole_texts import WholeTextEncoder, as_documents, copy_of
+from tokenloom.text.subwords.word_rules import SPACE_MARK, WordRules
 
 # Past either limit the words are forgotten, which keeps them under about _MAX_BYTES.
 MAX_WORDS = 750_000
@@ -34,9 +31,16 @@ _WORDS_PER_TEXT = 64
 
 
 class CachedWordEncoder:
-    def __init__(self, whole_texts: WholeTextEncoder) -> None:
-        self._whole_texts = whole_texts
-        self._at_punctuation = cuts_at_punctuation(whole_texts.tokenizer)
+    """Encodes texts word by word, and remembers the words. Threads may share it."""
+
+    def __init__(self, whole_texts: WholeTextEncoder, rules: WordRules) -> None:
+        self._whole_texts, self._rules = whole_texts, rules
+        self._later = whole_texts  # for the words after a text's first
+        if rules.marks_start:
+            unmarked = copy_of(whole_texts.tokenizer)
+            unmarked.normalizer = normalizers.Replace(" ", SPACE_MARK)
+            self._later = WholeTextEncoder(unmarked, whole_texts.source)
+        self._plain = PlainWordEncoder(self._later, rules)
         added = whole_texts.tokenizer.get_added_tokens_decoder().values()
         self._added = "|".join(re.escape(token.content) for token in added)
         self._caches = {with_view: _WordCache(with_view) for with_view in (False, True)}
@@ -56,29 +60,39 @@ class CachedWordEncoder:
         if (cache := self._caches[with_view]).fullness > 1:
             cache = self._caches[with_view] = _WordCache(with_view)
 
-        edges = _word_edges(documents, self._at_punctuation)
-        words = strings_between(documents.utf8, edges).dictionary_encode()
-        rows = cache.find(words.dictionary)
-        if (new := np.flatnonzero(rows < 0)).size:
-            regular = np.array(_is_regular(words.dictionary.take(new)), np.bool_)
-            for indices, encode in (
-                (new[regular], self._encode_joined),
-                (new[~regular], self._encode_apart),
-            ):
-                if len(indices):
-                    own = words.dictionary.take(indices)
-                    spans = encode(own)
-                    spans = self._whole_texts.with_view_spans(own, spans) if with_view else spans
-                    rows[indices] = cache.add(own, spans)
+        edges = self._rules.edges(documents)
+        words = strings_between(documents.utf8, edges)
         first_words = edges.searchsorted(documents.byte_offsets)
-        positions = in_code_points(documents.utf8, edges)
-        return cache.gather(rows.take(words.indices.to_numpy()), positions, first_words)
+        rows = cache.find(documents.utf8, edges)
+        if self._rules.marks_start:
+            firsts = np.unique(first_words)[:-1]
+            spans = self._whole_texts.encode(own := words.take(firsts), with_view)
+            rows[firsts] = cache.add(own, spans, findable=False)
+        if (missing := np.flatnonzero(rows < 0)).size:
+            new = words.take(missing).dictionary_encode()
+            rows[missing] = self._learn(new.dictionary, cache, with_view)[new.indices.to_numpy()]
+        return cache.gather(rows, first_words)
+
+    def _learn(self, words: pa.LargeStringArray, cache: "_WordCache", with_view: bool) -> Ints:
+        """Encode new words, each in the fastest way that is exact. Return their rows."""
+        rows = np.full(len(words), -1)
+        done, spans = self._plain.encode(words, with_view)
+        if len(done):
+            rows[done] = cache.add(words.take(done), spans)
+        rest = np.flatnonzero(rows < 0)
+        joinable = np.zeros(len(rest), np.bool_)
+        if pattern := self._rules.joinable:
+            joinable = np.array(pc.match_substring_regex(words.take(rest), pattern), np.bool_)
+        for indices, joined in ((rest[joinable], True), (rest[~joinable], False)):
+            if len(indices):
+                own = words.take(indices)
+                spans = self._encode_joined(own) if joined else self._later.spans(own.to_pylist())
+                spans = self._later.with_view_spans(own, spans) if with_view else spans
+                rows[indices] = cache.add(own, spans)
+        return rows
 
     def _spells_added(self, texts: pa.LargeStringArray) -> bool:
         return bool(self._added and pc.match_substring_regex(texts, self._added).true_count)
-
-    def _encode_apart(self, words: pa.LargeStringArray) -> PieceSpans:
-        return self._whole_texts.spans(words.to_pylist())
 
     def _encode_joined(self, words: pa.LargeStringArray) -> PieceSpans:
         """Encode many words as one text, since the library takes as long over a word as a text."""
@@ -86,8 +100,8 @@ class CachedWordEncoder:
         first_words = np.append(np.arange(0, len(words), _WORDS_PER_TEXT), len(words))
         texts = strings_between(lines.utf8, lines.byte_offsets[first_words])
         if self._spells_added(texts):
-            return self._encode_apart(words)
-        spans = self._whole_texts.spans(texts.to_pylist())
+            return self._later.spans(words.to_pylist())
+        spans = self._later.spans(texts.to_pylist())
         positions = offsets_of(lines.lengths)
         text_starts = np.repeat(positions[first_words[:-1]], np.diff(spans.offsets))
         word = positions.searchsorted(spans.starts + text_starts, "right") - 1
@@ -96,38 +110,6 @@ class CachedWordEncoder:
         own = starts >= 0  # not the line break
         offsets = offsets_of(np.bincount(word[own], minlength=len(words)))
         return PieceSpans(offsets, spans.ids[own], starts[own], ends[own])
-
-
-def _word_edges(documents: Cleaned, at_punctuation: bool) -> Ints:
-    """Find the byte at which each word starts, and then the end.
-
-    Cuts fall where white space begins, and before a space that a word follows.
-
-    >>> _word_edges(as_documents(pa.array(["no fever."], pa.large_string())), True).tolist()
-    [0, 2, 8, 9]
-    """
-    utf8, is_space = documents.utf8, space_mask(documents.utf8)
-    cuts = np.zeros(len(utf8) + 1, np.bool_)
-    cuts[documents.byte_offsets] = True
-    in_one_text = ~cuts[1:-1]  # of each byte and the next
-    for character in CUT_CHARACTERS.encode():
-        cuts[1:-1] |= (utf8[1:] == character) & ~is_space[:-1]
-    cuts[:-2] |= (utf8[:-1] == ord(" ")) & ~is_space[1:] & in_one_text
-    if at_punctuation:
-        # Bytes wrap round, so one comparison tests a range.
-        letter = (utf8 | np.uint8(0x20)) - np.uint8(ord("a")) < 26
-        sign = (utf8 - np.uint8(ord("!")) < 94) & ~letter & (utf8 - np.uint8(ord("0")) >= 10)
-        cuts[1:-1] |= letter[:-1] & sign[1:]
-        cuts[1:-1] |= sign[:-1] & letter[1:] & (utf8[:-1] != ord("'"))  # GPT-2 keeps "'s" whole
-        opens_line = (utf8[:-1] == ord("\n")) & (letter | sign)[1:] & in_one_text
-        cuts[:-2] |= opens_line
-        cuts[1:-1] |= opens_line
-    return np.flatnonzero(cuts)
-
-
-def _is_regular(words: pa.LargeStringArray) -> pa.BooleanArray:
-    """Flag words with no white space but one leading space. A line break beside them is inert."""
-    return pc.match_substring_regex(words, r"^ ?[^\pZ\pC]+$")
 
 
 class _GrowingArray:
@@ -146,71 +128,92 @@ class _GrowingArray:
         self.values = self._room[:size]
 
 
+class _Spellings:
+    """Words as they are written, or as they are normalised, with their pieces' spans in them."""
+
+    def __init__(self) -> None:
+        self.utf8, self.edges = _GrowingArray(np.uint8), _GrowingArray(np.int64, 1)
+        self.lengths = _GrowingArray(np.int32)  # in code points
+        self.pieces = _GrowingArray(np.int32)  # the id, start and end of each
+
+    def extend(self, words: pa.LargeStringArray, ids: Ints, starts: Ints, ends: Ints) -> None:
+        more = as_documents(words)
+        self.edges.extend(more.byte_offsets[1:] + len(self.utf8.values))
+        self.utf8.extend(more.utf8)
+        self.lengths.extend(more.lengths)
+        self.pieces.extend(np.stack([ids, starts, ends], axis=1).ravel())
+
+    def join(self, rows: Ints, first_words: Ints, stored: Ints, count: int) -> list[Ints]:
+        """Give the ids, starts and ends of the `count` pieces of some texts."""
+        columns: list[Ints] = [np.empty(count, np.int32) for _ in range(3)]
+        own = self.lengths.values, self.pieces.values
+        kernels.join_pieces(rows, first_words, stored, *own, *columns)
+        return columns
+
+    def texts(self, rows: Ints, first_words: Ints) -> pa.LargeStringArray:
+        offsets = kernels.totals_of_texts(rows, first_words, self.edges.values)
+        utf8 = np.empty(offsets[-1], np.uint8)
+        kernels.join_strings(rows, self.utf8.values, self.edges.values, utf8)
+        return strings_between(utf8, offsets)
+
+
 class _WordCache:
     """A row for each word met so far: its pieces, their spans within it, and its view."""
 
     def __init__(self, with_view: bool) -> None:
         self._with_view, self._lock = with_view, Lock()
-        self._rows: dict[str, int] = {}
-        self._offsets, self._view_offsets = _GrowingArray(np.int64, 1), _GrowingArray(np.int64, 1)
-        self._columns = [_GrowingArray(np.int32) for _ in range(5 if with_view else 3)]
-        self._view_bytes = _GrowingArray(np.uint8)
-        self._bytes = 0
+        self._slots = np.zeros(2, np.int64)  # the hash table of `kernels.find_words`
+        self._words, self._views = _Spellings(), _Spellings()
+        self._offsets = _GrowingArray(np.int64, 1)
 
     @property
     def fullness(self) -> float:
         # An unknown word is one piece however long it is, so bytes count too.
-        pieces = max(self._offsets.values[-1], self._bytes // 8)
-        return max(len(self._rows) / MAX_WORDS, float(pieces) / MAX_PIECES)
+        pieces = max(self._offsets.values[-1], len(self._words.utf8.values) // 8)
+        return max(len(self._offsets.values) / MAX_WORDS, float(pieces) / MAX_PIECES)
 
-    def find(self, words: pa.LargeStringArray) -> Ints:
+    def find(self, utf8: NDArray[np.uint8], edges: Ints) -> Ints:
         """Return the row of each word, or -1."""
-        strings = words.to_numpy(zero_copy_only=False).tolist()  # twice as fast as to_pylist
-        return np.fromiter(map(self._rows.get, strings, repeat(-1)), np.int64, len(words))
+        rows = np.empty(len(edges) - 1, np.int64)
+        with self._lock:
+            known = self._words.utf8.values, self._words.edges.values
+            kernels.find_words(self._slots, *known, utf8, edges, rows)
+        return rows
 
-    def add(self, words: pa.LargeStringArray, spans: PieceSpans) -> Ints:
-        columns = [spans.ids, spans.starts, spans.ends]
+    def add(self, words: pa.LargeStringArray, spans: PieceSpans, findable: bool = True) -> Ints:
+        """Give each word a new row, and return those."""
         with self._lock:
             first = len(self._offsets.values) - 1
             if view := spans.view:
-                columns += [view.starts, view.ends]
-                texts = as_documents(view.texts)
-                self._view_bytes.extend(texts.utf8)
-                self._view_offsets.extend(texts.byte_offsets[1:] + self._view_offsets.values[-1])
-            for column, values in zip(self._columns, columns, strict=True):
-                column.extend(values)
+                self._views.extend(view.texts, spans.ids, view.starts, view.ends)
             self._offsets.extend(spans.offsets[1:] + self._offsets.values[-1])
-            self._rows.update(zip(words.to_pylist(), range(first, first + len(words)), strict=True))
-            self._bytes += words.nbytes
+            self._words.extend(words, spans.ids, spans.starts, spans.ends)
+            if findable:
+                self._index_from(first)
         return np.arange(first, first + len(words))
 
-    def gather(self, rows: Ints, positions: Ints, first_words: Ints) -> PieceSpans:
+    def _index_from(self, first: int) -> None:
+        """Put the rows from `first` into the hash table, which grows to stay half empty."""
+        edges = self._words.edges.values
+        if 2 * len(edges) > len(self._slots):
+            entries = self._slots[self._slots != 0]
+            self._slots = np.zeros(2 << len(edges).bit_length(), np.int64)
+            kernels.insert_entries(self._slots, entries)
+        entries = np.empty(len(edges) - 1 - first, np.int64)
+        kernels.word_entries(self._words.utf8.values, edges[first:], first, entries)
+        kernels.insert_entries(self._slots, entries)
+
+    def gather(self, rows: Ints, first_words: Ints) -> PieceSpans:
         """Join the cached pieces of words into those of texts.
 
-        Word w is row `rows[w]` and starts at `positions[w]`. Text t starts at `first_words[t]`.
+        Word w is row `rows[w]`, and text t starts at word `first_words[t]`.
         """
-        with self._lock:
-            stored, columns = self._offsets.values, [each.values for each in self._columns]
-            views = strings_between(self._view_bytes.values, self._view_offsets.values)
-        firsts = stored[rows]
-        counts = stored[rows + 1] - firsts
-        offsets = offsets_of(counts)
-        word = np.repeat(np.arange(len(rows)), counts)
-        picks = (firsts - offsets[:-1]).take(word) + np.arange(offsets[-1])
-        ids, *edges = (column.take(picks) for column in columns)
-
-        def shift_into_texts(positions: Ints, starts: Ints, ends: Ints) -> None:
-            in_text = positions[:-1] - np.repeat(positions[first_words[:-1]], np.diff(first_words))
-            shifts = in_text.astype(np.int32).take(word)
-            starts += shifts
-            ends += shifts
-
-        shift_into_texts(positions, *edges[:2])
+        # These rows are complete and never change, so no lock is needed.
+        stored = self._offsets.values
+        offsets = kernels.totals_of_texts(rows, first_words, stored)
+        ids, starts, ends = self._words.join(rows, first_words, stored, offsets[-1])
         view = None
         if self._with_view:
-            own = as_documents(views.take(rows))
-            shift_into_texts(in_code_points(own.utf8, own.byte_offsets), *edges[2:])
-            view = NormalisedView(
-                strings_between(own.utf8, own.byte_offsets[first_words]), *edges[2:]
-            )
-        return PieceSpans(offsets[first_words], ids, edges[0], edges[1], view)
+            _, *in_view = self._views.join(rows, first_words, stored, offsets[-1])
+            view = NormalisedView(self._views.texts(rows, first_words), *in_view)
+        return PieceSpans(offsets, ids, starts, ends, view)

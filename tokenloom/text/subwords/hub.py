@@ -1,9 +1,11 @@
 """Fetching a tokenizer's files from the Hugging Face hub, or from its cache."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from threading import Lock
+from urllib.parse import quote
 
 import huggingface_hub as hf
 from huggingface_hub import constants, errors
@@ -20,15 +22,25 @@ _DOWNLOADING = Lock()
 def main_file_of(name: str, format: str | None) -> Path:
     """Return the model's main tokenizer file in the cache, downloading its files if need be.
 
-    A cached copy always wins, so ids stay the same.
+    `name` may end in "@" and a revision. A cached copy always wins, so ids stay the same.
     """
     try:
-        validate_repo_id(name)
+        validate_repo_id(_parts(name)[0])
         return _cached(name, format) or _download(name, format)
     except TokenloomError:
         raise
     except Exception as error:
         raise TokenloomError(f"{_cause(name, error)} {_local_hint(name)}") from error
+
+
+def _parts(name: str) -> tuple[str, str]:
+    """Split "org/model@v1" into the repository and its revision, which is "main" by default."""
+    repository, at, revision = name.partition("@")
+    if at and not re.fullmatch(r"\w[\w.+-]*(/\w[\w.+-]*)*", revision):
+        raise TokenloomError(
+            f'"{name}" needs a commit, tag or branch after the "@", as in "{repository}@main".'
+        )
+    return repository, revision or "main"
 
 
 def _cached(name: str, format: str | None) -> Path | None:
@@ -37,12 +49,14 @@ def _cached(name: str, format: str | None) -> Path | None:
     wanted = ["tokenizer.json"] if format in (None, "hf_tokenizer_json") else []
     if (receipt := _receipt(name, format)).is_file():
         wanted = receipt.read_text("utf-8").split()
-    found = [hf.try_to_load_from_cache(name, file) for file in wanted]
+    repository, revision = _parts(name)
+    found = [hf.try_to_load_from_cache(repository, file, revision=revision) for file in wanted]
     paths = [Path(each) for each in found if isinstance(each, str)]
     return paths[0] if paths and len(paths) == len(wanted) else None
 
 
 def _download(name: str, format: str | None) -> Path:
+    repository, revision = _parts(name)
     with _DOWNLOADING, _without_telemetry():
         present = (each for each in layouts(format) if all(_has(name, file) for file in each))
         if not (files := list(next(present, ()))):
@@ -52,7 +66,7 @@ def _download(name: str, format: str | None) -> Path:
             )
         if files != ["tokenizer.json"]:
             files += [file for file in SETTINGS_FILES if _has(name, file)]
-        paths = [Path(hf.hf_hub_download(name, file)) for file in files]
+        paths = [Path(hf.hf_hub_download(repository, file, revision=revision)) for file in files]
     with suppress(OSError):  # Without it, the hub is only asked again.
         receipt = _receipt(name, format)
         receipt.parent.mkdir(parents=True, exist_ok=True)
@@ -64,14 +78,16 @@ def _download(name: str, format: str | None) -> Path:
 
 def _receipt(name: str, format: str | None) -> Path:
     """Locate our list of the files that a completed download fetched."""
-    return Path(constants.HF_ASSETS_CACHE, "tokenloom", name, f"{format or 'any'}-v1.txt")
+    return Path(constants.HF_ASSETS_CACHE, "tokenloom", quote(name), f"{format or 'any'}-v1.txt")
 
 
 def _has(name: str, file: str) -> bool:
     """Ask once whether the model has the file. A download would retry for minutes if offline."""
+    repository, revision = _parts(name)
+    url = hf.hf_hub_url(repository, file, revision=revision)
     try:
-        found = hf.get_hf_file_metadata(hf.hf_hub_url(name, file), timeout=TIMEOUT_SECONDS)
-    except errors.RepositoryNotFoundError:
+        found = hf.get_hf_file_metadata(url, timeout=TIMEOUT_SECONDS)
+    except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError):
         raise
     except errors.HfHubHTTPError as error:
         if error.response.status_code == 404:
@@ -96,6 +112,8 @@ def _cause(name: str, error: Exception) -> str:
     status = error.response.status_code if isinstance(error, errors.HfHubHTTPError) else None
     if isinstance(error, errors.HFValidationError):
         return f'"{name}" is not a model name, which looks like "google-bert/bert-base-cased".'
+    if isinstance(error, errors.RevisionNotFoundError):
+        return '"{}" has no revision "{}". Give a commit, tag or branch.'.format(*_parts(name))
     if isinstance(error, errors.GatedRepoError):
         return f'"{name}" is a gated model. Accept its terms on Hugging Face, and set HF_TOKEN.'
     if status in (401, 403, 404):

@@ -1,18 +1,25 @@
 """The adapter to Hugging Face `tokenizers`."""
 
 import hashlib
-import json
+import re
 from collections.abc import Mapping
 from functools import cached_property
 from threading import Lock
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 from tokenizers import Tokenizer, models
 
 from tokenloom.support.errors import TokenloomError
-from tokenloom.text.subwords.distinct_words import CachedWordEncoder
 from tokenloom.text.subwords.tokenizer import PieceSpans, SubwordTokenizer, Template
-from tokenloom.text.subwords.whole_texts import WholeTextEncoder, copy_of, cuts_between_words
+from tokenloom.text.subwords.whole_texts import WholeTextEncoder, copy_of
+from tokenloom.text.subwords.word_rules import word_rules
+
+if TYPE_CHECKING:
+    from tokenloom.text.subwords.distinct_words import CachedWordEncoder
+
+# The library encodes this much text in less time than the compiled kernels take to load.
+BYTES_BEFORE_KERNELS = 400_000
 
 _USUAL_SPELLINGS = {
     "unk": ("[UNK]", "<unk>"),
@@ -38,11 +45,18 @@ class HuggingFaceTokenizer(SubwordTokenizer):
         self.source, self.format = source, format
         self._tokenizer = copy_of(tokenizer)
         self._given_special = special_tokens
-        self._encoders: dict[bool, WholeTextEncoder | CachedWordEncoder] = {}
+        # By whether they split special tokens.
+        self._whole_texts: dict[bool, WholeTextEncoder] = {}
+        self._by_word: dict[bool, CachedWordEncoder | None] = {}
+        self._bytes_seen = 0
         self._lock = Lock()
 
     @cached_property
     def pieces(self) -> list[str]:
+        size = self._tokenizer.get_vocab_size()
+        listed = list(filter(None, map(self._tokenizer.id_to_token, range(size))))
+        if len(set(listed)) == size:  # as usual, no id is skipped
+            return listed
         ids = self._tokenizer.get_vocab()
         spelled = dict(zip(ids.values(), ids, strict=True))
         return [spelled.get(n, f"<unused id {n}>") for n in range(max(spelled, default=-1) + 1)]
@@ -66,8 +80,8 @@ class HuggingFaceTokenizer(SubwordTokenizer):
     def _cut(
         self, texts: pa.Array, split_special: bool, with_view: bool, spare_memory: int | None
     ) -> PieceSpans:
-        encoder = self._encoder(split_special)
-        if isinstance(encoder, CachedWordEncoder) and spare_memory is not None:
+        encoder = self._encoder(split_special, texts.nbytes)
+        if not isinstance(encoder, WholeTextEncoder) and spare_memory is not None:
             encoder.forget_beyond(spare_memory)
         return encoder.encode(texts, with_view)
 
@@ -80,17 +94,18 @@ class HuggingFaceTokenizer(SubwordTokenizer):
             raise TokenloomError(f"{self.source}: its template must hold the text exactly once.")
         return Template(found.ids, found.type_ids, found.special_tokens_mask.index(0))
 
-    def _encoder(self, split_special_tokens: bool) -> WholeTextEncoder | CachedWordEncoder:
+    def _encoder(self, split_special: bool, size: int) -> "WholeTextEncoder | CachedWordEncoder":
+        """Choose the encoder for `size` more bytes of text. Both give the same pieces."""
         with self._lock:
-            if split_special_tokens not in self._encoders:
+            if split_special not in self._whole_texts:
                 tokenizer = copy_of(self._tokenizer)
-                tokenizer.encode_special_tokens = split_special_tokens
-                whole_texts = WholeTextEncoder(tokenizer, self.source)
-                by_word = cuts_between_words(tokenizer)
-                self._encoders[split_special_tokens] = (
-                    CachedWordEncoder(whole_texts) if by_word else whole_texts
-                )
-            return self._encoders[split_special_tokens]
+                tokenizer.encode_special_tokens = split_special
+                self._whole_texts[split_special] = WholeTextEncoder(tokenizer, self.source)
+            whole_texts = self._whole_texts[split_special]
+            self._bytes_seen += size
+            if self._bytes_seen >= BYTES_BEFORE_KERNELS and split_special not in self._by_word:
+                self._by_word[split_special] = _word_encoder(whole_texts)
+            return self._by_word.get(split_special) or whole_texts
 
     def _usual_special_tokens(self) -> dict[str, str | int]:
         added = self._tokenizer.get_added_tokens_decoder().values()
@@ -104,5 +119,14 @@ class HuggingFaceTokenizer(SubwordTokenizer):
         model = self._tokenizer.model
         unknown = getattr(model, "unk_token", None)
         if isinstance(model, models.Unigram):
-            unknown = json.loads(model.__getstate__())["unk_id"]
+            found = re.search(rb'"unk_id":(\d+)', model.__getstate__())  # parsing it all is slow
+            unknown = int(found[1]) if found else None
         return roles if unknown is None else roles | {"unk": unknown}
+
+
+def _word_encoder(whole_texts: WholeTextEncoder) -> "CachedWordEncoder | None":
+    if (rules := word_rules(whole_texts.tokenizer)) is None:
+        return None
+    from tokenloom.text.subwords.distinct_words import CachedWordEncoder
+
+    return CachedWordEncoder(whole_texts, rules)

@@ -10,7 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from tokenloom.config.settings import parse_settings
-from tokenloom.support.errors import TokenloomError, TokenloomWarning, install_command, nearest
+from tokenloom.support.errors import (
+    TokenloomError,
+    TokenloomWarning,
+    ignoring_bad_input,
+    install_command,
+    nearest,
+)
 from tokenloom.text.subword_options import (
     BUILT_IN,
     FORMATS,
@@ -19,7 +25,7 @@ from tokenloom.text.subword_options import (
     format_named,
     is_local,
 )
-from tokenloom.text.subwords.files import format_of, main_file_in
+from tokenloom.text.subwords.files import format_of, local_files, main_file_in
 from tokenloom.text.subwords.tokenizer import SubwordTokenizer
 
 _SETTINGS_OF = {
@@ -34,9 +40,9 @@ def load_tokenizer(source: Any, format: str | None = None) -> SubwordTokenizer:
     """Load a subword tokenizer.
 
     Args:
-        source: A built-in key such as "core_bpe_en", a model's name on the Hugging Face hub, a file
-            or folder, a `FilesSpec` or its mapping, or a tokenizer object of tokenizers,
-            transformers, sentencepiece or tiktoken.
+        source: A built-in key such as "core_bpe_en", a model's name on the Hugging Face hub with
+            an optional "@revision", a file or folder, a `FilesSpec` or its mapping, or a tokenizer
+            object of tokenizers, transformers, sentencepiece or tiktoken.
         format: The format to require, such as "wordpiece". By default it is told from the files.
     """
     try:
@@ -56,16 +62,29 @@ def load_tokenizer(source: Any, format: str | None = None) -> SubwordTokenizer:
     return loaded
 
 
+def tokenizer_files(source: object, format: str | None = None) -> list[Path]:
+    """List the files that decide a source's ids. A hub model's are downloaded if need be."""
+    if not isinstance(source, str) or is_local(source) or source in BUILT_IN:
+        return local_files(source)
+    with ignoring_bad_input():  # what is wrong with the name is for loading to say
+        return local_files(_hub_file(source, format))
+    return []
+
+
 def _from_name(name: str, format: str | None) -> SubwordTokenizer:
     if name in BUILT_IN:
         _require_format(name, "hf_tokenizer_json", format)
         return _read(Path(__file__).parent / "builtin" / f"{name}.json", FilesSpec(), None, name)
+    return _read(_hub_file(name, format), FilesSpec(), format, name, of_model=True)
+
+
+def _hub_file(name: str, format: str | None) -> Path:
     if "/" not in name and (key := nearest(name, BUILT_IN)):
         raise TokenloomError(f'There is no built-in tokenizer "{name}". Did you mean "{key}"?')
 
     from tokenloom.text.subwords.hub import main_file_of
 
-    return _read(main_file_of(name, format), FilesSpec(), format, name, of_model=True)
+    return main_file_of(name, format)
 
 
 def _from_files(spec: FilesSpec, format: str | None) -> SubwordTokenizer:

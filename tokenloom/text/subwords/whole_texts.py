@@ -1,4 +1,4 @@
-"""Encoding whole texts with a Hugging Face tokenizer, and testing if word by word would do."""
+"""Encoding whole texts with a Hugging Face tokenizer."""
 
 import json
 from collections.abc import Iterator
@@ -21,14 +21,10 @@ from tokenloom.text.cleaned import Cleaned
 from tokenloom.text.segmenting.utf8 import strings_between
 from tokenloom.text.subwords.tokenizer import NormalisedView, PieceSpans
 
-CUT_CHARACTERS = " \t\n\r"
-_MOST_ADDED_TOKENS = 2_000  # one pattern searches every batch for them
-# Each changes a character and its accents without looking past white space.
 _LOCAL_NORMALIZERS = {
     *("BertNormalizer", "Lowercase", "StripAccents", "Precompiled"),
     *("NFC", "NFD", "NFKC", "NFKD"),
 }
-_SPLITTERS_AT_SPACE = {"BertPreTokenizer", "Whitespace", "WhitespaceSplit"}
 
 _PLAIN_ASCII = "\t\n" + "".join(map(chr, range(0x20, 0x7F)))
 
@@ -37,8 +33,8 @@ class WholeTextEncoder:
     """Hands whole texts to the library. This works for every tokenizer."""
 
     def __init__(self, tokenizer: Tokenizer, source: str) -> None:
-        self.tokenizer, self._source = tokenizer, source
-        self._normalizer = tokenizer.normalizer if _steps_of(tokenizer.normalizer) else None
+        self.tokenizer, self.source = tokenizer, source
+        self._normalizer = tokenizer.normalizer if steps_of(tokenizer.normalizer) else None
         # Tokens that are cut out of a text before the rest of it is normalised.
         self._literals = {
             token: added.content
@@ -75,7 +71,7 @@ class WholeTextEncoder:
         }
         changed = [n for n in numbers if own_views[n] != own_texts[n]]
         again = self._run(self._without_normalizer, [own_views[n] for n in changed])
-        expected = replace(spans, ids=self._ids_in_view[spans.ids])
+        expected = replace(spans, ids=self._ids_in_view(spans.ids))
         for index, number in enumerate(changed):
             own, found = _spans_of_text(spans, number), _spans_of_text(again, index)
             # They differ when normalising spells a literal token.
@@ -90,7 +86,7 @@ class WholeTextEncoder:
         try:
             encodings = tokenizer.encode_batch(texts, add_special_tokens=False)
         except Exception as error:  # the library raises nothing narrower
-            raise TokenloomError(f"{self._source} cannot encode a document.", str(error)) from None
+            raise TokenloomError(f"{self.source} cannot encode a document.", str(error)) from None
         offsets = offsets_of(np.fromiter(map(len, encodings), np.int64, len(encodings)))
         count, joined = offsets[-1], chain.from_iterable
         ids = np.fromiter(joined(map(attrgetter("ids"), encodings)), np.int32, count)
@@ -101,36 +97,53 @@ class WholeTextEncoder:
     def _without_normalizer(self) -> Tokenizer:
         return copy_of(self.tokenizer, normalising=False)
 
+    def _ids_in_view(self, ids: Ints) -> Ints:
+        """Give each piece's id in the view: an added token that is respelled may have another."""
+        in_view = ids.copy()
+        for token, other in self._respelled_ids.items():
+            in_view[ids == token] = other
+        return in_view
+
     @cached_property
-    def _ids_in_view(self) -> Ints:
-        """The id of each piece in the view: an added token that is respelled may have another."""
-        ids = np.arange(max(self.tokenizer.get_vocab().values()) + 1, dtype=np.int32)
+    def _respelled_ids(self) -> dict[int, int]:
+        ids = {}
         for token, added in self.tokenizer.get_added_tokens_decoder().items():
             spelled = _as_in_view(added, self.tokenizer).content
-            if (in_view := self._without_normalizer.token_to_id(spelled)) is not None:
+            if (in_view := self._without_normalizer.token_to_id(spelled)) not in (None, token):
                 ids[token] = in_view
         return ids
 
     @cached_property
-    def _ascii_table(self) -> NDArray[np.uint8] | None:
-        """What each byte of plain ASCII becomes, if each becomes one."""
-        mapped = list(map(self._normalised, _PLAIN_ASCII))
-        if not _normalises_locally(self.tokenizer) or any(len(c.encode()) != 1 for c in mapped):
+    def _ascii_rule(self) -> tuple[NDArray[np.uint8], str] | None:
+        """What each byte of plain ASCII becomes if each stays one, and what a space becomes."""
+        mapped = dict(zip(_PLAIN_ASCII, map(self._normalised, _PLAIN_ASCII), strict=True))
+        space, mapped[" "] = mapped[" "], " "
+        if not normalises_locally(self.tokenizer) or len(space) != 1:
             return None
-        table = bytes.maketrans(_PLAIN_ASCII.encode(), "".join(mapped).encode())
-        return np.frombuffer(table, np.uint8)
+        if any(len(each.encode()) != 1 for each in mapped.values()):
+            return None
+        if space != " " and list(mapped.values()).count(" ") > 1:
+            return None
+        table = bytes.maketrans(_PLAIN_ASCII.encode(), "".join(mapped.values()).encode())
+        return np.frombuffer(table, np.uint8), space
+
+    def ascii_view(self, texts: pa.LargeStringArray) -> pa.LargeStringArray | None:
+        """Normalise texts of plain ASCII, or return None if that would move their characters."""
+        if self._ascii_rule is None:
+            return None
+        (table, space), documents = self._ascii_rule, as_documents(texts)
+        views = strings_between(table.take(documents.utf8), documents.byte_offsets)
+        return views if space == " " else pc.replace_substring(views, " ", space)
 
     def _by_character(
         self, texts: pa.LargeStringArray, spans: PieceSpans
     ) -> tuple[pa.LargeStringArray, NDArray[np.bool_]]:
         """Normalise plain ASCII byte by byte, and flag the texts that are not that simple."""
-        if self._ascii_table is None:
+        if (views := self.ascii_view(texts)) is None:
             return texts, np.ones(len(texts), np.bool_)
         is_complex = np.array(pc.match_substring_regex(texts, r"[^\t\n -~]"), np.bool_)
         literals = np.flatnonzero(np.isin(spans.ids, list(self._literals)))
         is_complex[spans.offsets.searchsorted(literals, "right") - 1] = True
-        documents = as_documents(texts)
-        views = strings_between(self._ascii_table[documents.utf8], documents.byte_offsets)
         return views, is_complex
 
     def _normalised(self, text: str) -> str:
@@ -165,7 +178,7 @@ class WholeTextEncoder:
 
     def _library_shifts(self) -> bool:
         """Test for a fault of SentencePiece's normalizer: it loses count of leading deletions."""
-        if not any(step["type"] == "Precompiled" for step in _steps_of(self._normalizer)):
+        if not any(step["type"] == "Precompiled" for step in steps_of(self._normalizer)):
             return False
         ends = self._run(self.tokenizer, ["\x01a"]).ends
         return self._normalised("\x01a") == self._normalised("a") and ends[-1:].tolist() == [1]
@@ -209,40 +222,6 @@ def copy_of(tokenizer: Tokenizer, *, normalising: bool = True) -> Tokenizer:
     return copy
 
 
-def cuts_between_words(tokenizer: Tokenizer) -> bool:
-    """Tell whether a text's pieces are those of its words in turn, added tokens aside."""
-    splitting, normalizer = _steps_of(tokenizer.pre_tokenizer), tokenizer.normalizer
-    added = tokenizer.get_added_tokens_decoder().values()
-    if not splitting or len(added) > _MOST_ADDED_TOKENS or _treats_the_start_apart(tokenizer):
-        return False
-    if (first := splitting[0])["type"] == "ByteLevel":
-        return not normalizer and first["use_regex"] and not first["add_prefix_space"]
-    if first["type"] not in _SPLITTERS_AT_SPACE or not _normalises_locally(tokenizer):
-        return False
-    # Trimming takes off a space that the text never had, which moves a piece out of its word.
-    if any(step.get("trim_offsets") for step in _steps_of(tokenizer.post_processor)):
-        return False
-    if normalizer is None:
-        return True
-    # Such a token cannot be searched for in the text as given.
-    reaching = any(
-        token.normalized and (token.lstrip or token.rstrip or len(token.content.split()) > 1)
-        for token in added
-    )
-    return not reaching and all(normalizer.normalize_str(c).isspace() for c in CUT_CHARACTERS)
-
-
-def cuts_at_punctuation(tokenizer: Tokenizer) -> bool:
-    """Tell whether it also cuts between ASCII letters and punctuation, so words repeat more."""
-    normalising = {step["type"] for step in _steps_of(tokenizer.normalizer)}
-    added = tokenizer.get_added_tokens_decoder().values()
-    return (
-        _steps_of(tokenizer.pre_tokenizer)[0]["type"] in ("ByteLevel", "BertPreTokenizer")
-        and normalising <= {"BertNormalizer", "Lowercase"}
-        and not (normalising and any(token.normalized for token in added))
-    )
-
-
 def _as_in_view(token: AddedToken, tokenizer: Tokenizer) -> AddedToken:
     """Respell an added token as the normalised text has it."""
     if not (token.normalized and tokenizer.normalizer):
@@ -252,21 +231,16 @@ def _as_in_view(token: AddedToken, tokenizer: Tokenizer) -> AddedToken:
     return AddedToken(content, **{flag: getattr(token, flag) for flag in flags})
 
 
-def _steps_of(part: Any) -> list[dict[str, Any]]:
+def steps_of(part: Any) -> list[dict[str, Any]]:
     """List the settings of each step of a normalizer, pre-tokenizer or post-processor."""
     return [] if part is None else list(_flattened(json.loads(part.__getstate__())))
 
 
-def _normalises_locally(tokenizer: Tokenizer) -> bool:
-    return all(step["type"] in _LOCAL_NORMALIZERS for step in _steps_of(tokenizer.normalizer))
-
-
-def _treats_the_start_apart(tokenizer: Tokenizer) -> bool:
-    return any(
-        step.get("prepend_scheme") == "first" for step in _steps_of(tokenizer.pre_tokenizer)
-    ) or any(
-        step.get("trim_offsets") and step.get("add_prefix_space")
-        for step in _steps_of(tokenizer.post_processor)
+def normalises_locally(tokenizer: Tokenizer) -> bool:
+    """Tell whether the normalizer changes each character without looking past white space."""
+    return all(
+        step["type"] in _LOCAL_NORMALIZERS or step.get("pattern") == {"String": " "}
+        for step in steps_of(tokenizer.normalizer)
     )
 
 
