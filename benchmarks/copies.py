@@ -14,13 +14,14 @@ from benchmarks import harness
 
 WORDS = 150  # in each note
 PLANTED = 20  # every other one with a twentieth of its words replaced
+ALL_EDITED = "each note outside train is an edited copy"
 # Each kind of corpus, and how many words at the start of a note are the same in all the notes.
-KINDS = {"distinct notes": 0, "one template": 110, "identical notes": WORDS}
+KINDS = {"distinct notes": 0, "one template": 110, "identical notes": WORDS, ALL_EDITED: 0}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--documents", type=int, nargs="+", default=[20_000, 200_000])
+    parser.add_argument("--documents", type=int, nargs="+", default=[10_000, 100_000])
     parser.add_argument("--memory", default="500MB", help="the budget")
     args = parser.parse_args()
 
@@ -33,7 +34,7 @@ def measure(kind: str, size: int, memory: str) -> dict[str, str]:
     """Bundle one corpus without splits and with them. Only the second looks for copies."""
     with tempfile.TemporaryDirectory() as scratch:
         notes, out = Path(scratch, "notes.parquet"), Path(scratch, "bundle")
-        megabytes = harness.apart(write_notes, notes, size, KINDS[kind]) / 1e6
+        megabytes = harness.apart(write_notes, notes, size, kind) / 1e6
         command = [harness.program("tokenloom"), "bundle", notes, "-o", out, "--memory", memory]
         without = harness.measure(command)
         with_splits = harness.measure([*command, "split_column=split"])
@@ -49,7 +50,7 @@ def measure(kind: str, size: int, memory: str) -> dict[str, str]:
     }
 
 
-def write_notes(path: Path, size: int, common_words: int) -> int:
+def write_notes(path: Path, size: int, kind: str) -> int:
     """Write notes of pieces of the NCBI abstracts, a fifth outside train. Return their bytes."""
     import numpy as np
     import pyarrow as pa
@@ -62,9 +63,11 @@ def write_notes(path: Path, size: int, common_words: int) -> int:
     # Runs of three words, so that common phrases recur as they do in prose.
     starts = random.integers(len(words) - 3, size=(size, WORDS // 3, 1), dtype=np.int32)
     chosen = (starts + np.arange(3, dtype=np.int32)).reshape(size, WORDS)
-    chosen[:, :common_words] = np.arange(common_words)
+    chosen[:, : KINDS[kind]] = np.arange(KINDS[kind])
+    if kind == ALL_EDITED:
+        chosen[:-1:5, 10:] = chosen[1::5, 10:]
     planted = np.arange(PLANTED) * (size // PLANTED // 5 * 5)
-    if common_words == WORDS:  # these must not hide among the identical ones
+    if KINDS[kind] == WORDS:  # these must not hide among the identical ones
         chosen[planted + 1] = random.integers(len(words), size=(PLANTED, WORDS))
     chosen[planted] = chosen[planted + 1]
     chosen[planted[::2], 7::20] = random.integers(len(words), size=(PLANTED // 2, 8))

@@ -138,3 +138,7 @@ def test_the_list_goes_when_another_bundle_takes_the_folder(tmp_path):
         "copies" not in bundle_to_folder([notes], PreprocessConfiguration(), out, Compute()).counts
     )
     assert not (out / "copies.parquet").exists()
+    unsplit = load_bundle(out)
+    search(tmp_path, {"a": NOTE}, {"b": NOTE})
+    save_bundle(unsplit, out)
+    assert not (out / "copies.parquet").exists()

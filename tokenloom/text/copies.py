@@ -49,6 +49,7 @@ _MIN_OVERLAP = 0.5
 _SAMPLED_PHRASES = 256  # of a longer document outside `train`, on average
 _CANDIDATES = 3  # training documents whose overlap with one document is counted in full
 _FILTER_BITS = 27  # a fuller filter lets more phrases by, which costs time and changes no result
+_BYTES_PER_TASK = 1 << 21
 _ROWS_PER_GROUP = 1 << 17
 _DUCKDB_BYTES = (150_000_000, 500_000_000)  # for each thread: what it needs, and what helps
 
@@ -157,14 +158,14 @@ def write_copies(documents_path: Path, path: Path, compute: Compute) -> dict[str
 
 def _write_phrases(documents_path: Path, folder: Path, compute: Compute) -> Mapping[str, int]:
     """Write the four tables that `_MATCHING` reads, and count the documents outside `train`."""
-    handles, footer = stored.row_group_handles(documents_path), pq.read_metadata(documents_path)
-    first_rows = offsets_of(np.array([footer.row_group(h.number).num_rows for h in handles], int))
+    tasks = _tasks(documents_path)
     seen = np.zeros(1 << _FILTER_BITS - 3, np.uint8)
 
     def write_side(name: str, choose: Callable[[pl.DataFrame], pl.DataFrame]) -> tuple[int, int]:
-        def work(handle: stored.RowGroup) -> _Hashed:
-            rows = handle.read(_READ)
-            numbers = first_rows[handle.number] + np.arange(len(rows))
+        def work(task: tuple[int, list[stored.RowGroup]]) -> _Hashed:
+            first_row, handles = task
+            rows = pa.concat_tables(handle.read(_READ) for handle in handles)
+            numbers = first_row + np.arange(len(rows))
             is_training = pc.equal(rows["split"], TRAINING_SPLIT).fill_null(False).to_numpy()
             mine = is_training == (name == "training")
             return _hash_documents(rows.filter(mine), numbers[mine], choose)
@@ -174,7 +175,7 @@ def _write_phrases(documents_path: Path, folder: Path, compute: Compute) -> Mapp
             _ScratchTable(folder / f"{name}_phrases.parquet", _PHRASES) as phrases,
         ):
             compared = too_short = 0
-            for hashed in compute.map("Looking for copies", work, handles):
+            for hashed in compute.map("Looking for copies", work, tasks):
                 documents.append(hashed.documents)
                 phrases.append(hashed.phrases)
                 compared, too_short = compared + len(hashed.documents), too_short + hashed.too_short
@@ -186,6 +187,21 @@ def _write_phrases(documents_path: Path, folder: Path, compute: Compute) -> Mapp
     if compared:
         write_side("training", partial(_perhaps_seen, seen))
     return {"compared_with_train": compared, "too_short_to_compare": too_short}
+
+
+def _tasks(documents_path: Path) -> list[tuple[int, list[stored.RowGroup]]]:
+    """Gather the file's row groups into tasks, each with the number of its first row."""
+    footer = pq.read_metadata(documents_path)
+    tasks: list[tuple[int, list[stored.RowGroup]]] = []
+    row, size = 0, _BYTES_PER_TASK
+    for handle in stored.row_group_handles(documents_path):
+        group = footer.row_group(handle.number)
+        if size + group.total_byte_size > _BYTES_PER_TASK:
+            tasks.append((row, []))
+            size = 0
+        tasks[-1][1].append(handle)
+        row, size = row + group.num_rows, size + group.total_byte_size
+    return tasks
 
 
 def _sampled(phrases: pl.DataFrame) -> pl.DataFrame:
