@@ -18,11 +18,13 @@ RUNS = [
     "collate_tables --csv",
     "collate_joins",
     "text_bundles",
+    "sentences",
     "copies",
     "text_worst_cases --bytes 2000000",
     "training --copies 100",
     "aces_tasks",
     "windows",
+    "text_for_models",
     "queries",
     "limits",
 ]

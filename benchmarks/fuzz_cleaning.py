@@ -30,12 +30,14 @@ CHOICES: dict[str, list[Any]] = {
     "url_sentinel": ["<URL>", "URL", "链接", "<U"],
     "number_sentinel": ["<NUM>", "0", "É.", "#"],
     "sentence_language": ["en", "en", "de", "ja", "ru", "el", "hy", "ar"],
-    "tokenizer_name": ["whitespace", "unicode", "byte", "char"],
+    "cleaning_profile": ["classic", "classic", "clinical"],
+    "tokenizer_name": ["whitespace", "unicode", "clinical", "byte", "char"],
     "preserve_empty_tokens": [False, True],
     **{key: [False, True] for key in SWITCHES},
 }
 # The steps that look for patterns, which the reference leaves out.
 NO_PATTERNS = {
+    "cleaning_profile": "classic",
     "unicode_normalisation_form": "none",
     "emoji_handling": "keep",
     "strip_html_tags": False,
@@ -53,6 +55,7 @@ PIECES = [
     *"     \t\x0b\x1c\xa0\u3000\0\x1b\xad\u200b\u200d\ufeff",
     *".,;:!?'\"-+*_~`<>=@&#/\\()[]|%$…“”。",
     *"aAwW019éÉİßﬁǅΣΐ½㎏한\u0430\u0661\uff21\u1100\u1161\u11a8\u0301\u0316\u0338\u0344\u0f73",
+    *("\u0645\u200c", "5\0", "\n1. ", "\nBP: ", "[**a**]", "\u2075", "<sup>", "\u60a3."),
     *("\r\n", "\n\n", ". The ", "Dr. ", "b.i.d. ", "1,234.5", "-.5", "aaaa", "\u0301\u0316" * 40),
     *("🩺", "\ufe0f", "\u20e3", "🇫🇷", "👩\u200d⚕\ufe0f", "👍🏽", "©"),
     *("<URL>", "<NUM>", "http://", "HTTPS://a.b/c", "www.", "a@b.cd", "@b.cd", "&lt;URL&gt;"),
@@ -63,6 +66,7 @@ PIECES = [
 # Ideographs that no step rewrites. Each is used once in a document, so its place is known.
 TRACERS = "".join(map(chr, range(0x3400, 0x3440)))
 ACCENT = regex.compile("[\u0300-\u036f\u1ab0-\u1aff\u1dc0-\u1dff\ufe20-\ufe2f](?<!\u0338)")
+JOINED = regex.compile(r"(?=[\p{Arabic}\p{Devanagari}])[\p{L}\p{M}][\u200c\u200d]")
 INVISIBLE = regex.compile(r"[\p{Cf}&&\p{Default_Ignorable_Code_Point}]", regex.V1)
 
 
@@ -80,6 +84,8 @@ def reference(raw: str, settings: Settings) -> list[Traced]:
     if settings["squeeze_repeat_chars"]:
         most = settings["max_char_run"]
         text = _joined(text, lambda before, c: _squeezable(c) and before.endswith(c * most))
+    text = _digits_parted(text, settings)
+    spelling = {own.start for before, own in pairwise(text) if JOINED.match(before[0] + own[0])}
     if settings["lowercase"]:  # a final sigma depends on its neighbours
         lowered = iter(_spelled(text).lower())
         text = [own._replace(character=next(lowered)) for own in text for _ in own[0].lower()]
@@ -87,7 +93,11 @@ def reference(raw: str, settings: Settings) -> list[Traced]:
         text = _joined(text, lambda _, c: bool(ACCENT.match(c)))
     if settings["normalise_whitespace"] or not settings["preserve_newlines"]:
         text = _joined(text, lambda before, c: before.endswith("\r") and c == "\n")
-    text = [own._replace(character=c) for own in text for c in _changed(own.character, settings)]
+    text = [
+        own._replace(character=c)
+        for own in text
+        for c in (own.character if own.start in spelling else _changed(own.character, settings))
+    ]
     if settings["collapse_spaces"]:
         runs = [list(run) for _, run in groupby(text, lambda own: _is_blank(own.character))]
         text = []
@@ -100,6 +110,20 @@ def reference(raw: str, settings: Settings) -> list[Traced]:
     if settings["trim_edges"]:
         spelled = _spelled(text)
         text = text[len(spelled) - len(spelled.lstrip()) : len(spelled.rstrip())]
+    return text
+
+
+def _digits_parted(text: list[Traced], settings: Settings) -> list[Traced]:
+    """Turn each run of invisible characters that would be deleted between digits into a space."""
+    marks_kept = settings | {"remove_punctuation": False}
+    kinds = "".join(
+        "d" if c.isdecimal() else "x" * bool(_changed(c, marks_kept)) or "i" for c, *_ in text
+    )
+    text = text.copy()
+    for run in reversed(list(regex.finditer("(?<=d)i+(?=d)", kinds))):
+        text[run.start() : run.end()] = [
+            Traced(" ", text[run.start()].start, text[run.end() - 1].end)
+        ]
     return text
 
 
@@ -192,8 +216,9 @@ def words_span_their_characters(texts: list[str], settings: Settings) -> None:
 
 
 def default_cleaning_is_done_in_one_pass(texts: list[str], _: Settings) -> None:
-    once = tt.clean_documents(texts)
-    assert tt.clean_documents(once) == once
+    classic = {"cleaning_profile": "classic"}
+    once = tt.clean_documents(texts, classic)
+    assert tt.clean_documents(once, classic) == once
 
 
 CHECKS: list[Check] = [
@@ -222,6 +247,7 @@ def cases(seed: int) -> Iterator[tuple[Check, list[str], Settings]]:
             for _ in range(random.choice([1, 3, 60, 60]))
         ]
         settings = {key: random.choice(values) for key, values in CHOICES.items()}
+        settings["remove_punctuation"] &= settings["cleaning_profile"] != "clinical"
         yield CHECKS[number % len(CHECKS)], texts, settings
 
 

@@ -32,9 +32,9 @@ def bundle():
 def test_words_sentences_and_paragraphs_point_at_their_raw_text(bundle):
     assert strings(bundle) == ["cafe", "open", "shut", "now", "new", "day", "see", "<URL>", "open"]
     assert raw_pieces(bundle, "word", NOTES)[::7] == ["Café", "https://example.org/a"]
-    sentences = ["Café, open", "Shut now", "New day", "See https://example.org/a", "Open"]
+    sentences = ["Café, open.", "Shut now!", "New day", "See https://example.org/a.", "Open"]
     assert raw_pieces(bundle, "sentence", NOTES) == sentences
-    assert raw_pieces(bundle, "paragraph", NOTES) == ["Café, open. Shut now", "New day", NOTES[2]]
+    assert raw_pieces(bundle, "paragraph", NOTES) == [*NOTES[0].split("\n\n"), NOTES[2]]
     assert tt.get_raw_spans(bundle, "document").tolist() == [[0, len(note)] for note in NOTES]
 
 

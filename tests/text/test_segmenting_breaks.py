@@ -8,17 +8,18 @@ from hypothesis import strategies as st
 
 from tokenloom.support.errors import TokenloomError
 from tokenloom.text.config import LANGUAGES, PreprocessConfiguration
-from tokenloom.text.segmenting import find_breaks
-from tokenloom.text.segmenting.sentences import WINDOW
+from tokenloom.text.segmenting import find_sentences
+from tokenloom.text.segmenting.other_languages import WINDOW
 
 PARTS = [*"aB1 .!?\n\r\t\"'()é。…\u2029\x85\xa0\0🩺“”İ", ". ", "\n\n", "Hx. ", "b.i.d. ", "The "]
 TEXTS = st.text() | st.lists(st.sampled_from(PARTS), max_size=30).map("".join)
 
 
 def breaks(texts, **settings):
-    """For each text, its sentence starts and its paragraph starts."""
-    found = find_breaks(texts, PreprocessConfiguration(**settings))
-    return list(zip(*(level.to_arrow().to_pylist() for level in found), strict=True))
+    """For each text, where its later sentences start, and its later paragraphs."""
+    found = find_sentences(texts, PreprocessConfiguration(**settings))
+    levels = (level.to_arrow().to_pylist() for level in (found.starts, found.paragraph_starts))
+    return [(sentences[1:], paragraphs[1:]) for sentences, paragraphs in zip(*levels, strict=True)]
 
 
 def units(text, level=0, **settings):
@@ -86,7 +87,8 @@ def test_breaks_are_ordered_nested_and_the_same_in_any_batch(texts, language):
 
 
 def test_white_space_that_makes_sentencex_panic_is_read_as_a_space():
-    assert breaks(["Type B\xa0. Next one"]) == breaks(["Type B . Next one"])
+    first, second = breaks(["Typ B\xa0. Weiter", "Typ B . Weiter"], sentence_language="de")
+    assert first == second
 
 
 def test_a_long_paragraph_is_read_in_windows_and_keeps_its_sentences(monkeypatch):
@@ -99,7 +101,7 @@ def test_a_long_paragraph_is_read_in_windows_and_keeps_its_sentences(monkeypatch
         return segment(language, text)
 
     monkeypatch.setattr(sentencex, "segment", measured)
-    assert units(" ".join(sentences)) == sentences
+    assert units(" ".join(sentences), sentence_language="de") == sentences
     assert max(sizes) == WINDOW
 
 

@@ -94,8 +94,7 @@ corpora:
     subject_column: stay_id
     time_column: written_at
     config:
-      cleaning_profile: subword_cooperative  # keeps case and punctuation
-      tokenizer_name: unicode  # for the words
+      cleaning_profile: clinical  # keeps numbers, signs and case, and knows headers and lists
       subword: {source: core_bpe_en}  # built in, so nothing is downloaded
       record_paragraph_offsets: true
 

@@ -51,12 +51,12 @@ datasets:
 #     time_column: written_at  # add time_format if the day or the month could come first
 #     config:  # or the path of a YAML file with these settings
 #       minimum_token_frequency: 2
-#       cleaning_profile: subword_cooperative  # keeps the case and punctuation that models expect
+#       cleaning_profile: clinical  # keeps numbers, signs and case, and knows headers and lists
 #       subword: {source: core_bpe_en}  # built in; or a tokenizer's file, folder or hub name
 #   my_letters:
 #     source: data/letters
 #     train_tokenizer: {model: bpe, vocab_size: 8000}  # its own, in place of subword.source
-#     config: {cleaning_profile: subword_cooperative}  # the default would turn 0.5 into 05
+#     config: {cleaning_profile: clinical}  # the default would turn 0.5 into 05
 
 # Outcomes to predict. An ACES task or MEDS labels may label a subject many times, and a config once.
 # tasks:

@@ -9,6 +9,7 @@ _CODES_NAMED = 5
 # Stages report one fault under one kind. These were released under several, so each is listed
 # with the kinds that earlier stages give the same fault.
 _EARLIER_KINDS = {
+    "punctuation_removed": ("numbers_changed",),
     "infinite_values": ("not_finite",),
     "subjects_without_split": ("no_split", "subject_not_in_reference"),
     "exported_without_split": ("no_split", "subjects_without_split"),

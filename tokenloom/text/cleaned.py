@@ -28,8 +28,13 @@ CLEANING_SCHEMA = pa.schema(
         # Where in the cleaned text each one after the first begins.
         "sentence_breaks": POSITIONS,
         "paragraph_breaks": POSITIONS,
+        # The sentences as they were written, with any marks that cleaning took from their edges.
+        "sentence_raw_starts": POSITIONS,
+        "sentence_raw_ends": POSITIONS,
     }
 )
+LATER_COLUMNS = ("sentence_raw_starts", "sentence_raw_ends")
+"""Those that a bundle of the first release lacks. They are read as nulls."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,11 +77,33 @@ class Cleaned:
 
     def same_as(self, other: "Cleaned") -> bool:
         """Compare all but the sentence and paragraph breaks, which may not have been found yet."""
-        names = ["document_id", "split", *(n for n in CLEANING_SCHEMA.names if "breaks" not in n)]
+        kept = (n for n in CLEANING_SCHEMA.names if not n.startswith(("sentence", "paragraph")))
+        names = ["document_id", "split", *kept]
         return self is other or bool(self.table.select(names).equals(other.table.select(names)))
 
     def lists(self, name: str) -> Ragged:
         return Ragged.from_arrow(self.table[name])
+
+    def as_written(self, spans: NDArray[np.int32], offsets: Ints) -> NDArray[np.int32]:
+        """Widen the raw spans of sentences or paragraphs to the marks deleted at their edges.
+
+        Document d has spans `offsets[d]:offsets[d + 1]`. The sentence "-4 base excess." is cleaned
+        to "4 base excess", and gets back its sign and its stop.
+        """
+        origins = offsets_of(self.table["raw_length"].to_numpy() + 1)
+        firsts, lasts = (self.lists(name).shifted(origins) for name in LATER_COLUMNS)
+        if not len(firsts):
+            return spans
+        starts, ends = (Ragged(edge, offsets).shifted(origins) for edge in spans.T)
+        opening, closing = firsts.searchsorted(starts, "right") - 1, firsts.searchsorted(ends) - 1
+        inside = (opening >= 0) & (starts < lasts[opening])
+        # A user's tokenizer may make one token of two sentences' words. Spans must not overlap.
+        shared = (closing[:-1] == opening[1:]) & inside[1:]
+        widens_start = inside & ~np.append(False, shared)
+        widens_end = (closing >= 0) & (ends < lasts[closing]) & ~np.append(shared, False)
+        changes = (firsts[opening] - starts) * widens_start, (lasts[closing] - ends) * widens_end
+        widened: NDArray[np.int32] = spans + np.column_stack(changes).astype(np.int32)
+        return widened
 
     def raw_spans(self, starts: Ints, ends: Ints, offsets: Ints) -> NDArray[np.int32]:
         """Map spans of the cleaned texts to spans of the raw ones, as an (n, 2) array.

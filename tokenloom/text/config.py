@@ -13,20 +13,30 @@ from tokenloom.support.errors import TokenloomError, TokenloomWarning, suggest
 from tokenloom.text.subword_options import SubwordOptions, options_as_json, with_paths
 
 MAX_SENTINEL_CHARACTERS = 64
-TOKENIZER_NAMES = ("whitespace", "unicode", "byte", "char")
-# Those with sentence rules of their own. For any other, sentencex silently takes another's.
+TOKENIZER_NAMES = ("whitespace", "unicode", "clinical", "byte", "char")
+# Those with sentence rules. For any other, sentencex would silently take another's.
 _LANGUAGES = """
-    am ar bg bn ca da de el en es fi fr gu hi hy it ja kk kn ml mr my nl pa pl pt ru sk ta te uk
+    am ar bg bn ca da de el en es fi fr gu hi hy it ja kk kn ko ml mr my nl pa pl pt ru sk ta te
+    uk zh
 """
 LANGUAGES = tuple(_LANGUAGES.split())
-_OFF_WHEN_COOPERATIVE = (
-    "lowercase",
-    "strip_accents",
-    "remove_punctuation",
-    "replace_urls",
-    "replace_emails",
-    "replace_numbers",
-)
+# For each profile, the steps that it turns off whatever the settings say.
+_TURNED_OFF = {
+    "classic": (),
+    "clinical": ("remove_punctuation",),
+    "subword_cooperative": (
+        "lowercase",
+        "strip_accents",
+        "remove_punctuation",
+        "replace_urls",
+        "replace_emails",
+        "replace_numbers",
+    ),
+}
+_CLINICAL_DEFAULTS = {"lowercase": False, "strip_accents": False, "tokenizer_name": "clinical"}
+
+MASKED_NAME = r"\[\*\*[^\[\]\n]{0,100}\*\*\]|<[A-Z][A-Z0-9_]{1,40}>|_{3,}"
+"""A pattern for what de-identification leaves, such as `[**Name**]`, `<PERSON>` and `___`."""
 
 
 def _check_sentinel(sentinel: str) -> str:
@@ -49,7 +59,7 @@ def _check_language(language: str) -> str:
     return language.lower()
 
 
-Profile = Literal["classic", "subword_cooperative"]
+Profile = Literal["classic", "subword_cooperative", "clinical"]
 _PROFILE_ALIASES = {"subword_safe": "subword_cooperative", "cooperative": "subword_cooperative"}
 NormalForm = Literal["none", "NFC", "NFD", "NFKC", "NFKD"]
 EmojiHandling = Literal["keep", "remove", "sentinel"]
@@ -186,18 +196,33 @@ def sentinels_of(config: PreprocessConfiguration) -> list[str]:
 def apply_profile(
     config: PreprocessConfiguration, *, with_subwords: bool = False
 ) -> PreprocessConfiguration:
-    """Return the settings that `cleaning_profile` stands for."""
-    if config.cleaning_profile == "classic":
-        return config
-    if with_subwords or config.subword:
-        return config.model_copy(update=dict.fromkeys(_OFF_WHEN_COOPERATIVE, False))
-    warnings.warn(
-        "The cleaning profile subword_cooperative needs a subword tokenizer, and there is "
-        "none. Cleaning with the classic profile.",
-        TokenloomWarning,
-        stacklevel=2,
-    )
-    return config.model_copy(update={"cleaning_profile": "classic"})
+    """Return the settings that `cleaning_profile` stands for. Warn of any that it overrides."""
+    profile, given = config.cleaning_profile, config.model_fields_set
+    if profile == "subword_cooperative" and not (with_subwords or config.subword):
+        warnings.warn(
+            "The cleaning profile subword_cooperative needs a subword tokenizer, and there is "
+            "none. Cleaning with the classic profile. To keep numbers and signs, choose clinical.",
+            TokenloomWarning,
+            stacklevel=2,
+        )
+        return config.model_copy(update={"cleaning_profile": "classic"})
+    if overridden := [key for key in _TURNED_OFF[profile] if key in given and getattr(config, key)]:
+        warnings.warn(
+            f"The cleaning profile {profile} overrides {', '.join(overridden)}: true, so that is "
+            "not done. Leave the setting out, or choose a profile that follows it: "
+            f"{'classic' if 'remove_punctuation' in overridden else 'clinical or classic'}.",
+            TokenloomWarning,
+            stacklevel=2,
+        )
+    changes: dict[str, Any] = dict.fromkeys(_TURNED_OFF[profile], False)
+    if profile == "clinical":
+        changes |= {key: value for key, value in _CLINICAL_DEFAULTS.items() if key not in given}
+    return config.model_copy(update=changes) if changes else config
+
+
+def runs_by_default(config: PreprocessConfiguration, step: str) -> bool:
+    """Tell whether a step is on though the user chose neither it nor a profile."""
+    return bool(getattr(config, step)) and not config.model_fields_set & {"cleaning_profile", step}
 
 
 def with_tokenizer_paths(

@@ -30,7 +30,13 @@ from tokenloom.text.bundles.storage import (
     write_parts,
 )
 from tokenloom.text.cleaned import Cleaned
-from tokenloom.text.config import PreprocessConfiguration, apply_profile, config_as_json, records
+from tokenloom.text.config import (
+    PreprocessConfiguration,
+    apply_profile,
+    config_as_json,
+    records,
+    runs_by_default,
+)
 from tokenloom.text.documents.finding import SourceFile, find_files
 from tokenloom.text.documents.reading import Documents, notices_of, read_files
 from tokenloom.text.documents.subjects import SubjectReader
@@ -75,10 +81,9 @@ def bundle_to_folder(
         parts = encode(batches, config, working, store)
         counts = write_parts(parts, staging, threads=compute.threads)
         copies = stage_copies(config, staging, working, listed_in=str(out / stored.COPIES_FILE))
-    return Result(
-        dict(counts) | copies.counts,
-        notices_of(noticed) + copies.notices + _cleaning_notices(config),
-    )
+    # One warning about punctuation is enough, and the one with a count says more.
+    cleaning = [] if noticed["numbers_changed"] else _cleaning_notices(config)
+    return Result(dict(counts) | copies.counts, notices_of(noticed) + copies.notices + cleaning)
 
 
 def write_documents(
@@ -202,8 +207,7 @@ def write_alignments(
 
 def loses_punctuation_unasked(config: PreprocessConfiguration) -> bool:
     """Tell whether punctuation is removed before subwords only because that is the default."""
-    is_chosen = config.model_fields_set & {"cleaning_profile", "remove_punctuation"}
-    return config.subword is not None and config.remove_punctuation and not is_chosen
+    return config.subword is not None and runs_by_default(config, "remove_punctuation")
 
 
 def _write_bundle(
@@ -226,8 +230,8 @@ def _cleaning_notices(config: PreprocessConfiguration) -> list[Notice]:
         return []
     message = (
         'The default cleaning removed punctuation before subwords were made, which turns "0.5 mg" '
-        'into "05 mg" and "-10" into "10". Set cleaning_profile: subword_cooperative in the text '
-        "config to keep it, or cleaning_profile: classic if this is meant."
+        'into "05 mg" and "-10" into "10". Set cleaning_profile: clinical or '
+        "subword_cooperative in the text config to keep it, or classic if this is meant."
     )
     return [Notice("punctuation_removed", 1, message)]
 

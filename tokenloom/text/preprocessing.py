@@ -43,8 +43,8 @@ def preprocess_corpus(
     """Clean and tokenize documents, and return their token ids as a bundle.
 
     Args:
-        documents: A list of texts, a list of `Path`s, or one file, folder or glob. A lone string
-            is a path.
+        documents: A list of texts, of `Path`s, or of namedtuples or mappings with a `text`. Or one
+            file, folder or glob: a lone string is a path.
         config: A `PreprocessConfiguration`, a mapping of its settings, or a YAML file.
         vocab: The vocabulary to use. By default, one is learned from the training documents.
 

@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 from tokenloom.io import versions
 from tokenloom.io.parquet_input import reading
 from tokenloom.support.errors import TokenloomError
+from tokenloom.text.cleaned import LATER_COLUMNS
 
 MANIFEST_FILE = "bundle.json"
 DOCUMENTS_FILE = "documents.parquet"
@@ -108,7 +109,15 @@ class RowGroup:
             footer = _footer(self.path, self.fingerprint, (status.st_size, status.st_mtime_ns))
             with pq.ParquetFile(self.path, metadata=footer, pre_buffer=False) as file:
                 group = file.read_row_group(self.number, schema.names, use_threads=False)
-        return pa.table(group.columns, schema=schema)
+        return _conformed(group, schema)
+
+
+def _conformed(group: pa.Table, schema: pa.Schema) -> pa.Table:
+    """Give a row group the schema, with nulls in the columns that an older bundle lacks."""
+    for name in LATER_COLUMNS:
+        if name in schema.names and name not in group.column_names:
+            group = group.append_column(name, pa.nulls(len(group), schema.field(name).type))
+    return pa.table(group.columns, schema=schema)
 
 
 @lru_cache(maxsize=2)
@@ -124,7 +133,7 @@ def read_table(path: Path, schema: pa.Schema) -> pa.Table:
     """Read the columns of `schema`, with a chunk for each row group."""
     with reading(path), pq.ParquetFile(path, pre_buffer=False) as file:
         groups = (file.read_row_group(n, schema.names) for n in range(file.num_row_groups))
-        tables = [pa.table(group.columns, schema=schema) for group in groups]
+        tables = [_conformed(group, schema) for group in groups]
     return pa.concat_tables([schema.empty_table(), *tables])
 
 

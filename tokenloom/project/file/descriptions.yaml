@@ -161,7 +161,7 @@ corpora:
     _: How the text is cleaned and split, or the path of a YAML file with these settings.
     <<: *columns
     encoding: The encoding of text files, JSON Lines and CSV.
-    cleaning_profile: subword_cooperative keeps the case, accents, punctuation, addresses and numbers that models expect.
+    cleaning_profile: clinical keeps the numbers, signs and masked names of notes, and finds their headers and lists. subword_cooperative keeps the case, accents, punctuation, addresses and numbers that models expect.
     unicode_normalisation_form: The Unicode normal form to put the text in.
     strip_html_tags: Deletes tags, comments, scripts and styles.
     html_entity_decode: Where tags are stripped, decodes entities.
@@ -194,7 +194,7 @@ corpora:
     remove_punctuation: Deletes punctuation, which takes in %, / and -.
     sentence_language: The language whose rules find sentences, such as en or de.
     sentence_short_forms: More abbreviations, whose stop need not end a sentence.
-    tokenizer_name: How text is split into words, as whitespace, unicode, byte or char.
+    tokenizer_name: How text is split into words, as whitespace, unicode, clinical, byte or char.
     preserve_empty_tokens: Keeps an empty word between adjacent white-space characters.
     record_byte_offsets: Keeps the offsets of bytes.
     record_character_offsets: Keeps the offsets of characters.

@@ -43,6 +43,7 @@ def _documents_step(pipeline: "Pipeline", key: PartitionKey) -> Step:
     from tokenloom.text import jobs
     from tokenloom.text.config import CLEANING_KEYS, config_as_json
     from tokenloom.text.documents import source_files
+    from tokenloom.text.documents.losses import watched_losses
 
     corpus = pipeline.config.corpora[key.name]
     folder = pipeline.stored("documents", key.name).folder
@@ -63,6 +64,9 @@ def _documents_step(pipeline: "Pipeline", key: PartitionKey) -> Step:
 
     every = config_as_json(corpus.config)
     settings = {name: every[name] for name in (*_READING_KEYS, *CLEANING_KEYS)}
+    if watched_losses(corpus.config):
+        # The warning is stored with the output, so choosing the default must count as a change.
+        settings["warns_of"] = watched_losses(corpus.config)
     return Step(
         DOCUMENTS,
         key.name,

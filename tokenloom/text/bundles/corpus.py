@@ -192,7 +192,9 @@ def find_raw_spans(source: Encoded, level: str) -> NDArray[np.int32]:
         return np.column_stack([np.zeros_like(lengths), lengths])
     if level not in source.tokens:
         units = find_units(source, level)
-        return source.documents.raw_spans(units.starts, units.ends, units.offsets)
+        spans = source.documents.raw_spans(units.starts, units.ends, units.offsets)
+        is_whole = level in ("sentence", "paragraph")
+        return source.documents.as_written(spans, units.offsets) if is_whole else spans
     return side_by_side(source.tokens[level], ("raw_starts", "raw_ends"), np.int32)
 
 

@@ -12,7 +12,15 @@ import numpy as np
 import regex
 
 from tokenloom.support.arrays import ranges
-from tokenloom.text.cleaning.draft import HIDDEN, Draft, look_up, present_points, to_points, to_text
+from tokenloom.text.cleaning.draft import (
+    HIDDEN,
+    Draft,
+    lengths_of,
+    look_up,
+    present_points,
+    to_points,
+    to_text,
+)
 from tokenloom.text.config import PreprocessConfiguration
 
 Form = Literal["NFC", "NFD", "NFKC", "NFKD"]
@@ -47,6 +55,10 @@ _TYPOGRAPHIC = {
 # The marks that Latin, Greek and Cyrillic share. U+0338 is left out: it makes "=" mean "not equal".
 _ACCENT = regex.compile("[\u0300-\u0337\u0339-\u036f\u1ab0-\u1aff\u1dc0-\u1dff\ufe20-\ufe2f]")
 _ZERO_WIDTH = regex.compile(r"(?=\p{Cf})\p{Default_Ignorable_Code_Point}")
+# The letters and marks from Arabic to Sinhala, and of Burmese, Khmer and Mongolian.
+_TAKES_JOINER = regex.compile(
+    r"(?=[\p{L}\p{M}])[\u0600-\u0dff\u1000-\u109f\u1780-\u18af\ufb50-\ufdff\ufe70-\ufefc]"
+)
 _LINE_BREAKS = "\n\r\x85\u2028\u2029"
 _CAPITAL_SIGMA = 0x3A3
 _BLANK, _LINE_BREAK = 1, 2
@@ -55,9 +67,11 @@ _BLANK, _LINE_BREAK = 1, 2
 def clean_characters(draft: Draft, config: PreprocessConfiguration) -> Draft:
     """Lower-case, strip accents, and delete controls and punctuation, as the settings ask.
 
-    One look-up table does it all, after the three cases that depend on a character's neighbours.
+    One look-up table does it all, after the few cases that depend on a character's neighbours.
     """
     if draft.points.itemsize > 1:
+        if config.remove_zero_width_chars:
+            draft = _protect_joiners(draft)
         if config.lowercase:
             draft = _lower_sigmas(draft)
         if config.strip_accents:
@@ -96,10 +110,8 @@ def _character_rule(
         if character.isspace():
             return " " if normalise_whitespace else character
         category = unicodedata.category(character)
-        if (
-            (remove_controls and category == "Cc")
-            or (remove_zero_width and _ZERO_WIDTH.match(character))
-            or (remove_punctuation and category[0] == "P")
+        if is_invisible(remove_controls, remove_zero_width, character) or (
+            remove_punctuation and category[0] == "P"
         ):
             return ""
         text = character.lower() if lowercase else character
@@ -109,6 +121,21 @@ def _character_rule(
         return text
 
     return change
+
+
+def is_invisible(controls: bool, zero_width: bool, character: str) -> bool:
+    """Tell whether a character is a control or has no width, as far as the two switches ask."""
+    if unicodedata.category(character) == "Cc":
+        return controls and not character.isspace()
+    return zero_width and bool(_ZERO_WIDTH.match(character))
+
+
+def _protect_joiners(draft: Draft) -> Draft:
+    """Keep the zero-width joiners and non-joiners that are part of a word's spelling."""
+    joiners = ((draft.points == 0x200C) | (draft.points == 0x200D)) & ~draft.opens_document[:-1]
+    before = draft.points[np.flatnonzero(joiners) - 1]
+    joiners[joiners.copy()] = look_up(before, lambda c: bool(_TAKES_JOINER.match(c)), bool)
+    return draft.protecting(joiners)
 
 
 def _lower_sigmas(draft: Draft) -> Draft:
@@ -136,22 +163,21 @@ def tidy_whitespace(draft: Draft, config: PreprocessConfiguration) -> Draft:
     """Collapse and trim white space. It runs last, since any deletion can leave some over."""
     kinds = look_up(draft.points, _whitespace_kind, np.uint8)
     dropped = np.zeros(len(draft), bool)
-    opens = draft.opens_document
     if config.collapse_spaces:
-        blank = kinds == _BLANK
-        firsts, ends = draft.runs(blank)
-        line_break = np.append(kinds == _LINE_BREAK, False)
-        beside_break = (line_break[firsts - 1] & ~opens[firsts]) | (line_break[ends] & ~opens[ends])
-        dropped = blank
-        dropped[firsts] = beside_break
+        blank, inner = kinds == _BLANK, ~draft.opens_document[1:-1]
+        dropped[1:] = blank[1:] & (kinds[:-1] > 0) & inner
+        # That leaves the first space of a run, which goes too if a line break ends the run.
+        lasts = np.flatnonzero(blank[:-1] & (kinds[1:] == _LINE_BREAK) & inner)
+        if dropped[lasts].any():
+            firsts = np.flatnonzero(blank & ~np.append(False, blank[:-1] & inner))
+            lasts = firsts[firsts.searchsorted(lasts, "right") - 1]
+        dropped[lasts] = True
     if config.trim_edges:
-        # The ends of the whole text stand in where a document has nothing but white space.
-        solid = np.concatenate([[-1], np.flatnonzero(kinds == 0), [len(draft)]])
-        starts, ends = draft.offsets[:-1], draft.offsets[1:]
-        first = np.minimum(solid[solid.searchsorted(starts)], ends)
-        last = np.maximum(solid[solid.searchsorted(ends) - 1] + 1, starts)
-        dropped[ranges(starts, first - starts)] = True
-        dropped[ranges(last, ends - last)] = True
+        texts, lengths = draft.split(draft.points), np.diff(draft.offsets)
+        leading = lengths - lengths_of(list(map(str.lstrip, texts)))
+        trailing = lengths - lengths_of(list(map(str.rstrip, texts)))
+        dropped[ranges(draft.offsets[:-1], leading)] = True
+        dropped[ranges(draft.offsets[1:] - trailing, trailing)] = True
     return draft.without(dropped)
 
 

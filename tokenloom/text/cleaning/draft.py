@@ -5,7 +5,7 @@ Every cleaning step takes a `Draft` and returns one. `as_rows` turns the last in
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import chain, pairwise
 from typing import Any
 
@@ -163,6 +163,10 @@ class Draft:
             self.raw_offsets,
         )
 
+    def protecting(self, flagged: Mask) -> "Draft":
+        """Keep later steps from changing the flagged characters."""
+        return replace(self, protected=self.protected | flagged) if flagged.any() else self
+
     def translated(self, change: Callable[[str], str]) -> "Draft":
         """Replace each unprotected character c by `change(c)`, which may have any length."""
         present = present_points(self.points)
@@ -185,12 +189,16 @@ class Draft:
         return draft.spliced(longer, longer + 1, texts)
 
 
-def as_rows(draft: Draft, raw_sentence_breaks: Ints, raw_paragraph_breaks: Ints) -> pa.Table:
-    """Turn a finished draft into a row of CLEANING_SCHEMA for each document."""
+def as_rows(draft: Draft, starts: Ragged, ends: Ragged, paragraph_starts: Ragged) -> pa.Table:
+    """Turn a finished draft into a row of CLEANING_SCHEMA for each document.
+
+    The other arguments have the sentences and paragraphs, in the raw texts laid end to end.
+    """
     lists = [
         *_edits(draft),
-        _breaks(draft, raw_sentence_breaks),
-        _breaks(draft, raw_paragraph_breaks),
+        _breaks(draft, starts),
+        _breaks(draft, paragraph_starts),
+        *(Ragged(edge.shifted(-draft.raw_offsets), edge.offsets) for edge in (starts, ends)),
     ]
     columns = [
         pa.array(draft.split(draft.points), pa.large_string()),
@@ -229,8 +237,10 @@ def _edits(draft: Draft) -> list[Ragged]:
     ]
 
 
-def _breaks(draft: Draft, raw_breaks: Ints) -> Ragged:
-    """Move each raw break to the next character that is left in its document, if there is one."""
+def _breaks(draft: Draft, raw_starts: Ragged) -> Ragged:
+    """Move each start but a document's first to the next character that is left, if any is."""
+    values, offsets = raw_starts
+    raw_breaks = np.delete(values, offsets[:-1][np.diff(offsets) > 0])
     positions = draft.starts.searchsorted(raw_breaks)
     positions = positions[(np.diff(positions, prepend=-1) > 0) & ~draft.opens_document[positions]]
     offsets = positions.searchsorted(draft.offsets)
@@ -270,7 +280,14 @@ def _take(table: NDArray[Any], points: Ints) -> NDArray[Any]:
 
 def look_up(points: Ints, value_of: Callable[[str], int], kind: type) -> NDArray[Any]:
     """Apply `value_of` to each character, calling it once for each distinct one."""
+    if points.itemsize == 1:
+        return _take(_table_of_bytes(value_of, kind), points)
     present = present_points(points)
     table: NDArray[Any] = np.zeros(max(present, default=0) + 1, kind)
     table[present] = [value_of(chr(point)) for point in present]
     return _take(table, points)
+
+
+@lru_cache(maxsize=32)
+def _table_of_bytes(value_of: Callable[[str], int], kind: type) -> NDArray[Any]:
+    return np.array([value_of(chr(point)) for point in range(256)], kind)

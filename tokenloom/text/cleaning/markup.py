@@ -5,7 +5,7 @@ A sentinel is a placeholder such as <URL>. Once it is in the text, no later step
 
 import html
 from collections.abc import Iterator
-from dataclasses import replace
+from functools import lru_cache
 from html.entities import html5
 
 import numpy as np
@@ -13,7 +13,7 @@ import regex
 
 from tokenloom.support.arrays import Mask
 from tokenloom.text.cleaning.draft import Change, Draft
-from tokenloom.text.config import PreprocessConfiguration, sentinels_of
+from tokenloom.text.config import MASKED_NAME, PreprocessConfiguration, sentinels_of
 
 # HTML and Markdown parsers do not say where in the source each character was, and they read
 # `<b and c>` as a tag. Each pattern here gives up wherever it could start again, so it is linear.
@@ -25,6 +25,14 @@ _BLOCKS = regex.compile(
     "summary|table|title|ul"
 )
 _CELLS = {"td", "th", "option", "img", "input", "button"}
+# These are tags even if never closed. Any other bare <NAME> may stand for a name that was masked.
+_ELEMENTS = regex.compile(
+    "[abipqsu]|big|blockquote|body|br|center|col|colgroup|d[dlt]|div|em|font|form|h[1-6r]|head|html|"
+    "img|input|li|link|meta|nobr|ol|option|pre|script|small|span|strong|style|su[bp]|t[dhrt]|table|"
+    r"tbody|tfoot|thead|ul|wbr|\w+:\w+"
+)
+_CLOSING_TAG = regex.compile(r"</([\w:-]++)")
+_EXPONENT = regex.compile(r"(?<=\d)<sup[^<>]*+>(?=[-+\u2212\d]|&minus;)", regex.I)
 # Any other bare word after a "<" is more likely prose than an attribute.
 _FLAGS = (
     "allowfullscreen|alt|async|autofocus|autoplay|border|checked|compact|contenteditable|controls|"
@@ -53,13 +61,17 @@ _CODE = regex.compile(
     | (?<!`)(?P<mark>(?P<ticks>`{1,3}+)) (?P<code>[^`\n]++) (?P<mark>(?P=ticks))(?!`)""",
     regex.X | regex.M | regex.S,
 )
-_LINE_MARKS = regex.compile(
-    r"""^(?P<mark>
-      [ ]{0,3}(?P<rule>[-*_=])[ ]?(?P=rule)[ ]?(?P=rule)[-*_= ]*+(?=\r?$)
-    | [ ]{0,3}\[[^\[\]\n]++\]:[ \t]*+<?(?:https?://|[/\#])[^\r\n]*+
-    | (?:[ \t]*+(?:>++|[-*+]|\#{1,6})(?:[ \t]|(?<=>)(?=\r?$))){1,16}+
-    )""",
-    regex.X | regex.M,
+_LINE_MARKS, _CLINICAL_LINE_MARKS = (
+    regex.compile(
+        rf"""^(?P<mark>
+          [ ]{{0,3}}(?P<rule>[-*_=])[ ]?(?P=rule)[ ]?(?P=rule)[-*_= ]*+(?=\r?$)
+        | [ ]{{0,3}}\[[^\[\]\n]++\]:[ \t]*+<?(?:https?://|[/\#])[^\r\n]*+
+        | (?:[ \t]*+(?:{marks}|\#{{1,6}})(?:[ \t]|(?<=>)(?=\r?$))){{1,16}}+
+        )""",
+        regex.X | regex.M,
+    )
+    # In a note, "- fever" may mean that there is none, and "> 5" is a comparison.
+    for marks in (r">++|[-*+]", r">++(?![ ]?\.?\d)|\*")
 )
 _LINK = regex.compile(
     r"""(?P<mark>!?\[) [^\[\]\n]*+ (?P<mark>\]\( (?:[^()\n]++|\([^()\n]*+\)){0,256}+ \))
@@ -113,18 +125,40 @@ _EMAIL = regex.compile(
     (?:[{_WORD}\-]++\.){{1,16}} [{_WORD}&&\p{{L}}]{{2,}}+""",
     regex.X | regex.V1,
 )
+# Notes write @ for "at", and often lack the space after a stop: "95%@RA.Lungs clear". It is worse
+# to miss an address, so this asks for a quantity before the @, or a capitalised word at the end.
+_SHORTHAND = regex.compile(
+    r"""(?! .*\.(?i:com|org|net|edu|gov|mil|int|info|biz|name|health|care|clinic|email|online)$ )
+    (?: [^@]*%@.* | [\d.-]++(?i:[mk]?g|mcg|m?l|lpm|cc|u|units?|meq|bpm|tabs?)@.*
+      | [^@.]++@[^.]++\.\p{Lu}\p{Ll}{2,} )""",
+    regex.X,
+)
 
 
 def strip_tags(draft: Draft) -> Draft:
     found = draft.matches(_HTML, "<")
-    return draft.changed((at + tag.start(), at + tag.end(), _spacing(tag)) for at, tag in found)
+
+    @lru_cache(1)  # matches come a document at a time
+    def closed_in(text: str) -> set[str]:
+        return {name.lower() for name in _CLOSING_TAG.findall(text)}
+
+    def is_tag(tag: regex.Match[str]) -> bool:
+        name = (tag["name"] or "").lower()
+        is_bare = len(tag[0]) == len(name) + len("<>")
+        return not is_bare or bool(_ELEMENTS.fullmatch(name)) or name in closed_in(tag.string)
+
+    return draft.changed(
+        (at + tag.start(), at + tag.end(), _spacing(tag)) for at, tag in found if is_tag(tag)
+    )
 
 
 def _spacing(tag: regex.Match[str]) -> str:
-    """Choose the white space that replaces a tag, so that cells and paragraphs stay apart."""
+    """Choose what replaces a tag, so that cells, paragraphs and exponents stay apart."""
     name = (tag["name"] or "").lower()
     if tag["line"]:
         return " " if tag["closing"] else "\n"
+    if name == "sup" and _EXPONENT.match(tag.string, tag.start()):
+        return "^"
     if _BLOCKS.fullmatch(name):
         return "\n\n"
     return " " if name in _CELLS else ""
@@ -138,7 +172,7 @@ def decode_entities(draft: Draft) -> Draft:
     )
 
 
-def strip_markdown(draft: Draft, preserve_code: bool) -> Draft:
+def strip_markdown(draft: Draft, config: PreprocessConfiguration) -> Draft:
     dropped, hidden = np.zeros((2, len(draft)), bool)
 
     def hide_matches(pattern: regex.Pattern[str], cues: str) -> bool:
@@ -151,12 +185,13 @@ def strip_markdown(draft: Draft, preserve_code: bool) -> Draft:
         for name, spans in groups.items():
             found: Mask = draft.covered(spans)
             hidden[found] = True
-            if name == "mark" or (name == "code" and not preserve_code):
+            if name == "mark" or (name == "code" and not config.preserve_md_code):
                 dropped[found] = True
         return bool(groups["mark"])
 
     hide_matches(_CODE, "`~\\")
-    hide_matches(_LINE_MARKS, "-*_=[>+#")
+    clinical = config.cleaning_profile == "clinical"
+    hide_matches(_CLINICAL_LINE_MARKS if clinical else _LINE_MARKS, "-*_=[>+#")
     # The innermost marks are found first. Once they are hidden, those around them match.
     for pattern, cues in ((_LINK, "[<"), (_EMPHASIS, "*_~")):
         for _ in range(_NESTING):
@@ -166,15 +201,15 @@ def strip_markdown(draft: Draft, preserve_code: bool) -> Draft:
 
 
 def protect_sentinels(draft: Draft, config: PreprocessConfiguration) -> Draft:
-    """Protect the sentinels that the text already spells."""
-    sentinels = sentinels_of(config)
-    longest_first = sorted(sentinels, key=len, reverse=True)
-    pattern = regex.compile("|".join(map(regex.escape, longest_first)))
-    found = draft.covered(
-        (offset + match.start(), offset + match.end())
-        for offset, match in draft.matches(pattern, {sentinel[0] for sentinel in sentinels})
-    )
-    return replace(draft, protected=draft.protected | found) if found.any() else draft
+    """Protect the sentinels that the text already spells and, in a clinical note, masked names."""
+    sentinels = sorted(sentinels_of(config), key=len, reverse=True)
+    patterns, cues = list(map(regex.escape, sentinels)), {sentinel[0] for sentinel in sentinels}
+    if config.cleaning_profile == "clinical":
+        # Whether <NAME> is a tag is for `strip_tags` to say.
+        patterns.append(f"(?!<)(?:{MASKED_NAME})" if config.strip_html_tags else MASKED_NAME)
+        cues |= {"[**", "<", "___"}
+    found = draft.matches(regex.compile("|".join(patterns)), cues)
+    return draft.protecting(draft.covered((at + m.start(), at + m.end()) for at, m in found))
 
 
 def replace_emoji(draft: Draft, config: PreprocessConfiguration) -> Draft:
@@ -221,5 +256,7 @@ def _urls(draft: Draft, config: PreprocessConfiguration) -> Iterator[Change]:
 def _emails(draft: Draft, config: PreprocessConfiguration) -> Iterator[Change]:
     end = 0
     for offset, email in draft.matches(_EMAIL, "@"):
+        if _SHORTHAND.fullmatch(email["name"] + email[0]):
+            continue
         start, end = max(offset + email.start("name"), end), offset + email.end()
         yield start, end, config.mail_sentinel

@@ -6,15 +6,15 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.support.arrays import Ints, offsets_of
+from tokenloom.support.arrays import Ragged, offsets_of
 from tokenloom.support.errors import TokenloomError
 from tokenloom.text.cleaned import CLEANING_SCHEMA, Cleaned
-from tokenloom.text.cleaning import characters, markup
+from tokenloom.text.cleaning import characters, markup, numbers
 from tokenloom.text.cleaning.draft import Draft, as_rows, lengths_of
 from tokenloom.text.config import PreprocessConfiguration
 from tokenloom.text.documents import Documents
 from tokenloom.text.encoded import DOCUMENTS_SCHEMA
-from tokenloom.text.segmenting import find_breaks
+from tokenloom.text.segmenting import find_sentences
 
 _CHARACTERS_PER_DRAFT = 1 << 18
 _RAW = "raw"
@@ -69,27 +69,30 @@ def _clean(draft: Draft, config: PreprocessConfiguration) -> pa.Table:
     if rewritten is not draft:
         draft = markup.protect_sentinels(rewritten, config)  # as in "&lt;URL&gt;"
     draft = markup.replace_addresses(draft, config)
-    breaks = _raw_breaks(draft, config)
+    sentences = _raw_sentences(draft, config)
     draft = characters.clean_characters(draft, config)
-    return as_rows(characters.tidy_whitespace(draft, config), *breaks)
+    return as_rows(characters.tidy_whitespace(draft, config), *sentences)
 
 
 def _optional_steps(draft: Draft, config: PreprocessConfiguration) -> Draft:
-    """Run those of the steps that are off by default which the settings turn on."""
+    """Run the steps that rewrite markup, forms and numbers. By default, few texts are changed."""
     if config.unicode_normalisation_form != "none":
+        if "K" in config.unicode_normalisation_form:
+            draft = numbers.mark_exponents(draft)
         draft = characters.normalise(draft, config.unicode_normalisation_form)
     if config.strip_html_tags:
         draft = markup.strip_tags(draft)
         if config.html_entity_decode:
             draft = markup.decode_entities(draft)
     if config.strip_markdown:
-        draft = markup.strip_markdown(draft, config.preserve_md_code)
+        draft = markup.strip_markdown(draft, config)
     if config.squeeze_repeat_chars:
         draft = characters.squeeze_repeats(draft, config.max_char_run)
     if config.map_confusables:
         draft = characters.map_confusables(draft)
     if config.emoji_handling != "keep":
         draft = markup.replace_emoji(draft, config)
+    draft = numbers.keep_apart(draft, config)
     if config.replace_numbers:
         draft = markup.replace_numbers(draft, config)
     if config.map_unicode_punctuation:
@@ -97,12 +100,16 @@ def _optional_steps(draft: Draft, config: PreprocessConfiguration) -> Draft:
     return draft
 
 
-def _raw_breaks(draft: Draft, config: PreprocessConfiguration) -> list[Ints]:
-    """Find where sentences and paragraphs start, as raw positions, which no later step moves."""
+def _raw_sentences(draft: Draft, config: PreprocessConfiguration) -> list[Ragged]:
+    """Find the sentences and paragraphs as raw positions, which no later step moves."""
     if not (config.record_sentence_offsets or config.record_paragraph_offsets):
-        return [draft.starts[:0]] * 2
-    found = find_breaks(draft.split(draft.points), config)
-    return [draft.starts[breaks.shifted(draft.offsets)] for breaks in found]
+        return [Ragged(draft.starts[:0], np.zeros_like(draft.offsets))] * 3
+    starts, ends, paragraphs = find_sentences(draft.split(draft.points), config)
+    return [
+        Ragged(draft.starts[starts.shifted(draft.offsets)], starts.offsets),
+        Ragged(draft.ends[ends.shifted(draft.offsets - 1)], ends.offsets),
+        Ragged(draft.starts[paragraphs.shifted(draft.offsets)], paragraphs.offsets),
+    ]
 
 
 def _draft(texts: Sequence[str]) -> Draft:

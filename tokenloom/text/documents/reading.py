@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +17,7 @@ from tokenloom.support.arrays import Ints
 from tokenloom.support.errors import TokenloomError, nearest
 from tokenloom.support.notices import Notice, plural
 from tokenloom.text.config import PreprocessConfiguration
+from tokenloom.text.documents import losses
 from tokenloom.text.documents.finding import SourceFile, find_files
 from tokenloom.text.documents.rows import (
     DocumentColumns,
@@ -23,9 +25,10 @@ from tokenloom.text.documents.rows import (
     Location,
     as_document,
     file_rows,
+    record_rows,
 )
 
-Source = str | Path | Iterable[str] | Iterable[Path]
+Source = str | Path | Iterable[str] | Iterable[Path] | Iterable[tuple[Any, ...] | Mapping[str, Any]]
 
 _MOST_DOCUMENTS = 100_000  # in a batch: empty ones take memory too
 # For each kind of notice, what is counted and what became of it.
@@ -47,6 +50,7 @@ _NOTICES = {
     "rows_above_header": ("row", "above a CSV header skipped"),
     "closing_lines": ("line", "of a SQL client, such as a count of rows, skipped"),
     "null_documents": ("text", "of just NULL or \\N read as empty. In quotes, it stays text"),
+    **losses.NOTICES,
 }
 _NEED_NO_ACTION = {
     "rows_above_header",
@@ -85,8 +89,13 @@ def read_documents(
         yield from read_files(find_files(sources), config, characters_per_batch, extra_columns)
         return
     columns = DocumentColumns.of(config, extra_columns)
+    if head and _as_record(head[0]) is not None:
+        rows = _distinct(record_rows(_listed_records(chain(head, items)), columns))
+        yield from _batches(rows, columns, config, characters_per_batch, Counter())
+        return
     _refuse_columns("A list of strings", columns)
-    yield from _batches(_listed_rows(chain(head, items)), columns, characters_per_batch, Counter())
+    rows = _listed_rows(chain(head, items))
+    yield from _batches(rows, columns, config, characters_per_batch, Counter())
 
 
 def read_files(
@@ -103,7 +112,7 @@ def read_files(
     seen = _SeenIds(lambda: file_rows(files, columns, config.encoding))
     rows = file_rows(files, columns, config.encoding, notices)
     batch = None
-    for batch in _batches(rows, columns, characters_per_batch, notices):
+    for batch in _batches(rows, columns, config, characters_per_batch, notices):
         seen.add(batch.ids)
         yield batch
     if batch is None:
@@ -166,8 +175,43 @@ def _listed_rows(texts: Iterable[object]) -> Iterator[DocumentRow]:
         yield DocumentRow(location, str(index), as_document(location, text))
 
 
+def _as_record(item: object) -> Mapping[str, object] | None:
+    """Give a namedtuple or a mapping as its fields by name, and anything else as None."""
+    if isinstance(item, tuple) and hasattr(item, "_fields"):
+        return dict(zip(item._fields, item, strict=True))
+    return {str(key): item[key] for key in item} if isinstance(item, Mapping) else None
+
+
+def _listed_records(items: Iterable[object]) -> Iterator[tuple[Location, Mapping[str, object]]]:
+    for index, item in enumerate(items):
+        if (record := _as_record(item)) is None:
+            raise TokenloomError(
+                f"The source starts with a record, but has {type(item).__name__} at index {index}. "
+                "Pass only strings, or only namedtuples and mappings."
+            )
+        yield Location(None, index), record
+
+
+def _distinct(rows: Iterable[DocumentRow]) -> Iterator[DocumentRow]:
+    """Refuse a repeated id. Every id is kept, since a generator cannot be read again."""
+    locations: dict[str, Location] = {}
+    for row in rows:
+        if row.id in locations:
+            raise TokenloomError(
+                f"{locations[row.id]} and {row.location} have the same id. Remove one, or set "
+                "id_column to a column that tells documents apart.",
+                private=f'The id is "{row.id[:200]}".',
+            )
+        locations[row.id] = row.location
+        yield row
+
+
 def _batches(
-    rows: Iterable[DocumentRow], columns: DocumentColumns, characters: int, notices: Counter[str]
+    rows: Iterable[DocumentRow],
+    columns: DocumentColumns,
+    config: PreprocessConfiguration,
+    characters: int,
+    notices: Counter[str],
 ) -> Iterator[Documents]:
     held: list[DocumentRow] = []
     size = 0
@@ -179,15 +223,18 @@ def _batches(
             # An extra column may have another type in the next file.
             or (columns.extra and row.location.file is not held[0].location.file)
         ):
-            yield _as_batch(held, columns, notices)
+            yield _as_batch(held, columns, config, notices)
             held, size = [], len(row.text)
         held.append(row)
     if held:
-        yield _as_batch(held, columns, notices)
+        yield _as_batch(held, columns, config, notices)
 
 
 def _as_batch(
-    rows: Sequence[DocumentRow], columns: DocumentColumns, notices: Counter[str]
+    rows: Sequence[DocumentRow],
+    columns: DocumentColumns,
+    config: PreprocessConfiguration,
+    notices: Counter[str],
 ) -> Documents:
     """Make a batch of the rows, and move into it the counts in `notices`."""
     texts = [row.text for row in rows]
@@ -197,6 +244,7 @@ def _as_batch(
         documents_without_split=splits.count(None) if splits else 0,
         splits_like_train=sum(n for name, n in Counter(splits).items() if _is_like_train(name)),
     )
+    counts += losses.count_losses(texts, config)
     notices.clear()
     extra = {
         name: pa.array(
@@ -237,14 +285,4 @@ class _SeenIds:
         self._hashes.append(new)
 
     def _refuse_repeats(self, suspects: set[int]) -> None:
-        locations: dict[str, Location] = {}
-        for row in self._read_again():
-            if hash(row.id) not in suspects:
-                continue
-            if row.id in locations:
-                raise TokenloomError(
-                    f"{locations[row.id]} and {row.location} have the same id. Remove one, or set "
-                    "id_column to a column that tells documents apart.",
-                    private=f'The id is "{row.id[:200]}".',
-                )
-            locations[row.id] = row.location
+        list(_distinct(row for row in self._read_again() if hash(row.id) in suspects))

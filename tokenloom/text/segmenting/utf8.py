@@ -73,3 +73,13 @@ def in_code_points(utf8: Bytes, positions: Ints) -> Ints:
     following = positions.searchsorted(continuations, "right")
     skipped: Ints = np.bincount(following, minlength=len(positions) + 1)[:-1].cumsum()
     return positions - skipped
+
+
+def in_bytes(utf8: Bytes, positions: Ints) -> Ints:
+    """Convert positions in code points to byte positions."""
+    if is_ascii(utf8):
+        return positions
+    # The bytes that continue a character, each at the code point that follows it.
+    continuations = np.flatnonzero(utf8.view(np.int8) < -64)
+    following = continuations - np.arange(len(continuations))
+    return positions + following.searchsorted(positions, "right")

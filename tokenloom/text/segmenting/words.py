@@ -9,17 +9,35 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from unicode_segmentation_rs import split_word_bounds
 
-from tokenloom.support.arrays import Ints, offsets_of
+from tokenloom.support.arrays import Ints, Ragged, offsets_of
 from tokenloom.text.cleaned import Cleaned
-from tokenloom.text.config import PreprocessConfiguration, sentinels_of
+from tokenloom.text.config import MASKED_NAME, PreprocessConfiguration, sentinels_of
 from tokenloom.text.segmenting.custom_tokenizer import Tokenizer, tokens_with_spans
 from tokenloom.text.segmenting.utf8 import (
+    in_bytes,
     in_code_points,
     space_mask,
     strings_between,
     wide_lengths,
     word_edges,
 )
+
+_SPACE = r"\s\x1c-\x1f"
+_IDEOGRAPH = r"\p{Han}\p{Hiragana}"
+_WORD_CHARACTER = rf"[\w\p{{No}}--{_IDEOGRAPH}]"
+_SIGN = r"[-+\u2212\u2013]"
+_NUMBER = rf"\d+(?:(?:[.,:/\u2044]|\^{_SIGN}?)\d+)*%?"  # 98.6  120/80  10^5  95%
+# The words of the tokenizer "clinical", and the white space between them. The first to match wins.
+_CLINICAL_WORD = rf"""
+    [{_SPACE}]+
+  | \((?:{_SIGN}|\+/-)\) | \+/?- | [<>=]/?= | [-=]+>          # (-)  +/-  <=  ->
+  | (?: (?:[A-Za-z]\.)+(?:[A-Za-z]\b|{_NUMBER})                # b.i.d  q.4h
+      | [A-Za-z](?:/[A-Za-z])+\b                               # s/p
+      | {_SIGN}?\.?{_NUMBER} | {_WORD_CHARACTER} )             # -4  .5  fever
+    (?: {_SIGN}?{_NUMBER} | {_SIGN}\.{_NUMBER}                 # 5-10  COVID-19
+      | {_WORD_CHARACTER} | ['\u2019]\p{{L}} )*                # Crohn's
+  | \++ | -+ | \.+ | \*+ | =+ | \#+ | .\p{{M}}*
+"""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,15 +56,52 @@ class Words:
 def split_words(cleaned: Cleaned, config: PreprocessConfiguration) -> Words:
     """Split the documents by the rule that `tokenizer_name` names.
 
-    >>> cleaned = Cleaned(pa.table({"cleaned": pa.array(["no fever", "ok"], pa.large_string())}))
+    A word never runs over the start of a sentence, as it would in Chinese.
+
+    >>> texts = pa.array(["no fever", "ok"], pa.large_string())
+    >>> cleaned = Cleaned(pa.table({"cleaned": texts}))
     >>> words = split_words(cleaned, PreprocessConfiguration())
     >>> words.tokens.to_pylist(), words.starts.tolist(), words.offsets.tolist()
     (['no', 'fever', 'ok'], [0, 3, 0], [0, 2, 3])
     """
+    cuts = _unspaced_breaks(cleaned)
+    if not len(cuts):
+        return _split(cleaned, config)
+    # The parts of a document are split as documents of their own, and then put together again.
+    indices = cleaned.byte_offsets.searchsorted(cuts)
+    edges = np.insert(cleaned.byte_offsets, indices, cuts)
+    parts = Cleaned(pa.table({"cleaned": strings_between(cleaned.utf8, edges)}))
+    words = _split(parts, config)
+    firsts = np.flatnonzero(np.insert(np.ones(len(cleaned) + 1, np.bool_), indices, False))
+    origins = Ragged(offsets_of(parts.lengths)[:-1], firsts).shifted(-offsets_of(cleaned.lengths))
+    starts, ends = (
+        Ragged(edge, words.offsets).shifted(origins).astype(np.int32)
+        for edge in (words.starts, words.ends)
+    )
+    return Words(starts, ends, words.offsets[firsts], words.tokens)
+
+
+def _unspaced_breaks(cleaned: Cleaned) -> Ints:
+    """Find the sentence breaks with no white space on either side, in bytes of the whole batch."""
+    if "sentence_breaks" not in cleaned.table.column_names:
+        return np.zeros(0, np.int64)
+    breaks = cleaned.lists("sentence_breaks").shifted(offsets_of(cleaned.lengths))
+    breaks = in_bytes(cleaned.utf8, breaks)
+    breaks = breaks[cleaned.utf8[breaks - 1] > ord(" ")]
+    if not len(breaks):
+        return breaks
+    is_space = space_mask(cleaned.utf8)
+    unspaced: Ints = breaks[~is_space[breaks - 1] & ~is_space[breaks]]
+    return unspaced
+
+
+def _split(cleaned: Cleaned, config: PreprocessConfiguration) -> Words:
     if callable(config.tokenizer_name):
         return _by_callable(cleaned, config.tokenizer_name, config.preserve_empty_tokens)
     if config.tokenizer_name == "unicode":
         return _by_unicode_rules(cleaned, config)
+    if config.tokenizer_name == "clinical":
+        return _by_clinical_rules(cleaned, config)
     if config.preserve_empty_tokens:
         return _at_every_space(cleaned)
     return _at_white_space(cleaned)
@@ -92,7 +147,21 @@ def _by_unicode_rules(cleaned: Cleaned, config: PreprocessConfiguration) -> Word
     for text in cleaned.texts.to_pylist():
         for number, part in enumerate(sentinels.split(text)):
             segments += [part] if number % 2 else split_word_bounds(part)
-    strings = pa.array(segments, pa.large_string())
+    return _from_segments(cleaned, pa.array(segments, pa.large_string()))
+
+
+def _by_clinical_rules(cleaned: Cleaned, config: PreprocessConfiguration) -> Words:
+    # Its patterns run on whole columns and leave other threads free, but it is slow to import.
+    import polars as pl
+
+    sentinels = sorted((s for s in sentinels_of(config) if not s.isalnum()), key=len, reverse=True)
+    whole = "|".join([*map(pl.escape_regex, sentinels), MASKED_NAME])
+    segments = pl.Series(cleaned.texts).str.extract_all(f"{whole}|(?xs:{_CLINICAL_WORD})")
+    return _from_segments(cleaned, pc.list_flatten(segments.to_arrow()).cast(pa.large_string()))
+
+
+def _from_segments(cleaned: Cleaned, strings: pa.Array) -> Words:
+    """Make words from strings that spell all the texts. Those of white space are left out."""
     bounds = offsets_of(pc.binary_length(strings).to_numpy())
     kept = np.flatnonzero(~np.asarray(pc.utf8_is_space(strings), np.bool_))
     edges = np.column_stack((bounds[kept], bounds[kept + 1])).ravel()

@@ -1,0 +1,101 @@
+"""Finding the sentences that no stop announces: list items, and the lines of a clinical note."""
+
+import numpy as np
+import pyarrow.compute as pc
+
+from tokenloom.support.arrays import Ints, Mask, totals
+from tokenloom.text.segmenting.layout import Layout, matches
+from tokenloom.text.segmenting.short_forms import LEADS_ON, LOWER, OPENER, UPPER
+from tokenloom.text.segmenting.utf8 import in_code_points, strings_between
+
+# Text that was wrapped has lines of about these many characters.
+_NARROWEST, _USUAL, _WIDEST = 28, 50, 135
+# A line is full if the next word would take it past this share of its paragraph's widest.
+_FULL = 0.8
+
+_BULLET = "[-*+•◦▪‣·\u2013]"
+_NUMBER = r"\(?(?:\d{1,2}|[A-Za-z])[.)]"
+_LONGEST_NUMBER = len("(10)")
+_LETTER = f"[{UPPER}{LOWER}]"
+_CLINICAL_ITEM = rf"^(?:(?:{_BULLET}|#)+(?:\s|{_LETTER})|#\d*[.)]|\[[ xX]?\]|\([-+]\))"
+_LABEL = rf"^{_LETTER}[\w/&()'#-]*(?: [\w/&()'#-]+){{0,4}} ?:(?:\s|{_LETTER})"
+# After a full line, only a label that prose would not have: "Abd:" or "CHIEF COMPLAINT:".
+_PLAIN_LABEL = rf"^[{UPPER}][\w/&-]*(?: [{UPPER}][\w/&-]*){{0,2}}:\s"
+
+
+def list_items(layout: Layout, opens_sentence: Mask) -> tuple[Ints, Ints]:
+    """Find the words that mark a list's items, and those among them that are numbers or letters.
+
+    A number counts at the start of a line or a sentence, or after a colon. Unless it opens both a
+    line and a sentence, it must be one of a series, since prose may be wrapped before "3." too.
+    """
+    utf8, starts, ends = layout.utf8, layout.starts, layout.ends
+    short = np.flatnonzero(ends - starts <= _LONGEST_NUMBER)
+    follows_stop = opens_sentence[short] | (utf8[ends[short - 1] - 1] == ord(":"))
+    short = short[follows_stop | layout.opens_line[short]]
+    short = short[~layout.opens_line[short + 1]]
+    is_numbered = np.isin(utf8[ends[short] - 1], list(b".)"))
+    bullets = short[~is_numbered & layout.opens_line[short]]
+    bullets = bullets[layout.matches(bullets, f"^{_BULLET}$")]
+
+    numbers = short[is_numbered]
+    numbers = numbers[layout.matches(numbers, f"^{_NUMBER}$")]
+    last, tens = (utf8[ends[numbers] - back].astype(np.int64) for back in (2, 3))
+    is_digit = last <= ord("9")
+    tens = np.where((tens >= ord("0")) & (tens <= ord("9")), tens & 15, 0)
+    values = np.where(is_digit, 10 * tens + (last & 15), last & 31)
+    in_series = values == 1
+    paragraphs = np.flatnonzero(layout.opens_paragraph).searchsorted(numbers, "right")
+    for kind in map(np.flatnonzero, (is_digit, ~is_digit)):
+        goes_on = (np.diff(values[kind]) == 1) & (np.diff(paragraphs[kind]) == 0)
+        in_series[kind[1:]] |= goes_on
+        in_series[kind[:-1]] |= goes_on
+    in_series &= ~layout.matches(np.maximum(numbers - 1, 0), LEADS_ON) | (values > 1)
+    begins_line = layout.opens_line[numbers]
+    before = np.maximum(numbers - 1, 0)
+    # "Pain: 3. Slept well." has no list, and neither has a decimal number that came apart.
+    in_line = in_series & ~layout.matches(before, r"\d\.$")
+    in_line &= opens_sentence[numbers] | (values == 1)
+    is_item = np.where(begins_line, in_series | opens_sentence[numbers], in_line)
+    return np.concatenate([bullets, numbers[begins_line & is_item]]), numbers[is_item]
+
+
+def unwrapped_lines(layout: Layout) -> Ints:
+    """Find the first word of each line that the writer began, rather than a wrapping editor.
+
+    A line break is a wrap if the line before it is full. Headers, labels and bullets overrule that.
+    """
+    firsts = np.flatnonzero(layout.opens_line)
+    firsts, lasts = firsts[:-1], firsts[1:] - 1
+    starts, first_ends, ends = (
+        in_code_points(layout.utf8, edges)
+        for edges in (layout.starts[firsts], layout.ends[firsts], layout.ends[lasts])
+    )
+    lengths, opens_paragraph = ends - starts, layout.opens_paragraph[firsts]
+    paragraphs = np.cumsum(opens_paragraph) - 1
+    widths = np.maximum.reduceat(lengths, np.flatnonzero(opens_paragraph))[paragraphs]
+    lines = strings_between(layout.utf8, np.append(layout.starts[firsts], len(layout.utf8)))
+    last_words = layout.words(lasts)
+    has_stop = matches(lines, r"[^.\s]{2}[.!?][\"')\]]?\s")
+    in_prose = (totals(paragraphs, has_stop.astype(np.int64), len(lines)) > 0)[paragraphs]
+
+    # From here on, each array has an element for each line break.
+    before, after, width = slice(None, -1), lines[1:], widths[:-1]
+    is_full = lengths[before] + 1 + (first_ends - starts)[1:] > _FULL * np.minimum(width, _WIDEST)
+    is_full &= lengths[before] <= _WIDEST
+    in_small_letters = matches(after, f"^[{LOWER}]")
+    # Masking names leaves wrapped lines ragged, so small letters after a long line go on with it.
+    is_wrap = in_small_letters & (lengths[before] >= _USUAL - 10)
+    is_wrap |= is_full & in_small_letters & (width >= _NARROWEST) & in_prose[before]
+    is_prose = (width >= _USUAL - 10) & in_prose[before] & ~layout.matches(firsts[1:], OPENER)
+    in_capitals = ~matches(lines, f"[{LOWER}]")
+    is_wrap |= is_full & (is_prose | ((width >= _USUAL) & in_prose[before] & in_capitals[before]))
+    has_label = matches(lines, _LABEL)
+    is_label = matches(after, _PLAIN_LABEL) | (has_label[1:] & (has_label[before] | ~is_full))
+    is_wrap &= ~is_label
+    is_wrap &= ~np.asarray(pc.ends_with(last_words, ":"), np.bool_)[before] | in_small_letters
+
+    # "vitamin A" may end a line, and a sentence may not end with "a".
+    leads_on = matches(last_words, LEADS_ON) & ~matches(last_words, "^(?:A|AS|OR)$")
+    is_wrap |= (leads_on | matches(last_words, ",$"))[before] & ~is_label
+    return firsts[1:][~is_wrap | matches(after, _CLINICAL_ITEM)]
