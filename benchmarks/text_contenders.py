@@ -12,6 +12,7 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from typing import Any
 DOCUMENT_CHARACTERS = 2_000
 PROFILE = "subword_cooperative"
 MASKS = ("attention_mask", "type_ids", "special_tokens_mask")
+TOKIE_BATCH = 128
 EDGES = ("starts", "ends")
 
 Work = Callable[[], Any]
@@ -82,16 +84,28 @@ def tokenizers_subwords(corpus: Path, model: str) -> Work:
 
 
 def tokie_subwords(corpus: Path, model: str) -> Work:
-    """tokie gives offsets for one text at a time. Two threads did not make it faster."""
-    import numpy  # noqa: F401
+    """tokie gives offsets for one text at a time. It releases the GIL, so it gets threads."""
+    import numpy as np
     import tokie
     from huggingface_hub import hf_hub_download
+
+    from tokenloom.support.compute import available_cores
 
     cleaned = _cleaned(corpus, model)
     tokenizer = tokie.Tokenizer.from_json(hf_hub_download(model, "tokenizer.json"))
     tokenizer.no_truncation()
     tokenizer.no_padding()
-    return lambda: _to_compare(*_into_numpy(list(map(tokenizer.encode_with_offsets, cleaned))))
+
+    def encode(first: int) -> list[Any]:
+        texts = cleaned[first : first + TOKIE_BATCH]
+        return _into_numpy(list(map(tokenizer.encode_with_offsets, texts)))
+
+    def work() -> Work:
+        with ThreadPoolExecutor(available_cores()) as pool:
+            parts = list(pool.map(encode, range(0, len(cleaned), TOKIE_BATCH)))
+        return _to_compare(*map(np.concatenate, zip(*parts, strict=True)))
+
+    return work
 
 
 def _cleaned(corpus: Path, model: str) -> list[str]:

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import shutil
 import socket
 import sys
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -15,6 +16,8 @@ from huggingface_hub import constants, hf_hub_download
 from tokenizers import BertWordPieceTokenizer, Tokenizer, models
 from tokenizers.pre_tokenizers import ByteLevel
 
+from tests.project.hospitals import build, stale, write_project
+from tests.project.notes import write_notes
 from tokenloom.support.errors import TokenloomError, TokenloomWarning
 from tokenloom.text.subwords import files, hub
 from tokenloom.text.subwords.loading import load_tokenizer, tokenizer_files
@@ -231,6 +234,19 @@ def test_a_revision_is_fetched_and_cached_apart_from_main(served):
     assert served.asked == []
     assert [path.name for path in tokenizer_files("org/model@v1")] == ["vocab.txt"]
     assert tokenizer_files("org/model@v2") == tokenizer_files("core_bpe_en") == []
+
+
+@pytest.mark.slow
+def test_a_bundle_is_stale_once_the_hubs_files_are_other_ones(served, here):
+    served.files = {"vocab.txt": FILES["vocab.txt"]}
+    write_notes(here / "notes.jsonl", {"a": "Fever"})
+    corpus = {"source": "notes.jsonl", "config": {"subword": {"source": "org/model"}}}
+    build(project := write_project(here, datasets=(), corpora={"n": corpus}))
+    shutil.rmtree(here / "cache")
+    assert not stale(project)
+    served.files = {"vocab.txt": FILES["vocab.txt"] + "fever\n"}
+    shutil.rmtree(here / "cache")
+    assert "subword_bundle[n]" in stale(project)
 
 
 def test_a_partly_cached_model_is_not_mistaken_for_the_whole(served, monkeypatch):

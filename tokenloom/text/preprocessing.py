@@ -113,8 +113,8 @@ def _encode(
 def read_batches(documents: Source, config: PreprocessConfiguration) -> Iterator[Documents]:
     """Read the documents in batches, and then warn of anything that the caller should mend."""
     noticed = Counter[str]()
-    # Subwords look up each distinct word of a batch, and larger batches repeat fewer.
-    size = CHARACTERS_PER_BATCH * (4 if config.subword else 1)
+    # Subwords take less time for each character, so a batch's fixed costs count for more.
+    size = CHARACTERS_PER_BATCH * (2 if config.subword else 1)
     for batch in read_documents(documents, config, size):
         noticed.update(batch.notices)
         yield batch

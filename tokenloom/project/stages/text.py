@@ -59,7 +59,9 @@ def _documents_step(pipeline: "Pipeline", key: PartitionKey) -> Step:
             config = config.model_copy(update={"split_column": None})
         subjects = _subject_reader(pipeline, corpus)
         result = jobs.write_documents(corpus.source, config, path, compute, subjects)
-        copies = jobs.stage_copies(corpus.config, staging, compute, listed_in="the view copies")
+        copies = jobs.stage_copies(
+            corpus.config, staging, compute, listed_in="the SQL view `copies`"
+        )
         return StepResult(result.counts | copies.counts, result.notices + copies.notices)
 
     every = config_as_json(corpus.config)
@@ -108,7 +110,7 @@ def _no_copies(_: Step, manifest: Manifest) -> Verdict:
     found = (
         f"Copies of a training document: {copies:,} of {plural(compared, 'document')} outside train"
     )
-    found += f", {exact:,} of them word for word. The view copies lists them." if copies else "."
+    found += f", {exact:,} of them word for word. The view `copies` lists them." if copies else "."
     return not copies, found + (f" Too short to compare: {too_short:,} more." if too_short else "")
 
 
@@ -188,7 +190,7 @@ def _subword_bundle_step(pipeline: "Pipeline", key: PartitionKey) -> Step | None
     """Each document's subwords with their raw spans and masks."""
     from tokenloom.text import jobs
     from tokenloom.text.config import config_as_json
-    from tokenloom.text.subwords.files import local_files
+    from tokenloom.text.subwords.loading import tokenizer_files
 
     corpus, documents = pipeline.config.corpora[key.name], pipeline.step("documents", key.name)
     if (options := corpus.config.subword) is None:
@@ -203,7 +205,8 @@ def _subword_bundle_step(pipeline: "Pipeline", key: PartitionKey) -> Step | None
 
     def sources() -> dict[str, Path]:
         # Training Unigram again gives another file, so what was trained counts, not only how.
-        files = [*local_files(options.source), *([trained.manifest_path] if trained else [])]
+        files = tokenizer_files(options.source, options.format)
+        files += [trained.manifest_path] if trained else []
         return {f"tokenizer file {n} ({path.name})": path for n, path in enumerate(files, 1)}
 
     settings = config_as_json(config) | {"subword": _without_paths(options)}
@@ -308,7 +311,7 @@ SUBWORD_TOKENIZER = Stage(
 
 SUBWORD_BUNDLE = Stage(
     name="subword_bundle",
-    version=1,
+    version=2,
     partitions="corpora",
     folder="corpora/{}/subwords",
     main_file="subword.parquet",
