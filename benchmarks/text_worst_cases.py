@@ -1,15 +1,17 @@
 """Cleaning time on long lines made to slow patterns down: python -m benchmarks.text_worst_cases
 
-Each line is cleaned at two lengths. Linear time shows as a growth near 1: the same cost for each
-character at both. Exits with 1 if any line grows by more than MAX_GROWTH.
+Each line is cleaned and split at two lengths. Linear time shows as a growth near 1: the same cost
+for each character at both. Exits with 1 if any line grows by more than MAX_GROWTH.
 """
 
 import argparse
 import time
 from typing import Any
 
+from tokenloom.text.cleaned import Cleaned
 from tokenloom.text.cleaning import clean
-from tokenloom.text.config import PreprocessConfiguration
+from tokenloom.text.config import PreprocessConfiguration, apply_profile
+from tokenloom.text.segmenting import split_words
 
 MAX_GROWTH = 4  # Quadratic time gives 10. Outgrowing the processor's caches gives up to 3.
 EVERY_STEP: dict[str, Any] = {
@@ -22,7 +24,12 @@ EVERY_STEP: dict[str, Any] = {
     "map_unicode_punctuation": True,
 }
 # Squeezing is apart, since it would shorten most lines before later steps saw them.
-SETTINGS = {"default": {}, "squeeze": {"squeeze_repeat_chars": True}, "others": EVERY_STEP}
+SETTINGS: dict[str, dict[str, Any]] = {
+    "default": {},
+    "squeeze": {"squeeze_repeat_chars": True},
+    "others": EVERY_STEP,
+    "clinical": {"cleaning_profile": "clinical"},
+}
 REPEATED = [
     *"a<@.[*&1 \n`_>",
     "\u0301\u0316",
@@ -30,6 +37,7 @@ REPEATED = [
     "\u03a3'",
     "\U0001f468\u200d",
     *("a@", "a.", "1,", "&#", "<!--", "<script>", '<a b="', "[a](", "*a ", "www.a(", "<URL>"),
+    *("[**", "-=", "a/", "1. ", "a\n", "(a. ", "<a>", "5\0"),
 ]
 # What opens a pattern, and what then keeps it going to the end of the line.
 OPENED = [
@@ -48,7 +56,7 @@ OPENED = [
 
 def nanoseconds_per_character(text: str, config: PreprocessConfiguration) -> float:
     start = time.perf_counter()
-    clean([text], config)
+    split_words(Cleaned(clean([text], config)), config)
     return (time.perf_counter() - start) * 1e9 / len(text)
 
 
@@ -62,7 +70,7 @@ def main() -> int:
     for opening, unit in [("", unit) for unit in REPEATED] + OPENED:
         count = options.bytes // len(unit.encode())
         for name in options.settings:
-            config = PreprocessConfiguration(**SETTINGS[name])
+            config = apply_profile(PreprocessConfiguration(**SETTINGS[name]))
             short, long = (
                 nanoseconds_per_character(opening + unit * n, config) for n in (count // 10, count)
             )

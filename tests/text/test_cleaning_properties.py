@@ -75,7 +75,7 @@ def test_raw_spans_of_characters_are_in_order_and_in_range(raw, config):
     assert all(0 <= start < end <= len(raw) for start, end in spans)
 
 
-@pytest.mark.parametrize("profile", ["classic", "subword_cooperative"])
+@pytest.mark.parametrize("profile", ["classic", "subword_cooperative", "clinical"])
 @seeded
 @given(batches)
 def test_cleaning_twice_changes_nothing_more(profile, batch):

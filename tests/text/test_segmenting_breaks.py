@@ -1,5 +1,6 @@
 import json
 from itertools import pairwise
+from random import Random
 
 import pytest
 import sentencex
@@ -84,6 +85,15 @@ def test_breaks_are_ordered_nested_and_the_same_in_any_batch(texts, language):
         assert sentences == sorted(set(sentences))
         assert set(paragraphs) <= set(sentences)
         assert all(text[:start].strip() and not text[start].isspace() for start in sentences)
+
+
+@pytest.mark.parametrize("language", ["en", "de"])
+def test_no_clinical_note_changes_the_sentences_of_its_neighbours(language):
+    parts = [*PARTS, "1. ", "2) ", "b. ", "- ", "BP: ", "of", "\n", "word " * 9, "发", "\uff0e"]
+    random = Random(0)
+    texts = ["".join(random.choices(parts, k=random.randrange(12))) for _ in range(5000)]
+    settings = {"cleaning_profile": "clinical", "sentence_language": language}
+    assert breaks(texts, **settings) == breaks(texts[::-1], **settings)[::-1]
 
 
 def test_white_space_that_makes_sentencex_panic_is_read_as_a_space():

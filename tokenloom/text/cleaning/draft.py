@@ -74,23 +74,23 @@ class Draft:
         hidden = self.protected if also is None else self.protected | also
         return self.points * ~hidden if hidden.any() else self.points
 
-    @cached_property
-    def visible(self) -> list[str]:
-        """The documents, with protected characters hidden."""
-        return self.split(self.masked())
-
     def matches(
         self, pattern: regex.Pattern[str], cues: Iterable[str] = ("",), hiding: Mask | None = None
     ) -> Iterator[tuple[int, regex.Match[str]]]:
         """Yield each match with its document's offset. Skip documents with none of `cues`."""
-        texts = self.visible if hiding is None else self.split(self.masked(hiding))
-        # One character is found many times faster than several, and rules most cues out.
-        whole = "".join(texts)
-        cues = [cue for cue in cues if all(map(whole.__contains__, cue)) and cue in whole]
-        for offset, text in zip(self.offsets.tolist(), texts if cues else (), strict=False):
-            if any(map(text.__contains__, cues)):
-                for match in pattern.finditer(text, concurrent=False):
-                    yield offset, match
+        points = self.masked(hiding)
+        has_cue = np.zeros(len(self), bool)
+        for cue in cues:
+            reach = max(len(self) - len(cue) + 1, 0) if cue else len(self)
+            found = np.ones(reach, bool)
+            for at, character in enumerate(cue):
+                found &= points[at : at + reach] == ord(character)
+            has_cue[:reach] |= found
+        documents = np.diff(np.flatnonzero(has_cue).searchsorted(self.offsets)) > 0
+        starts, ends = self.offsets[:-1][documents], self.offsets[1:][documents]
+        for start, end in zip(starts.tolist(), ends.tolist(), strict=True):
+            for match in pattern.finditer(to_text(points[start:end]), concurrent=False):
+                yield start, match
 
     def covered(self, spans: Iterable[tuple[int, int]]) -> Mask:
         """Flag the characters inside these spans."""

@@ -1,6 +1,7 @@
 """Cleaning a batch of documents: the steps, in their order."""
 
 from collections.abc import Sequence
+from functools import cache
 from itertools import pairwise
 
 import numpy as np
@@ -57,10 +58,20 @@ def clean(texts: Sequence[str], config: PreprocessConfiguration) -> pa.Table:
     >>> clean(["Café:  see www.example.org."], PreprocessConfiguration())["cleaned"].to_pylist()
     ['cafe see <URL>']
     """
+    _reuse_memory()
     drafts = offsets_of(lengths_of(texts))[1:] // _CHARACTERS_PER_DRAFT
     edges = [*np.flatnonzero(np.diff(drafts, prepend=-1)).tolist(), len(texts)]
     tables = [_clean(_draft(texts[start:end]), config) for start, end in pairwise(edges)]
     return pa.concat_tables(tables).combine_chunks() if tables else CLEANING_SCHEMA.empty_table()
+
+
+@cache
+def _reuse_memory() -> None:
+    """Have the C library keep a draft's arrays for the next, which saves a tenth of the time.
+
+    glibc keeps twice as much as the largest block that it has freed, and returns the rest.
+    """
+    np.empty(32 * _CHARACTERS_PER_DRAFT, np.uint8)
 
 
 def _clean(draft: Draft, config: PreprocessConfiguration) -> pa.Table:

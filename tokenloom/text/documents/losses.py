@@ -64,8 +64,12 @@ def count_losses(texts: Sequence[str], config: PreprocessConfiguration) -> Count
     strings = pa.array(texts, pa.large_string())
     if "numbers_changed" in watched:
         found = strings.filter(pc.match_substring_regex(strings, _CHANGED_NUMBER))
-        found = pc.replace_substring_regex(found, _HARMLESS, "0")
-        counts["numbers_changed"] = pc.match_substring_regex(found, _CHANGED_NUMBER).true_count
+        # Replacing is slower than matching, and few texts need it.
+        doubtful = found.filter(pc.match_substring_regex(found, _HARMLESS))
+        rest = pc.replace_substring_regex(doubtful, _HARMLESS, "0")
+        counts["numbers_changed"] = (
+            len(found) - pc.match_substring_regex(rest, _CHANGED_NUMBER).false_count
+        )
     if "signs_as_markdown" in watched:
         matched = pc.match_substring_regex(strings, _SIGN_AS_MARKDOWN)
         counts["signs_as_markdown"] = matched.true_count

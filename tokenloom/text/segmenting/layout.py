@@ -5,6 +5,7 @@ A word here is a run between white space, with its punctuation. Positions count 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache, cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -59,12 +60,20 @@ class Layout:
     def ends(self) -> Ints:
         return self.edges[1::2]
 
+    @cached_property
+    def paragraph_starts(self) -> Ints:
+        return self.starts[np.flatnonzero(self.opens_paragraph[:-1])]
+
+    @cached_property
+    def _strings(self) -> pa.Array:
+        return strings_between(self.utf8, self.edges)
+
     def word_at(self, positions: Ints) -> Ints:
         """Find the word that holds each position or, in white space, the next word."""
         return self.edges.searchsorted(positions, "right") >> 1
 
     def words(self, numbers: Ints) -> pa.Array:
-        return strings_between(self.utf8, self.edges).take(2 * numbers)
+        return self._strings.take(2 * numbers)
 
     def matches(self, numbers: Ints, pattern: str) -> Mask:
         """Flag those of these words that the pattern finds something in."""
@@ -87,9 +96,14 @@ def matches(strings: pa.Array, pattern: str) -> Mask:
     return np.asarray(pc.match_substring_regex(strings, pattern), np.bool_)
 
 
-def any_of(words: str) -> str:
-    """Turn words that are parted by white space into a pattern for any one of them."""
-    return f"(?:{'|'.join(words.split())})"
+def is_among(strings: pa.Array, words: str) -> Mask:
+    """Flag the strings that are one of these words, which white space parts."""
+    return np.asarray(pc.is_in(strings, _listed(words)), np.bool_)
+
+
+@cache
+def _listed(words: str) -> pa.Array:
+    return pa.array(words.split(), pa.large_string())
 
 
 def _line_ends(utf8: Bytes) -> Ints:

@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow.compute as pc
 
 from tokenloom.support.arrays import Ints, Mask, totals
-from tokenloom.text.segmenting.layout import Layout, matches
-from tokenloom.text.segmenting.short_forms import LEADS_ON, LOWER, OPENER, UPPER
+from tokenloom.text.segmenting.layout import SPACE, Layout, is_among, matches
+from tokenloom.text.segmenting.short_forms import LOWER, UPPER, leads_on, opens
 from tokenloom.text.segmenting.utf8 import in_code_points, strings_between
 
 # Text that was wrapped has lines of about these many characters.
@@ -13,11 +13,11 @@ _NARROWEST, _USUAL, _WIDEST = 28, 50, 135
 # A line is full if the next word would take it past this share of its paragraph's widest.
 _FULL = 0.8
 
-_BULLET = "[-*+•◦▪‣·\u2013]"
+_BULLETS = "-*+•◦▪‣·\u2013"
 _NUMBER = r"\(?(?:\d{1,2}|[A-Za-z])[.)]"
 _LONGEST_NUMBER = len("(10)")
 _LETTER = f"[{UPPER}{LOWER}]"
-_CLINICAL_ITEM = rf"^(?:(?:{_BULLET}|#)+(?:\s|{_LETTER})|#\d*[.)]|\[[ xX]?\]|\([-+]\))"
+_CLINICAL_ITEM = rf"^(?:[{_BULLETS}#]+(?:\s|{_LETTER})|#\d*[.)]|\[[ xX]?\]|\([-+]\))"
 _LABEL = rf"^{_LETTER}[\w/&()'#-]*(?: [\w/&()'#-]+){{0,4}} ?:(?:\s|{_LETTER})"
 # After a full line, only a label that prose would not have: "Abd:" or "CHIEF COMPLAINT:".
 _PLAIN_LABEL = rf"^[{UPPER}][\w/&-]*(?: [{UPPER}][\w/&-]*){{0,2}}:\s"
@@ -30,13 +30,15 @@ def list_items(layout: Layout, opens_sentence: Mask) -> tuple[Ints, Ints]:
     line and a sentence, it must be one of a series, since prose may be wrapped before "3." too.
     """
     utf8, starts, ends = layout.utf8, layout.starts, layout.ends
-    short = np.flatnonzero(ends - starts <= _LONGEST_NUMBER)
-    follows_stop = opens_sentence[short] | (utf8[ends[short - 1] - 1] == ord(":"))
-    short = short[follows_stop | layout.opens_line[short]]
-    short = short[~layout.opens_line[short + 1]]
-    is_numbered = np.isin(utf8[ends[short] - 1], list(b".)"))
+    may_open = opens_sentence | layout.opens_line
+    colons = layout.find(":")
+    may_open[layout.word_at(colons[utf8[colons + 1] <= SPACE] + 1)] = True
+    short = np.flatnonzero(may_open[:-1] & ~layout.opens_line[1:])
+    short = short[ends[short] - starts[short] <= _LONGEST_NUMBER]
+    lasts = utf8[ends[short] - 1]
+    is_numbered = (lasts == ord(".")) | (lasts == ord(")"))
     bullets = short[~is_numbered & layout.opens_line[short]]
-    bullets = bullets[layout.matches(bullets, f"^{_BULLET}$")]
+    bullets = bullets[is_among(layout.words(bullets), " ".join(_BULLETS))]
 
     numbers = short[is_numbered]
     numbers = numbers[layout.matches(numbers, f"^{_NUMBER}$")]
@@ -45,14 +47,14 @@ def list_items(layout: Layout, opens_sentence: Mask) -> tuple[Ints, Ints]:
     tens = np.where((tens >= ord("0")) & (tens <= ord("9")), tens & 15, 0)
     values = np.where(is_digit, 10 * tens + (last & 15), last & 31)
     in_series = values == 1
-    paragraphs = np.flatnonzero(layout.opens_paragraph).searchsorted(numbers, "right")
+    paragraphs = layout.paragraph_starts.searchsorted(starts[numbers], "right")
     for kind in map(np.flatnonzero, (is_digit, ~is_digit)):
         goes_on = (np.diff(values[kind]) == 1) & (np.diff(paragraphs[kind]) == 0)
         in_series[kind[1:]] |= goes_on
         in_series[kind[:-1]] |= goes_on
-    in_series &= ~layout.matches(np.maximum(numbers - 1, 0), LEADS_ON) | (values > 1)
-    begins_line = layout.opens_line[numbers]
     before = np.maximum(numbers - 1, 0)
+    in_series &= ~leads_on(layout.words(before)) | (values > 1)
+    begins_line = layout.opens_line[numbers]
     # "Pain: 3. Slept well." has no list, and neither has a decimal number that came apart.
     in_line = in_series & ~layout.matches(before, r"\d\.$")
     in_line &= opens_sentence[numbers] | (values == 1)
@@ -87,7 +89,7 @@ def unwrapped_lines(layout: Layout) -> Ints:
     # Masking names leaves wrapped lines ragged, so small letters after a long line go on with it.
     is_wrap = in_small_letters & (lengths[before] >= _USUAL - 10)
     is_wrap |= is_full & in_small_letters & (width >= _NARROWEST) & in_prose[before]
-    is_prose = (width >= _USUAL - 10) & in_prose[before] & ~layout.matches(firsts[1:], OPENER)
+    is_prose = (width >= _USUAL - 10) & in_prose[before] & ~opens(layout.words(firsts[1:]))
     in_capitals = ~matches(lines, f"[{LOWER}]")
     is_wrap |= is_full & (is_prose | ((width >= _USUAL) & in_prose[before] & in_capitals[before]))
     has_label = matches(lines, _LABEL)
@@ -96,6 +98,6 @@ def unwrapped_lines(layout: Layout) -> Ints:
     is_wrap &= ~np.asarray(pc.ends_with(last_words, ":"), np.bool_)[before] | in_small_letters
 
     # "vitamin A" may end a line, and a sentence may not end with "a".
-    leads_on = matches(last_words, LEADS_ON) & ~matches(last_words, "^(?:A|AS|OR)$")
-    is_wrap |= (leads_on | matches(last_words, ",$"))[before] & ~is_label
+    is_unfinished = leads_on(last_words) & ~is_among(last_words, "A AS OR")
+    is_wrap |= (is_unfinished | matches(last_words, ",$"))[before] & ~is_label
     return firsts[1:][~is_wrap | matches(after, _CLINICAL_ITEM)]

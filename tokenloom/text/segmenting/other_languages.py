@@ -18,8 +18,8 @@ WINDOW = 3000
 _MARGIN = 400
 
 
-def by_sentencex(layout: Layout, language: str, added: tuple[str, ...]) -> Ints:
-    """Find where the sentences start. `added` has the user's short forms."""
+def by_sentencex(layout: Layout, language: str, added: tuple[str, ...]) -> tuple[Ints, Ints]:
+    """Find the sentences, as `stops.after_stops` does for English."""
     utf8 = layout.utf8.copy()
     # sentencex would take all that lies between two inch marks for a quotation.
     quotes = unpaired_quotes(layout)
@@ -48,7 +48,7 @@ def by_sentencex(layout: Layout, language: str, added: tuple[str, ...]) -> Ints:
     # Japanese needs no space after a sentence, but `p.Arg117His` and `a?b=1` hold no break.
     unspaced = (depth > 0) & (squeezed[found - 1] >= 0x80)
     inner = layout.starts[word[unspaced]] + depth[unspaced]
-    return np.concatenate((layout.starts[opens_sentence[:-1]], inner))
+    return np.flatnonzero(opens_sentence), inner
 
 
 def _sentence_starts(utf8: Bytes, paragraph_edges: Ints, language: str) -> Ints:

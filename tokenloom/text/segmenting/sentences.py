@@ -44,13 +44,11 @@ def find_sentences(texts: Sequence[str], config: PreprocessConfiguration) -> Sen
     language, added = config.sentence_language, config.sentence_short_forms
     clinical = config.cleaning_profile == "clinical"
     if language in _OWN_RULES:
-        found = after_stops(layout, added, clinical)
+        words, inner = after_stops(layout, added, clinical)
     else:
-        found = by_sentencex(layout, language, added)
-    words = layout.word_at(found)
-    inner = found[found > layout.starts[words]]
+        words, inner = by_sentencex(layout, language, added)
     opens = layout.opens_paragraph.copy()
-    opens[words[found == layout.starts[words]]] = True
+    opens[words] = True
     if clinical:
         opens[unwrapped_lines(layout)] = True
     items, numbers = list_items(layout, opens)
@@ -68,5 +66,4 @@ def find_sentences(texts: Sequence[str], config: PreprocessConfiguration) -> Sen
         offsets = joined.searchsorted(origins)
         return Ragged(Ragged(joined, offsets).shifted(-origins), offsets)
 
-    paragraphs = layout.starts[layout.opens_paragraph[:-1]]
-    return Sentences(*map(within_texts, (starts, ends, paragraphs)))
+    return Sentences(*map(within_texts, (starts, ends, layout.paragraph_starts)))

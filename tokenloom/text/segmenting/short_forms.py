@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokenloom.support.arrays import Ints, Mask, filled
-from tokenloom.text.segmenting.layout import Layout, any_of, matches
+from tokenloom.text.segmenting.layout import Layout, is_among, matches
 
 
 class Ends(IntEnum):
@@ -42,7 +42,7 @@ _ENGLISH = {
     """,
 }
 # In capitals these are also a scan and a disease.
-_NOT_ALWAYS_TITLES = ["MR.", "MS.", "ms."]
+_NOT_ALWAYS_TITLES = "MR. MS. ms."
 # What may be joined to the front of a short form, as in `(pt.` and `5mg.`.
 _JOINED = "([{\"'\u201c\u2018~<>-.,/0123456789"
 
@@ -57,21 +57,17 @@ _OPENERS = """
     After An At BP CT Dr ECG EKG Follow For If In MRI On Since Start Started Stop Take That Then
     Today Was When Will
 """
-OPENER = rf"^(?:{any_of(_SURE_OPENERS + _OPENERS)}(?:$|[.,:])|[AI]$)"
-_SURE_OPENER = rf"(?i)^{any_of(_SURE_OPENERS)}(?:$|[.,:])"
-_ROUTE = rf"^{any_of('BD BID IM IV NG OD PO PR PRN QD QHS QID SC SL SQ TDS TID')}\b"
-# No sentence ends with one of these.
+_AFTER_WORD = ".,:"
+_ROUTES = "BD BID IM IV NG OD PO PR PRN QD QHS QID SC SL SQ TDS TID"
 _LEADING = """
     a about after an and as at because before between but by for from if in including into is its
     of on or per than that the their to until was were when which who with without
 """
-LEADS_ON = f"(?i)^{any_of(_LEADING)}$"
 # A letter after one of these is a label, and no one's initial.
 _LABELLED = """
     appendix class factor grade group hep hepatitis influenza phase protein stage strep type vit
-    vitamin [0-9.]+
+    vitamin
 """
-_LETTERED = f"(?i)^{any_of(_LABELLED)}$"
 
 # Unicode's own classes take longer to compile than a batch takes to match.
 UPPER = "A-ZÀ-ÖØ-ÞΆ-ΫЀ-Я"
@@ -91,7 +87,7 @@ def rules_of(words: pa.Array, english: bool, added: tuple[str, ...]) -> Ints:
     forms, listed = _short_forms(english, added)
     rules = listed[filled(pc.index_in(_keys(spellings), forms), -1)]
     if english:
-        rules[np.asarray(pc.is_in(spellings, pa.array(_NOT_ALWAYS_TITLES)))] = Ends.BEFORE_CAPITAL
+        rules[is_among(spellings, _NOT_ALWAYS_TITLES)] = Ends.BEFORE_CAPITAL
         # Letters with a stop after each: an initial, or a form such as U.S. that is not listed.
         letters = matches(spellings, rf"^[(\[\"']?(?:[{UPPER}a-z]\.-?)+$") & (rules == Ends.ALWAYS)
         is_one = pc.count_substring(spellings.filter(letters), ".").to_numpy() == 1
@@ -103,23 +99,38 @@ def rules_of(words: pa.Array, english: bool, added: tuple[str, ...]) -> Ints:
 def end_sentences(layout: Layout, words: Ints, rules: Ints) -> Mask:
     """Flag those of these short forms that end a sentence. None is the last of its paragraph."""
     following = layout.words(words + 1)
-    ends = matches(following, OPENER) & (rules != Ends.NEVER)
+    ends = opens(following) & (rules != Ends.NEVER)
     capitalised = matches(following, _CAPITALISED)
 
     closing = np.flatnonzero(rules == Ends.BEFORE_CAPITAL)
-    after = following.take(closing)
+    after = pc.ascii_rtrim(following.take(closing), _AFTER_WORD)
     # Capitals show a new sentence only in a text that has small letters too: "neg. EKG normal".
-    acronym = layout.matches(words[closing], "[a-z]") & matches(after, "^[A-Z]{2}")
-    acronym &= ~matches(after, _ROUTE)
-    ends[closing] |= capitalised[closing] | acronym | matches(after, _SURE_OPENER)
+    acronym = ~np.asarray(pc.ascii_is_upper(layout.words(words[closing])), np.bool_)
+    acronym &= matches(after, "^[A-Z]{2}") & ~is_among(after, _ROUTES)
+    is_sure = is_among(pc.ascii_lower(after), _SURE_OPENERS.lower())
+    ends[closing] |= capitalised[closing] | acronym | is_sure
 
     letters = np.flatnonzero((rules == Ends.UNLESS_INITIAL) & ~layout.opens_paragraph[words])
     before = layout.words(words[letters] - 1)
+    is_label = is_among(pc.ascii_lower(before), _LABELLED)
+    is_label |= matches(before, r"^[\d.]*\d$")  # 38.5 C.
     # "John Q. Public" and "by J. Smith" go on, and "in lead V. Rate is 80" does not.
-    in_prose = ~matches(before, f"^[{UPPER}]|[.,;:]$") & ~matches(before, LEADS_ON)
-    ends[letters] |= matches(before, _LETTERED) & ~matches(following.take(letters), LEADS_ON)
-    ends[letters] |= (in_prose | matches(before, _LETTERED)) & capitalised[letters]
+    in_prose = ~matches(before, f"^[{UPPER}]|[.,;:]$") & ~leads_on(before)
+    ends[letters] |= is_label & ~leads_on(following.take(letters))
+    ends[letters] |= (in_prose | is_label) & capitalised[letters]
     return ends
+
+
+def opens(words: pa.Array) -> Mask:
+    """Flag the words that nearly always open a sentence."""
+    bare = pc.ascii_rtrim(words, _AFTER_WORD)
+    found: Mask = is_among(bare, _SURE_OPENERS + _OPENERS) | is_among(words, "A I")
+    return found
+
+
+def leads_on(words: pa.Array) -> Mask:
+    """Flag the words that no sentence ends with."""
+    return is_among(pc.ascii_lower(words), _LEADING)
 
 
 def _keys(words: pa.Array) -> pa.Array:

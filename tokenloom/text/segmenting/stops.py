@@ -3,6 +3,8 @@
 Each rule is applied to all the stops of a batch at once, so threads can run them side by side.
 """
 
+from functools import cache
+
 import numpy as np
 import pyarrow.compute as pc
 
@@ -24,6 +26,7 @@ _AFTER_STOP = _CLOSING + "\"'\u2019\xbb*_.!?" + _WIDE_STOPS
 STOP, QUOTE = b'."'
 
 
+@cache
 def _bytes_of(characters: bytes) -> Mask:
     return np.isin(np.arange(256), list(characters))
 
@@ -37,8 +40,11 @@ _BEFORE_QUOTATION = _bytes_of(b"([{:=-" + bytes(range(SPACE + 1)))
 _LEADS_CJK = _bytes_of(bytes(range(0xE3, 0xEE)))
 
 
-def after_stops(layout: Layout, added: tuple[str, ...], clinical: bool) -> Ints:
-    """Find where a sentence starts after a stop. `added` has the user's short forms."""
+def after_stops(layout: Layout, added: tuple[str, ...], clinical: bool) -> tuple[Ints, Ints]:
+    """Find the words that open a sentence after a stop, and the positions inside words that do.
+
+    `added` has the user's short forms.
+    """
     utf8 = layout.utf8
     stops = layout.find(".!?" + _WIDE_STOPS)
     ends = _past_closers(utf8, stops)
@@ -53,9 +59,8 @@ def after_stops(layout: Layout, added: tuple[str, ...], clinical: bool) -> Ints:
     spaced &= ~layout.opens_paragraph[words + 1]
     spaced[spaced] = _ends_spaced(layout, stops[spaced], words[spaced], added)
     ends[spaced] = layout.starts[words[spaced] + 1]
-    starts = ends[spaced | inner]
-    outside: Ints = starts[~_in_asides(layout, starts)]
-    return outside
+    outside = ~_in_asides(layout, ends)
+    return words[spaced & outside] + 1, ends[inner & outside]
 
 
 def unpaired_quotes(layout: Layout) -> Ints:
@@ -142,12 +147,17 @@ def _ends_unspaced(
 
 
 def _in_asides(layout: Layout, positions: Ints) -> Mask:
-    """Flag the positions that lie inside a short bracket or quotation."""
+    """Flag those of these sorted positions that lie inside a short bracket or quotation."""
     brackets = layout.find(_OPENING + _CLOSING)
     pairs = [_pairs(layout, brackets, _is_one_of(layout.utf8, brackets, _OPENING))]
     pairs.append(_quotations(layout))
-    opens, closes = (np.sort(np.concatenate(side)) for side in zip(*pairs, strict=True))
-    inside: Mask = opens.searchsorted(positions) > closes.searchsorted(positions)
+    opens, closes = (np.concatenate(side) for side in zip(*pairs, strict=True))
+    # There are fewer asides than positions, so it is they that are searched for.
+    opened, closed = (
+        np.bincount(positions.searchsorted(side, "right"), minlength=len(positions) + 1)
+        for side in (opens, closes)
+    )
+    inside: Mask = np.cumsum(opened - closed)[:-1] > 0
     return inside
 
 
@@ -160,7 +170,7 @@ def _quotations(layout: Layout) -> tuple[Ints, Ints]:
 
 def _pairs(layout: Layout, marks: Ints, opens: Mask) -> tuple[Ints, Ints]:
     """Pair opening marks with closing ones nearby in their paragraph, the innermost first."""
-    paragraphs = layout.starts[layout.opens_paragraph[:-1]].searchsorted(marks, "right")
+    paragraphs = layout.paragraph_starts.searchsorted(marks, "right")
     firsts, lasts = [], []
     for _ in range(_NESTING):
         near = (np.diff(paragraphs) == 0) & (np.diff(marks) <= LONGEST_ASIDE)

@@ -26,13 +26,14 @@ _SPACE = r"\s\x1c-\x1f"
 _IDEOGRAPH = r"\p{Han}\p{Hiragana}"
 _WORD_CHARACTER = rf"[\w\p{{No}}--{_IDEOGRAPH}]"
 _SIGN = r"[-+\u2212\u2013]"
+_EDGE = r"(?-u:\b)"  # Unicode's word boundary would take a slower engine
 _NUMBER = rf"\d+(?:(?:[.,:/\u2044]|\^{_SIGN}?)\d+)*%?"  # 98.6  120/80  10^5  95%
 # The words of the tokenizer "clinical", and the white space between them. The first to match wins.
 _CLINICAL_WORD = rf"""
     [{_SPACE}]+
-  | \((?:{_SIGN}|\+/-)\) | \+/?- | [<>=]/?= | [-=]+>          # (-)  +/-  <=  ->
-  | (?: (?:[A-Za-z]\.)+(?:[A-Za-z]\b|{_NUMBER})                # b.i.d  q.4h
-      | [A-Za-z](?:/[A-Za-z])+\b                               # s/p
+  | \((?:{_SIGN}|\+/-)\) | \+/?- | [<>=]/?= | [-=]{{1,3}}>    # (-)  +/-  <=  ->
+  | (?: (?:[A-Za-z]\.)+(?:[A-Za-z]{_EDGE}|{_NUMBER})           # b.i.d  q.4h
+      | [A-Za-z](?:/[A-Za-z])+{_EDGE}                          # s/p
       | {_SIGN}?\.?{_NUMBER} | {_WORD_CHARACTER} )             # -4  .5  fever
     (?: {_SIGN}?{_NUMBER} | {_SIGN}\.{_NUMBER}                 # 5-10  COVID-19
       | {_WORD_CHARACTER} | ['\u2019]\p{{L}} )*                # Crohn's
@@ -85,8 +86,8 @@ def _unspaced_breaks(cleaned: Cleaned) -> Ints:
     """Find the sentence breaks with no white space on either side, in bytes of the whole batch."""
     if "sentence_breaks" not in cleaned.table.column_names:
         return np.zeros(0, np.int64)
-    breaks = cleaned.lists("sentence_breaks").shifted(offsets_of(cleaned.lengths))
-    breaks = in_bytes(cleaned.utf8, breaks)
+    in_batch = cleaned.lists("sentence_breaks").shifted(offsets_of(cleaned.lengths))
+    breaks = in_bytes(cleaned.utf8, in_batch)
     breaks = breaks[cleaned.utf8[breaks - 1] > ord(" ")]
     if not len(breaks):
         return breaks
