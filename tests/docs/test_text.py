@@ -6,8 +6,16 @@ from tests.docs.pages import DOCS, blocks
 from tokenloom import text
 from tokenloom.text.training import TrainingSettings
 
-WITH_EXAMPLES = ["text", "cleaning", "subwords", "tokenizers", "training-tokenizers", "keemena"]
-REFERENCE = [*WITH_EXAMPLES[:-1], "documents", "segmenting"]
+WITH_EXAMPLES = [
+    "text",
+    "cleaning",
+    "clinical-notes",
+    "subwords",
+    "tokenizers",
+    "training-tokenizers",
+    "keemena",
+]
+REFERENCE = [*WITH_EXAMPLES[:-1], "documents", "segmenting", "text-for-models"]
 
 
 def code_words(pages):

@@ -89,6 +89,14 @@ def test_tensors_with_numeric_values(release):
     assert timelines["numeric_values"][0].count() == 2
 
 
+@pytest.mark.parametrize("release", RELEASES[1:], ids=lambda release: release.name)
+def test_tensors_of_a_corpus(release):
+    notes = TimelineDataset(folder := release / "out/corpora/notes/export")
+    pieces = LibraryTokenizer.from_file(str(folder / "tokenizer.json"))
+    assert notes.subject_ids[0] == "a"
+    assert [pieces.id_to_token(token) for token in notes[0]["tokens"][1:3]] == ["No", "fever"]
+
+
 def test_a_meds_folder(stored):
     tokenloom("import-meds meds -p again", stored)
     columns = ["subject_id", "code", "numeric_value"]

@@ -121,12 +121,14 @@ def export_folder(
 ) -> tuple[ExportSummary, list[Notice]]:
     """Write a folder's timelines or bundle as tensors, and return what to tell the user."""
     if _holds_a_bundle(folder):
-        from tokenloom.training.text_export import write_text_export
-
-        manifest = folder / MANIFEST_FILE
-        exported = _export(partial(write_text_export, folder), [manifest], target, compute)
-        return exported, exported.notices
-    learned, footer = read_folder_tokenizer(folder, _EXPORT_IN_A_PROJECT)
+        return _export_bundle(folder, target, compute)
+    try:
+        learned, footer = read_folder_tokenizer(folder, _EXPORT_IN_A_PROJECT)
+    except TokenloomError as error:
+        if (folder / TIMELINES_FILE).exists():
+            raise
+        advice = f"For text, give the folder of a bundle, which holds {MANIFEST_FILE}."
+        raise TokenloomError(f"{error.shareable} {advice}") from error
     dataset, timelines = Collated.in_folder(folder), folder / TIMELINES_FILE
     write = partial(write_export, timelines, dataset.splits, learned)
     exported = _export(write, [timelines, dataset.splits], target, compute)
@@ -138,6 +140,20 @@ def _holds_a_bundle(folder: Path) -> bool:
         return False
     finish_commit(folder)
     return (folder / MANIFEST_FILE).exists() and not (folder / TIMELINES_FILE).exists()
+
+
+def _export_bundle(
+    folder: Path, target: Path, compute: Compute
+) -> tuple[ExportSummary, list[Notice]]:
+    from tokenloom.training.text_export import write_text_export
+
+    write = partial(write_text_export, folder)
+    exported = _export(write, [folder / MANIFEST_FILE], target, compute)
+    notices = exported.notices
+    if ((subwords := folder / "subwords") / MANIFEST_FILE).exists():  # as in a project's corpus
+        message = f"These are the corpus's words. For its subwords, export {subwords}."
+        notices.append(Notice("exported_words", 1, message))
+    return exported, notices
 
 
 def _export(

@@ -18,6 +18,7 @@ corpora:
     time_column: written
     train_tokenizer: {model: wordpiece, vocab_size: 60, min_frequency: 1}
     config: {cleaning_profile: subword_cooperative}
+    export: true
 tasks:
   death: {config: winnowing.yaml, timelines: [here@words]}
 schedule: {cron: "0 2 * * *", timezone: UTC}

@@ -258,7 +258,8 @@ class _Text:
 
     def raw_spans(self, spans: _Spans) -> Ints:
         units = self._as_units(spans)
-        return self.documents.raw_spans(units.starts, units.ends, units.offsets)
+        raw = self.documents.raw_spans(units.starts, units.ends, units.offsets)
+        return self.documents.as_written(raw, units.offsets)
 
     def _as_units(self, spans: _Spans) -> Units:
         shifts = self.origins[self.document_of(spans)]
