@@ -7,6 +7,7 @@ from itertools import pairwise
 from unittest.mock import patch
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -193,18 +194,22 @@ def test_pieces_equal_the_librarys(pair, model, change, texts, add):
 
 
 @pytest.mark.parametrize(("model", "change"), TUNED)
-def test_word_by_word_equals_whole_texts_views_included(pair, model, change):
+@pytest.mark.parametrize("only_ascii", [False, True])
+def test_word_by_word_equals_whole_texts_views_included(pair, model, change, only_ascii):
     library, tokenizer = pair(model, change)
-    texts = pa.array(awkward_texts(400), pa.large_string())
+    texts = pa.array(awkward_texts(200), pa.large_string())
+    texts = pc.replace_substring_regex(texts, r"[^\t\n -~]", "") if only_ascii else texts
     own = tokenizer._encode(texts, add_special_tokens=False, with_view=True)
     expected = WholeTextEncoder(library, model).encode(texts, with_view=True)
     assert own.ids.tolist() == expected.ids.tolist()
+    assert own.offsets.tolist() == expected.offsets.tolist()
     assert spans(own, slice(None)) == spans(expected, slice(None))
     if expected.view:
         assert own.view.texts == expected.view.texts
         assert spans(own.view, slice(None)) == spans(expected.view, slice(None))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("model", "change"), [each for each in TUNED if each[1] != added_word])
 def test_the_kernels_encode_made_up_words_as_the_library_does(pair, model, change):
     library, tokenizer = pair(model, change)

@@ -5,6 +5,7 @@ kernels of `plain_words` if they can encode it, and else to the library.
 """
 
 import re
+from dataclasses import replace
 from threading import Lock
 from typing import Any
 
@@ -43,12 +44,12 @@ class CachedWordEncoder:
         self._plain = PlainWordEncoder(self._later, rules)
         added = whole_texts.tokenizer.get_added_tokens_decoder().values()
         self._added = "|".join(re.escape(token.content) for token in added)
-        self._caches = {with_view: _WordCache(with_view) for with_view in (False, True)}
+        self._caches = {with_view: _WordCache() for with_view in (False, True)}
 
     def forget_beyond(self, memory: int) -> None:
         for with_view, cache in list(self._caches.items()):
             if cache.fullness * _MAX_BYTES > max(memory, _LEAST_BYTES):
-                self._caches[with_view] = _WordCache(with_view)
+                self._caches[with_view] = _WordCache()
 
     def encode(self, texts: pa.LargeStringArray, with_view: bool) -> PieceSpans:
         """Cut the texts into words, encode the new words, and gather all words' pieces."""
@@ -58,7 +59,7 @@ class CachedWordEncoder:
             return self._whole_texts.encode(texts, with_view)
         with_view = with_view and self._whole_texts.normalises
         if (cache := self._caches[with_view]).fullness > 1:
-            cache = self._caches[with_view] = _WordCache(with_view)
+            cache = self._caches[with_view] = _WordCache()
 
         edges = self._rules.edges(documents)
         words = strings_between(documents.utf8, edges)
@@ -71,7 +72,12 @@ class CachedWordEncoder:
         if (missing := np.flatnonzero(rows < 0)).size:
             new = words.take(missing).dictionary_encode()
             rows[missing] = self._learn(new.dictionary, cache, with_view)[new.indices.to_numpy()]
-        return cache.gather(rows, first_words)
+        # In plain ASCII no character moves, so the view needs no spans of its own.
+        plain = with_view and _is_plain_ascii(documents.utf8)
+        if plain and (views := self._whole_texts.ascii_view(texts)) is not None:
+            spans = cache.gather(rows, first_words, with_view=False)
+            return replace(spans, view=NormalisedView(views, spans.starts, spans.ends))
+        return cache.gather(rows, first_words, with_view)
 
     def _learn(self, words: pa.LargeStringArray, cache: "_WordCache", with_view: bool) -> Ints:
         """Encode new words, each in the fastest way that is exact. Return their rows."""
@@ -110,6 +116,11 @@ class CachedWordEncoder:
         own = starts >= 0  # not the line break
         offsets = offsets_of(np.bincount(word[own], minlength=len(words)))
         return PieceSpans(offsets, spans.ids[own], starts[own], ends[own])
+
+
+def _is_plain_ascii(utf8: NDArray[np.uint8]) -> bool:
+    """Tell whether there are only printable ASCII characters, tabs and line feeds."""
+    return not ((utf8 - np.uint8(ord(" ")) > 94) & (utf8 - np.uint8(ord("\t")) > 1)).any()
 
 
 class _GrowingArray:
@@ -160,8 +171,8 @@ class _Spellings:
 class _WordCache:
     """A row for each word met so far: its pieces, their spans within it, and its view."""
 
-    def __init__(self, with_view: bool) -> None:
-        self._with_view, self._lock = with_view, Lock()
+    def __init__(self) -> None:
+        self._lock = Lock()
         self._slots = np.zeros(2, np.int64)  # the hash table of `kernels.find_words`
         self._words, self._views = _Spellings(), _Spellings()
         self._offsets = _GrowingArray(np.int64, 1)
@@ -203,7 +214,7 @@ class _WordCache:
         kernels.word_entries(self._words.utf8.values, edges[first:], first, entries)
         kernels.insert_entries(self._slots, entries)
 
-    def gather(self, rows: Ints, first_words: Ints) -> PieceSpans:
+    def gather(self, rows: Ints, first_words: Ints, with_view: bool) -> PieceSpans:
         """Join the cached pieces of words into those of texts.
 
         Word w is row `rows[w]`, and text t starts at word `first_words[t]`.
@@ -213,7 +224,7 @@ class _WordCache:
         offsets = kernels.totals_of_texts(rows, first_words, stored)
         ids, starts, ends = self._words.join(rows, first_words, stored, offsets[-1])
         view = None
-        if self._with_view:
+        if with_view:
             _, *in_view = self._views.join(rows, first_words, stored, offsets[-1])
             view = NormalisedView(self._views.texts(rows, first_words), *in_view)
         return PieceSpans(offsets, ids, starts, ends, view)
