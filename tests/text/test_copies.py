@@ -100,7 +100,7 @@ def test_a_template_is_no_copy_and_hides_none(tmp_path):
 def test_identical_training_notes_count_as_one_and_so_are_no_template(tmp_path):
     train = {f"t{n}": NOTE for n in range(500)}
     _, found = search(tmp_path, train, {"same": NOTE, "near": NOTE.replace("days", "weeks")})
-    assert found == {"same": ("t0", 1, True), "near": ("t0", 27 / 28, False)}
+    assert found == {"same": ("t0", 1, True), "near": ("t0", 0.964, False)}
 
 
 def test_a_note_that_is_carried_forward_is_paired_with_a_neighbouring_day(tmp_path):

@@ -23,6 +23,7 @@ from tempfile import TemporaryDirectory
 import duckdb
 import numpy as np
 import polars as pl
+import psutil
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -31,6 +32,7 @@ from numpy.typing import NDArray
 from tokenloom.io.collated import TRAINING_SPLIT
 from tokenloom.support.arrays import Ints, Mask, offsets_of, ranges
 from tokenloom.support.compute import Compute
+from tokenloom.support.errors import TokenloomError
 from tokenloom.text import stored
 from tokenloom.text.cleaned import Cleaned
 from tokenloom.text.encoded import DOCUMENTS_SCHEMA
@@ -49,9 +51,10 @@ _MIN_OVERLAP = 0.5
 _SAMPLED_PHRASES = 256  # of a longer document outside `train`, on average
 _CANDIDATES = 3  # training documents whose overlap with one document is counted in full
 _FILTER_BITS = 27  # a fuller filter lets more phrases by, which costs time and changes no result
-_BYTES_PER_TASK = 1 << 21
+_BYTES_PER_TASK = 1 << 20
 _ROWS_PER_GROUP = 1 << 17
-_DUCKDB_BYTES = (150_000_000, 500_000_000)  # for each thread: what it needs, and what helps
+_DUCKDB_BYTES = (130_000_000, 500_000_000)  # for each thread: what it needs, and what helps
+_UNCOUNTED_BYTES = 100_000_000  # what DuckDB may take beyond its limit
 
 _READ = pa.schema(map(DOCUMENTS_SCHEMA.field, ("document_id", "split", "cleaned")))
 # `document` is a row number, and `digest` stands for all of a document's words.
@@ -119,7 +122,7 @@ FROM (
 WHERE shared >= greatest({_MIN_PHRASES}, {_MIN_OVERLAP} * own_phrases)
 QUALIFY rank() OVER (PARTITION BY document ORDER BY shared DESC, original) = 1;
 
-SELECT others.document_id, others.split, training.document_id, overlap::DOUBLE, is_exact
+SELECT others.document_id, others.split, training.document_id, round(overlap::DOUBLE, 3), is_exact
 FROM (SELECT *, 1 AS overlap, true AS is_exact FROM exact UNION ALL SELECT *, false FROM near) pairs
 JOIN others ON others.document = pairs.document
 JOIN training ON training.document = pairs.original
@@ -296,19 +299,28 @@ class _ScratchTable(ExitStack):
 
 def _match(folder: Path, compute: Compute) -> Iterator[pa.Table]:
     """Run `_MATCHING` on the folder's tables, and yield its pairs in the corpus's order."""
+    pa.default_memory_pool().release_unused()
+    free = compute.memory - psutil.Process().memory_info().rss - _UNCOUNTED_BYTES
     least, most = (each * compute.threads for each in _DUCKDB_BYTES)
     settings: dict[str, str | bool | int | float | list[str]] = {
         "threads": compute.threads,
-        "memory_limit": f"{min(least + compute.spare_memory // 2, most)}B",
+        "memory_limit": f"{min(max(free, least), most)}B",
+        "allocator_flush_threshold": "16MB",
+        "allocator_bulk_deallocation_flush_threshold": "16MB",
         "temp_directory": str(folder / "spilled"),
         "preserve_insertion_order": False,
         "autoinstall_known_extensions": False,
     }
-    pa.default_memory_pool().release_unused()
     with duckdb.connect(config=settings) as database:
         database.execute("SET enable_progress_bar = false")
         for file in folder.glob("*.parquet"):
             table = database.read_parquet(glob.escape(str(file)), hive_partitioning=False)
             table.create_view(file.stem)
-        for batch in database.sql(_MATCHING).to_arrow_reader(_ROWS_PER_GROUP):
-            yield pa.table(batch.columns, schema=COPIES_SCHEMA)
+        try:
+            for batch in database.sql(_MATCHING).to_arrow_reader(_ROWS_PER_GROUP):
+                yield pa.table(batch.columns, schema=COPIES_SCHEMA)
+        except (duckdb.OutOfMemoryException, duckdb.IOException) as error:
+            raise TokenloomError(
+                f"The search for copies ran out of memory, or of disk space in {folder.parent}. "
+                "Give it a larger memory budget, or free some space."
+            ) from error
