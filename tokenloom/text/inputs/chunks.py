@@ -162,7 +162,7 @@ def _pack(parts: _Spans, wholes: _Spans, room: int, count: _Count) -> tuple[_Spa
     totals = offsets_of(later)
     bounds: Ints = np.flatnonzero(np.append(opens, True))
     firsts, stops, budgets = bounds[:-1], bounds[1:], np.full(len(bounds) - 1, room)
-    done = [np.zeros((3, 0), np.int64)]
+    done: list[Ints] = [np.zeros((3, 0), np.int64)]
     while len(firsts):
         firsts, stops = _fill(firsts, stops, budgets, alone, totals)
         counts = count(_Spans(parts.starts[firsts], parts.ends[stops - 1]))
