@@ -160,3 +160,12 @@ def test_the_manuals_project_trains_a_tokenizer_where_it_says(tmp_path):
 def test_a_mistake_about_subwords_stops_the_project_from_loading(tmp_path, entry, message):
     with pytest.raises(TokenloomError, match=rf"tokenloom\.yaml.*{message}"):
         write_corpus_project(tmp_path, **entry)
+
+
+@pytest.mark.slow
+def test_changed_numbers_are_warned_of_until_a_profile_is_chosen(tmp_path):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/notes.jsonl").write_text('{"text": "Gave 0.5 mg."}\n{"text": "Well."}\n')
+    for config, expected in (({}, [1]), ({"cleaning_profile": "classic"}, [])):
+        notices = write_corpus_project(tmp_path, config=config).run().notices.values()
+        assert [n.count for own in notices for n in own if n.kind == "numbers_changed"] == expected
