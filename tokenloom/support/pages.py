@@ -1,24 +1,67 @@
-"""The frame of every HTML page that we write. A page runs no script and loads no other file."""
+"""Rendering of every HTML page that we write, from Jinja2 templates.
 
-from html import escape
-
-_STYLE = """
-body{font:15px/1.45 system-ui,sans-serif;color:#1c2430;background:#fff;max-width:1120px;
-margin:2em auto;padding:0 1em}h1{font-size:1.6em}h2{font-size:1.2em;margin:1.8em 0 .4em}
-table{border-collapse:collapse}th,td{padding:.3em 1.2em .3em 0;text-align:left;vertical-align:top;
-border-bottom:1px solid #dde2e8}.n{text-align:right;font-variant-numeric:tabular-nums;
-white-space:nowrap}code{font-size:.88em;white-space:pre-wrap}code,h1{overflow-wrap:anywhere}
-small,.note{color:#566171}
+A page is one file. Its style sheet and scripts are inlined, and its content security policy lets
+the browser load nothing and run only those scripts. Templates escape every value.
 """
+
+from base64 import b64encode
+from collections.abc import Sequence
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+from tokenloom.support.notices import plural
+
+_PACKAGE = Path(__file__).parents[1]
+
+
+def render(template: str, title: str, scripts: Sequence[str] = (), **values: object) -> str:
+    """Fill in a template that extends support/templates/base.html.
+
+    `template` and `scripts` are paths from the top of the package. Scripts are not templates, so
+    no data can get into them: they read what they need from the page.
+    """
+    script = "\n".join(map(_read, ["support/templates/search.js", *scripts]))
+    return (
+        _environment()
+        .get_template(template)
+        .render(
+            values,
+            title=title,
+            style=Markup(_read("support/templates/pages.css")),
+            script=Markup(script),
+            script_hash=Markup(b64encode(sha256(script.encode()).digest()).decode()),
+        )
+    )
+
+
+def _read(name: str) -> str:
+    return (_PACKAGE / name).read_text("utf-8")
+
+
+def _number(value: float, spec: str = ",") -> str:
+    return format(value, spec)
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=FileSystemLoader(_PACKAGE),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"plural": plural, "number": _number}
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    return environment
 
 
 def page(title: str, body: str, style: str) -> str:
-    """Make a whole HTML document. `title` is text, `body` is HTML and `style` is extra CSS."""
-    return (
-        '<!doctype html><html lang="en"><meta charset="utf-8">\n'
-        '<meta name="viewport" content="width=device-width,initial-scale=1">\n'
-        '<meta http-equiv="Content-Security-Policy" '
-        "content=\"default-src 'none'; style-src 'unsafe-inline'\">\n"
-        f"<title>{escape(title)}</title><style>{_STYLE}{style}</style>\n"
-        f"<h1>{escape(title)}</h1>\n{body}</html>\n"
+    """Frame a body that is HTML already."""
+    return render("support/templates/base.html", title).replace(
+        "<main>", f"<style>{style}</style><main>{body}", 1
     )
