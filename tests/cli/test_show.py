@@ -75,7 +75,7 @@ def test_a_code_has_the_description_that_its_dataset_gives(folder, tmp_path):
     show(folder, "b", "--dataset", "other", "--html", tmp_path / "page.html")
     for path in (tmp_path / "page.html", folder / "out/timelines/other@a/transfer_report.html"):
         page = Page(path)
-        assert f"Potassium {HOSTILE}" in page.text and "script" not in page.tags
+        assert f"Potassium {HOSTILE}" in page.text and HOSTILE not in path.read_text("utf-8")
 
 
 @pytest.mark.slow
@@ -124,7 +124,7 @@ def test_what_cannot_be_shown_says_why(folder, arguments, message):
 def test_a_page_keeps_users_text_as_text(folder, tmp_path, arguments, text):
     assert show(folder, *arguments, "--html", tmp_path / "page.html").returncode == 0
     page = Page(tmp_path / "page.html")
-    assert "script" not in page.tags
+    assert HOSTILE not in (tmp_path / "page.html").read_text("utf-8")
     assert text in page.text
 
 

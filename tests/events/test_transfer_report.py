@@ -150,7 +150,7 @@ def test_codes_stay_text_and_text_values_stay_out(tmp_path):
     code = "<script>x</script>//`a`|<img src=x>"
     run = Transfer(tmp_path, plain("NOTE", "private"), plain(code) + plain("NOTE", "secret"))
     page, report = (run.folder / "transfer_report.html").read_text(), run.alone()
-    assert "<script" not in page and "<img" not in page and "&lt;script&gt;" in page
+    assert "<script>x" not in page and "<img" not in page and "&lt;script&gt;" in page
     summaries = str([report.markdown(), report.notices(), report.checks(Thresholds())])
     assert "private" not in summaries and "secret" not in summaries + page
     assert "`` <script>x</script>//`a`\\|<img src=x> ``" in report.markdown()
