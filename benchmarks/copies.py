@@ -31,20 +31,18 @@ def main() -> None:
 
 
 def measure(kind: str, size: int, memory: str) -> dict[str, str]:
-    """Bundle one corpus without splits and with them. Only the second looks for copies."""
+    """Bundle one corpus, which looks for its copies, and then time that search alone."""
     with tempfile.TemporaryDirectory() as scratch:
         notes, out = Path(scratch, "notes.parquet"), Path(scratch, "bundle")
         megabytes = harness.apart(write_notes, notes, size, kind) / 1e6
         command = [harness.program("tokenloom"), "bundle", notes, "-o", out, "--memory", memory]
-        without = harness.measure(command)
-        with_splits = harness.measure([*command, "split_column=split"])
+        whole = harness.measure([*command, "split_column=split"])
         seconds, found, others = harness.apart(search_again, out, memory)
     return {
         "corpus": kind,
         "notes": f"{size:,} ({megabytes:.0f} MB)",
-        "`bundle`, no splits": f"{without.seconds:.1f} s, {without.peak_bytes / 1e6:.0f} MB",
-        "with splits": f"{with_splits.seconds:.1f} s, {with_splits.peak_bytes / 1e6:.0f} MB",
-        "the search alone": f"{seconds:.2f} s",
+        "all of `bundle`": f"{whole.seconds:.1f} s, {whole.peak_bytes / 1e6:.0f} MB",
+        "the search's CPU time": f"{seconds:.2f} s",
         "planted copies found": f"{found} of {PLANTED}",
         "other pairs": f"{others:,}",
     }
@@ -90,9 +88,9 @@ def search_again(bundle: Path, memory: str) -> tuple[float, int, int]:
     from tokenloom.text.copies import write_copies
 
     compute = Compute.within(memory=TypeAdapter(ByteSize).validate_python(memory))
-    began = time.perf_counter()
+    began = time.process_time()
     write_copies(bundle / "documents.parquet", bundle / "again.parquet", compute)
-    seconds = time.perf_counter() - began
+    seconds = time.process_time() - began
     pairs = pl.read_parquet(bundle / "copies.parquet")
     if not pairs.equals(pl.read_parquet(bundle / "again.parquet")):
         sys.exit("Two searches of one corpus gave different pairs.")
