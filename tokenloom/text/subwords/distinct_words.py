@@ -187,8 +187,8 @@ class _WordCache:
         """Return the row of each word, or -1."""
         rows = np.empty(len(edges) - 1, np.int64)
         with self._lock:
-            known = self._words.utf8.values, self._words.edges.values
-            kernels.find_words(self._slots, *known, utf8, edges, rows)
+            table = self._slots, self._words.utf8.values, self._words.edges.values
+        kernels.find_words(*table, utf8, edges, rows)
         return rows
 
     def add(self, words: pa.LargeStringArray, spans: PieceSpans, findable: bool = True) -> Ints:

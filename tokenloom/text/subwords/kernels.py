@@ -57,16 +57,18 @@ def find_words(
 ) -> None:
     """Set `rows` to each word's index among the known ones, or to -1.
 
-    A slot holds a word's hash in its upper half, and its row plus one in the lower.
+    A slot holds a word's hash in its upper half, and its row plus one in the lower. Another thread
+    may be filling slots meanwhile, so rows past the known ones are passed over.
     """
-    mask = len(slots) - 1
+    mask, known_rows = len(slots) - 1, len(known_edges) - 1
     for word in range(len(edges) - 1):
         start, size = edges[word], edges[word + 1] - edges[word]
         hashed = _hash(utf8, start, start + size)
         at, found = hashed & mask, -1
         while found < 0 and slots[at]:
             row = (slots[at] & 0xFFFFFFFF) - 1
-            if slots[at] >> 32 == hashed and known_edges[row + 1] - known_edges[row] == size:
+            is_candidate = slots[at] >> 32 == hashed and row < known_rows
+            if is_candidate and known_edges[row + 1] - known_edges[row] == size:
                 first, same = known_edges[row], 0
                 while same < size and known[first + same] == utf8[start + same]:
                     same += 1
