@@ -48,6 +48,8 @@ def cleaned(text, settings):
         ("BE -4", "be 4"),
         (".5 mg", "5 mg"),
         ("EF 25%", "ef 25"),
+        ("ER+ PR-", "er+ pr"),
+        ("HER2-, stage II", "her2 stage ii"),
     ],
 )
 def test_the_default_cleaning_is_as_released_and_counts_the_documents_it_changes(raw, released):
@@ -131,7 +133,7 @@ def test_sentences_need_no_space_between_them(language, marked, tokenizer):
     ("raw", "settings", "expected"),
     [
         ("Sats 95%@RA.Lungs clear", {}, None),
-        ("5mg@hs.continue, pain@rest.Denies", {}, None),
+        ("5mg@hs.continue, pain@rest.Denies, O2@2L.nc", {}, None),
         ("2g@qq.com Jo@Clinic.Org a.b@c.de", {}, "<EMAIL> <EMAIL> <EMAIL>"),
         ("10<sup>5</sup> 10<SUP>-3</SUP>2 1<sup>st</sup>", HTML, "10^5 10^-3 2 1st"),
         ("5<b>10</b><!-- x -->2 &#49;0", HTML, "5 10 2 10"),

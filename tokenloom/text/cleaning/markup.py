@@ -126,11 +126,12 @@ _EMAIL = regex.compile(
     regex.X | regex.V1,
 )
 # Notes write @ for "at", and often lack the space after a stop: "95%@RA.Lungs clear". It is worse
-# to miss an address, so this asks for a quantity before the @, or a capitalised word at the end.
+# to miss an address, so this asks for a quantity beside the @, or a capitalised word at the end.
+_QUANTITY = r"[\d.-]++(?i:[mk]?g|mcg|m?l|lpm|cc|u|units?|meq|bpm|tabs?)"
 _SHORTHAND = regex.compile(
-    r"""(?! .*\.(?i:com|org|net|edu|gov|mil|int|info|biz|name|health|care|clinic|email|online)$ )
-    (?: [^@]*%@.* | [\d.-]++(?i:[mk]?g|mcg|m?l|lpm|cc|u|units?|meq|bpm|tabs?)@.*
-      | [^@.]++@[^.]++\.\p{Lu}\p{Ll}{2,} )""",
+    rf"""(?! .*\.(?i:com|org|net|edu|gov|mil|int|info|biz|name|health|care|clinic|email|online)$ )
+    (?: [^@]*%@.* | {_QUANTITY}@.* | [^@]*@{_QUANTITY}\..*
+      | [^@.]++@[^.]++\.\p{{Lu}}\p{{Ll}}{{2,}} )""",
     regex.X,
 )
 

@@ -32,6 +32,7 @@ _CHANGED_NUMBER = "|".join(
         rf"{_DIGIT} ?%",
         rf"(?:^|[\s(\[<>=:~^])(?:{_DASH}\.?|\.){_DIGIT}",  # -4  .5
         rf"\({_DASH}\)|\+/?{_DASH}|(?:^|\s){_DASH}ve\b",
+        rf"\b(?:[A-Z]{{2,4}}\d{{0,2}}|Rh){_DASH}(?:[\s,.;/)]|$)",  # PR-  HER2-
     ]
 )
 # 1,000 means the same without its comma, and an address or a tag is not read as a number.
