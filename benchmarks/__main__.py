@@ -15,6 +15,7 @@ RUNS = [
     "growth",
     "one_patient",
     "transfer_report --copies 100 --runs 3",
+    "transfer_drafts",
     "collate_tables --csv",
     "collate_joins",
     "text_bundles",

@@ -110,7 +110,22 @@ def test_patients_with_the_highest_values_are_no_change_of_unit(clif, lab, patie
     medians = clif.events.filter(f"LAB-RES//{lab}" == CODE).group_by("subject_id")
     chosen = medians.agg(VALUE.median()).sort("numeric_value", "subject_id").tail(patients)
     report = clif.report(clif.events.join(chosen, on="subject_id", how="semi"))
-    assert [flag for flag in report.flagged if flag.kind == "unit"] == []
+    assert [flag for flag in report.flagged if "unit" in flag.kind] == []
+
+
+def test_held_out_subjects_raise_no_flag(clif):
+    assert clif.report(clif.held_out).flagged == []
+
+
+@pytest.mark.parametrize(
+    ("code", "scale", "offset"),
+    [(CREATININE, 88.4, 0), ("LAB-RES//hemoglobin", 10, 0), ("VTL//temp_c", 1.8, 32)],
+)
+def test_a_second_unit_in_some_subjects_is_flagged(clif, code, scale, offset):
+    some = pl.col("subject_id").rank("dense") % 4 == 0
+    mixed = pl.when(some).then(VALUE * scale + offset).otherwise(VALUE)
+    [flag] = clif.report(changed(clif.held_out, code, mixed)).flagged
+    assert (flag.code, flag.kind) == (code, "mixed_units")
 
 
 def test_a_sampled_report_is_the_same_whatever_the_threads_and_order(clif):

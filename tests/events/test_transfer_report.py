@@ -78,13 +78,13 @@ def test_the_rates_are_those_of_the_timelines(tmp_path, settings):
         name: (split.tokens, split.unknown_tokens) for name, split in run.summary.splits.items()
     }
     assert alone.by_prefix["LAB"].unknown_tokens >= 250
-    assert run.kinds == {"LAB//creatinine": "unit", "LAB//haemoglobin": "unknown_code"}
+    assert run.kinds == {"LAB//creatinine": "unit", "LAB//haemoglobin": "unit"}
     assert "LAB//hemoglobin" in run.json["unseen_source_codes"]
     assert [check.passed for check in alone.checks(Thresholds(max_flagged=2))] == [False, True]
     codes = pl.read_parquet(run.folder / "transfer_codes.parquet")
     assert codes.select("code", "events", "flag").rows() == [
         ("LAB//creatinine", 250, "unit"),
-        ("LAB//haemoglobin", 250, "unknown_code"),
+        ("LAB//haemoglobin", 250, "unit"),
         ("SEX", 41, None),
     ]
 
@@ -136,13 +136,13 @@ def test_values_lost_to_a_plausible_range_are_flagged(tmp_path):
     assert run.kinds == {"A": "out_of_range"}
 
 
-def test_lookalikes_are_named_but_not_renamed(tmp_path):
+def test_lookalikes_are_neither_renamed_nor_suggested(tmp_path):
     source = plain("DX//diabetes_type_1") + lab("LAB//pco2_venous", 30, spread=0.1)
     target = plain("DX//diabetes_type_2") + lab("LAB//po2_venous", 45, spread=0.1)
     run = Transfer(tmp_path, source, target + plain("DX//rare", subjects=2))
-    assert {code: (flag["nearest"][0], flag["rename_to"]) for code, flag in run.flags.items()} == {
-        "DX//diabetes_type_2": ("DX//diabetes_type_1", None),
-        "LAB//po2_venous": ("LAB//pco2_venous", None),
+    assert {code: (flag["nearest"], flag["rename_to"]) for code, flag in run.flags.items()} == {
+        "DX//diabetes_type_2": ([], None),
+        "LAB//po2_venous": ([], None),
     }
 
 
@@ -196,4 +196,4 @@ def test_a_description_stands_beside_its_code_and_tells_the_usual_factor(tmp_pat
     assert found.flags[code]["scale"] == pytest.approx(1 / 88.4)  # and not a power of ten
     codes = pl.read_parquet(found.folder / "transfer_codes.parquet")
     assert codes["description"].to_list() == ["Creatinine"]
-    assert f"{code}</code><br>Creatinine" in (found.folder / "transfer_report.html").read_text()
+    assert "<bdi>Creatinine" in (found.folder / "transfer_report.html").read_text()

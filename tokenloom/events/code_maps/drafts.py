@@ -2,6 +2,7 @@
 
 import csv
 import filecmp
+import io
 import math
 import shutil
 from collections.abc import Sequence
@@ -31,6 +32,29 @@ def write_draft(
 
     `mapped_events` is what `apply_code_map` wrote. It tells which new codes the data had already.
     """
+    # Without the byte-order mark, Excel does not read UTF-8.
+    with path.open("w", encoding="utf-8-sig", newline="") as file:
+        # Quoted, a code such as NULL is not read back as missing.
+        rows = map(_cells, _combine(proposed, applied, mapped_events))
+        csv.writer(file, quoting=csv.QUOTE_ALL).writerows([COLUMNS, *rows])
+
+
+def lines_to_add(
+    proposed: Sequence[Rule], applied: CodeMap | None, mapped_events: Path | None
+) -> str:
+    """Spell rules as lines of a draft. One for a code that `applied` made replaces that rule."""
+    earlier = set(applied.rules if applied else ())
+    rules = [rule for rule in _combine(proposed, applied, mapped_events) if rule not in earlier]
+    text = io.StringIO()
+    csv.writer(text, quoting=csv.QUOTE_ALL, lineterminator="\n").writerows(
+        _cells(replace(rule, reason="")) for rule in rules
+    )
+    return text.getvalue()
+
+
+def _combine(
+    proposed: Sequence[Rule], applied: CodeMap | None, mapped_events: Path | None
+) -> list[Rule]:
     earlier = applied.rules if applied else ()
     later = {rule.code: rule for rule in proposed}
     not_in_data = {rule.new_code for rule in earlier}
@@ -38,11 +62,7 @@ def write_draft(
         not_in_data -= applying.merged_codes(mapped_events)
     taken = not_in_data | {rule.code for rule in earlier}
     rules = [_compose(rule, later.get(rule.new_code)) for rule in earlier]
-    rules += [rule for rule in later.values() if rule.code not in taken]
-    # Without the byte-order mark, Excel does not read UTF-8.
-    with path.open("w", encoding="utf-8-sig", newline="") as file:
-        # Quoted, a code such as NULL is not read back as missing.
-        csv.writer(file, quoting=csv.QUOTE_ALL).writerows([COLUMNS, *map(_cells, rules)])
+    return rules + [rule for rule in later.values() if rule.code not in taken]
 
 
 def keep_edited_draft(

@@ -11,13 +11,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokenloom.events import stored
-from tokenloom.events.code_maps.drafts import write_draft
+from tokenloom.events.code_maps.drafts import lines_to_add, write_draft
 from tokenloom.events.code_maps.rules import CodeMap, Rule
 from tokenloom.events.engine.jobs import BinnedDataset
 from tokenloom.events.learned import WITHHELD, Learned
 from tokenloom.events.transfer.counts import count_codes, count_tokens
-from tokenloom.events.transfer.flags import Evidence, find_flags, suspects
-from tokenloom.events.transfer.names import source_codes
+from tokenloom.events.transfer.evidence import Evidence, source_codes
+from tokenloom.events.transfer.flags import find_flags, suspects
+from tokenloom.events.transfer.labs import LabTable, lab_table
+from tokenloom.events.transfer.matching import find_matches, propose
 from tokenloom.events.transfer.page import render_page
 from tokenloom.events.transfer.report import (
     CODES_FILE,
@@ -26,6 +28,7 @@ from tokenloom.events.transfer.report import (
     HTML_FILE,
     JSON_FILE,
     Flag,
+    Proposal,
     Rate,
     Thresholds,
     TransferReport,
@@ -48,18 +51,25 @@ def write_report(
     title: str,
     applied: CodeMap | None = None,
     descriptions: Mapping[str, str] | None = None,
+    pair: tuple[str, str] | None = None,
 ) -> TransferReport:
     """Write a dataset's report and its draft code map into `staging`.
 
     `applied` is the code map that the dataset went through. `descriptions` puts its codes in words.
+    `pair` has the names of the dataset and the tokenizer in a project. Without it, `title` is the
+    name of the dataset's folder.
     """
     report = build_report(binned, learned, compute, thresholds, descriptions)
-    described = json.dumps(_as_json(report, thresholds, title), indent=1, allow_nan=False)
-    staging.path(JSON_FILE).write_text(described + "\n", "utf-8")
-    staging.path(HTML_FILE).write_text(render_page(report, thresholds, title), "utf-8", "replace")
+    described = _as_json(report, thresholds, title) | {"code_map": applied and applied.path.name}
+    text = json.dumps(described, indent=1, allow_nan=False)
+    staging.path(JSON_FILE).write_text(text + "\n", "utf-8")
     pq.write_table(report.codes, staging.path(CODES_FILE), compression="zstd")
-    remedies = [_rule(flag) for flag in report.flagged if flag.scale or flag.rename_to]
-    write_draft(remedies, staging.path(DRAFT_FILE), applied, binned.dataset.source.events)
+    events = binned.dataset.source.events
+    firm, doubtful = (list(map(_rule, report.rules(firm=firm))) for firm in (True, False))
+    write_draft(firm, staging.path(DRAFT_FILE), applied, events)
+    lines = lines_to_add(doubtful, applied, events)
+    page = render_page(report, thresholds, title, pair, applied, lines)
+    staging.path(HTML_FILE).write_text(page, "utf-8", "replace")
     return report
 
 
@@ -69,12 +79,13 @@ def build_report(
     compute: Compute,
     thresholds: Thresholds,
     descriptions: Mapping[str, str] | None = None,
+    labs: LabTable | None = None,
 ) -> TransferReport:
-    """Count the target's tokens, sample the values of its suspect codes, and flag them."""
+    """Count the target's tokens, sample its values, match its unknown codes, and flag codes."""
     tokens = binned.word_table.tokens(learned.lookup)
     counts = count_codes(binned, learned, tokens)
     shares = compare_shares(binned.event_types, learned)
-    wanted = np.logical_or.reduce(suspects(counts, shares))
+    wanted = np.logical_or.reduce([*suspects(counts, shares), counts.values > 0])
     wanted &= counts.events >= thresholds.min_subjects
     found = Evidence(
         learned,
@@ -85,8 +96,12 @@ def build_report(
         int(np.count_nonzero(binned.dataset.spans.events)),
         thresholds.min_subjects,
         descriptions or {},
+        binned.dataset.source,
+        labs or lab_table(),
     )
-    flagged, skipped = find_flags(found)
+    matches, unmatched = find_matches(found)
+    flagged, conversions, skipped = find_flags(found, matches)
+    proposals = conversions + propose(found, matches, binned)
     rates = count_tokens(binned, learned, tokens, compute)
     return TransferReport(
         learned.fingerprint,
@@ -95,9 +110,10 @@ def build_report(
         _rates_by(1, rates),
         rates,
         flagged,
-        skipped,
+        skipped + unmatched,
         found.source.unseen,
         _code_table(found, flagged),
+        proposals,
     )
 
 
@@ -147,9 +163,8 @@ def _code_table(found: Evidence, flagged: list[Flag]) -> pa.Table:
     return table.filter(counts.events > 0).sort_by("code")
 
 
-def _rule(flag: Flag) -> Rule:
-    new_code = flag.rename_to or flag.code
-    return Rule(flag.code, new_code, flag.scale or 1, flag.offset or 0, flag.reason)
+def _rule(rule: Proposal) -> Rule:
+    return Rule(rule.code, rule.new_code, rule.scale, rule.offset, rule.reason)
 
 
 def _as_json(report: TransferReport, thresholds: Thresholds, title: str) -> dict[str, Any]:
@@ -162,6 +177,8 @@ def _as_json(report: TransferReport, thresholds: Thresholds, title: str) -> dict
         "tokenizer_fingerprint": report.tokenizer_fingerprint,
         **_rate(report.total),
         "flagged": [asdict(flag) for flag in report.flagged],
+        "proposals": [asdict(rule) for rule in report.proposals],
+        "unknown_tokens_by_remedy": report.unknown_tokens_by_remedy(),
         "checks": [asdict(check) for check in report.checks(thresholds)],
         "skipped": [asdict(skipped) for skipped in report.skipped],
         "counts": report.counts(),

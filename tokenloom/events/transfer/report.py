@@ -22,9 +22,10 @@ CODES_FILE = "transfer_codes.parquet"
 DRAFT_FILE = "code_map_draft.csv"
 CHECKS = ("unknown_rate", "flagged_codes")
 _FLAGS_SHOWN = 20
-Kind = Literal["unit", "out_of_range", "pile_up", "unknown_code", "unknown_words"]
+Kind = Literal["mixed_units", "unit", "out_of_range", "pile_up", "unknown_code", "unknown_words"]
 KINDS: tuple[Kind, ...] = get_args(Kind)  # the worst first
 _FOUND = {
+    "mixed_units": "values that seem to be in two units",
     "unit": "a likely change of unit",
     "out_of_range": "most values outside the plausible range",
     "pile_up": "values piled in one bin",
@@ -33,8 +34,9 @@ _FOUND = {
 }
 _CONVERT = "If the unit differs, give a scale or offset in a code map"
 _LEARN = "or learn or extend a tokenizer on this data."
-_REMEDIES = {
-    "unit": "Review the conversions in code_map_draft.csv, and apply them as a code map.",
+REMEDIES = {
+    "mixed_units": "In the collation config, convert one unit or make the unit part of the code.",
+    "unit": "Review the conversions in transfer_report.html, and apply them as a code map.",
     "out_of_range": f"{_CONVERT}; or learn a tokenizer with wider value_ranges.",
     "pile_up": f"{_CONVERT}; or learn a tokenizer on this data.",
     "unknown_code": f"Rename them to known codes in a code map, {_LEARN}",
@@ -64,6 +66,20 @@ class Flag:
     nearest: tuple[str, ...] = ()
     rename_to: str | None = None
     description: str | None = None
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """A rule for a code map. A firm one goes into the draft, and a doubtful one is only listed."""
+
+    code: str
+    new_code: str
+    scale: float
+    offset: float
+    reason: str
+    firm: bool
+    events: int
+    mended_tokens: int = 0  # the unknown tokens that it would make known, estimated
 
 
 @dataclass(frozen=True)
@@ -102,6 +118,18 @@ class TransferReport:
     skipped: list[Skipped]
     unseen_source_codes: list[str]
     codes: pa.Table
+    proposals: list[Proposal]
+
+    def rules(self, *, firm: bool) -> list[Proposal]:
+        return [rule for rule in self.proposals if rule.firm == firm]
+
+    def unknown_tokens_by_remedy(self) -> dict[str, int]:
+        """Split the unknown tokens by what would mend them."""
+        firm, doubtful = (
+            sum(rule.mended_tokens for rule in self.rules(firm=firm)) for firm in (True, False)
+        )
+        rest = self.total.unknown_tokens - firm - doubtful
+        return {"firm_rules": firm, "doubtful_rules": doubtful, "extending": rest}
 
     @property
     def unknown_rate(self) -> float:
@@ -147,7 +175,7 @@ class TransferReport:
         for kind in KINDS:
             if codes := [flag.code for flag in self.flagged if flag.kind == kind]:
                 found = f"Flagged {plural(len(codes), 'code')} for {_FOUND[kind]}"
-                message = f"{found}: {first_few(codes)}. {_REMEDIES[kind]}"
+                message = f"{found}: {first_few(codes)}. {REMEDIES[kind]}"
                 notices.append(Notice(f"transfer_{kind}", len(codes), message))
         return notices
 

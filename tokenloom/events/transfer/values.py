@@ -39,7 +39,7 @@ class Sample:
         order = np.lexsort((subject_of, values))
         _, subject, sizes = np.unique(subject_of[order], return_inverse=True, return_counts=True)
         votes = np.append(0, np.cumsum(1 / sizes[subject])) / max(len(sizes), 1)
-        return TargetValues(values[order].astype(np.float64), votes, len(sizes))
+        return TargetValues(values[order].astype(np.float64), votes, len(sizes), subject)
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,7 @@ class TargetValues:
     ordered: NDArray[np.float64]
     votes: NDArray[np.float64]
     subjects: int
+    subject_of: Ints
 
 
 def draw_sample(

@@ -206,6 +206,7 @@ def _report_step(pipeline: "Pipeline", key: PartitionKey) -> Step:
                 title=key.name,
                 applied=applied,
                 descriptions=data.descriptions(),
+                pair=(key.dataset, key.tokenizer),
             )
         findings = Findings(
             summary=report.markdown(),
@@ -264,7 +265,7 @@ def _events_by_prefix(step: Step) -> str:
 
 TRANSFER_REPORT = Stage(
     name="transfer_report",
-    version=2,
+    version=3,
     partitions="pairs",
     folder="timelines/{}",
     main_file="transfer_codes.parquet",
