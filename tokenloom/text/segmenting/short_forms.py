@@ -99,7 +99,7 @@ def rules_of(words: pa.Array, english: bool, added: tuple[str, ...]) -> Ints:
 def end_sentences(layout: Layout, words: Ints, rules: Ints) -> Mask:
     """Flag those of these short forms that end a sentence. None is the last of its paragraph."""
     following = layout.words(words + 1)
-    ends = opens(following) & (rules != Ends.NEVER)
+    ends: Mask = opens(following) & (rules != Ends.NEVER)
     capitalised = matches(following, _CAPITALISED)
 
     closing = np.flatnonzero(rules == Ends.BEFORE_CAPITAL)
