@@ -12,7 +12,7 @@ from tests.project.notes import write_notes, write_wordpiece
 from tokenloom.project.showing import find_timeline
 from tokenloom.support.errors import TokenloomError, TokenloomWarning
 from tokenloom.views.show.lines import timeline_lines
-from tokenloom.views.show.pages import timeline_page
+from tokenloom.views.show.timeline_page import timeline_page
 
 pytestmark = pytest.mark.slow
 
@@ -123,8 +123,9 @@ def test_show_prints_a_note_as_text_at_its_marker(project):
     assert "NOTE//END" in lines[at + 3]
     assert "are shown" not in lines[0]
     page = timeline_page(timeline)
-    assert (page.count(">NOTE</text>"), page.count("<title>NOTE")) == (1, 1)
-    assert "Fevers\n&lt;b&gt;home" in page
+    assert page.count('<td class="text">') == 1
+    assert '<div dir="ltr">&lt;b&gt;home' in page
+    assert [each.event.value for each in timeline.tokens if each.event] == [1, 2]
 
 
 def test_an_extension_follows_the_range_and_a_frozen_tokenizer_keeps_or_gains_it(project, tmp_path):

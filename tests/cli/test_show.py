@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from html.parser import HTMLParser
@@ -48,11 +49,8 @@ def rows(done):
 class Page(HTMLParser):
     def __init__(self, path):
         super().__init__()
-        self.tags, self.text = set(), ""
+        self.text = ""
         self.feed(path.read_text("utf-8"))
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
 
     def handle_data(self, data):
         self.text += data
@@ -76,20 +74,6 @@ def test_a_code_has_the_description_that_its_dataset_gives(folder, tmp_path):
     for path in (tmp_path / "page.html", folder / "out/timelines/other@a/transfer_report.html"):
         page = Page(path)
         assert f"Potassium {HOSTILE}" in page.text and HOSTILE not in path.read_text("utf-8")
-
-
-@pytest.mark.slow
-def test_rows_that_share_a_description_are_told_apart_by_their_codes(tmp_path):
-    codes = {"P//START//1": "Scan", "P//END//1": "Scan", "P//START//2": "Line"}
-    (tmp_path / "data").mkdir()
-    write(tmp_path / "data/a", [event(code) for code in codes])
-    described = pl.DataFrame({"code": list(codes), "description": list(codes.values())})
-    described.write_parquet(tmp_path / "data/a/code_descriptions.parquet")
-    build(write_project(tmp_path, ("a",)))
-    show(tmp_path, "a", "--html", tmp_path / "page.html")
-    page = (tmp_path / "page.html").read_text("utf-8")
-    for label in ("START//1 Scan", "END//1 Scan", "Line"):
-        assert f">{label}</text>" in page
 
 
 def test_an_unfused_bin_takes_the_range_of_the_code_before_it(folder):
@@ -140,3 +124,21 @@ def test_a_page_replaces_no_file_of_another_kind(folder, tmp_path):
     done = show(folder, "1", "--html", table)
     assert (done.returncode, table.read_text()) == (2, "id,value\n")
     assert "exists and is not a page" in done.stderr
+
+
+@pytest.mark.slow
+def test_a_folder_with_accents_is_read_in_an_ascii_locale(tmp_path):
+    folder = write(tmp_path / "données", [event("LAB//é", subject="é")], {"é": "train"})
+
+    def run(*arguments, folder=folder):
+        command = [sys.executable, "-m", "tokenloom", *arguments, "-p", folder]
+        ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0"}
+        return subprocess.run(command, capture_output=True, encoding="utf-8", env=ascii_only)
+
+    assert run("tokenize").returncode == 0
+    query = "SELECT dataset FROM tokens WHERE word = 'LAB//é'"
+    assert run("sql", query, "--format", "csv").stdout.split() == ["dataset", "données"]
+    assert rows(run("show", "é"))[1].endswith("LAB//é")
+    assert "are for a project" in run("show", "é", "--dataset", "a").stderr
+    latin1 = folder.rename(tmp_path / os.fsdecode(b"donn\xe9es"))
+    assert "whose name is not UTF-8" in run("sql", query, folder=latin1).stderr

@@ -24,7 +24,7 @@ COMMANDS: dict[Callable[..., None], list[str]] = {
     status: ["--project my-demo"],
     ui: ["--project my-demo --port 3001"],
     sql: ['"SELECT word, count FROM lookup ORDER BY count DESC LIMIT 10" --format csv'],
-    show: ["L0001 --project my-demo", "L0001 --project my-demo --html stay.html"],
+    show: ["L0001 --project my-demo", "28258130 -p data/processed --html stay.html"],
     collate: [
         "-c collation.yaml -r data/raw -p data/processed",
         "-c clif -r data/clif -p data/processed default_timezone=America/Chicago",

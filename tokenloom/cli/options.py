@@ -83,6 +83,11 @@ RawFolderOption = Annotated[
 
 TokenizedFolderOption = Annotated[Path, folder_option("A folder that has been tokenized.")]
 
+CodeMapOption = Annotated[
+    Path | None,
+    path_option("--code-map", metavar="FILE", help="The code map that tokenize was given."),
+]
+
 OverridesArgument = Annotated[
     list[str] | None,
     typer.Argument(help="key=value changes a setting; ~key deletes one.", show_default=False),

@@ -1,4 +1,4 @@
-"""The commands that read a project's outputs: sql and show."""
+"""The commands that read the outputs of a project or a folder: sql and show."""
 
 import sys
 from enum import StrEnum
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tokenloom.cli.console import say, warn
-from tokenloom.cli.options import ProjectOption
+from tokenloom.cli.options import CodeMapOption, ProjectOption, folder_option
 
 if TYPE_CHECKING:
     from tokenloom.views.catalog import Outputs
@@ -19,6 +19,9 @@ _LIST_OF_VIEWS = """
     FROM duckdb_views() AS views JOIN duckdb_columns() ON table_oid = view_oid
     WHERE NOT views.internal
     GROUP BY view_oid, view_name, views.comment ORDER BY view_oid"""
+
+
+FolderOption = Annotated[Path | None, folder_option("A folder to read, in place of a project.")]
 
 
 class Format(StrEnum):
@@ -32,6 +35,7 @@ def sql(
         str | None, typer.Argument(help="DuckDB SQL. Leave it out to list the views.")
     ] = None,
     project: ProjectOption = None,
+    folder: FolderOption = None,
     output_format: Annotated[
         Format,
         typer.Option(
@@ -39,12 +43,23 @@ def sql(
         ),
     ] = Format.TABLE,
 ) -> None:
-    """Query the events, timelines, vocabularies and documents of a project."""
+    """Query the events, timelines, vocabularies and documents of a project or a folder."""
+    if folder and project:
+        raise typer.BadParameter("Give either -p or --project.")
+    if folder:
+        from tokenloom.views.folder import viewed_folder
+
+        with viewed_folder(folder) as (outputs, _):
+            _answer(outputs, query, output_format)
+        return
     from tokenloom.project.file.outline import read_outline
     from tokenloom.project.location import find_project
     from tokenloom.project.outputs import viewed
 
-    outputs = viewed(read_outline(find_project(project)))
+    _answer(viewed(read_outline(find_project(project))), query, output_format)
+
+
+def _answer(outputs: "Outputs", query: str | None, output_format: Format) -> None:
     if query and query.strip():
         if not any((outputs.root / kind).is_dir() for kind in ("datasets", "corpora")):
             warn("The project has no outputs yet, so its views are empty. Run: tokenloom run")
@@ -85,6 +100,7 @@ def _describe_views() -> None:
 def show(
     subject: Annotated[str, typer.Argument(help="A subject's id, or with --corpus a document's.")],
     project: ProjectOption = None,
+    folder: FolderOption = None,
     dataset: Annotated[
         str | None, typer.Option(metavar="NAME", help="Needed if several have the subject.")
     ] = None,
@@ -97,25 +113,37 @@ def show(
     html: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write a self-contained page instead.")
     ] = None,
+    code_map: CodeMapOption = None,
 ) -> None:
     """Print a timeline with its times and bin ranges, or a document with its tokens."""
     if corpus and (dataset or tokenizer):
         raise typer.BadParameter("--corpus goes with neither --dataset nor --tokenizer.")
+    if folder and (project or dataset or tokenizer or corpus):
+        raise typer.BadParameter(
+            "--project, --dataset, --tokenizer and --corpus are for a project, and -p for a folder."
+        )
+    if code_map and not folder:
+        raise typer.BadParameter("--code-map goes with -p. A project knows its own maps.")
     if html and html.suffix.lower() not in {".html", ".htm"} and html.expanduser().exists():
         raise typer.BadParameter(f"{html} exists and is not a page. Name a file ending in .html.")
+    from tokenloom.events.code_maps.rules import read_code_map
     from tokenloom.io.publishing import publish
     from tokenloom.project.file.outline import read_outline
     from tokenloom.project.location import find_project
-    from tokenloom.project.showing import find_document, find_timeline
+    from tokenloom.project.showing import find_document, find_folder_timeline, find_timeline
+    from tokenloom.views.show.document_page import document_page
     from tokenloom.views.show.lines import document_lines, timeline_lines
-    from tokenloom.views.show.pages import document_page, timeline_page
+    from tokenloom.views.show.timeline_page import timeline_page
 
-    loaded = read_outline(find_project(project))
     if corpus:
-        document = find_document(loaded, subject, corpus)
+        document = find_document(read_outline(find_project(project)), subject, corpus)
         shown = document_page(document) if html else "\n".join(document_lines(document))
     else:
-        timeline = find_timeline(loaded, subject, dataset, tokenizer)
+        timeline = (
+            find_folder_timeline(folder, subject, read_code_map(code_map) if code_map else None)
+            if folder
+            else find_timeline(read_outline(find_project(project)), subject, dataset, tokenizer)
+        )
         shown = timeline_page(timeline) if html else "\n".join(timeline_lines(timeline))
     if html is None:
         say(shown)

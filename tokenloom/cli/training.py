@@ -8,6 +8,7 @@ import typer
 from tokenloom.cli.console import report, say
 from tokenloom.cli.options import (
     ClusterOption,
+    CodeMapOption,
     MemoryOption,
     OverridesArgument,
     ThreadsOption,
@@ -18,11 +19,6 @@ from tokenloom.cli.options import (
     verbose_option,
 )
 from tokenloom.support.errors import TokenloomError
-
-CodeMapOption = Annotated[
-    Path | None,
-    path_option("--code-map", metavar="FILE", help="The code map that tokenize was given."),
-]
 
 
 def winnow(

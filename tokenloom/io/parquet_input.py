@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tokenloom.io.object_storage import OBJECT_BUFFER, ObjectPath, SourcePath, for_arrow
-from tokenloom.support.errors import TokenloomError
+from tokenloom.support.errors import TokenloomError, not_utf8
 from tokenloom.support.notices import Notice, plural
 
 _EXACT_BELOW = {16: 2**11, 32: 2**24, 64: 2**53}  # whole numbers, by the width of a float
@@ -30,6 +30,8 @@ def reading(path: SourcePath) -> Iterator[None]:
         yield
     except (PermissionError, MemoryError):
         raise
+    except UnicodeEncodeError as error:  # Arrow takes only paths in UTF-8
+        raise TokenloomError(not_utf8(str(path))) from error
     except (pa.ArrowException, OSError, UnicodeError) as error:
         raise TokenloomError(
             f"{path} cannot be read as Parquet: it is empty, cut short, damaged or in another "

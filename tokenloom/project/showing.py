@@ -1,16 +1,22 @@
-"""Finding one subject's timeline, or one document, among a project's outputs."""
+"""Finding one subject's timeline, or one document, among a project's outputs or in a folder."""
 
-from tokenloom.events.stored import TOKENIZER_FILE
+from pathlib import Path
+
+from tokenloom.events.code_maps.rules import CodeMap
+from tokenloom.events.provenance import CODE_MAP_KEY
+from tokenloom.events.stored import TIMELINES_FILE, TOKENIZER_FILE, read_footer
 from tokenloom.events.tokenizer_file import read_tokenizer
+from tokenloom.io.collated import EVENTS_FILE
 from tokenloom.project.file.outline import Outline
 from tokenloom.project.manifest import FileHashes
 from tokenloom.project.outputs import readable_folder, viewed
 from tokenloom.project.stage import Output
 from tokenloom.project.stages.tokenizers import LOOKUP
 from tokenloom.support.errors import TokenloomError
+from tokenloom.views.folder import viewed_folder
 from tokenloom.views.query import connect
 from tokenloom.views.show.document import Document, read_document
-from tokenloom.views.show.timeline import Timeline, read_timeline
+from tokenloom.views.show.timeline import Source, Timeline, read_timeline
 
 
 def find_timeline(
@@ -41,12 +47,40 @@ def find_timeline(
             )
         for name, by in own:
             folder = readable_folder(Output(LOOKUP, by, outline.output), FileHashes(outline.folder))
-            fused = read_tokenizer(folder / TOKENIZER_FILE).settings.fused
-            if timeline := read_timeline(views, subject, name, by, fused):
+            learned = read_tokenizer(folder / TOKENIZER_FILE)
+            events = outline.output / "datasets" / name / EVENTS_FILE
+            source = Source(name, by, learned, events, "Use `tokenloom run` to bring them in step.")
+            if timeline := read_timeline(views, subject, source):
                 return timeline
     raise TokenloomError(
         f"No such subject has a timeline in {', '.join(map('@'.join, asked))}. Check the id, or "
         "build the timelines with `tokenloom run`.",
+        f'The id given was "{subject}".',
+    )
+
+
+def find_folder_timeline(folder: Path, subject: str, code_map: CodeMap | None) -> Timeline:
+    """Read a timeline from a tokenized folder. `code_map` is the one that `tokenize` was given."""
+    with viewed_folder(folder) as (outputs, learned):
+        if not (learned and outputs.pairs):
+            raise TokenloomError(
+                f"{folder} has no {TIMELINES_FILE}. Run `tokenloom tokenize` on it first. "
+                "A document can be shown only from a project, since a bundle has no raw text."
+            )
+        if not (folder / EVENTS_FILE).exists():
+            remedy = f"Put the {EVENTS_FILE} that was tokenized into {folder}."
+        elif CODE_MAP_KEY in read_footer(folder / TIMELINES_FILE):
+            remedy = "With --code-map, give the map that `tokenize` was given."
+        elif code_map:
+            raise TokenloomError(f"{folder} was tokenized with no code map. Leave out --code-map.")
+        else:
+            remedy = "Tokenize the folder again."
+        source = Source(*outputs.pairs[0], learned, folder / EVENTS_FILE, remedy, code_map)
+        with connect(outputs) as views:
+            if timeline := read_timeline(views, subject, source):
+                return timeline
+    raise TokenloomError(
+        f"No such subject has a timeline in {folder}. Check the id.",
         f'The id given was "{subject}".',
     )
 

@@ -69,6 +69,15 @@ def require_file_system(path: Path) -> Path:
     return path
 
 
+def not_utf8(text: str) -> str:
+    """Explain a path or an argument that holds bytes which Python could not decode."""
+    shown = text.encode(errors="backslashreplace").decode()
+    return (
+        f'"{shown}" is not valid in this locale\'s encoding. Use a UTF-8 locale or set '
+        "PYTHONUTF8=1, and rename any file or folder whose name is not UTF-8."
+    )
+
+
 def _without_secrets(message: str) -> str:
     """Hide what follows a URL's scheme if it holds credentials, as one typed in error may."""
     return _SECRET_IN_URL.sub(lambda url: f"{url[0].partition(':')[0]}://***", message)

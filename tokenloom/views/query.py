@@ -12,7 +12,7 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from tokenloom.support.errors import TokenloomError
+from tokenloom.support.errors import TokenloomError, not_utf8
 from tokenloom.views.catalog import Outputs, literal
 from tokenloom.views.event_views import EVENT_VIEWS, LABEL_VIEWS, NOTE_VIEWS
 from tokenloom.views.text_views import TEXT_VIEWS
@@ -39,6 +39,10 @@ def view_statements(outputs: Outputs) -> list[str]:
 
 def connect(outputs: Outputs) -> duckdb.DuckDBPyConnection:
     """Open an in-memory DuckDB connection that has all the views, and downloads nothing."""
+    try:
+        str(outputs.root.absolute()).encode()
+    except UnicodeEncodeError as error:
+        raise TokenloomError(not_utf8(error.object)) from error
     connection = duckdb.connect(
         config={
             **NO_DOWNLOADS,

@@ -47,7 +47,7 @@ def _aligned(outputs: Outputs) -> Iterator[Partition]:
 def _documents(file: ParquetFile, _: Partition) -> str:
     time, zone = file.column("time"), file.zone("time")
     return f"""
-        SELECT document_id, text, split, cleaned AS cleaned_text,
+        SELECT document_id, {file.column("text")} AS text, split, cleaned AS cleaned_text,
             {file.column("subject_id")} AS subject_id,
             {zone.wall(time)} AS time,
             {zone.utc(time)} AS time_utc

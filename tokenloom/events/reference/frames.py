@@ -34,10 +34,10 @@ def read_events(dataset: Collated, settings: TokenizerSettings) -> pl.LazyFrame:
             )
     # `value_ranges` waits for `bin_data`, which also takes events from elsewhere.
     settings = settings.model_copy(update={"value_ranges": {}})
-    return (_transformed(events, settings) if transforms_in_use(settings) else events).lazy()
+    return (transformed(events, settings) if transforms_in_use(settings) else events).lazy()
 
 
-def _transformed(events: pl.DataFrame, settings: TokenizerSettings) -> pl.DataFrame:
+def transformed(events: pl.DataFrame, settings: TokenizerSettings) -> pl.DataFrame:
     table = events.to_arrow(compat_level=pl.CompatLevel.oldest()).combine_chunks()
     columns = {name: one_chunk(table[name]) for name in table.column_names}
     encoded = {n: columns[n].dictionary_encode() for n in ("subject_id", "code", "text_value")}

@@ -150,7 +150,7 @@ def tokenize_data(
 ) -> pl.LazyFrame:
     """A row per subject, with the tokens of its events and their times in timeline order."""
     tokens = (
-        _in_timeline_order(events, settings)
+        in_timeline_order(events, settings)
         .with_columns(time.fill_null(time.min().over(subject)))
         .explode("token")
     )
@@ -166,7 +166,7 @@ def tokenize_data(
     return timelines
 
 
-def _in_timeline_order(events: pl.LazyFrame, settings: TokenizerSettings) -> pl.LazyFrame:
+def in_timeline_order(events: pl.LazyFrame, settings: TokenizerSettings) -> pl.LazyFrame:
     places = {prefix: place for place, prefix in enumerate(settings.prefix_order)}
     section = (
         pl.when(code == "BOS").then(0)

@@ -1,7 +1,9 @@
 "use strict";
+// Searches ignore case and accents.
+const fold = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase();
+
 // Each search box hides the children of its list that lack one of the words typed.
 for (const box of document.querySelectorAll("input[data-filters]")) {
-  const fold = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase();
   box.parentElement.hidden = false;
   box.addEventListener("input", () => {
     const items = [...document.getElementById(box.dataset.filters).children];

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from tokenloom.support.notices import plural
 from tokenloom.views.show.document import Document
-from tokenloom.views.show.timeline import Timeline
+from tokenloom.views.show.timeline import Timeline, Token
 
 _WIDEST_PADDED = 60
 _NOTE_MARGIN = "          | "
@@ -35,7 +35,7 @@ def timeline_lines(timeline: Timeline) -> Iterator[str]:
             format_time(each.time),
             str(each.token),
             each.word,
-            each.value,
+            _value(each),
             timeline.describe(each),
         )
         for each in timeline.tokens
@@ -47,6 +47,15 @@ def timeline_lines(timeline: Timeline) -> Iterator[str]:
         yield line
         for text in each.note.text.splitlines() if each.note else ():
             yield f"{_NOTE_MARGIN}{_visible(text)}".rstrip()
+
+
+def _value(token: Token) -> str:
+    """A note's heading, or the event that a word does not name, or else a bin's range."""
+    if token.note:
+        return token.note.heading
+    if token.event and (token.stands_for or token.token == 0):
+        return " ".join(filter(None, (token.event.code, token.event.recorded)))
+    return token.meaning.range
 
 
 def document_lines(document: Document) -> Iterator[str]:
