@@ -1,5 +1,5 @@
 format_version: 1
-created_dttm: '2026-12-31T01:11:17+00:00'
+created_dttm: '2026-12-31T01:50:56+00:00'
 is_training: true
 cfg:
   n_bins: 2

@@ -1,5 +1,5 @@
 format_version: 1
-created_dttm: '2026-12-31T01:12:14+00:00'
+created_dttm: '2026-12-31T01:51:50+00:00'
 is_training: true
 cfg:
   n_bins: 2
