@@ -51,3 +51,10 @@ def test_spacers_that_cocoa_would_label_otherwise_are_warned_of(saved):
     assert Tokenizer.from_yaml(theirs).cfg.insert_spacers
     with pytest.warns(TokenloomWarning, match="spacers do not rise"):
         Tokenizer.from_yaml(theirs.replace("6mt+: 262980", "1m-5m: 1"))
+
+
+def test_a_file_past_the_size_limit_is_refused_unread(tmp_path):
+    with (path := tmp_path / "tokenizer.yaml").open("wb") as file:
+        file.truncate(2**30 + 1)
+    with pytest.raises(TokenloomError, match="may have 1 GiB at most"):
+        Tokenizer.load(path)

@@ -98,6 +98,7 @@ def test_quotes_and_row_numbers_hold_deep_in_a_file(tmp_path):
         (b'secret,a,"1\n2,b,3', "opens a quote"),
         (b'secret,a,"1\n2,b,"3"', "opens a quote"),
         (b"secret,\xe9,1", "is not utf-8 text. Set encoding"),
+        (b"secret,\xe9,1,too,wide", "is not utf-8 text. Set encoding"),
         (b"secret,\xe9", "is not utf-8 text. Set encoding"),
         (b'secret,"2" long",1', "opens a quote"),
         (rb'secret,"2\" long",1', "writes a quote inside a value as .*Spark"),

@@ -36,6 +36,7 @@ from tokenloom.support.arrays import offsets_of
 from tokenloom.support.errors import TokenloomError, TokenloomWarning
 
 FORMAT_VERSION = 1
+MAX_FILE_BYTES = 1 << 30
 
 _TABLES = ("lookup", "counts", "bins", "bin_counts", *PACKED)
 _DEEPEST_SETTING = 16
@@ -57,6 +58,11 @@ def read_tokenizer(path: Path) -> Learned:
     if not path.is_file():
         problem = "is a folder" if path.is_dir() else "does not exist"
         raise TokenloomError(f"{path} {problem}. Give the path of a tokenizer.yaml.")
+    if (size := path.stat().st_size) > MAX_FILE_BYTES:
+        raise TokenloomError(
+            f"{path} has {size:,} bytes, and a tokenizer.yaml may have {MAX_FILE_BYTES >> 30} GiB "
+            "at most. Check that it is one. To learn a smaller one, set max_vocab_size."
+        )
     return from_yaml(path.read_bytes(), str(path))
 
 
