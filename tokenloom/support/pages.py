@@ -58,10 +58,3 @@ def _environment() -> Environment:
     environment.filters |= {"plural": plural, "number": _number}
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     return environment
-
-
-def page(title: str, body: str, style: str) -> str:
-    """Frame a body that is HTML already."""
-    return render("support/templates/base.html", title).replace(
-        "<main>", f"<style>{style}</style><main>{body}", 1
-    )
