@@ -54,4 +54,5 @@ def test_every_data_file_goes_into_the_wheel():
         present.update(folder.rglob("[!.]*.*"))
         for pattern in patterns["*"] + patterns.get(package, []):
             packed.update(folder.glob(pattern))
-    assert {path for path in present - packed if path.suffix not in (".py", ".pyc")} == set()
+    left_out = {path for path in present - packed if "__pycache__" not in path.parts}
+    assert {path for path in left_out if path.suffix != ".py"} == set()
