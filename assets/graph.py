@@ -98,6 +98,7 @@ class ProjectGraph:
         step = project.pipeline.step(context.asset_key.path[-1], context.partition_key)
         history = History(self.names, project.pipeline, context.instance, context.log)
         bases = base_steps(step)
+        project.pipeline.create_folder(project.pipeline.output)
         outcome = project.build(step, self.resource(context, COMPUTE_KEY), first=bases)
         history.catch_up(bases)
         return history.result(step, outcome)

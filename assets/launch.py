@@ -16,7 +16,7 @@ from filelock import FileLock
 
 from tokenloom.project.pipeline import Pipeline
 from tokenloom.project.runner import RunObserver, run_pipeline
-from tokenloom.project.state import prepare_instance
+from tokenloom.project.state import instance_folder, prepare_instance, using_instance
 from tokenloom.project.status import Freshness
 from tokenloom.project.summary import RunSummary
 from tokenloom.support.compute import Progress
@@ -92,7 +92,8 @@ def _execute_refresh(pipeline: Pipeline, command: RunCommand) -> RunSummary:
 
     project = ProjectGraph(pipeline)
     stage_assets(project)
-    with open_instance(pipeline.folder) as instance:
+    pipeline.create_folder(instance_folder(pipeline.folder))
+    with using_instance(pipeline.folder), open_instance(pipeline.folder) as instance:
         try:
             refresh_job(project, command).execute_in_process(_QUIET, instance)
         except Exception:

@@ -10,7 +10,7 @@ from tokenloom.cli.console import say
 from tokenloom.cli.demo import demo
 from tokenloom.cli.events import share, tokenize
 from tokenloom.cli.pipeline import pipeline
-from tokenloom.cli.project import init, run, status, ui
+from tokenloom.cli.project import clean, init, run, status, ui
 from tokenloom.cli.queries import show, sql
 from tokenloom.cli.sources import collate, export_meds, import_meds
 from tokenloom.cli.training import export, label, winnow
@@ -22,6 +22,7 @@ COMMANDS: dict[Callable[..., None], list[str]] = {
     init: ["my-project"],
     run: ["--project my-demo", "--dataset mimic --force"],
     status: ["--project my-demo"],
+    clean: ["--dry-run", "--project my-demo"],
     ui: ["--project my-demo --port 3001"],
     sql: ['"SELECT word, count FROM lookup ORDER BY count DESC LIMIT 10" --format csv'],
     show: ["L0001 --project my-demo", "28258130 -p data/processed --html stay.html"],

@@ -1,4 +1,4 @@
-"""The commands that work on a project: init, run, status and ui."""
+"""The commands that work on a project: init, run, status, clean and ui."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -134,6 +134,7 @@ def _report(pipeline: "Pipeline", summary: "RunSummary") -> None:
 
 def status(project: ProjectOption = None) -> None:
     """Show which outputs are fresh, stale or missing, and why."""
+    from tokenloom.project.cleaning import removed_outputs
     from tokenloom.project.pipeline import Pipeline
     from tokenloom.project.status import Freshness
     from tokenloom.project.summary import standing_warnings
@@ -154,8 +155,34 @@ def status(project: ProjectOption = None) -> None:
     if troubled := [step.label for step in found if step.trouble]:
         advice = f" Mend {first_few(troubled)}, then use `tokenloom run`."
     say(f"Steps: {tally}.{advice}")
+    if removed := [output.label for output in removed_outputs(loaded)]:
+        say(
+            f"Still stored, but no longer in {PROJECT_FILE}: {first_few(removed)}. "
+            "`tokenloom clean` deletes those that the project does not read."
+        )
     if schedule := loaded.config.schedule:
         say(f'Schedule: "{schedule.cron}" in {schedule.timezone}, while `tokenloom ui` is running.')
+
+
+def clean(
+    project: ProjectOption = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only list what would be deleted.")
+    ] = False,
+) -> None:
+    """Delete removed outputs, earlier tokenizers and the run history."""
+    from tokenloom.project.cleaning import delete, find_unneeded, what_remains
+    from tokenloom.project.pipeline import Pipeline
+
+    loaded, found = Pipeline(project), []
+    for each in find_unneeded(loaded) if dry_run else delete(loaded):
+        found.append(each)
+        is_inside = each.place.is_relative_to(loaded.folder)
+        place = each.place.relative_to(loaded.folder) if is_inside else each.place
+        say(f"{'Would delete' if dry_run else 'Deleted'} from {place}: {each.what}.")
+    if not found:
+        say("There is nothing to delete.")
+    report(Notice("still_stored", 1, message) for message in what_remains(loaded, found))
 
 
 def ui(
@@ -165,10 +192,13 @@ def ui(
     ] = 3000,
 ) -> None:
     """Serve the Dagster UI and daemon, to this machine only."""
-    from tokenloom.project.file.config import load_project_config
+    from tokenloom.project.pipeline import Pipeline
+    from tokenloom.project.state import instance_folder, using_instance
     from tokenloom.project.web_server import HOST, serve
 
     folder = find_project(project)
     # A mistake in the project file is easier to read here than in a browser.
-    load_project_config(folder)
-    serve(folder, port, lambda: say(f"Serving {folder} at http://{HOST}:{port} (Ctrl-C stops it)"))
+    Pipeline(folder).create_folder(instance_folder(folder))
+    ready = f"Serving {folder} at http://{HOST}:{port} (Ctrl-C stops it)"
+    with using_instance(folder):
+        serve(folder, port, lambda: say(ready))

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tokenloom.io.object_storage import SourcePath, listing_once, map_files
+from tokenloom.io.permissions import create_like_sources
 from tokenloom.io.publishing import Staging, publish, temporary_folder
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
@@ -47,6 +48,7 @@ class Job:
     @contextmanager
     def run(self, compute: Compute) -> Iterator[tuple[Staging, Compute]]:
         """Give the place to write, and `compute` with a scratch folder. Commit on success."""
+        create_like_sources(self._folder, self._stamps.keys)
         with self._scratch() as scratch, publish(self._folder) as staging:
             try:
                 yield staging, replace(compute, scratch=scratch)

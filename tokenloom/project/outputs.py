@@ -14,7 +14,7 @@ from typing import Any
 import duckdb
 from filelock import FileLock
 
-from tokenloom.io.publishing import hash_file, publish
+from tokenloom.io.publishing import clear_staging, hash_file, publish
 from tokenloom.io.versions import check_version
 from tokenloom.project.file.outline import Outline
 from tokenloom.project.manifest import NOT_BUILT, FileHashes, fingerprint, read_manifest
@@ -58,6 +58,7 @@ def write_warehouse(outline: Outline) -> Path:
         outline.output.mkdir(parents=True, exist_ok=True)
         # Outputs are listed under the lock, so the last of two writers has the latest list.
         with FileLock(outline.output / ".warehouse.lock"):
+            clear_staging(outline.output)  # such as the rows that a killed query spilled
             outputs = _viewable(outline)
             keep_lookups(outputs)
             statements = [*database_statements(outputs), _VERSION_MACRO]

@@ -9,6 +9,7 @@ from tokenloom.events.learned import Learned
 from tokenloom.events.stored import TOKENIZER_FILE
 from tokenloom.events.tokenizer_file import read_tokenizer
 from tokenloom.io.collated import Collated
+from tokenloom.io.permissions import create_like_sources
 from tokenloom.project.file.config import load_project_config
 from tokenloom.project.location import find_project
 from tokenloom.project.manifest import FileHashes
@@ -82,6 +83,10 @@ class Pipeline:
     def dataset_steps(self, dataset: str) -> list[Step]:
         """The steps that store a dataset's events and its splits."""
         return [self.step("meds", dataset), self.step("subject_splits", dataset)]
+
+    def create_folder(self, folder: Path) -> None:
+        """Create a folder if it is absent, no more open than the project's sources."""
+        create_like_sources(folder, lambda: (p for s in self.steps for p in s.sources().values()))
 
     def stored(self, name: str, partition: str) -> Output:
         """Where a stage stores a partition. Unlike `step`, a stage may ask this of itself."""

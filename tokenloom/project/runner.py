@@ -112,6 +112,7 @@ def run_pipeline(
     known: dict[Step, str] = {}  # the fingerprints of both
     errors: dict[Step, Exception] = {}
     unbuilt = set(due)
+    pipeline.create_folder(pipeline.output)
     with _stopping_on_sigterm():
         with (
             _open_compute(pipeline, compute, progress, needed=bool(due)) as opened,
@@ -169,7 +170,7 @@ def build_step(
     new_look = partial(look_around, step, hashes, known or {})
     with _explaining_file_errors(step):
         step.folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(step.folder / f".{step.name}.lock"):
+        with FileLock(step.lock_path):
             look = new_look()
             _require_fresh_upstream(step, look)
             reasons = ["it was forced"] if force and not step.is_pinned else look.why_stale(step)

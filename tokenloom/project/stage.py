@@ -108,6 +108,11 @@ class Output:
     def manifest_path(self) -> Path:
         return self.folder / f"{self.name}.manifest.json"
 
+    @property
+    def lock_path(self) -> Path:
+        """The file that is locked while the output is built or deleted."""
+        return self.folder / f".{self.name}.lock"
+
 
 @dataclass(frozen=True)
 class StepResult:

@@ -3,15 +3,15 @@
 import re
 import shutil
 import tempfile
-import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import duckdb
 import pyarrow as pa
 
+from tokenloom.io.publishing import clear_staging, temporary_folder
 from tokenloom.support.errors import TokenloomError, not_utf8
 from tokenloom.views.catalog import Outputs, literal
 from tokenloom.views.event_views import EVENT_VIEWS, LABEL_VIEWS, NOTE_VIEWS
@@ -37,23 +37,25 @@ def view_statements(outputs: Outputs) -> list[str]:
     return [statement for view in VIEWS for statement in view.statements(outputs)]
 
 
-def connect(outputs: Outputs) -> duckdb.DuckDBPyConnection:
+@contextmanager
+def connect(outputs: Outputs) -> Iterator[duckdb.DuckDBPyConnection]:
     """Open an in-memory DuckDB connection that has all the views, and downloads nothing."""
     try:
         str(outputs.root.absolute()).encode()
     except UnicodeEncodeError as error:
         raise TokenloomError(not_utf8(error.object)) from error
-    connection = duckdb.connect(
-        config={
-            **NO_DOWNLOADS,
-            "python_enable_replacements": False,
-            # Rows that spill stay with the outputs, not in whatever folder the user is in.
-            "temp_directory": str(outputs.root.absolute() / f".spill-{uuid.uuid4().hex}"),
-        }
-    )
-    connection.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
-    connection.execute(";\n".join(view_statements(outputs)))
-    return connection
+    config = {**NO_DOWNLOADS, "python_enable_replacements": False, "temp_directory": ""}
+    with ExitStack() as held:
+        # Rows that spill stay with the outputs, in a folder that only we can open. Someone who
+        # may not write there can still run any query that fits in memory.
+        if outputs.root.is_dir():
+            with suppress(TokenloomError):
+                clear_staging(outputs.root)
+                config["temp_directory"] = str(held.enter_context(temporary_folder(outputs.root)))
+        connection = held.enter_context(duckdb.connect(config=config))
+        connection.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+        connection.execute(";\n".join(view_statements(outputs)))
+        yield connection
 
 
 @contextmanager

@@ -28,6 +28,7 @@ from tokenloom.io.collated import (
 )
 from tokenloom.io.jobs import Job
 from tokenloom.io.object_storage import SourcePath
+from tokenloom.io.permissions import create_like_sources
 from tokenloom.io.publishing import finish_commit
 from tokenloom.sources.accounting import Ledger, Report
 from tokenloom.sources.budget import batch_rows
@@ -82,6 +83,7 @@ def export_folder(
     with job.run(compute) as (staging, compute):
         assert compute.scratch
         new = staging.path(target.name)
+        create_like_sources(new, lambda: sources)
         for part in (layout.DATA, "metadata"):
             (new / part).mkdir(parents=True)
         subjects = _assign_subjects(events, splits, rows_per_shard)
