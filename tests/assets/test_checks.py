@@ -18,6 +18,11 @@ from tokenloom.project.stages import STAGES
 from tokenloom.text.stored import BundleFileWriter
 
 
+@pytest.fixture(autouse=True)
+def every_code_is_common(monkeypatch):
+    monkeypatch.setattr("tokenloom.project.rare_codes.MIN_SUBJECTS", 1)
+
+
 def built(project):
     build(project)
     return project

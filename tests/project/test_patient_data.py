@@ -1,6 +1,8 @@
 """Withdrawing a patient, what `clean` spares, and who can open what a project writes."""
 
+import base64
 import os
+import re
 import shutil
 import stat
 import sys
@@ -11,7 +13,7 @@ import polars as pl
 import pytest
 from filelock import FileLock
 
-from tests.assets.runs import run
+from tests.assets.runs import recorded, run
 from tests.project.hospitals import snapshot, stale, write_dataset, write_project
 from tokenloom import TokenloomError
 from tokenloom.cli.project import clean, status
@@ -26,6 +28,7 @@ posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX permissi
 def write_patients(project, withdrawn=False):
     rows = [(f"p{n}", "LAB//sodium", float(n)) for n in range(6)]
     if not withdrawn:
+        rows += [("p0", "LAB//sodium", 1.0), (ID, WORD, float(VALUE))]
         rows += [(ID, WORD, float(VALUE)), (ID, WORD, float("inf"))]
     events = pl.DataFrame(rows, ["subject_id", "code", "numeric_value"], orient="row")
     (folder := project / "data/a").mkdir(parents=True, exist_ok=True)
@@ -61,6 +64,12 @@ def test_run_and_clean_leave_no_trace_of_a_withdrawn_patient(tmp_path, capsys):
     (project := write_project(tmp_path)).run()
     for folder in (project.output, tmp_path / ".tokenloom/dagster"):
         assert sys.platform == "win32" or stat.S_IMODE(folder.stat().st_mode) == 0o700
+    history = recorded(project)
+    pictures = b"".join(map(base64.b64decode, re.findall(r"base64,([\w+/=]+)", history)))
+    assert "The codes may be rare" in history
+    assert WORD not in history
+    assert b"LAB//sodium" in pictures
+    assert WORD.encode() not in pictures
     for killed in (".tokenloom-work-readings.0", f".spill-{'0' * 32}"):
         shutil.copytree(tmp_path / "data/a", project.output / killed)
     write_patients(tmp_path, withdrawn=True)

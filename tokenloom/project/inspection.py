@@ -68,13 +68,18 @@ def owners(lists: pa.Array) -> np.ndarray:
     return np.repeat(np.arange(len(lists)), pc.list_value_length(lists).to_numpy())
 
 
-def prefix_chart(title: str, counted: Iterable[tuple[str, int]]) -> str:
-    """Draw the counts of codes, added up by the part before the first `//`."""
+def prefix_chart(title: str, counted: Iterable[tuple[str, int]], common: Iterable[str]) -> str:
+    """Draw the counts of codes, added up by the part before the first `//`.
+
+    Only the prefixes of `common` codes are named.
+    """
+    named = {code.partition("//")[0] for code in common}
     prefixes: Counter[str] = Counter()
     for code, count in counted:
         prefixes[code.partition("//")[0]] += count
     ranked = (+prefixes).most_common()
-    shown, rest = ranked[:MOST_BARS], ranked[MOST_BARS:]
+    shown = [pair for pair in ranked if pair[0] in named][:MOST_BARS]
+    rest = [pair for pair in ranked if pair not in shown]
     if rest:
         shown.append((f"({len(rest):,} more)", sum(count for _, count in rest)))
     return bar_chart(title, shown)

@@ -22,6 +22,7 @@ from tokenloom.project.inspection import (
     spread_rows,
 )
 from tokenloom.project.manifest import CheckRecord, Findings, Manifest, read_manifest
+from tokenloom.project.rare_codes import common_codes
 from tokenloom.project.stage import (
     PartitionKey,
     Stage,
@@ -260,7 +261,8 @@ def _recorded_check(name: str, description: str) -> StageCheck:
 
 def _events_by_prefix(step: Step) -> str:
     codes = pq.read_table(step.file, columns=["code", "events"]).to_pydict()
-    return prefix_chart("Events by prefix", zip(codes["code"], codes["events"], strict=True))
+    counted = zip(codes["code"], codes["events"], strict=True)
+    return prefix_chart("Events by prefix", counted, common_codes(step))
 
 
 TRANSFER_REPORT = Stage(

@@ -12,6 +12,7 @@ from tokenloom.events.stored import TOKENIZER_FILE
 from tokenloom.io.publishing import Staging
 from tokenloom.project.inspection import MOST_BARS, ChartRow, prefix_chart, stacked_chart
 from tokenloom.project.manifest import Manifest
+from tokenloom.project.rare_codes import common_codes, without_rare_codes
 from tokenloom.project.stage import PartitionKey, Stage, StageCheck, Step, StepResult, Verdict
 from tokenloom.support.compute import Compute
 from tokenloom.support.notices import Notice, first_few
@@ -143,7 +144,7 @@ def _collapsed_bins(step: Step, _: Manifest) -> Verdict:
     found = f"{len(collapsed):,} of {len(bins):,} codes use at most half of their bins"
     worst = first_few([code for code, _ in collapsed.most_common()])
     more = f", and hold {share:.1%} of the values: {worst}." if collapsed else "."
-    return share <= _MOST_COLLAPSED, found + more
+    return share <= _MOST_COLLAPSED, without_rare_codes(found + more, common_codes(step))
 
 
 def _values_by_bin(step: Step) -> str | None:
@@ -152,6 +153,8 @@ def _values_by_bin(step: Step) -> str | None:
     if not bins.counts:
         return None
     known = [pair for pair in zip(bins.codes, bins.counts, strict=True) if pair[1].min() >= 0]
+    common = common_codes(step)
+    known = [pair for pair in known if pair[0] in common]
     commonest = sorted(known, key=lambda pair: -pair[1].sum())[:MOST_BARS]
     rows: list[ChartRow] = [
         (
@@ -167,7 +170,7 @@ def _values_by_bin(step: Step) -> str | None:
 
 def _words_by_prefix(step: Step) -> str:
     words = pq.read_table(step.file, columns=["word"])["word"].to_pylist()
-    return prefix_chart("Words by prefix", ((word, 1) for word in words))
+    return prefix_chart("Words by prefix", ((word, 1) for word in words), common_codes(step))
 
 
 BINS = Stage(
