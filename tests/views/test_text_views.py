@@ -93,7 +93,7 @@ def test_tokens_are_never_decoded_with_another_bundles_vocabulary(tmp_path):
 def test_markup_and_formulas_in_a_note_stay_text_in_csv(tmp_path, capsys):
     script, formula = '<script>alert("x")</script>,\nok', "=SUM(A1:A9) mg"
     built(tmp_path, {"a": script, "=b": formula})
-    sql("SELECT document_id, text FROM documents ORDER BY text", tmp_path, Format.CSV)
+    sql("SELECT document_id, text FROM documents ORDER BY text", tmp_path, None, Format.CSV)
     out, err = capsys.readouterr()
     assert list(csv.reader(io.StringIO(out)))[1:] == [["a", script], ["'=b", f"'{formula}"]]
     assert err == ""
