@@ -1,13 +1,20 @@
+import polars as pl
 import pytest
 from playwright.sync_api import expect
 
 from tests.assets.browser import browsing, press, see
-from tests.project.hospitals import write_project
+from tests.project.hospitals import write_dataset, write_project
 
 pytestmark = pytest.mark.slow
 
 
 def test_a_partition_is_materialised_from_the_browser_and_shows_its_metadata(tmp_path):
+    # A picture names only a code of five subjects. With few bins, it is small enough to be inline.
+    subjects = [f"p{number}" for number in range(5)]
+    write_dataset(north := tmp_path / "data/north", splits=[(each, "train") for each in subjects])
+    event = pl.read_parquet(north / "meds.parquet").drop("subject_id").head(1)
+    events = pl.DataFrame({"subject_id": subjects}).join(event, how="cross")
+    events.write_parquet(north / "meds.parquet")
     write_project(tmp_path, ["north", "south"], tokenizers={}).run()
     project = write_project(tmp_path, ["north", "south"])
     with browsing(tmp_path) as page:
