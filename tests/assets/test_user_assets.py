@@ -160,7 +160,7 @@ def whole(tmp_path_factory):
     """A project with a partition of every asset."""
     folder = tmp_path_factory.mktemp("whole")
     (folder / "note.txt").write_text("She went home.")
-    corpus = {"source": "note.txt", "train_tokenizer": {}}
+    corpus = {"source": "note.txt", "train_tokenizer": {}, "export": True}
     task = {"config": {"outcome_tokens": ["LAB//*"], "threshold": {"duration_s": 60}}}
     project = write_project(folder, corpora={"notes": corpus}, tasks={"first": task})
     build(project)
