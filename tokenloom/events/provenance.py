@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokenloom.events.code_maps.rules import CodeMap
-from tokenloom.events.stored import Footer
+from tokenloom.events.stored import TOKENIZER_KEY, Footer
 from tokenloom.io.collated import TRAINING_SPLIT, Collated, read_splits
 from tokenloom.io.parquet_input import reading
 from tokenloom.support.errors import TokenloomError
@@ -122,3 +122,8 @@ def _training_digest(splits: Path) -> str:
 
 def _digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()
+
+
+def same_timelines(one: Footer, other: Footer) -> bool:
+    """Whether two footers name the same tokenizer, events and code map."""
+    return all(one.get(key) == other.get(key) for key in (TOKENIZER_KEY, EVENTS_KEY, CODE_MAP_KEY))

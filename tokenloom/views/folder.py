@@ -16,8 +16,8 @@ import pyarrow.parquet as pq
 
 from tokenloom.events.folder import read_folder_tokenizer
 from tokenloom.events.learned import Learned
-from tokenloom.events.provenance import CODE_MAP_KEY, EVENTS_KEY
-from tokenloom.events.stored import TIMELINES_FILE, TOKENIZER_FILE, TOKENIZER_KEY, read_footer
+from tokenloom.events.provenance import same_timelines
+from tokenloom.events.stored import TIMELINES_FILE, TOKENIZER_FILE, read_footer
 from tokenloom.events.tokenizer_file import read_tokenizer
 from tokenloom.events.transfer.report import CODES_FILE
 from tokenloom.io.collated import DESCRIPTIONS_FILE, EVENTS_FILE, SPLITS_FILE, Collated
@@ -107,8 +107,7 @@ def _write_codes(dataset: Collated, path: Path) -> None:
 def _has_current_labels(folder: Path, timelines: dict[str, str]) -> bool:
     if not (folder / _LABELS_FILE).exists():
         return False
-    labels = read_footer(folder / _LABELS_FILE)
-    if all(labels.get(k) == timelines.get(k) for k in (TOKENIZER_KEY, EVENTS_KEY, CODE_MAP_KEY)):
+    if same_timelines(read_footer(folder / _LABELS_FILE), timelines):
         return True
     message = (
         f"{folder / _LABELS_FILE} is left out, since it was not made from these timelines. "

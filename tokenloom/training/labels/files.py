@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from tokenloom.events.provenance import CODE_MAP_KEY, EVENTS_KEY
-from tokenloom.events.stored import TIMELINES_FILE, TOKENIZER_KEY, Footer, read_footer
+from tokenloom.events.provenance import same_timelines
+from tokenloom.events.stored import TIMELINES_FILE, Footer, read_footer
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice, first_few
 
@@ -11,8 +11,6 @@ LABELS_FILE = "labels.parquet"
 FLAGGED_FILE = "flagged_labels.parquet"
 MEDS_FOLDER = "meds_labels"
 INFERENCE_SUFFIX = "_for_inference.parquet"
-
-_DECIDE_TIMELINES = (TOKENIZER_KEY, EVENTS_KEY, CODE_MAP_KEY)
 
 
 def label_files(folder: Path) -> dict[str, Footer]:
@@ -26,9 +24,7 @@ def stale_labels(folder: Path) -> list[Notice]:
     """Warn of label files that were made from other timelines than the folder now holds."""
     current = read_footer(folder / TIMELINES_FILE)
     stale = [
-        name
-        for name, footer in label_files(folder).items()
-        if any(footer.get(key) != current.get(key) for key in _DECIDE_TIMELINES)
+        name for name, footer in label_files(folder).items() if not same_timelines(footer, current)
     ]
     message = (
         f"Stale labels, made from other timelines: {first_few(stale)}. "
