@@ -142,9 +142,11 @@ def _collapsed_bins(step: Step, _: Manifest) -> Verdict:
             collapsed[code] = weights[index]
     share = collapsed.total() / max(sum(weights), 1)
     found = f"{len(collapsed):,} of {len(bins):,} codes use at most half of their bins"
+    if not collapsed:
+        return True, f"{found}."
     worst = first_few([code for code, _ in collapsed.most_common()])
-    more = f", and hold {share:.1%} of the values: {worst}." if collapsed else "."
-    return share <= _MOST_COLLAPSED, without_rare_codes(found + more, common_codes(step))
+    found += f", and hold {share:.1%} of the values: {worst}."
+    return share <= _MOST_COLLAPSED, without_rare_codes(found, common_codes(step))
 
 
 def _values_by_bin(step: Step) -> str | None:
