@@ -9,7 +9,6 @@ from tokenloom.assets.datasets import dataset_assets
 from tokenloom.assets.graph import IO_MANAGER_KEY, ProjectGraph
 from tokenloom.assets.partitions import project_partitions
 from tokenloom.assets.text import text_assets
-from tokenloom.assets.text_export import text_export_assets
 from tokenloom.assets.timelines import timeline_assets
 from tokenloom.assets.tokenizers import tokenizer_assets
 from tokenloom.assets.training import training_assets
@@ -26,14 +25,7 @@ from tokenloom.support.errors import TokenloomError
 
 __all__ = ["defs", "project_definitions", "project_partitions"]
 
-_DOMAINS = (
-    dataset_assets,
-    text_assets,
-    tokenizer_assets,
-    timeline_assets,
-    training_assets,
-    text_export_assets,
-)
+_DOMAINS = (dataset_assets, text_assets, tokenizer_assets, timeline_assets, training_assets)
 
 
 @dg.definitions

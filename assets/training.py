@@ -12,6 +12,10 @@ _LABEL = Job(
 _INPUTS = ObservedInputs(
     "training_inputs", "training", "The settings and data behind an export or a task's labels."
 )
+_EXPORT_CORPUS = Job("export_corpus", "Write one corpus's tokens as tensors.")
+_TEXT_INPUTS = ObservedInputs(
+    "text_export_inputs", "training", "The settings and data behind a corpus's export."
+)
 
 
 def training_assets(project: ProjectGraph) -> list[dg.AssetsDefinition]:
@@ -25,4 +29,9 @@ def training_assets(project: ProjectGraph) -> list[dg.AssetsDefinition]:
         """A task's labels, each with the number of tokens before its prediction time."""
         return project.materialize(context)
 
-    return [training_export, labels]
+    @dg.asset(**project.options("text_export", _EXPORT_CORPUS, _TEXT_INPUTS), kinds={"safetensors"})
+    def text_export(context: dg.AssetExecutionContext) -> Result:
+        """Each split's documents as tensors, with end-of-text tokens and a `tokenizer.json`."""
+        return project.materialize(context)
+
+    return [training_export, labels, text_export]

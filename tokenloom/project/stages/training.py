@@ -1,4 +1,4 @@
-"""`training_export` and `labels`: timelines as tensors, and the outcomes to predict from them."""
+"""`training_export`, `text_export` and `labels`: tokens as tensors, and the outcomes to predict."""
 
 from typing import TYPE_CHECKING
 
@@ -26,6 +26,22 @@ def _export_step(pipeline: "Pipeline", key: PartitionKey) -> Step:
 
     upstream = [timelines.input("subject_splits"), timelines.input("lookup"), timelines]
     return Step(TRAINING_EXPORT, key.name, pipeline.output, build, upstream=upstream)
+
+
+def _text_export_step(pipeline: "Pipeline", key: PartitionKey) -> Step | None:
+    """Each split's documents as tensors: their subwords if they have any, and else their words."""
+    if not pipeline.config.corpora[key.name].export:
+        return None
+    bundle = pipeline.find("subword_bundle", key.name) or pipeline.step("word_bundle", key.name)
+
+    def build(staging: Staging, compute: Compute) -> StepResult:
+        from tokenloom.training.text_export import write_text_export
+
+        exported = write_text_export(bundle.folder, staging, compute)
+        return StepResult(exported.counts, exported.notices)
+
+    upstream = [bundle.input("documents"), bundle]
+    return Step(TEXT_EXPORT, key.name, pipeline.output, build, upstream=upstream)
 
 
 def _labels_step(pipeline: "Pipeline", key: PartitionKey) -> Step:
@@ -81,6 +97,21 @@ TRAINING_EXPORT = Stage(
         "split": "Only `train` is learned from.",
         "length": "The timeline's number of tokens.",
         "row": "The timeline's index in its split's tensors.",
+    },
+)
+
+TEXT_EXPORT = Stage(
+    name="text_export",
+    version=1,
+    partitions="corpora",
+    folder="corpora/{}/export",
+    main_file="subjects.parquet",
+    make_step=_text_export_step,
+    columns={
+        "subject_id": "The document's id.",
+        "split": "Only `train` is learned from.",
+        "length": "The document's number of tokens, with the one that ends it.",
+        "row": "The document's index in its split's tensors.",
     },
 )
 
