@@ -1,9 +1,12 @@
 """Following a page of the manual as its reader would.
 
-A fenced block marked `title="PATH"` is a file to save. A `sh` block holds commands to run, and a
-`text` block is part of what the commands just above it print. Other blocks are only read.
+A fenced block marked `title="PATH"` is a file to save. A `sh` block holds commands to run, a
+`python` block holds code to run, and a `text` block is part of what the block above it prints.
+Other blocks are only read.
 """
 
+import contextlib
+import io
 import os
 import re
 import shlex
@@ -13,6 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"
+PAGES = [DOCS.parent / "README.md", *sorted(DOCS.rglob("*.md"))]
 FENCE = re.compile(r'^```(\w*)(?: title="([^"]+)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
 
 
@@ -27,8 +31,11 @@ def blocks(page):
 
 
 def follow(page, folder, skip=()):
-    """Save the page's files in `folder` and run its commands, except for the programs in `skip`."""
-    printed = ""
+    """Save the page's files in `folder`, run its blocks there, and give the names that they define.
+
+    `skip` lists programs whose commands are not run.
+    """
+    printed, names = "", {}
     for language, title, text in blocks(page):
         if title:
             (folder / title).parent.mkdir(parents=True, exist_ok=True)
@@ -37,8 +44,13 @@ def follow(page, folder, skip=()):
             lines = text.replace("\\\n", "").splitlines()
             commands = filter(None, (shlex.split(line, comments=True) for line in lines))
             printed = "".join(run(words, folder) for words in commands if words[0] not in skip)
+        elif language == "python":
+            with contextlib.chdir(folder), contextlib.redirect_stdout(io.StringIO()) as output:
+                exec(text, names)
+            printed = output.getvalue()
         elif language == "text":
             assert _squeeze(text) in _squeeze(printed), f"{page} shows\n{text}but got\n{printed}"
+    return names
 
 
 def run(words, folder):
