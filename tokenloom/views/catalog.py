@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from tokenloom.io.columns import folded
 from tokenloom.io.versions import refuse_newer
 from tokenloom.support.errors import TokenloomError
+from tokenloom.views.columns import Column
 
 # Polars applies no daylight saving from here on, and clock tokens follow Polars. DuckDB would
 # carry on, and show CLCK//04 at 05:00 in datasets whose dates are shifted into the far future.
@@ -46,19 +47,12 @@ class Partition:
 
 
 @dataclass(frozen=True)
-class ViewColumn:
-    name: str
-    kind: str  # its SQL type
-    comment: str
-
-
-@dataclass(frozen=True)
 class View:
     """A SQL view: the rows of one file in every partition, one after another."""
 
     name: str
     comment: str
-    columns: Sequence[ViewColumn]  # the partition's keys included
+    columns: Sequence[Column]  # the partition's keys included
     partitions: Callable[[Outputs], Iterator[Partition]]
     file: str  # may name a key of the partition, in braces
     # A query with the other columns, in any type. By default, the file's rows as they are stored.
@@ -66,10 +60,10 @@ class View:
 
     @property
     def names(self) -> list[str]:
-        return [column.name for column in self.columns]
+        return [name for name, _, _ in self.columns]
 
     def statements(self, outputs: Outputs) -> list[str]:
-        """The SQL that creates and describes the view. It also works in a saved database."""
+        """Write the SQL that creates and describes the view. It works in a saved database too."""
         parts = [
             self._rows(partition)
             for partition in self.partitions(outputs)
@@ -77,13 +71,13 @@ class View:
         ]
         no_rows = f"SELECT {self._typed(dict.fromkeys(self.names, 'NULL'))} WHERE false"
         body = "\nUNION ALL\n".join(parts) or no_rows
+        view = identifier(self.name)
         return [
-            f"CREATE VIEW {identifier(self.name)} AS\n{body}",
-            f"COMMENT ON VIEW {identifier(self.name)} IS {literal(self.comment)}",
+            f"CREATE VIEW {view} AS\n{body}",
+            f"COMMENT ON VIEW {view} IS {literal(self.comment)}",
             *(
-                f"COMMENT ON COLUMN {identifier(self.name)}.{identifier(column.name)} "
-                f"IS {literal(column.comment)}"
-                for column in self.columns
+                f"COMMENT ON COLUMN {view}.{identifier(name)} IS {literal(meaning)}"
+                for name, _, meaning in self.columns
             ),
         ]
 
@@ -99,33 +93,8 @@ class View:
 
     def _typed(self, values: Mapping[str, str]) -> str:
         return ", ".join(
-            f"{values[column.name]}::{column.kind} AS {identifier(column.name)}"
-            for column in self.columns
+            f"{values[name]}::{kind} AS {identifier(name)}" for name, kind, _ in self.columns
         )
-
-
-DATASET = ViewColumn("dataset", "VARCHAR", "The dataset's name in the project file.")
-TOKENIZER = ViewColumn("tokenizer", "VARCHAR", "The tokenizer's name in the project file.")
-SUBJECT = ViewColumn(
-    "subject_id", "VARCHAR", "The subject's id as text, unique within its dataset."
-)
-CODE = ViewColumn(
-    "code", "VARCHAR", "What was recorded, after the dataset's code map if it has one."
-)
-TIME = ViewColumn("time", "TIMESTAMP", "When, on the dataset's own wall clock.")
-TIME_UTC = ViewColumn(
-    "time_utc", "TIMESTAMP", "When, in UTC. NULL in a dataset without a time zone."
-)
-TOKEN = ViewColumn("token", "UINTEGER", "The number that a model sees for the word. 0 is UNK.")
-WORD = ViewColumn("word", "VARCHAR", "What the token stands for, such as a code and its bin.")
-CORPUS = ViewColumn("corpus", "VARCHAR", "The corpus's name in the project file.")
-DOCUMENT = ViewColumn(
-    "document_id", "VARCHAR", "The document's id as text, unique within its corpus."
-)
-RAW_START = ViewColumn(
-    "raw_start", "INTEGER", "Where it starts in the raw text, in code points from 0."
-)
-RAW_END = ViewColumn("raw_end", "INTEGER", "The first code point after it.")
 
 
 @dataclass(frozen=True)
@@ -140,6 +109,7 @@ class TimeZoneSql:
         return f"make_timestamp(epoch_us({time}::TIMESTAMPTZ))"
 
     def wall(self, time: str) -> str:
+        """Write SQL for the time as the zone's own clock showed it."""
         if self.name is None:
             return f"{time}::TIMESTAMP"
         shifted = f"{self.utc(time)} + to_seconds({_last_offset(self.name).total_seconds():.0f})"
@@ -152,6 +122,7 @@ class TimeZoneSql:
 
 
 def _last_offset(zone: str) -> timedelta:
+    """Find the zone's offset from UTC at END_OF_ZONE_RULES, which holds from then on."""
     if zone.startswith(("+", "-")):
         return datetime.strptime(zone, "%z").utcoffset() or timedelta()
     return END_OF_ZONE_RULES.astimezone(ZoneInfo(zone)).utcoffset() or timedelta()
@@ -182,17 +153,17 @@ class ParquetFile:
         return f"read_parquet({_path_literal(self.path)}, hive_partitioning = false)"
 
     def column(self, name: str) -> str:
-        """SQL for a column as the file spells it, or NULL if the file lacks it."""
+        """Write SQL for a column as the file spells it, or NULL if the file lacks it."""
         return identifier(self.fields[name].name) if name in self.fields else "NULL"
 
     def zone(self, name: str) -> TimeZoneSql:
-        """The time zone of a column of times, or of lists of times."""
+        """Find the time zone of a column of times, or of lists of times."""
         kind = self.fields[name].type if name in self.fields else None
         return TimeZoneSql(getattr(getattr(kind, "value_type", kind), "tz", None))
 
 
 def strings_by_token(rows: str, column: str) -> str:
-    """SQL for a list of strings, indexed by token. A token that the rows skip gives NULL."""
+    """Write SQL for a list of strings, indexed by token. A token that the rows skip gives NULL."""
     return f"""(
         SELECT list({column} ORDER BY token)
         FROM (SELECT unnest(range(max(token) + 1)) AS token FROM {rows})
@@ -200,7 +171,7 @@ def strings_by_token(rows: str, column: str) -> str:
 
 
 def same_fingerprint(key: str, tokens: Path, vocabulary: Path) -> str:
-    """SQL that checks that two files have the same fingerprint in their footers.
+    """Write SQL that checks that two files have the same fingerprint in their footers.
 
     It is checked when the query runs, since a connection or a database file may outlive a run.
     """
@@ -212,7 +183,7 @@ def same_fingerprint(key: str, tokens: Path, vocabulary: Path) -> str:
 
 
 def or_refuse(condition: str, refusal: str) -> str:
-    """SQL that is true if the condition holds, and otherwise fails the query with a message."""
+    """Write SQL that is true if the condition holds, and else fails the query with a message."""
     return f"CASE WHEN {condition} THEN true ELSE error({literal(refusal)}) END"
 
 

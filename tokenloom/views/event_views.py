@@ -10,26 +10,14 @@ import pyarrow.parquet as pq
 from tokenloom.events.learned import WITHHELD
 from tokenloom.events.stored import TIMELINES_FILE, TOKENIZER_KEY
 from tokenloom.events.transfer.report import CODES_FILE
-from tokenloom.io.collated import EVENTS_FILE, SPLITS_FILE
+from tokenloom.io.collated import DESCRIPTIONS_FILE, EVENTS_FILE, SPLITS_FILE
 from tokenloom.io.publishing import publish
+from tokenloom.views import columns
 from tokenloom.views.catalog import (
-    CODE,
-    CORPUS,
-    DATASET,
-    DOCUMENT,
-    RAW_END,
-    RAW_START,
-    SUBJECT,
-    TIME,
-    TIME_UTC,
-    TOKEN,
-    TOKENIZER,
-    WORD,
     Outputs,
     ParquetFile,
     Partition,
     View,
-    ViewColumn,
     or_refuse,
     same_fingerprint,
     strings_by_token,
@@ -45,7 +33,7 @@ def _current_lookup(pair: Partition) -> Path:
 
 
 def has_kept_lookup(folder: Path) -> bool:
-    """Whether a folder of timelines has a copy of the lookup that decodes them."""
+    """Tell whether a folder of timelines has a copy of the lookup that decodes them."""
     return _decodes(folder / KEPT_FILE, folder)
 
 
@@ -58,6 +46,7 @@ def keep_lookups(outputs: Outputs) -> None:
 
 
 def _decodes(lookup: Path, folder: Path) -> bool:
+    """Tell whether the folder's timelines were made with this lookup."""
     fingerprint = _fingerprint(lookup)
     return fingerprint is not None and fingerprint == _fingerprint(folder / TIMELINES_FILE)
 
@@ -125,7 +114,7 @@ def _tokens_times(file: ParquetFile, _: Partition) -> str:
 
 
 def _tokens(file: ParquetFile, pair: Partition) -> str:
-    """SQL for the tokens and their words, from whichever lookup has the timelines' fingerprint."""
+    """Select the tokens and their words, from whichever lookup has the timelines' fingerprint."""
     lookups = [path for path in (_current_lookup(pair), pair.folder / KEPT_FILE) if path.is_file()]
     words = "NULL::VARCHAR[]"
     for lookup in reversed(lookups):
@@ -153,9 +142,8 @@ def _tokens(file: ParquetFile, pair: Partition) -> str:
 
 def _labels(file: ParquetFile, _: Partition) -> str:
     zone = file.zone("prediction_time")
-    # Files of the first release have none of these, and those of `winnow` only some.
     optional = ", ".join(
-        f"{file.column(each.name)} AS {each.name}" for each in _LATER_LABEL_COLUMNS
+        f"{file.column(name)} AS {name}" for name, _, _ in columns.OPTIONAL_IN_LABELS
     )
     return f"""
         SELECT subject_id, split, outcome, value, censored, seconds_to_outcome, in_past, {optional},
@@ -178,15 +166,7 @@ EVENT_VIEWS = (
     View(
         name="events",
         comment="An event, as the dataset gives it.",
-        columns=(
-            DATASET,
-            SUBJECT,
-            TIME,
-            CODE,
-            ViewColumn("numeric_value", "FLOAT", "The event's number, if it has one."),
-            ViewColumn("text_value", "VARCHAR", "The event's text, if it has one."),
-            TIME_UTC,
-        ),
+        columns=columns.EVENTS,
         partitions=_datasets,
         file=EVENTS_FILE,
         select=_events,
@@ -194,39 +174,21 @@ EVENT_VIEWS = (
     View(
         name="subject_splits",
         comment="A subject and its split.",
-        columns=(
-            DATASET,
-            SUBJECT,
-            ViewColumn("split", "VARCHAR", "Tokenizers learn only from the subjects in train."),
-        ),
+        columns=columns.SUBJECT_SPLITS,
         partitions=_datasets,
         file=SPLITS_FILE,
     ),
     View(
         name="codes",
         comment="A code in words, with its parents. Join it USING (dataset, code).",
-        columns=(
-            DATASET,
-            CODE,
-            ViewColumn("description", "VARCHAR", "The code in words."),
-            ViewColumn("parent_codes", "VARCHAR[]", "The broader codes that it belongs to."),
-        ),
+        columns=columns.CODES,
         partitions=_datasets,
-        file="code_descriptions.parquet",
+        file=DESCRIPTIONS_FILE,
     ),
     View(
         name="bins",
         comment="A bin of a code: lower <= value < upper, and its count of training values.",
-        columns=(
-            TOKENIZER,
-            CODE,
-            ViewColumn("bin", "INTEGER", "From 0 for the lowest values. Bin 3 is Q3 in a word."),
-            ViewColumn("lower", "FLOAT", "The least value in the bin; -inf for the first."),
-            ViewColumn("upper", "FLOAT", "The least value above the bin; inf for the last."),
-            ViewColumn(
-                "count", "BIGINT", "Training values in the bin. NULL if unknown or withheld."
-            ),
-        ),
+        columns=columns.BINS,
         partitions=_tokenizers,
         file="bins.parquet",
         select=_bins,
@@ -234,30 +196,14 @@ EVENT_VIEWS = (
     View(
         name="lookup",
         comment="A word, its token and its count in the training split.",
-        columns=(
-            TOKENIZER,
-            WORD,
-            TOKEN,
-            ViewColumn(
-                "count", "BIGINT", "Uses in the training split. NULL if unknown or withheld."
-            ),
-        ),
+        columns=columns.LOOKUP,
         partitions=_tokenizers,
         file="lookup.parquet",
     ),
     View(
         name="tokens_times",
         comment="A timeline, as lists of tokens and times.",
-        columns=(
-            DATASET,
-            TOKENIZER,
-            SUBJECT,
-            ViewColumn("tokens", "UINTEGER[]", "The tokens in order. Position p is tokens[p + 1]."),
-            ViewColumn(
-                "times", "TIMESTAMP[]", "Each token's time, on the dataset's own wall clock."
-            ),
-            ViewColumn("times_utc", "TIMESTAMP[]", "The same in UTC. NULL without a time zone."),
-        ),
+        columns=columns.TOKENS_TIMES,
         partitions=_pairs,
         file=TIMELINES_FILE,
         select=_tokens_times,
@@ -265,16 +211,7 @@ EVENT_VIEWS = (
     View(
         name="tokens",
         comment="A token of a timeline, decoded. Positions count from 0.",
-        columns=(
-            DATASET,
-            TOKENIZER,
-            SUBJECT,
-            ViewColumn("position", "BIGINT", "The token's place in its timeline, from 0."),
-            TIME,
-            TOKEN,
-            WORD,
-            TIME_UTC,
-        ),
+        columns=columns.TOKENS,
         partitions=lambda outputs: _pairs(outputs, [*outputs.pairs, *outputs.superseded]),
         file=TIMELINES_FILE,
         select=_tokens,
@@ -282,68 +219,18 @@ EVENT_VIEWS = (
     View(
         name="transfer",
         comment="A code of a dataset, and how well a tokenizer fits it. Most have no flag.",
-        columns=(
-            DATASET,
-            TOKENIZER,
-            CODE,
-            ViewColumn("events", "BIGINT", "The dataset's events with this code."),
-            ViewColumn(
-                "unknown_rate",
-                "DOUBLE",
-                "How much of the code is unknown to the tokenizer, from 0 to 1.",
-            ),
-            ViewColumn("flag", "VARCHAR", "The kind of finding, or NULL if there is none."),
-            ViewColumn("reason", "VARCHAR", "The finding in words."),
-        ),
+        columns=columns.TRANSFER,
         partitions=lambda outputs: _pairs(outputs, outputs.reports),
         file=CODES_FILE,
     ),
 )
 
 
-_LATER_LABEL_COLUMNS = (
-    ViewColumn("past_tokens", "BIGINT", "A model may see the tokens whose position is below this."),
-    ViewColumn(
-        "follow_up_seconds", "DOUBLE", "From the cut to the outcome, or else to follow-up's end."
-    ),
-    ViewColumn("integer_value", "BIGINT", "The label, if it is a whole number."),
-    ViewColumn("float_value", "FLOAT", "The label, if it is any number."),
-    ViewColumn("categorical_value", "VARCHAR", "The label, if it is a class."),
-)
-
 LABEL_VIEWS = (
     View(
         name="labels",
         comment="A label: an outcome of a subject, at one of a task's prediction times.",
-        columns=(
-            ViewColumn("task", "VARCHAR", "The task's name in the project file."),
-            DATASET,
-            TOKENIZER,
-            SUBJECT,
-            ViewColumn("split", "VARCHAR", "The subject's split."),
-            ViewColumn(
-                "outcome", "VARCHAR", "The task's name, or a word that its outcome_tokens match."
-            ),
-            ViewColumn("prediction_time", "TIMESTAMP", "The cut, on the dataset's own wall clock."),
-            ViewColumn("value", "BOOLEAN", "The label, if it is true or false."),
-            ViewColumn(
-                "censored",
-                "BOOLEAN",
-                "Whether follow-up ends before the horizon does, without the outcome.",
-            ),
-            ViewColumn(
-                "seconds_to_outcome",
-                "DOUBLE",
-                "From the cut to the outcome. NULL where value is false.",
-            ),
-            ViewColumn(
-                "prediction_time_utc", "TIMESTAMP", "The cut in UTC. NULL without a time zone."
-            ),
-            ViewColumn(
-                "in_past", "BOOLEAN", "Whether the subject already had the outcome at the cut."
-            ),
-            *_LATER_LABEL_COLUMNS,
-        ),
+        columns=columns.LABELS,
         partitions=_labelled,
         file="labels.parquet",
         select=_labels,
@@ -355,19 +242,7 @@ NOTE_VIEWS = (
     View(
         name="note_tokens",
         comment="A token of a note in a timeline, with its raw span. A marker has no span.",
-        columns=(
-            DATASET,
-            TOKENIZER,
-            SUBJECT,
-            ViewColumn("position", "BIGINT", "The token's place in its timeline, as in tokens."),
-            CORPUS,
-            DOCUMENT,
-            ViewColumn(
-                "subword_position", "BIGINT", "Its place in its document, as in text_tokens."
-            ),
-            RAW_START,
-            RAW_END,
-        ),
+        columns=columns.NOTE_TOKENS,
         partitions=_pairs,
         file="note_tokens.parquet",
         select=_note_tokens,

@@ -2,23 +2,19 @@
 
 from collections.abc import Iterator
 
+from tokenloom.views import columns
 from tokenloom.views.catalog import (
-    CORPUS,
-    DOCUMENT,
-    RAW_END,
-    RAW_START,
-    TIME_UTC,
     Outputs,
     ParquetFile,
     Partition,
     View,
-    ViewColumn,
     literal,
     or_refuse,
     same_fingerprint,
     strings_by_token,
 )
 
+# Importing the names of a bundle from `tokenloom.text` would slow the start of every query.
 FINGERPRINT_KEY = "tokenloom.bundle"
 SUBWORDS_FOLDER = "subwords"
 
@@ -98,20 +94,7 @@ TEXT_VIEWS = (
     View(
         name="documents",
         comment="A document: its raw text, its split if it has one, and its cleaned text.",
-        columns=(
-            CORPUS,
-            DOCUMENT,
-            ViewColumn("text", "VARCHAR", "The raw text, as the source gives it."),
-            ViewColumn("split", "VARCHAR", "From the corpus's dataset or split_column, else NULL."),
-            ViewColumn(
-                "cleaned_text", "VARCHAR", "The text after cleaning, which tokens are cut from."
-            ),
-            ViewColumn("subject_id", "VARCHAR", "Whom it is about. NULL without a subject_column."),
-            ViewColumn(
-                "time", "TIMESTAMP", "When, on its dataset's clock. NULL without a time_column."
-            ),
-            TIME_UTC,
-        ),
+        columns=columns.DOCUMENTS,
         partitions=_corpora,
         file="documents.parquet",
         select=_documents,
@@ -119,38 +102,14 @@ TEXT_VIEWS = (
     View(
         name="copies",
         comment="A document outside train, and the training document that it repeats.",
-        columns=(
-            CORPUS,
-            DOCUMENT,
-            ViewColumn("split", "VARCHAR", "The copy's split, which is not train. It may be NULL."),
-            ViewColumn(
-                "training_document_id", "VARCHAR", "The training document that holds most of it."
-            ),
-            ViewColumn(
-                "overlap", "DOUBLE", "The share of its phrases found there, templates aside."
-            ),
-            ViewColumn(
-                "is_exact", "BOOLEAN", "Whether the words are the same, case and punctuation aside."
-            ),
-        ),
+        columns=columns.COPIES,
         partitions=_corpora,
         file="copies.parquet",
     ),
     View(
         name="text_tokens",
         comment="A word or subword, decoded, with its raw span. Positions count from 0.",
-        columns=(
-            CORPUS,
-            DOCUMENT,
-            ViewColumn("level", "VARCHAR", "word or subword. Both levels cover the same text."),
-            ViewColumn(
-                "position", "BIGINT", "The token's place in its document and level, from 0."
-            ),
-            ViewColumn("token", "UINTEGER", "The number that a model sees for the piece."),
-            ViewColumn("piece", "VARCHAR", "The vocabulary's string for the token."),
-            RAW_START,
-            RAW_END,
-        ),
+        columns=columns.TEXT_TOKENS,
         partitions=_levels,
         file="{level}.parquet",
         select=_text_tokens,
@@ -158,18 +117,7 @@ TEXT_VIEWS = (
     View(
         name="alignments",
         comment="A link from a unit of a document to the coarser unit that holds it.",
-        columns=(
-            CORPUS,
-            DOCUMENT,
-            ViewColumn("source_level", "VARCHAR", "The finer level: subword, word or sentence."),
-            ViewColumn(
-                "source_position", "BIGINT", "The finer unit's place in its document, from 0."
-            ),
-            ViewColumn(
-                "target_level", "VARCHAR", "The coarser level: word, sentence or paragraph."
-            ),
-            ViewColumn("target_position", "BIGINT", "The place of the unit that holds it, from 0."),
-        ),
+        columns=columns.ALIGNMENTS,
         partitions=_aligned,
         file="alignments.parquet",
         select=_alignments,
