@@ -45,7 +45,7 @@ def test_a_file_equals_the_same_keywords(tmp_path):
     ("content", "message"),
     [
         ("lowercase: true\nstrip_acents: true", "line 2, strip_acents"),
-        ("- a", "a mapping"),
+        ("- a", "lines of key: value"),
         ("sentence_language: no", 'line 1, sentence_language.*"no"'),
     ],
 )
@@ -85,3 +85,9 @@ def test_a_callable_is_stored_by_name():
 def test_cleaning_keys_take_in_breaks_but_not_words():
     assert {"lowercase", "sentence_short_forms", "record_paragraph_offsets"} <= set(CLEANING_KEYS)
     assert not {"tokenizer_name", "minimum_token_frequency"} & set(CLEANING_KEYS)
+
+
+def test_a_config_may_be_named_from_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "text.yaml").write_text("lowercase: false")
+    assert not load_text_config("~/text.yaml").lowercase

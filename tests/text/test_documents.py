@@ -268,3 +268,15 @@ def test_a_table_saved_as_txt_is_never_silently_one_document(tmp_path):
     (sheet,) = batches(write(tmp_path / "sheet.txt", "ID\tText\r\n7\ta\r\n"))
     assert "rename to .tsv" in notices_of(sheet.notices)[0].message
     assert not batches(write(tmp_path / "note.pdf.txt", "Text\nNa\t130\n"))[0].notices
+
+
+def test_extra_numbers_in_json_lines_are_read_as_in_parquet(tmp_path):
+    # pandas makes floats of a column of subjects in which one is missing.
+    path = table(tmp_path, "jsonl", text=["a"] * 4, who=[7.0, float("nan"), 8, 2.5])
+    (batch,) = batches(path, extra=["who"])
+    assert batch.extra["who"].to_pylist() == ["7", None, "8", "2.5"]
+
+
+def test_a_subject_that_may_have_been_rounded_is_not_made_whole(tmp_path):
+    (batch,) = batches(table(tmp_path, "jsonl", text=["a"], who=[2.0**60]), extra=["who"])
+    assert batch.extra["who"].to_pylist() == ["1.152921504606847e+18"]

@@ -7,9 +7,8 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import AfterValidator, Field, field_validator
 
-from tokenloom.config.settings import Integer, Settings, one_of, parse_settings
-from tokenloom.config.yaml_files import read_yaml
-from tokenloom.support.errors import TokenloomError, TokenloomWarning, suggest
+from tokenloom.config.settings import Integer, Settings, one_of, parse_settings, read_config
+from tokenloom.support.errors import TokenloomWarning, suggest
 from tokenloom.text.subword_options import SubwordOptions, options_as_json, with_paths
 
 MAX_SENTINEL_CHARACTERS = 64
@@ -165,7 +164,7 @@ class _AllSettings(_CleaningSettings):
 class PreprocessConfiguration(_AllSettings):
     """Every setting of a text bundle, as keywords. A mistake raises `TokenloomError`.
 
-    docs/documents.md, cleaning.md, segmenting.md and text.md list the settings.
+    docs/reference/settings.md lists the settings.
     """
 
     def __init__(self, **settings: Any) -> None:
@@ -249,13 +248,7 @@ def load_text_config(config: Config) -> PreprocessConfiguration:
     """Load the settings from a YAML file or a mapping. None gives the defaults."""
     if isinstance(config, PreprocessConfiguration):
         return config
-    source = Path(config) if isinstance(config, Path | str) else None
-    origin = str(source) if source else "text configuration"
-    data = read_yaml(source) if source else config or {}
-    if not isinstance(data, Mapping):
-        raise TokenloomError(
-            f"{origin}: expected a mapping of key: value, such as lowercase: false."
-        )
+    data, origin, source = read_config(config, "text configuration", "lowercase: false")
     checked = parse_settings(_AllSettings, dict(data), origin, source)
     given = {key: getattr(checked, key) for key in checked.model_fields_set}
     loaded = PreprocessConfiguration(**given)

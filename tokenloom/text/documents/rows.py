@@ -201,9 +201,11 @@ def _parse_json(location: Location, line: str) -> dict[str, object]:
 
 
 def _as_text(location: Location, value: object) -> str | None:
-    """Convert an extra value to text, as in CSV, so that every batch has the same type."""
-    if value is None:
+    """Convert an extra value to text, so that every batch has the same type. 7.0 gives "7"."""
+    if _is_null(value):
         return None
+    if isinstance(value, float) and abs(value) < _EXACT_FLOATS:
+        return _as_id(location, value)
     return _valid_unicode(location, value) if isinstance(value, str) else json.dumps(value)
 
 
