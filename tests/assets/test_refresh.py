@@ -226,12 +226,13 @@ def test_the_definitions_merge_with_a_deployment_s_own(tmp_path, instance):
 
 def test_the_manual_s_deployment_loads(tmp_path):
     write_project(tmp_path)
-    (example,) = (block.text for block in blocks("operations.md") if block.language == "python")
+    (example,) = (b.text for b in blocks("reference/operations.md") if b.language == "python")
     names = {}
     exec(example.replace('"/srv/study"', repr(str(tmp_path))), names)
     graph = names["defs"].resolve_asset_graph()
     assert graph.get(dg.AssetKey("tokens_times")).is_materializable
     assert graph.get(dg.AssetKey("model")).parent_keys == {dg.AssetKey("tokens_times")}
+    assert names["defs"].resources["tokenloom_compute"].memory == "8GB"
 
 
 def test_a_second_run_rewrites_no_file(tmp_path):

@@ -327,7 +327,7 @@ def test_a_failed_query_names_its_own_mistakes_but_no_value(project):
 
 
 def test_the_manual_s_assets_run(project):
-    (example,) = (block.text for block in blocks("operations.md") if block.language == "python")
+    (example,) = (b.text for b in blocks("reference/operations.md") if b.language == "python")
     names = {}
     exec(example.replace('"/srv/study"', repr(str(project.folder))), names)
     # BOS and EOS around two events, and around one.

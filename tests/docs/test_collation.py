@@ -53,12 +53,3 @@ def test_the_meds_page_runs_and_lists_every_use_of_text(shared, tmp_path):
     pages.follow("meds.md", tmp_path)
     assert (tmp_path / "data/exported/metadata/dataset.json").exists()
     assert {use.value for use in TextUse} <= set(quoted("meds.md"))
-
-
-def test_the_compute_settings_that_are_shown_reach_dagster(tmp_path):
-    shown = {block.language: block.text for block in pages.blocks("scale.md")}
-    dataset = "datasets: {mine: {collated: data}}\n"
-    (tmp_path / "tokenloom.yaml").write_text(dataset + shown["yaml"], "utf-8")
-    names = {}
-    exec(shown["python"].replace("/srv/study", tmp_path.as_posix()), names)
-    assert names["defs"].resources["tokenloom_compute"].memory == "8GB"

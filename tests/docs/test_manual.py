@@ -6,11 +6,10 @@ import shlex
 import pytest
 import typer
 
-from tests.docs.pages import DOCS, FENCE, blocks
+from tests.docs.pages import DOCS, FENCE, PAGES, blocks
 from tokenloom.cli.app import COMMANDS, app
 
-README = DOCS.parent / "README.md"
-PAGES = [README, *sorted(DOCS.glob("*.md"))]
+README = PAGES[0]
 LINK = re.compile(r"\]\((?!https?:)([^)#\s]*)(?:#([^)\s]+))?\)")
 GROUP = typer.main.get_command(app)
 
@@ -31,7 +30,7 @@ def parse(line):
         GROUP.commands[name].make_context(name, arguments)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(DOCS.parent)))
 def test_links_lead_somewhere(page):
     for path, anchor in LINK.findall(prose(page)):
         target = page.parent / path if path else page
@@ -73,12 +72,34 @@ def test_a_flag_that_does_not_exist_is_noticed():
 
 
 def test_the_architecture_page_names_files_that_exist():
-    paths = re.findall(r"`([\w/]+(?:/|/\w+\.(?:py|yaml|txt)))`", prose(DOCS / "architecture.md"))
+    paths = re.findall(
+        r"`([\w/]+(?:/|/\w+\.(?:py|yaml|txt)))`", prose(DOCS / "concepts/architecture.md")
+    )
     homes = [DOCS.parent, DOCS.parent / "tokenloom", DOCS.parent / "tokenloom" / "project"]
     assert len(paths) > 20
     assert [path for path in paths if not any((home / path).exists() for home in homes)] == []
 
 
-def test_the_example_of_an_error_holds():
-    (example,) = (block.text for block in blocks("python.md") if block.language == "python")
-    exec(example, {})
+def test_the_pages_that_the_source_names_exist():
+    files = [
+        path
+        for top in ("tokenloom", "assets", "resources", "examples", "benchmarks")
+        for path in (DOCS.parent / top).rglob("*")
+        if path.suffix in (".py", ".yaml", ".md")
+    ]
+    named = {
+        page
+        for path in files
+        for page in re.findall(r"docs/([\w/-]+\.md)", path.read_text("utf-8"))
+    }
+    assert named
+    assert [page for page in named if not (DOCS / page).exists()] == []
+
+
+@pytest.mark.parametrize("page", ["stay", "whole-patient", "notes", "your-tables"])
+def test_a_path_has_only_blocks_that_its_test_runs(page):
+    found = blocks(f"paths/{page}.md")
+    assert found
+    assert [
+        b.text for b in found if not b.title and b.language not in ("sh", "python", "text")
+    ] == []

@@ -1,4 +1,6 @@
+import re
 import shutil
+import subprocess
 
 import polars as pl
 import pytest
@@ -16,18 +18,19 @@ def test_three_csv_files_become_timelines_with_and_without_a_project(tmp_path):
     assert Project.load(tmp_path).timelines("mine").collect().equals(alone)
 
 
-def test_the_public_demos_run_from_where_the_page_downloads_them(shared, tmp_path):
-    for source, target in {
-        "clif_demo/raw": "downloads/clifpy/data/clif_demo",
-        "mimic_iv_demo": "physionet.org/files/mimic-iv-demo/2.2",
-        "meds_demo": "physionet.org/files/mimic-iv-demo-meds/0.0.1",
-        "eicu_demo": "physionet.org/files/eicu-crd-demo/2.0.1",
-    }.items():
-        shutil.copytree(shared / "data" / source, tmp_path / target)
-    pages.follow("public-data.md", tmp_path, skip={"pip", "wget"})
-    project = Project.load(tmp_path)
-    subjects = {"mimic": 100, "mimic_clif": 310, "mimic_meds": 20, "eicu": 174}
-    assert {name: project.timelines(name).collect().height for name in subjects} == subjects
+def test_the_downloads_are_moved_to_where_the_paths_read_them(tmp_path):
+    (script,) = (b.text for b in pages.blocks("paths/install.md") if "wget" in b.text)
+    fetched = re.findall(r"wget .*https://(.*)", script)
+    for folder in ("downloads/clifpy/data/clif_demo", *fetched):
+        (tmp_path / folder).mkdir(parents=True)
+    moves = re.sub(r"(?m)^(pip|wget) .*", "", script)
+    subprocess.run(["sh", "-ec", moves], cwd=tmp_path, check=True)
+    assert sorted(path.name for path in (tmp_path / "data").iterdir()) == [
+        "clif",
+        "eicu",
+        "meds",
+        "mimic-iv",
+    ]
 
 
 def test_whole_patients_go_in_with_the_name_of_a_preset(shared, tmp_path):

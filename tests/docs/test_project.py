@@ -1,48 +1,47 @@
 import re
 
 import pytest
+import typer
 
-from tests.docs import pages
+from tests.docs import pages, settings_page
 from tokenloom import Project
-from tokenloom.events.transfer.report import Thresholds
-from tokenloom.project.file import config as configs
-from tokenloom.project.file.config import ComputeEntry, Schedule
-from tokenloom.project.file.outline import NotesEntry
+from tokenloom.cli.app import app
+from tokenloom.project.file.schema import keys_below, project_schema
 
-FIRST_CELLS = re.findall(r"(?m)^\| (`.*?) \|", (pages.DOCS / "project.md").read_text("utf-8"))
-
-
-@pytest.mark.parametrize(
-    ("section", "model"),
-    [
-        ("", configs.ProjectConfig),
-        ("datasets.NAME.", configs.DatasetConfig),
-        ("tokenizers.NAME.", configs.TokenizerConfig),
-        ("tokenizers.NAME.notes.", NotesEntry),
-        ("corpora.NAME.", configs.CorpusConfig),
-        ("tasks.NAME.", configs.TaskConfig),
-        ("compute.", ComputeEntry),
-        ("schedule.", Schedule),
-        ("", Thresholds),
-    ],
-)
-def test_the_page_has_a_row_for_every_key(section, model):
-    rows = " ".join(cell.replace(f"`{section}", "`") for cell in FIRST_CELLS if section in cell)
-    keys = [field.alias or name for name, field in model.model_fields.items()]
-    assert [key for key in keys if not re.search(rf"`{key}[`.]", rows)] == []
+INTERFACE = (pages.DOCS / "reference/interface.md").read_text("utf-8")
+FIRST_CELLS = " ".join(re.findall(r"(?m)^\| (`.*?) \|", INTERFACE))
 
 
-def test_the_page_has_a_row_for_every_member_of_a_project():
-    listed = re.findall(r"`(\w+)[`(]", " ".join(FIRST_CELLS))
-    assert {name for name in dir(Project) if not name.startswith("_")} <= set(listed)
+def test_the_tables_of_settings_are_current():
+    page = settings_page.PAGE.read_text("utf-8")
+    assert settings_page.filled(page) == page, "Run: python -m tests.docs.settings_page"
+
+
+def test_every_setting_has_a_row():
+    def described(section):
+        for key, node in keys_below(section).items():
+            yield rf"(?m)^\| `{key}` \|.*\| {re.escape(node['description'])}"
+            yield from described(node)
+
+    page = settings_page.PAGE.read_text("utf-8")
+    assert [row for row in set(described(project_schema())) if not re.search(row, page)] == []
+
+
+def test_every_command_and_member_of_a_project_has_a_row():
+    listed = set(re.findall(r"`([\w-]+)[`( ]", FIRST_CELLS))
+    assert {
+        *typer.main.get_command(app).commands,
+        *(name for name in dir(Project) if not name.startswith("_")),
+    } <= listed
+
+
+def test_the_example_of_an_error_holds(tmp_path):
+    assert "Tokenizer" in pages.follow("reference/interface.md", tmp_path)
 
 
 @pytest.mark.slow
-def test_the_small_project_runs_and_python_reads_each_of_its_outputs(tmp_path, monkeypatch):
-    pages.follow("project.md", tmp_path)
-    monkeypatch.chdir(tmp_path)
-    (example,) = (block.text for block in pages.blocks("project.md") if block.language == "python")
-    exec(example, names := {})
+def test_the_small_project_runs_and_python_reads_each_of_its_outputs(tmp_path):
+    names = pages.follow("concepts/projects.md", tmp_path)
     project = names["project"]
     assert names["summary"].built == []
     assert project.collation_report("ward")["totals"]["events_kept"] == 4

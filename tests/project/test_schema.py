@@ -30,7 +30,7 @@ def test_the_schema_is_valid_and_current():
 def test_it_takes_the_demo_the_template_and_the_manuals_project_files():
     in_manual = [
         block.text
-        for page in (*pages.DOCS.glob("*.md"), ROOT / "README.md")
+        for page in pages.PAGES
         for block in pages.blocks(page)
         if block.language == "yaml" and re.search(rf"(?m)^({SECTIONS}):", block.text)
     ]

@@ -76,19 +76,24 @@ def _plain(node: Any, models: dict[str, Any]) -> Any:
 def _describe(node: dict[str, Any], texts: str | dict[str, Any], where: str) -> None:
     inner = {"_": texts} if isinstance(texts, str) else dict(texts)
     node["description"] = inner.pop("_")
-    keys = dict(_keys(node))
+    keys = keys_below(node)
     if unmatched := keys.keys() ^ inner.keys():
         raise ValueError(f"{DESCRIPTIONS.name} and the models differ under {where}: {unmatched}")
     for key, below in keys.items():
         _describe(below, inner[key], f"{where}.{key}")
 
 
-def _keys(node: Any) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Yield the keys one level down, through lists, names and alternatives."""
+def keys_below(node: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """Give the settings one level down, by their keys."""
+    return {key: below for form in forms(node) for key, below in form.get("properties", {}).items()}
+
+
+def forms(node: Any) -> Iterator[dict[str, Any]]:
+    """Yield a node and those that stand for it: its alternatives, and its list's or names' items."""
     if isinstance(node, dict):
-        yield from node.get("properties", {}).items()
+        yield node
         for inner in (node.get("items"), node.get("additionalProperties"), *node.get("anyOf", ())):
-            yield from _keys(inner)
+            yield from forms(inner)
 
 
 if __name__ == "__main__":
