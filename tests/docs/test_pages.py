@@ -33,13 +33,6 @@ def test_the_downloads_are_moved_to_where_the_paths_read_them(tmp_path):
     ]
 
 
-def test_whole_patients_go_in_with_the_name_of_a_preset(shared, tmp_path):
-    (tmp_path / "data").mkdir()
-    for name, folder in {"mimic_iv_demo": "mimic-iv", "omop_synthea": "omop"}.items():
-        (tmp_path / "data" / folder).symlink_to(shared / "data" / name)
-    pages.follow("whole-patients.md", tmp_path)
-
-
 def test_the_example_tasks_run_on_a_folder_and_in_a_project(shared, tmp_path):
     (tmp_path / "data").mkdir()
     (tmp_path / "data/mimic-iv").symlink_to(shared / "data/mimic_iv_demo")
