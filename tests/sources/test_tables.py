@@ -245,3 +245,12 @@ def test_stray_quotes_between_tabs_are_refused_unless_they_are_kept(tmp_path):
     ]
     with pytest.raises(TokenloomError, match="stray_quotes: keep"):
         rows(labs(tmp_path, 'id\ttest\tresult\n1\t"a" b\t2\n'))
+
+
+def test_a_link_back_up_does_not_repeat_the_parts(tmp_path):
+    write(tmp_path, "labs/2020/a.csv", CLEAN)
+    try:
+        (tmp_path / "labs/2020/all").symlink_to(tmp_path / "labs", target_is_directory=True)
+    except OSError:
+        pytest.skip("this account cannot make links")
+    assert rows(labs(tmp_path)) == ROWS

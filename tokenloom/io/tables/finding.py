@@ -1,7 +1,7 @@
 """Finding the files that a table's name stands for."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -103,6 +103,25 @@ def children(folder: SourcePath) -> list[SourcePath]:
     )
 
 
+def walk(
+    path: SourcePath, is_wanted: Callable[[SourcePath], bool] = lambda _: True
+) -> Iterator[SourcePath]:
+    """List all but the folders at or below a path, in the order of `children`.
+
+    `is_wanted` chooses among the children of each folder. Links are followed, unless they lead
+    back up. A broken link is listed, so that its reader can refuse it.
+    """
+
+    def below(path: SourcePath, above: tuple[SourcePath, ...]) -> Iterator[SourcePath]:
+        if not path.is_dir():
+            yield path
+        elif (real := path.resolve()) not in above:
+            for child in filter(is_wanted, children(path)):
+                yield from below(child, (*above, real))
+
+    return below(path, ())
+
+
 def is_parquet(path: SourcePath) -> bool:
     return bool(re.fullmatch(_PARQUET, path.suffix[1:].lower()))
 
@@ -153,18 +172,15 @@ def _check_formats(table: TableFiles) -> None:
             )
 
 
-def _data_files(path: SourcePath) -> Iterator[SourcePath]:
-    if not path.is_dir():
-        if not _NOT_DATA.fullmatch(path.name):
-            yield path
-        return
-    for child in children(path):
-        if child.name == "_delta_log":
+def _data_files(table: SourcePath) -> Iterator[SourcePath]:
+    def is_wanted(path: SourcePath) -> bool:
+        if path.name == "_delta_log":
             raise TokenloomError(
-                f"{path} is a Delta table, whose files include deleted rows. "
+                f"{path.parent} is a Delta table, whose files include deleted rows. "
                 "Export it as plain Parquet."
             )
         # Hadoop's tools keep their own records under names that start with "_".
-        is_data = "=" in child.name or _TABLE_SUFFIX.search(child.name)
-        if is_data or not child.name.startswith("_"):
-            yield from _data_files(child)
+        is_data = "=" in path.name or bool(_TABLE_SUFFIX.search(path.name))
+        return is_data or not path.name.startswith("_")
+
+    return (path for path in walk(table, is_wanted) if not _NOT_DATA.fullmatch(path.name))
