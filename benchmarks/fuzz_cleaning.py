@@ -79,7 +79,7 @@ class Traced(NamedTuple):
 
 
 def reference(raw: str, settings: Settings) -> list[Traced]:
-    """The steps of docs/cleaning.md that need no pattern, one character at a time."""
+    """The cleaning steps that need no pattern, one character at a time."""
     text = [Traced(character, at, at + 1) for at, character in enumerate(raw)]
     if settings["squeeze_repeat_chars"]:
         most = settings["max_char_run"]

@@ -16,7 +16,8 @@ from tokenloom.project.outputs import write_warehouse
 
 pytestmark = pytest.mark.slow
 
-QUERIES = [block.text for block in pages.blocks("sql.md") if block.language == "sql"]
+PAGE = "reference/queries.md"
+QUERIES = [block.text for block in pages.blocks(PAGE) if block.language == "sql"]
 PAIRS = [
     ("hillcrest", "hillcrest"),
     ("hillcrest", "lakeside"),
@@ -27,7 +28,7 @@ PAIRS = [
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("manual") / "study"
+    folder = tmp_path_factory.mktemp("manual") / "tokenloom-demo"
     write_demo(folder)
     project = Project.load(folder)
     build(project)
@@ -59,7 +60,7 @@ def test_the_file_gives_the_same_ten_answers(demo):
 
 def test_the_python_example_counts_events(demo, monkeypatch, capsys):
     monkeypatch.chdir(demo.folder.parent)
-    (example,) = (block.text for block in pages.blocks("sql.md") if block.language == "python")
+    (example,) = (block.text for block in pages.blocks(PAGE) if block.language == "python")
     exec(example, {})
     assert str(demo.events("lakeside").collect().height) in capsys.readouterr().out
 
@@ -137,3 +138,11 @@ def test_words_beside_their_raw_text(demo):
     text = notes.filter(id="L0001-01")["text"].item()
     assert rows[0] == ("Admission", "Admission")
     assert "".join(raw for _, raw in rows) == "".join(text.split())
+
+
+def test_copies_beside_their_originals_and_the_documents_that_are_safe(demo):
+    blocks = pages.blocks("concepts/text.md")
+    pairs, safe = (demo.sql(block.text) for block in blocks if block.language == "sql")
+    outside = demo.documents("lakeside_notes").filter(pl.col("split") != "train").collect()
+    assert pairs.columns == ["overlap", "text", "training_text"]
+    assert pairs.height + safe.height == outside.height > 0

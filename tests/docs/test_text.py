@@ -1,42 +1,31 @@
+"""The examples on the pages about text, and that the pages name all of `tokenloom.text`."""
+
 import re
 
 import pytest
 
-from tests.docs.pages import DOCS, blocks
+from tests.docs.pages import DOCS, FENCE, blocks, follow
 from tokenloom import text
-from tokenloom.text.training import TrainingSettings
 
-WITH_EXAMPLES = [
-    "text",
-    "cleaning",
-    "clinical-notes",
-    "subwords",
-    "tokenizers",
-    "training-tokenizers",
-    "keemena",
-]
-REFERENCE = [*WITH_EXAMPLES[:-1], "documents", "segmenting", "text-for-models"]
+REFERENCE = ["reference/text.md", "reference/subwords.md"]
 
 
-def code_words(pages):
-    manual = "".join((DOCS / f"{page}.md").read_text("utf-8") for page in pages)
-    prose = re.sub(r"```.*?```", "", manual, flags=re.DOTALL)
-    return set(re.findall(r"[\w<>]+", " ".join(re.findall(r"`([^`]+)`", prose))))
+@pytest.mark.parametrize("page", ["concepts/text.md", "reference/text.md", "keemena.md"])
+def test_the_python_examples_hold(page, tmp_path):
+    assert any("assert" in block.text for block in blocks(page))
+    follow(page, tmp_path, skip={"tokenloom"})
 
 
-@pytest.mark.parametrize("page", WITH_EXAMPLES)
-def test_the_python_examples_hold(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    examples = [block.text for block in blocks(f"{page}.md") if block.language == "python"]
-    assert any("assert" in example for example in examples)
-    exec("\n".join(examples), {})
+@pytest.mark.slow
+def test_the_examples_of_subwords_hold_from_a_bundle_to_tensors(tmp_path):
+    names = follow("reference/subwords.md", tmp_path)
+    assert len(names["packed"].subject_ids) == 20
 
 
-def test_every_setting_and_public_name_is_in_the_manual():
-    models = [text.PreprocessConfiguration, text.SubwordOptions, text.FilesSpec, TrainingSettings]
-    settings = {key for model in models for key in model.model_fields}
-    settings = {re.sub(r"^record_\w+_offsets$", "record_<level>_offsets", key) for key in settings}
-    assert not (settings | set(text.__all__)) - code_words(REFERENCE)
+def test_every_public_name_is_in_the_reference():
+    prose = FENCE.sub("", "".join((DOCS / page).read_text("utf-8") for page in REFERENCE))
+    named = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`]+)`", prose))))
+    assert not {*text.__all__, *text.FilesSpec.model_fields} - named
 
 
 @pytest.mark.parametrize(

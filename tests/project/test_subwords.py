@@ -141,7 +141,7 @@ def test_a_corpus_trains_on_its_training_documents_and_is_encoded_with_the_resul
 
 
 def test_the_manuals_project_trains_a_tokenizer_where_it_says(tmp_path):
-    page = (Path(__file__).parents[2] / "docs/training-tokenizers.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs/reference/subwords.md").read_text("utf-8")
     (tmp_path / "tokenloom.yaml").write_text(re.search(r"(?s)```yaml\n(.*?)```", page)[1])
     write_notes(tmp_path / "data/notes.jsonl", split=["train", "held_out"])
     assert "subword_bundle[notes]" in build(Project.load(tmp_path))

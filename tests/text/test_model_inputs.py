@@ -10,7 +10,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tokenizers import Tokenizer
 
-from tests.docs import pages
 from tokenloom import TokenloomError, TokenloomWarning
 from tokenloom import text as tt
 
@@ -336,13 +335,3 @@ def test_the_library_finds_no_chunk_over_its_budget(hub_tokenizer, abstracts, mo
     starts = set(zip(map(str, documents), sentences[:, 0].tolist(), strict=True))
     assert set(chunks.filter("whole_sentences").select("document_id", "raw_start").rows()) <= starts
     assert chunks["token_count"].median() > 150
-
-
-@pytest.mark.slow
-def test_the_manuals_examples_hold(hub_tokenizer, shared, tmp_path, monkeypatch):
-    hub_tokenizer(BERT), hub_tokenizer(GPT2)
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "abstracts.jsonl").symlink_to(shared / "data/ncbi_disease/abstracts.jsonl")
-    pages.follow("text-for-models.md", tmp_path)
-    blocks = pages.blocks("text-for-models.md")
-    exec("\n".join(block.text for block in blocks if block.language == "python"), {})
