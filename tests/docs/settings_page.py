@@ -36,12 +36,14 @@ def rows(section):
     """The table row of each key of a section of the schema."""
     required = {key for node in forms(section) for key in node.get("required", ())}
     return {
-        key: f"| `{key}` | {'required' if key in required else _default(node)} | {_meaning(node)} |\n"
+        key: f"| `{key}` | {_default(node, key in required)} | {_meaning(node)} |\n"
         for key, node in keys_below(section).items()
     }
 
 
-def _default(node):
+def _default(node, required):
+    if required:
+        return "required"
     value = node.get("default")
     # A section's default is that of its keys, which have a table of their own.
     return "" if value in (None, "", [], {}) or keys_below(node) else _spelled(value)

@@ -89,7 +89,7 @@ def keys_below(node: dict[str, Any]) -> dict[str, dict[str, Any]]:
 
 
 def forms(node: Any) -> Iterator[dict[str, Any]]:
-    """Yield a node and those that stand for it: its alternatives, and its list's or names' items."""
+    """Yield a node and those that stand for it: its alternatives, and the items inside it."""
     if isinstance(node, dict):
         yield node
         for inner in (node.get("items"), node.get("additionalProperties"), *node.get("anyOf", ())):
