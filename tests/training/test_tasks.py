@@ -18,6 +18,7 @@ from tokenloom.sources.meds.exporting import export_folder
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.training.folder import label_folder
+from tokenloom.training.tasks import predictions
 from tokenloom.training.tasks.label_files import LabelFiles
 
 RETURNS = """
@@ -58,7 +59,8 @@ def test_the_past_holds_the_tokens_up_to_and_at_the_prediction_time_but_never_eo
 
 
 @pytest.mark.parametrize("unit", ["ms", "ns"])
-def test_random_labels_equal_a_plain_count_however_the_work_is_divided(tmp_path, unit):
+def test_random_labels_equal_a_plain_count_however_the_work_is_divided(tmp_path, unit, monkeypatch):
+    monkeypatch.setattr(predictions, "BATCH_ROWS", 150)
     random = np.random.default_rng(5)
     events = [
         event("HR", after(hours=hour), subject=subject)
@@ -165,6 +167,7 @@ def test_integers_are_the_numbers_of_an_export_even_after_the_dataset_grew(folde
         ([7, 9], [9.0], [9], {}),
         (["1", "007"], ["1"], ["1"], {}),
         (["1", "007"], [1], ["007"], {"ambiguous_label_ids": 1}),
+        (["002", "005"], [2], ["005"], {"ambiguous_label_ids": 1}),
     ],
 )
 def test_ids_match_as_they_are_written(tmp_path, own, given, found, warned):
@@ -223,7 +226,7 @@ def test_winnows_meds_labels_come_back_with_the_same_pasts(tmp_path):
     with pytest.raises(TokenloomError, match="indexed already"):
         label(tmp_path, tmp_path / "labels.parquet")
     winnow(tmp_path, outcome_tokens=["DEAD", "HR"])
-    with pytest.raises(TokenloomError, match="several outcomes: DEAD, HR"):
+    with pytest.raises(TokenloomError, match=r"(?s)several outcomes.*They are DEAD, HR"):
         label(tmp_path, tmp_path / "meds_labels")
 
 
@@ -281,7 +284,7 @@ def test_a_column_that_would_be_misread_is_refused(folder, columns, message):
         ("-o o", "exactly one of --aces and --labels"),
         ("-o o --labels l --predicates x", "goes with --aces only"),
         ("-o o --labels absent", "does not exist"),
-        ("-o o --labels csv", "Parquet files, unlike labels.csv"),
+        ("-o o --labels csv", "both Parquet files and labels.csv"),
         ("-o o --labels meds.parquet", 'no column "prediction_time"'),
         ("-o o --labels tokenizer.yaml", "with --aces"),
         ("-o o --aces l/labels.parquet", "with --labels"),
@@ -292,7 +295,8 @@ def test_a_column_that_would_be_misread_is_refused(folder, columns, message):
 def test_the_command_names_a_mistake(folder, run, monkeypatch, arguments, message):  # noqa: F811
     monkeypatch.chdir(folder)
     write_labels(folder / "l/labels.parquet", ["a"], [1])
-    write_labels(folder / "csv/labels.csv", ["a"], [1])
+    for name in ("labels.csv", "labels.parquet"):
+        write_labels(folder / "csv" / name, ["a"], [1])
     status, _, error = run("label", "-p", ".", *arguments.split())
     assert (status, message in " ".join(error.split())) == (1, True)
 

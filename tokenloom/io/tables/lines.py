@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import zip_longest
-from typing import IO
+from typing import IO, Self
 
 import pyarrow as pa
 
@@ -21,7 +21,22 @@ class LineLimit:
     wording: str  # the limit as users know it, and the remedy
 
 
-class EncodingError(TokenloomError):
+class FormatError(TokenloomError):
+    """A table cannot be read until a setting says how it is written.
+
+    A reader of files that have no such setting gives `cause` with a remedy of its own.
+    """
+
+    cause = setting = ""
+
+    @classmethod
+    def of(cls, setting: str, cause: str, remedy: str, private: str = "") -> Self:
+        error = cls(f"{cause} {remedy}", private)
+        error.setting, error.cause = setting, cause
+        return error
+
+
+class EncodingError(FormatError):
     """A file is not text in the stated encoding."""
 
     line = 1
@@ -62,10 +77,12 @@ def checked_lines(
 
 
 def wrong_encoding(path: SourcePath, encoding: str, line: int) -> EncodingError:
-    error = EncodingError(
-        f"{path}, line {line} is not {encoding} text. Set encoding to the one that the file was "
-        "saved in, such as utf-8, cp1252, latin-1 or utf-16."
-        + (" If it is a workbook, an archive or Parquet, correct its suffix." if line == 1 else "")
+    error = EncodingError.of(
+        "encoding",
+        f"{path}, line {line} is not {encoding} text.",
+        "Set encoding to the one that the file was saved in, such as utf-8, cp1252, latin-1 or "
+        "utf-16."
+        + (" If it is a workbook, an archive or Parquet, correct its suffix." if line == 1 else ""),
     )
     error.line = line
     return error

@@ -11,6 +11,7 @@ from typing import Literal
 import polars as pl
 import pyarrow as pa
 
+from tokenloom.io.tables.lines import FormatError
 from tokenloom.io.tables.reading import ROW
 from tokenloom.io.tables.values import read_numbers
 from tokenloom.support.errors import TokenloomError
@@ -126,17 +127,20 @@ def find_date_format(
                 if example := _first(dates, read[one] != read[other]):
                     ambiguous.setdefault(one, example)
 
-    def refusal(example: tuple[int, str], cause: str, detail: str = "") -> TokenloomError:
-        return TokenloomError(
+    def refusal(example: tuple[int, str], cause: str, remedy: str, detail: str = "") -> FormatError:
+        return FormatError.of(
+            "time_format",
             f'{locate(example[0])}, column "{column}": {cause}',
+            remedy,
             private=f'"{example[1]}" {detail or "is the value"}.',
         )
 
     if not counts:
         if short_year:
-            raise refusal(short_year, _short_year_hint(short_year[1]))
+            cause = "a year of two digits leaves the order and the century open."
+            raise refusal(short_year, cause, _short_year_remedy(short_year[1]))
         if number:
-            raise refusal(number, f"the times are numbers. {numbers_remedy}")
+            raise refusal(number, "the times are numbers.", numbers_remedy)
         return None
     best = counts.most_common(1)[0][0]
     for day_first, month_first in _MONTH_FIRST_BY_DAY_FIRST.items():
@@ -146,12 +150,13 @@ def find_date_format(
         if day_first in proven and month_first in proven:
             other = locate(proven[month_first][0])
             cause = f"this date has the day first, but {other} has the month first."
-            raise refusal(proven[day_first], f"{cause} Correct the wrong one. {remedy}")
+            raise refusal(proven[day_first], cause, f"Correct the wrong one. {remedy}")
         if best not in proven and best in ambiguous:
             first, second = map(int, re.findall(r"\d+", ambiguous[best][1])[:2])
             raise refusal(
                 ambiguous[best],
-                f"the day or the month could come first. {remedy}",
+                "the day or the month could come first.",
+                remedy,
                 f"could be {first} {month_name[second]} or {second} {month_name[first]}",
             )
     return best
@@ -244,14 +249,14 @@ def _normalize_iso(text: pl.Series) -> pl.Series:
     )
 
 
-def _short_year_hint(date: str) -> str:
+def _short_year_remedy(date: str) -> str:
     """Say what to set for a date such as 03-JAN-55, keeping its separators and form of month."""
     _, first, month, second, _ = re.split(r"([ ./-])", date)
     orders = ("dmy", "mdy") if month.isdigit() else ("dby" if len(month) == 3 else "dBy",)
     formats = " or ".join(f'"%{a}{first}%{b}{second}%{c}"' for a, b, c in map(tuple, orders))
     return (
-        "a year of two digits leaves the order and the century open. Write all four digits, or "
-        f"set time_format, for example {formats}, which puts 55 in 2055 and 75 in 1975."
+        f"Write all four digits, or set time_format, for example {formats}, which puts 55 in 2055 "
+        "and 75 in 1975."
     )
 
 

@@ -6,8 +6,8 @@ from functools import partial
 
 import polars as pl
 
+from tokenloom.io.tables.lines import FormatError
 from tokenloom.io.tables.reading import ROW, DecimalMark, Table
-from tokenloom.support.errors import TokenloomError
 
 INFERENCE_ROWS = 250_000  # read at a time while a column's format is inferred
 _THOUSANDS_SEPARATORS = "'\u2019 \u00a0\u202f\u2009"  # besides the dot and the comma
@@ -103,8 +103,10 @@ def infer_decimal_mark(table: Table, columns: Sequence[str]) -> DecimalMark:
     else:
         doubt, cause = "unclear comma", "the comma could mark decimals or thousands"
     name, row, value = examples[doubt]
-    raise TokenloomError(
-        f'{table.locate(row)}, column "{name}": {cause}. Set decimal_mark to "." or ",".',
+    raise FormatError.of(
+        "decimal_mark",
+        f'{table.locate(row)}, column "{name}": {cause}.',
+        'Set decimal_mark to "." or ",".',
         private=f'The value is "{value}".',
     )
 

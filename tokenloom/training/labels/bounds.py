@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokenloom.io import parquet_input as parquet
-from tokenloom.support.arrays import LATEST_TIME, Ints, Mask, ticks_per_second
+from tokenloom.support.arrays import LATEST_TIME, Ints, Mask, filled, ticks_per_second
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice, plural
 
@@ -63,6 +63,22 @@ def is_midnight(ticks: Ints, time_type: pa.DataType) -> Mask:
     return found
 
 
+def as_ticks(times: pa.Array, time_type: pa.DataType) -> tuple[Ints, Mask]:
+    """Convert timestamps to integers in another type's unit, and flag those that it can hold.
+
+    A placeholder such as the year 9999 does not fit in nanoseconds. It becomes 0, as a null does.
+
+    >>> ticks, fits = as_ticks(pa.array([2, None, 10**11], pa.timestamp("s")), pa.timestamp("ns"))
+    >>> ticks.tolist(), fits.tolist()
+    ([2000000000, 0, 0], [True, False, False])
+    """
+    ticks = filled(times.view(pa.int64()), 0)
+    given, wanted = ticks_per_second(times.type), ticks_per_second(time_type)
+    factor = max(wanted // given, 1)
+    fits = times.is_valid().to_numpy(zero_copy_only=False) & (np.abs(ticks) < NEVER // factor)
+    return np.where(fits, ticks, 0) * factor // max(given // wanted, 1), fits
+
+
 def _read_times(path: Path, subjects: pa.Table, name: str, time_type: pa.DataType) -> Ints:
     """Convert a column of the splits file to integers in the timelines' unit, or NEVER."""
     if name not in subjects.column_names or subjects[name].null_count == len(subjects):
@@ -73,11 +89,5 @@ def _read_times(path: Path, subjects: pa.Table, name: str, time_type: pa.DataTyp
             f'{path}: only one of "{name}" and the events\' "time" has a time zone. '
             "Give both a zone, or neither."
         )
-    times = subjects[name].combine_chunks().cast(kind)
-    ticks = times.cast(pa.int64()).fill_null(0).to_numpy()
-    theirs, ours = ticks_per_second(kind), ticks_per_second(time_type)
-    factor = max(ours // theirs, 1)
-    # A placeholder such as the year 9999 does not fit in nanoseconds, and tells nothing.
-    fits = np.abs(ticks) < NEVER // factor
-    known = times.is_valid().to_numpy(zero_copy_only=False) & fits
-    return np.where(known, ticks * factor // max(theirs // ours, 1), NEVER)
+    ticks, known = as_ticks(subjects[name].combine_chunks().cast(kind), time_type)
+    return np.where(known, ticks, NEVER)

@@ -17,9 +17,8 @@ from tokenloom.training.labels.bounds import DAY_S
 from tokenloom.training.labels.cutting import NO_SPLIT
 from tokenloom.training.labels.meds import as_meds_times
 from tokenloom.training.tasks.flagged import flagged_rows
-from tokenloom.training.tasks.predictions import VALUE_COLUMNS
+from tokenloom.training.tasks.predictions import VALUE_COLUMNS, Shard
 from tokenloom.training.tasks.report import SplitTotals
-from tokenloom.training.tasks.waiting import Shard
 
 # The names of a shard's results, beside the numbers of its splits.
 LABELS_PART, FLAGGED_PART = "labels", "flagged"

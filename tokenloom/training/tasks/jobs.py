@@ -1,6 +1,6 @@
 """Indexing a task's predictions into stored timelines, and writing the label files."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -8,31 +8,31 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tokenloom.events.engine.chunks import UNLISTED
-from tokenloom.events.engine.scan import ScannedDataset
+from tokenloom.events.engine.chunks import UNLISTED, SubjectIndex
 from tokenloom.events.learned import Learned
 from tokenloom.events.stored import Footer, require_made_by
 from tokenloom.io.collated import MAX_SPLITS, Collated, EventsFile, read_splits
 from tokenloom.io.parquet_input import one_chunk, opened
 from tokenloom.io.parquet_joining import join_parts
 from tokenloom.io.publishing import Staging
-from tokenloom.io.spill import Column, SpillStore, read_table
+from tokenloom.io.spill import Column, read_table
 from tokenloom.sources.meds.layout import STANDARD_SPLITS
 from tokenloom.support.arrays import Ints, filled
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
+from tokenloom.support.notices import Notice
 from tokenloom.training.labels import files
 from tokenloom.training.labels.bounds import read_bounds
 from tokenloom.training.labels.cutting import NO_SPLIT
 from tokenloom.training.labels.meds import OUTCOME_KEY, file_names, meds_ids, write_originals
 from tokenloom.training.labels.planning import open_store, read_ids, scan_events
 from tokenloom.training.tasks.aces import AcesTask
+from tokenloom.training.tasks.aces.extraction import Extraction
 from tokenloom.training.tasks.flagged import FlaggedLabels, flagged_rows, flagging
 from tokenloom.training.tasks.indexing import FLAGGED_PART, LABELS_PART, IndexPlan, index_shard
 from tokenloom.training.tasks.label_files import LabelFiles, LabelReader
-from tokenloom.training.tasks.predictions import VALUE_COLUMNS, Predictions
+from tokenloom.training.tasks.predictions import VALUE_COLUMNS, Predictions, StoredPredictions
 from tokenloom.training.tasks.report import SplitTotals, TaskSummary, task_notices
-from tokenloom.training.tasks.waiting import Batch, plan_shards
 
 
 def write_task_labels(
@@ -50,7 +50,7 @@ def write_task_labels(
     each row's `outcome`.
     """
     if isinstance(task, LabelFiles):
-        task.checked_files()  # before the events are read, which takes long
+        task.check()  # before the events are read, which takes long
     footer = require_made_by(timelines, learned.fingerprint)
     folder = staging.path(files.LABELS_FILE).parent
     events = EventsFile(dataset.events.absolute() if compute.cluster else dataset.events)
@@ -64,22 +64,18 @@ def write_task_labels(
             subjects, numbers = scanned.subject_index, scanned.subject_index.numbers(ids)
             splits, split_of = _number_splits(dataset, subjects.subjects["split"])
             in_meds = meds_ids(scanned, events, listed["subject_id"], np.arange(len(subjects)))
-            keep = partial(_keep_predictions, scanned, numbers, store, flagged)
-            attrition: Sequence[tuple[str, int, int]] = ()
+            source: LabelReader | Extraction
             if isinstance(task, LabelFiles):
-                reader = LabelReader(task, scanned, in_meds, flagged)
-                time_type = reader.time_type
-                batches, counts = keep(reader.predictions(), time_type)
-                notices = reader.notices()
+                source = LabelReader(task, scanned, in_meds, flagged)
+                time_type, notices = source.time_type, list[Notice]()
             else:
-                from tokenloom.training.tasks.aces.extraction import Extraction
-
                 time_type = events.time_type
                 _, end, notices = read_bounds(dataset.splits, subjects.subjects, time_type, False)
-                extraction = Extraction(task, scanned, code_texts, compute, end)
-                batches, counts = keep(extraction.predictions(), time_type)
-                attrition = [(r.constraint, r.removed, r.left) for r in extraction.attrition()]
-                notices += extraction.notices()
+                source = Extraction(task, scanned, code_texts, compute, end)
+            tables = _with_timelines(source.predictions(), time_type, subjects, numbers, flagged)
+            stored = StoredPredictions(tables, len(numbers), store)
+            attrition = source.attrition() if isinstance(source, Extraction) else []
+            notices += source.notices()
 
         # 2. Index them into the timelines, a shard at a time.
         with opened(timelines) as file:
@@ -91,7 +87,7 @@ def write_task_labels(
             id_type=ids.type,
             time_type=time_type,
             splits=splits,
-            value_columns=[c for c in VALUE_COLUMNS if any(c in b.schema.names for b in batches)],
+            value_columns=[column for column in VALUE_COLUMNS if column in stored.column_names],
             flags_repeats=isinstance(task, LabelFiles),
             subjects=store.keep(
                 "task-subjects",
@@ -103,7 +99,7 @@ def write_task_labels(
             ),
             store=store,
         )
-        shards = plan_shards(batches, counts, row_groups, max(compute.rows_per_task // 4, 1))
+        shards = stored.shards(row_groups, max(compute.rows_per_task // 4, 1))
         totals, parts = dict.fromkeys(splits, SplitTotals()), []
         for shard in compute.spread("Indexing labels", partial(index_shard, plan), shards):
             parts.append(shard.parts)
@@ -133,31 +129,27 @@ def _number_splits(dataset: Collated, of_subject: pa.ChunkedArray) -> tuple[list
     return splits, filled(one_chunk(indices), NO_SPLIT)
 
 
-def _keep_predictions(
-    scanned: ScannedDataset,
-    numbers: Ints,
-    store: SpillStore,
-    flagged: FlaggedLabels,
+def _with_timelines(
     predictions: Iterable[Predictions],
     time_type: pa.DataType,
-) -> tuple[list[Batch], Ints]:
-    """Put the predictions in the store, and count those of each timeline."""
-    timeline_of = np.full(len(scanned.subject_index), UNLISTED, np.int32)
+    subjects: SubjectIndex,
+    numbers: Ints,
+    flagged: FlaggedLabels,
+) -> Iterator[pa.Table]:
+    """Give each prediction its timeline, and flag those with none. `numbers` is by timeline."""
+    timeline_of = np.full(len(subjects), UNLISTED, np.int32)
     timeline_of[numbers] = np.arange(len(numbers))
-    batches, counts = list[Batch](), np.zeros(len(numbers), np.int64)
     for some in predictions:
         timeline = timeline_of[some.subjects]
         given = {name: each for name, each in some.columns.items() if each.null_count < len(each)}
-        rows = pa.record_batch({"timeline": timeline, "time": some.times, **given})
+        rows = pa.table({"timeline": timeline, "time": some.times, **given})
         if (unknown := timeline == UNLISTED).any():  # listed in the splits, but with no events
-            ids = one_chunk(scanned.subject_index.subjects["subject_id"].take(some.subjects))
+            ids = one_chunk(subjects.subjects["subject_id"].take(some.subjects))
             flags = {"labels_of_unknown_subjects": unknown}
             flagged.add(flagged_rows(ids, pa.array(some.times, time_type), flags))
             rows = rows.filter(~unknown)
         if len(rows):
-            np.add.at(counts, rows["timeline"].to_numpy(), 1)
-            batches.append(Batch.keep(rows, store, f"predictions-{len(batches)}"))
-    return batches, counts
+            yield rows
 
 
 def _write_files(
