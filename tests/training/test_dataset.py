@@ -1,5 +1,6 @@
 import os
 import pickle
+import re
 import shutil
 
 import numpy as np
@@ -119,11 +120,10 @@ def test_a_batch_keeps_an_array_that_the_user_added_as_it_is(folder):
     assert batch["outcomes"].tolist() == [[0, 1], [1, 1]]
 
 
-def test_the_manual_holds_without_pytorch(source, tmp_path, monkeypatch):
+def test_the_manual_holds_without_pytorch(source, tmp_path):
     shutil.copytree(source, tmp_path / "processed")
-    pages.follow("export.md", tmp_path)
-    monkeypatch.chdir(tmp_path)
-    code = [block.text for block in pages.blocks("export.md") if block.language == "python"]
-    code = [block for block in code if "torch" not in block and "transformers" not in block]
-    assert len(code) == 3
-    exec("\n".join(code), {})
+    page = (pages.DOCS / "reference/export.md").read_text("utf-8")
+    needs_torch = re.compile("import torch|from transformers")
+    page = pages.FENCE.sub(lambda block: "" if needs_torch.search(block[0]) else block[0], page)
+    (tmp_path / "page.md").write_text(page, "utf-8")
+    assert {"windows", "stays", "vocabulary"} <= set(pages.follow(tmp_path / "page.md", tmp_path))

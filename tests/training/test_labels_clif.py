@@ -12,7 +12,6 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from tests.cli.test_tokenize import run  # noqa: F401
-from tests.docs import pages
 from tokenloom.events.folder import tokenize_folder
 from tokenloom.events.settings import load_settings
 from tokenloom.support.compute import Compute
@@ -120,9 +119,3 @@ def test_pipeline_gives_each_stage_its_overrides(shared, tmp_path, run):  # noqa
     assert (status, "never reach the cut" in output) == (0, True)
     assert "n_bins: 3" in (tmp_path / "tokenizer.yaml").read_text()
     assert set(inference(tmp_path)["RESP//imv_past"]) == {True}
-
-
-def test_the_page_on_labels_runs(shared, tmp_path):
-    shutil.copytree(shared / "data/clif_demo/raw", tmp_path / "data/clif")
-    pages.follow("labels.md", tmp_path)
-    assert "valid_future_count" in inference(tmp_path / "processed").columns

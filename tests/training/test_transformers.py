@@ -165,12 +165,9 @@ def test_a_data_loader_with_workers(torch, folder):
         assert tokens.tolist() == whole.tokens.tolist()
 
 
-def test_the_manual_holds_with_its_models(transformers, source, tmp_path, monkeypatch):
+def test_the_manual_holds_with_its_models(transformers, source, tmp_path):
     shutil.copytree(source, tmp_path / "processed")
-    pages.follow("export.md", tmp_path)
-    monkeypatch.chdir(tmp_path)
-    code = [block.text for block in pages.blocks("export.md") if block.language == "python"]
-    exec("\n".join(code), names := {})
+    names = pages.follow("reference/export.md", tmp_path)
     assert names["trainer"].state.global_step > 0
 
 
