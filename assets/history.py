@@ -24,7 +24,7 @@ from tokenloom.resources.project import shareable
 from tokenloom.project.manifest import fingerprint
 from tokenloom.project.outputs import write_warehouse
 from tokenloom.project.pipeline import Pipeline
-from tokenloom.project.rare_codes import for_dagster
+from tokenloom.project.rare_codes import notice_for_dagster
 from tokenloom.project.runner import Outcome
 from tokenloom.project.stage import Step
 from tokenloom.project.status import Freshness
@@ -148,7 +148,7 @@ class History:
             self._records.clear()  # the sensor may have added events during the build
         self._report_change(self._observation(step, version))
         found = new_notices(step, outcome.manifest, self._pipeline, self._known)
-        notices = [for_dagster(step, notice) for notice in found]
+        notices = [notice_for_dagster(step, notice) for notice in found]
         for notice in notices:
             (self._log.warning if notice.needs_action else self._log.info)(notice.message)
         metadata, checks = describe(step, outcome, notices)

@@ -66,7 +66,7 @@ def test_run_and_clean_leave_no_trace_of_a_withdrawn_patient(tmp_path, capsys):
         assert sys.platform == "win32" or stat.S_IMODE(folder.stat().st_mode) == 0o700
     history = recorded(project)
     pictures = b"".join(map(base64.b64decode, re.findall(r"base64,([\w+/=]+)", history)))
-    assert "The codes may be rare" in history
+    assert "(withheld)" in history
     assert WORD not in history
     assert b"LAB//sodium" in pictures
     assert WORD.encode() not in pictures

@@ -178,7 +178,7 @@ def test_options_that_do_not_fit_labels_are_refused(home, labels):
         ({"labels": labels, "stride": 2}, "stride does not apply"),
         ({"outcome": "task"}, "Give labels, or a task"),
         ({"labels": pl.read_parquet(labels)}, "labels is a DataFrame"),
-        ({"labels": labels, "outcome": "tusk"}, "no outcome 'tusk'.*task"),
+        ({"labels": labels, "outcome": "tusk"}, "no outcome 'tusk'.\n.*task"),
         ({"labels": labels.parent.parent / "in.parquet"}, "tokenloom label --labels"),
         ({"labels": home}, "labels.parquet does not exist"),
     ]:
@@ -196,7 +196,7 @@ def test_options_that_do_not_fit_labels_are_refused(home, labels):
 def test_winnow_gives_an_item_for_each_subject_of_one_outcome(home, tmp_path, threshold, past):
     settings = load_winnowing({"outcome_tokens": ["A", "E"], "threshold": threshold})
     winnow_folder(home / "data", settings, COMPUTE, tmp_path)
-    with pytest.raises(TokenloomError, match=r"2 outcomes.*outcome= among A, E"):
+    with pytest.raises(TokenloomError, match=r"2 outcomes.*\n.*outcome= among A, E"):
         TimelineDataset(home / "export", labels=tmp_path)
     released = rewritten(
         tmp_path / "labels.parquet", tmp_path, lambda rows: rows.drop("past_tokens", strict=False)

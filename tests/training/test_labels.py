@@ -210,7 +210,7 @@ def test_every_subject_is_accounted_for(tmp_path):
     [
         ({"threshold": {"duration_s": 1, **TRIGGER}}, "duration_s and first_occurrence are given"),
         ({"threshold": {}}, "give one of duration_s"),
-        ({"threshold": {"first_occurrence": "HRS"}}, 'did you mean "HR"'),
+        ({"threshold": {"first_occurrence": "HRS"}}, 'Did you mean "HR"'),
         ({"threshold": {"after_start_time_s": 0}}, 'no column "start_time"'),
         ({"horizon": -1}, "greater than or equal to 0"),
         ({"splits": ["a/b"]}, "cannot name a file"),

@@ -32,7 +32,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokenloom.support.arrays import Ints, Mask
-from tokenloom.support.notices import Notice, plural, worst_codes
+from tokenloom.support.notices import Notice, named, plural, worst_codes
 
 BIRTH, DEATH = "MEDS_BIRTH", "MEDS_DEATH"
 BIRTH_OR_DEATH_IN_ANY_SPELLING = f"(?i)(^|//)({BIRTH}|{DEATH})$"
@@ -147,7 +147,7 @@ def time_warnings(counts: Counter[str], remedy: str = DROP_IN_COLLATION) -> list
         f"distorts the timeline and its labels. {remedy} If they are a true history from before "
         f"start_time, give each subject a {BIRTH} event."
     )
-    return [Notice("impossible_times", total, message)]
+    return [Notice("impossible_times", total, message, codes=named(counts))]
 
 
 def spelling_warnings(counts: Counter[str]) -> list[Notice]:
@@ -161,7 +161,7 @@ def spelling_warnings(counts: Counter[str]) -> list[Notice]:
         "and subjects may be labelled after such a death. Collate again with the standard code as "
         "literal_code and no prefix, or rename the code in a code map."
     )
-    return [Notice("misspelled_standard_codes", total, message)]
+    return [Notice("misspelled_standard_codes", total, message, codes=named(wrong))]
 
 
 def _earliest(birth: Seconds, start: Seconds) -> Seconds:

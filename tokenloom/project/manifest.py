@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
 
 from tokenloom.io.object_storage import ObjectPath, SourcePath
 from tokenloom.io.publishing import finish_commit, hash_file, publish
@@ -20,8 +20,8 @@ from tokenloom.support.notices import Notice
 FORMAT_VERSION = 1
 NOT_BUILT = "it has not been built"
 
-# The first release stored no `needs_action`. Its steps that give other notes are all built again,
-# but a pinned tokenizer keeps its manifest.
+# The first release stored no `needs_action` or `codes`. Its steps that give other notes, or name
+# codes, are all built again, but a pinned tokenizer keeps its manifest.
 _FIRST_RELEASE_NOTES = ("collapsed_bins",)
 
 
@@ -57,8 +57,8 @@ class Accounting(_Record):
 class Findings(_Record):
     """What a report found, so that a later run can repeat it with no work."""
 
-    summary: str  # Markdown
-    flagged: list[str]  # the worst few codes, each with its reason
+    summary: str  # Markdown for Dagster, so it names no rare code
+    flagged: list[str]  # the worst few codes, each with its reason, for the terminal
     checks: list[CheckRecord]
     prevalence: str | None = None  # of labels, as plain text
 
@@ -84,10 +84,15 @@ class Manifest(_Versioned):
 
     @field_validator("notices", mode="before")
     @classmethod
-    def _mark_old_notes(cls, notices: Any) -> Any:
+    def _complete_old_notices(cls, notices: Any, info: ValidationInfo) -> Any:
         for notice in notices if isinstance(notices, list) else ():
-            if isinstance(notice, dict) and notice.get("kind") in _FIRST_RELEASE_NOTES:
+            if not isinstance(notice, dict):
+                continue
+            if notice.get("kind") in _FIRST_RELEASE_NOTES:
                 notice.setdefault("needs_action", False)
+            if info.data.get("step") in ("bins", "lookup"):
+                _, colon, listed = str(notice.get("message")).partition(": ")
+                notice.setdefault("codes", [listed] if colon else [])
         return notices
 
     def damage(self, folder: Path, hashes: "FileHashes") -> list[str]:

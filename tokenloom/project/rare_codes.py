@@ -1,15 +1,17 @@
 """Keeping rare codes out of Dagster, since a mistake in a file can make a code of an id or a name.
 
-A code is named there only if a sample of the events shows it in enough subjects. A sample takes
-the same time at any size, and can only err towards withholding.
+A code is named there only if it is known to have enough subjects. A notice says which codes it
+names, and those are looked for in a sample of the events. A sample takes the same time at any size,
+and can only err towards withholding. A transfer report and a task have their own counts.
 """
 
 import re
-from collections.abc import Mapping, Set
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
@@ -18,12 +20,12 @@ from tokenloom.project.stage import Step
 from tokenloom.support.notices import Notice
 from tokenloom.support.run_cache import FileIdentity, file_identity
 
-MIN_SUBJECTS = 5
+if TYPE_CHECKING:
+    from tokenloom.events.transfer.report import TransferReport
+    from tokenloom.training.labels.report import LabelSummary
 
-# Notices that list the data's codes. So does any with the counts of `worst_codes`.
-_LISTING_KINDS = {"collapsed_bins", "mixed_modifiers", "outcomes_without_token", "word_collisions"}
-_COUNT = re.compile(r" \(\d[\d,]*(?: values)?\)")
-_END_OF_LIST = re.compile(r"(?: and [\d,]+ more)?\.(?: |$)")
+MIN_SUBJECTS = 5
+WITHHELD = "(withheld)"
 
 
 def common_codes(step: Step) -> set[str]:
@@ -36,26 +38,49 @@ def common_codes(step: Step) -> set[str]:
     return found
 
 
-def for_dagster(step: Step, notice: Notice) -> Notice:
-    """The notice, without its list of codes if one of them may be rare."""
-    if notice.kind in _LISTING_KINDS or _COUNT.search(notice.message):
-        return replace(notice, message=without_rare_codes(notice.message, common_codes(step)))
-    return notice
+def notice_for_dagster(step: Step, notice: Notice) -> Notice:
+    """The notice, without those of its codes that may be rare."""
+    if not notice.codes or (common := common_codes(step)).issuperset(notice.codes):
+        return notice
+    message = withhold(notice.message, notice.codes, common)
+    return replace(notice, message=f"{message} `tokenloom run` shows the codes that may be rare.")
 
 
-def without_rare_codes(message: str, common: Set[str]) -> str:
-    """Cut a message at its colon, unless each code in the list after that is common.
+def withhold(message: str, codes: Collection[str], common: Collection[str]) -> str:
+    """Replace those of the `codes` in a message that are not `common`.
 
-    >>> without_rare_codes("Dropped 9 values: HR (8), SBP (1). Mend them.", {"HR", "SBP"})
-    'Dropped 9 values: HR (8), SBP (1). Mend them.'
-    >>> without_rare_codes("Dropped 9 values: HR (8), Dr. Li (1). Mend them.", {"HR"})
-    'Dropped 9 values. The codes may be rare, so only `tokenloom run` shows the rest.'
+    >>> withhold("Dropped 9 values: HR (8), Dr. Li (1). Mend them.", ["HR", "Dr. Li"], {"HR"})
+    'Dropped 9 values: HR (8), (withheld) (1). Mend them.'
     """
-    head, colon, rest = message.partition(": ")
-    listed = _END_OF_LIST.split(rest, maxsplit=1)[0].split(", ")
-    if not colon or all(_COUNT.sub("", code) in common for code in listed):
-        return message
-    return f"{head}. The codes may be rare, so only `tokenloom run` shows the rest."
+    # The longest first, since one code may be part of another.
+    any_code = "|".join(map(re.escape, sorted(filter(None, codes), key=len, reverse=True)))
+    pattern = rf"(?<!\w)(?:{any_code or '(?!)'})(?!\w)"
+    return re.sub(pattern, lambda code: code[0] if code[0] in common else WITHHELD, message)
+
+
+def report_for_dagster(report: "TransferReport") -> "TransferReport":
+    """The report with its rare flags unnamed. It has some if `min_subjects` was lowered."""
+    reason = "It has few subjects, so only the report's page names it."
+    flagged = [
+        flag
+        if flag.subjects >= MIN_SUBJECTS
+        else replace(flag, code=WITHHELD, description=None, reason=reason)
+        for flag in report.flagged
+    ]
+    return replace(report, flagged=flagged)
+
+
+def labels_for_dagster(step: Step, summary: "LabelSummary") -> "LabelSummary":
+    """The summary with its rare outcomes unnamed. A pattern can match any word of the events."""
+    splits, common = summary.splits.values(), common_codes(step)
+
+    def is_common(index: int, word: str) -> bool:
+        positive = sum(split.positive[index] for split in splits)
+        in_past = sum(split.in_past[index] for split in splits)
+        return word in common or max(positive, in_past) >= MIN_SUBJECTS
+
+    outcomes = [w if is_common(n, w) else WITHHELD for n, w in enumerate(summary.outcomes)]
+    return replace(summary, outcomes=outcomes)
 
 
 @lru_cache(8)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 _CODES_NAMED = 5
 
@@ -20,16 +20,18 @@ _EARLIER_KINDS = {
 
 @dataclass(frozen=True)
 class Notice:
-    """Something that a run counted. `message` holds counts and codes only, so it is safe to log.
+    """Something that a run counted. `message` holds counts and codes, and no id or value.
 
     One that `needs_action` is shown as a warning, and its message must give the remedy. Any other
-    is a note, which belongs in summaries and reports.
+    is a note, which belongs in summaries and reports. `codes` must have each code or word that the
+    message takes from the data, so that rare ones can be kept out of Dagster.
     """
 
     kind: str
     count: int
     message: str
     needs_action: bool = True
+    codes: tuple[str, ...] = field(default=(), compare=False, repr=False)
 
 
 def is_repeat(notice: Notice, warned: Set[str]) -> bool:
@@ -42,11 +44,20 @@ def plural(count: int, noun: str) -> str:
 
 
 def first_few(names: Sequence[str]) -> str:
+    """List the first names, and count the rest, as in "a, b, c, d, e and 2 more"."""
     more = f" and {len(names) - _CODES_NAMED:,} more" if len(names) > _CODES_NAMED else ""
     return ", ".join(names[:_CODES_NAMED]) + more
 
 
 def worst_codes(counts: Counter[str]) -> str:
     """List the most frequent codes with their counts, as in "HR (12), SBP (3)"."""
-    ranked = sorted(counts.items(), key=lambda item: (-item[1], item[0]))
-    return first_few([f"{code} ({count:,})" for code, count in ranked])
+    return first_few([f"{code} ({counts[code]:,})" for code in _ranked(counts)])
+
+
+def named(codes: Sequence[str] | Counter[str]) -> tuple[str, ...]:
+    """The codes that `first_few` or `worst_codes` names, for a notice's `codes`."""
+    return tuple((_ranked(codes) if isinstance(codes, Counter) else codes)[:_CODES_NAMED])
+
+
+def _ranked(counts: Counter[str]) -> list[str]:
+    return sorted(counts, key=lambda code: (-counts[code], code))

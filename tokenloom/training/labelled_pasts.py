@@ -129,11 +129,11 @@ def _of_outcome(rows: pa.Table, outcome: str | None, path: Path) -> pa.Table:
     outcomes = pc.unique(rows["outcome"]).drop_null().to_pylist()
     if outcome is None and len(outcomes) > 1:
         raise TokenloomError(
-            f"{path} has {len(outcomes):,} outcomes, and an item has one label. "
-            f"Choose with outcome= among {first_few(outcomes)}."
+            f"{path} has {len(outcomes):,} outcomes, and an item has one label.",
+            private=f"Choose with outcome= among {first_few(outcomes)}.",
         )
     if outcome is not None and outcome not in outcomes:
-        raise TokenloomError(f"{path} has no outcome {outcome!r}. {suggest(outcome, outcomes)}")
+        raise TokenloomError(f"{path} has no outcome {outcome!r}.", suggest(outcome, outcomes))
     return rows.filter(pc.field("outcome") == outcome) if len(outcomes) > 1 else rows
 
 

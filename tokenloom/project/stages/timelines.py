@@ -22,7 +22,7 @@ from tokenloom.project.inspection import (
     spread_rows,
 )
 from tokenloom.project.manifest import CheckRecord, Findings, Manifest, read_manifest
-from tokenloom.project.rare_codes import common_codes
+from tokenloom.project.rare_codes import common_codes, report_for_dagster
 from tokenloom.project.stage import (
     PartitionKey,
     Stage,
@@ -209,10 +209,11 @@ def _report_step(pipeline: "Pipeline", key: PartitionKey) -> Step:
                 descriptions=data.descriptions(),
                 pair=(key.dataset, key.tokenizer),
             )
+        shown = report_for_dagster(report)
         findings = Findings(
-            summary=report.markdown(),
+            summary=shown.markdown(),
             flagged=[f"{flag.code}: {flag.reason}" for flag in report.flagged[:_FLAGS_NAMED]],
-            checks=[CheckRecord(**asdict(check)) for check in report.checks(thresholds)],
+            checks=[CheckRecord(**asdict(check)) for check in shown.checks(thresholds)],
         )
         notices = [*report.notices(), *_keep_draft(step, staging)]
         return StepResult(report.counts(), notices, findings=findings)

@@ -12,10 +12,10 @@ from tokenloom.events.stored import TOKENIZER_FILE
 from tokenloom.io.publishing import Staging
 from tokenloom.project.inspection import MOST_BARS, ChartRow, prefix_chart, stacked_chart
 from tokenloom.project.manifest import Manifest
-from tokenloom.project.rare_codes import common_codes, without_rare_codes
+from tokenloom.project.rare_codes import common_codes, withhold
 from tokenloom.project.stage import PartitionKey, Stage, StageCheck, Step, StepResult, Verdict
 from tokenloom.support.compute import Compute
-from tokenloom.support.notices import Notice, first_few
+from tokenloom.support.notices import Notice, first_few, named
 
 if TYPE_CHECKING:
     from tokenloom.events.learned import Bins, Learned
@@ -144,9 +144,9 @@ def _collapsed_bins(step: Step, _: Manifest) -> Verdict:
     found = f"{len(collapsed):,} of {len(bins):,} codes use at most half of their bins"
     if not collapsed:
         return True, f"{found}."
-    worst = first_few([code for code, _ in collapsed.most_common()])
-    found += f", and hold {share:.1%} of the values: {worst}."
-    return share <= _MOST_COLLAPSED, without_rare_codes(found, common_codes(step))
+    worst = [code for code, _ in collapsed.most_common()]
+    listed = withhold(first_few(worst), named(worst), common_codes(step))
+    return share <= _MOST_COLLAPSED, f"{found}, and hold {share:.1%} of the values: {listed}."
 
 
 def _values_by_bin(step: Step) -> str | None:

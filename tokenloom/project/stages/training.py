@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from tokenloom.io.publishing import Staging
 from tokenloom.project.file.outline import pair_name
 from tokenloom.project.manifest import Findings
+from tokenloom.project.rare_codes import labels_for_dagster
 from tokenloom.project.stage import PartitionKey, Stage, Step, StepResult
 from tokenloom.support.compute import Compute
 
@@ -66,14 +67,14 @@ def _labels_step(pipeline: "Pipeline", key: PartitionKey) -> Step:
         with pipeline.stored_datasets([key.dataset]) as (data,):
             if isinstance(task, Winnowing):
                 labelled = write_labels(data, path, learned, task, staging, compute)
+                table = labels_for_dagster(step, labelled).markdown()
             else:
                 labelled = write_task_labels(data, path, learned, task, key.task, staging, compute)
-        findings = Findings(
-            summary=labelled.markdown(), flagged=[], checks=[], prevalence=labelled.describe()
-        )
+                table = labelled.markdown()
+        findings = Findings(summary=table, flagged=[], checks=[], prevalence=labelled.describe())
         return StepResult(labelled.counts, labelled.notices, findings=findings)
 
-    return Step(
+    step = Step(
         LABELS,
         key.name,
         pipeline.output,
@@ -83,6 +84,7 @@ def _labels_step(pipeline: "Pipeline", key: PartitionKey) -> Step:
         upstream=[*pipeline.dataset_steps(key.dataset), timelines],
         read_with=[timelines],
     )
+    return step
 
 
 TRAINING_EXPORT = Stage(

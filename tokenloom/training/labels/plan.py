@@ -15,7 +15,7 @@ from tokenloom.events.patterns import matching
 from tokenloom.io.time_checks import spelling_warnings
 from tokenloom.support.arrays import Mask, ticks_per_second
 from tokenloom.support.errors import TokenloomError, nearest
-from tokenloom.support.notices import Notice, first_few, plural
+from tokenloom.support.notices import Notice, first_few, named, plural
 from tokenloom.training.labels.search import EventSearch, tokens_are_exact
 from tokenloom.training.labels.settings import DEFAULT_OUTCOMES, MAX_OUTCOMES, Winnowing
 
@@ -68,7 +68,11 @@ def make_plan(
     )
     if new := [word for word in outcomes if word not in token_of]:
         message = f"Labelled from the events, since they have no token: {first_few(new)}."
-        notices.append(Notice("outcomes_without_token", len(new), message, needs_action=False))
+        notices.append(
+            Notice(
+                "outcomes_without_token", len(new), message, needs_action=False, codes=named(new)
+            )
+        )
 
     # Each word is later found by its token if that can be relied on, and else in `found.words`.
     words = list(dict.fromkeys([*outcomes, *triggers]))
@@ -121,26 +125,27 @@ def _outcomes(
     # The default names the outcomes of several kinds of data, and none has them all.
     if not unmatched or (outcomes and patterns == DEFAULT_OUTCOMES):
         return outcomes, []
-    hinted = [f'"{pattern}"{_hint(pattern, present)}' for pattern in unmatched[:_MOST_HINTS]]
-    named = first_few(hinted + unmatched[_MOST_HINTS:])
+    meant = [nearest(pattern, present) for pattern in unmatched[:_MOST_HINTS]]
+    hinted = [f'"{pattern}"{_hint(near)}' for pattern, near in zip(unmatched, meant, strict=False)]
+    listed = first_few(hinted + unmatched[_MOST_HINTS:])
+    codes = tuple(filter(None, meant))
     message = (
-        f"No word matches these outcome_tokens, so they have no labels: {named}. "
+        f"No word matches these outcome_tokens, so they have no labels: {listed}. "
         "Correct or remove them."
     )
-    return outcomes, [Notice("unmatched_outcomes", len(unmatched), message)]
+    return outcomes, [Notice("unmatched_outcomes", len(unmatched), message, codes=codes)]
 
 
 def _triggers(pattern: str, present: list[str], missed: Counter[str]) -> list[str]:
     triggers = [pattern] if pattern in present else matching(present, [pattern])
     if not triggers:
-        remedy = (
-            f'. With their bins and texts, its events match "{min(missed)}": give that.'
-            if missed
-            else f"{_hint(pattern, present)}. Give a whole word, with its bin or text if it has "
-            "one, or a pattern."
-        )
+        cause = f'threshold.first_occurrence: no event has the word "{pattern}".'
+        if missed:
+            wider = f'With their bins and texts, its events match "{min(missed)}": give that.'
+            raise TokenloomError(cause, private=wider)
         raise TokenloomError(
-            f'threshold.first_occurrence: no event has the word "{pattern}"{remedy}'
+            f"{cause} Give a whole word, with its bin or text if it has one, or a pattern.",
+            private=f'Did you mean "{near}"?' if (near := nearest(pattern, present)) else "",
         )
     if len(triggers) > MAX_OUTCOMES:
         raise TokenloomError(
@@ -167,9 +172,10 @@ def _near_miss_warnings(outcomes: Counter[str], triggers: Counter[str]) -> list[
                 " Each word that matches is an outcome of its own; for one outcome per code, "
                 "tokenize with fused: false."
             )
-        notices += [Notice(kind, missed.total(), message)] if missed else []
+        if missed:
+            notices.append(Notice(kind, missed.total(), message, codes=named(sorted(missed))))
     return notices
 
 
-def _hint(word: str, present: list[str]) -> str:
-    return f' (did you mean "{near}"?)' if (near := nearest(word, present)) else ""
+def _hint(near: str | None) -> str:
+    return f' (did you mean "{near}"?)' if near else ""

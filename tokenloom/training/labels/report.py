@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tokenloom.events.patterns import matching
 from tokenloom.support.arrays import Ints
-from tokenloom.support.notices import Notice, first_few, plural, worst_codes
+from tokenloom.support.notices import Notice, first_few, named, plural, worst_codes
 from tokenloom.training.labels.cutting import LONG_RECORD_YEARS, CutStatistics
 from tokenloom.training.labels.plan import LabelPlan
 from tokenloom.training.labels.settings import Winnowing
@@ -143,7 +143,7 @@ def _bare_dates(stats: CutStatistics, plan: LabelPlan) -> list[Notice]:
         "at midnight, they may be on the wrong side of it. Collate them with fix_date_to_time, "
         "or give them the last second of their day in the source."
     )
-    return [Notice("date_only", counts.total(), message)] if counts else []
+    return [Notice("date_only", counts.total(), message, codes=named(counts))] if counts else []
 
 
 def _early_starts(stats: CutStatistics, plan: LabelPlan) -> list[Notice]:

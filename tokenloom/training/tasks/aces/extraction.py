@@ -111,13 +111,16 @@ class Extraction:
         """Warn of what makes the labels mean something else than their author would expect."""
         task, doubts, total = self._task, self._doubts, int(self._left[-1])
         notices = []
-        if unmatched := self._unmatched():
+        unmatched, meant = self._unmatched()
+        if unmatched:
             message = (
                 f"No event matches {plural(len(unmatched), 'predicate')}: {first_few(unmatched)}. "
                 "Check the codes, their letter case and any bounds against the dataset. Events "
                 "with no time match only under patient_demographics, and timed ones only elsewhere."
             )
-            notices.append(Notice("predicates_without_events", len(unmatched), message))
+            notices.append(
+                Notice("predicates_without_events", len(unmatched), message, codes=meant)
+            )
         if self._left[0] and not total:
             last = next(row for row in self.attrition() if not row.left)
             message = (
@@ -169,26 +172,27 @@ class Extraction:
             notices.append(Notice("repeated_predictions", count, message))
         return notices
 
-    def _unmatched(self) -> list[str]:
-        """Describe the plain predicates that no event satisfies."""
+    def _unmatched(self) -> tuple[list[str], tuple[str, ...]]:
+        """Describe the plain predicates that no event satisfies, and give the codes suggested."""
         predicates = {**self._task.demographics, **self._task.predicates}
         missing = [
             (name, each)
             for name, each in predicates.items()
             if isinstance(each, Plain) and name not in self._found
         ]
-        hinted = [name + self._hint(predicate) for name, predicate in missing[:_MOST_HINTS]]
-        return hinted + [name for name, _ in missing[_MOST_HINTS:]]
+        hints = [(name, *self._hint(predicate)) for name, predicate in missing[:_MOST_HINTS]]
+        names = [name + hint for name, hint, _ in hints] + [n for n, _ in missing[_MOST_HINTS:]]
+        return names, tuple(code for _, _, code in hints if code)
 
-    def _hint(self, predicate: Plain) -> str:
-        """Suggest what a code that no event has was meant to be."""
+    def _hint(self, predicate: Plain) -> tuple[str, str | None]:
+        """Suggest what a code that no event has was meant to be. Also give any code it names."""
         codes = self._code_texts.codes.drop_null()
         if not predicate.codes or codes.index(code := predicate.codes[0]).as_py() >= 0:
-            return ""
+            return "", None
         if (start := code.rstrip(".*/")) and pc.starts_with(codes, start).true_count:
-            return f" (for all codes that start so, write {{regex: '^{re.escape(start)}'}})"
+            return f" (for all codes that start so, write {{regex: '^{re.escape(start)}'}})", None
         near = len(codes) <= _MOST_CODES_COMPARED and nearest(code[:200], codes.to_pylist())
-        return f' (the nearest code is "{near}")' if near else ""
+        return (f' (the nearest code is "{near}")', near) if near else ("", None)
 
 
 class _Triggers:
