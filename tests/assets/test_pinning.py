@@ -5,7 +5,6 @@ import pytest
 from tokenloom.assets.definitions import project_definitions
 
 from tests.assets.runs import run
-from tests.docs import pages
 from tests.project.hospitals import build, snapshot, stale, write_dataset, write_project
 from tokenloom import TokenloomError
 from tokenloom.events.tokenizer_file import read_tokenizer
@@ -192,8 +191,3 @@ def test_a_crash_after_the_bins_loses_nothing(tmp_path):
 def test_a_frozen_tokenizer_cannot_be_pinned(tmp_path):
     with pytest.raises(TokenloomError, match="pinned cannot go with frozen"):
         write_project(tmp_path, tokenizers={"t": {"frozen": "x.yaml", "pinned": True}})
-
-
-def test_the_manual_page(tmp_path):
-    pages.follow("pinning.md", tmp_path)
-    assert len(list(tmp_path.glob("out/kept_tokenizers/ward/*/tokenizer.yaml"))) == 2

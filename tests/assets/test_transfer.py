@@ -28,6 +28,7 @@ RENAMED = {
 def edited(folder, code_map=None, **transfer):
     path = folder / "tokenloom.yaml"
     file = yaml.safe_load(path.read_bytes())
+    file["datasets"].pop("lakeside_patients", None)
     file["datasets"]["hillcrest"]["code_map"] = code_map
     lakeside = file["tokenizers"]["lakeside"] | {"transfer": transfer}
     path.write_text(yaml.safe_dump(file | {"tokenizers": {"lakeside": lakeside}, "corpora": {}}))

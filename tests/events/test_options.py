@@ -206,11 +206,10 @@ def test_the_manuals_options_tokenize_as_it_says(tmp_path):
         event("ICD//E1165", after(days=1)),
     ]
     everyone = [(subject, *rest) for subject in "abcde" for _, *rest in events]
-    (tmp_path / "data").mkdir()
-    folder = write(tmp_path / "data/processed", everyone, dict.fromkeys("abcde", "train"))
-    pages.follow("vocabularies.md", tmp_path)
-    tokenizer = Tokenizer.load(folder / "tokenizer.yaml")
-    assert spell(tokenizer, tokenizer.read_timelines(folder).collect())["a"][1:-1] == [
+    folder = write(tmp_path / "processed", everyone, dict.fromkeys("abcde", "train"))
+    (options,) = (block.text for block in pages.blocks("concepts/timelines.md") if block.title)
+    tokenizer = Tokenizer(yaml.safe_load(options), folder)
+    assert spell(tokenizer, tokenizer.get_all().collect())["a"][1:-1] == [
         *(f"LAB-RES//potassium{bin}" for bin in ("_Q0", "_Q1", "_Q2", "")),
         *("ICD//E", "ICD//E11", "ICD//E1165"),
     ]

@@ -1,4 +1,4 @@
-"""Each rule of docs/events.md on a few rows, by the tuned path and by the steps."""
+"""Each rule of docs/concepts/timelines.md on a few rows, by the tuned path and by the steps."""
 
 import hashlib
 import math

@@ -148,6 +148,24 @@ def test_descriptions_standard_codes_and_parents_are_evidence(tmp_path):
     assert rules(run, False) == {"ICD//10//I509": "DX//icd10cm_i50"}
 
 
+def test_a_report_after_a_code_map_still_matches_codes_by_their_parents(tmp_path):
+    (tmp_path / "target").mkdir()
+    write_parents(tmp_path / "target", {"ICD//10//I509": ["ICD//10//I50"]})
+    source = plain("DX//icd10cm_i50") + plain("A//ct")
+    run = Transfer(tmp_path, source, plain("ICD//10//I509") + plain("A//CT"))
+    mine = read_code_map((run.folder / "code_map_draft.csv").rename(tmp_path / "mine.csv"))
+    tokenize_folder(run.folder, run.learned, Compute(), mine)
+    run.json = json.loads((run.folder / "transfer_report.json").read_text())
+    assert rules(run, False) == {"ICD//10//I509": "DX//icd10cm_i50"}
+
+
+def test_millimoles_are_milliequivalents_only_of_ions_with_one_charge(tmp_path):
+    source = lab("L//sodium//mEq/L", 140, spread=0.02) + lab("L//calcium//mEq/L", 4.6)
+    target = lab("L//sodium//mmol/L", 140, spread=0.02) + lab("L//calcium//mmol/L", 2.3)
+    [rule] = draft(Transfer(tmp_path, source, target)).values()
+    assert (rule.new_code, rule.converts) == ("L//sodium//mEq/L", False)
+
+
 def mix(code, middle, scale, offset=0, spread=0.2):
     return [
         (subject, time, code, value * scale + offset if subject < "s2" else value, text)

@@ -1,20 +1,17 @@
 """Real commands that are killed, interrupted, or run out of room."""
 
-import json
 import os
 import random
 import shutil
 import signal
-import subprocess
-import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import polars as pl
 import pytest
 import yaml
 
 from tests.events import tiny
+from tests.scale.victim import hosting
 from tokenloom.io.collated import Collated
 from tokenloom.io.publishing import RECORD_FILE, finish_commit
 
@@ -41,18 +38,12 @@ COMMANDS = {
 
 @pytest.fixture(scope="module")
 def command(tmp_path_factory):
-    notes = tmp_path_factory.mktemp("notes")
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    root = Path(__file__).parents[2]
-    with subprocess.Popen([sys.executable, "-m", "tests.scale.victim"], cwd=root, **pipes) as host:
+    with hosting(tmp_path_factory.mktemp("notes")) as hosted:
 
         def run(folder, line, expect=0, **fault):
-            order = {"folder": str(folder), "words": line.split(), "notes": str(notes), **fault}
-            print(json.dumps(order), file=host.stdin, flush=True)
-            code, errors = int(host.stdout.readline()), (notes / "errors").read_text()
-            assert code == expect, (fault, errors)
-            changes = (notes / "changes").read_text().splitlines()
-            return SimpleNamespace(errors=errors, changes=changes)
+            ended = hosted(folder, line, **fault)
+            assert ended.status == expect, (fault, ended.errors)
+            return ended
 
         yield run
 

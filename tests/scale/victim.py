@@ -1,17 +1,21 @@
 """Runs commands in real processes that get a signal at their nth change to the file system.
 
-It imports once and forks for each command, since starting Python would cost more than the work.
+A host imports once and forks for each command, since starting Python would cost more than the work.
+The tests of faults and benchmarks/kills.py both use it, through `hosting`.
 """
 
 import gc
 import importlib
 import json
 import os
-import resource
 import signal
+import subprocess
 import sys
+import threading
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 from tokenloom.cli import main
 from tokenloom.support.compute import Compute
@@ -31,7 +35,52 @@ PRELOADED = [
 LIBRARIES = ["alembic.command", "antlr4", "sqlalchemy.dialects.sqlite", "structlog", "upath"]
 
 
-def run(folder, words, notes, stop_at=None, how="SIGKILL", file_limit=None):
+@contextmanager
+def hosting(notes, *preloaded):
+    """Start a host, and give a function that runs a command line in a folder.
+
+    Its keywords are those of `run`. It returns the `status`, the `errors` and the `changes` made.
+    """
+    program = [sys.executable, "-m", "tests.scale.victim", *preloaded]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(program, cwd=Path(__file__).parents[2], **pipes) as host:
+
+        def command(folder, line, **fault):
+            order = {"folder": str(folder), "words": line.split(), "notes": str(notes), **fault}
+            print(json.dumps(order), file=host.stdin, flush=True)
+            return SimpleNamespace(
+                status=int(host.stdout.readline()),
+                errors=(notes / "errors").read_text(),
+                changes=(notes / "changes").read_text().splitlines(),
+            )
+
+        yield command
+
+
+def send(how, delay):
+    """Signal this process: now if `delay` is None, else so many seconds after the coming change."""
+
+    def signal_now(*_):
+        os.kill(os.getpid(), signal.Signals[how])
+
+    if delay is None:
+        signal_now()
+    elif delay:
+        threading.Timer(delay, signal_now).start()
+    else:  # at the first call or return outside the audit hook, which the profiler does not see
+        sys.setprofile(signal_now)
+
+
+def run(
+    folder,
+    words,
+    notes,
+    stop_at=None,
+    how="SIGKILL",
+    delay=None,
+    file_limit=None,
+    uncounted="/.tokenloom/",
+):
     os.chdir(folder)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     os.dup2(os.open(f"{notes}/errors", os.O_WRONLY | os.O_CREAT | os.O_TRUNC), 2)
@@ -44,14 +93,16 @@ def run(folder, words, notes, stop_at=None, how="SIGKILL", file_limit=None):
         if event not in CHANGES or (event == "open" and not details[2] & os.O_CREAT):
             return
         path = str(details[event == "os.rename"])
-        if "/.tokenloom/" in path or not str(Path(path).absolute()).startswith(folder):
+        if uncounted in path or not str(Path(path).absolute()).startswith(folder):
             return  # not among the outputs
         count += 1
         if count - 1 == stop_at:
-            os.kill(os.getpid(), signal.Signals[how])
+            send(how, delay)
         os.write(log, f"{event} {path}\n".encode())
 
     if file_limit:
+        import resource  # Windows has none, and must still collect the tests that skip there
+
         resource.setrlimit(resource.RLIMIT_FSIZE, (file_limit, file_limit))
     else:
         sys.addaudithook(watch)
@@ -64,7 +115,7 @@ def run(folder, words, notes, stop_at=None, how="SIGKILL", file_limit=None):
 
 
 if __name__ == "__main__":
-    for name in [*LIBRARIES, *(f"tokenloom.{name}" for name in PRELOADED)]:
+    for name in [*LIBRARIES, *(f"tokenloom.{name}" for name in PRELOADED + sys.argv[1:])]:
         importlib.import_module(name)
     gc.freeze()  # or each child's collector would touch, and so copy, all of this memory
     while line := sys.stdin.readline():

@@ -9,10 +9,11 @@ import yaml
 from tests.scale.clusters import loopback
 from tests.sources.raw_tables import LABS, REFERENCE, Collation, day
 from tokenloom import Project
+from tokenloom.io.collated import DESCRIPTIONS_FILE
 from tokenloom.io.publishing import publish
 from tokenloom.project.code_maps import with_code_map
 from tokenloom.sources.config import load_collation
-from tokenloom.sources.meds.metadata import DESCRIPTIONS_FILE, read_descriptions
+from tokenloom.sources.meds.metadata import read_descriptions
 from tokenloom.sources.tables import TablesSource
 from tokenloom.support.cluster import open_cluster
 from tokenloom.support.compute import Compute
@@ -49,6 +50,12 @@ def test_codes_in_use_and_their_ancestors_are_described(tmp_path, typed):
     tables = {name: pl.read_csv(text.encode()) if typed else text for name, text in TABLES.items()}
     run = Collation(tmp_path, tables, [ENTRY])
     assert described(run) == read_descriptions(run.out / DESCRIPTIONS_FILE).rows() == DESCRIBED
+
+
+def test_a_description_has_its_accents_composed(tmp_path):
+    labs = "id,test,at,name\n1,a,2020-01-03 01:00,Ure\u0301e\n"
+    run = Collation(tmp_path, {"labs": labs}, [LABS | {"description": "name"}])
+    assert described(run) == [("L//a", "Ur\u00e9e", None)]
 
 
 def test_ancestors_need_not_pass_the_filter_and_dropped_rows_describe_nothing(tmp_path):

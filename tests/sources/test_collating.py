@@ -103,6 +103,23 @@ def test_a_missing_or_midnight_time_falls_back_to_the_end_of_its_date(tmp_path):
         Collation(tmp_path, {"labs": table}, [entry])
 
 
+def test_a_row_with_only_a_date_takes_its_fallback_time(tmp_path):
+    table = """id,at,on,clock,test
+1,2020-01-02 08:00,2020-01-02,09:00,a
+1,,2020-01-03,9:30,b
+1,2020-01-04 00:00,2020-01-04,14:05:10,c
+1,,2020-01-05,00:00:00,d
+1,,2020-01-06,9:30 PM,e
+1,,2020-01-07,2020-01-07,f
+1,,2020-01-08,,g
+"""
+    entry = LABS | {"fallback_date": "on", "fallback_time": "clock"}
+    run = Collation(tmp_path, {"labs": table}, [entry])
+    ends = [day(number, 23, 59, 59) for number in range(5, 9)]
+    timed = [day(2, 8), day(3, 9, 30), day(4, 14, 5, 10)]
+    assert [time for _, time in run.rows("code", "time")] == timed + ends
+
+
 def test_a_reference_key_gives_rows_to_the_stays_that_they_fall_in(tmp_path):
     rows = ["p,2020-01-02,a", "p,2020-01-12,b", "p,2020-01-07,between", "nobody,2020-01-02,c"]
     run = Collation(

@@ -216,6 +216,11 @@ def test_an_absent_optional_column_draws_a_warning_only_if_it_seems_a_typo(colla
     assert warnings(collate([f"1,{AT},a,"], LABS, optional)) == expected
 
 
+def test_an_absent_column_that_loses_every_event_of_a_prefix_draws_a_warning(collate):
+    optional = LABS | {"optional": True, "prefix": "UNIT", "code": "value_unit"}
+    assert warnings(collate([f"1,{AT},a,"], LABS, optional)) == {"skipped": 1}
+
+
 def test_an_event_long_after_death_draws_a_warning(collate):
     rows = [f"1,{AT},MEDS_DEATH,", "1,2020-09-01 10:00,a,"]
     assert warnings(collate(rows)) == {"impossible_times": 1}

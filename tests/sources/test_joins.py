@@ -137,6 +137,22 @@ def test_a_join_that_multiplies_rows_without_bound_is_refused(tmp_path, monkeypa
         collate(tmp_path, entry, concept=CONCEPT + "10,a\n10,b\n10,c\n")
 
 
+def test_a_join_that_multiplies_the_reference_without_bound_is_refused(tmp_path):
+    keys = pl.DataFrame(
+        {"id": range(1500), "patient": "p", "admitted": day(1), "discharged": day(2)}
+    )
+    join = {"table": "notes", "key": "patient", "validation": "m:m"}
+    tables = {"many": keys, "notes": keys.select("patient"), "labs": RESULTS}
+    reference = REFERENCE | {"table": "many", "augmentation_tables": [join]}
+    with pytest.raises(TokenloomError, match="would make 2,250,000 rows of the reference"):
+        Collation(tmp_path, tables, [LABS | {"code": "item"}], reference=reference)
+
+
+def test_too_many_joins_are_refused(tmp_path):
+    with pytest.raises(TokenloomError, match="limit of 100 tables"):
+        collate(tmp_path, NAMED | {"augmentation_tables": [ITEM] * 101})
+
+
 def test_joins_of_one_table_with_different_filters_stay_apart(tmp_path):
     tables = [ITEM | {"filter_expr": "name = 'Urea'"}, UNIT | {"filter_expr": "name = 'mg/dL'"}]
     entry = NAMED | {"code": ["name", "unit_name"], "augmentation_tables": tables}

@@ -193,6 +193,15 @@ def test_a_lab_with_no_value_has_the_result_that_opens_its_comment(tmp_path):
     assert warnings_of(made) == []
 
 
+@pytest.mark.parametrize(("column", "warnings"), [("itemid", 0), ("label", 1)])
+def test_labs_are_kept_whatever_column_their_dictionary_lacks(tmp_path, column, warnings):
+    labs = "subject_id,itemid,valueuom,charttime,storetime,value,valuenum\n"
+    labs += "1,5,mg,2150-03-01 09:00:00,,4,4\n"
+    made = small(tmp_path, hosp_labevents=labs, hosp_d_labitems=f"{column},fluid\n5,Blood\n")
+    assert rows_of(made, "LAB") == [("2150-03-01 09:00:00", "LAB//5//mg", 4, None)]
+    assert len(warnings_of(made)) == warnings
+
+
 def test_codes_have_descriptions_and_icd_codes_have_ancestors(mimic, out):
     codes = described(out)
     assert codes["LAB//50912//mg/dL"][0] == "Creatinine"

@@ -157,6 +157,20 @@ def test_without_the_vocabulary_a_code_is_its_concept_id(tmp_path):
     assert warnings_of(made) == []
 
 
+@pytest.mark.parametrize("stem", ["condition", "visit"])
+def test_a_table_without_its_concept_column_draws_a_warning(tmp_path, stem):
+    table = f"person_id,{stem}_start_date\n1,2020-01-01\n"
+    [warning] = warnings_of(small(tmp_path, **{f"{stem}_occurrence": table}))
+    assert f'has no column "{stem}_concept_id"' in warning
+
+
+def test_measurement_time_gives_a_date_its_local_time_of_day(tmp_path):
+    table = "person_id,measurement_concept_id,measurement_date,measurement_time\n"
+    table += "1,5,2020-07-01,08:15:00\n"
+    made = small(tmp_path, "default_timezone=America/Chicago", measurement=table)
+    assert rows_of(made, "MEASUREMENT")[0][0] == "2020-07-01 08:15:00"
+
+
 def test_a_measurement_has_its_unit_and_its_operator_or_answer(tmp_path):
     results = """\
 person_id,measurement_concept_id,measurement_date,operator_concept_id,value_as_number,\
@@ -266,6 +280,7 @@ def test_a_wholly_empty_column_may_have_any_type(tmp_path, dtype):
         "measurement": (
             {"measurement_date": day, "measurement_concept_id": 5},
             "measurement_datetime measurement_source_value operator_concept_id value_as_number "
+            "measurement_time "
             "value_as_concept_id value_source_value unit_concept_id unit_source_value",
         ),
     }

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tokenloom.support.errors import TokenloomError
 from tokenloom.text.config import LANGUAGES, PreprocessConfiguration
 from tokenloom.text.segmenting import find_sentences
-from tokenloom.text.segmenting.other_languages import WINDOW
+from tokenloom.text.segmenting.stops import WINDOW
 
 PARTS = [*"aB1 .!?\n\r\t\"'()é。…\u2029\x85\xa0\0🩺“”İ", ". ", "\n\n", "Hx. ", "b.i.d. ", "The "]
 TEXTS = st.text() | st.lists(st.sampled_from(PARTS), max_size=30).map("".join)

@@ -22,6 +22,7 @@ from tokenloom.events.engine.clocks import instants_showing
 from tokenloom.events.in_memory import Moment, read_moment
 from tokenloom.events.learned import Bins, Learned
 from tokenloom.events.settings import parts_of
+from tokenloom.io.tables.times import YEAR_10000
 from tokenloom.support import arrays
 from tokenloom.support.arrays import Floats, Ints, Mask
 from tokenloom.support.errors import TokenloomError, TokenloomWarning
@@ -34,7 +35,6 @@ _BIN = re.compile(r"Q(0|[1-9]\d{0,2})")
 _BIN_IN_WORD = re.compile(rf"_{_BIN.pattern}(?=_|\Z)")
 _SECOND = 10**6  # times are in microseconds
 _MINUTE, _HOUR, _DAY = 60 * _SECOND, 3600 * _SECOND, 86_400 * _SECOND
-_YEAR_10000 = 253_402_300_800 * _SECOND
 
 
 class _Kind(IntEnum):
@@ -66,7 +66,6 @@ class Decoder:
     def __init__(self, learned: Learned) -> None:
         self._learned = learned
         self._meanings = _read_meanings(learned)
-        self._first_bins = arrays.offsets_of(learned.bins.sizes + 1)
         self._bin_values = _bin_values(learned.bins)
 
     def to_events(self, given: Iterable[int], start: Moment | None) -> pl.DataFrame:
@@ -136,10 +135,10 @@ class Decoder:
 
     def _values(self, tokens: Ints, bins: Ints) -> Floats:
         """Give the value, low bound and high bound of each event, from its first token and bin."""
-        codes = self._meanings.index_in_bins[tokens]
-        sizes = np.append(self._learned.bins.sizes, _NONE)[codes]
+        codes, learned = self._meanings.index_in_bins[tokens], self._learned.bins
+        sizes = np.append(learned.sizes, _NONE)[codes]
         known = (bins != _NONE) & (bins <= sizes)
-        values = self._bin_values[:, np.where(known, self._first_bins[codes] + bins, _NONE)]
+        values = self._bin_values[:, np.where(known, learned.offsets[codes] + bins, _NONE)]
         if self._learned.settings.insert_age:
             ages = self._age_bounds[:, tokens]
             values[1:] = np.where(np.isnan(ages), values[1:], ages)
@@ -316,15 +315,13 @@ def _times(learned: Learned, kinds: Ints, numbers: Ints, start: Moment | None) -
     origin, zone = 0, None
     if start is not None:
         moment = read_moment(start, "start")
-        origin, zone = (
-            moment.cast(pa.timestamp("us", moment.type.tz), safe=False).value,
-            moment.type.tz,
-        )
+        zone = moment.type.tz
+        origin = moment.cast(pa.timestamp("us", zone), safe=False).value
     usual, least = np.zeros((2, len(kinds)))
     spacers = kinds == _Kind.SPACER
     usual[spacers], least[spacers] = _spacer_lengths(learned)[:, numbers[spacers]]
     clocks = np.flatnonzero(kinds == _Kind.CLOCK)
-    if origin + usual.sum() + 2.0 * _DAY * len(clocks) >= _YEAR_10000:
+    if origin + usual.sum() + 2.0 * _DAY * len(clocks) >= YEAR_10000 * _SECOND:
         raise TokenloomError("These tokens run past the year 9999. Give to_events fewer of them.")
     elapsed, least_elapsed = (np.cumsum(each.astype(np.int64)) for each in (usual, least))
 

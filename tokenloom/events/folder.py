@@ -57,8 +57,8 @@ def tokenize_folder(
     key = [recipe, code_map and repr(code_map.rules)]
     inputs = [source.events, source.splits]
     settings = tokenizer.settings if isinstance(tokenizer, Learned) else tokenizer
-    uses_parents = settings.fall_back_to_parents
-    if uses_parents and source.descriptions_file.exists():
+    uses_parents = settings.fall_back_to_parents or not learns  # a report matches codes by them
+    if settings.fall_back_to_parents and source.descriptions_file.exists():
         inputs.append(source.descriptions_file)
     job = Job(folder, lambda: inputs, resume_key=key)
     with (

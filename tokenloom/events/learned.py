@@ -18,10 +18,10 @@ from numpy.typing import NDArray
 
 from tokenloom.events import stored
 from tokenloom.events.settings import TokenizerSettings, identity
-from tokenloom.events.words import PREFIX_END, SPACER_PREFIX
+from tokenloom.events.words import spacer_word
 from tokenloom.io.parquet_input import opened
-from tokenloom.support.arrays import Floats, Ints, filled
-from tokenloom.support.notices import Notice, first_few, plural
+from tokenloom.support.arrays import Floats, Ints, filled, offsets_of
+from tokenloom.support.notices import Notice, first_few, named, plural
 
 WITHHELD = -1  # in place of a count that is unknown, or too small to share
 _FEW_STRINGS = 5000
@@ -61,6 +61,11 @@ class Bins:
         return np.fromiter(map(len, self.breaks), np.int64, len(self))
 
     @cached_property
+    def offsets(self) -> Ints:
+        """Where each code's bins start, if all codes' are laid end to end. Last, their total."""
+        return offsets_of(self.sizes + 1)
+
+    @cached_property
     def padded(self) -> Floats:
         """The breaks of code i as row i + 1, filled with infinity up to a power of two."""
         width = 1 << int(self.sizes.max(initial=0)).bit_length()
@@ -90,7 +95,8 @@ class Bins:
             f"Collapsed bins in {len(codes):,} of {plural(len(self), 'numeric code')}, where tied "
             f"values leave some bins empty: {first_few(codes)}."
         )
-        return [Notice("collapsed_bins", len(codes), message, needs_action=False)] if codes else []
+        note = Notice("collapsed_bins", len(codes), message, needs_action=False, codes=named(codes))
+        return [note] if codes else []
 
     def write_parquet(self, path: Path) -> None:
         counts, medians = (each or [None] * len(self) for each in (self.counts, self.medians))
@@ -254,10 +260,8 @@ def with_new_codes(base: Bins, learned: Bins) -> Bins:
 
 def with_new_gaps(base: Learned, learned: Learned) -> dict[str, int]:
     """Add to the median gaps of `base` those of the spacers that only `learned` has a word for."""
-    prefix = SPACER_PREFIX + PREFIX_END
-    new = {
-        label: gap for label, gap in learned.gaps.items() if not base.lookup.token(prefix + label)
-    }
+    known = base.lookup.token
+    new = {label: gap for label, gap in learned.gaps.items() if not known(spacer_word(label))}
     return new | dict(base.gaps)
 
 
@@ -282,7 +286,13 @@ def with_new_words(base: Lookup, learned: Lookup) -> Lookup:
 def _pick(
     old: Sequence[Item] | None, new: Sequence[Item] | None, chosen: list[int]
 ) -> list[Item] | None:
+    """Take the `chosen` items of the two lists joined, or None if either is missing."""
     if old is None or new is None:
         return None
     both = [*old, *new]
     return [both[index] for index in chosen]
+
+
+def optional_counts(counts: Ints) -> tuple[int | None, ...]:
+    """Turn counts into Python's numbers, with None for WITHHELD."""
+    return tuple(np.where(counts == WITHHELD, np.array(None), counts).tolist())

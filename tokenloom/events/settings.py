@@ -27,6 +27,8 @@ from tokenloom.events.words import (
     PREFIX_END,
     SPACER_PREFIX,
     UNKNOWN,
+    clock_word,
+    spacer_word,
 )
 from tokenloom.support.errors import TokenloomError
 
@@ -113,7 +115,7 @@ _SPACERS: dict[str, float] = {
     "6mt+": _HALF_YEAR,
 }
 
-_ORIGIN = "code_parts_from"
+_PARTS_FROM = "code_parts_from"
 _BY_PATTERN = ("bins_by_code", "value_ranges", "code_parts")
 # Always saved. Any other is left out at its default, so that older releases can read the file.
 _COCOA_SETTINGS = (
@@ -160,13 +162,11 @@ class TokenizerSettings(Settings):
 
     @property
     def clock_words(self) -> list[str]:
-        hours = self.clocks if self.insert_clocks else ()
-        return [f"{CLOCK_PREFIX}{PREFIX_END}{hour:02d}" for hour in hours]
+        return list(map(clock_word, self.clocks)) if self.insert_clocks else []
 
     @property
     def spacer_words(self) -> list[str]:
-        labels = self.spacers if self.insert_spacers else {}
-        return [f"{SPACER_PREFIX}{PREFIX_END}{label}" for label in labels]
+        return list(map(spacer_word, self.spacers)) if self.insert_spacers else []
 
     @property
     def fixed_words(self) -> list[str]:
@@ -176,7 +176,7 @@ class TokenizerSettings(Settings):
 
     @property
     def prefix_order(self) -> list[str]:
-        """`ordering`. If it lacks them, spacers come first, and ages after them and clocks."""
+        """Complete `ordering`: spacers come first, and ages after them and clocks."""
         order = list(self.ordering)
         if SPACER_PREFIX not in order:
             order.insert(0, SPACER_PREFIX)
@@ -208,7 +208,7 @@ class TokenizerSettings(Settings):
     @field_validator("min_training_ct", mode="before")
     @classmethod
     def _null_is_off(cls, least: object) -> object:
-        """As in cocoa, whose saved tokenizers may hold it."""
+        """Read null as 0, since tokenizers saved by cocoa may hold it."""
         return 0 if least is None else least
 
     @field_validator("ordering")
@@ -272,7 +272,7 @@ def too_small_a_vocabulary(size: int, needed: int) -> str:
 
 
 def parts_of(codes: Sequence[str], settings: TokenizerSettings) -> list[list[str]]:
-    """For each code, the words that go before an event's own, if the code is hierarchical.
+    """List for each code the words that go before an event's own, if the code is hierarchical.
 
     >>> parts_of(["DX//10//E1165", "HR"], TokenizerSettings(code_parts={"DX//*": (1, 3)}))
     [['DX//10//E', 'DX//10//E11'], []]
@@ -284,7 +284,7 @@ def parts_of(codes: Sequence[str], settings: TokenizerSettings) -> list[list[str
 def _broader_codes(
     code: str, cut_at: tuple[int, ...] | str, settings: TokenizerSettings
 ) -> list[str]:
-    """The broader codes that a hierarchical code belongs to, the broadest first."""
+    """List the broader codes that a hierarchical code belongs to, the broadest first."""
     if settings.inserts(code):
         return []
     from_last = settings.code_parts_from == "last" and not isinstance(cut_at, str)
@@ -299,31 +299,31 @@ def _broader_codes(
 
 
 def bins_of(settings: TokenizerSettings, codes: Iterable[str]) -> list[int | tuple[float, ...]]:
-    """For each code, a number of bins or fixed edges."""
+    """Give each code its number of bins, or its fixed edges."""
     return [rule or settings.n_bins for rule in rules_for(codes, settings.bins_by_code)]
 
 
 def unmatched_patterns(settings: TokenizerSettings, codes: Sequence[str]) -> list[str]:
-    """The patterns that decide no code: they match none, or an earlier one always does."""
-    idle = []
+    """List the patterns that decide no code: they match none, or an earlier one always does."""
+    unmatched = []
     for key in _BY_PATTERN:
         if patterns := {pattern: pattern for pattern in getattr(settings, key)}:
             used = set(rules_for(codes, patterns))
-            idle += [f"{pattern} in {key}" for pattern in patterns if pattern not in used]
-    return idle
+            unmatched += [f"{pattern} in {key}" for pattern in patterns if pattern not in used]
+    return unmatched
 
 
 def as_saved(settings: TokenizerSettings) -> dict[str, Any]:
-    """cocoa's settings, and those of ours that are in use."""
+    """Give the settings that `tokenizer.yaml` holds: cocoa's, and those of ours that are in use."""
     changed = settings.model_dump(mode="json", exclude_defaults=True)
-    kept = {*changed, *_COCOA_SETTINGS, *([_ORIGIN] if _cuts_by_length(settings) else [])}
+    kept = {*changed, *_COCOA_SETTINGS, *([_PARTS_FROM] if _cuts_by_length(settings) else [])}
     return {key: value for key, value in settings.model_dump(mode="json").items() if key in kept}
 
 
 def as_loaded(settings: TokenizerSettings) -> TokenizerSettings:
-    """Give a saved tokenizer its own cuts. Files that do not say counted from the first `//`."""
-    if _cuts_by_length(settings) and _ORIGIN not in settings.model_fields_set:
-        return settings.model_copy(update={_ORIGIN: "first"})
+    """Complete a saved tokenizer's settings: a file with no `code_parts_from` means "first"."""
+    if _cuts_by_length(settings) and _PARTS_FROM not in settings.model_fields_set:
+        return settings.model_copy(update={_PARTS_FROM: "first"})
     return settings
 
 
@@ -332,14 +332,15 @@ def _cuts_by_length(settings: TokenizerSettings) -> bool:
 
 
 def identity(settings: TokenizerSettings) -> dict[str, Any]:
-    """For a tokenizer's fingerprint, whose words already show where its codes were cut."""
-    return {key: value for key, value in in_use(settings).items() if key != _ORIGIN}
+    """Give the settings for a fingerprint. Its words already show where codes were cut."""
+    return {key: value for key, value in in_use(settings).items() if key != _PARTS_FROM}
 
 
 def in_use(settings: TokenizerSettings) -> dict[str, Any]:
-    """For telling settings apart. Patterns keep their order, since the first that matches holds.
+    """Give the settings that differ from their defaults, as JSON values to compare or hash.
 
-    Defaults are left out, so that a release which adds a setting moves no fingerprint.
+    So a release that adds a setting moves no fingerprint. Patterns keep their order, since the
+    first that matches holds.
     """
     changed = settings.model_dump(mode="json", exclude_defaults=True)
     return changed | {key: list(changed[key].items()) for key in _BY_PATTERN if key in changed}
@@ -348,7 +349,7 @@ def in_use(settings: TokenizerSettings) -> dict[str, Any]:
 def load_settings(
     config: Config = None, overrides: Sequence[str] = (), /, **settings: Any
 ) -> TokenizerSettings:
-    """The defaults, changed by a config, then by keywords, then by overrides.
+    """Load the settings: the defaults, changed by a config, then by keywords, then by overrides.
 
     The config is a YAML file, a mapping or a preset's name.
     As in cocoa, the `spacers` of a config replace the default ones, while those of a keyword or
@@ -360,7 +361,7 @@ def load_settings(
 def ignored_settings(
     frozen: TokenizerSettings, config: Config, overrides: Sequence[str], /, **settings: Any
 ) -> list[str]:
-    """The keys that were given a value other than the frozen one."""
+    """List the keys that were given a value other than the frozen one."""
     wanted, given = _combine(frozen, config, overrides, settings)
     return [key for key, value in wanted if key in given and value != getattr(frozen, key)]
 
@@ -368,7 +369,7 @@ def ignored_settings(
 def _combine(
     base: TokenizerSettings, config: Config, overrides: Sequence[str], keywords: Mapping[str, Any]
 ) -> tuple[TokenizerSettings, set[str]]:
-    """The resulting settings, and the keys that the user gave."""
+    """Apply the changes to `base`. Give the settings, and the keys that the user gave."""
     changed, preset = bool(overrides or keywords), _preset_named(config)
     if preset:
         config = Path(__file__).with_name("presets") / f"{preset}.yaml"
@@ -381,7 +382,7 @@ def _combine(
 
 
 def _preset_named(config: Config) -> str | None:
-    """The preset that a config names, if it does."""
+    """Give the name of the preset that `config` stands for, or None."""
     if not isinstance(config, str | Path):
         return None
     if (name := str(config).lower()) in PRESETS:

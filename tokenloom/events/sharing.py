@@ -6,10 +6,10 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenloom.events import words as reserved
 from tokenloom.events.learned import WITHHELD, Bins, Learned, Lookup
 from tokenloom.events.settings import TokenizerSettings, bins_of
 from tokenloom.events.word_choice import bin_words
+from tokenloom.events.words import WITHHELD_PREFIX, clock_word, spacer_word
 from tokenloom.support.errors import TokenloomError
 
 Count = TypeVar("Count", int, NDArray[np.int64])
@@ -60,8 +60,7 @@ def _common_words(
     """Replace each rare word with a numbered placeholder, and round the other words' counts."""
     # These come from the settings, and not from anyone's record.
     fixed = set(settings.fixed_words)
-    fixed |= {f"{reserved.CLOCK_PREFIX}{reserved.PREFIX_END}{h:02d}" for h in settings.clocks}
-    fixed |= {f"{reserved.SPACER_PREFIX}{reserved.PREFIX_END}{s}" for s in settings.spacers}
+    fixed.update(map(clock_word, settings.clocks), map(spacer_word, settings.spacers))
     if settings.complete_vocabulary:  # and these from the breaks that are shared
         for code, breaks in zip(bins.codes, bins.breaks, strict=True):
             fixed.update(bin_words(code, len(breaks) + 1, settings))
@@ -75,7 +74,7 @@ def _common_words(
         )
 
     words = (
-        word if common[token] or word in fixed else f"{reserved.WITHHELD_PREFIX}{token}"
+        word if common[token] or word in fixed else f"{WITHHELD_PREFIX}{token}"
         for token, word in enumerate(lookup.words)
     )
     shared = Lookup(tuple(words), lookup.counts and if_common(lookup.counts), if_common(subjects))
@@ -87,12 +86,12 @@ def _common_words(
 
 def _common_gaps(learned: Learned, min_subjects: int) -> dict[str, int]:
     """Keep the median gaps of the spacers that enough subjects have."""
-    lookup, prefix = learned.lookup, reserved.SPACER_PREFIX + reserved.PREFIX_END
+    lookup = learned.lookup
     assert lookup.subjects is not None
     return {
         label: gap
         for label, gap in learned.gaps.items()
-        if (lookup.subjects[lookup.token(prefix + label)] or 0) >= min_subjects
+        if (lookup.subjects[lookup.token(spacer_word(label))] or 0) >= min_subjects
     }
 
 

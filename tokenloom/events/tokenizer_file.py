@@ -2,11 +2,9 @@
 
 import re
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
-from itertools import chain
-from json.encoder import encode_basestring
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,20 +17,20 @@ from pydantic import RootModel
 
 from tokenloom.config.settings import parse_settings
 from tokenloom.config.yaml_files import parse_yaml
-from tokenloom.events.learned import WITHHELD, Bins, Learned, Lookup, NoteRange
+from tokenloom.events.learned import WITHHELD, Bins, Learned, Lookup, NoteRange, optional_counts
 from tokenloom.events.note_range import check_range
 from tokenloom.events.settings import TokenizerSettings, as_loaded, as_saved, bins_of
 from tokenloom.events.tokenizer_tables import (
+    NO_COUNT,
     PACKED,
     NotAsWrittenError,
-    optional_counts,
+    format_tables,
     read_tables,
     split_at,
 )
 from tokenloom.events.words import UNKNOWN
 from tokenloom.io.publishing import finish_commit
 from tokenloom.io.versions import check_version
-from tokenloom.support.arrays import offsets_of
 from tokenloom.support.errors import TokenloomError, TokenloomWarning
 
 FORMAT_VERSION = 1
@@ -41,11 +39,7 @@ MAX_FILE_BYTES = 1 << 30
 _TABLES = ("lookup", "counts", "bins", "bin_counts", *PACKED)
 _DEEPEST_SETTING = 16
 _IF_EDITED = "If it was edited or pasted, look for a tab, a non-breaking space or a ``` line."
-_NO_COUNT = "-"
-_COUNT = re.compile(rf"[0-9]{{1,18}}|{_NO_COUNT}")
-# JSON leaves these bare, but YAML forbids them or reads them as line breaks.
-_UNPRINTABLE = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
-_LONGEST_PLAIN_KEY = 250  # characters; YAML allows 1,024, which some parsers count in bytes
+_COUNT = re.compile(rf"[0-9]{{1,18}}|{NO_COUNT}")
 _NULLS = ("null", "~", "")
 
 
@@ -67,8 +61,7 @@ def read_tokenizer(path: Path) -> Learned:
 
 
 def to_yaml(learned: Learned, is_training: bool) -> str:
-    # The tables are formatted here, as PyYAML needs most of a minute for a million words.
-    bins, lookup = learned.bins, learned.lookup
+    """Give the text of a tokenizer's file."""
     header = {
         "format_version": FORMAT_VERSION,
         "created_dttm": learned.created_dttm,
@@ -76,18 +69,7 @@ def to_yaml(learned: Learned, is_training: bool) -> str:
         "cfg": as_saved(learned.settings),
         **({"notes": asdict(learned.notes)} if learned.notes else {}),
     }
-    words, codes = [_key(word) for word in lookup.words], [_key(code) for code in bins.codes]
-    # `lookup` is last, so that a file cut short has lost words that `counts` still lists.
-    parts = [
-        yaml.safe_dump(header, sort_keys=False),
-        _table("bins", codes, (_floats(breaks) for breaks in bins.breaks)),
-    ]
-    if bins.counts is not None:
-        parts.append(_table("bin_counts", codes, map(_counts, bins.counts)))
-    parts += [_decoding_section(learned), _subjects_section(learned)]
-    if lookup.counts is not None:
-        parts.append(_table("counts", words, ("null" if n is None else n for n in lookup.counts)))
-    return "".join([*parts, _table("lookup", words, range(len(words)))])
+    return yaml.safe_dump(header, sort_keys=False) + format_tables(learned)
 
 
 def from_yaml(text: str | bytes, origin: str) -> Learned:
@@ -115,64 +97,6 @@ def read_any_yaml(text: str | bytes, origin: str) -> Learned:
     _require_sections(sections, "lookup", "bins", "cfg", "created_dttm")
     settings = _read_settings(sections)
     return _assemble(sections, settings, _read_bins(sections, settings), _read_lookup(sections))
-
-
-def _subjects_section(learned: Learned) -> str:
-    """Write the subject counts: words by token, codes in byte order, and bins code by code."""
-    bins, words = learned.bins, learned.lookup.subjects
-    if words is None or bins.subjects is None or bins.code_subjects is None:
-        return ""
-    by_bin = chain.from_iterable(each.tolist() for each in bins.subjects)
-    lists = {
-        "words": _join_counts(words),
-        "codes": _join_counts(bins.code_subjects),
-        "bins": _join_counts(by_bin),
-    }
-    return _packed("subjects", lists)
-
-
-def _decoding_section(learned: Learned) -> str:
-    """Write what only `to_events` needs: bins code by code, rising spacers, and words by token."""
-    lists = {}
-    if learned.bins.medians:
-        medians = pa.array(np.concatenate(learned.bins.medians), from_pandas=True)
-        texts = medians.cast(pa.string()).fill_null(_NO_COUNT)  # the shortest that read back equal
-        lists["bin_medians"] = " ".join(texts.to_pylist())
-    if learned.gaps:
-        lists["spacer_medians"] = _join_counts(map(learned.gaps.get, learned.settings.spacers))
-    if learned.lookup.text_lengths:
-        lists["text_lengths"] = _join_counts(learned.lookup.text_lengths)
-    return _packed("decoding", lists) if lists else ""
-
-
-def _packed(section: str, lists: dict[str, str]) -> str:
-    return f"{section}:\n" + "".join(f'  {name}: "{text}"\n' for name, text in lists.items())
-
-
-def _join_counts(counts: Iterable[int | None]) -> str:
-    return " ".join(_NO_COUNT if count in (None, WITHHELD) else str(count) for count in counts)
-
-
-def _key(word: str) -> str:
-    quoted = encode_basestring(word)
-    if not quoted.isprintable():
-        quoted = _UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", quoted)
-    return quoted if len(quoted) <= _LONGEST_PLAIN_KEY else f"? {quoted}\n  "
-
-
-def _floats(values: NDArray[np.float32]) -> str:
-    # YAML 1.1 reads "1e-05" and "inf" as text.
-    text = str(values.tolist()).replace("inf", ".inf")
-    return re.sub(r"(?<![\d.])(\d)e", r"\1.0e", text) if "e" in text else text
-
-
-def _counts(values: NDArray[np.int64]) -> str:
-    return str(values.tolist()).replace(str(WITHHELD), "null")
-
-
-def _table(name: str, keys: list[str], values: Iterable[object]) -> str:
-    rows = "".join(f"  {key}: {value}\n" for key, value in zip(keys, values, strict=True))
-    return f"{name}:\n{rows}" if rows else f"{name}: {{}}\n"
 
 
 class _TableEntry(NamedTuple):
@@ -401,7 +325,7 @@ def _read_breaks(sections: _Sections, entry: _TableEntry) -> NDArray[np.float32]
 def _with_subjects(learned: Learned, sections: _Sections) -> Learned:
     if "subjects" not in sections.tables:
         return learned
-    offsets = offsets_of(learned.bins.sizes + 1)
+    offsets = learned.bins.offsets
     subjects = optional_counts(_split_counts(sections, "words", len(learned.lookup)))
     bins = replace(
         learned.bins,
@@ -428,9 +352,8 @@ def _with_decoding(learned: Learned, sections: _Sections) -> Learned:
     bins, lookup, labels, gaps = learned.bins, learned.lookup, learned.settings.spacers, {}
     try:
         if "bin_medians" in lists:
-            offsets = offsets_of(bins.sizes + 1)
-            medians = _parse_floats(lists["bin_medians"], int(offsets[-1]))
-            bins = replace(bins, medians=split_at(medians, offsets))
+            medians = _parse_floats(lists["bin_medians"], int(bins.offsets[-1]))
+            bins = replace(bins, medians=split_at(medians, bins.offsets))
         if "spacer_medians" in lists:
             minutes = _parse_counts(lists["spacer_medians"], len(labels)).tolist()
             gaps = {label: n for label, n in zip(labels, minutes, strict=True) if n != WITHHELD}
@@ -452,7 +375,7 @@ def _parse_floats(text: str, size: int) -> NDArray[np.float32]:
     texts = pa.array(text.split(), pa.string())
     if len(texts) != size:
         raise ValueError
-    return np.array(pc.if_else(pc.equal(texts, _NO_COUNT), "nan", texts).cast(pa.float32()))
+    return np.array(pc.if_else(pc.equal(texts, NO_COUNT), "nan", texts).cast(pa.float32()))
 
 
 def _parse_counts(text: str, size: int) -> NDArray[np.int64]:
@@ -461,7 +384,7 @@ def _parse_counts(text: str, size: int) -> NDArray[np.int64]:
     distinct = set(counts)
     if len(counts) != size or not all(map(_COUNT.fullmatch, distinct)):
         raise ValueError
-    numbers = {count: WITHHELD if count == _NO_COUNT else int(count) for count in distinct}
+    numbers = {count: WITHHELD if count == NO_COUNT else int(count) for count in distinct}
     return np.fromiter(map(numbers.__getitem__, counts), np.int64, size)
 
 

@@ -1,13 +1,16 @@
-"""Reading the large tables of a `tokenizer.yaml` in bulk, if they are exactly as we write them.
+"""Writing the large tables of a `tokenizer.yaml`, and reading them back in bulk.
 
-A YAML parser takes seconds for a large vocabulary. This accepts only rows that YAML reads the same
-way, and explains nothing: whatever it declines goes to the parser in `tokenizer_file.py`.
+PyYAML needs most of a minute for a million words. The reader here accepts only rows as they were
+written, and explains nothing: whatever it declines goes to the parser in `tokenizer_file.py`.
 """
 
 import json
 import operator
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
+from json.encoder import encode_basestring
 from typing import Any
 
 import numpy as np
@@ -15,7 +18,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tokenloom.events.learned import WITHHELD, Bins, Lookup
+from tokenloom.events.learned import WITHHELD, Bins, Learned, Lookup, optional_counts
 from tokenloom.events.words import UNKNOWN
 from tokenloom.support.arrays import Ints, offsets_of
 
@@ -40,6 +43,82 @@ PACKED = ("decoding", "subjects")
 # No line of it can end the mapping that the tables continue.
 _HEADER = re.compile(rb"format_version: [ -~]*\n(?:[ #a-z][ -~]*\n|\n)*")
 _LONGEST_PLAIN_KEY = 1020  # bytes, of the 1,024 that YAML allows without a "?"
+NO_COUNT = "-"
+# JSON leaves these bare, but YAML forbids them or reads them as line breaks.
+_UNPRINTABLE = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
+_LONGEST_WRITTEN_KEY = 250  # characters; YAML allows 1,024, which some parsers count in bytes
+
+
+def format_tables(learned: Learned) -> str:
+    """Write all that follows the settings in a tokenizer's file."""
+    bins, lookup = learned.bins, learned.lookup
+    words, codes = [_key(word) for word in lookup.words], [_key(code) for code in bins.codes]
+    # `lookup` is last, so that a file cut short has lost words that `counts` still lists.
+    parts = [_table("bins", codes, map(_floats, bins.breaks))]
+    if bins.counts is not None:
+        parts.append(_table("bin_counts", codes, map(_count_list, bins.counts)))
+    parts += [_decoding_section(learned), _subjects_section(learned)]
+    if lookup.counts is not None:
+        parts.append(_table("counts", words, ("null" if n is None else n for n in lookup.counts)))
+    return "".join([*parts, _table("lookup", words, range(len(words)))])
+
+
+def _subjects_section(learned: Learned) -> str:
+    """Write the subject counts: words by token, codes in byte order, and bins code by code."""
+    bins, words = learned.bins, learned.lookup.subjects
+    if words is None or bins.subjects is None or bins.code_subjects is None:
+        return ""
+    by_bin = chain.from_iterable(each.tolist() for each in bins.subjects)
+    lists = {
+        "words": _join_counts(words),
+        "codes": _join_counts(bins.code_subjects),
+        "bins": _join_counts(by_bin),
+    }
+    return _packed("subjects", lists)
+
+
+def _decoding_section(learned: Learned) -> str:
+    """Write what only `to_events` needs: bins code by code, rising spacers, and words by token."""
+    lists = {}
+    if learned.bins.medians:
+        medians = pa.array(np.concatenate(learned.bins.medians), from_pandas=True)
+        texts = medians.cast(pa.string()).fill_null(NO_COUNT)  # the shortest that read back equal
+        lists["bin_medians"] = " ".join(texts.to_pylist())
+    if learned.gaps:
+        lists["spacer_medians"] = _join_counts(map(learned.gaps.get, learned.settings.spacers))
+    if learned.lookup.text_lengths:
+        lists["text_lengths"] = _join_counts(learned.lookup.text_lengths)
+    return _packed("decoding", lists) if lists else ""
+
+
+def _packed(section: str, lists: dict[str, str]) -> str:
+    return f"{section}:\n" + "".join(f'  {name}: "{text}"\n' for name, text in lists.items())
+
+
+def _join_counts(counts: Iterable[int | None]) -> str:
+    return " ".join(NO_COUNT if count in (None, WITHHELD) else str(count) for count in counts)
+
+
+def _key(word: str) -> str:
+    quoted = encode_basestring(word)
+    if not quoted.isprintable():
+        quoted = _UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", quoted)
+    return quoted if len(quoted) <= _LONGEST_WRITTEN_KEY else f"? {quoted}\n  "
+
+
+def _floats(values: NDArray[np.float32]) -> str:
+    # YAML 1.1 reads "1e-05" and "inf" as text.
+    text = str(values.tolist()).replace("inf", ".inf")
+    return re.sub(r"(?<![\d.])(\d)e", r"\1.0e", text) if "e" in text else text
+
+
+def _count_list(values: NDArray[np.int64]) -> str:
+    return str(values.tolist()).replace(str(WITHHELD), "null")
+
+
+def _table(name: str, keys: list[str], values: Iterable[object]) -> str:
+    rows = "".join(f"  {key}: {value}\n" for key, value in zip(keys, values, strict=True))
+    return f"{name}:\n{rows}" if rows else f"{name}: {{}}\n"
 
 
 class NotAsWrittenError(Exception):
@@ -80,11 +159,6 @@ def split_at(values: NDArray[Any], offsets: Ints) -> list[NDArray[Any]]:
     """
     edges = offsets.tolist()
     return list(map(values.__getitem__, map(slice, edges, edges[1:])))
-
-
-def optional_counts(counts: Ints) -> tuple[int | None, ...]:
-    """Turn counts into Python's numbers, with None for WITHHELD."""
-    return tuple(np.where(counts == WITHHELD, np.array(None), counts).tolist())
 
 
 @dataclass(frozen=True)

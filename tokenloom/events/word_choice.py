@@ -56,6 +56,6 @@ def bin_words(code: str, bins: int, settings: TokenizerSettings) -> list[str]:
 
 
 def _possible_codes(word: str, settings: TokenizerSettings) -> list[str]:
-    """The word itself, and whatever stands before a bin in it."""
+    """List the codes that a word may belong to: itself, and what stands before a bin in it."""
     bins = _BIN.finditer(word) if settings.fused else ()
     return [word, *(word[: found.start()] for found in bins)]

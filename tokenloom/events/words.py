@@ -1,10 +1,11 @@
 """The words and codes that have a meaning of their own."""
 
+from tokenloom.io import time_checks
+
 UNKNOWN = "UNK"
 BEGIN = "BOS"
 END = "EOS"
-BIRTH = "MEDS_BIRTH"
-DEATH = "MEDS_DEATH"
+BIRTH, DEATH = time_checks.BIRTH, time_checks.DEATH
 CLOCK_PREFIX = "CLCK"
 SPACER_PREFIX = "TIME"
 AGE_PREFIX = "AGE"
@@ -15,10 +16,16 @@ AGE_WORDS = tuple(f"{AGE_PREFIX}{PREFIX_END}{years}" for years in (*range(90), "
 STRUCTURAL_WORDS = rf"^(({BEGIN}|{END})$|({CLOCK_PREFIX}|{SPACER_PREFIX}){PREFIX_END})"
 # In a shared tokenizer, a word that was left out keeps its token under this prefix.
 WITHHELD_PREFIX = "WITHHELD//"
+NOTE_START, NOTE_END, NOTE_PIECE_PREFIX = "NOTE//START", "NOTE//END", "NOTE//:"
 
 
 def is_withheld(word: str) -> bool:
     return word.startswith(WITHHELD_PREFIX)
 
 
-NOTE_START, NOTE_END, NOTE_PIECE_PREFIX = "NOTE//START", "NOTE//END", "NOTE//:"
+def clock_word(hour: int) -> str:
+    return f"{CLOCK_PREFIX}{PREFIX_END}{hour:02d}"
+
+
+def spacer_word(label: str) -> str:
+    return f"{SPACER_PREFIX}{PREFIX_END}{label}"

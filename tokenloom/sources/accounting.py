@@ -79,7 +79,10 @@ class Report:
             "totals": self.totals.as_json(),
             "entries": [ledger.as_json() for ledger in self.entries],
             "reference": self.reference and self.reference.as_json(),
-            "notices": [asdict(notice) for notice in self.notices],
+            "notices": [
+                {key: value for key, value in asdict(notice).items() if key != "codes"}
+                for notice in self.notices
+            ],
         }
         path.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", "utf-8")
 

@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 
 from tokenloom.events.engine.reading import shared_reading
 from tokenloom.io.collated import (
+    DESCRIPTIONS_FILE,
     EVENTS_FILE,
     VERSION_FOOTER,
     EventsFile,
@@ -17,7 +18,6 @@ from tokenloom.io.collated import (
 from tokenloom.io.object_storage import OBJECT_BUFFER, SourcePath
 from tokenloom.io.publishing import Staging
 from tokenloom.sources.meds.metadata import (
-    DESCRIPTIONS_FILE,
     from_footer,
     read_descriptions,
     to_footer,

@@ -36,6 +36,7 @@ from tokenloom.support.errors import TokenloomError, nearest, suggest
 PRESETS = ("clif", "eicu", "mimic_iv", "omop")
 REFERENCE = "REFERENCE"
 _MAX_DAYS = 100_000
+MAX_JOINS = 100  # on the reference, or on one entry
 
 _SPLIT_COLUMNS = ("subject_id", "split", "start_time", "end_time")
 # Settings added since the first release. They are dumped only where they differ from the default,
@@ -43,7 +44,7 @@ _SPLIT_COLUMNS = ("subject_id", "split", "start_time", "end_time")
 _ADDED_SETTINGS = (
     *("null_values", "comparators", "literal_code", "keep_case", "optional_columns", "left_key"),
     *("column_prefix", "description", "hierarchy", "extra", "extras", "stray_quotes"),
-    "fallback_date",
+    *("fallback_date", "fallback_time"),
 )
 _FRACTIONS = ("train_frac", "tuning_frac")
 _METHOD_SETTINGS = {
@@ -203,6 +204,15 @@ class Augmentation(TableSettings):
         return self
 
 
+def _few_joins(tables: tuple[Augmentation, ...]) -> tuple[Augmentation, ...]:
+    if len(tables) > MAX_JOINS:
+        raise ValueError(f"more than the limit of {MAX_JOINS} tables. Join some of them beforehand")
+    return tables
+
+
+_Joins = Annotated[tuple[Augmentation, ...], AfterValidator(_few_joins)]
+
+
 class Hierarchy(_ReadSettings):
     """Where the values of an entry's column have their parents: in a table, or by an expression."""
 
@@ -240,7 +250,7 @@ class Reference(TableSettings):
     start_time: Name
     end_time: Name | None = None
     offset_unit: OffsetUnit | None = None
-    augmentation_tables: tuple[Augmentation, ...] = ()
+    augmentation_tables: _Joins = ()
 
     @model_validator(mode="after")
     def _check_offset(self) -> Self:
@@ -266,11 +276,12 @@ class Entry(TableSettings):
     reference_key: Names = ()
     fix_date_to_time: bool = False
     fallback_date: Name | None = None
+    fallback_time: Name | None = None
     offset_unit: OffsetUnit | None = None
     offset_from: Name | None = None
     optional: bool = False
     extra: Name | None = None
-    augmentation_tables: tuple[Augmentation, ...] = ()
+    augmentation_tables: _Joins = ()
     description: Name | None = None
     hierarchy: Hierarchy | None = None
 
@@ -320,6 +331,8 @@ class Entry(TableSettings):
                     raise ValueError(f"a static entry has no time. Remove {name} or static")
         elif self.time is None:
             raise ValueError("name the time column, or set static: true for events with no time")
+        if self.fallback_time and not self.fallback_date:
+            raise ValueError("fallback_time is a time of day. Name its date as fallback_date")
         if self.epoch_unit and self.offset_unit:
             raise ValueError("a time is an epoch or an offset. Remove epoch_unit or offset_unit")
         if self.offset_from and not self.offset_unit:
@@ -370,7 +383,7 @@ class SplitSettings(_Section):
 
 
 class CollationConfig(_ReadSettings):
-    """A whole collation config. docs/collation.md describes each setting."""
+    """A whole collation config. docs/reference/settings.md describes each setting."""
 
     subject_id: Name
     group_id: Name | None = None

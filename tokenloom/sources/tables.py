@@ -8,13 +8,12 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, ValidationInfo
 
 from tokenloom.config.values import PathText, locate, project_folder
-from tokenloom.io.collated import EVENTS_FILE
+from tokenloom.io.collated import DESCRIPTIONS_FILE, EVENTS_FILE
 from tokenloom.io.object_storage import SourcePath
 from tokenloom.io.publishing import Staging
 from tokenloom.sources.accounting import REPORT_FILE
 from tokenloom.sources.collating import jobs
 from tokenloom.sources.config import PRESETS, CollationConfig, Names, load_collation
-from tokenloom.sources.meds.metadata import DESCRIPTIONS_FILE
 from tokenloom.sources.source import Source, WrittenEvents
 from tokenloom.support.compute import Compute
 from tokenloom.support.notices import Notice

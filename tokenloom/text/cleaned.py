@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tokenloom.support.arrays import POSITIONS, Ints, Ragged, list_offsets, offsets_of
+from tokenloom.text.utf8 import Texts
 
 _SPARSE = 16  # characters to a span, past which searching beats a table of every position
 
@@ -38,7 +39,7 @@ LATER_COLUMNS = ("sentence_raw_starts", "sentence_raw_ends")
 
 
 @dataclass(frozen=True, eq=False)
-class Cleaned:
+class Cleaned(Texts):
     """A batch of cleaned documents: a row each, with at least the columns of CLEANING_SCHEMA."""
 
     table: pa.Table
@@ -49,31 +50,6 @@ class Cleaned:
     @cached_property
     def texts(self) -> pa.LargeStringArray:
         return self.table["cleaned"].combine_chunks()
-
-    @cached_property
-    def lengths(self) -> Ints:
-        """The length of each text, in code points."""
-        lengths: Ints = pc.utf8_length(self.texts).to_numpy()
-        return lengths
-
-    @cached_property
-    def byte_offsets(self) -> Ints:
-        return offsets_of(pc.binary_length(self.texts).to_numpy())
-
-    @cached_property
-    def utf8(self) -> NDArray[np.uint8]:
-        """The bytes of all the texts, end to end."""
-        if not self.byte_offsets[-1]:
-            return np.zeros(0, np.uint8)
-        _, offsets, data = self.texts.buffers()
-        first = np.frombuffer(offsets, np.int64)[self.texts.offset]
-        return np.frombuffer(data, np.uint8)[first : first + self.byte_offsets[-1]]
-
-    def code_points(self) -> NDArray[np.uint8] | NDArray[np.uint32]:
-        """Return the code points of all the texts, end to end. ASCII takes one byte each."""
-        if self.lengths.sum() == len(self.utf8):
-            return self.utf8
-        return np.frombuffer(self.utf8.tobytes().decode().encode("utf-32-le"), np.uint32)
 
     def same_as(self, other: "Cleaned") -> bool:
         """Compare all but the sentence and paragraph breaks, which may not have been found yet."""

@@ -189,7 +189,9 @@ def records(config: PreprocessConfiguration, level: str) -> bool:
 
 
 def sentinels_of(config: PreprocessConfiguration) -> list[str]:
-    return [getattr(config, f"{kind}_sentinel") for kind in ("url", "mail", "number", "emoji")]
+    """List the placeholders, such as <URL>. The longest is first, as a pattern must try them."""
+    kinds = ("url", "mail", "number", "emoji")
+    return sorted((getattr(config, f"{kind}_sentinel") for kind in kinds), key=len, reverse=True)
 
 
 def apply_profile(

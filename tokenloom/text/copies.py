@@ -30,14 +30,12 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from tokenloom.io.collated import TRAINING_SPLIT
-from tokenloom.support.arrays import Ints, Mask, offsets_of, ranges
+from tokenloom.support.arrays import Ints, Keys, Mask, offsets_of, ranges
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.text import stored
-from tokenloom.text.cleaned import Cleaned
 from tokenloom.text.encoded import DOCUMENTS_SCHEMA
-
-Hashes = NDArray[np.uint64]
+from tokenloom.text.utf8 import Texts
 
 MIN_WORDS = 15  # shorter notes, such as "No complaints.", are alike without being copied
 COPIES_SCHEMA = pa.schema(
@@ -219,7 +217,7 @@ def _perhaps_seen(seen: NDArray[np.uint8], phrases: pl.DataFrame) -> pl.DataFram
     return phrases.filter(seen.take(byte) & bit > 0).unique()
 
 
-def _filter_bits(phrases: Hashes) -> tuple[Ints, NDArray[np.uint8]]:
+def _filter_bits(phrases: Keys) -> tuple[Ints, NDArray[np.uint8]]:
     # The low bits, since sampling favours hashes whose high bits are 0.
     bits = phrases.view(np.int64) & (1 << _FILTER_BITS) - 1
     return bits >> 3, np.uint8(1) << (bits & 7).astype(np.uint8)
@@ -249,7 +247,7 @@ def _hash_documents(
     )
 
 
-def _hash_words(texts: pl.Series) -> tuple[Hashes, Ints]:
+def _hash_words(texts: pl.Series) -> tuple[Keys, Ints]:
     """Hash each run of letters and digits, whatever its case, and give each text's first word.
 
     In scripts that are written without spaces, each character is a word.
@@ -261,7 +259,7 @@ def _hash_words(texts: pl.Series) -> tuple[Hashes, Ints]:
     if texts.str.len_bytes().sum() != texts.str.len_chars().sum():
         texts = texts.str.normalize("NFC").str.to_lowercase()
         texts = texts.str.replace_all(_WIDE_MARK, " ").str.replace_all(_UNSPACED, " $0 ")
-    batch = Cleaned(pa.table({"cleaned": (texts + " ").to_arrow()}))
+    batch = Texts((texts + " ").to_arrow())
     folded = batch.utf8.tobytes().translate(_FOLDED)
     edges = np.flatnonzero(np.diff(np.frombuffer(folded, np.uint8) > 0, prepend=False))
     starts, ends = edges[::2], edges[1::2]

@@ -119,8 +119,7 @@ def read_batches(documents: Source, config: PreprocessConfiguration) -> Iterator
         noticed.update(batch.notices)
         yield batch
     for notice in notices_of(noticed):
-        # Empty documents are there for the caller to see.
-        if notice.needs_action and notice.kind != "empty_documents":
+        if notice.needs_action:
             warnings.warn(notice.message, TokenloomWarning, stacklevel=2)
 
 

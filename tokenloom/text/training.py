@@ -30,7 +30,7 @@ from tokenloom.text.config import (
 )
 from tokenloom.text.documents import Documents, Source
 from tokenloom.text.preprocessing import read_batches
-from tokenloom.text.subwords.tokenizer import SubwordTokenizer
+from tokenloom.text.subwords.tokenizer import SPACE_MARK, SubwordTokenizer
 from tokenloom.text.vocabulary import no_training_documents, training_mask
 
 if TYPE_CHECKING:
@@ -38,7 +38,6 @@ if TYPE_CHECKING:
 
 # Training takes quadratic time in the length of a word, so longer ones are cut to this for it.
 MAX_WORD_CHARACTERS = 100
-WORD_START = "▁"
 _SPECIAL = {"pad": "<pad>", "unk": "<unk>", "bos": "<bos>", "eos": "<eos>", "mask": "<mask>"}
 _BERT_SPECIAL = {"pad": "[PAD]", "unk": "[UNK]", "cls": "[CLS]", "sep": "[SEP]", "mask": "[MASK]"}
 
@@ -109,11 +108,11 @@ def train_on_cleaned(
                 "The training documents hold no text after cleaning, so no tokenizer can be "
                 "trained. Check the documents and the cleaning settings."
             )
-        trained = train(
+        trained = _train(
             _KeptTexts(kept), settings.model, settings.vocab_size, settings.min_frequency
         )
     return HuggingFaceTokenizer(
-        trained, f"trained {settings.model}", "hf_tokenizer_json", special_tokens_of(settings.model)
+        trained, f"trained {settings.model}", "hf_tokenizer_json", _special_tokens(settings.model)
     )
 
 
@@ -127,7 +126,7 @@ class _KeptTexts:
         return (read_table(table)["text"].to_pylist() for table in self.tables)
 
 
-def train(
+def _train(
     texts: Iterable[list[str]], model: str, vocab_size: int, min_frequency: int
 ) -> "Tokenizer":
     """Run the library's trainer. `texts` is read more than once, so it cannot be an iterator."""
@@ -140,9 +139,9 @@ def train(
     elif model == "wordpiece":
         splitter, decoder = pre_tokenizers.BertPreTokenizer(), decoders.WordPiece()
     else:
-        steps = [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace(WORD_START)]
-        splitter, decoder = pre_tokenizers.Sequence(steps), decoders.Metaspace(WORD_START)
-    special, alphabet = list(special_tokens_of(model).values()), _alphabet(texts, model, splitter)
+        steps = [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace(SPACE_MARK)]
+        splitter, decoder = pre_tokenizers.Sequence(steps), decoders.Metaspace(SPACE_MARK)
+    special, alphabet = list(_special_tokens(model).values()), _alphabet(texts, model, splitter)
     if vocab_size < (least := len(special) + len(alphabet)):
         raise TokenloomError(
             f"vocab_size is {vocab_size:,}, but the special tokens and the alphabet alone take "
@@ -186,7 +185,7 @@ def train(
     return tokenizer
 
 
-def special_tokens_of(model: str) -> dict[str, str]:
+def _special_tokens(model: str) -> dict[str, str]:
     """Give the special tokens by role, in id order. The third opens a text, the fourth ends it."""
     return _BERT_SPECIAL if model == "wordpiece" else _SPECIAL
 
@@ -225,7 +224,7 @@ def _without_rare_pieces(
 
 
 def _occurrences(pieces: list[str], texts: list[str]) -> dict[str, int]:
-    marked = pl.col("text").str.replace_all(r"^\s*|\s+", f" {WORD_START}")
+    marked = pl.col("text").str.replace_all(r"^\s*|\s+", f" {SPACE_MARK}")
     words = marked.str.extract_all(f"[^ ]{{1,{MAX_WORD_CHARACTERS}}}")
     found = (
         pl.DataFrame({"text": texts}, schema={"text": pl.String})

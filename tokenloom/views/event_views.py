@@ -155,11 +155,11 @@ def _labels(file: ParquetFile, _: Partition) -> str:
 def _note_tokens(file: ParquetFile, _: Partition) -> str:
     # Lists count from 1, so the indices of both markers fall outside them and give NULL.
     return f"""
-        SELECT subject_id, position + place AS position, corpus, document_id,
-            subword_positions[place] AS subword_position,
-            raw_starts[place] AS raw_start,
-            raw_ends[place] AS raw_end
-        FROM (SELECT *, unnest(range(len(raw_starts) + 2)) AS place FROM {file.rows})"""
+        SELECT subject_id, position + item AS position, corpus, document_id,
+            subword_positions[item] AS subword_position,
+            raw_starts[item] AS raw_start,
+            raw_ends[item] AS raw_end
+        FROM (SELECT *, unnest(range(len(raw_starts) + 2)) AS item FROM {file.rows})"""
 
 
 EVENT_VIEWS = (

@@ -21,7 +21,7 @@ from tokenloom.io.collated import SOURCE_KEY, VERSION_FOOTER, Collated, EventCol
 from tokenloom.io.publishing import publish, temporary_folder
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError, nearest
-from tokenloom.support.notices import Notice, first_few, plural
+from tokenloom.support.notices import Notice, first_few, named, plural
 
 if TYPE_CHECKING:
     import polars as pl
@@ -44,7 +44,8 @@ def mapped(
 ) -> Iterator[tuple[Collated, list[Notice]]]:
     """Yield the dataset with the map applied, if there is one, and the map's notices.
 
-    The temporary copy is kept in `beside`, where patient rows belong.
+    The temporary copy is kept in `beside`, where patient rows belong. It has the codes' parents
+    only `with_parents`.
     """
     if code_map is None:
         yield dataset, []
@@ -62,7 +63,7 @@ def mapped(
             yield copy, notices
         except TokenloomError as error:
             message = error.shareable.replace(str(events), str(dataset.events))
-            raise TokenloomError(message, error.private) from error
+            raise type(error)(message, error.private) from error
 
 
 def map_descriptions(code_map: CodeMap, described: "pl.DataFrame") -> "pl.DataFrame":
@@ -100,7 +101,8 @@ def apply_code_map(
         f"{code_map.path.name} has a scale or offset for {plural(len(no_values), 'code')} with no "
         f"numeric values: {first_few(no_values)}. Check the code, or clear its scale and offset."
     )
-    notices = [Notice("nothing_to_convert", len(no_values), message)] if no_values else []
+    idle = Notice("nothing_to_convert", len(no_values), message, codes=named(no_values))
+    notices = [idle] if no_values else []
     absent = [rule for rule, rows, _ in by_rule if not rows]
     return counts, notices + _absent_codes(code_map, absent, found.codes)
 
@@ -270,13 +272,14 @@ def _absent_codes(code_map: CodeMap, absent: list[Rule], codes: set[str]) -> lis
     if not absent:
         return []
     unmapped = sorted(codes - {rule.code for rule in code_map.rules})
-    typos = []
+    typos, meant = [], []
     for rule in absent[:_MOST_SPELL_CHECKED]:
         near = nearest(rule.code, unmapped)
         # Data that has the new code already needs no renaming.
         if near and (near != rule.new_code or rule.converts):
             line = f"line {code_map.lines[rule.code]}: " if rule.code in code_map.lines else ""
             typos.append(f'{line}"{rule.code}" for "{near}"')
+            meant.append(near)
     message = (
         f"No event has {len(absent):,} of the {plural(len(code_map.rules), 'code')} in "
         f"{code_map.path.name}: {first_few([rule.code for rule in absent])}."
@@ -286,7 +289,7 @@ def _absent_codes(code_map: CodeMap, absent: list[Rule], codes: set[str]) -> lis
             f" Possibly mistyped: {first_few(typos)}. Correct each. If the two codes do differ, "
             "add a line that holds only the data's code."
         )
-    return [Notice("absent_mapped_codes", len(absent), message, needs_action=bool(typos))]
+    return [Notice("absent_mapped_codes", len(absent), message, bool(typos), named(meant))]
 
 
 def _refuse_overflows(code_map: CodeMap, events: str, overflows: NDArray[np.int64]) -> None:

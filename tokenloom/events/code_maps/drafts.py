@@ -18,7 +18,7 @@ from tokenloom.io.publishing import Staging, hash_file, publish
 from tokenloom.support.notices import Notice
 
 DRAFT_KEPT = "draft_kept"
-# It outlasts the report, as the draft does.
+# The draft's hash has a file of its own, since the draft stays when its report is removed.
 _DIGEST_FILE = ".code_map_draft.sha256"
 
 
@@ -34,8 +34,8 @@ def write_draft(
     """
     # Without the byte-order mark, Excel does not read UTF-8.
     with path.open("w", encoding="utf-8-sig", newline="") as file:
-        # Quoted, a code such as NULL is not read back as missing.
         rows = map(_cells, _combine(proposed, applied, mapped_events))
+        # Quoted, a code such as NULL is not read back as missing.
         csv.writer(file, quoting=csv.QUOTE_ALL).writerows([COLUMNS, *rows])
 
 
@@ -55,6 +55,7 @@ def lines_to_add(
 def _combine(
     proposed: Sequence[Rule], applied: CodeMap | None, mapped_events: Path | None
 ) -> list[Rule]:
+    """Chain each applied rule with the proposal for its new code, and add the other proposals."""
     earlier = applied.rules if applied else ()
     later = {rule.code: rule for rule in proposed}
     not_in_data = {rule.new_code for rule in earlier}
@@ -113,4 +114,5 @@ def _cells(rule: Rule) -> tuple[str, ...]:
 
 
 def _can_hold(path: Path, draft: Path) -> bool:
+    """Whether `path` is free, or has a copy of the draft already."""
     return not path.exists() or filecmp.cmp(path, draft, shallow=False)

@@ -31,6 +31,8 @@ class Rule:
 
 @dataclass(frozen=True)
 class CodeMap:
+    """The rules of a file. `lines` gives the line of each code's rule, for messages."""
+
     path: Path
     rules: tuple[Rule, ...]
     lines: dict[str, int] = field(default_factory=dict, compare=False)
@@ -82,6 +84,7 @@ def as_cell(text: str) -> str:
 
 
 def _from_cell(cell: str) -> str:
+    """Undo `as_cell`."""
     if cell.startswith("'"):
         return re.sub(r"(\s'*)'$", r"\1", cell[1:])
     return unicodedata.normalize("NFC", cell)  # as collation does to the codes of a CSV file

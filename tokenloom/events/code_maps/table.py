@@ -1,4 +1,4 @@
-"""The cells of a code map's file, as people and spreadsheets save it."""
+"""Reading the cells of a code map's file, as people and spreadsheets save it."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path

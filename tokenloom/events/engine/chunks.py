@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tokenloom.events.engine import value_keys
+from tokenloom.events.stored import NO_SPLIT
 from tokenloom.events.transforms import Anomalies, count_by_code
 from tokenloom.events.words import BIRTH, DEATH
 from tokenloom.io.collated import TRAINING_SPLIT
@@ -34,6 +35,10 @@ class SubjectIndex:
 
     def __len__(self) -> int:
         return len(self.trains)
+
+    def encoded_splits(self) -> pa.DictionaryArray:
+        """Give each subject's split, or NO_SPLIT."""
+        return self.subjects["split"].combine_chunks().fill_null(NO_SPLIT).dictionary_encode()
 
     def numbers(self, ids: pa.Array) -> Ints:
         """Look up the number of each id, which is UNLISTED if the index lacks it."""

@@ -28,7 +28,7 @@ from tokenloom.support import arrays
 from tokenloom.support.arrays import LATEST_TIME, NO_TIME, Ints
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
-from tokenloom.support.notices import Notice, first_few, plural, worst_codes
+from tokenloom.support.notices import Notice, first_few, named, plural, worst_codes
 
 
 def count_impossible_times(
@@ -226,7 +226,8 @@ def word_notices(
             f"{first_few(word_table.colliding_codes)}."
         )
         remedy = "Rename one of each pair, in the events or with a code map."
-        notices.append(_notice("word_collisions", word_table.colliding_words, found, remedy))
+        codes = named(word_table.colliding_codes)
+        notices.append(_notice("word_collisions", word_table.colliding_words, found, remedy, codes))
     if idle := word_table.unmatched_patterns:
         found = f"Found no code for {plural(len(idle), 'pattern')}: {first_few(idle)}."
         # A pattern that fitted the training data is no mistake, though this dataset lacks its code.
@@ -338,16 +339,17 @@ def _free_text(
         what = f" of over {SHORT_TEXT_CHARACTERS} characters"
     if not len(kept):
         return []
+    counts = code_texts.count_by_code(kept, np.ones_like(kept))
     found = (
         f"The vocabulary holds {plural(len(kept), 'distinct text')}{what} from text_value: "
-        f"{worst_codes(code_texts.count_by_code(kept, np.ones_like(kept)))}. Each is written "
+        f"{worst_codes(counts)}. Each is written "
         "word for word into tokenizer.yaml and an exported tokenizer.json, and may name a patient."
     )
     remedy = (
         "To leave rare texts out, learn with min_training_subjects=5 or more. Or keep free text "
         'out of the events: import MEDS with text_value set to "short", or collate without it.'
     )
-    return [_notice("free_text", len(kept), found, remedy)]
+    return [_notice("free_text", len(kept), found, remedy, named(counts))]
 
 
 def _about_events(
@@ -357,9 +359,9 @@ def _about_events(
         return []
     codes = "" if kind == "no_code" else f": {worst_codes(counts)}"
     found = template.format(plural(counts.total(), "event")) + f"{codes}."
-    return [_notice(kind, counts.total(), found, remedy)]
+    return [_notice(kind, counts.total(), found, remedy, named(counts) if codes else ())]
 
 
-def _notice(kind: str, count: int, found: str, remedy: str) -> Notice:
-    """A warning if there is a remedy, and otherwise a note."""
-    return Notice(kind, count, f"{found} {remedy}".rstrip(), needs_action=bool(remedy))
+def _notice(kind: str, count: int, found: str, remedy: str, codes: tuple[str, ...] = ()) -> Notice:
+    """Make a warning if there is a remedy, and otherwise a note."""
+    return Notice(kind, count, f"{found} {remedy}".rstrip(), bool(remedy), codes)

@@ -16,14 +16,8 @@ from tokenloom.events.engine.clocks import expected_clocks
 from tokenloom.events.engine.code_texts import CodeTexts
 from tokenloom.events.engine.planning import ShardPlan, expected_repeats, plan_shards, transform
 from tokenloom.events.engine.quantiles import learn_breaks
-from tokenloom.events.engine.reading import (
-    Reading,
-    read_events,
-    shared_reading,
-    spill_name,
-)
+from tokenloom.events.engine.reading import Reading, read_events, shared_reading, spill_name
 from tokenloom.events.engine.scan import ScannedDataset, pool, scan
-from tokenloom.events.engine.text_lengths import with_text_lengths
 from tokenloom.events.engine.timelines import write_shards
 from tokenloom.events.engine.vocabulary import learn_words
 from tokenloom.events.engine.word_table import WordTable, build_word_table
@@ -71,11 +65,11 @@ def learn_lookup(
     """Learn the words. The notices about a dataset's own words come with its timelines."""
     binned = _bin(*_read(datasets, settings, compute, to_learn=True), bins, settings, compute)
     # A dataset's own timelines are mostly the next to be asked for.
-    shares = len(datasets) == 1 and _can_share(binned[0], compute)
-    keeps_order = shares and _order_fits(binned[0].dataset, settings, compute)
+    caches = len(datasets) == 1 and _can_cache(binned[0], compute)
+    keeps_order = caches and _order_fits(binned[0].dataset, settings, compute)
     learned = _learn_words(binned, bins, settings, compute, SpillStore() if keeps_order else None)
-    if shares:
-        _share(binned[0], bins, settings, compute)
+    if caches:
+        _cache(binned[0], bins, settings, compute)
     return learned, findings.missing_spacers(learned, [each.dataset for each in binned])
 
 
@@ -107,8 +101,8 @@ def read_binned(dataset: Collated, learned: Learned, compute: Compute) -> Binned
     if binned is None:
         read = _read([dataset], settings, compute, to_learn=False)
         binned = _bin(*read, bins, settings, compute)[0]
-        if _can_share(binned, compute):
-            _share(binned, bins, settings, compute)
+        if _can_cache(binned, compute):
+            _cache(binned, bins, settings, compute)
     return binned
 
 
@@ -232,10 +226,8 @@ def _learn_words(
     order_store: SpillStore | None,
 ) -> Learned:
     planned = [(each.dataset, each.shards, each.word_table) for each in binned]
-    event_types, words = binned[0].event_types, binned[0].word_table
-    learned = learn_words(planned, event_types, bins, settings, compute, order_store)
-    lookup = with_text_lengths(learned.lookup, binned[0].code_texts, event_types, words)
-    return replace(learned, lookup=lookup)
+    code_texts, event_types = binned[0].code_texts, binned[0].event_types
+    return learn_words(planned, code_texts, event_types, bins, settings, compute, order_store)
 
 
 def _order_fits(dataset: ScannedDataset, settings: TokenizerSettings, compute: Compute) -> bool:
@@ -246,12 +238,12 @@ def _order_fits(dataset: ScannedDataset, settings: TokenizerSettings, compute: C
     return bool(size <= compute.spare_memory)
 
 
-def _can_share(binned: BinnedDataset, compute: Compute) -> bool:
+def _can_cache(binned: BinnedDataset, compute: Compute) -> bool:
     # What was spilled is in the step's own folder, which goes when the step ends.
     return compute.cache is not None and binned.dataset.spill.folder is None
 
 
-def _share(
+def _cache(
     binned: BinnedDataset, bins: Bins, settings: TokenizerSettings, compute: Compute
 ) -> None:
     """Offer a binned dataset to the run's later steps. The reading under it is counted already."""

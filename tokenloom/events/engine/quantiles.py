@@ -32,7 +32,7 @@ _AtRanks = Callable[[Ints], list[NDArray[Any]]]
 
 @dataclass(frozen=True)
 class _Histogram:
-    """`below[i]` values are less than `keys[i]`; its last entry counts them all."""
+    """A chunk's sorted keys. `below[i]` values are less than `keys[i]`; its last counts all."""
 
     keys: Column
     below: Column
@@ -100,10 +100,8 @@ def learn_breaks(
 def _rank_finder(histograms: list[_Histogram], cuts: Keys, compute: Compute) -> _AtRanks:
     """Cut the histograms into ranges of keys, and return the function that searches those."""
     bounds = np.array([0, *cuts.tolist(), np.iinfo(np.uint64).max], np.uint64)
-    positions, firsts = (
-        np.empty((len(bounds), len(histograms)), np.int32),
-        np.zeros(len(bounds), int),
-    )
+    positions = np.empty((len(bounds), len(histograms)), np.int32)
+    firsts = np.zeros(len(bounds), int)
     located = compute.spread("Cutting values", partial(_locate, bounds), histograms)
     for number, (own_positions, own_below) in enumerate(located):
         positions[:, number] = own_positions

@@ -16,7 +16,7 @@ from tokenloom.events.engine.value_keys import NO_VALUE_BITS
 from tokenloom.events.engine.word_table import NO_WORD, WordTable
 from tokenloom.events.learned import Learned, Lookup
 from tokenloom.events.settings import TokenizerSettings
-from tokenloom.events.stored import NO_SPLIT, SplitSummary
+from tokenloom.events.stored import SplitSummary
 from tokenloom.io.parquet_input import time_type
 from tokenloom.io.parquet_joining import join_parts
 from tokenloom.io.parquet_pages import encode_part
@@ -29,7 +29,7 @@ from tokenloom.support.errors import TokenloomError
 
 @dataclass(frozen=True)
 class RankTokens:
-    """Rank r has `widths[r]` tokens, in row r of `tokens`."""
+    """The tokens of each rank. Rank r has `widths[r]` of them, in row r of `tokens`."""
 
     tokens: Ints
     widths: Ints
@@ -55,7 +55,10 @@ def write_shards(
         stored.footer_for(learned.fingerprint) | provenance
     )
     rank_tokens = RankTokens.of(word_table, learned.lookup)
-    end_times = _end_times(dataset) if settings.include_hours_to_end_time else None
+    end_times = None
+    if settings.include_hours_to_end_time:
+        subjects = dataset.subject_index.subjects
+        end_times = checked_end_times(dataset.source.splits, subjects, dataset.time_type)
     make = partial(_make_timelines, dataset, word_table, rank_tokens, settings, end_times)
     encode = partial(_encode_shard, make, dataset.spill, schema, learned.fingerprint)
     lengths, unknown = np.zeros((2, len(dataset.subject_index)), np.int64)
@@ -63,10 +66,8 @@ def write_shards(
     def parts() -> Iterator[memoryview]:
         made = compute.spread("Writing timelines", encode, shards)
         for plan, shard in zip(shards, made, strict=True):
-            lengths[plan.subjects], unknown[plan.subjects] = (
-                shard["lengths"][:],
-                shard["unknown"][:],
-            )
+            lengths[plan.subjects] = shard["lengths"][:]
+            unknown[plan.subjects] = shard["unknown"][:]
             yield shard["parquet"][:].data
 
     join_parts(parts(), schema, path)
@@ -126,11 +127,8 @@ def _make_timelines(
     offsets = arrays.offsets_of(shard.lengths)
     unknown = np.diff(np.flatnonzero(tokens == 0).searchsorted(offsets))
     columns = [arrays.lists(offsets, flat) for flat in lists]
-    return (
-        [dataset.subject_index.subjects["subject_id"].take(subjects), *columns],
-        shard.lengths,
-        unknown,
-    )
+    ids = dataset.subject_index.subjects["subject_id"].take(subjects)
+    return [ids, *columns], shard.lengths, unknown
 
 
 def to_tokens(shard: OrderedShard, rank_tokens: RankTokens) -> tuple[OrderedShard, Ints]:
@@ -149,15 +147,15 @@ def to_tokens(shard: OrderedShard, rank_tokens: RankTokens) -> tuple[OrderedShar
     return OrderedShard(lengths, shard.ranks, shard.moments, sizes, values), tokens
 
 
-def _end_times(dataset: ScannedDataset) -> pa.Array:
-    path, subjects = dataset.source.splits, dataset.subject_index.subjects
+def checked_end_times(path: Path, subjects: pa.Table, of_events: pa.DataType) -> pa.Array:
+    """Get the `end_time` of the splits file `path`, if the events' times can be compared to it."""
     if "end_time" not in subjects.column_names:
         raise TokenloomError(
             f'{path} has no column "end_time". Add it, or turn include_hours_to_end_time off.'
         )
     kind = time_type(path, "end_time", subjects["end_time"].type)
     ends = subjects["end_time"].combine_chunks().cast(kind)
-    if (kind.tz is None) != (dataset.time_type.tz is None) and ends.null_count < len(ends):
+    if (kind.tz is None) != (of_events.tz is None) and ends.null_count < len(ends):
         raise TokenloomError(
             f'{path}, column "end_time" and the events\' times cannot be compared: only one of '
             "them has a time zone. Give both a zone, or neither."
@@ -184,8 +182,7 @@ def _split_seconds(times: pa.Array) -> tuple[Ints, Ints]:
 
 
 def _by_split(dataset: ScannedDataset, lengths: Ints, unknown: Ints) -> dict[str, SplitSummary]:
-    splits = dataset.subject_index.subjects["split"].combine_chunks().fill_null(NO_SPLIT)
-    encoded = splits.dictionary_encode()
+    encoded = dataset.subject_index.encoded_splits()
     sums = [
         arrays.totals(encoded.indices.to_numpy(), counts, len(encoded.dictionary)).tolist()
         for counts in (np.sign(lengths), lengths, unknown)

@@ -13,7 +13,7 @@ _SIGN = np.int32(-(1 << 31))
 
 
 def ordered_bits(values: Floats) -> NDArray[np.uint32]:
-    """Unsigned integers that sort as the floats do."""
+    """Turn floats into unsigned integers that sort as they do."""
     bits = values.view(np.int32)
     flips = bits >> 31
     flips |= _SIGN
@@ -27,7 +27,7 @@ def from_ordered_bits(ordered: NDArray[np.uint32]) -> Floats:
 
 
 def pack(high: Ints, values: Floats) -> Keys:
-    """Keys that sort by `high`, then by value."""
+    """Make keys that sort by `high`, then by value."""
     keys = high.astype(np.uint64)
     keys <<= np.uint64(32)
     keys |= ordered_bits(values)

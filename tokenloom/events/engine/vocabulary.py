@@ -13,11 +13,12 @@ import pyarrow.compute as pc
 from tokenloom.events import words as reserved
 from tokenloom.events.engine.binning import NO_BIN, EventTypes
 from tokenloom.events.engine.clocks import count_clocks
+from tokenloom.events.engine.code_texts import CodeTexts
 from tokenloom.events.engine.planning import ShardPlan
 from tokenloom.events.engine.scan import ScannedDataset
 from tokenloom.events.engine.shards import OrderedShard, gap_minutes, order_shard
 from tokenloom.events.engine.word_table import NO_WORD, WordTable
-from tokenloom.events.learned import Bins, Learned, Lookup
+from tokenloom.events.learned import WITHHELD, Bins, Learned, Lookup, optional_counts
 from tokenloom.events.settings import TokenizerSettings
 from tokenloom.events.spacers import find_spacers
 from tokenloom.events.word_choice import choose_words, keeps_common_words
@@ -28,7 +29,6 @@ from tokenloom.support.arrays import Ints, Mask
 from tokenloom.support.compute import Compute
 
 _MOST_PAIRS = 1 << 20  # of a subject and an ancestor, held at once
-
 _SHORT_GAP = 1 << 16  # minutes; most gaps are shorter, and are counted without sorting
 
 
@@ -67,6 +67,7 @@ class _Counts(NamedTuple):
 
 def learn_words(
     datasets: Sequence[tuple[ScannedDataset, list[ShardPlan], WordTable]],
+    code_texts: CodeTexts,
     event_types: EventTypes,
     bins: Bins,
     settings: TokenizerSettings,
@@ -77,7 +78,7 @@ def learn_words(
 
     Counting spacers orders the shards. They wait in `order_store` to be written.
     """
-    bin_offsets = arrays.offsets_of(np.array([len(each) + 1 for each in bins.breaks], np.int64))
+    bin_offsets = bins.offsets
     code = np.where(event_types.bin == NO_BIN, -1, event_types.index_in_bins)
     found = []
     for (dataset, shards, table), events in zip(
@@ -107,7 +108,9 @@ def learn_words(
         code_subjects=np.sum([each.code_subjects for each in found], 0).tolist(),
     )
     gaps = _median_gaps(_merged([each.gaps for each in found]), settings)
-    return Learned(settings, bins, _lookup(words, bins, settings), gaps=gaps)
+    lookup = _lookup(words, bins, settings)
+    lookup = _with_text_lengths(lookup, code_texts, event_types, datasets[0][2])
+    return Learned(settings, bins, lookup, gaps=gaps)
 
 
 def _add_up(
@@ -146,6 +149,7 @@ def _add_up(
 
 
 def _lookup(seen: pa.Table, bins: Bins, settings: TokenizerSettings) -> Lookup:
+    """Choose the vocabulary from the words that training saw."""
     words, counts, subjects = (seen[name] for name in ("word", "count", "subjects"))
     frequent = pc.and_(
         pc.greater_equal(counts, settings.min_training_ct),
@@ -262,15 +266,15 @@ def _subjects_of_words(
     """Count the distinct owners of each word, given the ranks that each owner has."""
     words, size = indices.words_of_rank[ranks], len(word_table.words)
     ancestors, offsets = word_table.ancestors
+    subjects = _subjects_of_each(owners[:, None], words, size)
     if not len(ancestors):
-        return _subjects_of_each(owners[:, None], words, size)
+        return subjects
 
     # The words that are ancestors are counted apart, a few owners at a time: a code may have
     # hundreds. `narrow` numbers them, and its last entry is for NO_WORD.
     above, ancestors = arrays.renumber(ancestors, size)
     narrow = np.full(size + 1, -1)
     narrow[above] = np.arange(len(above))
-    subjects = _subjects_of_each(owners[:, None], words, size)
     subjects[above] = 0
     row, part = np.nonzero(narrow[words] >= 0)
     own_owners, own_words = owners[row], narrow[words[row, part]]
@@ -304,3 +308,27 @@ def _subjects_of_each(owners: Ints, things: Ints, size: int) -> Ints:
     present.ravel()[keys] = 1
     counts: Ints = present.sum(axis=0, dtype=np.int32)
     return counts[1:]
+
+
+def _with_text_lengths(
+    lookup: Lookup, code_texts: CodeTexts, event_types: EventTypes, word_table: WordTable
+) -> Lookup:
+    """Give each word the length of the text that it ends in, as training events spell it.
+
+    Where different events are spelled alike, the shortest text holds, and no text is shortest.
+    `to_events` takes words apart by it. Equals the reference's `with_text_lengths`.
+    """
+    types = np.flatnonzero(event_types.training_events)
+    of_text = arrays.filled(pc.utf8_length(code_texts.texts), WITHHELD)
+    own = of_text[code_texts.text[event_types.code_text[types]]]
+    spelling = word_table.spelling[word_table.rank_of_type[types]]
+    lengths = np.full(spelling.shape, WITHHELD)
+    lengths[np.arange(len(types)), (spelling != NO_WORD).sum(axis=1) - 1] = own
+
+    used = spelling != NO_WORD
+    unseen = np.iinfo(np.int64).max
+    by_token = np.full(len(lookup), unseen)
+    np.minimum.at(by_token, lookup.tokens(word_table.words)[spelling[used]], lengths[used])
+    by_token[by_token == unseen] = WITHHELD
+    by_token[0] = WITHHELD  # UNK stands for all unknown words
+    return replace(lookup, text_lengths=optional_counts(by_token))

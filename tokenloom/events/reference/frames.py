@@ -6,12 +6,13 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from tokenloom.events.engine.timelines import checked_end_times
 from tokenloom.events.learned import Bins, Lookup
 from tokenloom.events.reference import steps
 from tokenloom.events.settings import TokenizerSettings
 from tokenloom.events.transforms import apply_transforms, transforms_in_use
 from tokenloom.io.collated import Collated, EventsFile, read_splits
-from tokenloom.io.parquet_input import one_chunk, time_type
+from tokenloom.io.parquet_input import one_chunk
 from tokenloom.support.errors import TokenloomError
 
 
@@ -38,6 +39,7 @@ def read_events(dataset: Collated, settings: TokenizerSettings) -> pl.LazyFrame:
 
 
 def transformed(events: pl.DataFrame, settings: TokenizerSettings) -> pl.DataFrame:
+    """Run the transforms, which take and give Arrow tables, on a frame."""
     table = events.to_arrow(compat_level=pl.CompatLevel.oldest()).combine_chunks()
     columns = {name: one_chunk(table[name]) for name in table.column_names}
     encoded = {n: columns[n].dictionary_encode() for n in ("subject_id", "code", "text_value")}
@@ -77,18 +79,7 @@ def _is_given(column: str) -> pl.Expr:
 
 def read_end_times(dataset: Collated) -> pl.LazyFrame:
     splits = read_splits(dataset.splits)
-    if "end_time" not in splits.column_names:
-        raise TokenloomError(
-            f'{dataset.splits} has no column "end_time". '
-            "Add it, or turn include_hours_to_end_time off."
-        )
-    ends = splits["end_time"].cast(time_type(dataset.splits, "end_time", splits["end_time"].type))
-    comparable = (ends.type.tz is None) == (EventsFile(dataset.events).time_type.tz is None)
-    if not comparable and ends.null_count < len(ends):
-        raise TokenloomError(
-            f'{dataset.splits}, column "end_time" and the events\' times cannot be compared: only '
-            "one of them has a time zone. Give both a zone, or neither."
-        )
+    ends = checked_end_times(dataset.splits, splits, EventsFile(dataset.events).time_type)
     return pl.LazyFrame(splits.select(["subject_id"]).append_column("end_time", ends))
 
 
@@ -113,7 +104,7 @@ def bins_frame(bins: Bins, n_bins: int) -> pl.DataFrame:
 
 
 def learn_bins(training: pl.LazyFrame, settings: TokenizerSettings) -> Bins:
-    """The steps' breaks, with each bin's median, and the values and subjects that it rests on."""
+    """Learn the breaks, with each bin's median and its counts of values and subjects."""
     by_code = steps.get_breaks(training, settings)
     codes = list(by_code)
     # Adding zero turns an edge of -0.0 into 0.0.

@@ -140,7 +140,7 @@ def get_gaps(training: pl.LazyFrame, settings: TokenizerSettings) -> dict[str, i
 
 
 def get_priority(settings: TokenizerSettings) -> pl.DataFrame:
-    """The place of each listed code prefix among simultaneous events."""
+    """The position of each listed code prefix among simultaneous events."""
     prefixes = pl.Series("code_type", settings.ordering, dtype=pl.String)
     return prefixes.unique(maintain_order=True).to_frame().with_row_index("priority")
 
@@ -167,7 +167,7 @@ def tokenize_data(
 
 
 def in_timeline_order(events: pl.LazyFrame, settings: TokenizerSettings) -> pl.LazyFrame:
-    places = {prefix: place for place, prefix in enumerate(settings.prefix_order)}
+    priorities = {prefix: at for at, prefix in enumerate(settings.prefix_order)}
     section = (
         pl.when(code == "BOS").then(0)
         .when(code == "EOS").then(3)
@@ -175,12 +175,12 @@ def in_timeline_order(events: pl.LazyFrame, settings: TokenizerSettings) -> pl.L
         .otherwise(2)
     )  # fmt: skip
     prefix = code.str.split("//").list.first()
-    place = prefix.replace_strict(places, default=len(places), return_dtype=pl.Int64)
+    priority = prefix.replace_strict(priorities, default=len(priorities), return_dtype=pl.Int64)
     # The repeated spacer goes before the remainder's.
     repeats = [code != settings.spacer_words[-1]] if settings.repeat_spacers else []
     # Events that are spelled alike get different tokens only by falling back.
     spelling = [word, code] if settings.falls_back else [word]
-    return events.sort(subject, section, time, place, *repeats, *spelling, value)
+    return events.sort(subject, section, time, priority, *repeats, *spelling, value)
 
 
 def _with_hours_to_end_time(tokens: pl.LazyFrame, end_times: pl.LazyFrame) -> pl.LazyFrame:
@@ -225,7 +225,7 @@ def get_breaks(training: pl.LazyFrame, settings: TokenizerSettings) -> dict[str,
 
 
 def _breaks(values: pl.Series, bins: int | tuple[float, ...], tie_aware: bool) -> list[float]:
-    """Fixed edges, or values at evenly spaced places among the sorted ones."""
+    """Fixed edges, or values at evenly spaced ranks among the sorted ones."""
     if not isinstance(bins, int):
         return list(bins)
     breaks = [values[math.floor((len(values) - 1) * (i / bins) + 0.5)] for i in range(1, bins)]

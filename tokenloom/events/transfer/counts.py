@@ -15,7 +15,6 @@ from tokenloom.events.engine.planning import ShardPlan
 from tokenloom.events.engine.shards import OrderedShard, order_shard
 from tokenloom.events.engine.word_table import NO_WORD
 from tokenloom.events.learned import Learned
-from tokenloom.events.stored import NO_SPLIT
 from tokenloom.events.transfer.report import Rate
 from tokenloom.events.words import PREFIX_END
 from tokenloom.support import arrays
@@ -63,9 +62,8 @@ def count_codes(binned: BinnedDataset, learned: Learned, tokens: Ints) -> CodeCo
     indices[code] = event_types.index_in_bins
     used = np.zeros(len(learned.lookup), np.bool_)
     used[of_type[of_type > 0]] = True
-    used[learned.lookup.tokens(word_table.words.take(np.unique(word_table.ancestors.values)))] = (
-        True
-    )
+    ancestors = word_table.words.take(np.unique(word_table.ancestors.values))
+    used[learned.lookup.tokens(ancestors)] = True
     used[0] = False
     return CodeCounts(
         codes,
@@ -92,8 +90,7 @@ def count_tokens(
     If the timelines were written, their totals save making them again to count clocks and spacers.
     """
     dataset, codes = binned.dataset, binned.code_texts.codes
-    splits = dataset.subject_index.subjects["split"].combine_chunks().fill_null(NO_SPLIT)
-    splits = splits.dictionary_encode()
+    splits = dataset.subject_index.encoded_splits()
     before = pc.list_element(pc.split_pattern(codes, PREFIX_END, max_splits=1), 0)
     prefixes = pc.if_else(pc.match_substring(codes, PREFIX_END), before, _NO_PREFIX)
     prefixes = prefixes.dictionary_encode()

@@ -63,6 +63,7 @@ def find_flags(
 
 
 def _mixed(evidence: Evidence, at: int) -> Flag | None:
+    """Flag a code whose values seem to be in two units."""
     factors = evidence.labs.factors_for(evidence.name(at))
     found = units.find_mixture(factors, evidence.sample.of(at), evidence.min_subjects)
     if not found:
@@ -124,6 +125,7 @@ def _unknown_flag(evidence: Evidence, at: int, match: Match | None) -> Flag:
 
 
 def _skipped(evidence: Evidence) -> list[Skipped]:
+    """List the checks that the tokenizer's file has too little detail for."""
     shares, counts = evidence.shares, evidence.counts
     indices = counts.index_in_bins[(counts.index_in_bins >= 0) & (counts.values > 0)]
     indices = indices[np.diff(shares.offsets)[indices] > 1]

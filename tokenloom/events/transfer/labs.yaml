@@ -120,6 +120,7 @@ factors:
   - {of: phosphate|phosphorus, units: [mmol/L, mg/dL], factor: 3.097}
   - {of: 'cholesterol|\b[hl]dl\b', units: [mmol/L, mg/dL], factor: 38.67}
   - {of: triglycer, units: [mmol/L, mg/dL], factor: 88.57}
+  - {of: 'sodium|potassium|chloride|bicarb|hco3|anion gap|lithium|\b(na|cl)\b', units: [mmol/L, mEq/L], factor: 1}
   - {of: bili, units: [mg/dL, µmol/L], factor: 17.1}
   - {of: urate|uric, units: [mg/dL, µmol/L], factor: 59.48}
   - {of: '\bp[av]?c?o2\b', units: [kPa, mmHg], factor: 7.5}

@@ -15,9 +15,9 @@ from tokenloom.events.engine.binning import NO_BIN
 from tokenloom.events.engine.jobs import BinnedDataset
 from tokenloom.events.transfer import names, units
 from tokenloom.events.transfer.evidence import MOST_EXAMINED, Evidence
+from tokenloom.events.transfer.labs import convert
 from tokenloom.events.transfer.names import Likeness, Name, NameIndex
 from tokenloom.events.transfer.report import Proposal, Skipped
-from tokenloom.events.transfer.stated_units import convert
 from tokenloom.events.transfer.units import Conversion
 
 MOST_MATCHED, MOST_INDEXED = 20_000, 200_000  # of the target's codes, and of the source's
@@ -42,6 +42,10 @@ class Match:
     @property
     def firm(self) -> bool:
         return not self.doubts
+
+    @property
+    def scale_and_offset(self) -> tuple[float, float]:
+        return (self.change.scale, self.change.offset) if self.change else (1, 0.0)
 
     @property
     def reason(self) -> str:
@@ -86,6 +90,8 @@ def _unseen_codes(evidence: Evidence) -> list[str]:
 
 
 class _Matcher:
+    """Matches `ours`, the target's unknown codes by index, to `theirs`, the source's codes."""
+
     def __init__(self, evidence: Evidence, unknown: list[int]) -> None:
         self.evidence, self.labs, self.counts = evidence, evidence.labs, evidence.counts
         self.index_in_bins = {code: at for at, code in enumerate(evidence.learned.bins.codes)}
@@ -95,10 +101,9 @@ class _Matcher:
         self.theirs = {code: names.read_name(code, None, self.labs) for code in known}
         self.prefixes = {name.prefix for name in self.theirs.values()}
         self.index = NameIndex(self.theirs.values(), set(self.index_in_bins))
-        codes = {at: self.counts.codes[at] for at in unknown}
+        codes, described = self.counts.codes, evidence.descriptions
         self.ours = {
-            at: names.read_name(code, evidence.descriptions.get(code), self.labs)
-            for at, code in codes.items()
+            at: names.read_name(codes[at], described.get(codes[at]), self.labs) for at in unknown
         }
 
     def match_all(self) -> dict[int, Match]:
@@ -116,6 +121,7 @@ class _Matcher:
         return {at: matches[at] for at in self.ours if at in matches}
 
     def _best(self, at: int, found: list[Match]) -> Match:
+        """Choose the cheapest match, and doubt it if another cannot be told from it."""
         best, *rest = sorted(found, key=lambda match: (match.cost, match.new_code))
         best.others = tuple(match.new_code for match in rest[:_MOST_OTHERS])
         ours, theirs = self.ours[at], self.theirs[best.new_code]
@@ -193,6 +199,7 @@ class _Matcher:
     def _weigh_values(
         self, at: int, theirs: Name, likeness: Likeness, match: Match
     ) -> Match | None:
+        """Add what units and values say to the match of two numeric codes. None rules it out."""
         ours, index = self.ours[at], self.index_in_bins[theirs.code]
         factors = self.labs.factors_for(f"{self.evidence.name(at)} {theirs.code}")
         sides = self.evidence.both_sides(at, index)
@@ -281,7 +288,7 @@ class _Matcher:
         return found
 
     def _give_each_source_code_once(self, matches: dict[int, Match]) -> None:
-        """Leave a source code's firm rule to its best claimant, or to the commonest of equals."""
+        """Of several firm matches to one source code, doubt all but the best and commonest."""
         claims = defaultdict(list)
         for at, match in matches.items():
             if match.firm:
@@ -304,8 +311,7 @@ def propose(evidence: Evidence, matches: dict[int, Match], binned: BinnedDataset
     counts, mended = evidence.counts, _count_mended(evidence, matches, binned)
     proposals = []
     for at, match in matches.items():
-        change = match.change or Conversion(1)
-        rule = counts.codes[at], match.new_code, change.scale, change.offset, match.reason
+        rule = counts.codes[at], match.new_code, *match.scale_and_offset, match.reason
         tokens = min(round(mended[at]), int(counts.unknown_tokens[at]))
         proposals.append(Proposal(*rule, match.firm, int(counts.events[at]), tokens))
     return proposals
@@ -322,18 +328,17 @@ def _count_mended(
     breaks = dict(zip(learned.bins.codes, learned.bins.breaks, strict=True)) if matches else {}
     shares: dict[int, dict[str | None, float]] = {}
     for at, match in matches.items():
-        change = match.change or Conversion(1)
+        scale, offset = match.scale_and_offset
         values = evidence.sample.of(at).ordered if match.new_code in breaks else np.empty(0)
-        values = (values * change.scale + change.offset).astype(np.float32)
+        values = (values * scale + offset).astype(np.float32)
         edges = breaks.get(match.new_code, values[:0])
         # With too few values for a sample, the top bin stands in: ties never leave it empty.
         bins = Counter(edges.searchsorted(values, "right").tolist() or [len(edges)])
         shares[at] = {f"Q{number}": size / bins.total() for number, size in bins.items()}
-    mended = dict.fromkeys(matches, 0.0)
+    mended, settings = dict.fromkeys(matches, 0.0), learned.settings
     for row, text in zip(chosen.tolist(), texts, strict=True):
         at, known = int(code[row]), 1.0
         new = matches[at].new_code
-        settings = learned.settings
         if settings.fused and not (settings.fall_back_to_code and learned.lookup.token(new)):
             parts = {None: 1.0} if types.bin[row] == NO_BIN else shares[at]
             words = {"_".join(filter(None, (new, part, text))): p for part, p in parts.items()}

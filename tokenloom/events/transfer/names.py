@@ -8,12 +8,11 @@ from itertools import combinations
 
 from rapidfuzz import fuzz
 
-from tokenloom.events.transfer.labs import LabTable, Words, stem
-from tokenloom.events.transfer.stated_units import Unit, read_unit
+from tokenloom.events.transfer.labs import LabTable, Unit, Words, read_unit, stem
 from tokenloom.events.words import PREFIX_END
 
 _LONGEST_NAME, _MOST_WORDS, _MOST_CANDIDATES = 160, 8, 60
-_RESPELLED = 88
+_RESPELLED = 88  # the least similarity, out of 100, of two spellings of one word
 _FILLERS = frozenset({"of", "in", "the", "or", "by"})
 _NEGATIONS = frozenset({"no", "non", "not", "without"})
 _WORD = re.compile(r"\d+\.\d+|[^\W_]+|[%#+<>]|-$")
@@ -99,6 +98,7 @@ def standard_code(code: str) -> str | None:
 
 
 def _split_unit(text: str) -> tuple[str, Unit | None]:
+    """Take the unit off the end of a name, if it has one."""
     if not (found := _LAST_WORD.fullmatch(text)):
         return text, None
     last = found[2] or found[3]
@@ -150,12 +150,12 @@ def contradict(ours: Wording, theirs: Wording, labs: LabTable) -> bool:
     one, other = one - other, other - one
     return bool(
         (one | other) & (labs.never_implied | _NEGATIONS)
-        or (any(map(_is_mark, one)) and any(map(_is_mark, other)))
+        or (any(map(_is_symbol, one)) and any(map(_is_symbol, other)))
         or any(one & line and other & line for line in labs.contrasts)
     )
 
 
-def _is_mark(word: str) -> bool:
+def _is_symbol(word: str) -> bool:
     """Whether a word is a letter, sign or number, of which no other is a spelling."""
     return len(word) == 1 or not word.replace(" ", "").isalpha()
 
@@ -178,7 +178,7 @@ def _compare_words(ours: Wording, theirs: Wording, labs: LabTable) -> Likeness |
     for word in list(left):
         for other in right:
             short, long = sorted((word, other), key=len)
-            if _is_mark(short) or _is_mark(long):
+            if _is_symbol(short) or _is_symbol(long):
                 continue
             if _abbreviates(short, long):
                 guesses.append(f'"{short}" for "{long}"')
@@ -212,9 +212,9 @@ def _abbreviates(short: str, long: str) -> bool:
     if len(short) < 3 or len(long) < len(short) + 2 or short[0] != long[0] or " " in long:
         return False
     letters = iter(long)
-    is_skeleton = len(short) <= 4 and not set(short[1:]) & set("aeiou")
+    is_consonants = len(short) <= 4 and not set(short[1:]) & set("aeiou")
     return (len(short) <= 6 and long.startswith(short)) or (
-        is_skeleton and all(letter in letters for letter in short)
+        is_consonants and all(letter in letters for letter in short)
     )
 
 
@@ -269,12 +269,12 @@ def _exact_keys(name: Name) -> list[object]:
 
 
 def _starts(name: Name) -> set[str]:
-    """Each word whole, and its first three letters, which an abbreviation shares."""
+    """List each word whole, and its first three letters, which an abbreviation shares."""
     return {key for wording in name.wordings for word in wording.words for key in (word, word[:3])}
 
 
 def _short_forms(name: Name) -> set[str]:
-    """The first three letters of each abbreviation by initials or consonants."""
+    """List the first three letters of each abbreviation by initials or consonants."""
     forms = set()
     for wording in name.wordings:
         words = wording.words[:_MOST_WORDS]

@@ -25,7 +25,7 @@ def render_page(
     applied: CodeMap | None,
     doubtful_lines: str,
 ) -> str:
-    """`pair` names a project's dataset and tokenizer. Without it, `title` is the folder's name."""
+    """Render the page. `title` and `pair` are as for `write_report`."""
     proposed = {rule.code for rule in report.proposals}
     unknown = report.worst("unknown_tokens")
     has_rule = pc.is_in(unknown["code"], value_set=pa.array(proposed, pa.string()))
@@ -86,6 +86,7 @@ def _lines_to_paste(title: str, pair: tuple[str, str] | None, *, mapped: bool) -
 
 
 def _most_different(codes: pa.Table, report: TransferReport) -> list[dict[str, Any]]:
+    """Choose the codes to plot: the flagged ones, then those furthest from the source."""
     flagged = pa.array([flag.code for flag in report.flagged], pa.string())
     # A few values are always far from the source, and would crowd out the real differences.
     excess = codes["distance"].fill_null(0).to_numpy() - 2 / np.sqrt(codes["values"].to_numpy())

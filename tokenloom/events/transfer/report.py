@@ -13,7 +13,7 @@ from pydantic import Field
 
 from tokenloom.config.settings import Integer, Number, Settings
 from tokenloom.io.versions import check_version
-from tokenloom.support.notices import Notice, first_few, plural
+from tokenloom.support.notices import Notice, first_few, named, plural
 
 FORMAT_VERSION = 1
 JSON_FILE = "transfer_report.json"
@@ -46,6 +46,8 @@ REMEDIES = {
 
 
 class Thresholds(Settings):
+    """The limits past which a report's checks fail."""
+
     max_unknown_rate: Number = Field(default=0.02, ge=0, le=1)
     max_flagged: Integer = Field(default=0, ge=0)
     min_subjects: Integer = Field(default=5, ge=1)  # that a flag rests on, on each side
@@ -109,6 +111,8 @@ class Rate:
 
 @dataclass(frozen=True)
 class TransferReport:
+    """How well a tokenizer fits a dataset. `codes` has the rows of `transfer_codes.parquet`."""
+
     tokenizer_fingerprint: str
     total: Rate
     by_split: dict[str, Rate]
@@ -154,7 +158,7 @@ class TransferReport:
 
     def checks(self, thresholds: Thresholds) -> list[TransferCheck]:
         rate, flagged = self.unknown_rate, [flag.code for flag in self.flagged]
-        named = f": {first_few(flagged)}" if flagged else ""
+        listed = f": {first_few(flagged)}" if flagged else ""
         return [
             TransferCheck(
                 CHECKS[0],
@@ -165,7 +169,7 @@ class TransferReport:
             TransferCheck(
                 CHECKS[1],
                 len(flagged) <= thresholds.max_flagged,
-                f"Flagged {plural(len(flagged), 'code')}{named}. "
+                f"Flagged {plural(len(flagged), 'code')}{listed}. "
                 f"The limit is {thresholds.max_flagged:,}.",
             ),
         ]
@@ -176,7 +180,7 @@ class TransferReport:
             if codes := [flag.code for flag in self.flagged if flag.kind == kind]:
                 found = f"Flagged {plural(len(codes), 'code')} for {_FOUND[kind]}"
                 message = f"{found}: {first_few(codes)}. {REMEDIES[kind]}"
-                notices.append(Notice(f"transfer_{kind}", len(codes), message))
+                notices.append(Notice(f"transfer_{kind}", len(codes), message, codes=named(codes)))
         return notices
 
     def markdown(self) -> str:

@@ -10,11 +10,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tokenloom.events.transfer.labs import LabFactor, lab_table
-from tokenloom.events.transfer.stated_units import TO_CELSIUS, TO_FAHRENHEIT
+from tokenloom.events.transfer.labs import TO_CELSIUS, TO_FAHRENHEIT, LabFactor, lab_table
 from tokenloom.events.transfer.values import Shares, SourceBins, TargetValues
 
-_GENERAL = (10, 60, 100, 1000, 1e4, 1e6, 1e9)
+_GENERAL = (10, 60, 100, 1000, 1e4, 1e6, 1e9)  # factors between units of any test
 LEAST_DISTANCE = 0.25
 _CHANCE = 1.36  # the Kolmogorov-Smirnov bound at 5%
 _SOURCE_WORTH = 0.5  # of a subject, since the source's long stays weigh more in its breaks
@@ -31,12 +30,12 @@ _BODY_CELSIUS, _BODY_FAHRENHEIT = (34, 40), (93, 104)
 @dataclass(frozen=True)
 class _KnownFactor:
     scale: float
-    by_name: bool
+    by_name: bool  # whether it is usual for the test that the code names
 
 
 @dataclass(frozen=True)
 class Conversion:
-    """`value * scale + offset` is in the source's unit."""
+    """A change of unit: `value * scale + offset` is in the source's unit."""
 
     scale: float
     offset: float = 0.0
@@ -59,12 +58,16 @@ class Conversion:
 
 @dataclass(frozen=True)
 class Mixture:
+    """Two units among one code's values, and the share of the values in the higher group."""
+
     units: str
     high_share: float
 
 
 @dataclass(frozen=True)
 class Pile:
+    """A bin that holds most of a code's values."""
+
     bin: int
     share: float
     source_share: float  # an upper bound, without counts
@@ -167,7 +170,7 @@ def find_mixture(
         return None
     room = min(0.1 + 0.25 * wider, 0.5)
     for each in factors:
-        if abs(apart - math.log(each.factor)) <= room * 1.5:
+        if each.factor > 1 and abs(apart - math.log(each.factor)) <= room * 1.5:
             return Mixture(" and ".join(each.units), share)
     # Doses come in a few round sizes, which may be tenfold apart. Measurements vary, and alike.
     varied = min(len(np.unique(ordered[group])) for group in groups) >= _LEAST_DISTINCT
@@ -185,9 +188,10 @@ def find_pile(source: SourceBins, values: TargetValues, shares: Shares) -> Pile 
     fullest = int(shares.argmax())
     theirs = float(np.append(source.most, 1)[fullest] - np.append(0, source.least)[fullest])
     edges = np.concatenate([[-np.inf], source.breaks, [np.inf]])[fullest : fullest + 2]
-    votes = float(np.ptp(values.votes[values.ordered.searchsorted(edges)]))
+    by_subject = float(np.ptp(values.share_by_subject[values.ordered.searchsorted(edges)]))
     piled = shares[fullest] >= max(_PILE_SHARE, theirs + _PILE_EXCESS)
-    if piled and votes - theirs >= min(max(_sampling_noise(source, values), _PILE_EXCESS), 0.85):
+    noise = _sampling_noise(source, values)
+    if piled and by_subject - theirs >= min(max(noise, _PILE_EXCESS), 0.85):
         return Pile(fullest, float(shares[fullest]), theirs)
     return None
 
@@ -221,17 +225,19 @@ def distances(source: SourceBins, values: TargetValues, scale: float = 1) -> tup
     def gap(low: Shares, high: Shares) -> float:
         return float(np.maximum(low - source.most, source.least - high).max(initial=0))
 
-    size = len(values.ordered)
-    return gap(below / size, up_to / size), gap(values.votes[below], values.votes[up_to])
+    size, by_subject = len(values.ordered), values.share_by_subject
+    return gap(below / size, up_to / size), gap(by_subject[below], by_subject[up_to])
 
 
 def _sampling_noise(source: SourceBins, values: TargetValues) -> float:
-    """How far apart two samples of one population can be expected to lie."""
+    """Estimate how far apart two samples of one population can be expected to lie."""
     subjects = _ASSUMED_SUBJECTS if source.subjects is None else source.subjects
     return _CHANCE * math.sqrt(1 / values.subjects + 1 / (_SOURCE_WORTH * max(subjects, 1)))
 
 
 def _temperature(theirs: Shares, ours: Shares) -> Conversion | None:
+    """Find the conversion if the quantiles are body temperatures on different scales."""
+
     def within(quantiles: Shares, bounds: tuple[int, int]) -> bool:
         middle = np.median(quantiles)
         return bool(bounds[0] <= middle <= bounds[1] and np.ptp(quantiles) < middle / 6)

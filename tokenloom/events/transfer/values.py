@@ -33,21 +33,25 @@ class Sample:
     subjects: Ints  # per code; a lower bound where it has more events than were taken
 
     def of(self, code: int) -> "TargetValues":
+        """Get the finite values of one code."""
         rows = slice(self.offsets[code], self.offsets[code + 1])
         finite = np.isfinite(self.values[rows])
         values, subject_of = self.values[rows][finite], self.subject_of[rows][finite]
         order = np.lexsort((subject_of, values))
         _, subject, sizes = np.unique(subject_of[order], return_inverse=True, return_counts=True)
-        votes = np.append(0, np.cumsum(1 / sizes[subject])) / max(len(sizes), 1)
-        return TargetValues(values[order].astype(np.float64), votes, len(sizes), subject)
+        shares = np.append(0, np.cumsum(1 / sizes[subject])) / max(len(sizes), 1)
+        return TargetValues(values[order].astype(np.float64), shares, len(sizes), subject)
 
 
 @dataclass(frozen=True)
 class TargetValues:
-    """One code's values, sorted. `votes[i]` is the share of the first i, with subjects equal."""
+    """One code's sampled values, sorted.
+
+    `share_by_subject[i]` is the share of the first i of them, if every subject has equal weight.
+    """
 
     ordered: NDArray[np.float64]
-    votes: NDArray[np.float64]
+    share_by_subject: NDArray[np.float64]
     subjects: int
     subject_of: Ints
 
@@ -81,6 +85,7 @@ def draw_sample(
 def _draw(
     code_of: NDArray[np.int32], limits: arrays.Keys, chunk: EventChunk
 ) -> tuple[NDArray[np.int32], NDArray[np.int32], Floats]:
+    """Give the code, subject and value of each row whose hash is below its type's limit."""
     subject_of = np.repeat(chunk["subjects"].astype(np.uint32), np.diff(chunk["offsets"]))
     times, values, keys = chunk["times"], chunk["values"], chunk["type_keys"]
     chosen = np.empty(len(subject_of), np.bool_)
@@ -121,7 +126,7 @@ class BinShares:
     """
 
     offsets: Ints
-    tops: Shares
+    tops: Shares  # each bin's upper break
     least: Shares
     most: Shares
     levels: Shares
@@ -145,14 +150,13 @@ class BinShares:
 def compare_shares(event_types: EventTypes, learned: Learned) -> BinShares:
     """Compare how the target's values and the source's fall into each code's bins."""
     bins, settings = learned.bins, learned.settings
-    sizes = np.array([len(breaks) + 1 for breaks in bins.breaks], np.int64)
-    offsets = arrays.offsets_of(sizes)
+    sizes, offsets = bins.sizes + 1, bins.offsets
     code = np.repeat(np.arange(len(bins)), sizes)
     number = np.arange(len(code)) - offsets[code]
     tops = np.insert(np.concatenate([[], *bins.breaks]), np.cumsum(sizes - 1), np.inf)
 
     def shares(counts: Ints) -> tuple[Shares, Shares]:
-        """Each bin's share of its code, and that of the bins up to it."""
+        """Give each bin's share of its code, and that of the bins up to it."""
         running = arrays.offsets_of(counts)
         total = np.maximum(np.diff(running[offsets]), 1)[code]
         return counts / total, (running[1:] - running[offsets[code]]) / total

@@ -3,7 +3,7 @@
 A config has a reference, the table with one row per subject, and entries, which each turn the rows
 of a table into events. To follow a raw row, start at `jobs.collate_folder`, which runs these:
 
-1. `validation` opens each table, and checks the config's columns against its header.
+1. `validation` opens each table, and checks against its header the columns that `specs` lists.
 2. `reference` loads the subjects, and `splits` gives each a split.
 3. `io/tables/staging.py` parses each CSV file once. Its cells all stay text.
 4. `joined_tables` reads the rows that entries join, and `hierarchies` finds their ancestors.

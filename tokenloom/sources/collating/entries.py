@@ -18,6 +18,7 @@ from tokenloom.sources.budget import compacted
 from tokenloom.sources.collating.findings import CODE, DESCRIPTION, RowCounts
 from tokenloom.sources.collating.formats import (
     ColumnFormats,
+    at_time_of_day,
     check_times,
     day_bounds,
     read_offsets,
@@ -202,6 +203,8 @@ def _examples(plan: EntryPlan, rows: pl.DataFrame, distinct: _Distinct) -> pl.Da
 def _described(plan: EntryPlan, rows: pl.DataFrame, distinct: _Distinct) -> pl.DataFrame:
     name = plan.entry.description
     texts = text_series(_decoded(rows, name, distinct)) if name else pl.lit(None, pl.String)
+    # Accents are joined to their letters, so that a transfer report can match the words.
+    texts = texts.str.normalize("NFC")
     return rows.select(ROW, pl.col(CODE).cast(pl.String), texts.alias(DESCRIPTION))
 
 
@@ -305,7 +308,10 @@ def _add_times(
 def _fall_back_to_date(
     plan: EntryPlan, rows: pl.DataFrame, name: str, distinct: _Distinct, counts: RowCounts
 ) -> pl.DataFrame:
-    """Put each row whose time is missing, or only midnight, at the end of the date in `name`."""
+    """Put each row whose time is missing, or only midnight, at the end of the date in `name`.
+
+    A row that has a `fallback_time` stands at that time of day instead.
+    """
     dates = read_times(distinct.get(name, rows[name]), plan.fallback_options)
     columns = [*day_bounds(dates.times, plan.fallback_zone), dates.unreadable]
     first, last, unreadable = (c.gather(rows[name]) if name in distinct else c for c in columns)
@@ -317,6 +323,9 @@ def _fall_back_to_date(
     # Warehouses turn a date into its midnight in UTC, which is another hour in default_timezone.
     is_utc_midnight = times.to_physical() == first.dt.replace_time_zone(None).to_physical()
     is_date = first.is_not_null() & (times.is_null() | (times != rows[_EARLIEST]) | is_utc_midnight)
+    if clock := plan.entry.fallback_time:
+        timed = at_time_of_day(first, _dictionary(rows, clock, distinct, is_exact=False))
+        first, last = (timed.zip_with(timed.is_not_null(), each) for each in (first, last))
     rows = rows.with_columns(
         last.zip_with(is_date, times).alias(_TIME),
         first.zip_with(is_date, rows[_EARLIEST]).alias(_EARLIEST),

@@ -12,7 +12,7 @@ from tokenloom.io.time_checks import DROP_IN_COLLATION, time_warnings
 from tokenloom.sources.accounting import Ledger
 from tokenloom.sources.config import REFERENCE, Augmentation, CollationConfig, Entry
 from tokenloom.support.errors import TokenloomError
-from tokenloom.support.notices import Notice, first_few, plural, worst_codes
+from tokenloom.support.notices import Notice, first_few, named, plural, worst_codes
 
 # Kinds that serve a message alone. The report counts their rows under a wider kind, or not at all.
 _NOT_IN_REPORT = ("comparator", "lost_text", "na_text", "infinite", "nothing_joined")
@@ -59,7 +59,7 @@ _MESSAGES = {
         "Kept {} whose end_time is before its start_time",
         "Check that the two are not swapped, and correct the rows or drop them with a filter_expr.",
     ),
-    "no_match": ("Found no match in an augmentation table for {}", ""),
+    "no_match": ("Kept {} with no match in an augmentation table, counted once for each join", ""),
     "nothing_joined": (
         "Found no match at all in an augmentation table, for {}",
         "Check that its key names the right column, and that both tables spell its values alike.",
@@ -253,7 +253,8 @@ def _noted_rows(all_counts: Sequence[RowCounts]) -> Iterator[Notice]:
             worst = f": {worst_codes(codes)}" if codes else ""
             amount = plural(count, "cell" if kind in ("null_text", "na_text") else "row")
             message = f"{what.format(amount)}. See {where}{worst}. {remedy}"
-            yield Notice(_REPORTED_AS.get(kind, kind), count, message.strip(), bool(remedy))
+            reported_as = _REPORTED_AS.get(kind, kind)
+            yield Notice(reported_as, count, message.strip(), bool(remedy), named(codes))
 
 
 def _nothing_joined(entries: EntryCounts) -> Iterator[Notice]:
@@ -320,7 +321,7 @@ def _code_spellings(entries: EntryCounts) -> Iterator[Notice]:
             codes = Counter(dict(rows.group_by("code").agg(pl.col("rows").sum()).iter_rows()))
             where = _listed(rows.select("name", "column").unique(maintain_order=True).iter_rows())
             message = f"{what.format(plural(count, 'row'))}. See {where}: {worst_codes(codes)}."
-            yield Notice(kind, count, f"{message} {remedy}".strip(), bool(remedy))
+            yield Notice(kind, count, f"{message} {remedy}".strip(), bool(remedy), named(codes))
 
     # SODIUM is Sodium. Case carries meaning in symbols of a letter or two, as in Anti-c and mU.
     letters = text.str.normalize("NFC").str.replace_all(r"[\s,_]+", "_")

@@ -6,6 +6,7 @@ from typing import Any, Literal
 import polars as pl
 
 from tokenloom.io.columns import first_match
+from tokenloom.io.tables.dictionaries import Dictionary
 from tokenloom.io.tables.reading import ROW, Batch, DecimalMark, Piece, Table
 from tokenloom.io.tables.time_text import find_swapped
 from tokenloom.io.tables.times import (
@@ -182,3 +183,20 @@ def day_bounds(times: pl.Series, date_zone: str | None) -> tuple[pl.Series, pl.S
         return local.zip_with(local.is_not_null(), times)
 
     return at(0), at(86_399)
+
+
+def at_time_of_day(days: pl.Series, clocks: Dictionary) -> pl.Series:
+    """Put each day at its time of day, such as 8:30 or 14:05:10, on the days' own clock.
+
+    The result is null for any other text, and for midnight, which mostly means an unknown time.
+    """
+    dtype = days.dtype
+    assert isinstance(dtype, pl.Datetime)
+    text = clocks.values.cast(pl.String).str.strip_chars()
+    times = text.str.to_time("%H:%M:%S%.f", strict=False)
+    times = times.fill_null(text.str.to_time("%H:%M", strict=False))
+    times = times.set((times.to_physical() == 0).fill_null(False), None)
+    if not times.count():
+        return days.clear(len(days))
+    wall = days.dt.date().dt.combine(times.gather(clocks.indices), dtype.time_unit)
+    return wall.dt.replace_time_zone(dtype.time_zone, ambiguous="latest", non_existent="null")

@@ -11,7 +11,13 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tokenloom.io.collated import EVENTS_FILE, SPLITS_FILE, VERSION_FOOTER, events_schema
+from tokenloom.io.collated import (
+    DESCRIPTIONS_FILE,
+    EVENTS_FILE,
+    SPLITS_FILE,
+    VERSION_FOOTER,
+    events_schema,
+)
 from tokenloom.io.jobs import Job
 from tokenloom.io.object_storage import SourcePath
 from tokenloom.io.parquet_joining import join_parts
@@ -39,7 +45,7 @@ from tokenloom.sources.collating.time_ranges import SubjectTimeRanges
 from tokenloom.sources.collating.transforms import TableTransform, evaluating
 from tokenloom.sources.collating.validation import ValidatedConfig
 from tokenloom.sources.config import REFERENCE, CollationConfig
-from tokenloom.sources.meds.metadata import DESCRIPTIONS_FILE, write_descriptions
+from tokenloom.sources.meds.metadata import write_descriptions
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError, ignoring_bad_input
 from tokenloom.support.notices import Notice

@@ -1,8 +1,8 @@
 """Reading what the entries need of their augmentation tables and hierarchies.
 
 A dictionary may have ten million rows, of which the events use a few thousand. So the events' keys
-are collected first, and only the rows with those keys are held. Joins that shape a table alike
-share one reading of it. All of this happens in this process, before the events are converted.
+are collected first, and only the rows with those keys are held. Joins that need the same rows
+share one reading of them. All of this happens in this process, before the events are converted.
 """
 
 from collections import defaultdict
@@ -23,21 +23,16 @@ from tokenloom.sources.collating.hierarchies import (
     ParentsInTable,
     with_ancestors,
 )
-from tokenloom.sources.collating.joins import Join, Lookup, has_decimals, without_fraction
-from tokenloom.sources.collating.reference import transformed_batches
+from tokenloom.sources.collating.joins import Join, KeyedRows, has_decimals, without_fraction
+from tokenloom.sources.collating.specs import TableSpec, find_inputs
 from tokenloom.sources.collating.texts import as_dictionary, exact_text
-from tokenloom.sources.collating.transforms import (
-    TableSpec,
-    TableTransform,
-    evaluating,
-    find_inputs,
-)
+from tokenloom.sources.collating.transforms import TableTransform, evaluating, transformed_batches
 from tokenloom.sources.config import Entry, Hierarchy, TableSettings
 from tokenloom.support.compute import Compute
 
 _KEYS_SHARE = 32  # the distinct keys of one column may take the budget divided by this
 # Settings that say how an entry uses a table, and not what is read from it.
-_OF_THE_USE = {"left_key", "column_prefix", "optional", "column"}
+_NOT_ABOUT_READING = {"left_key", "column_prefix", "optional", "column"}
 
 _Columns = tuple[Table, tuple[str, ...]]  # some columns of a table, by the table's own names
 
@@ -90,19 +85,11 @@ def load_joined_tables(
 ) -> list[LoadedEntry]:
     """Collect the entries' keys, add their ancestors, and read the rows that those keys match."""
     loaded = [LoadedEntry() for _ in entries]
-    wanted: list[list[tuple[str, ...]]] = [
-        [(name,) for name in _raw_keys(each)] for each in entries
-    ]
-    for each, groups in zip(entries, wanted, strict=True):
-        groups += [each.hierarchy.columns] if each.hierarchy else []
-    distinct = _distinct_values(
-        [
-            e.raw_columns(names)
-            for e, groups in zip(entries, wanted, strict=True)
-            for names in groups
-        ],
-        compute,
-    )
+    wanted: list[_Columns] = []
+    for each in entries:
+        wanted += [each.raw_columns([name]) for name in _raw_keys(each)]
+        wanted += [each.raw_columns(each.hierarchy.columns)] if each.hierarchy else []
+    distinct = _distinct_values(wanted, compute)
     for each, result in zip(entries, loaded, strict=True):
         keys = {name for join in each.own.spec.joins for name in join.settings.left_names}
         result.awaited = keys.difference(_raw_keys(each), each.own.spec.absent)
@@ -182,7 +169,7 @@ def _load_hierarchies(
                     "hold. Check that it holds codes, or raise --memory or compute.memory"
                 )
         values = values.rename(dict(zip(values.columns, each.hierarchy.columns, strict=True)))
-        alike = _shape(each.hierarchy) if each.relations else id(each)
+        alike = _reading_key(each.hierarchy) if each.relations else id(each)
         sharing[alike].append((each, result, values))
     for uses in sharing.values():
         first, result, _ = uses[0]
@@ -208,7 +195,7 @@ def _load_hierarchies(
 
 
 @dataclass(frozen=True)
-class _Use:
+class _EntryJoin:
     """One entry's join to a table."""
 
     join: Join
@@ -217,26 +204,30 @@ class _Use:
     position: int
 
 
-def _ready_joins(entries: Sequence[EntryTables], loaded: Sequence[LoadedEntry]) -> list[list[_Use]]:
+def _ready_joins(
+    entries: Sequence[EntryTables], loaded: Sequence[LoadedEntry]
+) -> list[list[_EntryJoin]]:
     """Group the joins whose keys are known by the reading that they share.
 
     A key that comes from another join is known once that one is loaded.
     """
-    sharing: dict[str, list[_Use]] = defaultdict(list)
+    sharing: dict[str, list[_EntryJoin]] = defaultdict(list)
     for each, result in zip(entries, loaded, strict=True):
-        for position, (join, table) in enumerate(
-            zip(each.own.spec.joins, each.joined, strict=True)
-        ):
+        joins = zip(each.own.spec.joins, each.joined, strict=True)
+        for position, (join, table) in enumerate(joins):
             if position not in result.joins and result.keys.keys() >= {*join.settings.left_names}:
-                sharing[_shape(join.settings)].append(_Use(join, table, result, position))
+                sharing[_reading_key(join.settings)].append(
+                    _EntryJoin(join, table, result, position)
+                )
     return list(sharing.values())
 
 
-def _shape(settings: TableSettings | Hierarchy) -> str:
-    return settings.model_dump_json(exclude=_OF_THE_USE)
+def _reading_key(settings: TableSettings | Hierarchy) -> str:
+    """Give a key that is equal for settings which read the same rows from the same table."""
+    return settings.model_dump_json(exclude=_NOT_ABOUT_READING)
 
 
-def _load_join(uses: Sequence[_Use], held: int, store: SpillStore, compute: Compute) -> int:
+def _load_join(uses: Sequence[_EntryJoin], held: int, store: SpillStore, compute: Compute) -> int:
     """Read the rows that these joins need, give them to the entries, and return their size."""
     settings, table, counts = uses[0].join.settings, uses[0].table, RowCounts()
     carried = tuple(dict.fromkeys(name for use in uses for name in use.table.spec.carried))
@@ -269,7 +260,7 @@ def _load_join(uses: Sequence[_Use], held: int, store: SpillStore, compute: Comp
     remedy = "use fewer of its columns, or reduce it with filter_expr or agg_expr"
     with evaluating(table.spec.label):
         rows = pl.concat(within_budget(frames(transform), compute.memory, what, remedy, held))
-        lookup = Lookup(rows, settings, transform.table, literal_keys)
+        lookup = KeyedRows(rows, settings, transform.table, literal_keys)
     sources = {name: transform.source_of_result(name) for name in carried}
     uses[0].loaded.notes.add_notes(counts, settings.table)
     for use in uses:

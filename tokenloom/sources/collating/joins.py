@@ -42,7 +42,7 @@ def has_decimals(keys: pl.Series) -> bool:
     return keys.str.contains(".", literal=True).any() and keys.str.contains(r"\.[0-9]*[1-9]").any()
 
 
-class Lookup:
+class KeyedRows:
     """Rows of an augmentation table, found by their key.
 
     `literal_keys` are the columns of the key in which 250.0 and 250 differ.
@@ -96,7 +96,7 @@ class Join:
     settings: Augmentation
     time_options: TimeOptions  # as the table's settings state them
     columns: Mapping[str, str]  # the entry's name for each column that it uses, and the table's
-    lookup: Lookup
+    lookup: KeyedRows
     # For each of the table's columns, the formats that describe it, and its name there.
     sources: Mapping[str, tuple[ColumnFormats, str]]
 

@@ -1,6 +1,6 @@
 """Loading the reference: one row for each subject, with the augmentation tables joined on."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,9 +8,9 @@ import polars as pl
 
 from tokenloom.io.columns import first_match
 from tokenloom.io.spill import SpillStore
-from tokenloom.io.tables.reading import ROW, Batch
+from tokenloom.io.tables.reading import ROW
 from tokenloom.io.tables.times import ParsedTimes, TimeOptions, read_times
-from tokenloom.sources.budget import KeyBuckets, batch_rows, within_budget
+from tokenloom.sources.budget import within_budget
 from tokenloom.sources.collating.findings import RowCounts
 from tokenloom.sources.collating.formats import (
     ColumnFormats,
@@ -18,8 +18,9 @@ from tokenloom.sources.collating.formats import (
     check_times,
     read_offsets,
 )
+from tokenloom.sources.collating.joins import MOST_MATCHES
 from tokenloom.sources.collating.texts import TextIndex, exact_text
-from tokenloom.sources.collating.transforms import TableTransform, evaluating
+from tokenloom.sources.collating.transforms import TableTransform, evaluating, transformed_batches
 from tokenloom.sources.config import Augmentation, CollationConfig
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
@@ -91,6 +92,8 @@ def augment(
                 "repeats, or merge them with agg_expr.",
                 private=f"The key is {', '.join(keys.row(first))}.",
             )
+    if settings.validation == "m:m":
+        _refuse_too_many_matches(left, right, settings.table)
     pairs = left.with_row_index("left").join(
         right.with_row_index("right"), on=left.columns, how="left", maintain_order="left_right"
     )
@@ -142,37 +145,6 @@ def find_subjects(
     return replace(subjects, bounds=pl.DataFrame({SUBJECT: ids, START: start, END: end}))
 
 
-def transformed_batches(
-    transform: TableTransform,
-    counts: RowCounts,
-    store: SpillStore,
-    compute: Compute,
-    choose: Callable[[Batch, Sequence[str]], Batch] = lambda batch, key: batch,
-) -> Iterator[pl.DataFrame]:
-    """Read and transform a table.
-
-    `choose` may leave out rows by their key. It gets a batch, and the key's names in it. If the
-    table itself has the key, that happens first, so that no expression runs on the other rows.
-    """
-    columns = transform.raw_columns
-    batches = transform.table.batches(columns, batch_rows(compute))
-    counted = transform.rebatch(counts.count_batch(batch, columns) for batch in batches)
-    key = transform.spec.settings.key
-    if raw_key := transform.row_wise and transform.as_stored(key):
-        prepared = (transform.prepare(choose(batch, raw_key), counts).frame for batch in counted)
-    else:
-        prepared = (choose(transform.prepare(batch, counts), key).frame for batch in counted)
-    if not transform.aggregates:
-        yield transform.empty
-        yield from prepared
-        return
-    groups = KeyBuckets(transform.spec.label, transform.spec.group_key, store, compute)
-    for rows in prepared:
-        groups.add(rows)
-    yield transform.plan_aggregation(transform.empty)
-    yield from (transform.aggregate(rows, counts) for rows in groups.drain())
-
-
 def _read_bound(
     subjects: Subjects, config: CollationConfig, name: str, start: pl.Series | None
 ) -> pl.Series:
@@ -188,6 +160,18 @@ def _read_bound(
     subjects.counts.note("unreadable_bound", name, parsed.unreadable)
     subjects.counts.note("moved_out_of_skipped_hour", name, parsed.moved)
     return parsed.times
+
+
+def _refuse_too_many_matches(left: pl.DataFrame, right: pl.DataFrame, table: str) -> None:
+    """Count the rows that joining these keys would make, before it takes their memory."""
+    ours, theirs = (keys.group_by(left.columns).len() for keys in (left, right))
+    sizes = ours.join(theirs, on=left.columns)
+    rows = int((sizes["len"].cast(pl.Int64) * sizes["len_right"]).sum())
+    if rows > max(MOST_MATCHES, len(left) + len(right)):
+        raise TokenloomError(
+            f'The join to "{table}" would make {rows:,} rows of the reference, more than the limit '
+            f"of {MOST_MATCHES:,}. Check its key, or merge its rows with agg_expr."
+        )
 
 
 def _refuse_repeats(ids: pl.Series, rows: pl.DataFrame, transform: TableTransform) -> None:

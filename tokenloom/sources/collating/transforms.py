@@ -1,99 +1,31 @@
-"""Applying `filter_expr`, `with_col_expr` and `agg_expr` to a table's rows.
-
-The reference, each augmentation table and each entry has a `TableSpec`, made from the config alone.
-A `TableTransform` binds that to a real table.
-"""
+"""Applying `filter_expr`, `with_col_expr` and `agg_expr` to a table's rows."""
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import cast
 
 import polars as pl
 
 from tokenloom.io.columns import first_match
+from tokenloom.io.spill import SpillStore
 from tokenloom.io.tables.dictionaries import Dictionary, distinct_rows
-from tokenloom.io.tables.reading import ROW, Batch, DecimalMark, ReadOptions, Table
+from tokenloom.io.tables.reading import ROW, Batch, DecimalMark
 from tokenloom.io.tables.times import TimeOptions, as_instants, wall_clock
 from tokenloom.io.tables.values import as_number, column_named
-from tokenloom.sources.budget import within_budget
+from tokenloom.sources.budget import KeyBuckets, batch_rows, within_budget
 from tokenloom.sources.collating.findings import RowCounts
 from tokenloom.sources.collating.formats import ColumnFormats, DerivedTable, ValueKind, check_times
-from tokenloom.sources.collating.joins import Join
-from tokenloom.sources.config import (
-    REFERENCE,
-    Augmentation,
-    CollationConfig,
-    Entry,
-    Hierarchy,
-    TableSettings,
-)
-from tokenloom.sources.expressions import Expression, TextReaders, parse_expression
+from tokenloom.sources.collating.specs import TableSpec, find_inputs
+from tokenloom.sources.expressions import Expression, TextReaders
 from tokenloom.sources.expressions.text_uses import as_boolean
+from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 
 # Parts of an expression that make, drop or replace a zone, and so need times that have none.
 _HANDLES_ZONES = re.compile(r"(?i)cast\s*\(|::|time_zone|\btimestamp\b|datetime\s*\(|\bepoch\b")
 _HASHABLE = (pl.String, pl.Boolean, pl.Int32, pl.Int64, pl.Float32, pl.Float64)
-
-
-@dataclass(frozen=True)
-class TableSpec:
-    """What one part of the config needs from its table."""
-
-    label: str  # names it in messages and in the report
-    settings: TableSettings
-    subject_id: str
-    time_options: TimeOptions
-    fields: Mapping[str, ValueKind]  # the columns named outside expressions, and what each holds
-    group_key: tuple[str, ...]  # of agg_expr
-    all_columns: bool  # whether columns that the config does not name are read too
-    carried: tuple[str, ...] = ()  # further columns to read, for joins and hierarchies
-    # What validation adds, once it has seen the tables:
-    joins: tuple[Join, ...] = ()
-    absent: tuple[str, ...] = ()  # columns that read as null
-
-    @property
-    def added_columns(self) -> dict[str, pl.DataType]:
-        """The columns that the table's rows gain before any expression sees them."""
-        joined = {name: dtype for join in self.joins for name, dtype in join.schema.items()}
-        return joined | dict.fromkeys(self.absent, pl.Null())
-
-    @property
-    def options(self) -> ReadOptions:
-        settings = self.settings
-        return ReadOptions(
-            settings.encoding,
-            settings.delimiter,
-            settings.decimal_mark,
-            settings.null_values,
-            keep_stray_quotes=settings.stray_quotes == "keep",
-        )
-
-    @property
-    def row_expressions(self) -> list[Expression]:
-        return self.expressions("filter_expr") + self.expressions("with_col_expr")
-
-    @property
-    def row_inputs(self) -> list[str]:
-        """List the columns that must be in the table: those of filters and new columns."""
-        named = sorted({name for each in self.row_expressions for name in each.columns})
-        alias = self.settings.subject_id_str
-        return [alias, *(name for name in named if name != self.subject_id)] if alias else named
-
-    @property
-    def aggregation_inputs(self) -> list[str]:
-        named = sorted({name for each in self.expressions("agg_expr") for name in each.columns})
-        return [*self.group_key, *named] if self.settings.agg_expr else []
-
-    @property
-    def names(self) -> list[str]:
-        named = [*self.row_inputs, *self.aggregation_inputs, *self.fields, *self.carried]
-        return list(dict.fromkeys(named))
-
-    def expressions(self, key: str) -> list[Expression]:
-        return [parse_expression(text) for text in getattr(self.settings, key)]
 
 
 @dataclass(frozen=True)
@@ -218,7 +150,10 @@ class TableTransform:
     def _distinct_inputs(
         self, batch: Batch, inputs: list[str]
     ) -> tuple[pl.DataFrame, pl.Series] | None:
-        """Give each combination of these columns and each row's index, if those can stand in."""
+        """Find the distinct rows of these columns, and each row's index among them.
+
+        Gives None where expressions must see every row.
+        """
         varying = [name for name in inputs if batch.values(name).dtype != pl.Null]
         is_hashable = all(batch.values(name).dtype in _HASHABLE for name in varying)
         if not (self.row_wise and len(batch) and is_hashable):
@@ -272,7 +207,7 @@ class TableTransform:
         return self._no_values(own) if own in self.spec.absent else (self.formats, own)
 
     def source_of_result(self, name: str) -> tuple[ColumnFormats, str]:
-        """Do as `source_of`, for a column that aggregation may have made."""
+        """Give the formats and the name there of a column that aggregation may have made."""
         prepared = self.before_aggregation(name)
         return self.source_of(prepared) if prepared in self.empty.columns else self._no_values(name)
 
@@ -401,49 +336,35 @@ class TableTransform:
         return self.spec.time_options
 
 
-def reference_spec(config: CollationConfig) -> TableSpec:
-    reference = config.reference
-    keys = [name for table in reference.augmentation_tables for name in table.left_names]
-    fields: dict[str | None, ValueKind] = {
-        **dict.fromkeys([config.subject_id, config.group_id, *keys], "text"),
-        reference.start_time: "time",
-        reference.end_time: "number" if reference.offset_unit else "time",
-    }
-    return _spec(config, f"reference ({reference.table})", reference, fields)
+def transformed_batches(
+    transform: TableTransform,
+    counts: RowCounts,
+    store: SpillStore,
+    compute: Compute,
+    choose: Callable[[Batch, Sequence[str]], Batch] = lambda batch, key: batch,
+) -> Iterator[pl.DataFrame]:
+    """Read and transform a table.
 
-
-def augmentation_spec(config: CollationConfig, table: Augmentation) -> TableSpec:
-    label = f"augmentation table {table.table}"
-    return _spec(config, label, table, dict.fromkeys(table.key, "text"))
-
-
-def hierarchy_spec(config: CollationConfig, hierarchy: Hierarchy) -> TableSpec:
-    """Say what a hierarchy needs from its table of relations."""
-    shared = TableSettings.model_fields.keys() & Hierarchy.model_fields.keys() - {"key"}
-    settings = TableSettings.model_construct(**{key: getattr(hierarchy, key) for key in shared})
-    fields: dict[str | None, ValueKind] = {hierarchy.key: "text", hierarchy.parent: "text"}
-    spec = _spec(config, f"hierarchy table {hierarchy.table}", settings, fields)
-    return replace(spec, all_columns=False)
-
-
-def entry_specs(config: CollationConfig) -> list[tuple[Entry, TableSpec]]:
-    specs = []
-    for number, listed in enumerate(config.entries, 1):
-        entry = _with_reference_time(config, listed)
-        owner = entry.reference_key or (config.subject_id,)
-        fields: dict[str | None, ValueKind] = {
-            **dict.fromkeys([*owner, *entry.code_columns], "text"),
-            **dict.fromkeys([entry.text_value, entry.description], "text"),
-            entry.numeric_value: "number",
-            entry.fallback_date: "time",
-            entry.time: "number" if entry.offset_unit else "time",
-        }
-        names = filter(None, [entry.prefix, entry.literal_code, entry.table])
-        label = f"entry {number} ({', '.join(names)})"
-        keys = [name for table in entry.augmentation_tables for name in table.left_names]
-        carried = (*keys, *(entry.hierarchy.columns if entry.hierarchy else ()))
-        specs.append((entry, replace(_spec(config, label, entry, fields, owner), carried=carried)))
-    return specs
+    `choose` may leave out rows by their key. It gets a batch, and the key's names in it. If the
+    table itself has the key, that happens first, so that no expression runs on the other rows.
+    """
+    columns = transform.raw_columns
+    batches = transform.table.batches(columns, batch_rows(compute))
+    counted = transform.rebatch(counts.count_batch(batch, columns) for batch in batches)
+    key = transform.spec.settings.key
+    if raw_key := transform.row_wise and transform.as_stored(key):
+        prepared = (transform.prepare(choose(batch, raw_key), counts).frame for batch in counted)
+    else:
+        prepared = (choose(transform.prepare(batch, counts), key).frame for batch in counted)
+    if not transform.aggregates:
+        yield transform.empty
+        yield from prepared
+        return
+    groups = KeyBuckets(transform.spec.label, transform.spec.group_key, store, compute)
+    for rows in prepared:
+        groups.add(rows)
+    yield transform.plan_aggregation(transform.empty)
+    yield from (transform.aggregate(rows, counts) for rows in groups.drain())
 
 
 @contextmanager
@@ -458,38 +379,6 @@ def evaluating(where: str) -> Iterator[None]:
         raise TokenloomError(f"{where}: an expression or a column's type failed.", cause) from error
 
 
-def _spec(
-    config: CollationConfig,
-    label: str,
-    settings: TableSettings,
-    fields: Mapping[str | None, ValueKind],
-    owner: tuple[str, ...] = (),
-) -> TableSpec:
-    zone, unit = config.default_timezone, config.default_time_unit
-    return TableSpec(
-        label,
-        settings,
-        config.subject_id,
-        TimeOptions(zone, unit, settings.time_format, settings.epoch_unit),
-        {name: kind for name, kind in fields.items() if name is not None},
-        group_key=settings.key or owner or (config.subject_id,),
-        all_columns=settings is config.reference
-        or not (isinstance(settings, Entry) or settings.agg_expr),
-    )
-
-
-def _with_reference_time(config: CollationConfig, entry: Entry) -> Entry:
-    """Make an entry that is timed by the reference's start or end parse it the same way."""
-    reference = config.reference
-    bound = first_match(entry.time or "", filter(None, [reference.start_time, reference.end_time]))
-    if entry.table != REFERENCE or not bound or entry.epoch_unit or entry.offset_unit:
-        return entry
-    if bound == reference.end_time and reference.offset_unit:
-        return entry.model_copy(update={"offset_unit": reference.offset_unit})
-    time_format = reference.time_format or entry.time_format
-    return entry.model_copy(update={"time_format": time_format, "epoch_unit": reference.epoch_unit})
-
-
 def _columns_read(
     expressions: Iterable[Expression], schema: Mapping[str, pl.DataType]
 ) -> list[str]:
@@ -500,18 +389,3 @@ def _columns_read(
         for pattern in expression.patterns:
             read.update(pl.LazyFrame(schema=dict(schema)).select(pattern).collect_schema())
     return [name for name in schema if name in read and name != ROW]
-
-
-def find_inputs(spec: TableSpec, table: Table) -> dict[str, str]:
-    """Map the config's name for each column that is read to the table's own name."""
-    inputs = {name: own for name in spec.names if (own := table.resolve(name))}
-    expressions = spec.row_expressions + spec.expressions("agg_expr")
-    patterns = (
-        [pl.all()] if spec.all_columns else [p for each in expressions for p in each.patterns]
-    )
-    no_rows = pl.LazyFrame(schema=table.schema if patterns else {})
-    picked = {own for pattern in patterns for own in no_rows.select(pattern).collect_schema()}
-    inputs = {own: own for own in table.schema if own in picked} | inputs
-    if spec.settings.subject_id_str in inputs:
-        inputs[spec.subject_id] = inputs[spec.settings.subject_id_str]
-    return inputs

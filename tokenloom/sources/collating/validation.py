@@ -15,17 +15,17 @@ from tokenloom.io.tables.reading import ROW, ReadOptions, Table, open_table
 from tokenloom.sources.collating.findings import RowCounts
 from tokenloom.sources.collating.formats import ColumnFormats, DerivedTable
 from tokenloom.sources.collating.joined_tables import EntryTables, OpenedTable
-from tokenloom.sources.collating.joins import Join, Lookup
+from tokenloom.sources.collating.joins import Join, KeyedRows
 from tokenloom.sources.collating.reference import augment
-from tokenloom.sources.collating.texts import STANDARD_CODES
-from tokenloom.sources.collating.transforms import (
+from tokenloom.sources.collating.specs import (
     TableSpec,
-    TableTransform,
     augmentation_spec,
     entry_specs,
     hierarchy_spec,
     reference_spec,
 )
+from tokenloom.sources.collating.texts import STANDARD_CODES
+from tokenloom.sources.collating.transforms import TableTransform
 from tokenloom.sources.config import REFERENCE, Augmentation, CollationConfig, Entry, Hierarchy
 from tokenloom.support.compute import default_memory
 from tokenloom.support.errors import StorageError, TokenloomError, nearest, suggest
@@ -34,6 +34,10 @@ from tokenloom.support.notices import Notice, first_few
 
 class _MissingError(TokenloomError):
     """Tables or columns that the data lacks. An optional part of the config is then skipped."""
+
+
+class _MissingColumnError(_MissingError):
+    """The table is there, and lacks a column."""
 
 
 class ValidatedConfig:
@@ -63,6 +67,7 @@ class ValidatedConfig:
         self._problems: dict[str, list[str]] = defaultdict(list)
         self._private: list[str] = []
         self._skipped: dict[str, list[str]] = defaultdict(list)
+        self._unusable: dict[str, list[TableSpec]] = defaultdict(list)  # for lack of a column
         self._absent: dict[str, None] = {}  # optional columns that a table lacks
 
         self.augmentations: list[TableSpec] = []
@@ -74,17 +79,33 @@ class ValidatedConfig:
 
     @property
     def notices(self) -> list[Notice]:
-        """Optional parts that were skipped: a note, unless a column seems to be misspelled."""
+        """Report the optional parts that were skipped, and the optional columns that are missing.
+
+        It is a warning if a column seems to be misspelled, or a table that is there goes unused.
+        """
         notices = []
         for cause, repeated in self._skipped.items():
             labels = list(dict.fromkeys(repeated))
-            remedy = " Correct the name, or remove the entry." if cause.endswith("?") else ""
+            remedy = ""
+            if cause.endswith("?"):
+                remedy = " Correct the name, or remove the entry."
+            elif any(map(self._loses_data, self._unusable.get(cause, ()))):
+                remedy = " Check its name, or add it as an empty column."
             message = f"Skipped {first_few(labels)}: {cause}{remedy}"
             notices.append(Notice("skipped", len(labels), message, needs_action=bool(remedy)))
         if absent := list(self._absent):
             message = f"Read as empty the optional columns that are missing: {first_few(absent)}."
             notices.append(Notice("absent_columns", len(absent), message, needs_action=False))
         return notices
+
+    def _loses_data(self, skipped: TableSpec) -> bool:
+        """Whether skipping leaves a joined table unread, or a table with no event of a prefix."""
+        entry = skipped.settings
+        if not isinstance(entry, Entry):
+            return True
+        made = {(e.entry.table, e.entry.prefix, e.entry.literal_code) for e in self.entries}
+        kind = entry.table, entry.prefix, entry.literal_code
+        return entry.table != REFERENCE and kind not in made
 
     def open(self, spec: TableSpec, optional: bool = False) -> ColumnFormats:
         """Open a spec's table, with its formats. Specs with the same options share both."""
@@ -121,7 +142,10 @@ class ValidatedConfig:
         if isinstance(error, _MissingError):
             found = self._skipped if optional else self._problems
             for line in error.shareable.splitlines():
-                found[_without_far_guess(line) if optional else line].append(label or spec.label)
+                cause = _without_far_guess(line) if optional else line
+                found[cause].append(label or spec.label)
+                if isinstance(error, _MissingColumnError):
+                    self._unusable[cause].append(spec)
             if error.private and not optional:
                 self._private.append(error.private)
         elif error.private or isinstance(error, StorageError):
@@ -204,7 +228,7 @@ class ValidatedConfig:
             lacking = [name for name in lacking if name not in (*columns, *settings.left_names)]
             offered |= names
             sources = {own: transform.source_of_result(own) for own in columns.values()}
-            lookup = Lookup(rows, settings, transform.table, set())
+            lookup = KeyedRows(rows, settings, transform.table, set())
             joins.append(Join(settings, own_spec.time_options, columns, lookup, sources))
             narrow = replace(transform.spec, all_columns=False, carried=tuple(sources))
             opened.append(OpenedTable(narrow, transform.formats))
@@ -336,7 +360,7 @@ def _require(
     if lines:
         # Private, because in a file with no header these are a patient's values.
         listed = "" if all(guesses.values()) else f"{path} has: {', '.join(known[:50])}."
-        raise _MissingError("\n".join(lines), listed)
+        raise _MissingColumnError("\n".join(lines), listed)
 
 
 def _advice(name: str, guess: str | None) -> str:

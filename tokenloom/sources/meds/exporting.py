@@ -20,6 +20,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tokenloom.io.collated import (
+    DESCRIPTIONS_FILE,
     SPLITS_FILE,
     EventsFile,
     collated_files,
@@ -35,7 +36,6 @@ from tokenloom.sources.budget import batch_rows
 from tokenloom.sources.meds import layout
 from tokenloom.sources.meds.metadata import (
     CODES_SCHEMA,
-    DESCRIPTIONS_FILE,
     FORMAT_VERSION,
     ORIGINAL_ID,
     RECORD_KEY,

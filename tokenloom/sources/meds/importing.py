@@ -15,6 +15,7 @@ from tokenloom.config.settings import ANY_CASE
 from tokenloom.config.values import Names
 from tokenloom.io import parquet_input as parquet
 from tokenloom.io.collated import (
+    DESCRIPTIONS_FILE,
     EVENTS_FILE,
     OPTIONAL_COLUMNS,
     SPLITS_FILE,
@@ -31,7 +32,6 @@ from tokenloom.sources.accounting import REPORT_FILE, Ledger, Report
 from tokenloom.sources.budget import batch_rows, count_impossible_times
 from tokenloom.sources.meds import layout
 from tokenloom.sources.meds.metadata import (
-    DESCRIPTIONS_FILE,
     OriginalIds,
     read_descriptions,
     read_metadata,
@@ -51,7 +51,7 @@ from tokenloom.sources.meds.shards import (
 from tokenloom.sources.source import Source, WrittenEvents
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
-from tokenloom.support.notices import Notice, first_few, plural, worst_codes
+from tokenloom.support.notices import Notice, first_few, named, plural, worst_codes
 
 _TEXT_IGNORED = "text_value_ignored"
 
@@ -207,7 +207,7 @@ class _TextFilter:
                 f"characters, as notes do: {worst_codes(self._long)}. {harm} To keep short texts "
                 "only, set `text_value: short`, or pass --text-value short."
             )
-            notices.append(Notice("free_text", rows, message))
+            notices.append(Notice("free_text", rows, message, codes=named(self._long)))
         if self._has_many:
             by_code = Counter(dict(self._distinct["code"].value_counts().iter_rows()))
             message = (
@@ -215,7 +215,7 @@ class _TextFilter:
                 f"found, most are under: {worst_codes(by_code)}. {harm} Empty it for those codes, "
                 "set `text_value: never`, or pass --text-value never."
             )
-            notices.append(Notice("free_text", MANY_TEXTS, message))
+            notices.append(Notice("free_text", MANY_TEXTS, message, codes=named(by_code)))
         return notices
 
 

@@ -16,7 +16,7 @@ from tokenloom.io.parquet_input import as_ids, is_blank, opened
 from tokenloom.io.time_checks import BIRTH, DEATH
 from tokenloom.sources.accounting import Ledger
 from tokenloom.support.errors import TokenloomError, suggest
-from tokenloom.support.notices import Notice, first_few, plural
+from tokenloom.support.notices import Notice, first_few, named, plural
 
 STANDARD_CODES = (BIRTH, DEATH)
 _CODE_RESTORED = "standard_code_restored"
@@ -186,13 +186,14 @@ class CodeModifiers:
                     mixed[code] += rows
             if not mixed:
                 continue
-            named = [f"{code} ({values[code]:,} values)" for code, _ in mixed.most_common()]
+            codes = [code for code, _ in mixed.most_common()]
+            shown = [f"{code} ({values[code]:,} values)" for code in codes]
             wanted = [*self.chosen, column]
             message = (
                 f'The column "{column}" differs within {plural(len(mixed), "code")}, on '
-                f"{plural(mixed.total(), 'row')}: {first_few(named)}. Each code's rows would share "
+                f"{plural(mixed.total(), 'row')}: {first_few(shown)}. Each code's rows would share "
                 f"their tokens and bins. To keep them apart, set `code_modifiers: "
                 f"[{', '.join(wanted)}]`, or pass --code-modifiers {','.join(wanted)}."
             )
-            notices.append(Notice("mixed_modifiers", len(mixed), message))
+            notices.append(Notice("mixed_modifiers", len(mixed), message, codes=named(codes)))
         return notices

@@ -55,7 +55,7 @@ entries:
     table: hosp/labevents
     optional: true
     optional_columns: [comments]
-    augmentation_tables: [{table: hosp/d_labitems, optional: true, key: itemid, column_prefix: d_}]
+    augmentation_tables: [{table: hosp/d_labitems, optional: true, key: itemid, column_prefix: d_, optional_columns: [label]}]
     with_col_expr:
       - &stored greatest(charttime::TIMESTAMP, storetime::TIMESTAMP) AS stored
       - >-
@@ -73,7 +73,7 @@ entries:
     description: d_label
   - <<: *result
     table: icu/chartevents
-    augmentation_tables: &items [{table: icu/d_items, optional: true, key: itemid, column_prefix: d_}]
+    augmentation_tables: &items [{table: icu/d_items, optional: true, key: itemid, column_prefix: d_, optional_columns: [label]}]
     optional_columns: []
     with_col_expr:
       - *stored
@@ -145,7 +145,7 @@ entries:
     optional: true
     augmentation_tables:
       - &stay {table: hosp/admissions, key: hadm_id}
-      - {table: hosp/d_icd_diagnoses, optional: true, key: [icd_code, icd_version], column_prefix: d_}
+      - {table: hosp/d_icd_diagnoses, optional: true, key: [icd_code, icd_version], column_prefix: d_, optional_columns: [long_title]}
     with_col_expr: *discharged
     prefix: DIAGNOSIS//ICD
     code: [icd_version, icd_code]
@@ -161,7 +161,7 @@ entries:
     table: hosp/procedures_icd
     augmentation_tables:
       - *stay
-      - {table: hosp/d_icd_procedures, optional: true, key: [icd_code, icd_version], column_prefix: d_}
+      - {table: hosp/d_icd_procedures, optional: true, key: [icd_code, icd_version], column_prefix: d_, optional_columns: [long_title]}
     prefix: PROCEDURE//ICD
     hierarchy:
       column: icd_code

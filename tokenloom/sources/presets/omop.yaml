@@ -198,13 +198,14 @@ entries:
   # beyond the assay's range, or else the answer: its concept or, with no number, the source's word.
   - <<: *coded
     table: measurement
-    optional_columns: [measurement_datetime, measurement_date, measurement_source_value, operator_concept_id, value_as_number, value_as_concept_id, value_source_value, unit_concept_id, unit_source_value]
+    optional_columns: [measurement_datetime, measurement_date, measurement_time, measurement_source_value, operator_concept_id, value_as_number, value_as_concept_id, value_source_value, unit_concept_id, unit_source_value]
     augmentation_tables:
       - {<<: *concept, left_key: measurement_concept_id}
       - &unit {<<: *concept, left_key: unit_concept_id, column_prefix: u_}
       - &answer {<<: *concept, left_key: value_as_concept_id, column_prefix: a_}
     time: measurement_datetime
     fallback_date: measurement_date
+    fallback_time: measurement_time  # where older exports keep the time of day
     with_col_expr:
       - coalesce(c_vocabulary_id, CASE WHEN measurement_concept_id <> 0 THEN 'CONCEPT' ELSE 'SOURCE' END) AS vocabulary
       - coalesce(c_concept_code, nullif(measurement_concept_id::BIGINT, 0)::TEXT, measurement_source_value::TEXT) AS item

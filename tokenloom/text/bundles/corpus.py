@@ -12,12 +12,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tokenloom.support.arrays import Ints, Mask, Ragged, list_offsets, offsets_of
+from tokenloom.support.arrays import Ints, Ragged, list_offsets, offsets_of
 from tokenloom.support.errors import TokenloomError, suggest
-from tokenloom.text.cleaned import Cleaned
 from tokenloom.text.encoded import Encoded
-from tokenloom.text.segmenting.utf8 import is_ascii, space_mask
 from tokenloom.text.subword_options import LEVELS
+from tokenloom.text.utf8 import Texts
 
 LEVEL_TO_OFFSETS_FIELD = MappingProxyType({level: f"{level}_offsets" for level in LEVELS})
 
@@ -139,7 +138,7 @@ def find_units(source: Encoded, level: str) -> Units:
 
     characters = offsets_of(documents.lengths)
     if level == "byte":
-        positions, offsets = character_of_bytes(documents), documents.byte_offsets
+        positions, offsets = documents.character_of_bytes(), documents.byte_offsets
     else:
         positions, offsets = np.arange(characters[-1]), characters
     starts = Ragged(positions, offsets).shifted(-characters).astype(np.int32)
@@ -152,37 +151,22 @@ def word_offsets(words: pa.Table, level: str) -> Ints:
     return np.append(Ragged.from_arrow(words[f"{level}_starts"]).shifted(documents), documents[-1])
 
 
-def opens_character(documents: Cleaned) -> NDArray[np.bool_]:
-    opens: NDArray[np.bool_] = documents.utf8 & 0b1100_0000 != 0b1000_0000
-    return opens
-
-
-def space_characters(documents: Cleaned) -> Mask:
-    """Flag the characters of all the texts, end to end, that are white space."""
-    is_space = space_mask(documents.utf8)
-    return is_space if is_ascii(documents.utf8) else is_space[opens_character(documents)]
-
-
-def without_edge_spaces(documents: Cleaned, units: Units) -> Units:
+def without_edge_spaces(documents: Texts, units: Units) -> Units:
     """Narrow spans of the cleaned texts to leave out white space. One with nothing else is empty.
 
-    >>> documents = Cleaned(pa.table({"cleaned": pa.array(["a  b"], pa.large_string())}))
+    >>> documents = Texts(pa.array(["a  b"], pa.large_string()))
     >>> units = Units(np.array([0, 1, 2]), np.array([1, 2, 4]), np.array([0, 3]))
     >>> trimmed = without_edge_spaces(documents, units)
     >>> trimmed.starts.tolist(), trimmed.ends.tolist()
     ([0, 1, 3], [1, 1, 4])
     """
-    is_visible = ~space_characters(documents)
+    is_visible = ~documents.space_characters()
     visible, before = np.append(np.flatnonzero(is_visible), 0), offsets_of(is_visible.view(np.int8))
     shifts = offsets_of(documents.lengths)[units.document_of]
     first, stop = before[units.starts + shifts], before[units.ends + shifts]
     starts = np.where(first < stop, visible[first] - shifts, units.starts)
     ends = np.where(first < stop, visible[stop - 1] + 1 - shifts, starts)
     return Units(starts, ends, units.offsets)
-
-
-def character_of_bytes(documents: Cleaned) -> Ints:
-    return np.cumsum(opens_character(documents)) - 1
 
 
 def find_raw_spans(source: Encoded, level: str) -> NDArray[np.int32]:

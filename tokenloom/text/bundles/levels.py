@@ -26,8 +26,6 @@ from tokenloom.text.bundles.corpus import (
     LEVEL_TO_OFFSETS_FIELD,
     Corpus,
     Units,
-    character_of_bytes,
-    opens_character,
     stored_units,
     validate_offsets,
     word_offsets,
@@ -36,6 +34,7 @@ from tokenloom.text.cleaned import Cleaned
 from tokenloom.text.config import records
 from tokenloom.text.encoded import Encoded
 from tokenloom.text.subword_options import LEVELS
+from tokenloom.text.utf8 import lengths_of
 from tokenloom.text.vocabulary import Vocabulary, ids_of
 
 _LOWER_LEVELS = ("byte", "character")
@@ -102,7 +101,7 @@ def _spelled_out(level: LevelBundle, name: str, lower: str) -> LevelBundle:
         )
     if lower == "byte":
         strings = [string.encode().decode("latin-1") for string in strings]
-    lengths = np.fromiter(map(len, strings), np.int64, len(strings))
+    lengths = lengths_of(strings)
     points = np.frombuffer("".join(strings).encode("utf-32-le"), np.uint32)
     spelled = points[ranges(offsets_of(lengths)[tokens], lengths[tokens])]
     present, ids, counts = np.unique(spelled, return_inverse=True, return_counts=True)
@@ -141,7 +140,7 @@ def _lower_level(source: Encoded, level: str) -> LevelBundle:
     if records(source.config, level):
         offsets[level] = _one_each(tokens)
     if level == "byte" and records(source.config, "character"):
-        offsets["character"] = np.flatnonzero(np.append(opens_character(documents), True))
+        offsets["character"] = documents.character_offsets()
     return LevelBundle(_corpus(source, tokens, offsets), vocabulary, Origin(source, level))
 
 
@@ -258,7 +257,7 @@ def _alignment(inner: LevelBundle, fine: str, outer: LevelBundle, coarse: str) -
             validate_offsets(inner.corpus, fine)
             return _containing_units(outer_offsets, offsets[:-1])
     if (fine, coarse) == ("byte", "character"):
-        return character_of_bytes(origin_of(inner).source.documents)
+        return origin_of(inner).source.documents.character_of_bytes()
     if coarse == "document":
         return origin_of(inner).units.document_of
     return _by_overlap(origin_of(inner).units, origin_of(outer).units)

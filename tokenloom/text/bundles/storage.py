@@ -33,9 +33,9 @@ from tokenloom.text.config import (
     with_tokenizer_paths,
 )
 from tokenloom.text.encoded import DOCUMENTS_SCHEMA, SCHEMAS, Encoded
-from tokenloom.text.segmenting.utf8 import find_wide, is_ascii, space_mask
 from tokenloom.text.subwords.loading import load_tokenizer
 from tokenloom.text.subwords.tokenizer import SubwordTokenizer
+from tokenloom.text.utf8 import find_wide, is_ascii, space_mask
 from tokenloom.text.vocabulary import Vocabulary, training_mask
 
 VOCABULARY_SCHEMA = pa.schema(

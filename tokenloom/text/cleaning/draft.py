@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from tokenloom.support.arrays import Ints, Mask, Ragged, offsets_of, ranges
 from tokenloom.text.cleaned import CLEANING_SCHEMA
+from tokenloom.text.utf8 import lengths_of
 
 Change = tuple[int, int, str]
 """The start and end of a span, and the text that replaces it."""
@@ -257,10 +258,6 @@ def to_points(text: str) -> Ints:
 
 def to_text(points: Ints) -> str:
     return points.tobytes().decode("latin-1" if points.itemsize == 1 else "utf-32-le")
-
-
-def lengths_of(texts: Sequence[str]) -> Ints:
-    return np.fromiter(map(len, texts), np.int64, len(texts))
 
 
 def present_points(points: Ints) -> list[int]:

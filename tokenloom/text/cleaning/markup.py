@@ -203,7 +203,7 @@ def strip_markdown(draft: Draft, config: PreprocessConfiguration) -> Draft:
 
 def protect_sentinels(draft: Draft, config: PreprocessConfiguration) -> Draft:
     """Protect the sentinels that the text already spells and, in a clinical note, masked names."""
-    sentinels = sorted(sentinels_of(config), key=len, reverse=True)
+    sentinels = sentinels_of(config)
     patterns, cues = list(map(regex.escape, sentinels)), {sentinel[0] for sentinel in sentinels}
     if config.cleaning_profile == "clinical":
         # Whether <NAME> is a tag is for `strip_tags` to say.

@@ -10,12 +10,13 @@ import pyarrow as pa
 from tokenloom.support.arrays import Ragged, offsets_of
 from tokenloom.support.errors import TokenloomError
 from tokenloom.text.cleaned import CLEANING_SCHEMA, Cleaned
-from tokenloom.text.cleaning import characters, markup, numbers
-from tokenloom.text.cleaning.draft import Draft, as_rows, lengths_of
+from tokenloom.text.cleaning import characters, markup
+from tokenloom.text.cleaning.draft import Draft, as_rows
 from tokenloom.text.config import PreprocessConfiguration
 from tokenloom.text.documents import Documents
 from tokenloom.text.encoded import DOCUMENTS_SCHEMA
 from tokenloom.text.segmenting import find_sentences
+from tokenloom.text.utf8 import lengths_of
 
 _CHARACTERS_PER_DRAFT = 1 << 18
 _RAW = "raw"
@@ -89,7 +90,7 @@ def _optional_steps(draft: Draft, config: PreprocessConfiguration) -> Draft:
     """Run the steps that rewrite markup, forms and numbers. By default, few texts are changed."""
     if config.unicode_normalisation_form != "none":
         if "K" in config.unicode_normalisation_form:
-            draft = numbers.mark_exponents(draft)
+            draft = characters.mark_exponents(draft)
         draft = characters.normalise(draft, config.unicode_normalisation_form)
     if config.strip_html_tags:
         draft = markup.strip_tags(draft)
@@ -103,7 +104,7 @@ def _optional_steps(draft: Draft, config: PreprocessConfiguration) -> Draft:
         draft = characters.map_confusables(draft)
     if config.emoji_handling != "keep":
         draft = markup.replace_emoji(draft, config)
-    draft = numbers.keep_apart(draft, config)
+    draft = characters.keep_numbers_apart(draft, config)
     if config.replace_numbers:
         draft = markup.replace_numbers(draft, config)
     if config.map_unicode_punctuation:

@@ -51,6 +51,23 @@ _NOTICES = {
     "closing_lines": ("line", "of a SQL client, such as a count of rows, skipped"),
     "null_documents": ("text", "of just NULL or \\N read as empty. In quotes, it stays text"),
     **losses.NOTICES,
+    # These are counted by `subjects.SubjectReader`.
+    "documents_without_subject": ("document", "with no subject. Fill in the subject_column"),
+    "documents_of_unknown_subjects": (
+        "document",
+        "about a subject that the dataset lacks, so not learned from. Check that the corpus and"
+        " the dataset spell ids alike",
+    ),
+    "documents_without_time": ("document", "with no time. Fill in the time_column"),
+    "documents_with_unreadable_time": (
+        "document",
+        "with a time that cannot be read, kept with none. Check the time_column's values, and "
+        "time_format",
+    ),
+    "documents_in_skipped_hours": (
+        "document",
+        "dated in an hour that the clocks skipped, moved to its end",
+    ),
 }
 _NEED_NO_ACTION = {
     "rows_above_header",
@@ -58,6 +75,7 @@ _NEED_NO_ACTION = {
     "blank_rows",
     "closing_lines",
     "null_documents",
+    "documents_in_skipped_hours",
 }
 
 
@@ -91,10 +109,9 @@ def read_documents(
     columns = DocumentColumns.of(config, extra_columns)
     if head and _as_record(head[0]) is not None:
         rows = _distinct(record_rows(_listed_records(chain(head, items)), columns))
-        yield from _batches(rows, columns, config, characters_per_batch, Counter())
-        return
-    _refuse_columns("A list of strings", columns)
-    rows = _listed_rows(chain(head, items))
+    else:
+        _refuse_columns("A list of strings", columns)
+        rows = _listed_rows(chain(head, items))
     yield from _batches(rows, columns, config, characters_per_batch, Counter())
 
 
@@ -121,7 +138,7 @@ def read_files(
 
 
 def notices_of(counts: Counter[str]) -> list[Notice]:
-    """Turn the counts in `Documents.notices` into messages."""
+    """Turn counts, such as those in `Documents.notices`, into messages."""
     return [
         Notice(
             kind,

@@ -14,11 +14,11 @@ from tokenloom.io.object_storage import SourcePath
 from tokenloom.io.tables.reading import ROW
 from tokenloom.io.tables.time_text import find_date_format, find_swapped, parse_times
 from tokenloom.io.tables.times import TimeOptions, read_times
-from tokenloom.io.tables.values import INFERENCE_ROWS, as_text
+from tokenloom.io.tables.values import INFERENCE_ROWS, text_series
 from tokenloom.support.errors import TokenloomError
-from tokenloom.support.notices import Notice, plural
+from tokenloom.support.notices import Notice
 from tokenloom.text.config import PreprocessConfiguration
-from tokenloom.text.documents import Documents
+from tokenloom.text.documents import Documents, notices_of
 from tokenloom.text.documents.finding import SourceFile, find_files
 from tokenloom.text.documents.rows import DocumentColumns, Location, file_rows
 
@@ -27,16 +27,6 @@ _NUMBERS_REMEDY = (
 )
 _FIRST_ROWS = 1000  # enough to tell ISO 8601, which needs no second pass over the documents
 _ROWS_PER_FILE = 2**40
-
-_NOTICES = {
-    "documents_without_subject": "with no subject. Fill in the subject_column",
-    "documents_of_unknown_subjects": "about a subject that the dataset lacks, so not learned from. "
-    "Check that the corpus and the dataset spell ids alike",
-    "documents_without_time": "with no time. Fill in the time_column",
-    "documents_with_unreadable_time": "with a time that cannot be read, kept with none. "
-    "Check the time_column's values, and time_format",
-    "documents_in_skipped_hours": "dated in an hour that the clocks skipped, moved to its end",
-}
 
 
 @dataclass(frozen=True)
@@ -95,16 +85,7 @@ class SubjectReader:
                 "of the corpus's dataset, so no vocabulary can be learned. Check subject_column, "
                 "dataset, and that both spell ids alike."
             )
-        return [
-            Notice(
-                kind,
-                counts[kind],
-                f"{plural(counts[kind], 'document')} {fate}.",
-                needs_action=kind != "documents_in_skipped_hours",
-            )
-            for kind, fate in _NOTICES.items()
-            if counts[kind]
-        ]
+        return notices_of(counts)
 
     def _subjects(self, batch: Documents) -> pl.Series:
         if not (name := self._columns.subject_column):
@@ -130,7 +111,7 @@ class SubjectReader:
             return pa.nulls(len(batch.ids), self._time_type)
         values, location = pl.Series(name, batch.extra[name]), f'{self._source}, column "{name}"'
         if values.dtype.is_numeric():  # numbers are times only if time_format says how
-            values = values.to_frame().select(as_text(pl.first(), values.dtype)).to_series()
+            values = text_series(values).alias(name)
         elif values.dtype not in (pl.String, pl.Datetime, pl.Date, pl.Null):
             raise TokenloomError(
                 f"{location} holds {values.dtype}, not times. "

@@ -27,8 +27,6 @@ from tokenloom.text.bundles.bundle import (
 from tokenloom.text.bundles.corpus import (
     Units,
     find_units,
-    opens_character,
-    space_characters,
     without_edge_spaces,
 )
 from tokenloom.text.bundles.storage import own_tokenizer
@@ -37,9 +35,9 @@ from tokenloom.text.cleaning.steps import with_breaks
 from tokenloom.text.config import main_level, records
 from tokenloom.text.encoded import Encoded
 from tokenloom.text.inputs.windows import whole_number
-from tokenloom.text.segmenting.utf8 import strings_between, word_edges
 from tokenloom.text.subwords.loading import load_tokenizer
 from tokenloom.text.subwords.tokenizer import SubwordTokenizer
+from tokenloom.text.utf8 import strings_in_spans, word_edges
 
 if TYPE_CHECKING:
     import polars as pl
@@ -225,7 +223,7 @@ class _Text:
 
     @cached_property
     def _bytes_before(self) -> Ints:
-        return np.flatnonzero(np.append(opens_character(self.documents), True))
+        return self.documents.character_offsets()
 
     def document_of(self, spans: _Spans) -> Ints:
         return self.origins.searchsorted(spans.starts, "right") - 1
@@ -243,7 +241,7 @@ class _Text:
         # Two spans can touch, so each is followed here by one more position, which is no word.
         sizes = spans.ends - spans.starts + 1
         positions = ranges(spans.starts, sizes)
-        is_space = space_characters(self.documents).take(positions, mode="clip")
+        is_space = self.documents.space_characters().take(positions, mode="clip")
         is_space[np.cumsum(sizes) - 1] = True
         edges = positions[word_edges(is_space)]
         return _Spans(edges[::2], edges[1::2])
@@ -254,7 +252,7 @@ class _Text:
 
     def strings(self, spans: _Spans) -> pa.Array:
         edges = self._bytes_before[np.column_stack(spans).ravel()]
-        return strings_between(self.documents.utf8, edges).take(np.arange(0, len(edges), 2))
+        return strings_in_spans(self.documents.utf8, edges)
 
     def raw_spans(self, spans: _Spans) -> Ints:
         units = self._as_units(spans)

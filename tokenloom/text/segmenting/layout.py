@@ -12,10 +12,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokenloom.support.arrays import Ints, Mask
-from tokenloom.text.segmenting.utf8 import (
+from tokenloom.text.utf8 import (
     Bytes,
     find_wide,
     is_ascii,
+    matches,
     space_mask,
     strings_between,
     word_edges,
@@ -87,13 +88,6 @@ class Layout:
         if not (characters.isascii() or is_ascii(self.utf8)):
             found[find_wide(self.utf8, "".join(c for c in characters if not c.isascii()))] = True
         return np.flatnonzero(found)
-
-
-def matches(strings: pa.Array, pattern: str) -> Mask:
-    """Flag the strings that an RE2 pattern finds something in."""
-    if not len(strings):  # compiling takes longer than matching a batch
-        return np.zeros(0, np.bool_)
-    return np.asarray(pc.match_substring_regex(strings, pattern), np.bool_)
 
 
 def is_among(strings: pa.Array, words: str) -> Mask:

@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokenloom.support.arrays import Ints, Mask, filled
-from tokenloom.text.segmenting.layout import Layout, is_among, matches
+from tokenloom.text.segmenting.layout import Layout, is_among
+from tokenloom.text.utf8 import matches
 
 
 class Ends(IntEnum):

@@ -1,20 +1,32 @@
-"""Finding the sentences that follow a stop, in English, Chinese and Korean.
+"""Finding the sentences that follow a stop: a full stop, a question mark or the like.
 
-Each rule is applied to all the stops of a batch at once, so threads can run them side by side.
+English, Chinese and Korean have the rules in this file. Each is applied to all the stops of a batch
+at once, so threads can run them side by side. Other languages go to the sentencex library.
 """
 
 from functools import cache
+from itertools import accumulate, chain, pairwise, repeat
 
 import numpy as np
-import pyarrow.compute as pc
+import sentencex
 
-from tokenloom.support.arrays import Ints, Mask
-from tokenloom.text.segmenting.layout import SPACE, Layout
+from tokenloom.support.arrays import Ints, Mask, offsets_of
+from tokenloom.support.errors import TokenloomError
+from tokenloom.text.segmenting.layout import LINE_FEED, SPACE, Layout
 from tokenloom.text.segmenting.short_forms import Ends, end_sentences, rules_of
-from tokenloom.text.segmenting.utf8 import Bytes, is_ascii, strings_between
+from tokenloom.text.utf8 import (
+    Bytes,
+    character_sizes,
+    in_bytes,
+    is_ascii,
+    matches,
+    space_mask,
+    strings_between,
+    strings_in_spans,
+)
 
 # A bracket or quotation of more bytes is taken for one that was never closed.
-LONGEST_ASIDE = 400
+_LONGEST_ENCLOSED = 400
 _NESTING = 3
 _MOST_CLOSERS = 4
 
@@ -23,7 +35,12 @@ _WIDE_STOPS = "\u3002\uff01\uff1f\uff61\uff0e\u0964\u0965\u061f\u06d4\u0589\u136
 _OPENING = "([\u201c\u300c\u300e\uff08"
 _CLOSING = ")]\u201d\u300d\u300f\uff09"
 _AFTER_STOP = _CLOSING + "\"'\u2019\xbb*_.!?" + _WIDE_STOPS
-STOP, QUOTE = b'."'
+STOP = ord(".")
+
+# sentencex takes quadratic time over quotes, brackets and lists, so it sees this much at most.
+WINDOW = 3000
+# A break this near the end of a window is left to the next, which sees what follows it.
+_MARGIN = 400
 
 
 @cache
@@ -59,28 +76,18 @@ def after_stops(layout: Layout, added: tuple[str, ...], clinical: bool) -> tuple
     spaced &= ~layout.opens_paragraph[words + 1]
     spaced[spaced] = _ends_spaced(layout, stops[spaced], words[spaced], added)
     ends[spaced] = layout.starts[words[spaced] + 1]
-    outside = ~_in_asides(layout, ends)
+    outside = ~_are_enclosed(layout, ends)
     return words[spaced & outside] + 1, ends[inner & outside]
-
-
-def unpaired_quotes(layout: Layout) -> Ints:
-    """Find the straight quotes that neither open nor close a quotation, such as that of 2"."""
-    return np.setdiff1d(layout.find('"'), np.concatenate(_quotations(layout)), assume_unique=True)
 
 
 def _past_closers(utf8: Bytes, stops: Ints) -> Ints:
     """Find the end of each stop, with the brackets, quotes and further stops that follow it."""
-    ends = stops + _lengths(utf8[stops])
+    ends = stops + character_sizes(utf8[stops])
     going = np.flatnonzero(utf8[ends] > SPACE)
     for _ in range(_MOST_CLOSERS):
         going = going[_is_one_of(utf8, ends[going], _AFTER_STOP)]
-        ends[going] += _lengths(utf8[ends[going]])
+        ends[going] += character_sizes(utf8[ends[going]])
     return ends
-
-
-def _lengths(leads: Bytes) -> Ints:
-    lengths: Ints = 1 + (leads >= 0xC0) + (leads >= 0xE0)
-    return lengths
 
 
 def _is_one_of(utf8: Bytes, positions: Ints, characters: str) -> Mask:
@@ -139,20 +146,20 @@ def _ends_unspaced(
         typed = np.flatnonzero(capitalised & (at(stops) < 0x80) & (stops > layout.starts[words]))
         typed = typed[np.diff(words[typed], prepend=-1) > 0]  # a dotted name is no prose
         edges = np.column_stack((layout.starts[words[typed]], stops[typed] + 1)).ravel()
-        heads = strings_between(utf8, edges).take(np.arange(0, len(edges), 2))
+        heads = strings_in_spans(utf8, edges)
         rules = rules_of(heads, True, added)
-        is_label = np.asarray(pc.match_substring_regex(heads, r"^\W*\d+\.$|[:(.][a-z]\.$"))
-        found[typed] = np.isin(rules, (Ends.ALWAYS, Ends.BEFORE_CAPITAL)) & ~is_label.astype(bool)
+        is_label = matches(heads, r"^\W*\d+\.$|[:(.][a-z]\.$")
+        found[typed] = np.isin(rules, (Ends.ALWAYS, Ends.BEFORE_CAPITAL)) & ~is_label
     return found
 
 
-def _in_asides(layout: Layout, positions: Ints) -> Mask:
+def _are_enclosed(layout: Layout, positions: Ints) -> Mask:
     """Flag those of these sorted positions that lie inside a short bracket or quotation."""
     brackets = layout.find(_OPENING + _CLOSING)
     pairs = [_pairs(layout, brackets, _is_one_of(layout.utf8, brackets, _OPENING))]
     pairs.append(_quotations(layout))
     opens, closes = (np.concatenate(side) for side in zip(*pairs, strict=True))
-    # There are fewer asides than positions, so it is they that are searched for.
+    # There are fewer pairs than positions, so it is they that are searched for.
     opened, closed = (
         np.bincount(positions.searchsorted(side, "right"), minlength=len(positions) + 1)
         for side in (opens, closes)
@@ -173,7 +180,7 @@ def _pairs(layout: Layout, marks: Ints, opens: Mask) -> tuple[Ints, Ints]:
     paragraphs = layout.paragraph_starts.searchsorted(marks, "right")
     firsts, lasts = [], []
     for _ in range(_NESTING):
-        near = (np.diff(paragraphs) == 0) & (np.diff(marks) <= LONGEST_ASIDE)
+        near = (np.diff(paragraphs) == 0) & (np.diff(marks) <= _LONGEST_ENCLOSED)
         paired = np.flatnonzero(opens[:-1] & ~opens[1:] & near)
         firsts.append(marks[paired])
         lasts.append(marks[paired + 1])
@@ -181,3 +188,70 @@ def _pairs(layout: Layout, marks: Ints, opens: Mask) -> tuple[Ints, Ints]:
         left[paired] = left[paired + 1] = False
         marks, opens, paragraphs = marks[left], opens[left], paragraphs[left]
     return np.concatenate(firsts), np.concatenate(lasts)
+
+
+def by_sentencex(layout: Layout, language: str, added: tuple[str, ...]) -> tuple[Ints, Ints]:
+    """Find what `after_stops` does, by the rules that sentencex has for another language."""
+    utf8 = layout.utf8.copy()
+    # sentencex would take all that lies between two inch marks for a quotation.
+    paired = np.concatenate(_quotations(layout))
+    quotes = np.setdiff1d(layout.find('"'), paired, assume_unique=True)
+    utf8[quotes[utf8[quotes - 1] - np.uint8(ord("0")) < 10]] = ord("%")
+    # Each run of white space is squeezed to one space or line feed. That makes all line ends
+    # alike, and sentencex panics on some white space outside ASCII.
+    kept = ~space_mask(utf8)
+    kept[layout.ends] = True
+    squeezed = utf8[kept]
+    words = offsets_of(layout.ends - layout.starts + 1)
+    squeezed[words[1:] - 1] = np.where(layout.opens_line[1:], LINE_FEED, SPACE)
+
+    found = _sentence_starts(squeezed, words[layout.opens_paragraph], language)
+    found += squeezed[found] == SPACE
+    found += squeezed.take(found, mode="clip") == LINE_FEED
+    word = words.searchsorted(found, "right") - 1
+    depth = found - words[word]
+    opens_sentence = np.zeros_like(layout.opens_paragraph)
+    opens_sentence[word[depth == 0]] = True
+
+    dotted = np.flatnonzero((utf8[layout.ends - 1] == STOP) & ~layout.opens_paragraph[1:])
+    rules = rules_of(layout.words(dotted), False, added)
+    short = dotted[rules != Ends.ALWAYS]
+    opens_sentence[short + 1] = end_sentences(layout, short, rules[rules != Ends.ALWAYS])
+
+    # Japanese needs no space after a sentence, but `p.Arg117His` and `a?b=1` hold no break.
+    unspaced = (depth > 0) & (squeezed[found - 1] >= 0x80)
+    inner = layout.starts[word[unspaced]] + depth[unspaced]
+    return np.flatnonzero(opens_sentence), inner
+
+
+def _sentence_starts(utf8: Bytes, paragraph_edges: Ints, language: str) -> Ints:
+    """Ask sentencex for the byte at which each sentence starts, a paragraph at a time."""
+    paragraphs = strings_between(utf8, paragraph_edges).to_numpy(zero_copy_only=False).tolist()
+    split = (
+        _split_in_windows if np.diff(paragraph_edges).max(initial=0) > WINDOW else sentencex.segment
+    )
+    sentences = chain.from_iterable(map(split, repeat(language), paragraphs))
+    lengths = np.fromiter(map(len, sentences), np.int64)
+    if lengths.sum() != sum(map(len, paragraphs)):
+        raise TokenloomError(
+            f'sentencex changed a text while splitting it by the rules of "{language}", so '
+            "positions would be wrong. Choose another sentence_language."
+        )
+    return in_bytes(utf8, offsets_of(lengths)[np.flatnonzero(lengths)])
+
+
+def _split_in_windows(language: str, paragraph: str) -> list[str]:
+    if len(paragraph) <= WINDOW:
+        sentences: list[str] = sentencex.segment(language, paragraph)
+        return sentences
+    cuts = [0]
+    start = settled = 0
+    while settled < len(paragraph):
+        end = start + WINDOW
+        limit = end - _MARGIN if end < len(paragraph) else len(paragraph)
+        lengths = map(len, sentencex.segment(language, paragraph[start:end]))
+        cuts += [cut for cut in accumulate(lengths, initial=start) if settled < cut <= limit]
+        settled = limit
+        # A window that opens with a sentence does not open inside a quotation.
+        start = cuts[-1] if cuts[-1] > start + WINDOW // 3 else limit - _MARGIN
+    return [paragraph[first:last] for first, last in pairwise([*cuts, len(paragraph)])]

@@ -13,12 +13,15 @@ from tokenloom.support.arrays import Ints, Ragged, offsets_of
 from tokenloom.text.cleaned import Cleaned
 from tokenloom.text.config import MASKED_NAME, PreprocessConfiguration, sentinels_of
 from tokenloom.text.segmenting.custom_tokenizer import Tokenizer, tokens_with_spans
-from tokenloom.text.segmenting.utf8 import (
+from tokenloom.text.utf8 import (
+    Texts,
+    character_sizes,
     in_bytes,
     in_code_points,
+    lengths_of,
     space_mask,
     strings_between,
-    wide_lengths,
+    strings_in_spans,
     word_edges,
 )
 
@@ -71,7 +74,7 @@ def split_words(cleaned: Cleaned, config: PreprocessConfiguration) -> Words:
     # The parts of a document are split as documents of their own, and then put together again.
     indices = cleaned.byte_offsets.searchsorted(cuts)
     edges = np.insert(cleaned.byte_offsets, indices, cuts)
-    parts = Cleaned(pa.table({"cleaned": strings_between(cleaned.utf8, edges)}))
+    parts = Texts(strings_between(cleaned.utf8, edges))
     words = _split(parts, config)
     firsts = np.flatnonzero(np.insert(np.ones(len(cleaned) + 1, np.bool_), indices, False))
     origins = Ragged(offsets_of(parts.lengths)[:-1], firsts).shifted(-offsets_of(cleaned.lengths))
@@ -96,7 +99,7 @@ def _unspaced_breaks(cleaned: Cleaned) -> Ints:
     return unspaced
 
 
-def _split(cleaned: Cleaned, config: PreprocessConfiguration) -> Words:
+def _split(cleaned: Texts, config: PreprocessConfiguration) -> Words:
     if callable(config.tokenizer_name):
         return _by_callable(cleaned, config.tokenizer_name, config.preserve_empty_tokens)
     if config.tokenizer_name == "unicode":
@@ -108,9 +111,9 @@ def _split(cleaned: Cleaned, config: PreprocessConfiguration) -> Words:
     return _at_white_space(cleaned)
 
 
-def _from_edges(cleaned: Cleaned, edges: Ints, offsets: Ints) -> Words:
+def _from_edges(cleaned: Texts, edges: Ints, offsets: Ints) -> Words:
     """Make words from `edges`: each word's start and end in turn, in bytes of the whole batch."""
-    tokens = strings_between(cleaned.utf8, edges).take(np.arange(0, len(edges), 2))
+    tokens = strings_in_spans(cleaned.utf8, edges)
     edges = in_code_points(cleaned.utf8, edges)
     origins = np.repeat(offsets_of(cleaned.lengths)[:-1], np.diff(offsets))
     return Words(
@@ -121,7 +124,7 @@ def _from_edges(cleaned: Cleaned, edges: Ints, offsets: Ints) -> Words:
     )
 
 
-def _at_white_space(cleaned: Cleaned) -> Words:
+def _at_white_space(cleaned: Texts) -> Words:
     is_space, documents = space_mask(cleaned.utf8), cleaned.byte_offsets
     edges = word_edges(is_space)
     # Where one document's last word touches the next one's first, part them.
@@ -131,10 +134,10 @@ def _at_white_space(cleaned: Cleaned) -> Words:
     return _from_edges(cleaned, edges, edges.searchsorted(documents, "right") >> 1)
 
 
-def _at_every_space(cleaned: Cleaned) -> Words:
+def _at_every_space(cleaned: Texts) -> Words:
     utf8, documents = cleaned.utf8, cleaned.byte_offsets
     spaces = np.flatnonzero(space_mask(utf8) & (utf8.view(np.int8) >= -64))
-    after = spaces + np.where(utf8[spaces] < 0x80, 1, wide_lengths(utf8, spaces))
+    after = spaces + character_sizes(utf8[spaces])
     filled = np.diff(documents) > 0
     edges = np.concatenate((documents[:-1][filled], documents[1:][filled], spaces, after))
     edges.sort(kind="stable")
@@ -142,7 +145,7 @@ def _at_every_space(cleaned: Cleaned) -> Words:
     return _from_edges(cleaned, edges, offsets)
 
 
-def _by_unicode_rules(cleaned: Cleaned, config: PreprocessConfiguration) -> Words:
+def _by_unicode_rules(cleaned: Texts, config: PreprocessConfiguration) -> Words:
     sentinels = _sentinel_pattern(config)
     segments: list[str] = []
     for text in cleaned.texts.to_pylist():
@@ -151,17 +154,17 @@ def _by_unicode_rules(cleaned: Cleaned, config: PreprocessConfiguration) -> Word
     return _from_segments(cleaned, pa.array(segments, pa.large_string()))
 
 
-def _by_clinical_rules(cleaned: Cleaned, config: PreprocessConfiguration) -> Words:
+def _by_clinical_rules(cleaned: Texts, config: PreprocessConfiguration) -> Words:
     # Its patterns run on whole columns and leave other threads free, but it is slow to import.
     import polars as pl
 
-    sentinels = sorted((s for s in sentinels_of(config) if not s.isalnum()), key=len, reverse=True)
+    sentinels = [each for each in sentinels_of(config) if not each.isalnum()]
     whole = "|".join([*map(pl.escape_regex, sentinels), MASKED_NAME])
     segments = pl.Series(cleaned.texts).str.extract_all(f"{whole}|(?xs:{_CLINICAL_WORD})")
     return _from_segments(cleaned, pc.list_flatten(segments.to_arrow()).cast(pa.large_string()))
 
 
-def _from_segments(cleaned: Cleaned, strings: pa.Array) -> Words:
+def _from_segments(cleaned: Texts, strings: pa.Array) -> Words:
     """Make words from strings that spell all the texts. Those of white space are left out."""
     bounds = offsets_of(pc.binary_length(strings).to_numpy())
     kept = np.flatnonzero(~np.asarray(pc.utf8_is_space(strings), np.bool_))
@@ -172,15 +175,14 @@ def _from_segments(cleaned: Cleaned, strings: pa.Array) -> Words:
 def _sentinel_pattern(config: PreprocessConfiguration) -> re.Pattern[str]:
     """Match the sentinels that Unicode's rules would cut up. A plain word, as NUM, is safe."""
     cut_up = [name for name in sentinels_of(config) if len(split_word_bounds(name)) > 1]
-    longest_first = sorted(cut_up, key=len, reverse=True)
-    return re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
+    return re.compile(f"({'|'.join(map(re.escape, cut_up)) or '(?!)'})")
 
 
-def _by_callable(cleaned: Cleaned, tokenizer: Tokenizer, keep_empty: bool) -> Words:
+def _by_callable(cleaned: Texts, tokenizer: Tokenizer, keep_empty: bool) -> Words:
     documents = [tokens_with_spans(tokenizer, text) for text in cleaned.texts.to_pylist()]
     tokens = pa.chunked_array([found for found, _ in documents], pa.large_string()).combine_chunks()
     spans = np.concatenate([np.zeros((0, 2), np.int32), *(spans for _, spans in documents)])
-    offsets = offsets_of(np.array([len(found) for found, _ in documents], np.int64))
+    offsets = offsets_of(lengths_of([found for found, _ in documents]))
     kept = np.flatnonzero((pc.binary_length(tokens).to_numpy() > 0) | keep_empty)
     return Words(
         spans[kept, 0],

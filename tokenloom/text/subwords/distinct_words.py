@@ -16,12 +16,12 @@ from numpy.typing import DTypeLike, NDArray
 from tokenizers import normalizers
 
 from tokenloom.support.arrays import Ints, offsets_of
-from tokenloom.text.segmenting.utf8 import strings_between
 from tokenloom.text.subwords import kernels
 from tokenloom.text.subwords.plain_words import PlainWordEncoder
-from tokenloom.text.subwords.tokenizer import NormalisedView, PieceSpans
-from tokenloom.text.subwords.whole_texts import WholeTextEncoder, as_documents, copy_of
-from tokenloom.text.subwords.word_rules import SPACE_MARK, WordRules
+from tokenloom.text.subwords.tokenizer import SPACE_MARK, NormalisedView, PieceSpans
+from tokenloom.text.subwords.whole_texts import WholeTextEncoder, copy_of
+from tokenloom.text.subwords.word_rules import WordRules
+from tokenloom.text.utf8 import Texts, matches, strings_between
 
 # Past either limit the words are forgotten, which keeps them under about _MAX_BYTES.
 MAX_WORDS = 750_000
@@ -53,7 +53,7 @@ class CachedWordEncoder:
 
     def encode(self, texts: pa.LargeStringArray, with_view: bool) -> PieceSpans:
         """Cut the texts into words, encode the new words, and gather all words' pieces."""
-        documents = as_documents(texts)
+        documents = Texts(texts)
         # An added token changes how the white space beside it is split.
         if not len(documents.utf8) or self._spells_added(texts):
             return self._whole_texts.encode(texts, with_view)
@@ -88,7 +88,7 @@ class CachedWordEncoder:
         rest = np.flatnonzero(rows < 0)
         joinable = np.zeros(len(rest), np.bool_)
         if pattern := self._rules.joinable:
-            joinable = np.array(pc.match_substring_regex(words.take(rest), pattern), np.bool_)
+            joinable = matches(words.take(rest), pattern)
         for indices, joined in ((rest[joinable], True), (rest[~joinable], False)):
             if len(indices):
                 own = words.take(indices)
@@ -102,7 +102,7 @@ class CachedWordEncoder:
 
     def _encode_joined(self, words: pa.LargeStringArray) -> PieceSpans:
         """Encode many words as one text, since the library takes as long over a word as a text."""
-        lines = as_documents(pc.utf8_replace_slice(words, 0, 0, "\n"))
+        lines = Texts(pc.utf8_replace_slice(words, 0, 0, "\n"))
         first_words = np.append(np.arange(0, len(words), _WORDS_PER_TEXT), len(words))
         texts = strings_between(lines.utf8, lines.byte_offsets[first_words])
         if self._spells_added(texts):
@@ -148,7 +148,7 @@ class _Spellings:
         self.pieces = _GrowingArray(np.int32)  # the id, start and end of each
 
     def extend(self, words: pa.LargeStringArray, ids: Ints, starts: Ints, ends: Ints) -> None:
-        more = as_documents(words)
+        more = Texts(words)
         self.edges.extend(more.byte_offsets[1:] + len(self.utf8.values))
         self.utf8.extend(more.utf8)
         self.lengths.extend(more.lengths)

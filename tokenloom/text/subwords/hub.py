@@ -47,8 +47,8 @@ def _cached(name: str, format: str | None) -> Path | None:
     # Another program may have cached only some of a model's files, which could give other ids.
     # So only tokenizer.json is trusted alone, and other files if our own download completed.
     wanted = ["tokenizer.json"] if format in (None, "hf_tokenizer_json") else []
-    if (receipt := _receipt(name, format)).is_file():
-        wanted = receipt.read_text("utf-8").split()
+    if (file_list := _file_list(name, format)).is_file():
+        wanted = file_list.read_text("utf-8").split()
     repository, revision = _parts(name)
     found = [hf.try_to_load_from_cache(repository, file, revision=revision) for file in wanted]
     paths = [Path(each) for each in found if isinstance(each, str)]
@@ -68,15 +68,15 @@ def _download(name: str, format: str | None) -> Path:
             files += [file for file in SETTINGS_FILES if _has(name, file)]
         paths = [Path(hf.hf_hub_download(repository, file, revision=revision)) for file in files]
     with suppress(OSError):  # Without it, the hub is only asked again.
-        receipt = _receipt(name, format)
-        receipt.parent.mkdir(parents=True, exist_ok=True)
-        draft = receipt.with_suffix(".part")
+        file_list = _file_list(name, format)
+        file_list.parent.mkdir(parents=True, exist_ok=True)
+        draft = file_list.with_suffix(".part")
         draft.write_text("\n".join(files), "utf-8")
-        draft.replace(receipt)
+        draft.replace(file_list)
     return paths[0]
 
 
-def _receipt(name: str, format: str | None) -> Path:
+def _file_list(name: str, format: str | None) -> Path:
     """Locate our list of the files that a completed download fetched."""
     return Path(constants.HF_ASSETS_CACHE, "tokenloom", quote(name), f"{format or 'any'}-v1.txt")
 

@@ -16,9 +16,10 @@ import pyarrow.compute as pc
 
 from tokenloom.support.arrays import Ints, offsets_of
 from tokenloom.text.subwords import kernels
-from tokenloom.text.subwords.tokenizer import NormalisedView, PieceSpans
-from tokenloom.text.subwords.whole_texts import WholeTextEncoder, as_documents, steps_of
-from tokenloom.text.subwords.word_rules import SPACE_MARK, WordRules
+from tokenloom.text.subwords.tokenizer import SPACE_MARK, NormalisedView, PieceSpans
+from tokenloom.text.subwords.whole_texts import WholeTextEncoder, steps_of
+from tokenloom.text.subwords.word_rules import WordRules
+from tokenloom.text.utf8 import Texts, matches
 
 _LONGEST_WORD = 64  # the BPE kernel is quadratic in a word's length
 _BYTE_LEVEL = {" ": "Ġ", "\n": "Ċ"}
@@ -40,11 +41,11 @@ class PlainWordEncoder:
         chosen = np.zeros(0, np.int64)
         if self._model is None:
             return chosen, PieceSpans(offsets_of(chosen), chosen, chosen, chosen)
-        plain = np.array(pc.match_substring_regex(words, self._rules.plain), np.bool_)
+        plain = matches(words, self._rules.plain)
         chosen = np.flatnonzero(plain & (pc.binary_length(words).to_numpy() <= self._longest))
         words = words.take(chosen)
         views: pa.LargeStringArray = self._whole_texts.ascii_view(words)
-        seen = as_documents(self._as_the_model_sees(words, views))
+        seen = Texts(self._as_the_model_sees(words, views))
         offsets = np.zeros(len(words) + 1, np.int64)
         ids, ends = np.empty((2, len(seen.utf8)), np.int32)
         self._model(seen.utf8, seen.byte_offsets, offsets, ids, ends)
@@ -113,8 +114,8 @@ def _pair_table(pairs: int) -> Ints:
 def _trie(pieces: list[str], ids: Ints, space_mark: str) -> tuple[Ints, Ints]:
     """Build the trie of the ASCII pieces, spelled with a space in place of its mark."""
     strings = pa.array(pieces, pa.large_string())
-    usable = np.array(pc.match_substring_regex(strings, f"^[!-~{space_mark}]+$"), np.bool_)
-    own = as_documents(pc.replace_substring(strings.filter(usable), space_mark, " "))
+    usable = matches(strings, f"^[!-~{space_mark}]+$")
+    own = Texts(pc.replace_substring(strings.filter(usable), space_mark, " "))
     trie, id_at = _pair_table(len(own.utf8)), np.full(len(own.utf8) + 1, -1, np.int32)
     kernels.fill_trie(trie, id_at, own.utf8, own.byte_offsets, ids[usable])
     return trie, id_at

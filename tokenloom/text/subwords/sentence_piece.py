@@ -22,6 +22,7 @@ from tokenloom.text.subwords.tokenizer import (
     pieces_cover,
     spans_of,
 )
+from tokenloom.text.utf8 import lengths_of
 
 
 def read_sentencepiece(path: Path, source: str) -> "SentencePieceTokenizer":
@@ -100,8 +101,7 @@ class SentencePieceTokenizer(SubwordTokenizer):
 
 
 def _ragged(arrays: Sequence[Ints]) -> Ragged:
-    lengths = np.fromiter(map(len, arrays), np.int64)
-    return Ragged(np.concatenate([np.zeros(0, np.int32), *arrays]), offsets_of(lengths))
+    return Ragged(np.concatenate([np.zeros(0, np.int32), *arrays]), offsets_of(lengths_of(arrays)))
 
 
 def _spans_in_texts(
@@ -112,7 +112,7 @@ def _spans_in_texts(
     `origins` has each normalised character's position in its text, and then the end's. The
     library's own spans are empty for all but the last piece of a character such as ½.
     """
-    edges = offsets_of(np.fromiter(map(len, origins), np.int64))
+    edges = offsets_of(lengths_of(origins))
     positions = np.fromiter(chain.from_iterable(origins), np.int32, edges[-1])
     counts = np.diff(offsets)
     firsts, lasts = np.repeat(edges[:-1], counts), np.repeat(edges[1:] - 1, counts)

@@ -15,6 +15,7 @@ from tokenloom.support.arrays import Ints, offsets_of
 from tokenloom.support.errors import TokenloomError, suggest
 from tokenloom.text.subwords.files import MAX_ID, read_as, read_lines
 from tokenloom.text.subwords.tokenizer import PieceSpans, SubwordTokenizer, pieces_cover, spans_of
+from tokenloom.text.utf8 import lengths_of
 
 _ROLES = {
     "bos": ("<|startoftext|>", "<|begin_of_text|>"),
@@ -180,7 +181,7 @@ class TiktokenTokenizer(SubwordTokenizer):
                 "the pattern never matches nothing, and shorten runs of a million like characters.",
                 private=str(error),
             ) from None
-        offsets = offsets_of(np.fromiter(map(len, found), np.int64))
+        offsets = offsets_of(lengths_of(found))
         ids = np.concatenate([np.zeros(0, np.uint32), *found]).astype(np.int32)
         sizes = self._sizes[ids]
         if not pieces_cover(texts, sizes, offsets):

@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from tokenloom.io.publishing import publish
 from tokenloom.support.arrays import Ints, offsets_of
 from tokenloom.support.errors import TokenloomError
 from tokenloom.text.subword_options import expanded
+from tokenloom.text.utf8 import Texts
 
-_NOTHING = pa.scalar("", pa.large_string())
+SPACE_MARK = "▁"  # SentencePiece's spelling of a space
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,17 +158,15 @@ def spans_of(texts: pa.Array, sizes: Ints, offsets: Ints) -> tuple[Ints, Ints]:
     """
     edges = offsets_of(sizes)
     starts, ends = edges[:-1], edges[1:]
-    firsts = offsets_of(pc.utf8_length(texts).to_numpy())
+    batch = Texts(texts)
+    firsts = offsets_of(batch.lengths)
     if firsts[-1] != edges[-1]:
-        whole = pc.binary_join(pa.LargeListArray.from_arrays([0, len(texts)], texts), _NOTHING)
-        utf8 = np.frombuffer(whole[0].as_buffer(), np.uint8)
-        begun = np.cumsum(utf8 & 0xC0 != 0x80)
-        starts, ends = begun[starts] - 1, begun[ends - 1]
+        characters = batch.character_of_bytes()
+        starts, ends = characters[starts], characters[ends - 1] + 1
     shifts = np.repeat(firsts[:-1], np.diff(offsets))
     return (starts - shifts).astype(np.int32), (ends - shifts).astype(np.int32)
 
 
 def pieces_cover(texts: pa.Array, sizes: Ints, offsets: Ints) -> bool:
     """Tell whether the sizes of each text's pieces, in bytes, add up to that text's."""
-    expected = offsets_of(pc.binary_length(texts).to_numpy())
-    return np.array_equal(offsets_of(sizes)[offsets], expected)
+    return np.array_equal(offsets_of(sizes)[offsets], Texts(texts).byte_offsets)

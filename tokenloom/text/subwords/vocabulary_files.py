@@ -11,6 +11,7 @@ from tokenizers.pre_tokenizers import BertPreTokenizer, ByteLevel
 from tokenloom.support.errors import TokenloomError, TokenloomWarning
 from tokenloom.text.subword_options import FilesSpec, expanded
 from tokenloom.text.subwords.files import MAX_ID, read_as, read_json, read_lines, read_text
+from tokenloom.text.subwords.whole_texts import ADDED_TOKEN_FLAGS
 
 _BERT_TOKENS = {"unk": "[UNK]", "pad": "[PAD]", "cls": "[CLS]", "sep": "[SEP]", "mask": "[MASK]"}
 _ROBERTA_TOKENS = ("<s>", "<pad>", "</s>", "<unk>")
@@ -19,7 +20,6 @@ _SAME_RULES = {
     "wordpiece": r"(Bert|DistilBert|MobileBert|ConvBert|Electra|MPNet)Tokenizer(Fast)?",
     "bpe_gpt2": r"(GPT2|Roberta|Bart|Longformer)Tokenizer(Fast)?",
 }
-_FLAGS = ("lstrip", "rstrip", "single_word", "normalized", "special")
 
 
 def read_hugging_face(path: Path, spec: FilesSpec, format: str) -> Tokenizer:
@@ -33,7 +33,7 @@ def read_hugging_face(path: Path, spec: FilesSpec, format: str) -> Tokenizer:
     if not 0 <= max(tokenizer.get_vocab().values(), default=-1) <= MAX_ID:
         raise TokenloomError(f"{path} has no pieces, or ids above {MAX_ID:,}. Check the file.")
     special = [(n, AddedToken(token, special=True)) for token, n in spec.special_tokens.items()]
-    add_tokens(tokenizer, special, f"{path}, special_tokens")
+    _add_tokens(tokenizer, special, f"{path}, special_tokens")
     return tokenizer
 
 
@@ -102,7 +102,7 @@ def _from_gpt2(path: Path, merges: Path | None) -> Tokenizer:
     return _with_added_tokens(tokenizer, path, settings)
 
 
-def add_tokens(tokenizer: Tokenizer, tokens: list[tuple[int, AddedToken]], origin: object) -> None:
+def _add_tokens(tokenizer: Tokenizer, tokens: list[tuple[int, AddedToken]], origin: object) -> None:
     """Add the tokens, and check that the library gave each the id that was asked for."""
     tokens = sorted(tokens, key=lambda each: each[0])
     tokenizer.add_tokens([token for _, token in tokens])
@@ -163,7 +163,7 @@ def _with_added_tokens(tokenizer: Tokenizer, path: Path, settings: dict[str, Any
     listed = path.with_name("added_tokens.json")
     with read_as(f"The list of added tokens beside {path}", "tokens with their ids"):
         tokens = [
-            (int(number), AddedToken(each["content"], **{k: each[k] for k in _FLAGS if k in each}))
+            (int(number), _added_token(each))
             for number, each in settings.get("added_tokens_decoder", {}).items()
         ]
         if not tokens and listed.is_file():
@@ -175,8 +175,12 @@ def _with_added_tokens(tokenizer: Tokenizer, path: Path, settings: dict[str, Any
                 (number, AddedToken(token, special=token in special))
                 for token, number in read_json(listed).items()
             ]
-        add_tokens(tokenizer, tokens, f"The added tokens beside {path}")
+        _add_tokens(tokenizer, tokens, f"The added tokens beside {path}")
     return tokenizer
+
+
+def _added_token(entry: dict[str, Any]) -> AddedToken:
+    return AddedToken(entry["content"], **{k: entry[k] for k in ADDED_TOKEN_FLAGS if k in entry})
 
 
 def _is_uncased(path: Path, ids: dict[str, int]) -> bool:

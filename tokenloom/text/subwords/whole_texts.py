@@ -17,15 +17,15 @@ from tokenizers import AddedToken, Tokenizer
 
 from tokenloom.support.arrays import Ints, offsets_of
 from tokenloom.support.errors import TokenloomError
-from tokenloom.text.cleaned import Cleaned
-from tokenloom.text.segmenting.utf8 import strings_between
 from tokenloom.text.subwords.tokenizer import NormalisedView, PieceSpans
+from tokenloom.text.utf8 import Texts, lengths_of, matches, strings_between
 
 _LOCAL_NORMALIZERS = {
     *("BertNormalizer", "Lowercase", "StripAccents", "Precompiled"),
     *("NFC", "NFD", "NFKC", "NFKD"),
 }
 
+ADDED_TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 _PLAIN_ASCII = "\t\n" + "".join(map(chr, range(0x20, 0x7F)))
 
 
@@ -87,7 +87,7 @@ class WholeTextEncoder:
             encodings = tokenizer.encode_batch(texts, add_special_tokens=False)
         except Exception as error:  # the library raises nothing narrower
             raise TokenloomError(f"{self.source} cannot encode a document.", str(error)) from None
-        offsets = offsets_of(np.fromiter(map(len, encodings), np.int64, len(encodings)))
+        offsets = offsets_of(lengths_of(encodings))
         count, joined = offsets[-1], chain.from_iterable
         ids = np.fromiter(joined(map(attrgetter("ids"), encodings)), np.int32, count)
         edges = np.fromiter(joined(joined(map(attrgetter("offsets"), encodings))), np.int32)
@@ -131,7 +131,7 @@ class WholeTextEncoder:
         """Normalise texts of plain ASCII, or return None if that would move their characters."""
         if self._ascii_rule is None:
             return None
-        (table, space), documents = self._ascii_rule, as_documents(texts)
+        (table, space), documents = self._ascii_rule, Texts(texts)
         views = strings_between(table.take(documents.utf8), documents.byte_offsets)
         return views if space == " " else pc.replace_substring(views, " ", space)
 
@@ -141,7 +141,7 @@ class WholeTextEncoder:
         """Normalise plain ASCII byte by byte, and flag the texts that are not that simple."""
         if (views := self.ascii_view(texts)) is None:
             return texts, np.ones(len(texts), np.bool_)
-        is_complex = np.array(pc.match_substring_regex(texts, r"[^\t\n -~]"), np.bool_)
+        is_complex = matches(texts, r"[^\t\n -~]")
         literals = np.flatnonzero(np.isin(spans.ids, list(self._literals)))
         is_complex[spans.offsets.searchsorted(literals, "right") - 1] = True
         return views, is_complex
@@ -172,7 +172,7 @@ class WholeTextEncoder:
             text[start:end] if start in literal else self._normalised(text[start:end])
             for start, end in pairwise(edges.tolist())
         ]
-        moved = offsets_of(np.array(list(map(len, parts)), np.int64))
+        moved = offsets_of(lengths_of(parts))
         starts, ends = (moved[edges.searchsorted(each)] for each in (own.starts, own.ends))
         return "".join(parts), replace(own, starts=starts, ends=ends)
 
@@ -201,10 +201,6 @@ def _spans_of_text(spans: PieceSpans, number: int) -> PieceSpans:
     return PieceSpans(spans.offsets[:0], spans.ids[at], spans.starts[at], spans.ends[at])
 
 
-def as_documents(texts: pa.LargeStringArray) -> Cleaned:
-    return Cleaned(pa.table({"cleaned": texts}))
-
-
 def copy_of(tokenizer: Tokenizer, *, normalising: bool = True) -> Tokenizer:
     """Copy a tokenizer without truncation, padding or dropout. The large model is shared."""
     model = tokenizer.model
@@ -226,9 +222,8 @@ def _as_in_view(token: AddedToken, tokenizer: Tokenizer) -> AddedToken:
     """Respell an added token as the normalised text has it."""
     if not (token.normalized and tokenizer.normalizer):
         return token
-    flags = ("single_word", "lstrip", "rstrip", "normalized", "special")
     content = tokenizer.normalizer.normalize_str(token.content) or token.content
-    return AddedToken(content, **{flag: getattr(token, flag) for flag in flags})
+    return AddedToken(content, **{flag: getattr(token, flag) for flag in ADDED_TOKEN_FLAGS})
 
 
 def steps_of(part: Any) -> list[dict[str, Any]]:

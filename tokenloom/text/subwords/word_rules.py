@@ -12,13 +12,12 @@ import numpy as np
 from tokenizers import Tokenizer, models
 
 from tokenloom.support.arrays import Ints
-from tokenloom.text.cleaned import Cleaned
-from tokenloom.text.segmenting.utf8 import space_mask
+from tokenloom.text.subwords.tokenizer import SPACE_MARK
 from tokenloom.text.subwords.whole_texts import normalises_locally, steps_of
+from tokenloom.text.utf8 import Texts, space_mask
 
 Step = dict[str, Any]
 
-SPACE_MARK = "▁"  # SentencePiece's spelling of a space
 _CUT_CHARACTERS = " \t\n\r"
 _MOST_ADDED_TOKENS = 2_000  # one pattern searches every batch for them
 _SPLITTERS_AT_SPACE = {"BertPreTokenizer", "Whitespace", "WhitespaceSplit"}
@@ -54,12 +53,12 @@ class WordRules:
     space: Literal["kept", "dropped", "marked"] = "kept"
     marks_start: bool = False
 
-    def edges(self, documents: Cleaned) -> Ints:
+    def edges(self, documents: Texts) -> Ints:
         """Find the byte at which each word starts, and then the end.
 
         >>> import pyarrow as pa
         >>> texts = pa.array(["no fever."], pa.large_string())
-        >>> WordRules("gpt2").edges(Cleaned(pa.table({"cleaned": texts}))).tolist()
+        >>> WordRules("gpt2").edges(Texts(texts)).tolist()
         [0, 2, 8, 9]
         """
         utf8 = documents.utf8

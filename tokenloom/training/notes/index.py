@@ -17,7 +17,15 @@ from numpy.typing import NDArray
 
 from tokenloom.io.parquet_input import opened
 from tokenloom.io.spill import OnDisk, SpillStore
-from tokenloom.support.arrays import LATEST_TIME, Ints, filled, offsets_of, ranges, ticks_per_second
+from tokenloom.support.arrays import (
+    LATEST_TIME,
+    Ints,
+    filled,
+    list_offsets,
+    offsets_of,
+    ranges,
+    ticks_per_second,
+)
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.text import stored
@@ -106,7 +114,7 @@ def _first_subwords(
 ) -> tuple[NDArray[Any], NDArray[np.int64]]:
     """Take each note's first subwords, without added tokens. Also count those kept and lost."""
     table = group.read(_READ)
-    offsets = offsets_of(pc.list_value_length(table["tokens"]).to_numpy())
+    offsets = list_offsets(table["tokens"])
     own = np.flatnonzero(pc.list_flatten(table["is_added"]).to_numpy() == 0)
     firsts = own.searchsorted(offsets)
     lengths = np.diff(firsts)

@@ -27,6 +27,7 @@ from tokenloom.support.arrays import (
     changes,
     filled,
     first_above,
+    list_offsets,
     lists,
     offsets_of,
     ranges,
@@ -190,7 +191,7 @@ def _splice(
 
     Return the new timelines, their rows of note_tokens.parquet, and the counts.
     """
-    offsets = offsets_of(pc.list_value_length(plain["tokens"]).to_numpy())
+    offsets = list_offsets(plain["tokens"])
     times = _flat(plain["times"])
     event_ticks = filled(times.view(pa.int64()), NO_TIME)
     insertions, counts = _find_insertions(index, first_row, offsets, event_ticks)

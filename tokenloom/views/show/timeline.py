@@ -10,6 +10,7 @@ from functools import cache, lru_cache
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
@@ -17,11 +18,11 @@ from tokenloom.events import words as reserved
 from tokenloom.events.code_maps.applying import TableMapper
 from tokenloom.events.code_maps.rules import CodeMap
 from tokenloom.events.learned import Learned
+from tokenloom.events.reference import frames, steps
 from tokenloom.io.collated import EventColumns
 from tokenloom.support.errors import TokenloomWarning
 from tokenloom.support.notices import plural
 from tokenloom.views.catalog import ParquetFile
-from tokenloom.views.show.events import trace_events
 
 MAX_TOKENS = 200_000
 _BIN = re.compile(r"_Q([0-9]+)(?=_|$)")
@@ -218,13 +219,13 @@ def _attach_events(tokens: list[Token], events: pa.Table, learned: Learned) -> b
     """Give each token its event, and say whether the events do give these tokens."""
     if not len(events):
         return False
-    # Woven notes have no events, and may bring clocks and spacers of their own.
+    # Notes have no events, and may bring clocks and spacers of their own.
     is_structural = re.compile(reserved.STRUCTURAL_WORDS).match
     skipped = {n for n, word in enumerate(learned.lookup.words) if is_structural(word)}
     if learned.notes:
         skipped.update(range(learned.notes.first, learned.notes.end))
     stored = [each for each in tokens if each.token not in skipped]
-    traced = [row for row in trace_events(events, learned).rows() if row[0] not in skipped]
+    traced = [row for row in _trace_events(events, learned).rows() if row[0] not in skipped]
     uses_parents = learned.settings.fall_back_to_parents
     if len(stored) != len(traced) or not all(
         each.token == row[0] or (uses_parents and row[0] == 0)
@@ -306,3 +307,38 @@ def _last_subword_ends(
         GROUP BY ALL"""
     rows = views.execute(query, [documents]).fetchall()
     return {(corpus, document): end for corpus, document, end in rows}
+
+
+def _trace_events(events: pa.Table, learned: Learned) -> pl.DataFrame:
+    """Tokenize one subject's events, and give a row for each token, in order.
+
+    A stored timeline has only tokens, so an `UNK` says nothing, and a bin hides its value. The
+    tokenizer's reference steps keep each event's columns beside its tokens.
+
+    The columns are `token`, its event's `code`, `value` and `text`, and `is_main`. That flags one
+    token of each event: the one with its bin, or else with its code. Parent codes are not tried.
+    """
+    settings = learned.settings
+    frame = frames.with_standard_types(pl.LazyFrame(events))
+    frame = frame.filter(steps.code.str.strip_chars() != "")
+    if settings.insert_age:
+        keeping_values = settings.model_copy(update={"value_ranges": {}})
+        frame = frames.transformed(frame.collect(), keeping_values).lazy()
+    frame = steps.add_ends(frame.with_columns(value=steps.value))
+    frame = steps.add_clocks(frame.collect().lazy(), settings)
+    frame = steps.bin_data(frame, frames.bins_frame(learned.bins, settings.n_bins), settings)
+    frame = steps.insert_time_spacers(frame.collect().lazy(), settings)
+    frame = steps.get_pretokenized(frame.collect().lazy(), settings)
+    frame = steps.add_tokens(frame, frames.lookup_frame(learned.lookup), settings, {})
+
+    count = pl.col("token").list.len().cast(pl.Int64)
+    ends_in_text = pl.col("text_value").is_not_null() & pl.lit(not settings.fused)
+    return (
+        steps.in_timeline_order(frame, settings)
+        .with_columns(index=pl.int_ranges(count), main=count - 1 - ends_in_text.cast(pl.Int64))
+        .explode("token", "index")
+        .select(
+            "token", "code", "value", text="text_value", is_main=pl.col("index") == pl.col("main")
+        )
+        .collect()
+    )
