@@ -4,6 +4,7 @@ import re
 import shlex
 import subprocess
 import sysconfig
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -64,9 +65,25 @@ def test_the_demo_says_it_is_generated_and_shows_a_timeline(shown):
         assert expected in shown
 
 
+def test_the_demo_shows_a_whole_patient_growing_older_between_stays(home, shown):
+    assert re.search(r"AGE//61\n(.*\n)+.*TIME//3mt-6mt\n.*AGE//62\n(.*\n)+.*MEDS_DEATH", shown)
+    (command,) = (shlex.split(line) for line in shown.splitlines() if "--dataset lake" in line)
+    assert "AGE//62" in tokenloom(home, *command[1:]).stdout
+
+
+def test_the_demo_s_python_gives_the_items_that_it_counts(home, shown, monkeypatch):
+    monkeypatch.chdir(home)
+    names = {"tokenloom": import_module("tokenloom")}
+    exec(re.search(r"project = .*", shown)[0], names)
+    calls = re.findall(r"(project\.\w+_export.*)  # ([\d,]+)", shown)
+    assert len(calls) == 2
+    assert all(f"{len(eval(call, names)):,}" == count != "0" for call, count in calls)
+
+
 def test_the_demo_shows_words_and_subwords_beside_their_raw_text(shown):
     assert re.search(r"lakeside_notes: [\d,]+ documents", shown)
     assert re.search(r"\bword\b.*\bAdmission\b.*\b0\b.*\b9\b.*\bAdmission\b", shown)
+    assert "SpO2 | 95% | , | T | 37.1" in shown
     assert re.search(r"subwords \(0 unknown, 0.00%\), \d\.\d\d pieces per word", shown)
     assert re.search(r"\bsubword\b.*\bmission\b.*\b2\b.*\b9\b.*\bmission\b", shown)
 
@@ -100,7 +117,7 @@ def test_the_demo_labels_the_outcomes_that_its_events_have_after_a_day(home, sho
         SELECT dataset, subject_id, outcome, bool_or(code = outcome AND time_utc >= cut) AS value
         FROM (
             SELECT *, min(time_utc) OVER (PARTITION BY dataset, subject_id) + INTERVAL 1 DAY AS cut
-            FROM events
+            FROM events WHERE dataset <> 'lakeside_patients'
         ), (VALUES ('DSCG//expired'), ('XFR-IN//icu')) AS outcomes(outcome)
         GROUP BY ALL HAVING bool_or(time_utc > cut) ORDER BY ALL""")
     labels = project.sql("""

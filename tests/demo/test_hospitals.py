@@ -38,7 +38,7 @@ def test_every_recorded_fact_becomes_one_event_at_the_time_on_the_wards_clock(
 ):
     stays = tables.stays
     recorded = pl.concat(
-        [table["time"] for name, table in vars(tables).items() if name != "stays"]
+        [table["time"] for table in vars(tables).values() if "time" in table.columns]
         + [stays["admitted_at"]] * 3
         + [stays["discharged_at"]]
     )
@@ -65,6 +65,15 @@ def test_patients_return_only_after_leaving_alive_and_stay_in_one_split(hospital
     assert (returns["admitted_at"] > returns["last_discharged_at"]).all()
     assert "expired" not in returns["last_outcome"]
     assert (returns["split"] == returns["last_split"]).all()
+
+
+def test_a_date_of_birth_gives_the_age_at_each_admission(tables):
+    stays = tables.stays.join(tables.patients, on="patient_id", validate="m:1")
+    day = pl.col("admitted_at").dt.date()
+    born = pl.col("born_on")
+    reached = born.dt.offset_by(pl.format("{}y", "age"))
+    assert stays.select(day.is_between(reached, reached.dt.offset_by("1y1d")).all()).item()
+    assert len(stays) == len(tables.stays)
 
 
 def test_first_vitals_and_labs_foretell_death(tables):

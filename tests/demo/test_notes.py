@@ -40,11 +40,11 @@ def test_notes_are_the_same_whatever_happens_after_them(tables, notes):
         joined = rows.join(cutoffs, on="stay_id", maintain_order="left")
         return joined.filter(pl.col(time) <= pl.col("cutoff")).drop("cutoff")
 
-    charted = {name: until_cutoff(t, "time") for name, t in vars(tables).items() if name != "stays"}
+    charted = {name: until_cutoff(t, "time") for name, t in vars(tables).items() if "time" in t}
     stays = tables.stays.with_columns(
         pl.col("discharged_at") + timedelta(days=3), outcome=pl.lit("expired")
     )
-    rewritten = write_notes(Tables(stays, **charted), LAKESIDE.seed)
+    rewritten = write_notes(Tables(tables.patients, stays, **charted), LAKESIDE.seed)
     earlier = until_cutoff(notes, "written_at").filter(~pl.col("text").str.starts_with("End of"))
     assert len(earlier) > 1.5 * len(stays)
     assert earlier.join(rewritten, on=["id", "text"], how="anti").is_empty()

@@ -12,17 +12,26 @@ from tokenloom.support.errors import TokenloomError
 from tokenloom.support.scratch import HIDDEN_PREFIX
 
 WALL_CLOCK = "%d/%m/%Y %H:%M"
+MARKER = ".tokenloom-demo"
+CONFIGS = ("lakeside.yaml", "lakeside_patients.yaml", "hillcrest.yaml", "high_lactate.yaml")
 
-
+# The queries whose answers `tokenloom demo` prints, in order.
 START_OF_A_TIMELINE = """
     SELECT position, time, token, word FROM tokens
     WHERE dataset = 'lakeside' AND tokenizer = 'lakeside' AND subject_id = 'L0001'
-    ORDER BY position LIMIT 14"""
+    ORDER BY position LIMIT 10"""
+
+PATIENT = "52"  # has two stays, with a birthday between them
+A_WHOLE_PATIENT = f"""
+    SELECT position, time, word FROM tokens
+    WHERE dataset = 'lakeside_patients' AND subject_id = '{PATIENT}'
+        AND regexp_matches(word, '^(AGE|GENDER|HOSPITAL|MEDS|TIME//.*mt)')
+    ORDER BY position"""
 
 UNKNOWN_RATES = """
     SELECT dataset, tokenizer, count(*) AS tokens,
         round(100 * avg((token = 0)::INTEGER), 2) AS percent_unknown
-    FROM tokens WHERE tokenizer <> 'with_notes'
+    FROM tokens WHERE tokenizer NOT IN ('with_notes', 'whole_patient')
     GROUP BY ALL ORDER BY tokenizer DESC, dataset DESC"""
 
 FLAGGED_CODES = """
@@ -34,8 +43,14 @@ START_OF_A_NOTE = """
     SELECT level, position, token, piece, raw_start, raw_end,
         substring(text, raw_start + 1, raw_end - raw_start) AS raw_text
     FROM text_tokens JOIN documents USING (corpus, document_id)
-    WHERE corpus = 'lakeside_notes' AND document_id = 'L0001-01' AND raw_end BETWEEN 1 AND 25
+    WHERE corpus = 'lakeside_notes' AND document_id = 'L0001-01' AND raw_end BETWEEN 1 AND 17
     ORDER BY level DESC, position"""
+
+CLINICAL_WORDS = """
+    SELECT string_agg(piece, ' | ' ORDER BY position) AS words
+    FROM text_tokens JOIN documents USING (corpus, document_id)
+    WHERE corpus = 'lakeside_notes' AND document_id = 'L0001-01' AND level = 'word'
+        AND raw_start BETWEEN strpos(text, 'SBP') - 1 AND strpos(text, '°C')"""
 
 NOTE_IN_A_TIMELINE = """
     SELECT position, tokens.time, token, word, document_id,
@@ -62,8 +77,6 @@ SUGGESTIONS = {
 }
 
 
-MARKER = ".tokenloom-demo"
-
 PROJECT_FILE = """\
 # yaml-language-server: $schema=.tokenloom/schema.json
 # The Tokenloom demo. Its data is generated: no real patient is in it.
@@ -73,6 +86,7 @@ output: out
 datasets:
   lakeside: {tables: data/lakeside, collation: lakeside.yaml}
   hillcrest: {tables: data/hillcrest, collation: hillcrest.yaml}
+  lakeside_patients: {tables: data/lakeside, collation: lakeside_patients.yaml}
 
 tokenizers:
   lakeside:
@@ -86,6 +100,16 @@ tokenizers:
     extends: lakeside  # the same ids for events, and after them the notes' subwords
     train_on: [lakeside]
     notes: {corpora: [lakeside_notes], max_tokens: 512}
+  whole_patient:
+    train_on: [lakeside_patients]
+    config:  # for MIMIC-IV and OMOP, `config: whole_patient` sets all this and more
+      insert_age: true
+      insert_spacers: true
+      repeat_spacers: true  # so that a gap of years keeps its length
+      complete_vocabulary: true
+      tie_aware_bins: true
+      ordering: [TIME, AGE, GENDER, HOSPITAL_ADMISSION, TRANSFER_TO, LAB, HOSPITAL_DISCHARGE,
+        MEDS_DEATH]
 
 corpora:
   lakeside_notes:
@@ -97,6 +121,7 @@ corpora:
       cleaning_profile: clinical  # keeps numbers, signs and case, and knows headers and lists
       subword: {source: core_bpe_en}  # built in, so nothing is downloaded
       record_paragraph_offsets: true
+    export: true  # as tensors, like the timelines
 
 tasks:
   first_day:  # from the first 24 hours of a stay, predict how it goes on
@@ -115,13 +140,14 @@ README = """\
 The data here is generated. Both hospitals and all their patients are invented, and the values are
 no clinical reference.
 
-- `tokenloom.yaml` declares two datasets, a tokenizer for each, and a corpus of notes that is
-  split into words and subwords. The tokenizer `with_notes` weaves them into Lakeside's timelines.
+- `tokenloom.yaml` declares three datasets, an event tokenizer for each, and a corpus of notes that
+  is split into words and subwords. The tokenizer `with_notes` weaves them into Lakeside's stays.
 - Its task `first_day` labels each stay with what follows its first 24 hours.
 - `high_lactate.yaml` is an ACES task file, with any number of predictions for each stay.
 - `data/` holds each hospital's raw tables: Lakeside's in Parquet, Hillcrest's in CSV.
 - `data/lakeside_notes.parquet` holds generated clinical notes about Lakeside's stays.
 - `lakeside.yaml` and `hillcrest.yaml` say how those tables become events. A subject is one stay.
+- `lakeside_patients.yaml` reads Lakeside's tables again. A subject is a patient, from birth on.
 - `out/` holds what `tokenloom run` makes. `tokenloom sql` lists the views over it.
 - `out/datasets/*/collation_report.json` says what became of every row of the tables.
 
@@ -138,7 +164,7 @@ def write_demo(folder: Path) -> None:
     """Write the files of the demo that are missing, and replace none."""
     _refuse_other_uses(folder)
     texts = {MARKER: "format_version: 1\n", "README.md": README, "tokenloom.yaml": PROJECT_FILE}
-    for config in ("high_lactate.yaml", *(f"{hospital.name}.yaml" for hospital in HOSPITALS)):
+    for config in CONFIGS:
         texts[config] = files("tokenloom.demo").joinpath(config).read_text(encoding="utf-8")
     with publish(folder) as staging:
         for name, text in texts.items():

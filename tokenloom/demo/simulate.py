@@ -164,6 +164,7 @@ def _repeats(counts: Indices) -> tuple[Indices, Indices]:
 
 @dataclass(frozen=True)
 class Tables:
+    patients: pl.DataFrame
     stays: pl.DataFrame
     transfers: pl.DataFrame
     vitals: pl.DataFrame
@@ -175,8 +176,10 @@ def simulate(hospital: Hospital) -> Tables:
     """Generate a hospital's tables. The same hospital always gives the same ones."""
     rng = np.random.default_rng(hospital.seed)
     recorder = _Recorder(hospital, _draw_courses(hospital.patients, rng), rng)
+    stays = recorder.stays()
     return Tables(
-        recorder.stays(),
+        recorder.patients(stays),
+        stays,
         recorder.transfers(),
         recorder.vitals(),
         recorder.labs(),
@@ -210,6 +213,18 @@ class _Recorder:
                 ),
             }
         )
+
+    def patients(self, stays: pl.DataFrame) -> pl.DataFrame:
+        """Give each patient the date of birth that fits their age at admission."""
+        age_at_beginning = self.courses.age - self.courses.admitted / HOURS_PER_YEAR
+        years, part = np.divmod(age_at_beginning, 1)
+        hours = ((1 - part) * HOURS_PER_YEAR).astype("timedelta64[h]")
+        next_birthday = pl.Series(BEGINNING + hours).dt.date()
+        born = next_birthday.dt.offset_by(
+            pl.Series(-years - 1).cast(pl.Int64).cast(pl.String) + "y"
+        )
+        rows = stays.select("patient_id", born_on=born, sex="sex")
+        return rows.unique("patient_id", keep="first", maintain_order=True)
 
     def transfers(self) -> pl.DataFrame:
         """Beds are reviewed on arrival and every six hours; a row is a move to another unit."""
