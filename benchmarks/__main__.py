@@ -28,6 +28,7 @@ RUNS = [
     "text_for_models",
     "queries",
     "limits",
+    "kills",
 ]
 
 

@@ -1,1 +1,1 @@
-"""Each limit of docs/limits.md, tried under a cap on memory and time."""
+"""Each limit of docs/reference/limits.md, tried under a cap on memory and time."""

@@ -12,7 +12,7 @@ import psutil
 
 from benchmarks.limits.case import Case
 
-AREAS = ["ingest", "events", "text", "project", "tasks"]
+AREAS = ["ingest", "events", "text", "project", "tasks", "label_files"]
 MEMORY_CAP = 2 * 2**30
 SECONDS_CAP = 60
 POLL_SECONDS = 0.02

@@ -1,17 +1,14 @@
 """The limits of tokenizing, code maps, labels and exports."""
 
 import json
-import subprocess
-import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
 
 import polars as pl
 
-from benchmarks.limits.case import Case
-
-Prepare = Callable[[Path], list[str]]
+from benchmarks.limits.case import Case, Prepare, tokenize
+from tokenloom.events.tokenizer_file import MAX_FILE_BYTES
 
 START = datetime(2024, 1, 1)
 TOKENIZE = ["tokenize", "-p", "."]
@@ -32,8 +29,7 @@ def collate(folder: Path, codes: int = 1, splits: int = 1, days: int = 2) -> Non
 
 def tokenized(folder: Path, codes: int = 1, splits: int = 1) -> None:
     collate(folder, codes, splits)
-    command = [sys.executable, "-m", "tokenloom", *TOKENIZE]
-    subprocess.run(command, cwd=folder, check=True, capture_output=True)
+    tokenize(folder)
 
 
 def tokenizing(settings: Mapping[str, object], codes: int = 1, days: int = 2) -> Prepare:
@@ -70,6 +66,30 @@ def saved_with(section: str) -> Prepare:
         return [*TOKENIZE, "-t", "edited.yaml"]
 
     return prepare
+
+
+def saved_of_size(size: int, edited: bool = False) -> Prepare:
+    """Add words to a saved tokenizer, up to `size` bytes. An edited one needs the YAML parser."""
+
+    def prepare(folder: Path) -> list[str]:
+        tokenized(folder)
+        head, _, rest = (folder / "tokenizer.yaml").read_text().partition("\nsubjects:")
+        head, lookup = head.partition("\ndecoding:")[0], rest.partition("\nlookup:\n")[2]
+        first, row = lookup.count("\n"), '  "DIAGNOSIS//{0:08}": {0}\n'
+        end = first + (size - len(head) - len(lookup) - 100) // len(row.format(10**6))
+        with (folder / "large.yaml").open("w") as file:
+            file.write(f"{head}\nlookup:{'  # edited' * edited}\n{lookup}")
+            file.writelines(map(row.format, range(first, end)))
+        return [*TOKENIZE, "-t", "large.yaml"]
+
+    return prepare
+
+
+def oversized(folder: Path) -> list[str]:
+    collate(folder)
+    with (folder / "large.yaml").open("wb") as file:
+        file.truncate(MAX_FILE_BYTES + 1)
+    return [*TOKENIZE, "-t", "large.yaml"]
 
 
 def aliases(levels: int) -> str:
@@ -122,6 +142,9 @@ CASES = [
     Case("tokenizer.yaml nested 17 deep", saved_with(f"extra: {'[' * 17}{']' * 17}"), "16 levels"),
     Case("tokenizer.yaml nested 100,000 deep", saved_with(f"extra: {'[' * 100_000}"), "nest"),
     Case("tokenizer.yaml with aliases that expand 9^11 times", saved_with(aliases(12)), "aliases"),
+    Case("tokenizer.yaml at its limit of size", saved_of_size(128 << 20)),
+    Case("tokenizer.yaml edited, at its limit of size", saved_of_size(64 << 20, True)),
+    Case("tokenizer.yaml past its limit of size", oversized, "at most"),
     Case("1,000 outcomes", winnowing(EVERY_LAB, codes=1000)),
     Case("1,001 outcomes", winnowing(EVERY_LAB, codes=1001), "limit is 1,000"),
     Case("1,000 outcome patterns on 20,000 words", patterns(1000)),

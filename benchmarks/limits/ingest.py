@@ -1,11 +1,11 @@
-"""The limits of YAML, overrides, expressions and raw tables."""
+"""The limits of YAML, overrides, expressions, raw tables and joins."""
 
 import gzip
 import json
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks.limits.case import Case
+from benchmarks.limits.case import Case, Prepare
 
 CONFIG = """\
 subject_id: id
@@ -17,15 +17,12 @@ entries:
 """
 HEADER, ROW = "id,at,test", "1,2020-01-01,a"
 ENDLESS = "    hierarchy: {column: test, parent_expr: test || 'x'}\n"
-EACH_TO_EACH = """\
-    augmentation_tables: [{table: labs, key: test, validation: "m:m"}]
-"""
 MIB = 2**20
 
 
 def collating(
     more_config: str = "", table: Callable[[], str] = lambda: f"{HEADER}\n{ROW}\n"
-) -> Callable[[Path], list[str]]:
+) -> Prepare:
     def prepare(folder: Path) -> list[str]:
         (folder / "config.yaml").write_text(CONFIG + more_config, "utf-8")
         (folder / "labs.csv.gz").write_bytes(gzip.compress(table().encode(), 1))
@@ -34,34 +31,56 @@ def collating(
     return prepare
 
 
-def aliases(first: str, link: str, levels: int) -> Callable[[Path], list[str]]:
+def aliases(first: str, link: str, levels: int) -> Prepare:
     lines = (f"a{n + 1}: &a{n + 1} {link.replace('*', f'*a{n}')}\n" for n in range(levels))
     return collating(f"a0: &a0 {first}\n" + "".join(lines))
 
 
-def expression(text: str) -> Callable[[Path], list[str]]:
+def expression(text: str) -> Prepare:
     return collating(f"    with_col_expr: {json.dumps(text)}\n")
 
 
-def chain(link: str, times: int) -> Callable[[Path], list[str]]:
+def chain(link: str, times: int) -> Prepare:
     return expression('pl.col("test")' + link * times)
 
 
-def summed(terms: int) -> Callable[[Path], list[str]]:
+def summed(terms: int) -> Prepare:
     return expression(f"pl.sum_horizontal({'pl.lit(1),' * terms})")
 
 
-def wide(columns: int) -> Callable[[Path], list[str]]:
+def wide(columns: int) -> Prepare:
     names = "".join(f",c{n}" for n in range(columns - 3))
     return collating(table=lambda: f"{HEADER}{names}\n{ROW}{',' * (columns - 3)}\n")
 
 
-def long_row(size: int) -> Callable[[Path], list[str]]:
+def long_row(size: int) -> Prepare:
     return collating(table=lambda: f"{HEADER},note\n{ROW},{'x' * size}\n")
 
 
-def titled(lines: int) -> Callable[[Path], list[str]]:
+def titled(lines: int) -> Prepare:
     return collating(table=lambda: "title\n" * lines + f"{HEADER}\n{ROW}\n")
+
+
+def joining(joins: int, rows: int = 1, matches: int = 1, onto: str = "entry") -> Prepare:
+    """Join a table again and again to `rows` subjects, each of which `matches` rows of it."""
+    join = {"table": "names", "key": "test", "validation": "m:m"}
+    tables = [join | {"column_prefix": f"j{n}_"} for n in range(joins)]
+    names = [f"j{n}_name" for n in range(joins)]
+    parts: dict[str, dict[str, object]] = {
+        "reference": {"table": "labs", "start_time": "at"},
+        "entry": {"table": "labs", "code": names if onto == "entry" else "test", "time": "at"},
+    }
+    parts[onto]["augmentation_tables"] = tables
+    config = {"subject_id": "id", "reference": parts["reference"], "entries": [parts["entry"]]}
+
+    def prepare(folder: Path) -> list[str]:
+        labs = "".join(f"{n},2020-01-01,a\n" for n in range(rows))
+        arguments = collating(table=lambda: f"{HEADER}\n{labs}")(folder)
+        (folder / "config.yaml").write_text(json.dumps(config), "utf-8")
+        (folder / "names.csv").write_text("test,name\n" + "a,b\n" * matches, "utf-8")
+        return arguments
+
+    return prepare
 
 
 DOUBLING = '.str.replace_all("a", "aa")'
@@ -91,11 +110,18 @@ CASES = [
     Case("padding to a billion characters", chain(".str.zfill(1000000000)", 1), "at most 1,000"),
     Case("splitting into a billion parts", chain('.str.splitn("", 1000000000)', 1), "at most"),
     Case("hierarchy with no top", collating(ENDLESS), "limit of 100 levels"),
+    Case("join of 1,448 rows to 1,448 each", joining(1, rows=1_448, matches=1_448)),
+    Case("join of 10,000 rows to 10,000 each", joining(1, 10_000, 10_000), "limit of 2,097,152"),
+    Case("20 joins that each double the rows", joining(20, matches=2)),
+    Case("40 joins that each double the rows", joining(40, matches=2), "limit of 2,097,152"),
     Case(
-        "join of 10,000 rows to 10,000 each",
-        collating(EACH_TO_EACH, lambda: f"{HEADER}\n" + f"{ROW}\n" * 10_000),
+        "reference joined to 20,000 rows each",
+        joining(1, 20_000, 20_000, onto="reference"),
         "limit of 2,097,152",
     ),
+    Case("100 joins of 500,000 rows", joining(100, rows=500_000)),
+    Case("100 joins onto a reference of 500,000", joining(100, rows=500_000, onto="reference")),
+    Case("5,000 joins", joining(5_000), "limit of 100"),
     Case("table of 20,000 columns", wide(20_000)),
     Case("table of 200,000 columns", wide(200_000), "limit of 20,000"),
     Case("CSV row just under 4 MiB", long_row(4 * MIB - 1000)),
