@@ -10,7 +10,7 @@ from tokenloom import text
 REFERENCE = ["reference/text.md", "reference/subwords.md"]
 
 
-@pytest.mark.parametrize("page", ["concepts/text.md", "reference/text.md", "keemena.md"])
+@pytest.mark.parametrize("page", ["concepts/text.md", "reference/text.md", "reference/peers.md"])
 def test_the_python_examples_hold(page, tmp_path):
     assert any("assert" in block.text for block in blocks(page))
     follow(page, tmp_path, skip={"tokenloom"})
