@@ -1,4 +1,4 @@
-"""Measure every figure of docs/performance.md: python -m benchmarks"""
+"""Measure every figure of docs/reference/performance.md: python -m benchmarks"""
 
 import subprocess
 import sys

@@ -148,6 +148,26 @@ def test_a_project_reads_with_no_run(stored):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("pinned", ["true", "false"])
+def test_a_whole_project_refreshes_with_its_ids_unchanged(stored, pinned):
+    file = stored / "tokenloom.yaml"
+    file.write_text(file.read_text("utf-8").replace("pinned: true", f"pinned: {pinned}"), "utf-8")
+    queries = [
+        "SELECT tokenizer, token, word FROM lookup",
+        "SELECT dataset, subject_id, position, token, time FROM tokens",
+        "SELECT document_id, level, position, token, piece FROM text_tokens",
+    ]
+
+    def ids():
+        return [Project.load(stored).sql(f"{query} ORDER BY ALL").rows() for query in queries]
+
+    before = ids()
+    assert "tokens_times[here@words]" in Project.load(stored).run(force=True).built
+    assert ids() == before
+    assert not Project.load(stored).run().built
+
+
+@pytest.mark.slow
 def test_a_pinned_tokenizer_keeps_its_ids_when_its_data_changes(stored):
     before = Project.load(stored).sql("FROM lookup ORDER BY token")
     with (stored / "raw/labs.csv").open("a", encoding="utf-8") as labs:

@@ -101,6 +101,23 @@ def test_a_pinned_tokenizer_is_kept_and_named_once_its_data_changes(tmp_path, ca
     assert snapshot(project.output) == before
 
 
+@pytest.mark.slow
+def test_a_pinned_tokenizer_that_is_renamed_stays_until_the_user_lets_it_go(tmp_path, capsys):
+    for pinned in (False, True):  # the pin is set on a tokenizer that is up to date
+        run(write_project(tmp_path, tokenizers={"t": {"train_on": ["a"], "pinned": pinned}}))
+    before = snapshot(tmp_path / "out/tokenizers/t")
+    run(write_project(tmp_path, tokenizers={"renamed": {"train_on": ["a"]}}))
+    clean(tmp_path)
+    said = printed(capsys)
+    assert '"t" is no longer in the project file' in said
+    assert "Check them" not in said
+    assert snapshot(tmp_path / "out/tokenizers/t") == before
+    assert not (tmp_path / "out/timelines/a@t").exists()
+    (tmp_path / "out/kept_tokenizers/t/.pinned").unlink()
+    clean(tmp_path)
+    assert not list(tmp_path.glob("out/*/t"))
+
+
 def test_a_kept_tokenizer_stays_while_frozen_names_it(tmp_path, capsys):
     run(write_project(tmp_path))
     write_dataset(tmp_path / "data/a", code="LAB//other")

@@ -70,7 +70,9 @@ def removed_outputs(pipeline: Pipeline) -> dict[Output, Manifest]:
 def find_unneeded(pipeline: Pipeline) -> list[Unneeded]:
     """List what `delete` would remove. Nothing that a step reads is among it."""
     sources = _local_sources(pipeline)
+    pinned = _pinned_folders(pipeline)
     found = [*_removed(pipeline), *_kept_tokenizers(pipeline), *_work_folders(pipeline)]
+    found = [each for each in found if each.place not in pinned]
     home = instance_folder(pipeline.folder)
     history = [*(home / name for name in _HISTORY), state_folder(pipeline.folder) / "failures"]
     if history := [path for path in history if path.exists()]:
@@ -126,12 +128,34 @@ def what_remains(pipeline: Pipeline, unneeded: Sequence[Unneeded]) -> Iterator[s
                 f'The tokenizer "{name}" is frozen from {config.frozen}, which may hold words '
                 f"and values of patients who have left. {spread} It is kept."
             )
+    for name, store in _removed_pins(pipeline).items():
+        yield (
+            f'The tokenizer "{name}" is no longer in the project file, and may hold words and '
+            "values of patients who have left. It is kept, since it was pinned. If no model "
+            f"needs it, delete {store.pin_mark} and clean again."
+        )
     going = {path for each in unneeded for path in each.paths}
     if others := sorted(str(path) for path in _other_files(pipeline) - going):
         yield (
             f"Kept, since the project reads them or did not write them as they are: "
             f"{first_few(others)}. Check them for patient data yourself."
         )
+
+
+def _removed_pins(pipeline: Pipeline) -> dict[str, TokenizerStore]:
+    """The tokenizers that were pinned when they left the project file."""
+    live = [TokenizerStore(pipeline.stored("lookup", n)) for n in pipeline.config.tokenizers]
+    stores = {
+        folder.name: TokenizerStore(pipeline.stored("lookup", folder.name))
+        for folder in sorted(pipeline.output.glob("kept_tokenizers/*/"))
+        if not any(_is_same(store.kept, folder) for store in live)
+    }
+    return {name: store for name, store in stores.items() if store.pin_mark.exists()}
+
+
+def _pinned_folders(pipeline: Pipeline) -> set[Path]:
+    stores = _removed_pins(pipeline).values()
+    return {folder for store in stores for folder in (store.folder, store.spare)}
 
 
 def _removed(pipeline: Pipeline) -> Iterator[Unneeded]:
@@ -185,6 +209,7 @@ def _other_files(pipeline: Pipeline) -> set[Path]:
             ours.update(step.folder / name for name in manifest.files)
     for name in pipeline.config.tokenizers:
         ours.update(TokenizerStore(pipeline.stored("lookup", name)).spare.glob("*"))
+    ours.update(path for folder in _pinned_folders(pipeline) for path in folder.glob("*"))
     tops = {stage.folder.partition("/")[0] for stage in STAGES.values()} | {"kept_tokenizers"}
     found = {path for top in tops for path in (pipeline.output / top).rglob("[!.]*")}
     found = {p for p in found if not any(map(_WORK_FOLDER.fullmatch, p.parts)) and p.is_file()}

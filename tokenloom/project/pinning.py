@@ -55,6 +55,14 @@ class TokenizerStore:
     def spare(self) -> Path:
         return self.kept / "current"
 
+    @property
+    def pin_mark(self) -> Path:
+        """An empty file, there if the last run found the tokenizer pinned.
+
+        It tells `clean` of the pin after the tokenizer is renamed or leaves the project file.
+        """
+        return self.kept / ".pinned"
+
     def record(self) -> Manifest | None:
         """The manifest of the last complete tokenizer. Bins with no lookup do not count."""
         stored = read_manifest(self.folder / _MANIFEST_FILE)
@@ -68,7 +76,15 @@ class TokenizerStore:
         digest = record.files[TOKENIZER_FILE].sha256
         return next((path for path in self.files() if hash_file(path) == digest), None)
 
-    def copy_to_spare(self) -> None:
+    def protect(self, is_pinned: bool) -> None:
+        """Bring the spare copy and the mark of a pin up to date."""
+        self._copy_to_spare()
+        if not is_pinned:
+            self.pin_mark.unlink(missing_ok=True)
+        elif not self.pin_mark.exists():
+            self.pin_mark.touch()
+
+    def _copy_to_spare(self) -> None:
         """Keep a second copy of the present tokenizer, unless there is a whole one."""
         files = {n: (self.folder / n).read_bytes() for n in (TOKENIZER_FILE, _MANIFEST_FILE)}
         with suppress(OSError):

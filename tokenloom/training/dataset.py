@@ -168,7 +168,7 @@ class TimelineDataset:
         return len(self._layout if self._pasts is None else self._pasts)
 
     def __getitem__(self, index: int) -> Item:
-        """Read an item. docs/export.md lists its keys."""
+        """Read an item. docs/reference/export.md lists its keys."""
         index = range(len(self))[index]
         if self._pasts is None:
             item = self._assemble(self._layout.spans(index))

@@ -87,7 +87,7 @@ def _lookup_step(pipeline: "Pipeline", key: PartitionKey) -> Step:
         build=build,
         upstream=[*bins.upstream, bins],
         read_with=[bins],
-        after_publishing=store.copy_to_spare,
+        after_publishing=lambda: store.protect(config.pinned),
     )
     return pin(step, store) if config.pinned else step
 

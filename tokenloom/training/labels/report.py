@@ -169,7 +169,7 @@ def _long_records(stats: CutStatistics, by_split: dict[str, SplitCounts]) -> lis
         f"The records of {count:,} of {plural(labelled, 'subject')} span over {LONG_RECORD_YEARS} "
         "years, but a cut by time gives each subject one prediction, counted from the record's "
         "start and not from any stay. To predict at each admission or discharge, use an ACES task: "
-        "`tokenloom label --aces`, or `aces` under a project's tasks. See docs/tasks.md."
+        "`tokenloom label --aces`, or `aces` under a project's tasks. See docs/concepts/labels.md."
     )
     return [Notice("long_records", count, message)] if count and count >= _MANY * labelled else []
 
