@@ -20,7 +20,8 @@ LAYERS = [
     {"project"},
     {"resources"},
     {"assets"},
-    {"api", "cli"},
+    {"api"},
+    {"cli"},
 ]
 HEIGHT = {package: height for height, layer in enumerate(LAYERS) for package in layer}
 

@@ -88,6 +88,28 @@ def test_run_and_clean_leave_no_trace_of_a_withdrawn_patient(tmp_path, capsys):
     assert stale(project) == {}
 
 
+@pytest.mark.slow
+def test_a_withdrawn_patients_notes_and_labels_go_too(tmp_path):
+    tokenizers = {"t": {"train_on": ["a"], "notes": {"corpora": ["notes"]}}}
+    corpus = {"source": "notes.csv", "dataset": "a", "subject_column": "who", "time_column": "at"}
+    corpus |= {"export": True, "train_tokenizer": {"model": "wordpiece", "min_frequency": 1}}
+    sections = {"corpora": {"notes": corpus}, "tasks": {"task": {"labels": "labels.csv"}}}
+    for withdrawn in (False, True):
+        write_patients(tmp_path, withdrawn)
+        texts = {"p0": "no fever", "p1": "rests"} | ({} if withdrawn else {ID: f"has {WORD}"})
+        rows = pl.DataFrame({"who": texts.keys(), "text": texts.values()})
+        rows = rows.with_columns(at=pl.lit("2020-01-01 08:00"))
+        rows.write_csv(tmp_path / "notes.csv")
+        labels = rows.select(subject_id="who", prediction_time="at", boolean_value=True)
+        labels.write_csv(tmp_path / "labels.csv")
+        run(write_project(tmp_path, tokenizers=tokenizers, **sections))
+        if not withdrawn:
+            holders = {path.split("/")[1] for path in traces(tmp_path) if path.startswith("out/")}
+            assert {"corpora", "labels", "exports", "timelines"} <= holders
+    clean(tmp_path)
+    assert traces(tmp_path) == set()
+
+
 def test_a_pinned_tokenizer_is_kept_and_named_once_its_data_changes(tmp_path, capsys):
     write_patients(tmp_path)
     run(project := write_project(tmp_path, tokenizers={"t": {"train_on": ["a"], "pinned": True}}))

@@ -115,9 +115,9 @@ def test_a_row_with_only_a_date_takes_its_fallback_time(tmp_path):
 """
     entry = LABS | {"fallback_date": "on", "fallback_time": "clock"}
     run = Collation(tmp_path, {"labs": table}, [entry])
-    ends = [day(number, 23, 59, 59) for number in range(5, 9)]
+    later = [day(5, 23, 59, 59), day(6, 21, 30), day(7, 23, 59, 59), day(8, 23, 59, 59)]
     timed = [day(2, 8), day(3, 9, 30), day(4, 14, 5, 10)]
-    assert [time for _, time in run.rows("code", "time")] == timed + ends
+    assert [time for _, time in run.rows("code", "time")] == timed + later
 
 
 def test_a_reference_key_gives_rows_to_the_stays_that_they_fall_in(tmp_path):

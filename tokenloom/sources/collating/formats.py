@@ -186,17 +186,18 @@ def day_bounds(times: pl.Series, date_zone: str | None) -> tuple[pl.Series, pl.S
 
 
 def at_time_of_day(days: pl.Series, clocks: Dictionary) -> pl.Series:
-    """Put each day at its time of day, such as 8:30 or 14:05:10, on the days' own clock.
+    """Put each day at its time of day, such as 8:30 PM or 14:05:10, on the days' own clock.
 
     The result is null for any other text, and for midnight, which mostly means an unknown time.
     """
     dtype = days.dtype
     assert isinstance(dtype, pl.Datetime)
     text = clocks.values.cast(pl.String).str.strip_chars()
-    times = text.str.to_time("%H:%M:%S%.f", strict=False)
-    times = times.fill_null(text.str.to_time("%H:%M", strict=False))
+    forms = ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f %p", "%I:%M %p")
+    times = pl.select(pl.coalesce(text.str.to_time(f, strict=False) for f in forms)).to_series()
     times = times.set((times.to_physical() == 0).fill_null(False), None)
     if not times.count():
         return days.clear(len(days))
-    wall = days.dt.date().dt.combine(times.gather(clocks.indices), dtype.time_unit)
-    return wall.dt.replace_time_zone(dtype.time_zone, ambiguous="latest", non_existent="null")
+    wall = pl.lit(days).dt.date().dt.combine(pl.lit(times.gather(clocks.indices)), dtype.time_unit)
+    local = wall.dt.replace_time_zone(dtype.time_zone, ambiguous="latest", non_existent="null")
+    return pl.select(local).to_series()
