@@ -102,8 +102,8 @@ tokenizers:
   _: Event tokenizers by name. If left out, each dataset gets one of its own name. `{}` means none.
   train_on: The datasets whose `train` subjects it learns from. It is applied to these too. Required unless it is `frozen`.
   apply_to: Further datasets to tokenize with it.
-  frozen: A saved `tokenizer.yaml`, Tokenloom's or cocoa's, to use as it is.
-  extends: Another tokenizer of the project. Its settings, breaks and ids are kept, and the codes and words of `train_on` are added.
+  frozen: A saved `tokenizer.yaml`, Tokenloom's or cocoa's, to use as it is. It takes no `train_on`, `extends`, `config` or `pinned`.
+  extends: Another tokenizer of the project. Its settings, breaks and ids are kept, so it takes no `config`. The codes and words of `train_on` are added.
   pinned: Learns it once, and keeps its ids and breaks when the data changes.
   transfer:
     _: What the transfer report of each dataset is checked against.
@@ -133,18 +133,18 @@ tokenizers:
     value_ranges: For each pattern of codes, `[low, high]`, with `null` for an open end. A value outside is removed.
     min_training_subjects: A word that fewer training subjects have becomes `UNK`.
     bin_codes_without_breaks: A value whose code had none in training gets `Q0`. If false, it gets no bin.
-    fall_back_to_code: An unknown fused word takes the token of its code.
+    fall_back_to_code: An unknown fused word takes the token of its code. It needs `fused`.
     code_parts: For each pattern of hierarchical codes, the lengths or the separator at which they are cut.
     code_parts_from: Whether the lengths in `code_parts` count from a code's last `//` or its first.
     insert_age: In place of `MEDS_BIRTH`, puts `AGE//years` before the first timed event, and before the first after each birthday.
-    repeat_spacers: A gap past the last bound repeats the last spacer, and then takes the remainder's.
+    repeat_spacers: A gap past the last bound repeats the last spacer, and then takes the remainder's. It needs `insert_spacers`.
     complete_vocabulary: Every spacer and clock, and every bin of a known code, has a token, seen in training or not.
     max_vocab_size: The number of words in the lookup. Those of the most training subjects stay.
     fall_back_to_parents: An event with no token takes that of its nearest known ancestor, by the dataset's `parent_codes`.
 
 corpora:
   _: Collections of text by name.
-  source: A file, folder or glob of text, JSON Lines, CSV or Parquet. It may be an s3://, gs:// or az:// URL.
+  source: A file, folder or glob of text, JSON Lines, CSV, Parquet or workbooks. It may be an s3://, gs:// or az:// URL.
   <<: &columns
     text_column: The column of texts. If left out, `text`. Null and empty texts keep their place, and are counted.
     id_column: The column of document ids. If left out, `id` where there is one. A missing or repeated id is refused.
@@ -222,7 +222,7 @@ tasks:
   _: Outcomes to predict, by name. Each has one of `aces`, `labels` and `config`.
   aces: The path of an ACES task file, which may give a subject any number of labels.
   predicates: The path of this dataset's predicates for that file.
-  labels: A MEDS label file, or a folder of them. It may be an s3://, gs:// or az:// URL.
+  labels: A MEDS label file as Parquet, CSV or a workbook, or a folder of them. It may be an s3://, gs:// or az:// URL.
   timelines: The timelines to label, each as `dataset@tokenizer`. All of them if left out.
   config:
     _: The outcomes, horizon and one cut for each subject, or the path of a YAML file with them.
