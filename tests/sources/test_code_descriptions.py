@@ -64,9 +64,10 @@ def test_ancestors_need_not_pass_the_filter_and_dropped_rows_describe_nothing(tm
     assert (run.totals.kept, described(run)) == (1, DESCRIBED)
 
 
-def test_an_expression_gives_parents_by_the_structure_of_a_code(tmp_path):
+@pytest.mark.parametrize("header", ["id,icd,v,at", "ID,ICD,V,AT"])
+def test_an_expression_gives_parents_by_the_structure_of_a_code(tmp_path, header):
     tables = {
-        "labs": "id,icd,v,at\n1,E1165,10,2020-01-03 01:00\n1,E8497,9,2020-01-03 01:00\n",
+        "labs": f"{header}\n1,E1165,10,2020-01-03 01:00\n1,E8497,9,2020-01-03 01:00\n",
         "titles": "icd,v,title\nE11,10,Diabetes\nE1165,10,Hyperglycemia\nE849,10,Other version\n",
     }
     parent = "CASE WHEN length(icd) > (CASE WHEN v = 9 THEN 4 ELSE 3 END) THEN left(icd, -1) END"

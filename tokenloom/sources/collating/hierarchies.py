@@ -37,8 +37,11 @@ class ParentsByExpression:
     def __init__(self, settings: Hierarchy) -> None:
         assert settings.parent_expr is not None
         self._expression = parse_expression(settings.parent_expr)
+        self._columns = settings.columns
 
     def find(self, rows: pl.DataFrame) -> tuple[pl.Series, pl.Series]:
+        # The table may spell its columns in another letter case than the expression does.
+        rows = pl.DataFrame(dict(zip(self._columns, rows, strict=True)))
         readers = TextReaders(
             lambda text: as_number(text, "."),
             lambda text: wall_clock(text, TimeOptions("UTC", "us")),
