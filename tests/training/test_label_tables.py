@@ -56,6 +56,12 @@ def test_csv_gives_the_labels_that_parquet_gives(folder, text):
     assert (rows.rows(), warned) == (expected.rows(), {"labels_without_time": 1})
 
 
+def test_a_category_is_one_class_however_its_accents_are_stored(folder):
+    text = f"{HEADER},categorical_value\na,{NOON},aig\u00fc\nb,{NOON},aigu\u0308\n"
+    rows, _ = label(folder, csv(folder, text))
+    assert rows["categorical_value"].to_list() == ["aig\u00fc"] * 2
+
+
 def test_a_workbook_is_read_with_its_times_and_booleans(folder):
     columns = {"prediction_time": [datetime(2024, 1, 13, 8, 30)], "boolean_value": [True]}
     pl.DataFrame({"subject_id": ["b"], **columns}).write_excel(folder / "l.xlsx")

@@ -128,7 +128,9 @@ class TextLabels:
         own = self.columns[name]
         if name == "categorical_value":
             _refuse_long_categories(self.path, batch.values(own).to_arrow())
-        if name in ("subject_id", "categorical_value"):
+            # Accents are joined to their letters, so that classes which look alike are one.
+            return batch[own].str.normalize("NFC").to_arrow().cast(pa.string())
+        if name == "subject_id":
             return batch[own].to_arrow().cast(pa.string())
         text = _without_missing(batch[own])
         if name == "prediction_time":
