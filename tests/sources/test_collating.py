@@ -120,6 +120,28 @@ def test_a_row_with_only_a_date_takes_its_fallback_time(tmp_path):
     assert [time for _, time in run.rows("code", "time")] == timed + later
 
 
+@pytest.mark.parametrize(
+    ("clock", "expected", "unreadable"),
+    [
+        ("2020-01-03 14:30:00", day(3, 14, 30), []),
+        ("1899-12-30T14:30", day(3, 14, 30), []),
+        ("1/3/2020 2:30 PM", day(3, 14, 30), []),
+        ("0 days 14:30:00", day(3, 14, 30), []),
+        ("2020-01-03", day(3, 23, 59, 59), []),
+        ("00:00", day(3, 23, 59, 59), []),
+        ("1430", day(3, 23, 59, 59), [1]),
+        ("14.30.00", day(3, 23, 59, 59), [1]),
+        ("14:30:00+02", day(3, 23, 59, 59), [1]),
+    ],
+)
+def test_a_fallback_time_is_read_or_warned_of(tmp_path, clock, expected, unreadable):
+    table = f"id,at,on,clock,test\n1,,2020-01-03,{clock},a\n1,2020-01-04 08:00,2020-01-04,?,b\n"
+    entry = LABS | {"fallback_date": "on", "fallback_time": "clock"}
+    run = Collation(tmp_path, {"labs": table}, [entry])
+    assert run.rows("time") == [(expected,), (day(4, 8),)]
+    assert [n.count for n in run.report.notices if n.kind == "unreadable_time_of_day"] == unreadable
+
+
 def test_a_reference_key_gives_rows_to_the_stays_that_they_fall_in(tmp_path):
     rows = ["p,2020-01-02,a", "p,2020-01-12,b", "p,2020-01-07,between", "nobody,2020-01-02,c"]
     run = Collation(

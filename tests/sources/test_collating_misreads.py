@@ -101,6 +101,17 @@ def test_comparators_give_their_limit_or_a_warning(collate):
     assert (run.totals.noted, warnings(run)) == ({"read_as_bound": 5, "not_a_number": 1}, {})
 
 
+def test_a_limit_may_keep_its_dot_among_decimal_commas(collate):
+    run = collate([f'1,{AT},a,"1,25"', f"1,{AT},a,<0.5"], VALUES, comparators="bound")
+    assert run.events["numeric_value"].to_list() == [1.25, 0.5]
+
+
+def test_a_result_that_gives_neither_a_number_nor_a_text_is_warned_of(collate):
+    words = {"with_col_expr": "nullif(value, '(2.5)') AS words", "text_value": "words"}
+    run = collate([f"1,{AT},a,(2.5)", f"1,{AT},a,POS"], VALUES | words)
+    assert warnings(run) == {"not_a_number": 1}
+
+
 def test_codes_saved_as_floats_stay_as_typed_with_a_warning(collate):
     rows = [f"1,{AT},5081.0,", f"1,{AT},5081,"]
     run = collate(rows)

@@ -66,8 +66,16 @@ def read_numbers(text: pl.Series, decimal_mark: DecimalMark) -> pl.Series:
 
 
 def read_limits(text: pl.Series, decimal_mark: DecimalMark) -> pl.Series:
-    """Parse the number in each result such as `<0.02` or `>= 50`. Any other text gives null."""
-    return read_numbers(text.cast(pl.String).str.extract(_COMPARATOR), decimal_mark)
+    """Parse the number in each result such as `<0.02` or `>= 50`. Any other text gives null.
+
+    A limit is text, so it keeps the lab's decimal mark when an export changes that of the numbers.
+
+    >>> read_limits(pl.Series(["<0,5", "<0.02", ">1.000", "7"]), ",").to_list()
+    [0.5, 0.02, 1000.0, None]
+    """
+    limits = text.cast(pl.String).str.extract(_COMPARATOR)
+    by_other_mark = read_numbers(limits, "," if decimal_mark == "." else ".")
+    return read_numbers(limits, decimal_mark).fill_null(by_other_mark)
 
 
 def is_rounded(values: pl.Series) -> bool:

@@ -324,7 +324,9 @@ def _fall_back_to_date(
     is_utc_midnight = times.to_physical() == first.dt.replace_time_zone(None).to_physical()
     is_date = first.is_not_null() & (times.is_null() | (times != rows[_EARLIEST]) | is_utc_midnight)
     if clock := plan.entry.fallback_time:
-        timed = at_time_of_day(first, _dictionary(rows, clock, distinct, is_exact=False))
+        clocks = _dictionary(rows, clock, distinct, is_exact=False)
+        timed, is_unknown = at_time_of_day(first, clocks)
+        counts.note("unreadable_time_of_day", clock, is_date & is_unknown)
         first, last = (timed.zip_with(timed.is_not_null(), each) for each in (first, last))
     rows = rows.with_columns(
         last.zip_with(is_date, times).alias(_TIME),
@@ -380,8 +382,10 @@ def _numbers(
         counts.note_codes("not_a_number", name, own_codes, numbers.gather(indices).is_null())
         is_na = (texts == "NA") & plan.transform.may_hold_na
         counts.note("na_text", name, is_na)
-        if not entry.text_value:
-            counts.note_codes("lost_text", name, own_codes, ~is_limit & ~is_na)
+        is_lost = ~is_limit & ~is_na
+        if entry.text_value:
+            is_lost &= rows[entry.text_value].gather(indices).is_null()
+        counts.note_codes("lost_text", name, own_codes, is_lost)
     numbers = numbers.cast(pl.Float32)
     if not (finite := numbers.is_finite()).all():
         counts.note_codes("not_finite", name, codes, ~finite)

@@ -15,7 +15,10 @@ from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice, first_few, named, plural, worst_codes
 
 # Kinds that serve a message alone. The report counts their rows under a wider kind, or not at all.
-_NOT_IN_REPORT = ("comparator", "lost_text", "na_text", "infinite", "nothing_joined")
+_NOT_IN_REPORT = (
+    *("comparator", "lost_text", "na_text", "infinite"),
+    *("nothing_joined", "unreadable_time_of_day"),
+)
 
 # Working columns, named so as not to clash with a table's own.
 CODE, DESCRIPTION = "__code__", "__description__"
@@ -46,6 +49,10 @@ _MESSAGES = {
     "unreadable_in_expression": (
         "Read as missing, in {}, text that an expression needs as a number, time or boolean",
         "Correct the text, or list it in null_values if it means missing.",
+    ),
+    "unreadable_time_of_day": (
+        "Put {} at the end of their date, since the fallback_time cannot be read",
+        "Write it as 14:05:30 or 2:05 PM, with no zone.",
     ),
     "moved_out_of_skipped_hour": ("Moved the time of {} out of an hour that clocks skipped", ""),
     "code_not_used": ("Gave {} the standard code that their prefix names, and no more", ""),

@@ -30,6 +30,8 @@ _SAMPLE_ROWS = 10_000
 
 _SECONDS = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86_400}
 _MOST_TICKS = 9.2e18
+# A date, or the "0 days" of pandas, that stands before a time of day or in its place.
+_LEADING_DATE = r"^(?:\d{1,4}[-/. ]\w{1,9}[-/. ]\d{4}|\d{4}[-/.]\d\d?[-/.]\d\d?|0 days)(?:T|\s*)"
 _UNREADABLE = (
     "this cannot be read as a time. Mend it, set time_format if the column is spelled another way, "
     "or set on_bad_time: drop to drop and count such rows."
@@ -185,19 +187,21 @@ def day_bounds(times: pl.Series, date_zone: str | None) -> tuple[pl.Series, pl.S
     return at(0), at(86_399)
 
 
-def at_time_of_day(days: pl.Series, clocks: Dictionary) -> pl.Series:
+def at_time_of_day(days: pl.Series, clocks: Dictionary) -> tuple[pl.Series, pl.Series]:
     """Put each day at its time of day, such as 8:30 PM or 14:05:10, on the days' own clock.
 
     The result is null for any other text, and for midnight, which mostly means an unknown time.
+    Also gives a mask of the text that is neither a time nor a date.
     """
     dtype = days.dtype
     assert isinstance(dtype, pl.Datetime)
-    text = clocks.values.cast(pl.String).str.strip_chars()
+    text = clocks.values.cast(pl.String).str.strip_chars().str.replace(_LEADING_DATE, "")
     forms = ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f %p", "%I:%M %p")
     times = pl.select(pl.coalesce(text.str.to_time(f, strict=False) for f in forms)).to_series()
+    unreadable = (times.is_null() & (text != "")).gather(clocks.indices)
     times = times.set((times.to_physical() == 0).fill_null(False), None)
     if not times.count():
-        return days.clear(len(days))
+        return days.clear(len(days)), unreadable
     wall = pl.lit(days).dt.date().dt.combine(pl.lit(times.gather(clocks.indices)), dtype.time_unit)
     local = wall.dt.replace_time_zone(dtype.time_zone, ambiguous="latest", non_existent="null")
-    return pl.select(local).to_series()
+    return pl.select(local).to_series(), unreadable
