@@ -83,7 +83,11 @@ def label(
     ] = None,
     labels: Annotated[
         str | None,  # since a Path would fold a URL's two slashes
-        typer.Option("--labels", metavar="PATH", help="A MEDS label file, or a folder of them."),
+        typer.Option(
+            "--labels",
+            metavar="PATH",
+            help="A label file (Parquet, CSV or workbook), or a folder of them.",
+        ),
     ] = None,
     code_map: CodeMapOption = None,
     threads: ThreadsOption = None,
