@@ -23,6 +23,7 @@ PAIRS = [
     ("hillcrest", "lakeside"),
     ("lakeside", "lakeside"),
     ("lakeside", "with_notes"),
+    ("lakeside_patients", "whole_patient"),
 ]
 
 
@@ -68,7 +69,7 @@ def test_the_python_example_counts_events(demo, monkeypatch, capsys):
 def test_sizes_of_splits(demo):
     assert answer(demo, 1).rows() == [
         (name, *row)
-        for name in ("hillcrest", "lakeside")
+        for name in ("hillcrest", "lakeside", "lakeside_patients")
         for row in with_splits(demo, name, demo.events(name).collect())
         .group_by("split")
         .agg(pl.col("subject_id").n_unique(), pl.len())

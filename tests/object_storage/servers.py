@@ -9,6 +9,7 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 
 import yaml
 from pyarrow import fs
@@ -58,7 +59,8 @@ def seaweed(folder):
         subprocess.Popen(command, cwd=folder, stdout=log, stderr=log) as server,
     ):
         try:
-            client = fs.S3FileSystem(
+            client = partial(
+                fs.S3FileSystem,
                 access_key=KEY,
                 secret_key=SECRET,
                 region="us-east-1",
@@ -66,14 +68,14 @@ def seaweed(folder):
                 allow_bucket_creation=True,
                 allow_delayed_open=True,
                 request_timeout=60,
-                retry_strategy=fs.AwsDefaultS3RetryStrategy(1),
             )
             deadline = time.monotonic() + 90
-            while not _accepts_objects(client):
+            while not _accepts_objects(client(retry_strategy=fs.AwsDefaultS3RetryStrategy(1))):
                 running = server.poll() is None and time.monotonic() < deadline
                 assert running, (folder / "log").read_text()[-2000:]
                 time.sleep(0.2)
-            yield ports["s3.port"], client
+            # On a busy machine the server fails some of the uploads that arrive together.
+            yield ports["s3.port"], client(retry_strategy=fs.AwsDefaultS3RetryStrategy(10))
         finally:
             server.kill()
 

@@ -188,6 +188,8 @@ def _cause(error: ErrorDetails, allowed: _AllowedKeys) -> str:
         bracketed = isinstance(value, list) and len(value) == 1  # as YAML reads [UNK]
         quotable = kind == "string_type" and (bracketed or isinstance(value, int | float))
         remedy = " Put it in quotes." if quotable else ""
+        if isinstance(value, str) and ":\xa0" in value:
+            remedy = " The space after its colon is a non-breaking one. Use a plain one."
         return f"expected {expected}, but got {_describe_value(value)}.{remedy}"
     return f"{error['msg'].removeprefix('Input ')}, but got {_describe_value(value)}."
 

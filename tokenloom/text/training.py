@@ -108,7 +108,7 @@ def train_on_cleaned(
                 "The training documents hold no text after cleaning, so no tokenizer can be "
                 "trained. Check the documents and the cleaning settings."
             )
-        trained = _train(
+        trained = train(
             _KeptTexts(kept), settings.model, settings.vocab_size, settings.min_frequency
         )
     return HuggingFaceTokenizer(
@@ -126,7 +126,7 @@ class _KeptTexts:
         return (read_table(table)["text"].to_pylist() for table in self.tables)
 
 
-def _train(
+def train(
     texts: Iterable[list[str]], model: str, vocab_size: int, min_frequency: int
 ) -> "Tokenizer":
     """Run the library's trainer. `texts` is read more than once, so it cannot be an iterator."""

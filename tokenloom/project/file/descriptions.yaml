@@ -77,7 +77,7 @@ datasets:
       reference_key: For a table with no subject id, the columns that join it to the reference. A row is kept for each subject between whose start and end it falls, both included, so a subject with an empty start or end gets none. The entry may then name the reference's columns too.
       fix_date_to_time: Moves midnight to 23:59:59, so that a fact with only a date is not known too early. Dates stored as midnight in UTC, or in the column's own zone, keep their day if the column's first 10,000 rows hold nothing else. A date is inside a subject's limits if any of its day is.
       fallback_date: A column of dates. A row whose `time` is missing, midnight, or that date's midnight in UTC stands at the end of that date. It implies `fix_date_to_time`.
-      fallback_time: A column of times of day, such as `14:05:30` or `2:05 PM`. A row that falls back to its date stands at that time, unless it is midnight or written another way.
+      fallback_time: A column of times of day, such as `14:05:30` or `2:05 PM`. A row that falls back to its date stands at that time, unless it is midnight or cannot be read.
       offset_unit: Times are numbers in this unit, from the subject's start.
       offset_from: Another column of the reference to count offsets from.
       optional: Skips the entry, with a note, if its table or a column is missing. It is a warning if the column seems misspelled, or if no other entry gives that table's rows the same prefix.

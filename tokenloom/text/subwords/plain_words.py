@@ -39,7 +39,7 @@ class PlainWordEncoder:
     def encode(self, words: pa.LargeStringArray, with_view: bool) -> tuple[Ints, PieceSpans]:
         """Encode the words that it can. Return their indices, and their pieces."""
         chosen = np.zeros(0, np.int64)
-        if self._model is None:
+        if self._model is None or not self._rules.plain:
             return chosen, PieceSpans(offsets_of(chosen), chosen, chosen, chosen)
         plain = matches(words, self._rules.plain)
         chosen = np.flatnonzero(plain & (pc.binary_length(words).to_numpy() <= self._longest))

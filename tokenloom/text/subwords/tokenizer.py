@@ -156,7 +156,7 @@ def spans_of(texts: pa.Array, sizes: Ints, offsets: Ints) -> tuple[Ints, Ints]:
     >>> [each.tolist() for each in spans_of(texts, np.array([1, 1, 1]), np.array([0, 3]))]
     [[0, 1, 1], [1, 2, 2]]
     """
-    edges = offsets_of(sizes)
+    edges: Ints = offsets_of(sizes)
     starts, ends = edges[:-1], edges[1:]
     batch = Texts(texts)
     firsts = offsets_of(batch.lengths)
