@@ -143,7 +143,12 @@ def read_timelines(folder: Path) -> None:
 
 
 def read_labels(folder: Path) -> None:
-    TimelineDataset(folder / "tensors", "held_out", labels=folder / "out")
+    try:
+        TimelineDataset(folder / "tensors", "held_out", labels=folder / "out")
+    except TokenloomError as error:
+        # The tensors are always new, so old labels are rightly refused once they have been read.
+        if "made from other timelines" not in str(error):
+            raise
 
 
 @dataclass(frozen=True)
@@ -363,7 +368,8 @@ def try_case(name: str, kills: int, seed: int, host: Host, scratch: Path) -> Cou
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--kills", type=int, default=200, help="shared evenly among the commands")
+    # Some commands end before the signal comes, and at least 200 should meet it.
+    parser.add_argument("--kills", type=int, default=234, help="shared evenly among the commands")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES), metavar="CASE")
     args = parser.parse_args()

@@ -167,6 +167,14 @@ def test_a_removed_dataset_is_named_and_deleted_but_not_the_users_files(tmp_path
     assert stale(project) == {}
 
 
+def test_clean_removes_the_lock_and_folder_that_a_stopped_clean_left(tmp_path):
+    run(write_project(tmp_path))
+    (left := tmp_path / "out/datasets/b").mkdir()
+    (left / ".meds.lock").touch()
+    clean(tmp_path)
+    assert not left.exists()
+
+
 @posix
 def test_a_removed_output_that_is_now_a_source_stays(tmp_path):
     run(write_project(tmp_path, datasets=("a", "b")))

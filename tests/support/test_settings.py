@@ -44,6 +44,11 @@ def test_every_problem_is_reported_once_with_its_line_and_keys(tmp_path):
     ]
 
 
+def test_a_non_breaking_space_that_turns_a_mapping_into_text_is_named():
+    (problem,) = problems({"sites": "north:\xa0[]"})
+    assert "non-breaking" in problem
+
+
 def test_a_line_is_not_blamed_for_a_value_that_came_from_elsewhere(tmp_path):
     path = tmp_path / "net.yaml"
     path.write_text("sites: {}")

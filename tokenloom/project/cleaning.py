@@ -37,6 +37,7 @@ _WORK_FOLDER = re.compile(
     # The last is where the first release spilled a query.
     rf"{re.escape(STAGING_PREFIX)}.*|{re.escape(SCRATCH_PREFIX)}.*|\.spill-[0-9a-f]{{32}}"
 )
+_TOPS = {stage.folder.partition("/")[0] for stage in STAGES.values()} | {"kept_tokenizers"}
 _FINGERPRINT = re.compile(r"[0-9a-f]{16,}")
 
 
@@ -88,8 +89,8 @@ def delete(pipeline: Pipeline) -> Iterator[Unneeded]:
                 with _guarding(each):
                     for path in each.paths:
                         _delete(path)
-                _prune(each, pipeline.output)
                 yield each
+            _prune(pipeline)
     except Timeout as error:
         raise TokenloomError(
             f"{pipeline.folder} is in use by a run, a query or `tokenloom ui`. "
@@ -210,8 +211,7 @@ def _other_files(pipeline: Pipeline) -> set[Path]:
     for name in pipeline.config.tokenizers:
         ours.update(TokenizerStore(pipeline.stored("lookup", name)).spare.glob("*"))
     ours.update(path for folder in _pinned_folders(pipeline) for path in folder.glob("*"))
-    tops = {stage.folder.partition("/")[0] for stage in STAGES.values()} | {"kept_tokenizers"}
-    found = {path for top in tops for path in (pipeline.output / top).rglob("[!.]*")}
+    found = {path for top in _TOPS for path in (pipeline.output / top).rglob("[!.]*")}
     found = {p for p in found if not any(map(_WORK_FOLDER.fullmatch, p.parts)) and p.is_file()}
     for dataset in pipeline.config.datasets.values():
         if isinstance(folder := dataset.source.folder, Path):
@@ -255,13 +255,19 @@ def _delete(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def _prune(each: Unneeded, output: Path) -> None:
-    """Remove the lock of an output that is gone, and the folders that are now empty."""
-    if each.owner and each.owner.manifest_path in each.paths:
-        each.owner.lock_path.unlink(missing_ok=True)
-    for folder in sorted({above for path in each.paths for above in path.parents}, reverse=True):
-        if output in folder.parents:
-            with suppress(OSError):
+def _prune(pipeline: Pipeline) -> None:
+    """Remove the locks and empty folders of outputs that are gone, now or in a stopped `clean`."""
+    wanted = {step.lock_path for step in pipeline.steps}
+    for stage in STAGES.values():
+        for folder in _folders(pipeline, stage):
+            lock = folder / f".{stage.name}.lock"
+            if lock not in wanted and not (folder / f"{stage.name}.manifest.json").exists():
+                lock.unlink(missing_ok=True)
+    needed = {folder for lock in wanted for folder in lock.parents}
+    folders = {folder for top in _TOPS for folder in (pipeline.output / top).glob("**/")}
+    for folder in sorted(folders - needed, reverse=True):
+        if not any(map(_WORK_FOLDER.fullmatch, folder.parts)):
+            with suppress(OSError):  # it is not empty
                 folder.rmdir()
 
 
