@@ -19,11 +19,11 @@ def store_in(project):
 def stop_before_the_copy(folder):
     """Build as far as the lookup's publication, and give the bytes of its tokenizer.yaml."""
 
-    def stop(_):
+    def stop(*_):
         raise KeyboardInterrupt
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(TokenizerStore, "copy_to_spare", stop)
+        patch.setattr(TokenizerStore, "protect", stop)
         build(write_project(folder))
     return store_in(folder).file.read_bytes()
 

@@ -134,6 +134,12 @@ def test_the_template_is_valid_with_its_examples_switched_on(tmp_path):
     assert project._pipeline.config.compute.threads == 4
 
 
+def test_the_limit_on_steps_counts_a_corpus_and_its_export(tmp_path):
+    corpora = {f"c{n}": {"source": "notes.jsonl", "export": n == 0} for n in range(2_000)}
+    with pytest.raises(TokenloomError, match="it has 10,001 steps, and the limit is 10,000"):
+        write_project(tmp_path, datasets=(), corpora=corpora)
+
+
 def test_init_never_overwrites(tmp_path):
     (tmp_path / "tokenloom.yaml").write_text("mine")
     with pytest.raises(TokenloomError, match="already exists"):

@@ -20,7 +20,7 @@ from tokenloom.io.publishing import STAGING_PREFIX, finish_commit
 from tokenloom.project.location import state_folder
 from tokenloom.project.manifest import Manifest, read_manifest
 from tokenloom.project.outputs import WAREHOUSE_FILE, write_warehouse
-from tokenloom.project.pinning import TokenizerStore
+from tokenloom.project.pinning import KEPT_FOLDER, TokenizerStore
 from tokenloom.project.pipeline import Pipeline
 from tokenloom.project.stage import Output, Stage
 from tokenloom.project.stages import STAGES
@@ -37,7 +37,7 @@ _WORK_FOLDER = re.compile(
     # The last is where the first release spilled a query.
     rf"{re.escape(STAGING_PREFIX)}.*|{re.escape(SCRATCH_PREFIX)}.*|\.spill-[0-9a-f]{{32}}"
 )
-_TOPS = {stage.folder.partition("/")[0] for stage in STAGES.values()} | {"kept_tokenizers"}
+_TOPS = {stage.folder.partition("/")[0] for stage in STAGES.values()} | {KEPT_FOLDER}
 _FINGERPRINT = re.compile(r"[0-9a-f]{16,}")
 
 
@@ -129,7 +129,8 @@ def what_remains(pipeline: Pipeline, unneeded: Sequence[Unneeded]) -> Iterator[s
                 f'The tokenizer "{name}" is frozen from {config.frozen}, which may hold words '
                 f"and values of patients who have left. {spread} It is kept."
             )
-    for name, store in _removed_pins(pipeline).items():
+    for store in _removed_pins(pipeline):
+        name = store.lookup.partition
         yield (
             f'The tokenizer "{name}" is no longer in the project file, and may hold words and '
             "values of patients who have left. It is kept, since it was pinned. If no model "
@@ -143,20 +144,22 @@ def what_remains(pipeline: Pipeline, unneeded: Sequence[Unneeded]) -> Iterator[s
         )
 
 
-def _removed_pins(pipeline: Pipeline) -> dict[str, TokenizerStore]:
+def _stores(pipeline: Pipeline) -> Iterator[tuple[TokenizerStore, bool]]:
+    """Each tokenizer that has kept copies, and whether the project file still has it."""
+    declared = [TokenizerStore(pipeline.stored("lookup", n)) for n in pipeline.config.tokenizers]
+    for folder in sorted(pipeline.output.glob(f"{KEPT_FOLDER}/*/")):
+        store = next((each for each in declared if _is_same(each.kept, folder)), None)
+        yield store or TokenizerStore(pipeline.stored("lookup", folder.name)), store is not None
+
+
+def _removed_pins(pipeline: Pipeline) -> list[TokenizerStore]:
     """The tokenizers that were pinned when they left the project file."""
-    live = [TokenizerStore(pipeline.stored("lookup", n)) for n in pipeline.config.tokenizers]
-    stores = {
-        folder.name: TokenizerStore(pipeline.stored("lookup", folder.name))
-        for folder in sorted(pipeline.output.glob("kept_tokenizers/*/"))
-        if not any(_is_same(store.kept, folder) for store in live)
-    }
-    return {name: store for name, store in stores.items() if store.pin_mark.exists()}
+    removed = (store for store, is_declared in _stores(pipeline) if not is_declared)
+    return [store for store in removed if store.pin_mark.exists()]
 
 
 def _pinned_folders(pipeline: Pipeline) -> set[Path]:
-    stores = _removed_pins(pipeline).values()
-    return {folder for store in stores for folder in (store.folder, store.spare)}
+    return {folder for store in _removed_pins(pipeline) for folder in (store.folder, store.spare)}
 
 
 def _removed(pipeline: Pipeline) -> Iterator[Unneeded]:
@@ -178,15 +181,14 @@ def _removed(pipeline: Pipeline) -> Iterator[Unneeded]:
 
 
 def _kept_tokenizers(pipeline: Pipeline) -> Iterator[Unneeded]:
-    stores = [TokenizerStore(pipeline.stored("lookup", n)) for n in pipeline.config.tokenizers]
-    for folder in sorted(pipeline.output.glob("kept_tokenizers/*/")):
-        live = next((store for store in stores if _is_same(store.kept, folder)), None)
-        store = live or TokenizerStore(pipeline.stored("lookup", folder.name))
+    for store, is_declared in _stores(pipeline):
         # Any copy may be the only whole one of a tokenizer that is lost or damaged.
-        if live and not ((record := live.record()) and live.intact_file(record) == live.file):
+        if is_declared and not (
+            (record := store.record()) and store.intact_file(record) == store.file
+        ):
             continue
-        for copy in sorted(folder.glob("*/")):
-            is_spare = copy == store.spare and not live
+        for copy in sorted(store.kept.glob("*/")):
+            is_spare = copy == store.spare and not is_declared
             paths = [copy / TOKENIZER_FILE, *([copy / store.lookup.manifest_path.name] * is_spare)]
             if (is_spare or _FINGERPRINT.fullmatch(copy.name)) and any(map(Path.exists, paths)):
                 what = "an earlier tokenizer, with patients' words and values"
@@ -194,7 +196,7 @@ def _kept_tokenizers(pipeline: Pipeline) -> Iterator[Unneeded]:
 
 
 def _work_folders(pipeline: Pipeline) -> Iterator[Unneeded]:
-    kept = pipeline.output.glob("kept_tokenizers/*/*/")
+    kept = pipeline.output.glob(f"{KEPT_FOLDER}/*/*/")
     for folder in sorted({pipeline.output, *_all_folders(pipeline), *kept}):
         finish_commit(folder)  # what it has staged is still needed until then
         for path in sorted(folder.glob(".*/")):

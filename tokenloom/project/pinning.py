@@ -23,6 +23,8 @@ from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice, first_few, plural
 
+KEPT_FOLDER = "kept_tokenizers"  # in the output folder
+
 _REPLACED = "tokenizer_replaced"
 _LEARNED, _RESTORED = "pinned_tokenizer_learned", "pinned_tokenizer_restored"
 ONE_OFF_NOTICES = (_REPLACED, _LEARNED, _RESTORED)
@@ -49,7 +51,7 @@ class TokenizerStore:
     @property
     def kept(self) -> Path:
         """The folder of copies. It outlives `folder`, and `frozen` may point into it."""
-        return self.lookup.root / "kept_tokenizers" / self.lookup.partition
+        return self.lookup.root / KEPT_FOLDER / self.lookup.partition
 
     @property
     def spare(self) -> Path:

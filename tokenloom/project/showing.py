@@ -11,6 +11,7 @@ from tokenloom.project.file.outline import Outline
 from tokenloom.project.manifest import FileHashes
 from tokenloom.project.outputs import readable_folder, viewed
 from tokenloom.project.stage import Output
+from tokenloom.project.stages.datasets import MEDS
 from tokenloom.project.stages.tokenizers import LOOKUP
 from tokenloom.support.errors import TokenloomError
 from tokenloom.views.folder import viewed_folder
@@ -48,7 +49,7 @@ def find_timeline(
         for name, by in own:
             folder = readable_folder(Output(LOOKUP, by, outline.output), FileHashes(outline.folder))
             learned = read_tokenizer(folder / TOKENIZER_FILE)
-            events = outline.output / "datasets" / name / EVENTS_FILE
+            events = Output(MEDS, name, outline.output).file
             source = Source(name, by, learned, events, "Use `tokenloom run` to bring them in step.")
             if timeline := read_timeline(views, subject, source):
                 return timeline

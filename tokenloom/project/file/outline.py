@@ -285,11 +285,11 @@ def _find_problems(project: Outline) -> Iterator[str]:
 
 
 def _count_steps(project: Outline) -> int:
-    """Count the project's steps, with a corpus as the five that it can have."""
+    """Count the project's steps, with a corpus as the five that it can have, and its export."""
     pairs = len(project.pairs)
     labels = sum(len(task.timelines or ()) or pairs for task in project.declared_tasks.values())
-    sources = 2 * len(project.datasets) + 5 * len(project.corpora)
-    return sources + 2 * len(project.tokenizers) + 3 * pairs + labels
+    corpora = sum(5 + corpus.export for corpus in project.corpora.values())
+    return 2 * len(project.datasets) + corpora + 2 * len(project.tokenizers) + 3 * pairs + labels
 
 
 def _bases(name: str, tokenizers: Mapping[str, TokenizerEntry]) -> list[str]:
