@@ -84,7 +84,7 @@ CASES = [
     Case(
         "a CSV quote that stays open",
         document("notes.csv", lambda: 'id,text\n1,"' + f"{prose(999)}\n" * 21_000),
-        "close its quote",
+        "opens a quote",
     ),
     Case("a gzipped text of 4 billion characters", endless_line("note.txt.gz", ""), "20,000,000"),
     Case("the same, as a line of CSV", endless_line("notes.csv.gz", "id,text\n1,"), "45,000,000"),

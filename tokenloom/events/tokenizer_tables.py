@@ -4,6 +4,7 @@ PyYAML needs most of a minute for a million words. The reader here accepts only 
 written, and explains nothing: whatever it declines goes to the parser in `tokenizer_file.py`.
 """
 
+import io
 import json
 import operator
 import re
@@ -117,8 +118,10 @@ def _count_list(values: NDArray[np.int64]) -> str:
 
 
 def _table(name: str, keys: list[str], values: Iterable[object]) -> str:
-    rows = "".join(f"  {key}: {value}\n" for key, value in zip(keys, values, strict=True))
-    return f"{name}:\n{rows}" if rows else f"{name}: {{}}\n"
+    text = io.StringIO()  # `join` would first hold every row as a string of its own
+    text.write(f"{name}:\n" if keys else f"{name}: {{}}\n")
+    text.writelines(f"  {key}: {value}\n" for key, value in zip(keys, values, strict=True))
+    return text.getvalue()
 
 
 class NotAsWrittenError(Exception):

@@ -109,28 +109,42 @@ def count_impossible(
     code, names = _numbered(codes)
     names = names.cast(pa.large_string()).fill_null("")
     is_birth, is_death = (code == names.index(name).as_py() for name in (BIRTH, DEATH))
-    time, start, end = (_seconds(each, len(subject)) for each in (times, start_time, end_time))
+    time = _seconds(times, len(subject))
 
+    # Limits are kept by subject, not by event, since one subject may have millions of events.
     def of_subject(extreme: np.ufunc, rows: Mask) -> Seconds:
         found = np.full(subject.max() + 1, np.nan)
         extreme.at(found, subject[rows], time[rows])
-        return found[subject]
+        return found
 
+    def outside(earliest: Seconds, latest: Seconds) -> Mask:
+        found: Mask = (time < earliest[subject]) | (time > latest[subject])
+        return found
+
+    a_row = np.zeros(subject.max() + 1, np.int64)
+    a_row[subject] = np.arange(len(subject))
+    start, end = (
+        _seconds(None if each is None else np.asarray(each)[a_row], len(a_row))
+        for each in (start_time, end_time)
+    )
     placeholder = _is_placeholder(time)
     ordinary = ~placeholder & ~is_birth & ~np.isnan(time)
     first = np.fmin(start, of_subject(np.fmin, ordinary))
     last = np.fmax(end, of_subject(np.fmax, ordinary))
-    margin = np.where(is_birth, _OLDEST_WITH_PLACEHOLDER_BIRTH, _YEAR)
-    wrong = placeholder & ((time < first - margin) | (time > last + _YEAR))
-    typical = _medians(subject, time, ordinary)[subject]
+    wrong = placeholder & np.where(
+        is_birth,
+        outside(first - _OLDEST_WITH_PLACEHOLDER_BIRTH, last + _YEAR),
+        outside(first - _YEAR, last + _YEAR),
+    )
+    typical = _medians(subject, time, ordinary)
     typical = np.where(np.isnan(typical), of_subject(np.fmin, ~is_birth), typical)
-    wrong |= np.abs(time - typical) > _LONGEST_LIFE
-    wrong |= ~is_death & (time > end + _YEAR)
+    wrong |= outside(typical - _LONGEST_LIFE, typical + _LONGEST_LIFE)
+    wrong |= ~is_death & (time > (end + _YEAR)[subject])
 
     # A birth or death that is itself wrong says nothing about the subject's other events.
     birth = of_subject(np.fmin, is_birth & ~wrong)
-    wrong |= (time < _earliest(birth, start)) | (time > birth + _LONGEST_LIFE)
-    wrong |= time > of_subject(np.fmax, is_death & ~wrong) + _LATEST_RESULT
+    wrong |= outside(_earliest(birth, start), birth + _LONGEST_LIFE)
+    wrong |= time > (of_subject(np.fmax, is_death & ~wrong) + _LATEST_RESULT)[subject]
 
     found, counts = np.unique(code[wrong], return_counts=True)
     return Counter(dict(zip(names.take(found).to_pylist(), counts.tolist(), strict=True)))
@@ -180,10 +194,11 @@ def _is_placeholder(times: Seconds) -> Mask:
 
 def _medians(subject: Ints, times: Seconds, rows: Mask) -> Seconds:
     """Give each subject's median time among these rows, the earlier of two."""
-    counts = np.bincount(subject[rows], minlength=subject.max() + 1)
-    ordered = np.append(times[rows][np.lexsort((times[rows], subject[rows]))], np.nan)
-    medians: Seconds = ordered[np.where(counts > 0, counts.cumsum() - counts // 2 - 1, -1)]
-    return medians
+    sizes = np.bincount(subject)
+    counts = np.bincount(subject[rows], minlength=len(sizes))
+    order = np.lexsort((times, ~rows, subject))
+    middles = order[np.where(counts > 0, sizes.cumsum() - sizes + (counts - 1) // 2, 0)]
+    return np.where(counts > 0, times[middles], np.nan)
 
 
 def _numbered(values: Any) -> tuple[Ints, pa.Array]:
@@ -195,7 +210,7 @@ def _numbered(values: Any) -> tuple[Ints, pa.Array]:
     if pa.types.is_dictionary(values.type) and values.null_count:
         values = values.dictionary_decode()
     encoded = values if pa.types.is_dictionary(values.type) else values.dictionary_encode("encode")
-    return encoded.indices.to_numpy().astype(np.int64), encoded.dictionary
+    return encoded.indices.to_numpy().astype(np.int32, copy=False), encoded.dictionary
 
 
 def _seconds(times: Any, length: int) -> Seconds:

@@ -60,13 +60,18 @@ def count_impossible_times(
         return counts
     batch_numbers = spans.events[suspects].cumsum() // compute.rows_per_task
     for batch in np.split(suspects, np.flatnonzero(np.diff(batch_numbers)) + 1):
-        found = [rows for chunk in dataset.chunks if (rows := _events_of(batch, chunk))]
-        owners, ticks, code_text = map(np.concatenate, zip(*found, strict=True))
+        # Filled in place, since one subject may have millions of events.
+        size, filled = int(spans.events[batch].sum()), 0
+        (owners, codes), times = np.empty((2, size), np.int32), np.empty(size)
+        for own, ticks, code_text in filter(None, (_events_of(batch, c) for c in dataset.chunks)):
+            rows = slice(filled, filled := filled + len(own))
+            owners[rows], times[rows], codes[rows] = own, seconds(ticks), code_texts.code[code_text]
+        assert filled == size
         counts += time_checks.count_impossible(
             owners,
-            seconds(ticks),
-            pa.DictionaryArray.from_arrays(code_texts.code[code_text], code_texts.codes),
-            **{name: times[owners] for name, times in stays.items()},
+            times,
+            pa.DictionaryArray.from_arrays(codes, code_texts.codes),
+            **{name: of_subjects[owners] for name, of_subjects in stays.items()},
         )
     return counts
 

@@ -99,12 +99,12 @@ def source_codes(learned: Learned, counts: CodeCounts) -> SourceCodes:
     else:
         is_code = pc.and_(is_code, pc.match_substring(words, reserved.PREFIX_END))
     names = set(words.filter(is_code).unique().to_pylist())
-    shared = ours & (numeric | names | set(learned.lookup.words))
+    # No large set is copied, since a tokenizer may have millions of words.
+    shared = (ours & numeric) | (ours & names) | ours.intersection(learned.lookup.words)
     shared |= {counts.codes[at] for at in np.flatnonzero(counts.own_tokens)}
-    others = names - shared - numeric - set(words.filter(counts.used).unique().to_pylist())
-    if learned.settings.fused:
-        others = {name for name in others if not _extends(name, numeric, shared)}
-    return SourceCodes(shared, sorted(others | (numeric - ours)))
+    names.difference_update(shared, numeric, words.filter(counts.used).unique().to_pylist())
+    others = [n for n in names if not (learned.settings.fused and _extends(n, numeric, shared))]
+    return SourceCodes(shared, sorted([*others, *(numeric - ours)]))
 
 
 def _extends(word: str, *codes: set[str]) -> bool:
