@@ -22,9 +22,8 @@ from tokenloom.events.engine.clocks import instants_showing
 from tokenloom.events.in_memory import Moment, read_moment
 from tokenloom.events.learned import Bins, Learned
 from tokenloom.events.settings import parts_of
-from tokenloom.io.tables.times import YEAR_10000
 from tokenloom.support import arrays
-from tokenloom.support.arrays import Floats, Ints, Mask
+from tokenloom.support.arrays import YEAR_10000, Floats, Ints, Mask
 from tokenloom.support.errors import TokenloomError, TokenloomWarning
 from tokenloom.support.notices import plural
 

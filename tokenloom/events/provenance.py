@@ -124,12 +124,6 @@ def _digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()
 
 
-def differing_source(one: Footer, other: Footer) -> str | None:
-    """Name the first thing that two footers' timelines were not both made from, if there is one."""
-    names = {TOKENIZER_KEY: "tokenizer", EVENTS_KEY: "events file", CODE_MAP_KEY: "code map"}
-    return next((name for key, name in names.items() if one.get(key) != other.get(key)), None)
-
-
 def same_timelines(one: Footer, other: Footer) -> bool:
     """Whether two footers name the same tokenizer, events and code map."""
-    return differing_source(one, other) is None
+    return all(one.get(key) == other.get(key) for key in (TOKENIZER_KEY, EVENTS_KEY, CODE_MAP_KEY))

@@ -1,11 +1,10 @@
 """The words and codes that have a meaning of their own."""
 
-from tokenloom.io import time_checks
-
 UNKNOWN = "UNK"
 BEGIN = "BOS"
 END = "EOS"
-BIRTH, DEATH = time_checks.BIRTH, time_checks.DEATH
+# As in `io.time_checks`, which would load NumPy and Arrow before a config could be checked.
+BIRTH, DEATH = "MEDS_BIRTH", "MEDS_DEATH"
 CLOCK_PREFIX = "CLCK"
 SPACER_PREFIX = "TIME"
 AGE_PREFIX = "AGE"

@@ -57,7 +57,7 @@ def removed_outputs(pipeline: Pipeline) -> dict[Output, Manifest]:
     found = {}
     for stage in STAGES.values():
         for folder in _folders(pipeline, stage):
-            path = folder / f"{stage.name}.manifest.json"
+            path = folder / stage.manifest_file
             # Where letter case is ignored, a renamed output is still in the folder of its old name.
             if path in wanted or any(_is_same(path, other) for other in wanted):
                 continue
@@ -262,8 +262,8 @@ def _prune(pipeline: Pipeline) -> None:
     wanted = {step.lock_path for step in pipeline.steps}
     for stage in STAGES.values():
         for folder in _folders(pipeline, stage):
-            lock = folder / f".{stage.name}.lock"
-            if lock not in wanted and not (folder / f"{stage.name}.manifest.json").exists():
+            lock = folder / stage.lock_file
+            if lock not in wanted and not (folder / stage.manifest_file).exists():
                 lock.unlink(missing_ok=True)
     needed = {folder for lock in wanted for folder in lock.parents}
     folders = {folder for top in _TOPS for folder in (pipeline.output / top).glob("**/")}

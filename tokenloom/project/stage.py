@@ -64,6 +64,14 @@ class Stage:
     # A step that reads this one does not warn again of a kind of fault that this one warned of.
     warns_for_readers: bool = False
 
+    @property
+    def manifest_file(self) -> str:
+        return f"{self.name}.manifest.json"
+
+    @property
+    def lock_file(self) -> str:
+        return f".{self.name}.lock"
+
     def keys(self, outline: Outline) -> list[PartitionKey]:
         """Every partition of this stage's kind that the project file declares."""
         match self.partitions:
@@ -106,12 +114,12 @@ class Output:
 
     @property
     def manifest_path(self) -> Path:
-        return self.folder / f"{self.name}.manifest.json"
+        return self.folder / self.stage.manifest_file
 
     @property
     def lock_path(self) -> Path:
         """The file that is locked while the output is built or deleted."""
-        return self.folder / f".{self.name}.lock"
+        return self.folder / self.stage.lock_file
 
 
 @dataclass(frozen=True)

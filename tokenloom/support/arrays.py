@@ -15,6 +15,7 @@ Mask = NDArray[np.bool_]
 POSITIONS = pa.list_(pa.int32())
 NO_TIME = np.iinfo(np.int64).min
 LATEST_TIME = np.iinfo(np.int64).max
+YEAR_1, YEAR_10000 = -62_135_596_800, 253_402_300_800  # in seconds from 1970
 PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 

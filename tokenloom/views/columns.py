@@ -1,10 +1,5 @@
-"""The columns of each SQL view: a name, a SQL type and a meaning.
+"""The columns of each SQL view: a name, a SQL type and a meaning."""
 
-A project's stages describe their stored files to Dagster with the same `meanings`. This module
-imports nothing heavy, so that declaring the stages stays quick.
-"""
-
-from collections.abc import Sequence
 from typing import NamedTuple
 
 
@@ -16,11 +11,6 @@ class Column(NamedTuple):
 
 def _columns(*columns: tuple[str, str, str]) -> list[Column]:
     return [Column(*each) for each in columns]
-
-
-def meanings(columns: Sequence[Column]) -> dict[str, str]:
-    """Give each column's meaning by its name."""
-    return {name: meaning for name, _, meaning in columns}
 
 
 _DATASET = ("dataset", "VARCHAR", "The dataset's name in the project file.")

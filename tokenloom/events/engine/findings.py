@@ -25,7 +25,7 @@ from tokenloom.io.time_checks import (
     time_warnings,
 )
 from tokenloom.support import arrays
-from tokenloom.support.arrays import LATEST_TIME, NO_TIME, Ints
+from tokenloom.support.arrays import LATEST_TIME, NO_TIME, YEAR_1, YEAR_10000, Ints
 from tokenloom.support.compute import Compute
 from tokenloom.support.errors import TokenloomError
 from tokenloom.support.notices import Notice, first_few, named, plural, worst_codes
@@ -89,8 +89,6 @@ def _events_of(subjects: Ints, chunk: EventChunk) -> tuple[Ints, Ints, Ints] | N
     )
     return np.repeat(members[chosen], ends - starts), times, chunk["code_text_ids"][local_ids]
 
-
-_YEAR_1, _YEAR_10000 = -62_135_596_800, 253_402_300_800  # in seconds from the epoch
 
 # By kind: what was counted, and the remedy. One with no remedy is a note.
 _FILL_IN = "Fill it in, or remove those rows from the events."
@@ -156,7 +154,7 @@ def require_training_events(dataset: ScannedDataset) -> None:
 
 def require_calendar_times(dataset: ScannedDataset) -> None:
     second = arrays.ticks_per_second(dataset.time_type)
-    wild = (dataset.spans.first // second < _YEAR_1) | (dataset.spans.last // second >= _YEAR_10000)
+    wild = (dataset.spans.first // second < YEAR_1) | (dataset.spans.last // second >= YEAR_10000)
     if wild.any():
         subject = dataset.subject_index.subjects["subject_id"][int(wild.argmax())]
         raise TokenloomError(

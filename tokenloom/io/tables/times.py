@@ -15,11 +15,10 @@ from tokenloom.io.tables.time_text import (
     parser_format,
 )
 from tokenloom.io.tables.values import INFERENCE_ROWS, read_numbers, text_series
-from tokenloom.support.arrays import PER_SECOND
+from tokenloom.support.arrays import PER_SECOND, YEAR_1, YEAR_10000
 from tokenloom.support.errors import TokenloomError
 
 EpochUnit = Literal["s", "ms", "us", "ns"]
-YEAR_1, YEAR_10000 = -62_135_596_800, 253_402_300_800  # in seconds from 1970
 _NANOSECOND_LIMIT = 9_223_000_000  # seconds either side of 1970, with room for a zone's offset
 
 

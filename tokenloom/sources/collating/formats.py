@@ -10,8 +10,6 @@ from tokenloom.io.tables.dictionaries import Dictionary
 from tokenloom.io.tables.reading import ROW, Batch, DecimalMark, Piece, Table
 from tokenloom.io.tables.time_text import find_swapped
 from tokenloom.io.tables.times import (
-    YEAR_1,
-    YEAR_10000,
     ParsedTimes,
     TimeOptions,
     date_zone,
@@ -22,7 +20,7 @@ from tokenloom.io.tables.times import (
 )
 from tokenloom.io.tables.values import infer_decimal_mark, read_numbers
 from tokenloom.sources.config import OffsetUnit, TableSettings
-from tokenloom.support.arrays import PER_SECOND
+from tokenloom.support.arrays import PER_SECOND, YEAR_1, YEAR_10000
 from tokenloom.support.errors import TokenloomError
 
 ValueKind = Literal["number", "time", "text"]

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from tokenloom.io.object_storage import SourcePath, matching, relative, source_path
-from tokenloom.io.tables.finding import HOUSEKEEPING, children, is_workbook
+from tokenloom.io.tables.finding import HOUSEKEEPING, is_workbook, walk
 from tokenloom.io.tables.parts import in_natural_order
 from tokenloom.support.errors import TokenloomError
 
@@ -118,7 +118,7 @@ def _match(source: SourcePath | str) -> tuple[SourcePath, list[SourcePath]]:
     if folder is None:
         raise _no_match(source)
     if folder == path:
-        if files := list(_walk(path, ())):
+        if files := list(_ordinary_files(path)):
             return (path if path.is_dir() else path.parent), files
         raise TokenloomError(f"{path} holds no files, apart from hidden ones.")
     matches = matching(folder, str(relative(path, folder)))
@@ -128,7 +128,7 @@ def _match(source: SourcePath | str) -> tuple[SourcePath, list[SourcePath]]:
         for match in sorted(matches, key=lambda match: [*map(in_natural_order, steps[match])])
         if not any(map(HOUSEKEEPING.fullmatch, steps[match]))
     ]
-    if files := list(dict.fromkeys(file for match in visible for file in _walk(match, ()))):
+    if files := list(dict.fromkeys(file for match in visible for file in _ordinary_files(match))):
         return folder, files
     raise _no_match(source)
 
@@ -138,14 +138,13 @@ def _exists(path: SourcePath) -> bool:
     return os.path.exists(path) if isinstance(path, Path) else path.exists()  # noqa: PTH110
 
 
-def _walk(path: SourcePath, above: tuple[SourcePath, ...]) -> Iterator[SourcePath]:
-    if path.is_file():
+def _ordinary_files(top: SourcePath) -> Iterator[SourcePath]:
+    for path in walk(top):
+        if not path.is_file():
+            raise TokenloomError(
+                f"{path} is a broken link, a pipe or a device. Name ordinary files."
+            )
         yield path
-    elif not path.is_dir():
-        raise TokenloomError(f"{path} is a broken link, a pipe or a device. Name ordinary files.")
-    elif (real := path.resolve()) not in above:  # a link may lead back up
-        for child in children(path):
-            yield from _walk(child, (*above, real))
 
 
 def _no_match(source: SourcePath | str) -> TokenloomError:
